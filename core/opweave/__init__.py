@@ -1,0 +1,50 @@
+"""Write a differentiable op once in Python; get fused native code, gradients of any order, a live graph.
+
+Names that are not defined here come from plugins: `ow.sum` and its kin from the math and array plugins,
+and each plugin as a whole under its entry-point name, such as `ow.nn`.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from opweave import registry
+from opweave.autodiff.flow import Masked
+from opweave.autodiff.reverse import gradients
+from opweave.compiler.rewrite import rewrite
+from opweave.errors import FeedError, GradientError, KernelError, PluginError, ShapeError, UnknownSizeError
+from opweave.execution.function import Function, compile, evaluate
+from opweave.execution.timings import Kernel, Timings, on_compile
+from opweave.graph.leaves import as_tensor, as_tensors, constant, input
+from opweave.graph.place import scope
+from opweave.graph.sizes import Dim, Size, same_size, size_from
+from opweave.graph.spec import Spec, as_dtype, broadcast_shapes, normalize_axes, normalize_axis
+from opweave.graph.tensor import Tensor, walk
+from opweave.graph.variable import Variable
+from opweave.kinds import primitives
+from opweave.kinds.composite import composite
+from opweave.kinds.contraction import contraction
+from opweave.kinds.elementwise import elementwise, floating, promoted
+from opweave.kinds.general import op, share
+from opweave.kinds.index_map import index_map
+from opweave.kinds.op import Op, Sample, published_ops
+from opweave.kinds.reduction import reduction
+from opweave.kinds.scalar_math import fma, scalar_body
+from opweave.kinds.subscripts import Element, Operand, Subscript, ravel_index
+
+if TYPE_CHECKING:
+    import opweave_nn as nn
+    import opweave_train as train
+    from opweave_array import *  # noqa: F403
+    from opweave_inspector import inspect
+    from opweave_math import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    globals()[name] = registry.public_name(name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    top_level = (name for plugin in registry.TOP_LEVEL for name in __getattr__(plugin).__all__)
+    return sorted({*globals(), *top_level, *registry.entries(registry.PLUGINS), *registry.entries(registry.VIEWERS)})

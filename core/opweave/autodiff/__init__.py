@@ -1,0 +1,1 @@
+"""Gradients, built from ops and therefore of any order."""

@@ -1,0 +1,189 @@
+"""Reverse-mode differentiation of a graph into more graph."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from opweave.autodiff.flow import Flow, fit, flow_into, total
+from opweave.errors import ShapeError, UnknownSizeError
+from opweave.graph.leaves import as_tensor
+from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, results
+from opweave.graph.place import At
+from opweave.graph.sizes import unknowns_in
+from opweave.graph.spec import Spec
+from opweave.graph.tensor import Tensor, walk
+from opweave.graph.trees import flatten
+from opweave.kinds.composite import Composite, composite
+from opweave.kinds.index_map import LINEAR, IndexMap, Scatter
+from opweave.kinds.op import waits_for_feeds
+from opweave.registry import core_ops
+
+
+def gradients(targets: Any, sources: Any, upstream: Any = None) -> Any:
+    """The gradient of the sum of `targets` for each of `sources`, nested as they are.
+
+    `upstream`, nested like `targets`, weights each target's elements. A source that no path reaches gets
+    zeros. For complex tensors the convention is JAX's: the gradient is not conjugated.
+    """
+    ys, (xs, tree) = flatten(targets)[0], flatten(sources)
+    for role, tensors in (("target", ys), ("source", xs)):
+        for tensor in tensors:
+            if not isinstance(tensor, Tensor):
+                raise TypeError(f"gradients: each {role} must be a tensor, not {type(tensor).__name__}")
+    seeds = _seeds(targets, upstream, len(ys))
+    order = walk(ys, _parents)
+    reached = {x for x in xs if _continuous(x)}
+    for node in order:
+        if _continuous(node) and not reached.isdisjoint(_parents(node)):
+            reached.add(node)
+
+    # Keyed by a tensor, or by (node, index) for one result of several.
+    flows: dict[Any, list[Flow]] = defaultdict(list)
+    for y, seed in zip(ys, seeds, strict=True):
+        with _backward_place(y):
+            flows[y].append(_seed_flow(y, seed))
+    found: dict[Tensor, Tensor] = dict.fromkeys(xs)  # type: ignore[arg-type]
+    for node in reversed(order):
+        if node not in reached:
+            continue
+        with _backward_place(node):
+            if node.specs is not None:
+                arrived = [flows.pop((node.serial, i), None) for i in range(len(node.specs))]
+                onward = _through_results(node, [total(f) if f else None for f in arrived]) if any(arrived) else ()
+            elif node in flows:
+                flow = total(flows.pop(node))
+                if node in found:
+                    found[node] = flow.value
+                onward = () if reached.isdisjoint(_parents(node)) else _through(node, flow, reached)
+            else:
+                continue
+            for key, passed in onward:
+                flows[key].append(passed)
+    for x in xs:
+        if found[x] is None:
+            with _backward_place(x):
+                found[x] = core_ops.zeros_like(x)
+    return tree.fill(found[x] for x in xs)
+
+
+def _seeds(targets: Any, upstream: Any, count: int) -> list[Any]:
+    if upstream is None:
+        return [None] * count
+    if isinstance(targets, Tensor):
+        return [upstream]
+    flat = isinstance(upstream, list | tuple) and all(isinstance(target, Tensor) for target in targets)
+    seeds = list(upstream) if flat else flatten(upstream)[0]
+    if len(seeds) != count:
+        raise ValueError(f"gradients: {count} targets but {len(seeds)} upstream gradients")
+    return seeds
+
+
+def _seed_flow(y: Tensor, seed: Any) -> Flow:
+    value = as_tensor(1 if seed is None else seed, y.dtype)
+    if value.shape and y.shape is not None:
+        sizes = zip(value.shape[::-1], y.shape[::-1], strict=False)
+        if value.ndim > y.ndim or any(isinstance(a - b, int) and a not in (b, 1) for a, b in sizes):
+            raise ShapeError(f"gradients: an upstream gradient of shape {value.shape} does not fit {y!r}")
+    return Flow(fit(value, y))
+
+
+def _backward_place(node: Tensor) -> At:
+    return At(node.place._replace(forward=node, order=node.place.order + 1))
+
+
+def _continuous(node: Tensor) -> bool:
+    return node.specs is not None or node.dtype.kind in "fc"
+
+
+def _is_transparent(node: Tensor) -> bool:
+    """Whether the gradient goes through the node's body rather than by a rule."""
+    return node.body is not None and not (isinstance(node.op, Composite) and node.op.differentiable)
+
+
+def _parents(node: Tensor) -> tuple[Tensor, ...]:
+    return (node.body,) if node.body is not None and _is_transparent(node) else node.inputs
+
+
+def _through(node: Tensor, flow: Flow, reached: set[Tensor]) -> Iterator[tuple[Any, Flow]]:
+    if _is_transparent(node):
+        yield node.body, flow
+        return
+    if node.op is OUTPUT:
+        yield (node.inputs[0].serial, node.attrs["index"]), flow
+        return
+    for position, (tensor, gradient) in enumerate(zip(node.inputs, _apply_rule(node, flow.value), strict=True)):
+        if gradient is None or tensor not in reached:
+            continue
+        if node.op.kind == "elementwise":
+            yield tensor, _checked_flow(node, tensor, gradient, flow.mask)
+        else:
+            passed = _checked_flow(node, tensor, gradient, None)
+            mask = None if flow.mask is None else _moved_mask(node, position, flow.mask)
+            yield tensor, Flow(passed.value, passed.mask if mask is None else fit(mask, tensor))
+
+
+def _through_results(node: Tensor, flows: list[Flow | None]) -> Iterator[tuple[Any, Flow]]:
+    if node.body is not None and _is_transparent(node):
+        yield from (((node.body.serial, i), flow) for i, flow in enumerate(flows) if flow)
+    elif node.op is BUNDLE:
+        yield from ((tensor, flow) for tensor, flow in zip(node.inputs, flows, strict=True) if flow)
+    else:
+        upstream = tuple(f.value if f else core_ops.zeros_like(y) for f, y in zip(flows, results(node), strict=True))
+        for tensor, gradient in zip(node.inputs, _apply_rule(node, upstream), strict=True):
+            if gradient is not None and _continuous(tensor):
+                yield tensor, _checked_flow(node, tensor, gradient, None)
+
+
+def _checked_flow(node: Tensor, tensor: Tensor, gradient: Any, mask: Tensor | None) -> Flow:
+    try:
+        return flow_into(tensor, gradient, mask)
+    except ShapeError as error:
+        raise ShapeError(f"the gradient rule of {node.op.name}: {error}, at {node.place.source}") from None
+
+
+def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:
+    """The mask for one input of an op that only moves elements; None for any other op."""
+    if isinstance(node.op, IndexMap):
+        x, *tables = node.inputs
+        return node.op.scatters["gradient"].apply((x, mask, *tables), node.attrs)
+    if isinstance(node.op, Scatter):
+        moved = (mask, *node.inputs[2:])
+        return mask if position == 0 else node.op.map.apply(moved, {**node.attrs, LINEAR: True})
+    if getattr(node.op, "moves", False):
+        return _apply_rule(node, mask)[position]
+    return None
+
+
+def _apply_rule(node: Tensor, upstream: Any) -> Sequence[Any]:
+    op = node.op
+    # Derived rules and elementwise ones never look at a shape; an author's rule is promised known ranks.
+    any_rank = op.kind == "elementwise" or op.name == "unbroadcast" or getattr(op, "gradient_rule", None) is None
+    if not isinstance(op, Composite) or op.differentiable:
+        if any_rank or not waits_for_feeds((*node.inputs, node), node.attrs):
+            try:
+                return op.backward(node, upstream)
+            except UnknownSizeError:
+                pass
+    dys = list(upstream) if isinstance(upstream, tuple) else [upstream]
+    return later_gradient(dys, list(node.inputs), op=op, attrs=tuple(node.attrs.items()))
+
+
+@composite
+def later_gradient(dys: list[Tensor], xs: list[Tensor], *, op: NodeType, attrs: Any) -> list[Tensor]:
+    """The gradients of one op whose rule or body needs sizes that only the feeds will tell."""
+    if any(not isinstance(size, int) for x in xs for size in x.shape) or _has_unknowns(attrs):
+        raise UnknownSizeError
+    separate = [x.named("argument") for x in xs]  # one argument may repeat another, or be computed from it
+    ys = op.apply(tuple(separate), dict(attrs))
+    return gradients(ys, separate, dys if isinstance(ys, tuple) else dys[0])
+
+
+@later_gradient.shape
+def _(dys: list[Tensor], xs: list[Tensor], **_attrs: Any) -> list[Spec]:
+    return [x.spec for x in xs]
+
+
+def _has_unknowns(attrs: Any) -> bool:
+    return next(unknowns_in(attrs), None) is not None

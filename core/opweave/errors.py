@@ -1,0 +1,28 @@
+"""The exceptions that opweave raises, each a subclass of the built-in one that users would catch."""
+
+
+class ShapeError(ValueError):
+    """An op's arguments do not fit together."""
+
+
+class FeedError(ValueError, TypeError):
+    """A compiled function was called with a missing, surplus, misshapen or mistyped feed."""
+
+
+class GradientError(LookupError):
+    """A gradient was asked through an op that has no rule for it."""
+
+
+class KernelError(TypeError):
+    """An op's Python code could not be compiled."""
+
+
+class PluginError(ImportError):
+    """An installed plugin could not be loaded."""
+
+
+class UnknownSizeError(TypeError):
+    """Python code needed the value of a size that is only known once the graph is fed.
+
+    Inside a shape rule, composite or gradient rule this is no failure: the code runs again then.
+    """

@@ -1,0 +1,1 @@
+"""Compiled functions: feeds in, a plan for their shapes, results out."""

@@ -1,0 +1,63 @@
+"""Where a compiled function's time goes, and how tools learn of new functions."""
+
+from __future__ import annotations
+
+import statistics
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from opweave.graph.tensor import Tensor
+
+if TYPE_CHECKING:
+    from opweave.execution.function import Function
+
+_SAMPLES_KEPT = 64
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One fused group of a plan."""
+
+    tensors: tuple[Tensor, ...]  # what it computes, in the graph as written; may lie inside composites
+    flops: int  # of its contraction, or 0
+
+    @property
+    def label(self) -> str:
+        """The names of its ops, such as `matmul + add + relu`."""
+        return " + ".join(dict.fromkeys(tensor.op.name for tensor in self.tensors)) or "copy"
+
+
+@dataclass(frozen=True)
+class Timings:
+    """A snapshot. Kernels and shapes are those of the plan that ran last."""
+
+    calls: int
+    seconds: float  # in all timed calls, compiling aside
+    compile_seconds: float
+    step_seconds: float  # the median of recent calls
+    kernels: Sequence[tuple[Kernel, float]]  # in the order they run, each with its median share of a call
+    shapes: Mapping[Tensor, tuple[int, ...]]
+
+
+class Stopwatch:
+    """A function's recent times. Its memory is bounded."""
+
+    def __init__(self) -> None:
+        self.calls, self.seconds, self.next_sample = 0, 0.0, 0.0
+        self.steps: deque[float] = deque(maxlen=_SAMPLES_KEPT)
+        self.samples: deque[Sequence[float]] = deque(maxlen=_SAMPLES_KEPT)
+
+    def medians(self) -> tuple[float, list[float]]:
+        steps, samples = list(self.steps), list(self.samples)
+        return statistics.median(steps or [0.0]), [statistics.median(c) for c in zip(*samples, strict=False)]
+
+
+listeners: list[Callable[[Function], None]] = []
+
+
+def on_compile(listener: Callable[[Function], None]) -> Callable[[], None]:
+    """Call `listener` with every function that `ow.compile` makes from now on. Returns the way to stop."""
+    listeners.append(listener)
+    return lambda: listeners.remove(listener)

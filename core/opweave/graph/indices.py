@@ -1,0 +1,286 @@
+"""Integer expressions over loop indices: what an index map is once it has been traced.
+
+An `Index` is a constant plus multiples of atoms, and an atom is a loop `Axis` or a `Call`. There is no
+remainder: `x % n` is `x - n * (x // n)`, so that a reshape and its inverse cancel by plain addition.
+Conditions are indices too, with the values 0 and 1. Every constructor simplifies by value ranges.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+INT64 = (-(2**63), 2**63 - 1)
+
+
+class Axis(NamedTuple):
+    """A loop index that runs from 0 to below `extent`."""
+
+    number: int
+    extent: int
+
+
+class Table(NamedTuple):
+    """An integer tensor that an index reads, and the range of its values."""
+
+    source: Any  # in the graph, its position among the index tensors; in a loop, its buffer
+    size: int
+    bounds: tuple[int, int] = INT64
+
+
+class Call(NamedTuple):
+    kind: str  # div, nonnegative, mul, min, max or read
+    arguments: tuple[Index, ...]
+    detail: Any = None  # div: the divisor; read: the Table
+
+
+class Index:
+    def __init__(self, terms: Mapping[Any, int], constant: int = 0) -> None:
+        self.terms: dict[Any, int] = {atom: factor for atom, factor in terms.items() if factor}
+        self.constant = constant
+        self._hash = hash((frozenset(self.terms.items()), constant))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+
+    def __repr__(self) -> str:
+        def show(atom: Axis | Call) -> str:
+            if isinstance(atom, Axis):
+                return f"i{atom.number}"
+            divisor = [atom.detail] if atom.kind == "div" else []
+            return f"{atom.kind}({', '.join(map(str, [*atom.arguments, *divisor]))})"
+
+        words = [show(atom) if factor == 1 else f"{factor}*{show(atom)}" for atom, factor in self.terms.items()]
+        return " + ".join(words + [str(self.constant)] * bool(self.constant or not words))
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.constant + other)
+        return combination([(self, 1), (other, 1)])
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + other * -1
+
+    def __mul__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return combination([(self, other)])
+        if self.terms and other.terms:
+            return _call("mul", self, other)
+        return self * other.constant if self.terms else other * self.constant
+
+    def __floordiv__(self, divisor: int) -> Index:
+        if divisor < 0:
+            return self * -1 // -divisor
+        whole = {atom: factor // divisor for atom, factor in self.terms.items() if factor % divisor == 0}
+        rest = Index({a: f for a, f in self.terms.items() if a not in whole}, self.constant % divisor)
+        return Index(whole, self.constant // divisor) + _divide(rest, divisor)
+
+    def __mod__(self, divisor: int) -> Index:
+        return self - self // divisor * divisor
+
+    def stride(self, axis: Axis) -> int | None:
+        """How far one step along `axis` moves this index; None if that varies."""
+        return None if axis in self.tangled else self.terms.get(axis, 0)
+
+    def calls(self) -> Iterator[Call]:
+        for atom in self.terms:
+            if isinstance(atom, Call):
+                yield atom
+                for argument in atom.arguments:
+                    yield from argument.calls()
+
+    @cached_property
+    def tangled(self) -> frozenset[Axis]:
+        """The axes that stand inside a call."""
+        calls = [atom for atom in self.terms if isinstance(atom, Call)]
+        return frozenset().union(*(argument.axes for call in calls for argument in call.arguments))
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        return self.tangled.union(atom for atom in self.terms if isinstance(atom, Axis))
+
+    @cached_property
+    def affine(self) -> bool:
+        return all(isinstance(atom, Axis) for atom in self.terms)
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """The least and greatest value, or wider."""
+        low, high = _range_of(self.terms, self.constant, self.constant)
+        if any(isinstance(atom, Call) and atom.kind == "div" for atom in self.terms):
+            tight_low, tight_high = _range_through_divisions(self)
+            low, high = max(low, tight_low), min(high, tight_high)
+        return (low, high) if INT64[0] <= low and high <= INT64[1] else INT64  # it may wrap around
+
+    def within(self, size: int) -> bool:
+        return self.bounds[0] >= 0 and self.bounds[1] < size
+
+    def substitute(
+        self, axes: Mapping[Axis, Index], tables: Callable[[Table], Table] | None = None
+    ) -> Index:
+        """This index with some axes, and maybe the tables that it reads, replaced."""
+        if tables is None and self.axes.isdisjoint(axes):
+            return self
+
+        def replace(atom: Axis | Call) -> Index:
+            if isinstance(atom, Axis):
+                return axes[atom] if atom in axes else Index({atom: 1})
+            arguments = [argument.substitute(axes, tables) for argument in atom.arguments]
+            if atom.kind == "div":
+                return arguments[0] // atom.detail
+            if atom.kind == "read":
+                return read(tables(atom.detail) if tables else atom.detail, arguments[0])
+            return _CONSTRUCTORS[atom.kind](*arguments)
+
+        return combination([(replace(atom), factor) for atom, factor in self.terms.items()], self.constant)
+
+
+def number(value: int) -> Index:
+    return Index({}, value)
+
+
+ZERO = NEVER = number(0)
+ALWAYS = number(1)
+
+
+def combination(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
+    terms: dict[Any, int] = {}
+    for index, scale in parts:
+        constant += index.constant * scale
+        for atom, factor in index.terms.items():
+            terms[atom] = terms.get(atom, 0) + factor * scale
+    return Index(terms, constant)
+
+
+def along(axis: Axis) -> Index:
+    return ZERO if axis.extent == 1 else Index({axis: 1})
+
+
+def axes_of(shape: Iterable[int]) -> tuple[Axis, ...]:
+    return tuple(Axis(position, extent) for position, extent in enumerate(shape))
+
+
+def ravel(indices: Sequence[Index], shape: Sequence[int]) -> Index:
+    """The row-major offset of an element."""
+    return combination((index, math.prod(shape[axis + 1 :])) for axis, index in enumerate(indices))
+
+
+def offset_along(axes: Sequence[Axis]) -> Index:
+    """The row-major offset of the point that loops over `axes` have reached."""
+    return ravel([along(axis) for axis in axes], [axis.extent for axis in axes])
+
+
+def unravel(offset: Index, shape: Sequence[int]) -> list[Index]:
+    """The element at a row-major offset, which must lie within `shape`."""
+    indices, outer = [], ZERO
+    for axis, extent in enumerate(shape):
+        inner = outer if extent == 1 else offset // math.prod(shape[axis + 1 :])
+        indices.append(inner - outer * extent)
+        outer = inner
+    return indices
+
+
+def nonnegative(index: Index) -> Index:
+    low, high = index.bounds
+    return ALWAYS if low >= 0 else NEVER if high < 0 else _call("nonnegative", index)
+
+
+def inside(index: Index, size: int) -> Index:
+    # The two tests stay apart from any addition to `index`, which could wrap around.
+    return minimum(nonnegative(index), nonnegative(number(size - 1) - index))
+
+
+def minimum(a: Index, b: Index) -> Index:
+    """Of two conditions, this is `and`."""
+    return a if _at_most(a, b) else b if _at_most(b, a) else _call("min", a, b)
+
+
+def maximum(a: Index, b: Index) -> Index:
+    """Of two conditions, this is `or`."""
+    return b if _at_most(a, b) else a if _at_most(b, a) else _call("max", a, b)
+
+
+def read(table: Table, offset: Index) -> Index:
+    """An element of an integer tensor. The offset is clamped, so the read is safe wherever it stands."""
+    if not offset.within(table.size):
+        offset = minimum(maximum(offset, ZERO), number(table.size - 1))
+    return Index({Call("read", (offset,), table): 1})
+
+
+_CONSTRUCTORS: dict[str, Callable[..., Index]] = {
+    "nonnegative": nonnegative,
+    "mul": Index.__mul__,
+    "min": minimum,
+    "max": maximum,
+}
+
+
+def _call(kind: str, *arguments: Index, detail: Any = None) -> Index:
+    return Index({Call(kind, arguments, detail): 1})
+
+
+def _at_most(a: Index, b: Index) -> bool:
+    return a == b or a.bounds[1] <= b.bounds[0]
+
+
+def _divide(index: Index, divisor: int) -> Index:
+    """`index // divisor`, where no term of `index` is a multiple of the divisor."""
+    low, high = index.bounds
+    if low // divisor == high // divisor:
+        return number(low // divisor)
+    # (g*a + b) // (g*n) is a // n where 0 <= b < g
+    for common in sorted({math.gcd(factor, divisor) for factor in index.terms.values()} - {1}, reverse=True):
+        coarse = {atom: factor // common for atom, factor in index.terms.items() if factor % common == 0}
+        quotient = Index(coarse, index.constant // common)
+        if (index - quotient * common).within(common):
+            return quotient // (divisor // common)
+    return _call("div", index, detail=divisor)
+
+
+def _atom_bounds(atom: Axis | Call) -> tuple[int, int]:
+    if isinstance(atom, Axis):
+        return 0, max(atom.extent - 1, 0)
+    if atom.kind == "read":
+        return atom.detail.bounds
+    if atom.kind == "nonnegative":
+        return 0, 1
+    a, b = atom.arguments[0].bounds, atom.arguments[-1].bounds
+    if atom.kind == "div":
+        return a[0] // atom.detail, a[1] // atom.detail
+    if atom.kind == "mul":
+        corners = [x * y for x in a for y in b]
+        return min(corners), max(corners)
+    pick = min if atom.kind == "min" else max
+    return pick(a[0], b[0]), pick(a[1], b[1])
+
+
+def _range_of(terms: Mapping[Any, Any], low: Any, high: Any) -> tuple[Any, Any]:
+    for atom, factor in terms.items():
+        least, most = _atom_bounds(atom)
+        low += factor * (least if factor > 0 else most)
+        high += factor * (most if factor > 0 else least)
+    return low, high
+
+
+def _range_through_divisions(index: Index) -> tuple[int, int]:
+    """Bounds that write `x // n` as `(x - r) / n` with 0 <= r < n, so that remainders come out tight."""
+    terms: dict[Any, Fraction] = defaultdict(Fraction)
+    low = high = Fraction(index.constant)
+    for atom, factor in index.terms.items():
+        if isinstance(atom, Axis) or atom.kind != "div":
+            terms[atom] += factor
+            continue
+        (dividend,), scale = atom.arguments, Fraction(factor, atom.detail)
+        for inner, inner_factor in dividend.terms.items():
+            terms[inner] += scale * inner_factor
+        ends = scale * dividend.constant, scale * (dividend.constant - atom.detail + 1)
+        low, high = low + min(ends), high + max(ends)
+    low, high = _range_of(terms, low, high)
+    return math.ceil(low), math.floor(high)

@@ -1,0 +1,64 @@
+"""Where a tensor came from: its scope, the user's line, and the tensor it was derived from."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from pathlib import PurePath
+from types import FrameType
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from opweave.graph.tensor import Tensor
+
+
+class Source(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{PurePath(self.file).name}:{self.line}"
+
+
+class Place(NamedTuple):
+    scope: tuple[str, ...] = ()
+    source: Source | None = None
+    forward: Tensor | None = None  # in a gradient, the tensor whose rule built this one
+    order: int = 0  # of the derivative; 0 in the forward graph
+    written: Tensor | None = None  # in a plan, the tensor of the user's graph that this one computes
+
+
+_current: ContextVar[Place] = ContextVar("place", default=Place())  # noqa: B039 (it is immutable)
+
+
+def here() -> Place:
+    """The place of a tensor built now."""
+    place = _current.get()
+    if place.source is not None:
+        return place
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("opweave.", "opweave_")):
+        frame = frame.f_back
+    return Place(place.scope, Source(frame.f_code.co_filename, frame.f_lineno), *place[2:])
+
+
+class At(AbstractContextManager[None]):
+    """Tensors built inside this block get `place`."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    def __enter__(self) -> None:
+        self.token = _current.set(self.place)
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self.token)
+
+
+def scope(name: str) -> At:
+    """Group the tensors built in a `with` block under a name. Scopes nest."""
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"a scope's name must be a non-empty string, not {name!r}")
+    place = _current.get()
+    return At(place._replace(scope=(*place.scope, name)))

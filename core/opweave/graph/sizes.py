@@ -1,0 +1,252 @@
+"""Sizes that are not known until a graph is fed: `batch`, `batch * 4`, `(height + 1) // 2`.
+
+A `Size` is a polynomial over unknowns, so that equal sizes compare equal however they were reached.
+Arithmetic whose result is known gives a plain int.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from opweave.errors import ShapeError, UnknownSizeError
+
+if TYPE_CHECKING:
+    from opweave.graph.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Named:
+    """A size named in an input's shape."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """The length of one axis of a tensor."""
+
+    tensor: Tensor
+    axis: int
+
+    def __str__(self) -> str:
+        return "?"
+
+
+@dataclass(frozen=True, eq=False)
+class Computed:
+    """One element of an integer tensor, or with `position` None all of them, as nested tuples."""
+
+    tensor: Tensor
+    position: int | None
+
+    def __str__(self) -> str:
+        return "?"
+
+
+Unknown: TypeAlias = Named | Measured | Computed
+Lookup: TypeAlias = Callable[[Unknown], Any]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A function of sizes that is no polynomial. `pattern` prints it."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    pattern: str
+
+    def __str__(self) -> str:
+        return self.pattern.format(*(f"({a})" if " " in str(a) else a for a in self.arguments))
+
+
+_Monomial: TypeAlias = frozenset[tuple[Unknown | Formula, int]]
+_ONE: _Monomial = frozenset()
+_INTEGERS = (int, np.integer)
+
+
+def _real(function: Callable[[Any, Any], Any], sign: str, swap: bool = False) -> Callable[..., Any]:
+    def method(self: Symbolic, other: Any) -> Any:
+        if not isinstance(other, int | float | np.number | Symbolic):
+            return NotImplemented
+        return Real(Formula(function, (other, self) if swap else (self, other), f"{{}} {sign} {{}}"))
+
+    return method
+
+
+class Symbolic:
+    """A Python number whose value has to wait. Beside a tensor it acts as that number would."""
+
+    __array_ufunc__ = None
+    __add__, __radd__ = _real(operator.add, "+"), _real(operator.add, "+", swap=True)
+    __sub__, __rsub__ = _real(operator.sub, "-"), _real(operator.sub, "-", swap=True)
+    __mul__, __rmul__ = _real(operator.mul, "*"), _real(operator.mul, "*", swap=True)
+    __truediv__, __rtruediv__ = _real(operator.truediv, "/"), _real(operator.truediv, "/", swap=True)
+    __pow__, __rpow__ = _real(operator.pow, "**"), _real(operator.pow, "**", swap=True)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def _undecided(self, *_: Any) -> NoReturn:
+        raise UnknownSizeError(f"the size {self} is not known until the graph is fed")
+
+    __bool__ = __index__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _undecided
+
+
+class Real(Symbolic):
+    """A float computed from sizes, such as `width ** -0.5`."""
+
+    def __init__(self, formula: Formula) -> None:
+        self.formula = formula
+
+    def __repr__(self) -> str:
+        return str(self.formula)
+
+
+class Size(Symbolic):
+    """An integer computed from sizes. `==` is true only where both sides are sure to be equal."""
+
+    def __init__(self, terms: dict[_Monomial, int]) -> None:
+        self.terms = terms
+
+    @staticmethod
+    def of(atom: Unknown | Formula) -> Size:
+        return Size({frozenset({(atom, 1)}): 1})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, (Size, *_INTEGERS)):
+            return Symbolic.__add__(self, other)
+        total = Counter(self.terms)
+        total.update(_terms(other))
+        return _polynomial(total)
+
+    def __mul__(self, other: Any) -> Any:
+        if not isinstance(other, (Size, *_INTEGERS)):
+            return Symbolic.__mul__(self, other)
+        total: Counter[_Monomial] = Counter()
+        for left, a in self.terms.items():
+            for right, b in _terms(other).items():
+                total[frozenset((Counter(dict(left)) + Counter(dict(right))).items())] += a * b
+        return _polynomial(total)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Any) -> Any:
+        return self + other * -1 if isinstance(other, (Size, *_INTEGERS)) else Symbolic.__sub__(self, other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __pow__(self, other: Any) -> Any:
+        if isinstance(other, _INTEGERS) and other >= 0:
+            return self * self ** (other - 1) if other else 1
+        return Symbolic.__pow__(self, other)
+
+    def __floordiv__(self, other: Any) -> Any:
+        return _floor_divide(self, other) if isinstance(other, (Size, *_INTEGERS)) else NotImplemented
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return _floor_divide(other, self) if isinstance(other, _INTEGERS) else NotImplemented
+
+    def __mod__(self, other: Any) -> Any:
+        return self - self // other * other
+
+    def __rmod__(self, other: Any) -> Any:
+        return other - other // self * self
+
+    def __repr__(self) -> str:
+        words = []
+        for monomial, factor in self.terms.items():
+            atoms = sorted(str(atom) for atom, power in monomial for _ in range(power))
+            words.append(" * ".join(atoms + [str(factor)] * (factor != 1 or not atoms)))
+        text = " + ".join(sorted(words, key=lambda word: word.lstrip("-").isdigit()))
+        return "?" if "?" in text else text.replace("+ -", "- ")
+
+
+Dim: TypeAlias = int | Size
+
+
+def _terms(size: Any) -> dict[_Monomial, int]:
+    return size.terms if isinstance(size, Size) else {_ONE: int(size)}
+
+
+def _polynomial(terms: dict[_Monomial, int]) -> Dim:
+    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    return Size(terms) if terms.keys() - {_ONE} else terms.get(_ONE, 0)
+
+
+def _floor_divide(a: Any, b: Any) -> Dim:
+    (divisor, by), *others = _terms(b).items()
+    below = Counter(dict(divisor))
+    above = [(Counter(dict(monomial)), factor) for monomial, factor in _terms(a).items()]
+    if not others and all(below <= atoms and (factor % by == 0 or not atoms) for atoms, factor in above):
+        return _polynomial({frozenset((atoms - below).items()): factor // by for atoms, factor in above})
+    return 1 if a == b else Size.of(Formula(operator.floordiv, (a, b), "{} // {}"))
+
+
+def size_from(function: Callable[..., int], *arguments: Any) -> Dim:
+    """`function(*arguments)`, at once if the arguments are known and else when the graph is fed.
+
+    `size_from(max, n - 2, 0)` is how a shape rule branches on sizes without losing track of them.
+    """
+    if next(unknowns_in(arguments), None) is None:
+        return function(*arguments)
+    pattern = f"{function.__name__.strip('_<>')}({', '.join('{}' for _ in arguments)})"
+    return Size.of(Formula(function, arguments, pattern))
+
+
+def same_size(a: Dim, b: Dim, message: str = "sizes {} and {} must be equal") -> Dim:
+    """The better known of two sizes that must be equal. Raises `message`, formatted, if they differ."""
+    difference = a - b
+    if not isinstance(difference, Size) and difference:
+        raise ShapeError(message.format(a, b))
+    return b if isinstance(a, Size) and not isinstance(b, Size) else a
+
+
+def unknowns_in(value: Any) -> Iterator[Unknown]:
+    """The unknowns in a size, or in nested tuples that hold sizes."""
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        if isinstance(item, tuple):
+            stack.extend(item)
+        elif isinstance(item, Size):
+            stack.extend(atom for monomial in item.terms for atom, _ in monomial)
+        elif isinstance(item, Real):
+            stack.append(item.formula)
+        elif isinstance(item, Formula):
+            stack.extend(item.arguments)
+        elif isinstance(item, Named | Measured | Computed):
+            yield item
+
+
+def resolve(value: Any, lookup: Lookup) -> Any:
+    """`value` with every symbolic number in it replaced by a plain one."""
+    if type(value) is tuple:
+        return tuple(resolve(item, lookup) for item in value)
+    if isinstance(value, Size):
+        total = 0
+        for monomial, factor in value.terms.items():
+            for atom, power in monomial:
+                factor *= resolve(atom, lookup) ** power
+            total += factor
+        return total
+    if isinstance(value, Real):
+        return float(resolve(value.formula, lookup))
+    if isinstance(value, Formula):
+        return value.function(*resolve(value.arguments, lookup))
+    return lookup(value) if isinstance(value, Named | Measured | Computed) else value

@@ -1,0 +1,80 @@
+"""A tensor's shape and dtype, and the arithmetic on them that shape rules share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opweave.errors import ShapeError
+from opweave.graph.sizes import Dim, Size, size_from
+
+DTYPES = frozenset(
+    map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 float16 float32 float64 complex64 complex128".split())
+)
+
+
+def as_dtype(dtype: Any) -> np.dtype:
+    """A supported dtype in this machine's byte order."""
+    result = np.dtype(np.dtype(dtype).newbyteorder("=").name) if np.dtype(dtype).kind in "biufc" else None
+    if result is None or result not in DTYPES:
+        raise TypeError(f"dtype {np.dtype(dtype)} is not supported: use a bool, integer, float or complex")
+    return result
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """What a shape rule returns. A size of None is unknown, and so is the rank if `shape` is None."""
+
+    shape: Any
+    dtype: np.dtype
+
+    def __init__(self, shape: Iterable[Any] | None, dtype: Any) -> None:
+        if shape is not None:
+            shape = tuple(n if n is None or isinstance(n, Size) else operator.index(n) for n in shape)
+            if any(type(n) is int and n < 0 for n in shape):
+                raise ShapeError(f"the shape {shape} has a negative size")
+        object.__setattr__(self, "shape", shape)
+        known = isinstance(dtype, np.dtype) and dtype in DTYPES
+        object.__setattr__(self, "dtype", dtype if known else as_dtype(dtype))
+
+
+def broadcast(a: int, b: int) -> int:
+    if a != b and 1 not in (a, b):
+        raise ShapeError(f"sizes {a} and {b} do not broadcast; make them equal, or one of them 1")
+    return b if a == 1 else a
+
+
+def broadcast_shapes(*shapes: tuple[Dim, ...]) -> tuple[Dim, ...]:
+    """NumPy's broadcasting, on sizes that may be unknown."""
+    result: list[Dim] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, new in enumerate(shape, len(result) - len(shape)):
+            old = result[axis]
+            if old == new or new == 1:
+                continue
+            if old == 1 or (isinstance(old, Size) and not isinstance(new, Size)):
+                result[axis] = new
+            elif isinstance(old, Size) == isinstance(new, Size):
+                result[axis] = size_from(broadcast, old, new)
+    return tuple(result)
+
+
+def normalize_axis(axis: Any, rank: int) -> int:
+    """`axis` counted from the front."""
+    if not -rank <= operator.index(axis) < rank:
+        raise ShapeError(f"axis {axis} is out of range for {rank} dimensions")
+    return operator.index(axis) % rank
+
+
+def normalize_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """One axis, several, or all for None, counted from the front and in the order given."""
+    if axis is None:
+        return tuple(range(rank))
+    axes = tuple(normalize_axis(a, rank) for a in (axis if isinstance(axis, tuple | list) else (axis,)))
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"the axes {axis} name one axis twice")
+    return axes

@@ -1,0 +1,156 @@
+"""The graph's one kind of node."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from opweave.errors import UnknownSizeError
+from opweave.graph.place import Place, here
+from opweave.graph.sizes import Measured, Named, Size, unknowns_in
+from opweave.graph.spec import Spec
+from opweave.registry import core_ops
+
+if TYPE_CHECKING:
+    from opweave.graph.node_type import NodeType
+
+_serials = itertools.count()
+
+
+def _forward(name: str) -> Callable[..., Tensor]:
+    return lambda *args, **attrs: getattr(core_ops, name)(*args, **attrs)
+
+
+def _both_ways(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    return _forward(name), lambda self, other: getattr(core_ops, name)(other, self)
+
+
+class Tensor:
+    """The result of `op` on `inputs` with `attrs`. It holds no value, and never changes once built.
+
+    An op with several results is one tensor with `specs`, and one more per result that picks from it.
+    `body`, where set, is an equal tensor in terms of simpler ops. `serial` counts up as tensors are
+    built, so sorting by it puts every tensor after all that it reads.
+    """
+
+    __slots__ = "__weakref__ attrs body dtype inputs label op place serial shape specs".split()
+    shape: Any  # a tuple of ints and Sizes, or None where the rank is unknown
+
+    def __init__(
+        self,
+        op: NodeType,
+        inputs: tuple[Tensor, ...],
+        attrs: Mapping[str, Any],
+        spec: Spec | tuple[Spec, ...],
+        *,
+        body: Tensor | None = None,
+        label: str | None = None,
+    ) -> None:
+        self.op, self.inputs, self.attrs, self.body, self.label = op, inputs, attrs, body, label
+        self.place: Place = here()
+        self.serial = next(_serials)
+        self.specs = spec if isinstance(spec, tuple) else None
+        self.dtype: np.dtype = np.dtype(bool) if isinstance(spec, tuple) else spec.dtype
+        self.shape = () if isinstance(spec, tuple) else spec.shape
+        if self.shape and None in self.shape:
+            sizes = enumerate(self.shape)
+            self.shape = tuple(Size.of(Measured(self, axis)) if n is None else n for axis, n in sizes)
+
+    @property
+    def name(self) -> str:
+        """The scopes and then the given name, or the op's with a number that makes it unique."""
+        return "/".join((*self.place.scope, self.label or f"{self.op.name}_{self.serial}"))
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.dtype)
+
+    @property
+    def ndim(self) -> int:
+        if self.shape is None:
+            raise UnknownSizeError(f"the rank of {self.name} is not known until the graph is fed")
+        return len(self.shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape) if self.ndim else 1
+
+    def sources(self) -> tuple[Tensor, ...]:
+        """The tensors whose values or shapes are needed to compute this one."""
+        if self.body is not None:
+            return (self.body,)
+        if not self.attrs:
+            return self.inputs
+        unknowns = unknowns_in(tuple(self.attrs.values()))
+        return (*self.inputs, *(u.tensor for u in unknowns if not isinstance(u, Named)))
+
+    def named(self, name: str) -> Tensor:
+        """An equal tensor under a name, for `probe` and the inspector."""
+        return Tensor(core_ops.identity, (self,), {}, self.spec, body=self, label=name)
+
+    def __repr__(self) -> str:
+        shape = "any shape" if self.shape is None else self.shape
+        return f"<{type(self).__name__} {self.name}: {shape} {self.dtype}>"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(f"{self!r} has no truth value while the graph is built: choose with ow.where")
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        raise TypeError(f"{self!r} has no value while the graph is built: compute it with ow.evaluate")
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError(f"{self!r} is a scalar, which has no length")
+        return self.shape[0].__index__()
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return core_ops.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return core_ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    __hash__ = object.__hash__
+    __array_ufunc__ = None  # so that `array + tensor` comes here
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("pow")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("bitwise_left_shift")
+    __rshift__, __rrshift__ = _both_ways("bitwise_right_shift")
+    __lt__, __le__ = _forward("less"), _forward("less_equal")
+    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+    __eq__: Any = _forward("equal")
+    __ne__: Any = _forward("not_equal")
+    __neg__, __pos__ = _forward("negative"), _forward("positive")
+    __abs__, __invert__ = _forward("abs"), _forward("bitwise_invert")
+    __getitem__, astype = _forward("getitem"), _forward("astype")
+    sum, mean, max, min = _forward("sum"), _forward("mean"), _forward("max"), _forward("min")
+    T, mT = property(_forward("transpose")), property(_forward("matrix_transpose"))  # noqa: N815
+
+
+def walk(
+    roots: Iterable[Tensor], sources: Callable[[Tensor], Iterable[Tensor]] = Tensor.sources
+) -> list[Tensor]:
+    """`roots` and all that `sources` reaches from them, in the order they were built."""
+    seen = set(roots)
+    stack = list(seen)
+    while stack:
+        for source in sources(stack.pop()):
+            if source not in seen:
+                seen.add(source)
+                stack.append(source)
+    return sorted(seen, key=lambda tensor: tensor.serial)

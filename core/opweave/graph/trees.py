@@ -1,0 +1,47 @@
+"""Nested lists, tuples and dicts as a flat list of leaves, and back."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+MAX_DEPTH = 100
+
+
+class Tree(NamedTuple):
+    """The containers without their leaves. Equal structures compare and hash equal."""
+
+    container: Any  # a type; None for a leaf
+    keys: tuple[Any, ...] = ()
+    children: tuple["Tree", ...] = ()
+
+    def fill(self, leaves: Iterable[Any]) -> Any:
+        return self._take(iter(leaves))
+
+    def _take(self, leaves: Iterator[Any]) -> Any:
+        if self.container is None:
+            return next(leaves)
+        items = [next(leaves) if child is LEAF else child._take(leaves) for child in self.children]
+        if self.container is dict:
+            return dict(zip(self.keys, items, strict=True))
+        return self.container(items) if self.container in (list, tuple) else self.container(*items)
+
+
+LEAF = Tree(None)
+
+
+def flatten(value: Any) -> tuple[list[Any], Tree]:
+    """The leaves of `value` and its structure. None is an empty container."""
+    leaves: list[Any] = []
+    return leaves, _visit(value, leaves, 0)
+
+
+def _visit(item: Any, leaves: list[Any], depth: int) -> Tree:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"containers are nested more than {MAX_DEPTH} deep")
+    if item is None:
+        return Tree(type(None))
+    if isinstance(item, dict):
+        return Tree(dict, tuple(item), tuple([_visit(v, leaves, depth + 1) for v in item.values()]))
+    if type(item) in (list, tuple) or (isinstance(item, tuple) and hasattr(item, "_fields")):
+        return Tree(type(item), (), tuple([_visit(v, leaves, depth + 1) for v in item]))
+    leaves.append(item)
+    return LEAF

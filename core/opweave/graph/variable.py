@@ -1,0 +1,62 @@
+"""Tensors that keep a value between calls."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opweave.graph.arrays import aligned_empty, cast_within_kind
+from opweave.graph.leaves import Leaf, plain_array
+from opweave.graph.spec import Spec
+from opweave.graph.tensor import Tensor
+from opweave.graph.turns import Turn
+
+VARIABLE = Leaf("variable")
+
+
+class Variable(Tensor):
+    """A tensor whose value compiled functions read and update. It copies the array that it is given.
+
+    An update is written to a second buffer. `cell` holds the two addresses, the current one first, and
+    native code swaps them when a step has succeeded.
+    """
+
+    __slots__ = ("_buffers", "cell", "turn")
+
+    def __init__(self, value: Any, name: str | None = None, dtype: Any = None) -> None:
+        array = plain_array(value, dtype)
+        super().__init__(VARIABLE, (), {}, Spec(array.shape, array.dtype), label=name)
+        self._buffers = [aligned_empty(self.shape, self.dtype)]
+        self._buffers[0][...] = array
+        self.cell = np.array([self._buffers[0].ctypes.data, 0], np.int64)
+        self.turn = Turn()
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the value."""
+        return self.turn.take(lambda: self.current().copy())
+
+    def assign(self, value: Any) -> None:
+        """Replace the value with one of the same shape. Compiled functions see it at their next call."""
+        try:
+            array = cast_within_kind(value, self.dtype)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"cannot assign to {self.name}: {error}") from None
+        if array.shape != self.shape:
+            raise ValueError(f"cannot assign shape {array.shape} to {self.name}, which has {self.shape}")
+        self.turn.take(lambda: np.copyto(self.current(), array))
+
+    def current(self) -> np.ndarray:
+        """The live buffer. Only the holder of `turn` may touch it."""
+        return self._buffers[0 if self._buffers[0].ctypes.data == self.cell[0] else 1]
+
+    def spare(self) -> np.ndarray:
+        """The buffer that the next update writes, made when first needed."""
+        if len(self._buffers) == 1:
+            self._buffers.append(aligned_empty(self.shape, self.dtype))
+            self.cell[1] = self._buffers[1].ctypes.data
+        return self._buffers[0 if self._buffers[0].ctypes.data == self.cell[1] else 1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A field-by-field copy would keep the addresses of this variable's buffers.
+        return Variable, (self.numpy(), self.label)

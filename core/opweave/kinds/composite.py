@@ -1,0 +1,60 @@
+"""Ops written in terms of other ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, overload
+
+from opweave.graph.leaves import as_tensor
+from opweave.graph.node_type import bundle, results
+from opweave.graph.place import At, here
+from opweave.graph.spec import Spec
+from opweave.graph.tensor import Tensor
+from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
+
+
+class Composite(Op):
+    """The function runs once as the graph is built, or when it is fed if it needs what is unknown before."""
+
+    kind = "composite"
+
+    def __init__(self, function: Callable[..., Any], *, moves: bool = False, **options: Any) -> None:
+        super().__init__(function, **options)
+        self.moves = moves
+        self.shape_rule: Callable[..., Any] | None = None
+
+    def shape(self, rule: Declared) -> Declared:
+        """Declare the result's `Spec` for when the function has to wait. It may meet shapes of None."""
+        self.shape_rule = rule
+        return rule
+
+    def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor:
+        found = self.invoke(self.function, inputs, attrs)
+        return bundle([as_tensor(item) for item in found]) if isinstance(found, list | tuple) else as_tensor(found)
+
+    def infer(self, inputs: Inputs, attrs: Attrs) -> Spec | tuple[Spec, ...]:
+        body = self.expand(inputs, attrs)
+        return body.spec if body.specs is None else body.specs
+
+    def infer_unknown(self, inputs: Inputs, attrs: Attrs) -> Spec | tuple[Spec, ...]:
+        if self.shape_rule is None:
+            return super().infer_unknown(inputs, attrs)
+        found = self.invoke(self.shape_rule, inputs, attrs)
+        return found if isinstance(found, Spec) else tuple(found)
+
+    def build(self, inputs: Inputs, attrs: Attrs) -> Any:
+        with At(here()):
+            body = self.expand(inputs, attrs)
+            return results(Tensor(self, inputs, attrs, body.spec if body.specs is None else body.specs, body=body))
+
+
+@overload
+def composite(function: Callable[..., Any], /) -> Composite: ...
+@overload
+def composite(**options: Any) -> Callable[[Callable[..., Any]], Composite]: ...
+def composite(function: Any = None, /, **options: Any) -> Any:
+    """Declare an op by a function of other ops. Without a `.gradient` it is differentiated through them.
+
+    `moves=True` says that its own gradient rule only moves elements, so that masks can pass through it.
+    """
+    return decorator(Composite, function, options)

@@ -1,0 +1,95 @@
+"""Ops given by one scalar function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from opweave.graph.leaves import FLOAT32, as_tensor, as_tensors, constant, is_scalar
+from opweave.graph.spec import Spec, broadcast_shapes
+from opweave.graph.tensor import Tensor
+from opweave.kinds.op import Attrs, Inputs, Op, Sample, decorator
+
+# From the inputs' dtypes and the attributes: the dtype that each input is cast to, then the result's.
+TypeRule = Callable[..., Sequence[Any]]
+
+
+def floating(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
+    """The default type rule: NumPy's promotion, with integers computed as float32."""
+    common = np.result_type(*dtypes)
+    return [common if common.kind in "fc" else FLOAT32] * (len(dtypes) + 1)
+
+
+def promoted(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
+    """The type rule of an op that keeps integers as they are."""
+    return [np.result_type(*dtypes)] * (len(dtypes) + 1)
+
+
+def type_rule(types: TypeRule | np.ufunc) -> TypeRule:
+    if not isinstance(types, np.ufunc):
+        return types
+
+    @functools.cache
+    def resolve(*dtypes: np.dtype) -> Sequence[np.dtype]:
+        try:
+            return types.resolve_dtypes((*dtypes, None))
+        except TypeError:
+            raise TypeError(f"is not defined for {' and '.join(map(str, dtypes))}") from None
+
+    return lambda *dtypes, **_attrs: resolve(*dtypes)
+
+
+class Elementwise(Op):
+    kind = "elementwise"
+
+    def __init__(
+        self, function: Callable[..., Any], *, types: Any = floating, casts: bool = False, **options: Any
+    ) -> None:
+        super().__init__(function, **options)
+        self.types, self.casts = type_rule(types), casts
+        if not self.parameters.tensors or self.parameters.lists:
+            raise TypeError(f"{self.name}: an elementwise op takes one or more single tensors")
+
+    def dtypes(self, inputs: Sequence[Tensor], attrs: Attrs) -> list[np.dtype]:
+        return [np.dtype(dtype) for dtype in self.types(*(tensor.dtype for tensor in inputs), **attrs)]
+
+    def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
+        inputs = values if all(isinstance(v, Tensor) for v in values) else as_tensors(values, weak_integers=True)
+        if self.casts:
+            return tuple(inputs)
+        # A number goes straight to its final dtype, so that it is rounded only once.
+        return tuple(
+            constant(value, dtype) if is_scalar(value) and tensor.dtype != dtype else as_tensor(tensor, dtype)
+            for value, tensor, dtype in zip(values, inputs, self.dtypes(inputs, attrs), strict=False)
+        )
+
+    def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        return Spec(broadcast_shapes(*(tensor.shape for tensor in inputs)), self.dtypes(inputs, attrs)[-1])
+
+    def infer_unknown(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        return Spec(None, self.dtypes(inputs, attrs)[-1])
+
+    def draw_samples(self, rng: np.random.Generator) -> Iterator[Sample]:
+        if self.sampler:
+            yield from super().draw_samples(rng)
+            return
+        count = len(self.parameters.tensors)
+        yield Sample(*(rng.normal(size=(3, 7)) for _ in range(count)))
+        yield Sample(*(rng.normal(size=shape) for shape in [(2, 19), *[(19,)] * (count - 1)]))
+
+
+@overload
+def elementwise(function: Callable[..., Any], /) -> Elementwise: ...
+@overload
+def elementwise(**options: Any) -> Callable[[Callable[..., Any]], Elementwise]: ...
+def elementwise(function: Any = None, /, **options: Any) -> Any:
+    """Declare an op by its scalar function, which may branch, loop, and call `math.*` and plain helpers.
+
+    `types=` is a NumPy ufunc whose dtypes the op follows, `ow.promoted`, or a function from the inputs'
+    dtypes and the attributes to the dtypes of each input and of the result. The default is `ow.floating`.
+    With `casts=True` the op itself is the conversion, so no `astype` is put before it.
+    """
+    return decorator(Elementwise, function, options)

@@ -1,0 +1,97 @@
+"""Ops whose author writes the kernel: compiled by Numba, or plain Python on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from opweave.graph.spec import Spec
+from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
+
+
+class General(Op):
+    kind = "general"
+
+    def __init__(self, rule: Callable[..., Any], *, effectful: bool = False, **options: Any) -> None:
+        super().__init__(rule, **options)
+        self.effectful = effectful
+        self.kernels: dict[str, Callable[..., Any]] = {}
+        self.scratch_rule: Callable[..., Any] | None = None
+        self.launch: Callable[..., Any] | None = None
+
+    def cpu(self, kernel: Declared) -> Declared:
+        """Declare `kernel(*inputs, *outputs, *scratch, **attrs)`, for Numba. It must fill its outputs.
+
+        A kernel with the keyword `part` runs several times at once, and loops over `ow.share(part, n)`.
+        """
+        self.kernels["cpu"] = kernel
+        return kernel
+
+    def cuda(self, kernel: Any = None, *, launch: Callable[..., Any] | None = None) -> Any:
+        """Declare the `numba.cuda` kernel, with the same arguments as the CPU's."""
+        if kernel is None:
+            return lambda kernel: self.cuda(kernel, launch=launch)
+        self.kernels["cuda"], self.launch = kernel, launch
+        return kernel
+
+    def scratch(self, rule: Declared) -> Declared:
+        """Declare `rule(*inputs, **attrs)`, the `Spec`s of work arrays that follow the kernel's outputs."""
+        self.scratch_rule = rule
+        return rule
+
+    def host(self, function: Declared) -> Declared:
+        """Declare `function(*arrays, **attrs)`, plain Python that returns the results. The tape pauses for it.
+
+        The arrays are its own to keep. Its shape rule may leave a size None where the data decides it.
+        """
+        self.kernels["host"], self.kind = function, "host"
+        return function
+
+    def infer(self, inputs: Inputs, attrs: Attrs) -> Spec | tuple[Spec, ...]:
+        found = self.invoke(self.function, inputs, attrs)
+        specs = tuple(found) if isinstance(found, list | tuple) else (found,)
+        if not all(isinstance(spec, Spec) for spec in specs):
+            raise TypeError(f"the shape rule must return an ow.Spec or a tuple of them, not {found!r}")
+        return found if isinstance(found, Spec) else specs
+
+    def scratch_specs(self, inputs: Inputs, attrs: Attrs) -> tuple[Spec, ...]:
+        found = self.invoke(self.scratch_rule, inputs, attrs) if self.scratch_rule else ()
+        return (found,) if isinstance(found, Spec) else tuple(found)
+
+    def run_on_host(self, arrays: Sequence[np.ndarray], attrs: Attrs, specs: Sequence[Spec]) -> list[np.ndarray]:
+        """The host function's results, held to the shape rule."""
+        found = self.invoke(self.kernels["host"], [array.copy() for array in arrays], attrs)
+        values = found if len(specs) > 1 or (isinstance(found, tuple) and len(found) == 1) else [found]
+        if not isinstance(values, list | tuple) or len(values) != len(specs) or any(v is None for v in values):
+            raise TypeError(f"{self.name}: the host function must return {len(specs)} array(s)")
+        checked = []
+        for value, spec in zip(values, specs, strict=True):
+            array = np.asarray(value).astype(spec.dtype, order="C", casting="same_kind")
+            fits = spec.shape is None or (
+                array.ndim == len(spec.shape)
+                and all(n == size or not isinstance(size, int) for n, size in zip(array.shape, spec.shape, strict=True))
+            )
+            if not fits:
+                raise ValueError(f"{self.name}: returned shape {array.shape}, but its rule says {spec.shape}")
+            checked.append(array)
+        return checked
+
+
+@overload
+def op(rule: Callable[..., Any], /) -> General: ...
+@overload
+def op(**options: Any) -> Callable[[Callable[..., Any]], General]: ...
+def op(rule: Any = None, /, **options: Any) -> Any:
+    """Declare an op by its shape rule, which returns a `Spec` or several. Add `.cpu` or `.host` to it.
+
+    An op with `effectful=True` is never merged with an equal one, folded or reordered.
+    """
+    return decorator(General, rule, options)
+
+
+def share(part: tuple[int, int], count: int) -> range:
+    """In a CPU kernel, this run's stretch of `range(count)`."""
+    number, parts = part
+    return range(count * number // parts, count * (number + 1) // parts)

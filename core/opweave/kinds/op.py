@@ -1,0 +1,174 @@
+"""What all declared ops share: calling, errors, gradient rules and samples."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opweave import registry
+from opweave.errors import ShapeError, UnknownSizeError
+from opweave.graph.leaves import as_tensors
+from opweave.graph.node_type import NodeType, results
+from opweave.graph.place import here
+from opweave.graph.sizes import Computed
+from opweave.graph.spec import Spec
+from opweave.graph.tensor import Tensor
+from opweave.kinds.arguments import Parameters, regroup
+from opweave.kinds.trials import spec_by_trial
+
+Declared = TypeVar("Declared", bound=Callable[..., Any])
+Inputs = tuple[Tensor, ...]
+Attrs = Mapping[str, Any]
+
+
+class Sample:
+    """Arguments on which an op is checked: arrays, attributes, and maybe the result to expect."""
+
+    def __init__(self, *args: Any, expect: Any = None, **attrs: Any) -> None:
+        self.args, self.attrs, self.expect = args, attrs, expect
+
+
+class Op(NodeType):
+    """An op declared with one of the decorators. Call it to add it to a graph."""
+
+    def __init__(self, function: Callable[..., Any], *, name: str | None = None, version: int = 1) -> None:
+        functools.update_wrapper(self, function)
+        self.function, self.name, self.version = function, name or function.__name__, version
+        self.parameters = Parameters(function)
+        self.gradient_rule: Callable[..., Any] | None = None
+        self.sampler: Callable[[np.random.Generator], Iterable[Any]] | None = None
+
+    @property
+    def plugin(self) -> str | None:
+        return registry.plugin_of(self.function.__module__)
+
+    def gradient(self, rule: Declared) -> Declared:
+        """Declare `rule(upstream, output, *arguments)`, which gives one gradient per tensor parameter."""
+        self.gradient_rule = rule
+        return rule
+
+    def no_gradient(self) -> None:
+        """Declare that the result is piecewise constant, so that its gradient is zero."""
+        self.gradient_rule = lambda _dy, _y, *args, **_attrs: [None] * len(args)
+
+    def samples(self, sampler: Declared) -> Declared:
+        """Declare `sampler(rng)`, which yields tuples of arguments or `Sample`s."""
+        self.sampler = sampler
+        return sampler
+
+    def draw_samples(self, rng: np.random.Generator) -> Iterator[Sample]:
+        for item in self.sampler(rng) if self.sampler else ():
+            yield item if isinstance(item, Sample) else Sample(*(item if isinstance(item, tuple) else (item,)))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        inputs: Inputs = ()
+        attrs: Attrs = {}
+        try:
+            values, attrs = self.parameters.bind(args, kwargs)
+            inputs = self.convert(values, attrs)
+            return self.apply(inputs, attrs)
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
+            raise explained(error, self, inputs, attrs) from None
+
+    def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
+        return tuple(as_tensors(values))
+
+    def apply(self, inputs: Inputs, attrs: Attrs) -> Any:
+        if not waits_for_feeds(inputs, attrs):
+            try:
+                return self.build(inputs, attrs)
+            except UnknownSizeError:
+                pass
+        return results(Tensor(self, inputs, attrs, self.infer_unknown(inputs, attrs)))
+
+    def build(self, inputs: Inputs, attrs: Attrs) -> Any:
+        return NodeType.apply(self, inputs, attrs)
+
+    def infer_unknown(self, inputs: Inputs, attrs: Attrs) -> Spec | tuple[Spec, ...]:
+        """What can be said of the result while the shape rule has to wait."""
+        return spec_by_trial(self.infer, inputs, attrs)
+
+    def invoke(self, function: Callable[..., Any], inputs: Sequence[Any], attrs: Attrs, *first: Any) -> Any:
+        """Call one of the author's functions with this op's arguments."""
+        args, keywords = regroup(inputs, attrs)
+        return function(*first, *args, **keywords)
+
+    @property
+    def differentiable(self) -> bool:
+        return self.gradient_rule is not None
+
+    def backward(self, node: Tensor, upstream: Any) -> Sequence[Any]:
+        if self.gradient_rule is None:
+            return super().backward(node, upstream)
+        found = self.invoke(self.gradient_rule, node.inputs, node.attrs, upstream, results(node))
+        return self.per_input(found, node)
+
+    def per_input(self, found: Any, node: Tensor) -> list[Any]:
+        """A rule's result, with one entry per tensor parameter, as one entry per input."""
+        args, _ = regroup(node.inputs, node.attrs)
+        if not isinstance(found, list | tuple):
+            found = [found]
+        elif len(args) == 1 and isinstance(args[0], list) and not (found and isinstance(found[0], list | tuple)):
+            found = [found if len(found) == len(args[0]) else None]
+        if len(found) != len(args):
+            raise TypeError(
+                f"the gradient of {self.name} must give one result for each of "
+                f"{', '.join(self.parameters.tensors)} (None where there is none), not {len(found)}"
+            )
+        flat: list[Any] = []
+        for gradient, arg in zip(found, args, strict=True):
+            if isinstance(arg, list):
+                flat.extend([None] * len(arg) if gradient is None else gradient)
+            elif arg is not None:
+                flat.append(gradient)
+        return flat
+
+
+def waits_for_feeds(inputs: Inputs, attrs: Attrs) -> bool:
+    """Whether an input's rank, or the length of an attribute, is unknown."""
+    return any(tensor.shape is None for tensor in inputs) or any(map(_is_pending, attrs.values()))
+
+
+def _is_pending(value: Any) -> bool:
+    return any(map(_is_pending, value)) if type(value) is tuple else isinstance(value, Computed)
+
+
+def explained(error: Exception, op: NodeType, inputs: Inputs, attrs: Attrs) -> Exception:
+    """`error` with the op, its inputs' shapes and the user's line. The outermost op names itself."""
+    cause = getattr(error, "cause", str(error))
+    args, _ = regroup(inputs, attrs) if inputs else ([], {})
+    names = op.parameters.tensors if isinstance(op, Op) else "abcdefgh"
+
+    def show(arg: Any) -> str:
+        if isinstance(arg, list):
+            return f"[{', '.join([*map(show, arg[:8]), *['...'] * (len(arg) > 8)])}]"
+        shape = "any shape" if arg.shape is None else str(arg.shape)
+        return f"{shape} {arg.dtype}" if isinstance(error, TypeError) else shape
+
+    shapes = ", ".join(f"{n}: {show(arg)}" for n, arg in zip(names, args, strict=False) if arg is not None)
+    kind = next((k for k in (TypeError, IndexError, OverflowError) if isinstance(error, k)), ShapeError)
+    result = kind(f"{op.name}: {cause}{f' ({shapes})' if shapes else ''}, at {here().source}")
+    result.cause = cause  # type: ignore[union-attr]
+    return result.with_traceback(error.__traceback__)
+
+
+def decorator(kind: Callable[..., Any], function: Any, options: Mapping[str, Any]) -> Any:
+    """Serves both `@ow.kind` and `@ow.kind(option=...)`."""
+    return functools.partial(kind, **options) if function is None else kind(function, **options)
+
+
+def published_ops(module: ModuleType) -> dict[str, Op]:
+    """The ops that a plugin's module and its imported submodules declare, by name."""
+    found: dict[str, Op] = {}
+    modules, prefix = [module], f"{module.__name__}."
+    for current in modules:
+        for value in vars(current).values():
+            if isinstance(value, Op) and (current is module or f"{value.function.__module__}.".startswith(prefix)):
+                found.setdefault(value.name, value)
+            elif isinstance(value, ModuleType) and value.__name__.startswith(prefix) and value not in modules:
+                modules.append(value)
+    return dict(sorted(found.items()))

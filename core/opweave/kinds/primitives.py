@@ -1,0 +1,118 @@
+"""What index maps and contractions become once sizes are known. Devices and rewrites see only these.
+
+`GATHER`, `SCATTER` and `POSITIONS` take their index tensors last; a `Table`'s source counts among those.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opweave.graph.indices import ALWAYS, ZERO, Axis, Index, along, axes_of, offset_along, ravel
+from opweave.graph.leaves import CONSTANT, constant
+from opweave.graph.node_type import NodeType
+from opweave.graph.spec import Spec
+from opweave.graph.tensor import Tensor
+from opweave.kinds.op import Attrs, Inputs
+
+
+class View(NamedTuple):
+    """For each point of `shape`, a place in another tensor, valid where `guard` is 1."""
+
+    shape: tuple[int, ...]
+    offset: Index  # over `axes_of(shape)`
+    guard: Index = ALWAYS
+
+    @property
+    def plain(self) -> bool:
+        """Whether this is a matter of strides alone."""
+        return self.guard == ALWAYS and self.offset.affine
+
+
+class _Gather(NodeType):
+    """`x.flat[view.offset]`, or `fill` outside the guard."""
+
+    name = kind = "gather"
+
+    def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        return Spec(attrs["view"].shape, inputs[0].dtype)
+
+
+class _Scatter(NodeType):
+    """`base` with each of `values` added or, with mode "set", written at its place in `view`."""
+
+    name = kind = "scatter"
+
+    def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        return inputs[0].spec
+
+
+class _Positions(NodeType):
+    """The value of `index` at each point of `shape`. With `check=(op, size)`, it must be below `size`."""
+
+    name = kind = "positions"
+
+    def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        return Spec(attrs["shape"], np.int64)
+
+
+class _Dot(NodeType):
+    """The sum over `summed` of `a.flat[offsets[0]] * b.flat[offsets[1]]`, over `axes_of(shape + summed)`."""
+
+    name = kind = "dot"
+
+    def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        return Spec(attrs["shape"], inputs[0].dtype)
+
+
+GATHER, SCATTER, POSITIONS, DOT = _Gather(), _Scatter(), _Positions(), _Dot()
+
+
+def gather(x: Tensor, view: View, tables: Sequence[Tensor] = (), fill: Any = 0) -> Tensor:
+    return GATHER.apply((x, *tables), {"view": view, "fill": fill})
+
+
+def scatter(base: Tensor, values: Tensor, view: View, tables: Sequence[Tensor] = (), mode: str = "add") -> Tensor:
+    return SCATTER.apply((base, values, *tables), {"view": view, "mode": mode})
+
+
+def dot(a: Tensor, b: Tensor, shape: Sequence[int], summed: Sequence[int], offsets: Sequence[Index]) -> Tensor:
+    return DOT.apply((a, b), {"shape": tuple(shape), "summed": tuple(summed), "offsets": tuple(offsets)})
+
+
+def view_over(axes: Sequence[Axis], offset: Index, guard: Index = ALWAYS) -> View:
+    """A view with one dimension for each of `axes`, which may be numbered in any way."""
+    shape = tuple(axis.extent for axis in axes)
+    renamed = dict(zip(axes, map(along, axes_of(shape)), strict=True))
+    return View(shape, offset.substitute(renamed), guard.substitute(renamed))
+
+
+def broadcast_offset(source: Sequence[int], index: Sequence[Index]) -> Index:
+    """Where a tensor of shape `source`, broadcast, has the element at `index`."""
+    trailing = index[len(index) - len(source) :]
+    return ravel([ZERO if size == 1 else i for size, i in zip(source, trailing, strict=True)], source)
+
+
+def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return x if x.shape == tuple(shape) else gather(x, View(tuple(shape), offset_along(axes_of(shape))))
+
+
+def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
+    index = [along(axis) for axis in axes_of(shape)]
+    return x if x.shape == tuple(shape) else gather(x, View(tuple(shape), broadcast_offset(x.shape, index)))
+
+
+def filled(shape: Sequence[int], value: Any, dtype: np.dtype) -> Tensor:
+    if math.prod(shape) == 0:
+        return constant(np.empty(shape, dtype))
+    return broadcast(constant(value, dtype), shape)
+
+
+def uniform_value(tensor: Tensor) -> Any:
+    """The Python number that every element of `tensor` is known to equal, or None."""
+    while tensor.op is GATHER and tensor.attrs["view"].guard == ALWAYS:
+        tensor = tensor.inputs[0]
+    return tensor.attrs["value"].item() if tensor.op is CONSTANT and tensor.size == 1 else None
