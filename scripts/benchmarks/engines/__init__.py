@@ -1,0 +1,19 @@
+"""The engines by name. Each is imported only in its own worker process."""
+
+from importlib import import_module
+
+from benchmarks.engines.engine import Engine
+
+OURS = "opweave"
+ENGINES = {
+    OURS: ("on_opweave", "Opweave"),
+    "tf": ("on_tensorflow", "TensorFlow"),
+    "jax": ("on_jax", "Jax"),
+    "eager": ("on_torch", "Eager"),
+    "compile": ("on_torch", "Compiled"),
+}
+
+
+def load(name: str) -> Engine:
+    module, engine = ENGINES[name]
+    return getattr(import_module(f"{__name__}.{module}"), engine)()

@@ -1,0 +1,33 @@
+"""opweave, from plain ops alone. Its step takes NumPy arrays at every call."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+
+import opweave as ow
+from benchmarks.engines.engine import LEARNING_RATE, Array, Engine, Step
+from benchmarks.models import Model
+
+
+class Opweave(Engine):
+    version, xp, nn = f"opweave {version('opweave')}", ow, ow.nn
+
+    def training_step(self, model: Model) -> Step:
+        variables = [ow.Variable(array) for array in model.parameters]
+        inputs = [ow.input(f"x{i}", array.shape, array.dtype) for i, array in enumerate(model.batch)]
+        loss = model.loss(self, variables, *inputs)
+        pairs = zip(variables, ow.gradients(loss, variables), strict=True)
+        step = ow.compile(inputs, loss, updates={w: w - LEARNING_RATE * dw for w, dw in pairs})
+        batch = model.batch
+        return lambda: step(*batch)
+
+    def gradient(self, function: Callable[[Array], Array], x: Array) -> Array:
+        return ow.gradients(ow.sum(function(x)), [x])[0]
+
+    def conv(self, x: Array, filters: Array, stride: int) -> Array:
+        return ow.nn.conv2d(x, filters, strides=stride, padding="SAME")
+
+    def max_pool(self, x: Array) -> Array:
+        return ow.nn.max_pool2d(x, 2)
+
+    def leaky_relu(self, x: Array, slope: float) -> Array:
+        return ow.nn.leaky_relu(x, alpha=slope)

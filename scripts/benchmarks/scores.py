@@ -1,0 +1,58 @@
+"""Decides which times count, and how opweave's compare with the best peer's."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from benchmarks.engines import OURS
+from benchmarks.rounds import Rounds
+
+_LOSS_TOLERANCE, _DESCENT_TOLERANCE, _ROUNDING = 1e-3, 0.02, 2e-6
+
+
+class Score(NamedTuple):
+    best_peer: str
+    ratio: float  # the median over the rounds of that peer's time divided by ours
+
+
+def losses_agree(a: Sequence[float], b: Sequence[float]) -> bool:
+    """Whether the losses are equal, and fall equally far from the first.
+
+    A few small steps hardly move a loss, so a wrong gradient would pass the first test alone.
+    """
+    scale = max(map(abs, [*a, *b]))
+    descents = a[0] - a[-1], b[0] - b[-1]
+    slack = _DESCENT_TOLERANCE * max(map(abs, descents)) + _ROUNDING * scale
+    close = all(abs(x - y) <= _LOSS_TOLERANCE * scale < float("inf") for x, y in zip(a, b, strict=True))
+    return close and abs(descents[0] - descents[1]) <= slack
+
+
+def faults(rounds: Rounds) -> dict[str, str]:
+    """Why an engine's time does not count: it failed, or its losses differ from those that most share."""
+    # Peers come first, so that in a tie it is opweave that differs.
+    candidates = [runs[0].losses for engine in sorted(rounds, key=OURS.__eq__) if (runs := rounds[engine])]
+    reference = max(candidates, key=lambda a: sum(losses_agree(a, b) for b in candidates), default=[])
+    return {
+        engine: "differs" if runs else "failed"
+        for engine, runs in rounds.items()
+        if not runs or not all(losses_agree(run.losses, reference) for run in runs)
+    }
+
+
+def score(rounds: Rounds) -> Score | None:
+    """None without opweave or without a peer, or after any fault: the missing peer may be the best."""
+    if OURS not in rounds or len(rounds) < 2 or faults(rounds):
+        return None
+    scores = [
+        Score(
+            peer,
+            statistics.median(
+                a.step_seconds / b.step_seconds for a, b in zip(runs, rounds[OURS], strict=True)
+            ),
+        )
+        for peer, runs in rounds.items()
+        if peer != OURS
+    ]
+    return min(scores, key=lambda candidate: candidate.ratio)
