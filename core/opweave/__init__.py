@@ -12,10 +12,12 @@ from opweave.autodiff.reverse import gradients
 from opweave.compiler.rewrite import rewrite
 from opweave.errors import FeedError, GradientError, KernelError, PluginError, ShapeError, UnknownSizeError
 from opweave.execution.function import Function, compile, evaluate
+from opweave.execution.scripts import run_script
 from opweave.execution.timings import Kernel, Timings, on_compile
 from opweave.graph.leaves import as_tensor, as_tensors, constant, input
 from opweave.graph.place import scope
-from opweave.graph.sizes import Dim, Size, same_size, size_from
+from opweave.graph.seeds import host_rng, seed
+from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from
 from opweave.graph.spec import Spec, as_dtype, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import statistics
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opweave.graph.tensor import Tensor
 
 if TYPE_CHECKING:
     from opweave.execution.function import Function
+    from opweave.execution.plans import Arrays, Executable
 
 _SAMPLES_KEPT = 64
+_SAMPLE_EVERY = 0.02  # seconds between calls whose kernels are timed one by one
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,30 @@ class Stopwatch:
     def medians(self) -> tuple[float, list[float]]:
         steps, samples = list(self.steps), list(self.samples)
         return statistics.median(steps or [0.0]), [statistics.median(c) for c in zip(*samples, strict=False)]
+
+
+class TimedRun:
+    """Runs a plan under a stopwatch."""
+
+    def __init__(self, executable: Executable, stopwatch: Stopwatch) -> None:
+        self.executable, self.watch = executable, stopwatch
+
+    def __call__(self, arrays: tuple[Any, ...]) -> Arrays | None:
+        watch, started = self.watch, time.perf_counter()
+        if started < watch.next_sample:
+            results = self.executable.run(arrays)
+            seconds = time.perf_counter() - started
+        else:
+            results, shares = self.executable.run_timed(arrays)
+            seconds = time.perf_counter() - started
+            if results is not None:
+                watch.samples.append(shares)
+                watch.next_sample = started + _SAMPLE_EVERY
+        if results is not None:
+            watch.calls += 1
+            watch.seconds += seconds
+            watch.steps.append(seconds)
+        return results
 
 
 listeners: list[Callable[[Function], None]] = []

@@ -284,3 +284,33 @@ def _range_through_divisions(index: Index) -> tuple[int, int]:
         low, high = low + min(ends), high + max(ends)
     low, high = _range_of(terms, low, high)
     return math.ceil(low), math.floor(high)
+
+
+def conjuncts(condition: Index) -> list[Index]:
+    """The conditions whose `and` this is."""
+    atom = next(iter(condition.terms), None)
+    if isinstance(atom, Call) and atom.kind == "min" and condition == Index({atom: 1}):
+        return [*conjuncts(atom.arguments[0]), *conjuncts(atom.arguments[1])]
+    return [] if condition == ALWAYS else [condition]
+
+
+def bounds_where(index: Index, guard: Index) -> tuple[int, int]:
+    """The bounds of `index` at the points where `guard` holds, or wider."""
+    ranges: dict[Index, tuple[int, int]] = {}
+    for condition in conjuncts(guard):
+        atom = next(iter(condition.terms), None)
+        if not isinstance(atom, Call) or atom.kind != "nonnegative" or condition != Index({atom: 1}):
+            continue
+        (tested,) = atom.arguments
+        sign = 1 if tested.terms[min(tested.terms, key=repr)] > 0 else -1
+        part = Index(tested.terms) * sign
+        low, high = ranges.get(part, part.bounds)
+        ranges[part] = (max(low, -tested.constant), high) if sign > 0 else (low, min(high, tested.constant))
+    least = most = 0
+    for part, ends in ranges.items():
+        atom, factor = next(iter(part.terms.items()))
+        scale = index.terms.get(atom, 0) // factor
+        if all(index.terms.get(a, 0) == f * scale for a, f in part.terms.items()):
+            index -= part * scale
+            least, most = least + min(end * scale for end in ends), most + max(end * scale for end in ends)
+    return index.bounds[0] + least, index.bounds[1] + most

@@ -217,6 +217,11 @@ def same_size(a: Dim, b: Dim, message: str = "sizes {} and {} must be equal") ->
     return b if isinstance(a, Size) and not isinstance(b, Size) else a
 
 
+def is_fed(size: Any) -> bool:
+    """Whether `size` comes from a tensor's value, and so might turn out to be negative."""
+    return any(isinstance(unknown, Computed) for unknown in unknowns_in(size))
+
+
 def unknowns_in(value: Any) -> Iterator[Unknown]:
     """The unknowns in a size, or in nested tuples that hold sizes."""
     stack = [value]

@@ -65,6 +65,10 @@ class IndexMap(Op):
         x, *tables = node.inputs
         return [self.scatters["gradient"].apply((x, upstream, *tables), node.attrs), *[None] * len(tables)]
 
+    def adjoint(self, like: Any, values: Any, *args: Any, **attrs: Any) -> Tensor:
+        """The gradient of `op(like, *args, **attrs)` for the upstream `values`. Only `like`'s shape is read."""
+        return self.scatters["gradient"].call(like, values, args, attrs)
+
     def add_into(self, base: Any, values: Any, *args: Any, **attrs: Any) -> Tensor:
         """`base` with `values` added at the places that `op(base, *args, **attrs)` reads."""
         return self.scatters["add"].call(base, values, args, attrs)
@@ -180,15 +184,8 @@ def checked_view(op: str, shape: tuple[int, ...], element: Any, tables: Sequence
     return View(shape, indices.ravel(index, element.shape), guard), checked
 
 
-def _conjuncts(condition: Index) -> set[Index]:
-    atom = next(iter(condition.terms), None)
-    if isinstance(atom, indices.Call) and atom.kind == "min" and condition == Index({atom: 1}):
-        return _conjuncts(atom.arguments[0]) | _conjuncts(atom.arguments[1])
-    return {condition}
-
-
 def _implies(guard: Index, condition: Index) -> bool:
-    return _conjuncts(condition) <= _conjuncts(guard)
+    return set(indices.conjuncts(condition)) <= set(indices.conjuncts(guard))
 
 
 def adjoint(op: str, values: Tensor, element: Element, tables: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor:

@@ -1,0 +1,110 @@
+"""Rebuilds a graph node by node into primitives, merging equal nodes as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from opweave.compiler.program import Program
+from opweave.graph.leaves import CONSTANT, INPUT
+from opweave.graph.node_type import BUNDLE
+from opweave.graph.place import At
+from opweave.graph.tensor import Tensor, walk
+from opweave.graph.variable import VARIABLE
+from opweave.kinds.op import explained
+from opweave.kinds.primitives import filled
+
+Rule = Callable[[Tensor], Tensor | None]
+_COMPARED_BY_VALUE = 256  # bytes; larger constants are equal only if they are the same array
+
+
+class Rebuilder:
+    """`rule` sees each new node once its inputs are final, and may give a replacement, which is rebuilt too."""
+
+    def __init__(self, rule: Rule | None = None) -> None:
+        self.rule = rule
+        self.done: dict[Tensor, Tensor] = {}
+        self.replaced: dict[Tensor, Tensor] = {}
+        self.by_key: dict[Hashable, Tensor] = {}
+
+    def program(self, program: Program) -> Program:
+        for tensor in walk(program.roots):
+            self.rebuild(tensor)
+        updates = tuple((variable, self.done[value]) for variable, value in program.updates)
+        return Program(program.inputs, tuple(self.done[tensor] for tensor in program.outputs), updates)
+
+    def rebuild(self, root: Tensor) -> Tensor:
+        done, stack = self.done, [root]
+        while stack:
+            tensor = stack[-1]
+            if tensor in done:
+                stack.pop()
+            elif tensor in self.replaced:
+                replacement = self.replaced[tensor]
+                if replacement in done:
+                    done[tensor] = done[replacement]
+                else:
+                    stack.append(replacement)
+            elif missing := [source for source in tensor.sources() if source not in done]:
+                stack.extend(reversed(missing))
+            elif tensor.body is not None:
+                done[tensor] = done[tensor.body]
+            elif tensor.op is INPUT or tensor.op is VARIABLE:
+                done[tensor] = self.leaf(tensor)
+            else:
+                self.replaced[tensor] = self._step(tensor)
+        return done[root]
+
+    def leaf(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def attributes(self, tensor: Tensor) -> Mapping[str, Any]:
+        return tensor.attrs
+
+    def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
+        if tensor.op is CONSTANT or (tensor.place.written is not None and _same(inputs, tensor.inputs) and self.rule):
+            return tensor
+        return Tensor(tensor.op, inputs, attrs, tensor.op.infer(inputs, attrs))
+
+    def _step(self, tensor: Tensor) -> Tensor:
+        op, inputs = tensor.op, tuple(self.done[source] for source in tensor.inputs)
+        place = tensor.place if tensor.place.written is not None else tensor.place._replace(written=tensor)
+        with At(place):
+            try:
+                attrs = self.attributes(tensor)
+                key = (op, tuple(source.serial for source in inputs), frozen(tuple(attrs.items())))
+                if key not in self.by_key or op.effectful:
+                    expansion = op.expand(inputs, attrs)
+                    self.by_key[key] = self._settle(self.primitive(tensor, inputs, attrs)) if expansion is None else expansion
+            except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+                raise explained(error, op, inputs, tensor.attrs) from None
+        return self.by_key[key]
+
+    def _settle(self, node: Tensor) -> Tensor:
+        replacement = None
+        if node.op is not CONSTANT and node.op is not BUNDLE:
+            if node.specs is None and node.shape and 0 in node.shape and not node.op.effectful:
+                replacement = filled(node.shape, 0, node.dtype)
+            elif self.rule:
+                replacement = self.rule(node)
+        if replacement is None:
+            self.done[node] = node
+            return node
+        return replacement
+
+
+def _same(a: tuple[Tensor, ...], b: tuple[Tensor, ...]) -> bool:
+    return all(x is y for x, y in zip(a, b, strict=True))
+
+
+def frozen(value: Any) -> Hashable:
+    """A key that is equal only for values that behave alike: 1 is not 1.0, nor 0.0 -0.0."""
+    if type(value) is tuple:
+        return tuple(map(frozen, value))
+    if isinstance(value, np.ndarray):
+        return (value.dtype, value.shape, value.tobytes()) if value.nbytes <= _COMPARED_BY_VALUE else id(value)
+    if isinstance(value, float | complex):
+        return type(value), repr(value)
+    return (type(value), value) if isinstance(value, Hashable) and not isinstance(value, Tensor) else id(value)

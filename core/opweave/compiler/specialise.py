@@ -1,0 +1,122 @@
+"""Turns the graph as written into a program for one set of feed shapes.
+
+Where a shape depends on a value, specialising stops with a `Wanted`. The caller computes the value and
+goes on with a copy of the specialiser that knows it. Each such stop ends a segment of the plan.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opweave.compiler.program import Program
+from opweave.compiler.rebuild import Rebuilder
+from opweave.errors import FeedError
+from opweave.graph.leaves import CONSTANT, INPUT
+from opweave.graph.node_type import bundle, results
+from opweave.graph.sizes import Computed, Measured, Unknown, resolve
+from opweave.graph.spec import Spec
+from opweave.graph.tensor import Tensor, walk
+from opweave.kinds.arguments import as_attribute
+
+
+class Wanted(Exception):  # noqa: N818 (it is no error)
+    """Specialising needs the value of `tensor`, or the shapes of its results if it stands for a `host` op."""
+
+    def __init__(self, tensor: Tensor, *, host: Tensor | None = None) -> None:
+        self.tensor, self.host = tensor, host
+        self.needs = (tensor,) if host is None else tensor.inputs
+        self.carried: list[Tensor] = []  # host ops that run on the way, and must not run again
+
+    def run_host(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        op: Any = self.tensor.op
+        return op.run_on_host(arrays, self.tensor.attrs, self.tensor.specs or (self.tensor.spec,))
+
+
+class Specialiser(Rebuilder):
+    def __init__(self, inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], sizes: Mapping[str, int]) -> None:
+        super().__init__()
+        self.sizes = sizes
+        self.values: dict[Tensor, np.ndarray] = {}
+        self.earlier: dict[Tensor, Tensor] = {}  # nodes that an earlier segment ran, and their stand-ins
+        self.inputs: tuple[Tensor, ...] = ()
+        for tensor, shape in zip(inputs, shapes, strict=True):
+            self.done[tensor] = self._new_input(Spec(shape, tensor.dtype))
+
+    def specialise(self, written: Program) -> Program:
+        program = self.program(written)
+        return self._without_earlier_segments(Program(self.inputs, program.outputs, program.updates))
+
+    def segment(self, wanted: Wanted) -> Program:
+        """The program that gives what is wanted, and then the results of its host ops."""
+        order = walk(wanted.needs, lambda tensor: () if tensor in self.earlier else tensor.inputs)
+        wanted.carried = [t for t in order if (t.op.kind == "host" or t.op.effectful) and t not in self.earlier]
+        carried = [y for node in wanted.carried for y in (results(node) if node.specs else (node,))]
+        return self._without_earlier_segments(Program(self.inputs, (*wanted.needs, *carried)))
+
+    def knowing(self, wanted: Wanted, arrays: Sequence[np.ndarray]) -> Specialiser:
+        """A copy that can go on. Host ops' results become further inputs; a wanted value is fixed."""
+        known = copy.copy(self)
+        for name in ("done", "replaced", "by_key", "values", "earlier"):
+            setattr(known, name, dict(getattr(self, name)))
+        for node in wanted.carried:
+            known.earlier[node] = known._inputs_for(node, node.specs or (node.spec,))
+        if wanted.host is None:
+            known.values[wanted.tensor] = arrays[0]
+        else:
+            known.replaced[wanted.host] = known._inputs_for(wanted.tensor, [Spec(a.shape, a.dtype) for a in arrays])
+        return known
+
+    def _inputs_for(self, node: Tensor, specs: Sequence[Spec]) -> Tensor:
+        inputs = [self._new_input(spec) for spec in specs]
+        return inputs[0] if node.specs is None else bundle(inputs)
+
+    def _without_earlier_segments(self, program: Program) -> Program:
+        if not self.earlier:
+            return program
+        rebuilder = Rebuilder()
+        rebuilder.replaced.update(self.earlier)
+        return rebuilder.program(program)
+
+    def shapes(self) -> dict[Tensor, tuple[int, ...]]:
+        """The shape that each tensor of the written graph has here."""
+        return {t: found.shape for t, found in self.done.items() if t.place.written is None and t.specs is None}
+
+    def leaf(self, tensor: Tensor) -> Tensor:
+        if tensor.op is INPUT:
+            raise FeedError(f"input {tensor.name!r} is needed, but is not among the function's inputs")
+        return tensor
+
+    def attributes(self, tensor: Tensor) -> Mapping[str, Any]:
+        return {name: resolve(value, self._lookup) for name, value in tensor.attrs.items()}
+
+    def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
+        node = super().primitive(tensor, inputs, attrs)
+        shapes = [spec.shape for spec in node.specs or (node,)]
+        if any(shape is None or not all(type(size) is int for size in shape) for shape in shapes):
+            if node.op.kind != "host":
+                raise ValueError("the shape rule leaves a size unknown, which only a host op's may")
+            raise Wanted(node, host=tensor)
+        return node
+
+    def _new_input(self, spec: Spec) -> Tensor:
+        tensor = Tensor(INPUT, (), {}, spec)
+        self.inputs = (*self.inputs, tensor)
+        self.done[tensor] = tensor
+        return tensor
+
+    def _lookup(self, unknown: Unknown) -> Any:
+        if isinstance(unknown, Measured):
+            return self.done[unknown.tensor].shape[unknown.axis]
+        if not isinstance(unknown, Computed):
+            if unknown.name not in self.sizes:
+                raise ValueError(f"no input of this function has the size {unknown.name!r}")
+            return self.sizes[unknown.name]
+        tensor = self.done[unknown.tensor]
+        value = tensor.attrs["value"] if tensor.op is CONSTANT else self.values.get(tensor)
+        if value is None:
+            raise Wanted(tensor)
+        return as_attribute(value) if unknown.position is None else value.flat[unknown.position].item()

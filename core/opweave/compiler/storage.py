@@ -1,0 +1,86 @@
+"""Decides which tensors get memory. The rest are computed wherever they are read."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from types import CodeType
+from typing import Any
+
+from opweave.graph.leaves import CONSTANT
+from opweave.graph.tensor import Tensor
+from opweave.kinds.primitives import GATHER, POSITIONS, SCATTER
+
+MAX_INLINED = 48  # steps that one tensor may be computed from, which also bounds the recursion in lowering
+_VIEW_WEIGHT = 8  # views count more: each one can multiply the size of an index
+_MAX_REPEATED = 7  # arithmetic that costs less than a trip to memory
+_CALL_COST = 16
+
+
+def stored_tensors(order: Sequence[Tensor], roots: Iterable[Tensor]) -> set[Tensor]:
+    """`order` lists every tensor after its inputs."""
+    stored = set(roots)
+    for node in order:
+        if not _can_inline(node):
+            stored.add(node)
+        stored.update(node.inputs[_inlined_inputs(node) :])
+    _store_repeated(order, stored)
+    weight: dict[Tensor, int] = {}
+    for node in order:
+        inlined = [x for x in dict.fromkeys(node.inputs) if x not in stored]
+        own = _VIEW_WEIGHT if node.op is GATHER else 1
+        while inlined and own + sum(weight[x] for x in inlined) > MAX_INLINED:
+            inlined.sort(key=weight.__getitem__)
+            stored.add(inlined.pop())
+        weight[node] = own + sum(weight[x] for x in inlined)
+    return stored
+
+
+def is_number(tensor: Tensor) -> bool:
+    """Whether this is a constant that a kernel takes as an argument."""
+    return tensor.op is CONSTANT and tensor.size == 1
+
+
+def _can_inline(node: Tensor) -> bool:
+    unchecked = node.op is POSITIONS and node.attrs["check"] is None
+    return node.op is GATHER or node.op.kind == "elementwise" or unchecked or is_number(node)
+
+
+def _inlined_inputs(node: Tensor) -> int:
+    """How many of the leading inputs may be computed in place. The others are read from memory."""
+    if node.op.kind in ("elementwise", "reduction", "cumulative"):
+        return len(node.inputs)
+    return 1 if node.op is GATHER else 2 if node.op is SCATTER else 0
+
+
+def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
+    """Store what would else be computed several times over, unless that is cheaper than reading it."""
+    repeats: dict[Tensor, float] = defaultdict(float)  # evaluations of each element, were it not stored
+    spent: dict[Tensor, int] = defaultdict(int)  # arithmetic already repeated on the way to its readers
+    spread: set[Tensor] = set()  # those that are broadcast by a reader
+    for node in reversed(order):
+        cost = 0
+        if node not in stored and repeats[node] > 1 and node.op.kind == "elementwise":
+            cost = spent[node] + arithmetic_cost(node.op.function)  # type: ignore[attr-defined]
+            large = {x for x in node.inputs if x.size == node.size > 1}
+            if cost > _MAX_REPEATED or len(large) > 1 or node in spread:
+                stored.add(node)
+        for x in dict.fromkeys(node.inputs):
+            # A single element is computed outside the loops, and a slice reads only its share.
+            points = node.size if node.op is GATHER or node.op.kind == "elementwise" else x.size
+            share = 1 if x.size <= 1 else points / x.size
+            if share >= 4 or (node not in stored and node in spread):
+                spread.add(x)
+            repeats[x] += share * (1 if node in stored else repeats[node])
+            spent[x] = max(spent[x], 0 if node in stored else cost or spent[node])
+
+
+@functools.lru_cache(maxsize=1024)
+def _code_cost(code: CodeType) -> int:
+    return _CALL_COST if code.co_names or code.co_freevars else 1 + len(code.co_code) // 48
+
+
+def arithmetic_cost(function: Callable[..., Any]) -> int:
+    """A guess in vector instructions. A function that calls anything counts as dear."""
+    return _code_cost(function.__code__)

@@ -1,0 +1,75 @@
+"""Rewrites that hold for every op of a kind: views are merged, and moved out of the way."""
+
+from __future__ import annotations
+
+from opweave.compiler.axes import split_axes
+from opweave.graph.indices import ALWAYS, Index, along, axes_of, minimum, offset_along, unravel
+from opweave.graph.tensor import Tensor
+from opweave.kinds.primitives import DOT, GATHER, View, broadcast, dot, gather, reshaped
+
+
+def simplify_views(node: Tensor) -> Tensor | None:
+    if node.op is GATHER:
+        return _merge_views(node)
+    if node.op is DOT:
+        return _read_through_views(node)
+    return _broadcast_last(node) if node.op.kind == "elementwise" else None
+
+
+def seen_through(view: View, offset: Index) -> tuple[Index, Index]:
+    """The source offset and the guard for the element of `view` at `offset`."""
+    point = dict(zip(axes_of(view.shape), unravel(offset, view.shape), strict=True))
+    return view.offset.substitute(point), view.guard.substitute(point)
+
+
+def _merge_views(node: Tensor) -> Tensor | None:
+    x, view = node.inputs[0], node.attrs["view"]
+    if view.shape == x.shape and view.guard == ALWAYS and view.offset == offset_along(axes_of(x.shape)):
+        return x
+    if x.op is not GATHER or len(x.inputs) > 1:
+        return None
+    inner, fill = x.attrs["view"], (node if view.guard != ALWAYS else x).attrs["fill"]
+    offset, guard = seen_through(inner, view.offset)
+    if not offset.affine or (guard != ALWAYS and view.guard != ALWAYS) or (guard != ALWAYS and len(node.inputs) > 1):
+        return None
+    if sum(1 for _ in guard.calls()) > sum(1 for _ in inner.guard.calls()):
+        return None
+    return gather(x.inputs[0], View(view.shape, offset, minimum(guard, view.guard)), node.inputs[1:], fill)
+
+
+def unbroadcast(x: Tensor) -> Tensor:
+    """The smallest tensor that broadcasts to `x`, as far as its view shows."""
+    if x.op is not GATHER:
+        return x
+    view = x.attrs["view"]
+    used = view.offset.axes | view.guard.axes
+    shape = tuple(axis.extent if axis in used else 1 for axis in axes_of(view.shape))
+    return x if shape == view.shape else gather(x.inputs[0], view._replace(shape=shape), x.inputs[1:], x.attrs["fill"])
+
+
+def _broadcast_last(node: Tensor) -> Tensor | None:
+    """f(broadcast(a), b) -> broadcast(f(a, b))"""
+    inputs = tuple(map(unbroadcast, node.inputs))
+    if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
+        return None
+    return broadcast(node.op.apply(inputs, node.attrs), node.shape)
+
+
+def _read_through_views(node: Tensor) -> Tensor | None:
+    """A product reads a transposed, sliced or reshaped operand in place, if strides can describe it."""
+    for position, operand in enumerate(node.inputs):
+        if operand.op is not GATHER or not operand.attrs["view"].plain:
+            continue
+        inputs, offsets = list(node.inputs), list(node.attrs["offsets"])
+        inputs[position] = operand.inputs[0]
+        offsets[position], _ = seen_through(operand.attrs["view"], offsets[position])
+        axes = axes_of(node.shape + node.attrs["summed"])
+        pieces, offsets = split_axes(axes, offsets)
+        if all(offset.affine for offset in offsets):
+            kept = [piece for axis in axes[: node.ndim] for piece in pieces[axis]]
+            summed = [piece for axis in axes[node.ndim :] for piece in pieces[axis]]
+            extents = [piece.extent for piece in kept + summed]
+            renamed = dict(zip(kept + summed, map(along, axes_of(extents)), strict=True))
+            offsets = [offset.substitute(renamed) for offset in offsets]
+            return reshaped(dot(inputs[0], inputs[1], extents[: len(kept)], extents[len(kept) :], offsets), node.shape)
+    return None

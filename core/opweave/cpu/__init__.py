@@ -1,0 +1,1 @@
+"""The CPU device: fused loops as vector code, on a tape that native threads share."""

@@ -1,0 +1,49 @@
+"""The CPU's way from a rewritten program to a tape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opweave.compiler.fuse import fused
+from opweave.compiler.lower import Lowering
+from opweave.compiler.nest import Buffer, Nest
+from opweave.compiler.program import Program
+from opweave.compiler.rebuild import Rebuilder
+from opweave.cpu.jobs import Job, jobs_for
+from opweave.cpu.operands import arrange
+from opweave.cpu.placement import Arena
+from opweave.cpu.signatures import Functions
+from opweave.cpu.sweeps import schedule
+from opweave.cpu.tape import NativeTape
+from opweave.graph.arrays import aligned_empty
+
+
+def build(program: Program, shared: dict[str, Any], *, fuse: bool = True) -> NativeTape:
+    """`shared` is the device's own to keep things in that all plans of one function use."""
+    program = Rebuilder(arrange).program(program)
+    functions = Functions()
+    work = fused(Lowering(program, fuse=fuse).work(), join=fuse)
+    jobs = _fold_constants([job for item in work for job in jobs_for(item, functions)], functions)
+    feeds, results = ([tensor.spec for tensor in tensors] for tensors in (program.inputs, program.outputs))
+    return NativeTape(schedule(jobs, chain=fuse), feeds, results, shared.setdefault("arena", Arena()), functions)
+
+
+def _fold_constants(jobs: list[Job], functions: Functions) -> list[Job]:
+    """Run now, once, the jobs that read only constants. Gives the others."""
+    writes: dict[Buffer, int] = {}
+    for access in (access for job in jobs for access in job.item.accesses if access.writes):
+        writes[access.buffer] = writes.get(access.buffer, 0) + 1
+    once, others = [], []
+    for job in jobs:
+        written = [access.buffer for access in job.item.accesses if access.writes]
+        constant = all(access.writes or access.buffer.role == "constant" for access in job.item.accesses)
+        pure = isinstance(job.item, Nest) or (job.item.node.op.kind != "host" and not job.item.node.op.effectful)
+        if constant and pure and all(buffer.role == "work" and writes[buffer] == 1 for buffer in written):
+            for buffer in written:
+                buffer.role, buffer.owner = "constant", aligned_empty((buffer.size,), buffer.dtype)
+            once.append(job)
+        else:
+            others.append(job)
+    if once:
+        NativeTape(schedule(once, chain=False), (), (), Arena(), functions).run(())
+    return others

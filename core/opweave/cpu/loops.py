@@ -1,0 +1,211 @@
+"""The loops of every kernel but a product's: elementwise work, gathers, scatters and reductions.
+
+    for the kept axes, the one across the lanes last:
+        states = start
+        for the folded axes, the one across the lanes last:
+            steps; states = combine(states, ...)
+        combine the lanes, if a folded axis lay across them; the steps that read the states
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from opweave.compiler.nest import Nest
+from opweave.compiler.storage import arithmetic_cost
+from opweave.cpu import numbers
+from opweave.cpu.code import Cell, Value, vector
+from opweave.cpu.kernel import KernelCode
+from opweave.cpu.numbers import Number, State, assembled, choose, parts_of, spread
+from opweave.cpu.points import Points
+from opweave.cpu.target import target
+from opweave.graph.indices import Axis
+
+_BLOCK = 256  # terms that are summed before they join the total, which keeps long sums accurate
+_CHAINS = 4  # vectors that a long reduction keeps apart, to hide the latency of each step
+_SHORT = 24  # steps; longer bodies hide it themselves
+
+
+class Layout(NamedTuple):
+    along: Axis | None  # the axis across the lanes
+    lanes: int
+    across: Axis | None  # an axis along which some loads are contiguous, to be transposed in blocks
+    cycles: float  # a guess, for the whole nest
+
+
+def choose_layout(nest: Nest) -> Layout:
+    sizes = [s.dtype.itemsize // numbers.part_count(s.dtype) for s in nest.steps if s.dtype is not None and s.dtype.kind in "fc"]
+    lanes = target().vector_bytes // max(4, *sizes or [s.dtype.itemsize for s in nest.steps if s.dtype is not None])
+    arithmetic = sum(arithmetic_cost(s.detail.function) if s.kind == "apply" else 1 for s in nest.steps) / 3
+    options = [Layout(None, 1, None, nest.points * (arithmetic + 1))]
+    options += [_layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)]
+    best = min(reversed(options), key=lambda layout: layout.cycles)
+    if nest.folded and best.along and len(nest.steps) <= _SHORT and target().cheap_masks:
+        wide = _CHAINS * lanes
+        if best.along.extent >= 4 * wide or (best.along.extent % wide == 0 and best.along not in nest.folded):
+            return best._replace(lanes=wide)
+    return best
+
+
+def _may_lie_across_lanes(nest: Nest, axis: Axis) -> bool:
+    if axis in nest.folded:
+        return axis.extent > 0 and not any(step.kind == "fold" and step.detail.running for step in nest.steps)
+    # Two lanes must never write one place, and writes that may collide keep their order.
+    stores = [step for step in nest.steps if step.kind == "store"]
+    return all(s.indices[0].stride(axis) and (s.detail[1] == "add" or s.indices[0].affine or axis == nest.axes[-1]) for s in stores)
+
+
+def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float) -> Layout:
+    scattered = [a for a in nest.accesses if a.offset.stride(axis) not in (0, 1)]
+    across = None
+    if scattered and not nest.folded and all(not a.writes and a.buffer.dtype.kind != "c" for a in scattered):
+        contiguous = (b for b in nest.axes if b != axis and all(a.offset.stride(b) == 1 for a in scattered))
+        across = max(contiguous, key=lambda b: b.extent, default=None)
+    loads = sum(step.kind == "load" and step.indices[0].stride(axis) not in (0, 1) for step in nest.steps)
+    if across is not None and (across.extent < 3 or loads != len(scattered)):
+        across = None
+    each = 4 * max(1, lanes / across.extent) if across else 3 * lanes
+    vectors = math.ceil(axis.extent / lanes) * nest.points / max(axis.extent, 1)
+    cycles = vectors * (arithmetic + 1 + each * len(scattered))
+    if axis in nest.folded:
+        cycles += 8 * math.prod(kept.extent for kept in nest.kept)
+    return Layout(axis, lanes, across, cycles)
+
+
+def write_loops(code: KernelCode, nest: Nest, layout: Layout, split: Axis | None) -> None:
+    points = Points(code, nest, layout.along, layout.lanes, split)
+
+    def last(axes: Sequence[Axis]) -> list[Axis]:
+        return sorted(axes, key=lambda axis: (axis == layout.along, axis == layout.across))
+
+    kept, folded = last(nest.kept), last([axis for axis in nest.axes if axis in nest.folded])
+    if layout.along and layout.across:
+        points.given = {n for n, s in enumerate(nest.steps) if s.kind == "load" and s.indices[0].stride(layout.along) not in (0, 1)}
+        points.advance()
+        nested(points, kept[:-2], lambda: _transposing(points, kept[-2], kept[-1]))
+    else:
+        points.advance()
+        nested(points, kept, lambda: _Folds(points).run(folded))
+
+
+def nested(points: Points, axes: Sequence[Axis], body: Callable[[], None]) -> None:
+    if axes:
+        points.sweep(axes[0], lambda: nested(points, axes[1:], body))
+    else:
+        body()
+
+
+class _Folds:
+    """The reductions of a nest, for one point of its kept axes."""
+
+    def __init__(self, points: Points) -> None:
+        self.points, self.code = points, points.code
+        self.steps = {number: step for number, step in enumerate(points.nest.steps) if step.kind == "fold"}
+        self.running = any(step.detail.running for step in self.steps.values())
+
+    def run(self, axes: Sequence[Axis]) -> None:
+        if not self.steps:
+            return
+        points, totals = self.points, self._started()
+        counts = [math.ceil(axis.extent / (points.lanes if axis == points.along else 1)) for axis in axes]
+        if math.prod(counts) <= 2 * _BLOCK:
+            nested(points, axes, lambda: self._take(totals, None))
+        else:
+            level = max(i for i in range(len(axes)) if math.prod(counts[i:]) > _BLOCK)
+            block = max(1, _BLOCK // math.prod(counts[level + 1 :]))
+            nested(points, axes[:level], lambda: self._in_blocks(axes[level:], block, totals))
+        if not self.running:
+            for number in self.steps:
+                state = self._read(number, totals)
+                points.known[number] = self._across_lanes(number, state) if points.along in axes else state
+            points.advance()
+
+    def _started(self) -> dict[int, list[Cell]]:
+        cells = {}
+        for number, step in self.steps.items():
+            dtypes = numbers.dtypes_of(self.points.types[number])
+            start = step.detail.start if isinstance(step.detail.start, tuple) else (step.detail.start,)
+            if len(start) != len(dtypes):
+                raise TypeError(f"{step.detail.combine.op}: `start` has {len(start)} parts, but the state has {len(dtypes)}")
+            parts = parts_of(numbers.literal(self.code, v, dtype) for v, dtype in zip(start, dtypes, strict=True))
+            cells[number] = [Cell(spread(part, self.points.lanes)) for part in parts]
+        return cells
+
+    def _read(self, number: int, cells: dict[int, list[Cell]]) -> State:
+        return assembled(self.points.types[number], (cell.get() for cell in cells[number]))
+
+    def _combine(self, number: int, a: State, b: State) -> State:
+        return self.points.apply(self.steps[number].detail.combine, [a, b], self.points.types[number])
+
+    def _add(self, number: int, cells: dict[int, list[Cell]], state: State, mask: Value | None = None) -> None:
+        combined = self._combine(number, self._read(number, cells), state)
+        for cell, part in zip(cells[number], parts_of([combined]), strict=True):
+            cell.set(choose(mask, part, cell.get()) if mask else part)
+
+    def _take(self, cells: dict[int, list[Cell]], earlier: dict[int, list[Cell]] | None) -> None:
+        points = self.points
+        for number, step in self.steps.items():
+            self._add(number, cells, points.known[step.args[0]], points.mask if points.along in points.nest.folded else None)
+            if self.running:
+                state = self._read(number, cells)
+                points.known[number] = self._combine(number, self._read(number, earlier), state) if earlier else state
+                points.advance()
+
+    def _in_blocks(self, axes: Sequence[Axis], block: int, totals: dict[int, list[Cell]]) -> None:
+        points, axis = self.points, axes[0]
+        (start, stop), step = points.span(axis), self.code.parameter(block * (points.lanes if axis == points.along else 1))
+        with self.code.loop(start, stop, step) as low:
+            cells = self._started()
+            span = low, (low + step).minimum(stop)
+            points.sweep(axis, lambda: nested(points, axes[1:], lambda: self._take(cells, totals)), span)
+            for number in self.steps:
+                self._add(number, totals, self._read(number, cells))
+
+    def _across_lanes(self, number: int, state: State) -> State:
+        type, lanes = self.points.types[number], self.points.lanes
+        while lanes > 1:
+            lanes //= 2
+            halves = [[part.shuffle(part, range(at, at + lanes)) for part in parts_of([state])] for at in (0, lanes)]
+            state = self._combine(number, *(assembled(type, iter(half)) for half in halves))
+        return state
+
+
+def _transposing(points: Points, across: Axis, along: Axis) -> None:
+    """Square blocks: the loads that are contiguous along `across` are read that way and turned over."""
+    code, lanes = points.code, points.lanes
+    start, stop = points.span(across)
+    with code.loop(start, stop, lanes, runs=True) as corner:
+        end = (corner + lanes).minimum(stop)
+
+        def block() -> None:
+            turned = {number: _turned(points, number, across, corner, end) for number in sorted(points.given)}
+            with code.loop(corner, end, runs=True) as index, points.at({across: index}):
+                for number, place in turned.items():
+                    dtype = points.types[number]
+                    type = vector(lanes, numbers.memory_type(dtype))
+                    row = code.load(type, code.element(place, type, index - corner))
+                    points.known[number] = Number(dtype, (numbers.from_memory(row, dtype),))
+                points.advance()
+
+        points.sweep(along, block)
+
+
+def _turned(points: Points, number: int, across: Axis, corner: Value, end: Value) -> Value:
+    code, lanes, step = points.code, points.lanes, points.nest.steps[number]
+    along: Any = points.along
+    type = vector(lanes, numbers.memory_type(step.dtype))
+    place, first, last = code.stack(type, lanes), points.bound[along], points.span(along)[1] - 1
+    sideways = points.turned_to(across)
+    rows = []
+    for row in range(lanes):
+        with sideways.at({along: (first + row).minimum(last), across: corner}, points.lanes_below(end - corner)):
+            rows.append(numbers.to_memory(sideways.load(step.detail, *step.indices).parts[0], step.dtype))
+    half = lanes // 2
+    low, high = ([base + i // 2 + lanes * (i % 2) for i in range(lanes)] for base in (0, half))
+    for _ in range(lanes.bit_length() - 1):  # log2(lanes) perfect shuffles transpose a square
+        rows = [rows[i].shuffle(rows[i + half], order) for i in range(half) for order in (low, high)]
+    for row, value in enumerate(rows):
+        code.store(value, code.element(place, type, row))
+    return place

@@ -1,0 +1,101 @@
+"""LLVM IR in, the address of machine code out."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import re
+import threading
+from collections.abc import Sequence
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from opweave.cpu import cache
+from opweave.cpu.target import target
+from opweave.errors import KernelError
+
+ENTRY = "opweave_entry"  # the function that a module is compiled for
+_lock = threading.RLock()
+_addresses: dict[str, int] = {}
+
+
+@functools.cache
+def target_machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return _new_machine()
+
+
+def _new_machine() -> llvm.TargetMachine:
+    host = llvm.Target.from_triple(llvm.get_process_triple())
+    return host.create_target_machine(cpu=target().cpu, features=target().features, opt=2, jit=True)
+
+
+@functools.cache
+def _engine() -> llvm.ExecutionEngine:
+    target_machine()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
+    # Workers may be inside this code when the interpreter shuts down, so it is never freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine
+
+
+def optimised(sources: Sequence[str], entry: str) -> llvm.ModuleRef:
+    """`sources` linked into one module that exports nothing but `entry`."""
+    machine = target_machine()
+    module, *others = (llvm.parse_assembly(source) for source in sources)
+    for part in (module, *others):
+        part.triple, part.data_layout = machine.triple, str(machine.target_data)
+    for other in others:
+        module.link_in(other)
+    for symbol in (*module.functions, *module.global_variables) if others else ():
+        if symbol.name != entry and not symbol.is_declaration and not symbol.name.startswith("llvm."):
+            symbol.linkage = "internal"
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+    tuning.loop_unrolling = bool(others)
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def address_of(sources: Sequence[str]) -> int:
+    """The address of `ENTRY` in `sources`. Equal sources are compiled once, ever."""
+    key = cache.digest("object", llvmlite.__version__, repr(target()), *sources)
+    with _lock:
+        if key not in _addresses:
+            name = f"opweave_{key}"
+            entry = cache.read(key)
+            if entry is None:
+                module = optimised([sources[0].replace(f"@{ENTRY}(", f"@{name}("), *sources[1:]], name)
+                needed = [s.name for s in (*module.functions, *module.global_variables) if s.is_declaration]
+                entry = " ".join(needed).encode() + b"\n" + target_machine().emit_object(module)
+                cache.write(key, entry)
+            symbols, _, code = entry.partition(b"\n")
+            _resolve(symbols.decode().split())
+            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+            _engine().finalize_object()
+            _addresses[key] = _engine().get_function_address(name)
+        return _addresses[key]
+
+
+def compiled_count() -> int:
+    """How many distinct kernels this process has loaded."""
+    return len(_addresses)
+
+
+def _resolve(symbols: Sequence[str]) -> None:
+    """LLVM ends the process over a symbol that it cannot find, so look first."""
+    _engine()
+
+    def missing() -> list[str]:
+        return [name for name in symbols if not re.match(r"llvm\.", name) and not llvm.address_of_symbol(name)]
+
+    if missing():
+        from opweave.cpu.numba_bridge import load_runtime  # noqa: PLC0415 (a warm start avoids Numba)
+
+        load_runtime()
+        if missing():
+            raise KernelError(f"a kernel calls {', '.join(missing())}, which this process does not have")

@@ -1,0 +1,96 @@
+"""Arranges each product for the register tiles: which operand gives the columns, and what is copied first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opweave.cpu.target import machine_cpus
+from opweave.cpu.tiles import Tiling, tile_for
+from opweave.graph import indices
+from opweave.graph.indices import ALWAYS, Axis, Index, along, axes_of, offset_along
+from opweave.graph.leaves import as_tensor
+from opweave.graph.tensor import Tensor
+from opweave.kinds.primitives import DOT, GATHER, gather, reshaped, view_over
+from opweave.registry import core_ops
+
+_FAR = 2048  # bytes between the lines of a panel at which they crowd into few cache sets
+_REUSED = 48  # rows or columns over which a copy pays for itself
+_LARGE = 256 << 10  # bytes of an operand that no longer stays in a core's cache beside the other
+
+
+def arrange(node: Tensor) -> Tensor | None:
+    if node.op is not DOT or "tiling" in node.attrs:
+        return None
+    if node.dtype == np.float16:
+        return as_tensor(DOT.apply(tuple(as_tensor(x, np.float32) for x in node.inputs), node.attrs), node.dtype)
+    axes = axes_of(node.shape + node.attrs["summed"])
+    kept, summed = ([axis for axis in part if axis.extent > 1] for part in (axes[: node.ndim], axes[node.ndim :]))
+    (a, b), (a_offset, b_offset) = node.inputs, node.attrs["offsets"]
+    if kept and kept[-1] in a_offset.axes:
+        a, b, a_offset, b_offset = b, a, b_offset, a_offset
+    columns: list[Axis] = []
+    while kept and kept[-1] in b_offset.axes - a_offset.axes:
+        columns.insert(0, kept.pop())
+    rows = math.prod(axis.extent for axis in kept if axis not in b_offset.axes)
+    contiguous = Index({axis: b_offset.terms[axis] for axis in columns}) == offset_along(columns)
+    if node.dtype.kind != "f" or not summed or not columns or (rows == 1 and not contiguous):
+        return reshaped(_as_sum(node, kept + columns, summed), node.shape)
+
+    # Read the first operand forwards, so that a flipped filter's axes can still merge.
+    flips = {k: indices.number(k.extent - 1) - along(k) for k in summed if a_offset.terms.get(k, 0) < 0}
+    column = Axis(len(axes), math.prod(axis.extent for axis in columns))
+    a_offset, b_offset = a_offset.substitute(flips), b_offset.substitute(flips)
+    b_offset = b_offset.substitute(dict(zip(columns, indices.unravel(along(column), [c.extent for c in columns]), strict=True)))
+    outer = [axis for axis in kept if axis in b_offset.axes]
+    depth, size = math.prod(axis.extent for axis in summed), node.dtype.itemsize
+    width = tile_for(column.extent, node.dtype, single_row=rows == 1).width
+    far = abs(b_offset.terms.get(summed[-1], 0)) * size >= _FAR and rows >= _REUSED and depth >= _REUSED
+    large = depth * column.extent * size > max(_LARGE, a.size * size)
+    by_columns = not outer and large and column.extent >= width * machine_cpus()
+    tiling = Tiling(width if far or not contiguous else 0, by_columns)
+    if tiling.panel:
+        b, b_offset = _packed(b, b_offset, outer, summed, column, width)
+    if abs(a_offset.terms.get(summed[-1], 0)) * size >= _FAR and column.extent >= 8 * _REUSED and depth >= _REUSED:
+        used = [axis for axis in kept + summed if axis in a_offset.axes]
+        if math.prod(axis.extent for axis in used) <= a.size:
+            a, a_offset = gather(a, view_over(used, a_offset)), offset_along(used)
+    order = [*kept, column, *summed]
+    extents = tuple(axis.extent for axis in order)
+    renamed = dict(zip(order, map(along, axes_of(extents)), strict=True))
+    attrs = {
+        "shape": extents[: len(kept) + 1],
+        "summed": extents[len(kept) + 1 :],
+        "offsets": (a_offset.substitute(renamed), b_offset.substitute(renamed)),
+        "tiling": tiling,
+    }
+    return reshaped(DOT.apply((_own_copy(a, node), _own_copy(b, node)), attrs), node.shape)
+
+
+def _as_sum(node: Tensor, kept: Sequence[Axis], summed: Sequence[Axis]) -> Tensor:
+    """A product in which a tile would reuse nothing, as an elementwise product and a sum."""
+    views = [view_over([*kept, *summed], offset) for offset in node.attrs["offsets"]]
+    terms = core_ops.multiply(*map(gather, node.inputs, views))
+    if not summed:
+        return terms
+    return as_tensor(core_ops.sum(terms, tuple(range(len(kept), terms.ndim))), node.dtype)
+
+
+def _packed(
+    b: Tensor, offset: Index, outer: Sequence[Axis], summed: Sequence[Axis], column: Axis, width: int
+) -> tuple[Tensor, Index]:
+    """A copy in panels: `width` columns at a time, for all of the summed axes, with zeros past the last."""
+    panel, within = Axis(column.number + 1, math.ceil(column.extent / width)), Axis(column.number + 2, width)
+    source = offset_along([panel, within])
+    order = [*outer, panel, *summed, within]
+    copy = gather(b, view_over(order, offset.substitute({column: source}), indices.inside(source, column.extent)))
+    return copy, offset_along(order).substitute({panel: along(column) // width, within: along(column) % width})
+
+
+def _own_copy(operand: Tensor, reader: Tensor) -> Tensor:
+    """A padded operand is made anew for each product, so that it lives only in the cache, just before it."""
+    if operand.op is GATHER and operand.attrs["view"].guard != ALWAYS and operand.size > reader.size // 64:
+        return GATHER.apply(operand.inputs, {**operand.attrs, "reader": reader.serial})
+    return operand

@@ -1,0 +1,83 @@
+"""Where each buffer of a plan lies: in the arena, in a thread's scratch, or behind a slot."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from opweave.compiler.memory import Life, lay_out
+from opweave.compiler.nest import Buffer
+from opweave.cpu.jobs import Job
+from opweave.cpu.kernel import ARENA_SLOT, FIXED_SLOTS, ZERO_SLOT, Location
+from opweave.cpu.sweeps import Sweep
+from opweave.cpu.target import thread_count
+from opweave.graph.arrays import aligned_empty
+
+_PAGE = 4096
+
+
+class Arena:
+    """The working memory that all plans of one function take turns in."""
+
+    def __init__(self) -> None:
+        self.memory = aligned_empty((0,), np.uint8)
+        self.cell = np.array([self.memory.ctypes.data], np.int64)
+
+    def reserve(self, nbytes: int) -> None:
+        if nbytes > self.memory.size:
+            self.memory = aligned_empty((nbytes,), np.uint8)
+            self.cell[0] = self.memory.ctypes.data
+
+
+class Placement:
+    def __init__(self, phases: Sequence[Sequence[Sweep]], part_rows: Mapping[Sweep, int], feeds: int, results: int) -> None:
+        self.result_slot = FIXED_SLOTS + feeds
+        self.slot_count = self.result_slot + results
+        self.variable_slots: dict[Buffer, int] = {}
+        self.arrays: dict[Buffer, np.ndarray] = {}  # constants, and what was folded from them
+        uses: dict[Buffer, list[tuple[int, Sweep, int, Job]]] = defaultdict(list)
+        for number, phase in enumerate(phases):
+            for sweep in phase:
+                for position, job in enumerate(sweep.jobs):
+                    for buffer in job.aligned:
+                        uses[buffer].append((number, sweep, position, job))
+        shared: dict[Buffer, Life] = {}
+        local: dict[Sweep, dict[Buffer, Life]] = defaultdict(dict)
+        self._row_bytes: dict[Buffer, int] = {}
+        for buffer, found in uses.items():
+            (first, sweep, start, _), (last, _, end, _) = found[0], found[-1]
+            if buffer.role in ("variable", "update"):
+                self.variable_slots[buffer] = self.slot_count
+                self.slot_count += 1
+            elif buffer.role == "constant":
+                self.arrays[buffer] = buffer.owner
+            elif buffer.role != "work":
+                continue
+            elif buffer.size and len(sweep.jobs) > 1 and all(s is sweep and job.aligned[buffer] for _, s, _, job in found):
+                self._row_bytes[buffer] = buffer.nbytes // sweep.cut.rows
+                local[sweep][buffer] = Life(self._row_bytes[buffer] * part_rows[sweep], start, end)
+            else:
+                shared[buffer] = Life(buffer.nbytes, first, last)
+        self.offsets, size = lay_out(shared)
+        scratch = 0
+        for lives in local.values():
+            offsets, needed = lay_out(lives)
+            self.offsets.update(offsets)
+            scratch = max(scratch, needed)
+        self.scratch, self.scratch_stride = (math.ceil(n / _PAGE) * _PAGE for n in (size, scratch))
+        self.nbytes = self.scratch + self.scratch_stride * thread_count()
+
+    def words(self, location: Location) -> tuple[int, int, int]:
+        buffer, offset = location.buffer, location.element * location.buffer.dtype.itemsize
+        if buffer.role == "work":
+            return ARENA_SLOT, self.offsets[buffer] + offset, self._row_bytes.get(buffer, 0)
+        if buffer.role == "constant":
+            return ZERO_SLOT, buffer.owner.ctypes.data + offset, 0
+        first = {"input": FIXED_SLOTS, "result": self.result_slot}.get(buffer.role)
+        return self.variable_slots[buffer] if first is None else first + buffer.owner, offset, 0
+
+    def largest(self) -> list[Buffer]:
+        return sorted((b for b in self.offsets if b not in self._row_bytes), key=lambda b: -b.nbytes)[:3]

@@ -1,0 +1,183 @@
+"""Emits a nest's steps, each at the outermost loop in which all that it reads is known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opweave.compiler.lower import computed_as
+from opweave.compiler.nest import Nest, Scalar, Step
+from opweave.cpu import numbers, widen
+from opweave.cpu.code import Value, vector
+from opweave.cpu.kernel import Fault, KernelCode
+from opweave.cpu.numbers import Number, State, alike, assembled, cast_state, choose, lanes_of, parts_of
+from opweave.cpu.positions import Positions
+from opweave.cpu.signatures import Bound, Compiled, Functions
+from opweave.cpu.target import target
+from opweave.graph.indices import ALWAYS, Axis, Index
+from opweave.registry import core_ops
+
+TASK = -1  # the number of the axis that counts a sweep's tasks
+
+
+def compiled(functions: Functions, scalar: Scalar, types: Sequence[Any]) -> Compiled:
+    signature = [tuple(map(computed_as, t)) if isinstance(t, tuple) else computed_as(t) for t in types]
+    for position, value in scalar.bound:
+        signature.insert(position, Bound(value))
+    return functions.get(scalar.op, scalar.function, scalar.dtype, tuple(signature))
+
+
+def step_types(nest: Nest, functions: Functions) -> list[Any]:
+    """Each step's dtype, or tuple of them. Numba decides the types of a reduction's state."""
+    types: list[Any] = []
+    for step in nest.steps:
+        args = [types[number] for number in step.args]
+        if step.dtype is not None:
+            types.append(step.dtype)
+        elif step.kind == "apply":
+            types.append(compiled(functions, step.detail, args).result)
+        else:
+            types.append(tuple(args) if step.kind == "state" else args[0])
+    return types
+
+
+def addition(dtype: np.dtype) -> Scalar:
+    op = core_ops.logical_or if dtype.kind == "b" else core_ops.add
+    return Scalar(op.name, op.function, computed_as(dtype))
+
+
+class Points(Positions):
+    def __init__(self, code: KernelCode, nest: Nest, along: Axis | None, lanes: int, split: Axis | None) -> None:
+        super().__init__(code, along, lanes)
+        self.nest, self.split = nest, split
+        self.types = step_types(nest, code.functions)
+        self.source = nest.tensors[0].place.source if nest.tensors else None
+        self.given: set[int] = set()  # steps whose values the loops supply
+        self._ranges = {axis: self._range(axis) for axis in nest.axes}
+        every = frozenset().union(*(index.axes for step in nest.steps for index in step.indices))
+        self.bound = {axis: code.arguments["task"] for axis in every - set(nest.axes) if axis.number == TASK}
+
+    def _range(self, axis: Axis) -> tuple[Value, Value]:
+        if axis == self.split:
+            return self.code.stretch(axis.extent)
+        return self.code.integer(0), self.code.parameter(axis.extent)
+
+    def span(self, axis: Axis) -> tuple[Value, Value]:
+        return self._ranges[axis]
+
+    def sweep(self, axis: Axis, body: Callable[[], None], span: tuple[Value, Value] | None = None) -> None:
+        """Run `body` for each index along `axis`, or for each vector of them."""
+        start, stop = span or self.span(axis)
+        code, runs = self.code, axis.extent > 0
+
+        def visit(index: Value, mask: Value | None = None) -> None:
+            with self.at({axis: index}, mask):
+                self.advance()
+                body()
+
+        if axis != self.along:
+            with code.loop(start, stop, runs=runs) as index:
+                visit(stop - 1 - index if self.nest.backwards and axis in self.nest.folded else index)
+            return
+        ragged = axis == self.split or axis.extent % self.lanes != 0
+        if not ragged or target().cheap_masks:
+            with code.loop(start, stop, self.lanes, runs=runs) as index:
+                visit(index, self.lanes_below(stop - index) if ragged else None)
+            return
+        whole = stop - ((stop - start) & (self.lanes - 1))
+        with code.loop(start, whole, self.lanes) as index:
+            visit(index)
+        with code.when(whole < stop):
+            visit(whole, self.lanes_below(stop - whole))
+
+    def advance(self) -> None:
+        """Emit every step that has become possible."""
+        for number, step in enumerate(self.nest.steps):
+            if number in self.known or number in self.given or step.kind in ("fold", "dot"):
+                continue
+            for index in step.indices:
+                self.hoist(index)
+            # A scatter happens once for every point, even if neither its place nor its value varies.
+            needs = self.nest.kept if step.kind == "store" else ()
+            placed = all(i.axes <= self.bound.keys() for i in step.indices) and all(a in self.bound for a in needs)
+            if placed and all(arg in self.known for arg in step.args):
+                emit = getattr(self, f"_{step.kind}")
+                self.known[number] = emit(step, self.types[number], *(self.known[arg] for arg in step.args))
+
+    def apply(self, scalar: Scalar, args: Sequence[State], type: Any, guard: Index = ALWAYS) -> State:
+        types = [tuple(n.dtype for n in arg) if isinstance(arg, list) else arg.dtype for arg in args]
+        function, parts = compiled(self.code.functions, scalar, types), alike(parts_of(args))
+        lanes = lanes_of(parts[0])
+
+        def active() -> Value:
+            return self.active(guard, lanes) or self.code.constant(vector(lanes, "i1"), 1)
+
+        if parsed := widen.parse(function.source, function.name):
+            results = widen.widen(self.code, parsed, parts, active)
+        else:
+            results = self._call_in_each_lane(scalar.op, function, parts, active())
+        return cast_state(assembled(function.result, iter(results)), type)
+
+    def _call_in_each_lane(self, op: str, function: Compiled, parts: Sequence[Value], mask: Value) -> list[Value]:
+        code = self.code
+        code.libraries[function.source] = None
+        types = [numbers.register_type(d) for d in numbers.dtypes_of(function.result) for _ in range(numbers.part_count(d))]
+        places = [code.stack(type) for type in (*types, "i64")]
+
+        def one(scalars: list[Value]) -> list[Value]:
+            code.call("void", function.name, *scalars, *places)
+            *results, raised = (code.load(type, place) for type, place in zip((*types, "i64"), places, strict=True))
+            with code.when(raised.differs(0), rare=True):
+                code.report(Fault(op, None, self.source), raised)
+            return results
+
+        return widen.lane_by_lane(code, types, parts, mask, one)
+
+    def _constant(self, step: Step, dtype: np.dtype) -> Number:
+        return numbers.parameter(self.code, step.detail, dtype)
+
+    def _index(self, step: Step, dtype: np.dtype) -> Number:
+        value = self.each_lane(step.indices[0])
+        if step.detail is not None:
+            op, size = step.detail
+            lanes = lanes_of(value)
+            fine = value.below(self.code.parameter(size).splat(lanes))
+            bad = ~fine & mask if (mask := self.active(ALWAYS, lanes)) else ~fine
+            with self.code.when(bad.any(), rare=True):
+                first = self.code.intrinsic("cttz", bad.code.emit(f"i{lanes}", f"bitcast {bad} to i{lanes}"), bad.lane(0).like(0))
+                self.code.report(Fault(op, size, self.source), value.lane(first))
+            value = fine.select(value, 0)
+        return Number(dtype, (value,))
+
+    def _load(self, step: Step, _dtype: np.dtype) -> Number:
+        return self.load(step.detail, *step.indices)
+
+    def _select(self, step: Step, dtype: np.dtype, value: Number, fill: Number) -> Number:
+        inside = self.holds(step.indices[0])
+        return Number(dtype, tuple(choose(inside, a, b) for a, b in zip(value.parts, fill.parts, strict=True)))
+
+    def _cast(self, _step: Step, dtype: np.dtype, value: Number) -> Number:
+        return numbers.cast(value, dtype)
+
+    def _apply(self, step: Step, type: Any, *args: State) -> State:
+        return self.apply(step.detail, args, type, step.indices[0])
+
+    def _state(self, _step: Step, _type: Any, *components: Number) -> State:
+        return list(components)
+
+    def _store(self, step: Step, dtype: np.dtype, value: Number) -> None:
+        buffer, mode = step.detail
+        if mode == "add":
+            value = self.apply(addition(dtype), [self.load(buffer, *step.indices), value], dtype)
+        self.store(buffer, *step.indices, value)
+
+    def _carry(self, step: Step, type: Any, state: State) -> None:
+        (buffers, combine), (offset,) = step.detail, step.indices
+        earlier = assembled(type, iter(parts_of(self.load(buffer, offset, ALWAYS) for buffer in buffers)))
+        first = self.code.arguments["first"].differs(0).splat(1)
+        pairs = zip(parts_of([state]), parts_of([self.apply(combine, [earlier, state], type)]), strict=True)
+        result = assembled(type, (choose(first, alone, both) for alone, both in pairs))
+        for buffer, number in zip(buffers, numbers.numbers_of(result), strict=True):
+            self.store(buffer, offset, ALWAYS, number)

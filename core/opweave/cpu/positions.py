@@ -1,0 +1,148 @@
+"""Indices as machine integers, and memory at those indices, at one point of a kernel's loops."""
+
+from __future__ import annotations
+
+import functools
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from opweave.compiler.nest import Buffer
+from opweave.cpu.code import Value, vector
+from opweave.cpu.kernel import KernelCode
+from opweave.cpu.numbers import Number, alike, from_memory, lanes_of, memory_type, part_count, spread, to_memory
+from opweave.graph.indices import ALWAYS, Axis, Call, Index, conjuncts
+
+_EXACT_IN_DOUBLE = 2**52
+
+
+class Positions:
+    """`along` is the axis that lies across the lanes, `lanes` wide, once a loop has bound it."""
+
+    def __init__(self, code: KernelCode, along: Axis | None, lanes: int) -> None:
+        self.code, self.along, self.lanes = code, along, lanes
+        self.bound: dict[Axis, Value] = {}  # for `along`, the first lane's index
+        self.mask: Value | None = None
+        self.known: ChainMap[Any, Any] = ChainMap()  # what has been emitted and is still in reach
+        self._numbers: dict[Any, Value] = {}
+
+    @contextmanager
+    def at(self, axes: Mapping[Axis, Value], mask: Value | None = None) -> Iterator[None]:
+        saved = self.bound, self.mask, self.known
+        self.bound, self.mask, self.known = {**self.bound, **axes}, mask or self.mask, self.known.new_child()
+        yield
+        self.bound, self.mask, self.known = saved
+
+    def turned_to(self, along: Axis) -> Positions:
+        """The same point with another axis across the lanes."""
+        other = Positions(self.code, along, self.lanes)
+        other.bound, other._numbers = self.bound, self._numbers
+        return other
+
+    def number(self, key: Any, value: int) -> Value:
+        """A run-time parameter, one for each `key`."""
+        if key not in self._numbers:
+            self._numbers[key] = self.code.parameter((value + 2**63) % 2**64 - 2**63)
+        return self._numbers[key]
+
+    def first_lane(self, index: Index, *, constant: bool = True) -> Value:
+        """An index in which `along` is not inside a call, as a scalar."""
+        total = self.number((index, None), index.constant) if constant and index.constant else self.code.integer(0)
+        depth = {axis: level for level, axis in enumerate(self.bound)}
+
+        def level(atom: Axis | Call) -> int:  # outer terms first, so that their sums leave the inner loops
+            return depth[atom] if isinstance(atom, Axis) else max((depth[a] for i in atom.arguments for a in i.axes), default=-1)
+
+        for atom in sorted(index.terms, key=level):
+            total += self._scaled(self.bound[atom] if isinstance(atom, Axis) else self.call(atom, wide=False), index, atom)
+        return total
+
+    def each_lane(self, index: Index) -> Value:
+        """An index as a vector; of one lane if it is the same in all."""
+        varying = [atom for atom in index.terms if isinstance(atom, Call) and self._varies(atom)]
+        plain = Index({atom: f for atom, f in index.terms.items() if atom not in varying}, index.constant)
+        total = self.first_lane(plain).splat(self.lanes if self.along in index.axes else 1)
+        if self.along in plain.terms:
+            total += self._scaled(self.code.lane_numbers(self.lanes), plain, self.along)
+        for atom in varying:
+            total += self._scaled(self.call(atom, wide=True), index, atom)
+        return total
+
+    def _varies(self, call: Call) -> bool:
+        return any(self.along in argument.axes for argument in call.arguments)
+
+    def _scaled(self, value: Value, index: Index, atom: Any) -> Value:
+        factor = index.terms[atom]
+        if abs(factor) == 1:
+            return value if factor == 1 else value * -1
+        scale = self.number((Index(index.terms), atom), factor)
+        return value * (scale.splat(self.lanes) if lanes_of(value) else scale)
+
+    def call(self, call: Call, *, wide: bool) -> Value:
+        if (call, wide) not in self.known:
+            self.known[call, wide] = self._evaluate(call, wide)
+        return self.known[call, wide]
+
+    def _evaluate(self, call: Call, wide: bool) -> Value:
+        if call.kind == "read":
+            value = self.load(call.detail.source, call.arguments[0], ALWAYS).parts[0]
+            return value if wide else value.lane(0)
+        args = alike([self.each_lane(i) for i in call.arguments]) if wide else list(map(self.first_lane, call.arguments))
+        if call.kind == "nonnegative":
+            return (args[0] >= 0).convert("zext", "i64")
+        if call.kind != "div":
+            return {"mul": Value.__mul__, "min": Value.minimum, "max": Value.maximum}[call.kind](*args)
+        (x,), (low, high), divisor = args, call.arguments[0].bounds, self.number(call, call.detail)
+        divisor = divisor.splat(self.lanes) if wide else divisor
+        if wide and max(-low, high) < _EXACT_IN_DOUBLE:  # no processor divides vectors of integers
+            a, b = x.convert("sitofp", "double"), divisor.convert("sitofp", "double")
+            return self.code.intrinsic("floor", self.code.emit(a.type, f"fdiv {a}, {b.name}")).convert("fptosi", "i64")
+        sign = x >> 63 if low < 0 else x.like(0)
+        return ((x ^ sign) // divisor) ^ sign  # rounds down, as Python does
+
+    def hoist(self, index: Index) -> None:
+        """Emit the calls in `index` that can be computed at this depth."""
+        for call in index.calls():
+            if all(argument.axes <= self.bound.keys() for argument in call.arguments) and not self._varies(call):
+                self.call(call, wide=False)
+
+    def holds(self, guard: Index) -> Value:
+        if ("guard", guard) not in self.known:
+            tests = [self.each_lane(part).differs(0) for part in conjuncts(guard)] or [self.code.constant(vector(1, "i1"), 1)]
+            self.known["guard", guard] = functools.reduce(Value.__and__, alike(tests))
+        return self.known["guard", guard]
+
+    def active(self, guard: Index, lanes: int) -> Value | None:
+        """The mask for something `lanes` wide under `guard`; None if all lanes count."""
+        masks = [self.mask] if self.mask and lanes == self.lanes else []
+        if guard != ALWAYS and lanes_of(self.holds(guard)) <= lanes:
+            masks.append(spread(self.holds(guard), lanes))
+        return functools.reduce(Value.__and__, masks) if masks else None
+
+    def _places(self, buffer: Buffer, offset: Index, guard: Index) -> tuple[list[Value], int]:
+        """An address, or a vector of them, for each part of the elements; and the lanes."""
+        type, parts = memory_type(buffer.dtype), part_count(buffer.dtype)
+        base = self.code.address(buffer, offset.constant)
+        if self.along is None or self.along not in offset.axes | guard.axes:
+            lanes, index = 1, self.first_lane(offset, constant=False)
+        elif offset.stride(self.along) == 1 and parts == 1:
+            lanes, index = self.lanes, self.first_lane(offset, constant=False)
+        else:
+            lanes, index = self.lanes, spread(self.each_lane(Index(offset.terms)), self.lanes)
+        return [self.code.element(base, type, index * parts + part if parts > 1 else index) for part in range(parts)], lanes
+
+    def load(self, buffer: Buffer, offset: Index, guard: Index) -> Number:
+        places, lanes = self._places(buffer, offset, guard)
+        type, mask = vector(lanes, memory_type(buffer.dtype)), self.active(guard, lanes)
+        return Number(buffer.dtype, tuple(from_memory(self.code.load(type, p, mask), buffer.dtype) for p in places))
+
+    def store(self, buffer: Buffer, offset: Index, guard: Index, number: Number) -> None:
+        places, lanes = self._places(buffer, offset, guard)
+        for part, place in zip(number.parts, places, strict=True):
+            self.code.store(spread(to_memory(part, buffer.dtype), lanes), place, self.active(guard, lanes))
+
+    def lanes_below(self, count: Value) -> Value:
+        """The mask of the first `count` lanes."""
+        limit = count.minimum(self.lanes).convert("trunc", "i32").splat(self.lanes)
+        return self.code.lane_numbers(self.lanes, "i32") < limit

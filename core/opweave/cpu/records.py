@@ -1,0 +1,83 @@
+"""The records that Python fills in and the native runtime reads. Every field is one int64."""
+
+from enum import IntEnum
+
+
+class Tape(IntEnum):
+    PHASES = 0  # the address of the first Phase
+    BEGIN = 1  # the phases to run now; from 0, the feeds are taken in first
+    END = 2
+    COMMITS = 3  # whether to swap the updated variables' buffers after them
+    SLOTS = 4
+    FEEDS = 5  # the address of one Feed for each argument
+    FEED_COUNT = 6
+    RESULT_SLOT = 7  # the first of the results' slots
+    CELLS = 8  # the address of the Cells
+    CELL_COUNT = 9
+    SCRATCH = 10  # the first thread's offset in the arena
+    SCRATCH_STRIDE = 11
+    CLOCKS = 12  # 0, or the address of a row of nanoseconds for each thread
+    CLOCK_STRIDE = 13
+    POOL = 14
+    ARRAY_TYPE = 15
+
+
+class Feed(IntEnum):
+    DTYPE = 0  # the address of the dtype object
+    RANK = 1
+    SHAPE = 2  # the address of the sizes
+    SLOT = 3
+
+
+class Cell(IntEnum):
+    """Copies an address that may change between calls into a slot."""
+
+    ADDRESS = 0
+    SLOT = 1
+    SWAPS = 2  # this is a variable's spare buffer, which becomes the word before it on success
+
+
+class Phase(IntEnum):
+    TASKS = 0
+    TASK_COUNT = 1
+    THREADED = 2
+    CLOCK = 3
+
+
+class Task(IntEnum):
+    CALLS = 0
+    CALL_COUNT = 1
+    LOW = 2
+    HIGH = 3
+    STEP = 4
+    NUMBER = 5
+
+
+class KernelCall(IntEnum):
+    FUNCTION = 0
+    WORDS = 1
+    CLOCK = 2
+
+
+LINE = 16  # words between things that different threads write
+
+
+class Pool(IntEnum):
+    THREADS = 0
+    OWNED = LINE  # by the caller whose phase it runs; any other caller works alone meanwhile
+    DONE = 2 * LINE  # tasks of that phase
+    SEATS = 3 * LINE  # a Seat for each thread, LINE words apart; the caller has the first
+
+
+class Seat(IntEnum):
+    QUEUE = 0  # end << 32 | next: the tasks that nobody has claimed
+    TAPE = 1
+    PHASE = 2
+    ASLEEP = 3
+    LOCK = 4
+
+
+class Status(IntEnum):
+    DONE = 0
+    FAULT = 1
+    OTHER_FEEDS = 2

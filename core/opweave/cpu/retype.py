@@ -1,0 +1,124 @@
+"""Copies an author's function for one dtype, so that Numba's arithmetic stays in that dtype.
+
+To Numba, `x * 0.5` is float64 even where `x` is float32. In the copy, and in copies of the helpers that it
+calls, every literal, global and closure cell has the dtype, and `math.exp` is a body that vectorises.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+
+from opweave.cpu.reads import as_helper, attributes_read, bodies_for, globals_read
+from opweave.kinds.scalar_math import fma
+
+OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_stand_ins: dict[Any, Callable[..., Any]] = {}
+
+
+class Retyper:
+    def __init__(self, dtype: np.dtype, *, integers: bool = True, keeps: Any = None) -> None:
+        self.dtype, self.integers, self.keeps = dtype, integers, keeps
+        self.real = np.finfo(dtype).dtype.type if dtype.kind in "fc" else np.float64
+        self._helpers: dict[Any, Any] = {}
+
+    def compiled(self, function: Any) -> Any:
+        """A Numba dispatcher for the copy."""
+        if function not in self._helpers:
+            copy, fill = self._hollow_copy(function)
+            self._helpers[function] = numba.njit(copy, **OPTIONS)  # before its globals, which may call it
+            fill()
+        return self._helpers[function]
+
+    def copy(self, function: Any) -> Any:
+        copy, fill = self._hollow_copy(function)
+        fill()
+        return copy
+
+    def _hollow_copy(self, function: Any) -> tuple[Any, Callable[[], None]]:
+        code = self._value(function.__code__, function)
+        # Numba takes no keyword-only parameters.
+        keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+        code = code.replace(co_argcount=code.co_argcount + len(keywords), co_kwonlyargcount=0)
+        given = function.__kwdefaults__ or {}
+        defaults = (*(function.__defaults__ or ()), *map(given.get, keywords)) if given.keys() >= set(keywords) else ()
+        space = {"__name__": function.__module__ or "kernel"}
+        cells = tuple(CellType() for _ in function.__closure__ or ())
+
+        def fill() -> None:
+            space.update({name: self._value(v, function) for name, v in globals_read(function).items()})
+            for cell, original in zip(cells, function.__closure__ or (), strict=True):
+                cell.cell_contents = self._value(original.cell_contents, function)
+
+        return FunctionType(code, space, function.__name__, self._value(defaults, function) or None, cells), fill
+
+    def _value(self, value: Any, reader: Any, within: tuple[ModuleType, ...] = ()) -> Any:
+        if type(value) in (float, int, complex):
+            return self._number(value)
+        if type(value) is tuple:
+            return tuple(self._value(item, reader) for item in value)
+        if isinstance(value, CodeType):
+            return value.replace(co_consts=self._value(value.co_consts, reader))
+        if isinstance(value, ModuleType) and value not in within:
+            proxy = ModuleType(value.__name__)
+            found = attributes_read(value, reader)
+            vars(proxy).update({name: self._value(v, reader, (*within, value)) for name, v in found.items()})
+            return proxy
+        if value is fma:
+            return _fma
+        if bodies_for(value) and self.keeps not in bodies_for(value).values():
+            return _stand_in(value)
+        helper = as_helper(value)
+        return value if helper is None else self.compiled(helper)
+
+    def _number(self, value: Any) -> Any:
+        if type(value) is int:
+            if not self.integers:
+                return value
+            if self.dtype == np.uint64 and 0 <= value < 2**64:  # with a signed integer it would be a float
+                return np.uint64(value)
+            return np.int16(value) if abs(value) < 2**15 and self.real is np.float32 else value
+        with np.errstate(over="ignore"):
+            return self.real(value) if type(value) is float else np.result_type(self.real, 1j).type(value)
+
+
+def _stand_in(original: Any) -> Callable[..., Any]:
+    """A function that compiles to the registered body for its arguments' dtype, or else to `original`."""
+    key = original, tuple(bodies_for(original).items())
+    if key not in _stand_ins:
+
+        def stand_in(*args: Any) -> Any:
+            return original(*args)
+
+        @overload(stand_in, strict=False, jit_options={"error_model": "numpy"})
+        def _(*args: Any) -> Any:
+            if all(isinstance(arg, numba.types.Number) for arg in args):
+                dtype = np.result_type(*(str(numba.types.unliteral(arg)) for arg in args))
+                body = bodies_for(original).get(dtype.name)
+                if body is not None and body.__code__.co_argcount == len(args):
+                    return Retyper(dtype, keeps=body).copy(body)
+            return lambda *args: original(*args)
+
+        _stand_ins[key] = stand_in
+    return _stand_ins[key]
+
+
+@intrinsic
+def _fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    common = typing.unify_types(a, b, c)
+    if not isinstance(common, numba.types.Float):
+        return None
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        type = context.get_value_type(common)
+        signature = cgutils.ir.FunctionType(type, [type] * 3)
+        name = f"llvm.fmuladd.f{common.bitwidth}"
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+    return common(common, common, common), emit

@@ -1,0 +1,96 @@
+"""Authors' functions as LLVM IR for given argument types, from the cache where possible."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+import pickle
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opweave.cpu import cache
+from opweave.cpu.reads import fingerprint
+from opweave.cpu.target import target
+
+
+class Array(NamedTuple):
+    dtype: np.dtype
+    rank: int
+    writable: bool
+
+
+class Bound(NamedTuple):
+    """An argument that is compiled in."""
+
+    value: Any
+
+
+class Compiled(NamedTuple):
+    name: str
+    source: str
+    result: Any  # a dtype, or a tuple of them
+    cacheable: bool = True
+
+
+_loaded: dict[str, Compiled] = {}
+
+
+class Functions:
+    """Compiles for one plan. What a function reads is looked at anew for each plan, so edits take effect."""
+
+    def __init__(self) -> None:
+        self._fingerprint = functools.cache(fingerprint)
+        self._found: dict[Any, Compiled] = {}
+
+    def get(self, op: str, function: Callable[..., Any], dtype: np.dtype, signature: tuple[Any, ...]) -> Compiled:
+        """`signature` has, for each argument, a dtype, a tuple of them, an `Array` or a `Bound`."""
+        bound = [fingerprint(item.value) if isinstance(item, Bound) else item for item in signature]
+        key = function, dtype, *bound
+        if key not in self._found:
+            digest = cache.digest("function", _toolchain(), self._fingerprint(function), repr(key[1:]))
+            if digest not in _loaded:
+                _loaded[digest] = _read(digest) or _compile(digest, op, function, dtype, signature)
+            self._found[key] = _loaded[digest]
+        return self._found[key]
+
+
+@functools.cache
+def _toolchain() -> str:
+    bridge = [Path(__file__).with_name(name).read_bytes() for name in ("numba_bridge.py", "retype.py", "machine.py")]
+    return cache.digest(version("numba"), np.__version__, sys.version, repr(target()), *bridge)
+
+
+def _read(digest: str) -> Compiled | None:
+    if (entry := cache.read(digest)) is None:
+        return None
+    name, source, result = json.loads(entry)
+    return Compiled(name, source, tuple(map(np.dtype, result)) if isinstance(result, list) else np.dtype(result))
+
+
+def _compile(digest: str, op: str, function: Callable[..., Any], dtype: np.dtype, signature: tuple[Any, ...]) -> Compiled:
+    from opweave.cpu.numba_bridge import compile_function  # noqa: PLC0415 (a warm start avoids Numba)
+
+    compiled = compile_function(op, function, dtype, signature, f"function_{digest}")
+    if compiled.cacheable:
+        cache.write(digest, json.dumps(compiled[:3], default=str).encode())
+    return compiled
+
+
+class _ExceptionRecord(ctypes.Structure):
+    _fields_ = (("pickle", ctypes.c_void_p), ("size", ctypes.c_int32))
+
+
+def raised_by(op: str, record: int, source: Any) -> Exception:
+    """The exception that a compiled function raised, from the record that Numba compiled into it."""
+    if record == 1:
+        return RuntimeError(f"{op}: the kernel failed, at {source}")
+    found = _ExceptionRecord.from_address(record)
+    kind, args, _ = pickle.loads(ctypes.string_at(found.pickle, found.size))
+    words = [str(arg) for arg in args or () if isinstance(arg, str | int | float)]
+    return (kind or RuntimeError)(f"{op}: {' '.join(words) or 'raised in the kernel'}, at {source}")

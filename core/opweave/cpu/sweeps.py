@@ -1,0 +1,146 @@
+"""Orders jobs into phases, and chains those that work row by row into sweeps.
+
+A sweep takes a few rows through all of its jobs before it starts on the next few. What passes between
+its jobs stays in one core's cache, and no thread waits for another until the phase ends.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opweave.compiler.nest import Buffer, Call, Nest
+from opweave.cpu.jobs import THREADED, Job
+from opweave.cpu.target import machine_cpus
+
+_CACHE = 512 << 10  # bytes that one part should touch
+_PER_CALL = 400  # cycles of work that make one more call of a kernel negligible
+_TASKS_PER_CPU = 4
+
+
+class Cut(NamedTuple):
+    """How a set of jobs can be divided."""
+
+    rows: int
+    most_parts: int
+    tasks: int
+    cycles: float
+    nbytes: int
+
+    @staticmethod
+    def of(job: Job) -> Cut:
+        streamed = sum(buffer.nbytes for buffer, aligned in job.aligned.items() if aligned)
+        return Cut(job.units, min(job.units, job.most_parts), job.tasks, job.cycles, streamed // 2)
+
+    @property
+    def least_parts(self) -> int:
+        """What joining other jobs must not take away: a part for each CPU, and rows that fit the cache."""
+        threads = machine_cpus() if self.cycles >= THREADED else 1
+        return min(self.most_parts, max(threads, self.nbytes // (4 * _CACHE)))
+
+    def joined(self, other: Cut) -> Cut | None:
+        rows, tasks = math.gcd(self.rows, other.rows), max(self.tasks, other.tasks)
+        most = min(rows, self.most_parts, other.most_parts)
+        if most < max(self.least_parts, other.least_parts, 2) or rows < tasks or {self.tasks, other.tasks} - {0, tasks}:
+            return None
+        return Cut(rows, most, tasks, self.cycles + other.cycles, self.nbytes + other.nbytes)
+
+
+@dataclass(eq=False)
+class Sweep:
+    jobs: list[Job]
+    cut: Cut
+    phase: int = 0
+
+    def tasks(self, threaded: bool) -> list[tuple[int, int, int]]:
+        """For each task: its first row, the row after its last, and the rows of one part."""
+        cut, cpus = self.cut, machine_cpus()
+        worthwhile = max(1, int(cut.cycles / (_PER_CALL * len(self.jobs))))
+        count = min(cut.most_parts, worthwhile, _TASKS_PER_CPU * cpus, max(cpus, int(cut.cycles / THREADED))) if threaded else 1
+        count = cut.tasks or (count if count < cpus else count - count % cpus)
+        parts = max(count, min(cut.most_parts, worthwhile, math.ceil(cut.nbytes / _CACHE)))
+        # Boundaries on round numbers keep vectors and tiles whole.
+        grain = next(g for g in (64, 16, 4, 2, 1) if cut.rows % (g * count) == 0 or cut.rows >= 8 * g * count or g == 1)
+        edges = [cut.rows * task // count // grain * grain for task in range(count)] + [cut.rows]
+        step = math.ceil(max(b - a for a, b in zip(edges, edges[1:], strict=False)) / (parts // count))
+        grain = next(g for g in (64, 16, 4, 2, 1) if step >= 2 * g or step % g == 0)
+        return [(low, high, math.ceil(step / grain) * grain) for low, high in zip(edges, edges[1:], strict=False)]
+
+
+def is_host(job: Job) -> bool:
+    return isinstance(job.item, Call) and job.item.node.op.kind == "host"
+
+
+def schedule(jobs: Sequence[Job], *, chain: bool = True) -> list[list[Sweep]]:
+    """Phases of sweeps that do not depend on each other. Each job runs as early as it can."""
+    order = {job: position for position, job in enumerate(jobs)}
+    writers: dict[Buffer, list[Job]] = defaultdict(list)
+    readers: dict[Buffer, set[Job]] = defaultdict(set)
+    for job in jobs:
+        for access in job.item.accesses:
+            if not access.writes:
+                readers[access.buffer].add(job)
+            elif job not in writers[access.buffer][-1:]:
+                writers[access.buffer].append(job)
+    commits = [job for job in jobs if isinstance(job.item, Nest) and job.item.in_place]
+    home = {job: Sweep([job], Cut.of(job)) for job in jobs if job not in commits}
+    followers = _copies_for_products(home, writers, readers) if chain else set()
+    effects = 0
+    for job in home:
+        if job in followers:
+            continue
+        sweep = home[job]
+        links = [
+            (writer, member, buffer)
+            for member in sweep.jobs
+            for buffer in member.aligned
+            for writer in writers[buffer]
+            if order[writer] < order[member] and writer in home and home[writer] is not sweep
+        ]
+        # Phase 0 is for work on variables alone, so that it does not hold up the sweeps that need it.
+        fed = any(buffer.role == "input" for member in sweep.jobs for buffer in member.aligned)
+        top = max((home[writer].phase for writer, _, _ in links), default=-1)
+        latest = [(writer, member, buffer) for writer, member, buffer in links if home[writer].phase == top]
+        others = list(dict.fromkeys(home[writer] for writer, _, _ in latest))
+        cut: Cut | None = sweep.cut
+        for other in others:
+            cut = cut and cut.joined(other.cut)
+        sweep.phase = max(top + 1, fed)
+        if isinstance(job.item, Call) and job.item.node.op.effectful:
+            sweep.phase = effects = max(sweep.phase, effects + 1)
+        elif chain and cut and others and top >= fed and all(w.aligned[b] and m.aligned[b] for w, m, b in latest):
+            _merge([*others, sweep], cut, top, home)
+    phases: dict[int, list[Sweep]] = defaultdict(list)
+    for sweep in dict.fromkeys(home.values()):
+        sweep.jobs.sort(key=order.__getitem__)
+        phases[sweep.phase].append(sweep)
+    return [phases[number] for number in sorted(phases)] + [[Sweep([job], Cut.of(job))] for job in commits]
+
+
+def _merge(sweeps: Sequence[Sweep], cut: Cut, phase: int, home: dict[Job, Sweep]) -> None:
+    largest = max(sweeps, key=lambda sweep: len(sweep.jobs))
+    for sweep in sweeps:
+        if sweep is not largest:
+            largest.jobs += sweep.jobs
+            home.update(dict.fromkeys(sweep.jobs, largest))
+    largest.cut, largest.phase = cut, phase
+
+
+def _copies_for_products(home: dict[Job, Sweep], writers: dict[Buffer, list[Job]], readers: dict[Buffer, set[Job]]) -> set[Job]:
+    """Put each job that only prepares one product's operand into that product's sweep, however late it is."""
+    moved = set()
+    for job in home:
+        product = job.item.product if isinstance(job.item, Nest) else None
+        for operand in dict.fromkeys(product.detail[:2]) if product else ():
+            if len(writers[operand]) != 1 or readers[operand] != {job} or operand.role != "work":
+                continue
+            (maker,) = writers[operand]
+            simple = isinstance(maker.item, Nest) and not maker.item.folded
+            if simple and sum(a.writes for a in maker.item.accesses) == 1 and maker.aligned[operand] and job.aligned[operand]:
+                if cut := home[job].cut.joined(home[maker].cut):
+                    _merge([home[job], home[maker]], cut, 0, home)
+                    moved.add(maker)
+    return moved

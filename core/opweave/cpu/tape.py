@@ -1,0 +1,208 @@
+"""A plan in runnable form: kernel addresses and their arguments, in records that native code walks."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opweave.compiler.nest import Buffer, Call, Nest
+from opweave.cpu import machine, runtime
+from opweave.cpu.calls import write_call
+from opweave.cpu.jobs import THREADED, Job
+from opweave.cpu.kernel import ARENA_SLOT, FIXED_SLOTS, STATUS_SLOT, Fault, KernelCode, Location, PerRow
+from opweave.cpu.loops import write_loops
+from opweave.cpu.placement import Arena, Placement
+from opweave.cpu.pool import pool_address
+from opweave.cpu.records import LINE, Status, Tape
+from opweave.cpu.signatures import Functions, raised_by
+from opweave.cpu.sweeps import Sweep, is_host
+from opweave.cpu.target import thread_count
+from opweave.cpu.tiles import write_tiles
+from opweave.execution.timings import Kernel
+from opweave.graph.spec import Spec
+
+
+class NativeTape:
+    def __init__(
+        self, phases: Sequence[Sequence[Sweep]], feeds: Sequence[Spec], results: Sequence[Spec], arena: Arena, functions: Functions
+    ) -> None:
+        self._arena, self._run, self._results = arena, runtime.run_tape(), [(s.shape, s.dtype) for s in results]
+        self._kept: list[Any] = []  # all that the records point to
+        self._faults: list[tuple[Fault, np.ndarray]] = []
+        self._hosts: dict[int, list[tuple[int, Call]]] = {}  # by the phase that they come before, with their clocks
+        self._busy = False
+        self.kernels: list[Kernel] = []
+        self._phase_of: list[int] = []  # for each kernel; -1 for a host op
+        threaded = [sum(sweep.cut.cycles for sweep in phase) >= THREADED for phase in phases]
+        cuts = {sweep: sweep.tasks(shared) for phase, shared in zip(phases, threaded, strict=True) for sweep in phase}
+        self._placement = Placement(phases, {s: tasks[0][2] for s, tasks in cuts.items()}, len(feeds), len(results))
+        self._reserve()
+        self._slots = np.zeros(self._placement.slot_count, np.int64)
+        count = sum(len(sweep.jobs) for sweep in cuts)
+        records = []
+        for number, phase in enumerate(phases):
+            tasks = self._tasks(number, phase, cuts, functions)
+            shared = threaded[number] and len(tasks) > 1 and thread_count() > 1
+            records.append((self._table(tasks), len(tasks), shared, count + number))
+        self._phase_count = len(records)
+        self._clocks = np.zeros((thread_count(), count + len(records) + LINE), np.int64)
+        self._tape = self._header(records, feeds)
+        self._address = self._tape.ctypes.data
+
+    def run(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
+        """The results, or None if the feeds are not plain arrays of this tape's shapes and dtypes."""
+        results = tuple([np.empty(shape, dtype) for shape, dtype in self._results])
+        status = self._run_with_pauses(feeds, results) if self._hosts else self._run(self._address, feeds, results)
+        if not status:
+            return results
+        if status == Status.FAULT:
+            raise self._fault()
+        return None
+
+    def run_timed(self, feeds: tuple[Any, ...]) -> tuple[tuple[np.ndarray, ...] | None, list[float]]:
+        """The results, and each kernel's seconds: its share of the wall-clock time of its phase."""
+        self._clocks[:] = 0
+        self._tape[Tape.CLOCKS] = self._clocks.ctypes.data
+        try:
+            results = self.run(feeds)
+        finally:
+            self._tape[Tape.CLOCKS] = 0
+        count, phase = len(self.kernels), np.array(self._phase_of, np.intp)
+        busy, wall = self._clocks[:, :count].sum(0), self._clocks[0, count:]
+        totals = np.bincount(phase[phase >= 0], busy[phase >= 0], len(wall))
+        return results, (1e-9 * np.where(phase >= 0, busy * wall[phase] / np.maximum(totals[phase], 1), busy)).tolist()
+
+    def _reserve(self) -> None:
+        try:
+            self._arena.reserve(self._placement.nbytes)
+        except (MemoryError, ValueError):
+            largest = ", ".join(f"{_name(b)} ({b.nbytes / 2**30:.1f} GiB)" for b in self._placement.largest())
+            raise MemoryError(f"the plan needs {self._placement.nbytes / 2**30:.1f} GiB; the largest tensors are {largest}") from None
+
+    def _table(self, rows: Any) -> int:
+        self._kept.append(np.array(rows, np.int64))
+        return self._kept[-1].ctypes.data
+
+    def _tasks(self, number: int, phase: Sequence[Sweep], cuts: Any, functions: Functions) -> list[tuple[int, ...]]:
+        tasks = []
+        for position, sweep in enumerate(phase):
+            calls = []
+            for job in sweep.jobs:
+                clock = len(self.kernels)
+                self.kernels.append(_described(job))
+                self._phase_of.append(-1 if is_host(job) else number)
+                if is_host(job):
+                    assert isinstance(job.item, Call)
+                    self._hosts.setdefault(number, []).append((clock, job.item))
+                else:
+                    calls.append((*self._link(job, sweep, functions), clock))
+            table, count = self._table(calls), len(cuts[sweep])
+            # Sorted by this, a thread's tasks cover the same rows in every sweep.
+            where = [(task + 0.5) / count if count > 1 else (position + 0.5) / len(phase) for task in range(count)]
+            tasks += [(where[task], (table, len(calls), *rows, task)) for task, rows in enumerate(cuts[sweep]) if calls]
+        return [record for _, record in sorted(tasks, key=lambda pair: pair[0])]
+
+    def _link(self, job: Job, sweep: Sweep, functions: Functions) -> tuple[int, int]:
+        code = write_kernel(job, functions)
+        words: list[int] = []
+        for word in code.words:
+            if isinstance(word, Location):
+                words += self._placement.words(word)
+            elif isinstance(word, Fault):
+                self._faults.append((word, np.zeros(2, np.int64)))
+                words.append(self._faults[-1][1].ctypes.data)
+            else:
+                words.append(job.units // sweep.cut.rows * job.scale if word is PerRow else word)
+        return machine.address_of(code.sources()), self._table(words)
+
+    def _header(self, phases: Sequence[tuple[int, ...]], feeds: Sequence[Spec]) -> np.ndarray:
+        placement = self._placement
+        cells = [(self._arena.cell.ctypes.data, ARENA_SLOT, False)]
+        for buffer, slot in placement.variable_slots.items():
+            if updated := buffer.role == "update":
+                buffer.owner.spare()
+            cells.append((buffer.owner.cell.ctypes.data + 8 * updated, slot, updated))
+        self._kept.append(feeds)
+        wanted = [(id(s.dtype), len(s.shape), self._table(s.shape), FIXED_SLOTS + i) for i, s in enumerate(feeds)]
+        fields = {
+            Tape.PHASES: self._table(phases),
+            Tape.END: len(phases),
+            Tape.COMMITS: 1,
+            Tape.SLOTS: self._slots.ctypes.data,
+            Tape.FEEDS: self._table(wanted),
+            Tape.FEED_COUNT: len(feeds),
+            Tape.RESULT_SLOT: placement.result_slot,
+            Tape.CELLS: self._table(cells),
+            Tape.CELL_COUNT: len(cells),
+            Tape.SCRATCH: placement.scratch,
+            Tape.SCRATCH_STRIDE: placement.scratch_stride,
+            Tape.CLOCK_STRIDE: self._clocks.shape[1],
+            Tape.POOL: pool_address() if any(phase[2] for phase in phases) else 0,
+            Tape.ARRAY_TYPE: id(np.ndarray),
+        }
+        return np.array([fields.get(field, 0) for field in Tape], np.int64)
+
+    def _run_with_pauses(self, feeds: tuple[Any, ...], results: tuple[np.ndarray, ...]) -> int:
+        if self._busy:
+            raise RuntimeError("a host op called the function that it is part of")
+        self._busy, begin = True, 0
+        try:
+            for end in (*self._hosts, self._phase_count):
+                self._tape[[Tape.BEGIN, Tape.END, Tape.COMMITS]] = begin, end, end not in self._hosts
+                if status := self._run(self._address, feeds, results):
+                    return status
+                for clock, call in self._hosts.get(end, ()):
+                    started = time.perf_counter_ns()
+                    self._run_host(call)
+                    self._clocks[0, clock] = time.perf_counter_ns() - started
+                begin = end
+        finally:
+            self._busy = False
+        return Status.DONE
+
+    def _run_host(self, call: Call) -> None:
+        views = [self._view(b, shape) for b, shape in zip((*call.inputs, *call.outputs), call.shapes, strict=True)]
+        inputs, outputs = views[: len(call.inputs)], views[len(call.inputs) :]
+        op: Any = call.node.op
+        for view, array in zip(outputs, op.run_on_host(inputs, call.node.attrs, outputs), strict=True):
+            view[...] = array
+
+    def _view(self, buffer: Buffer, shape: tuple[int, ...]) -> np.ndarray:
+        slot, offset, _ = self._placement.words(Location(buffer, 0))
+        memory = (ctypes.c_char * buffer.nbytes).from_address(int(self._slots[slot]) + offset)
+        return np.frombuffer(memory, buffer.dtype, buffer.size).reshape(shape)
+
+    def _fault(self) -> Exception:
+        fault, value = next((fault, int(cell[1])) for fault, cell in self._faults if cell[0])
+        for _, cell in self._faults:
+            cell[0] = 0
+        self._slots[STATUS_SLOT] = 0
+        if fault.size is None:
+            return raised_by(fault.op, value, fault.source)
+        return IndexError(f"{fault.op}: index {value} is out of range for size {fault.size}, at {fault.source}")
+
+
+def write_kernel(job: Job, functions: Functions) -> KernelCode:
+    code = KernelCode(functions)
+    if isinstance(job.item, Call):
+        write_call(code, job.item, job.split)
+    elif job.layout is None:
+        write_tiles(code, job.item, job.split)
+    else:
+        write_loops(code, job.item, job.layout, job.split)
+    return code
+
+
+def _described(job: Job) -> Kernel:
+    written = (tensor.place.written for tensor in sorted(job.item.tensors, key=lambda tensor: tensor.serial))
+    tensors = tuple(dict.fromkeys(tensor for tensor in written if tensor is not None))
+    return Kernel(tensors, 2 * job.item.points if isinstance(job.item, Nest) and job.item.product else 0)
+
+
+def _name(buffer: Buffer) -> str:
+    written = None if buffer.tensor is None else buffer.tensor.place.written
+    return "a partial result" if written is None else f"{written.name} at {written.place.source}"

@@ -1,0 +1,181 @@
+"""`ow.compile`, and the function that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opweave import registry
+from opweave.compiler.program import Program
+from opweave.errors import FeedError, ShapeError, UnknownSizeError
+from opweave.execution import feeds
+from opweave.execution.plans import Arrays, Plan, Plans
+from opweave.execution.timings import Stopwatch, TimedRun, Timings, listeners
+from opweave.graph.leaves import INPUT, as_tensor, as_tensors
+from opweave.graph.place import here
+from opweave.graph.sizes import Size
+from opweave.graph.spec import Spec
+from opweave.graph.tensor import Tensor, walk
+from opweave.graph.trees import LEAF, flatten
+from opweave.graph.turns import shared_turn
+from opweave.graph.variable import Variable
+from opweave.kinds.composite import composite
+
+_PROBES_KEPT = 16
+
+
+class Function:
+    """A graph that can be called on arrays. It plans and compiles when it first meets their shapes."""
+
+    def __init__(
+        self, inputs: Sequence[Tensor], outputs: Any, updates: Mapping[Variable, Any], device: str, name: str, fuse: bool
+    ) -> None:
+        leaves, self._tree = flatten(outputs)
+        self.name, self.device = name, device
+        self.outputs = [as_tensor(leaf) for leaf in leaves]
+        self.updates = {variable: _new_value(variable, value) for variable, value in updates.items()}
+        graph = walk([*self.outputs, *self.updates.values()])
+        self.inputs = _with_optional_inputs(inputs, graph)
+        self._turn = shared_turn(t.turn for t in (*graph, *self.updates) if isinstance(t, Variable))
+        self._plans = Plans(Program(tuple(self.inputs), tuple(self.outputs), tuple(self.updates.items())), device, fuse)
+        self._plan: Plan | None = None
+        self._shortcut: Any = None  # the last plan's `run`, while nothing else has to happen around it
+        self._stopwatch: Stopwatch | None = None
+        self._probes: dict[Any, Function] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        turn, results = self._turn, None
+        with turn.lock:
+            if self._shortcut is not None and turn.merged is None and not kwargs:
+                results = self._shortcut(args)
+        if results is None:
+            self._turn = turn.root()
+            results = turn.take(self._run, feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs)))
+        return results[0] if self._tree is LEAF else self._tree.fill(results)
+
+    def _run(self, arrays: Arrays) -> Arrays:
+        plan, arrays = self._plans.find(arrays)
+        if plan is not self._plan and self._stopwatch:
+            self._stopwatch.samples.clear()
+            self._stopwatch.next_sample = 0
+        self._plan = plan
+        run = TimedRun(plan.executable, self._stopwatch) if self._stopwatch else plan.executable.run
+        self._shortcut = run if plan.whole else None
+        results = run(arrays)
+        assert results is not None
+        return results
+
+    def start_timing(self) -> None:
+        """Time every call from now on, and the kernels of one in every few."""
+        if self._stopwatch is None:
+            self._stopwatch, self._shortcut = Stopwatch(), None
+
+    def timings(self) -> Timings:
+        """What has been timed so far. It never waits for a call that is running."""
+        watch, plan = self._stopwatch or Stopwatch(), self._plan
+        step, shares = watch.medians()
+        kernels = tuple(zip(plan.executable.kernels, shares or [0.0] * len(plan.executable.kernels), strict=False)) if plan else ()
+        return Timings(watch.calls, watch.seconds, self._plans.compile_seconds, step, kernels, plan.shapes if plan else {})
+
+    def probe(self, target: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The value of any tensor, given itself or by name, on these feeds. No variable changes."""
+        leaves, tree = flatten(target)
+        tensors = [self._named(leaf) if isinstance(leaf, str) else leaf for leaf in leaves]
+        given = feeds.match(self.inputs, args, kwargs)
+        key = (*map(id, tensors), None, *map(id, given))
+        if (probe := self._probes.get(key)) is None:
+            probe = Function(_fed_or_needed(tensors, given), tensors, {}, self.device, self.name, fuse=True)
+            self._probes = dict([*self._probes.items(), (key, probe)][-_PROBES_KEPT:])
+        return tree.fill(probe(*map(given.get, probe.inputs)))
+
+    def _named(self, name: str) -> Tensor:
+        roots = [*self.inputs, *self.outputs, *self.updates, *self.updates.values()]
+        written = walk(roots, lambda tensor: tensor.inputs)
+        found = [t for t in walk(roots) if t.name == name] or [
+            t for t in written if t.place.order == 0 and name in (t.label, t.op.name, "/".join((*t.place.scope, t.op.name)))
+        ]
+        if len(found) != 1:
+            choices = f": {', '.join(tensor.name for tensor in found[:8])}" if found else ""
+            raise KeyError(f"{len(found) or 'no'} tensors of {self.name} are named {name!r}{choices}")
+        return found[0]
+
+    def __repr__(self) -> str:
+        return f"<Function {self.name}({', '.join(tensor.name for tensor in self.inputs)}) on {self.device}>"
+
+
+def compile(
+    inputs: Sequence[Tensor],
+    outputs: Any,
+    updates: Mapping[Variable, Any] | None = None,
+    *,
+    device: str = "cpu",
+    name: str | None = None,
+    fuse: bool = True,
+) -> Function:
+    """A function from arrays for `inputs` to arrays nested like `outputs`.
+
+    Each call also gives every variable in `updates` its new value: all of them, computed from the old
+    values, or none if the call fails. `fuse=False` runs every op in a loop of its own.
+    """
+    if device not in registry.entries(registry.DEVICES):
+        raise ValueError(f"no device is named {device!r} (installed: {', '.join(registry.entries(registry.DEVICES))})")
+    inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    function = Function(inputs, outputs, dict(updates or {}), device, name or str(here().source), fuse)
+    for listener in list(listeners):
+        listener(function)
+    return function
+
+
+def evaluate(tensors: Any, feeds: Mapping[Any, Any] | None = None, *, device: str = "cpu") -> Any:
+    """The values of `tensors`, nested as they are. `feeds` maps inputs, or their names, to arrays."""
+    leaves, tree = flatten(tensors)
+    outputs = [as_tensor(leaf) for leaf in leaves]
+    given = {key: value for key, value in (feeds or {}).items() if not isinstance(key, str)}
+    named = {key: value for key, value in (feeds or {}).items() if isinstance(key, str)}
+    inputs = _fed_or_needed(outputs, given)
+    return tree.fill(Function(inputs, outputs, {}, device, "evaluate", fuse=True)(*given.values(), **named))
+
+
+def _fed_or_needed(outputs: Sequence[Tensor], given: Mapping[Tensor, Any]) -> list[Tensor]:
+    return [*given, *(tensor for tensor in walk(outputs) if tensor.op is INPUT and tensor not in given)]
+
+
+def _with_optional_inputs(inputs: Sequence[Tensor], graph: Sequence[Tensor]) -> list[Tensor]:
+    for tensor in inputs:
+        if not isinstance(tensor, Tensor) or tensor.op is not INPUT:
+            raise TypeError(f"only tensors made by ow.input can be fed, not {tensor!r}")
+    listed = set(inputs)
+    if len(listed) < len(inputs):
+        raise ValueError("an input is listed twice")
+    others = [tensor for tensor in graph if tensor.op is INPUT and tensor not in listed]
+    for tensor in others:
+        if "default" not in tensor.attrs:
+            raise FeedError(f"the results need input {tensor.name!r} (from {tensor.place.source}), which is not among the inputs")
+    return [*inputs, *others]
+
+
+def _new_value(variable: Any, value: Any) -> Tensor:
+    if not isinstance(variable, Variable):
+        raise TypeError(f"only variables can be updated, not {variable!r}")
+    tensor = as_tensors([variable, value], weak_integers=True)[1]
+    if not np.can_cast(tensor.dtype, variable.dtype, "same_kind"):
+        raise TypeError(f"the update of {variable.name} is {tensor.dtype}, but the variable is {variable.dtype}")
+    tensor = as_tensor(tensor, variable.dtype)
+    return tensor if tensor.shape == variable.shape else _update(tensor, variable)
+
+
+@composite(name="update")
+def _update(value: Tensor, variable: Tensor) -> Tensor:
+    """Holds a new value to its variable's shape, at once or when its sizes are known."""
+    if value.ndim != variable.ndim or any(a != b and not isinstance(a, Size) for a, b in zip(value.shape, variable.shape, strict=True)):
+        raise ShapeError(f"the new value of {variable.name} must have its shape")
+    if value.shape != variable.shape:
+        raise UnknownSizeError
+    return value
+
+
+@_update.shape
+def _(value: Tensor, variable: Tensor) -> Spec:
+    return variable.spec

@@ -1,0 +1,68 @@
+"""Windows that slide over the two image axes of an NHWC tensor."""
+
+from typing import Any, NamedTuple
+
+import opweave as ow
+from opweave import Operand
+
+
+class Window(NamedTuple):
+    """How a window slides along one axis."""
+
+    size: Any
+    stride: int
+    dilation: int
+    before: Any  # padding
+    count: Any  # of its places
+
+    def source(self, place: Any, tap: Any) -> Any:
+        return place * self.stride + tap * self.dilation - self.before
+
+
+def _pair(name: str, value: Any) -> tuple[Any, Any]:
+    pair = value if isinstance(value, tuple) else (value, value)
+    if len(pair) != 2 or not all(isinstance(n, ow.Size) or (isinstance(n, int) and n > 0) for n in pair):
+        raise ValueError(f"{name} must be a positive integer or a pair of them, not {value!r}")
+    return pair
+
+
+def _places(length: int, span: int, stride: int) -> int:
+    if 0 < length < span:
+        raise ValueError(f"a window of {span} does not fit an axis of {length}; pad it, or use padding='SAME'")
+    return max((length - span) // stride + 1, 0)
+
+
+def _same_before(length: int, span: int, stride: int) -> int:
+    return max((-(-length // stride) - 1) * stride + span - length, 0) // 2
+
+
+def windows(image: tuple[Any, ...], sizes: Any, strides: Any, dilations: Any, padding: Any) -> list[Window]:
+    """The windows along height and width. `padding` is "SAME", "VALID", a number, one for each axis, or
+    ((top, bottom), (left, right)). SAME gives ceil(length / stride) places, and pads the odd pixel last."""
+    if len(image) != 4:
+        raise ValueError("x must have the four axes batch, height, width and channels")
+    mode = padding.upper() if isinstance(padding, str) else None
+    amounts = 0 if mode in ("SAME", "VALID") else padding
+    pads = [p if isinstance(p, tuple) else (p, p) for p in (amounts if isinstance(amounts, tuple) else (amounts,) * 2)]
+    if len(pads) != 2 or not all(len(p) == 2 and all(isinstance(n, int) and n >= 0 for n in p) for p in pads):
+        raise ValueError(f"padding must be 'SAME', 'VALID' or ((top, bottom), (left, right)), not {padding!r}")
+    found = []
+    options = _pair("the window", sizes), _pair("strides", strides), _pair("dilations", dilations)
+    for length, size, stride, dilation, (before, after) in zip(image[1:3], *options, pads, strict=True):
+        span = (size - 1) * dilation + 1
+        if mode == "SAME":
+            place = ow.size_from(_same_before, length, span, stride), (length + stride - 1) // stride
+        else:
+            place = before, ow.size_from(_places, length + before + after, span, stride)
+        found.append(Window(size, stride, dilation, *place))
+    return found
+
+
+@ow.index_map
+def extract_windows(
+    x: Operand, *, sizes: Any, strides: Any = 1, dilations: Any = 1, padding: Any = "VALID", fill: Any = 0
+) -> Any:
+    """Every window of an NHWC tensor, as (batch, rows, columns, window height, window width, channels)."""
+    rows, columns = windows(x.shape, sizes, strides, dilations, padding)
+    shape = x.shape[0], rows.count, columns.count, rows.size, columns.size, x.shape[3]
+    return shape, lambda n, i, j, u, v, c: x[n, rows.source(i, u), columns.source(j, v), c].padded(fill)

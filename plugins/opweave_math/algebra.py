@@ -1,0 +1,75 @@
+"""Rewrites of arithmetic. None changes which results are NaN or infinite."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+from opweave import primitives
+from opweave_math.arithmetic import add, divide, multiply, negative, positive, subtract
+from opweave_math.comparisons import equal, where
+from opweave_math.exponentials import pow, sqrt
+from opweave_math.reductions import any, max, min, sum
+
+reshaped, uniform_value = primitives.reshaped, primitives.uniform_value
+_MAX_MULTIPLIED_POWER = 4
+_FOLDED: dict[Any, Any] = {add: np.add, subtract: np.subtract, multiply: np.multiply, divide: np.divide, negative: np.negative, equal: np.equal}
+
+
+@ow.rewrite(*_FOLDED)
+def fold_numbers(y: Tensor, *inputs: Tensor) -> Tensor | None:
+    """2 - 1 -> 1, so that other rules can see the number"""
+    values = list(map(uniform_value, inputs))
+    if None in values:
+        return None
+    with np.errstate(all="ignore"):
+        return ow.constant(_FOLDED[y.op](*(x.dtype.type(v) for x, v in zip(inputs, values, strict=True))), y.dtype)
+
+
+@ow.rewrite(where)
+def known_condition(_y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
+    """where(True, a, b) -> a;  where(c, where(c, a, _), b) -> where(c, a, b)"""
+    if (known := uniform_value(condition)) is not None:
+        return a if known else b
+    return where(condition, a.inputs[1], b) if a.op is where and a.inputs[0] is condition else None
+
+
+@ow.rewrite(multiply, divide)
+def by_one(y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
+    """a * 1, a / 1 -> a"""
+    if y.dtype.kind == "c":
+        return None
+    return a if uniform_value(b) == 1 else b if y.op is multiply and uniform_value(a) == 1 else None
+
+
+@ow.rewrite(positive)
+def unchanged(_y: Tensor, x: Tensor) -> Tensor:
+    """+x -> x"""
+    return x
+
+
+@ow.rewrite(negative)
+def double_negative(_y: Tensor, x: Tensor) -> Tensor | None:
+    """--x -> x"""
+    return x.inputs[0] if x.op is negative else None
+
+
+@ow.rewrite(pow)
+def small_power(y: Tensor, x: Tensor, power: Tensor) -> Tensor | None:
+    """x ** 3 -> x * x * x"""
+    known = uniform_value(power)
+    if known == 0:
+        return ow.constant(1, y.dtype)
+    if known == 0.5 and y.dtype.kind == "f":
+        return sqrt(x)  # as NumPy does
+    if known == -1 and y.dtype.kind == "f":
+        return 1 / x
+    return math.prod([x] * (int(known) - 1), start=x) if known in range(1, _MAX_MULTIPLIED_POWER + 1) else None
+
+
+@ow.rewrite(sum, max, min, any)
+def nothing_to_reduce(y: Tensor, x: Tensor, **_attrs: Any) -> Tensor | None:
+    """sum over axes of size 1 -> a reshape"""
+    return reshaped(x, y.shape) if x.size == y.size else None

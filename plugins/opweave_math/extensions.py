@@ -1,0 +1,5 @@
+"""What the math plugin adds to the compiler. Loaded at the first compile."""
+
+from opweave_math import algebra, bodies
+
+__all__ = ["algebra", "bodies"]
