@@ -1,0 +1,110 @@
+"""Starting and stopping the server."""
+
+import errno
+import os
+import secrets
+import socket
+import sys
+import threading
+import webbrowser
+from collections.abc import Callable
+from typing import Self
+
+import uvicorn
+
+from opweave import Function, on_compile
+from opweave_inspector.catalog import Catalog
+from opweave_inspector.layout.worker import LayoutWorker
+from opweave_inspector.server.app import create_app
+
+_LOOPBACK = "127.0.0.1"
+
+
+class Inspector:
+    """A server on a background thread, at `url` until `close()` or the end of the process."""
+
+    def __init__(self, port: int = 0) -> None:
+        listener, token = _listen(port), secrets.token_urlsafe(24)
+        self.url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
+        self._catalog, self._worker, self._closing = Catalog(), LayoutWorker(), threading.Event()
+        self._stop_following: Callable[[], None] | None = None
+        app = create_app(self._catalog, self._worker, token, self._closing)
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2
+        )
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(
+            target=self._server.run, args=([listener],), name="opweave inspector", daemon=True
+        )
+        self._thread.start()
+
+    def add(self, function: Function) -> None:
+        """Show a compiled function too, and start timing it."""
+        _require_function(function)
+        if self._closing.is_set():
+            raise RuntimeError("this inspector is closed: start another with ow.inspect")
+        self._catalog.add(function)
+
+    def follow(self) -> None:
+        """Show every function that is compiled from now on."""
+        if self._stop_following is None and not self._closing.is_set():
+            self._stop_following = on_compile(self._catalog.add)
+
+    def close(self) -> None:
+        """Stop serving, free the port and let go of the functions."""
+        self._closing.set()
+        if self._stop_following is not None:
+            self._stop_following()
+            self._stop_following = None
+        self._server.should_exit = True
+        self._worker.close()
+        self._thread.join()
+        self._catalog.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Inspector {'(closed)' if self._closing.is_set() else f'at {self.url}'}>"
+
+
+def inspect(function: Function | None = None, *, port: int = 0, open_browser: bool = False) -> Inspector:
+    """Serve the live graph of `function`, or without one of every function compiled from now on.
+
+    Returns at once; the page is at the result's `url`. With `port` 0 the system picks a free one.
+    """
+    if function is not None:
+        _require_function(function)
+    inspector = Inspector(port)
+    if function is None:
+        inspector.follow()
+    else:
+        inspector.add(function)
+    if open_browser and _has_display():
+        threading.Thread(target=webbrowser.open, args=(inspector.url,), daemon=True).start()
+    return inspector
+
+
+def _require_function(function: object) -> None:
+    if not isinstance(function, Function):
+        raise TypeError(f"the inspector shows a function made by ow.compile, not a {type(function).__name__}")
+
+
+def _listen(port: int) -> socket.socket:
+    """Bound here and not in the thread, so that errors reach the caller and early requests wait."""
+    if not isinstance(port, int) or not 0 <= port <= 65535:
+        raise ValueError(f"the inspector's port must be an integer from 0 to 65535, not {port!r}")
+    try:
+        return socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        why = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
+        message = f"the inspector cannot listen on port {port}: {why}. Choose another, or 0 for any free one"
+        raise OSError(error.errno, message) from None
+
+
+def _has_display() -> bool:
+    # Without one, `webbrowser` would start a text browser in the terminal.
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

@@ -1,0 +1,1 @@
+"""The HTTP side: routes, and the guard in front of them."""
