@@ -1,0 +1,28 @@
+/** Numbers as people read them. */
+
+/** @param {number} value */
+function threeDigits(value) {
+  return value.toFixed(value < 9.995 ? 2 : value < 99.95 ? 1 : 0);
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds >= 0.9995) return `${threeDigits(seconds)} s`;
+  if (seconds >= 0.9995e-3) return `${threeDigits(seconds * 1e3)} ms`;
+  return `${(seconds * 1e6).toFixed(seconds < 99.95e-6 ? 1 : 0)} µs`;
+}
+
+/** @param {number} share */
+export function percent(share) {
+  return share > 0 && share < 0.005 ? "<1%" : `${Math.round(share * 100)}%`;
+}
+
+/** @param {number} flops @param {number} seconds */
+export function gigaflops(flops, seconds) {
+  return flops && seconds ? threeDigits(flops / seconds / 1e9) : "";
+}
+
+/** @param {number} count @param {string} noun */
+export function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
