@@ -1,0 +1,70 @@
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+COMMAND = [sys.executable, "-c", "from opweave.cli.main import main; main()", "inspect", "--no-browser"]
+SCRIPT = """
+import sys, time
+import opweave as ow
+
+x = ow.input("x", ("batch",))
+step = ow.compile([x], x * 2)
+print("ran with", sys.argv[1:], flush=True)
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    processes = []
+
+    def start(ending, *args):
+        script = tmp_path / "train.py"
+        script.write_text(SCRIPT + ending)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        processes.append(subprocess.Popen([*COMMAND, script, *args], text=True, **pipes))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        with process:
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    ("ending", "stop", "status"), [("", signal.SIGINT, 0), ("raise ValueError('oops')", signal.SIGTERM, 1)]
+)
+def test_it_serves_after_the_script_ends_or_fails(start, connect, ending, stop, status):
+    process = start(ending, "--epochs", "3", "--port", "0")
+    client = connect(process.stdout.readline().split()[-1])
+    assert process.stdout.readline() == "ran with ['--epochs', '3']\n"
+    assert "Still serving" in process.stdout.readline()
+    assert client.get("/api/functions/1/view").json()["panes"][0]["ops"] == 1
+    process.send_signal(stop)
+    output, errors = process.communicate(timeout=60)
+    assert (process.returncode, output) == (status, "")  # a worker that ran the script again would print
+    assert errors.endswith("ValueError: oops\n") if status else errors == ""
+
+
+def test_ctrl_c_stops_a_running_script_and_the_server(start):
+    process = start("while True: time.sleep(0.05)")
+    assert "http://127.0.0.1:" in process.stdout.readline()
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=60) == ("", "")
+    assert process.returncode == 0
+
+
+def test_a_busy_port_is_one_line(start):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        process = start("", "--port", str(taken.getsockname()[1]))
+        output, errors = process.communicate(timeout=60)
+    assert (process.returncode, output, errors.count("\n")) == (2, "", 1)
+    assert "it is in use" in errors
+
+
+def test_a_missing_script_is_one_line(tmp_path):
+    done = subprocess.run([*COMMAND, "absent.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (2, "error: cannot run absent.py: there is no such file\n")

@@ -1,0 +1,56 @@
+import itertools
+
+import pytest
+
+import opweave as ow
+from opweave_inspector.layout.dot import write_dot
+from opweave_inspector.layout.worker import LayoutError, LayoutWorker
+from opweave_inspector.view.boxes import panes_of
+from opweave_inspector.view.folding import fold, open_groups, outline_of
+from opweave_inspector.view.graph import read_graph
+
+
+@pytest.fixture
+def worker():
+    worker = LayoutWorker(seconds=60)
+    yield worker
+    worker.close()
+
+
+def panes(inputs, outputs):
+    graph = read_graph(inputs, outputs, {})
+    outline = outline_of(graph)
+    return panes_of(graph, fold(outline, open_groups(outline)))
+
+
+def test_forward_flows_down_and_gradients_up_inside_their_frames(worker, model):
+    for pane in panes(model.step.inputs, [*model.step.outputs, *model.step.updates.values()]):
+        layout = worker.lay_out(pane)
+        for edge in pane.edges:
+            assert (layout.rects[edge.source].y > layout.rects[edge.target].y) == pane.upward
+            assert layout.routes[edge.id].label is not None
+        for box in (box for box in pane.boxes if box.frame):
+            inner, outer = layout.rects[box.id], layout.rects[box.frame]
+            assert outer.x < inner.x < inner.x + inner.width < outer.x + outer.width
+            assert outer.y < inner.y < inner.y + inner.height < outer.y + outer.height
+
+
+def test_names_never_reach_graphviz(worker, odd_name):
+    x = ow.input(odd_name, (odd_name,))
+    with ow.scope(odd_name):
+        y = ow.tanh(x).named(odd_name)
+    (pane,) = panes([x], [y])
+    assert not any(part in write_dot(pane) for part in ("img", "\\", "名"))
+    assert len(worker.lay_out(pane).rects) == len(pane.boxes) + 1
+    assert pane.boxes[0].details.name == odd_name
+
+
+def test_a_layout_over_the_limit_is_stopped_and_the_next_one_works(worker):
+    x = ow.input("x", (3,))
+    tangle = [x + n for n in range(10)]
+    (large,) = panes([x], [sum(a * b for a, b in itertools.combinations(tangle, 2))])
+    worker.seconds = 1e-5
+    with pytest.raises(LayoutError, match="ran for over"):
+        worker.lay_out(large)
+    worker.seconds = 60
+    assert worker.lay_out(panes([x], [x + 1])[0]).height > 0
