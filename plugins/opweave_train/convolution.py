@@ -1,0 +1,41 @@
+"""Convolution layers."""
+
+from typing import Any
+
+import opweave as ow
+from opweave_train.affine import Activation, Affine
+
+
+class Conv2D(Affine):
+    """`activation(conv2d(x, weights) + bias)`, from NHWC images to NHWC images with `filters` channels.
+
+    `window` is a size or `(height, width)`; the weights are `(height, width, channels, filters)`.
+    `strides`, `padding` and `dilations` go to `ow.nn.conv2d`. The other options are `Dense`'s.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        window: int | tuple[int, int],
+        activation: Activation | None = None,
+        *,
+        strides: int | tuple[int, int] = 1,
+        padding: Any = "SAME",
+        dilations: int | tuple[int, int] = 1,
+        **options: Any,
+    ) -> None:
+        super().__init__(activation, **options)
+        sizes = window if isinstance(window, tuple | list) else (window, window)
+        if len(sizes) != 2:
+            raise ValueError(f"{self._title}: window must be a size or (height, width), not {window!r}")
+        self.window = tuple(self._count("window", size) for size in sizes)
+        self.filters = self._count("filters", filters)
+        self.strides, self.padding, self.dilations = strides, padding, dilations
+
+    def weights_shape(self, features: int) -> tuple[int, ...]:
+        return *self.window, features, self.filters
+
+    def linear(self, x: ow.Tensor) -> ow.Tensor:
+        return ow.nn.conv2d(
+            x, self.weights, strides=self.strides, padding=self.padding, dilations=self.dilations
+        )

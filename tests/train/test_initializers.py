@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import opweave as ow
+
+# A (3, 3, 20, 50) filter has 180 inputs to an output and 450 outputs of an input.
+CASES = [
+    ("glorot_uniform", (3, 3, 20, 50), stats.uniform(-np.sqrt(6 / 630), 2 * np.sqrt(6 / 630))),
+    ("glorot_normal", (300, 100), stats.norm(0, np.sqrt(2 / 400))),
+    ("he_uniform", (300, 100), stats.uniform(-np.sqrt(6 / 300), 2 * np.sqrt(6 / 300))),
+    ("he_normal", (3, 3, 20, 50), stats.norm(0, np.sqrt(2 / 180))),
+    ("he_normal", (5000,), stats.norm(0, np.sqrt(2 / 5000))),
+]
+
+
+@pytest.mark.parametrize(("name", "shape", "distribution"), CASES)
+def test_distribution(name, shape, distribution):
+    ow.seed(1)
+    values = getattr(ow.train, name)(shape)
+    assert values.shape == shape
+    assert stats.kstest(values.ravel(), distribution.cdf).pvalue > 1e-3
+    assert values.std() == pytest.approx(distribution.std(), rel=0.03)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (0, 0), (3, 0, 2)])
+def test_scalar_and_empty_shapes(shape):
+    assert ow.train.glorot_uniform(shape).shape == ow.train.he_normal(shape).shape == shape
+
+
+def test_the_seed_decides_the_values():
+    def draw(seed):
+        ow.seed(seed)
+        return ow.train.he_normal((4, 4))
+
+    assert np.array_equal(draw(3), draw(3))
+    assert not np.array_equal(draw(3), draw(4))
