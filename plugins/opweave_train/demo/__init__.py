@@ -1,0 +1,1 @@
+"""`opweave demo`: a convolutional net learns handwritten digits."""
