@@ -1,0 +1,32 @@
+"""How commands write to the terminal."""
+
+from typing import NoReturn
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that prints text as it is: a user's `[red]` or `:smile:` is not an instruction."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def table(*headers: str, numeric: int = 0) -> Table:
+    """A table whose first `numeric` columns are set to the right. Long cells wrap and lose nothing."""
+    columns = [
+        Column(header, justify="right" if position < numeric else "left", overflow="fold")
+        for position, header in enumerate(headers)
+    ]
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+
+
+def complain(message: str) -> None:
+    console(stderr=True).print(Text.assemble(("error: ", "bold red"), message), soft_wrap=True)
+
+
+def fail(message: str, status: int = 1) -> NoReturn:
+    complain(message)
+    raise typer.Exit(status)
