@@ -5,7 +5,9 @@
 const MARGIN = 20;
 const DRAG_THRESHOLD = 4;
 const [MIN_SCALE, MAX_SCALE, MAX_FITTED_SCALE] = [0.03, 4, 1.15];
-const READABLE_SCALE = 0.62;
+const READABLE_SCALE = 0.75;
+/** @type {[number, number]} */
+const SCROLLING_SCALES = [0.65, 0.9];
 
 export class Camera {
   x = 0;
@@ -43,7 +45,8 @@ export class Camera {
    * @param {{width: number, height: number}} size @param {number} wantedScale @param {number} focusX
    */
   start({ width, height }, wantedScale, focusX) {
-    const scale = wantedScale < READABLE_SCALE ? 0.9 : wantedScale;
+    const across = clamp(this.scaleToFit({ width, height: 1 }), ...SCROLLING_SCALES);
+    const scale = wantedScale < READABLE_SCALE ? across : wantedScale;
     const spare = this.viewport.clientWidth - width * scale;
     const focused = clamp(this.viewport.clientWidth / 2 - focusX * scale, spare - MARGIN, MARGIN);
     const y = Math.max((this.viewport.clientHeight - height * scale) / 2, MARGIN);

@@ -54,8 +54,10 @@ function refold(id, list) {
 async function load(anchor) {
   const ticket = ++latestLoad;
   if (state.functionId === null) return listen(state.folding);
+  byId("stage").ariaBusy = "true";
   const view = await fetchView(state.functionId, state.folding).catch((/** @type {Error} */ error) => error);
   if (ticket !== latestLoad) return;
+  byId("stage").ariaBusy = "false";
   if (view instanceof Error) {
     notify(`The graph could not be loaded: ${view.message}.`);
     if (anchor === null) listen(state.folding); // for the list of functions

@@ -52,8 +52,8 @@ export class PaneView {
     this.#boxes = new Map(this.#all(".box").map((element) => [element.dataset.id ?? "", element]));
     setText(this.#summary, counted(pane.ops, "op"));
     if (before && after) {
-      const dx = before.x + before.width / 2 - after.x - after.width / 2;
-      this.camera.pan(dx * this.camera.scale, (before.y - after.y) * this.camera.scale);
+      const { scale } = this.camera;
+      this.camera.pan((before.x - after.x) * scale, (before.y - after.y) * scale);
     }
   }
 

@@ -34,7 +34,7 @@ export function showPanel(panel, box, boxes, actions) {
     ...section("Inputs", inputs.map(valueLine)),
     ...section("Outputs", outputs.map(valueLine)),
     ...section("Counterparts", links(box.counterparts, "counterpart")),
-    ...section("Reads from other panes", links(box.saved, "saved")),
+    ...section("Reads without an edge", links(box.saved, "saved")),
   );
 }
 

@@ -10,7 +10,7 @@
  *   rows: Row[], frame: string | null, counterparts: string[], saved: string[], details: Details}} Box
  * @typedef {{id: string, title: string, frame: string | null}} Frame
  * @typedef {{id: string, source: string, target: string, value: Value, count: number}} Edge
- * @typedef {{id: string, title: string, upward: boolean, ops: number, boxes: Box[], frames: Frame[],
+ * @typedef {{id: string, title: string, flow: string, ops: number, boxes: Box[], frames: Frame[],
  *   edges: Edge[]}} Pane
  * @typedef {[number, number]} Point
  * @typedef {{x: number, y: number, width: number, height: number}} Rect

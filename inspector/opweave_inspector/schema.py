@@ -5,6 +5,7 @@ from typing import Literal
 
 Role = Literal["op", "input", "output", "update", "group"]
 Family = Literal["contraction", "reduction", "elementwise", "movement", "other"]
+Flow = Literal["down", "up", "right"]
 Point = tuple[float, float]
 
 
@@ -57,7 +58,7 @@ class Box:
     rows: list[Row]
     frame: str | None
     counterparts: list[str]  # the boxes with its gradient, and those that it is the gradient of
-    saved: list[str]  # the boxes in other panes whose results it reads
+    saved: list[str]  # the boxes that it reads without an edge: in other panes, or across a hub
     details: Details
 
 
@@ -85,7 +86,7 @@ class Pane:
 
     id: str
     title: str
-    upward: bool  # gradients flow up, so that each stands level with its forward op
+    flow: Flow
     ops: int
     boxes: list[Box]
     frames: list[Frame]  # each after the one around it

@@ -27,7 +27,7 @@ def test_forward_flows_down_and_gradients_up_inside_their_frames(worker, model):
     for pane in panes(model.step.inputs, [*model.step.outputs, *model.step.updates.values()]):
         layout = worker.lay_out(pane)
         for edge in pane.edges:
-            assert (layout.rects[edge.source].y > layout.rects[edge.target].y) == pane.upward
+            assert (layout.rects[edge.source].y > layout.rects[edge.target].y) == (pane.flow == "up")
             assert layout.routes[edge.id].label is not None
         for box in (box for box in pane.boxes if box.frame):
             inner, outer = layout.rects[box.id], layout.rects[box.frame]

@@ -143,6 +143,18 @@ def test_a_large_graph_stays_within_the_limit_whatever_is_opened(scoped):
     assert len(viewer.fold().box_of) == sum(map(len, viewer.graph.panes.values()))
 
 
+def test_a_hubs_long_edges_become_rows():
+    x = y = ow.input("x", (3,))
+    for _ in range(20):
+        y = y * x
+    pane = Viewer([x], [y]).panes()["forward"]
+    hub, *steps, _ = pane.boxes
+    drawn = {edge.target for edge in pane.edges if edge.source == hub.id}
+    assert 0 < len(drawn) < len(steps)
+    assert all((box.id in drawn) != (box.saved == [hub.id]) for box in steps)
+    assert [(row.label, row.detail) for row in steps[-1].rows] == [("reads", "x")]
+
+
 def test_a_fused_kernel_is_charged_once_to_the_op_it_is_built_around():
     x, w = ow.input("x", ("batch", 4)), ow.Variable(np.ones((4, 2), "float32"), "w")
     product = x @ w

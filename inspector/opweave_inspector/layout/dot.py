@@ -16,12 +16,14 @@ from opweave_inspector.schema import Layout, Pane, Point, Rect, Route
 
 _POINTS_PER_INCH = 72
 _CLUSTER = "cluster_"
+_RANK_DIRECTIONS = {"down": "TB", "up": "BT", "right": "LR"}
+_SLIGHT_BEND = 16
 
 
 def write_dot(pane: Pane) -> str:
     root = graphviz.Digraph(
         graph_attr={
-            "rankdir": "BT" if pane.upward else "TB",
+            "rankdir": _RANK_DIRECTIONS[pane.flow],
             "ranksep": "0.2",
             "nodesep": "0.25",
             "newrank": "true",
@@ -31,8 +33,9 @@ def write_dot(pane: Pane) -> str:
         edge_attr={"arrowsize": "0.55"},
     )
     graphs: dict[str | None, graphviz.Digraph] = {None: root}
+    top = "b" if pane.flow == "up" else "t"  # Graphviz flips the room for a title along with the ranks
     for frame in pane.frames:
-        title = {"label": _blank(frame_title_width(frame)), "labeljust": "l", "labelloc": "t", "margin": "8"}
+        title = {"label": _blank(frame_title_width(frame)), "labeljust": "l", "labelloc": top, "margin": "8"}
         graphs[frame.id] = graphviz.Digraph(_CLUSTER + frame.id, graph_attr=title)
     for box in pane.boxes:
         width, height = (f"{size / _POINTS_PER_INCH:.4f}" for size in box_size(box))
@@ -67,12 +70,24 @@ def read_layout(pane: Pane, placed: Mapping[str, Any]) -> Layout:
             across, down = (round(float(item[side]) * _POINTS_PER_INCH, 1) for side in ("width", "height"))
             rects[item["name"]] = Rect(x - across / 2, y - down / 2, across, down)
 
-    routes, label_widths = {}, {edge.id: edge_label_width(edge) for edge in pane.edges}
+    routes, edges = {}, {edge.id: edge for edge in pane.edges}
     for item in placed.get("edges", ()):
         if "pos" in item:  # Graphviz leaves out an edge that it fails to route
+            edge = edges[item["id"]]
             tip, *curve = map(point, item["pos"].removeprefix("e,").split())
-            label = point(item["lp"]) if "lp" in item else None
-            routes[item["id"]] = Route(
-                curve, tip, label and (label[0] - label_widths[item["id"]] / 2, label[1])
-            )
+            middle = point(item["lp"]) if "lp" in item else None
+            route = Route(curve, tip, middle and (middle[0] - edge_label_width(edge) / 2, middle[1]))
+            routes[edge.id] = _straightened(route, rects[edge.source], rects[edge.target])
     return Layout(width, height, rects, routes)
+
+
+def _straightened(route: Route, source: Rect, target: Rect) -> Route:
+    """Graphviz bends an edge a little around its own label, which makes a plain chain look crooked."""
+    x = target.x + target.width / 2
+    points = [*route.curve, route.tip, *([route.label] if route.label else [])]
+    if (
+        any(abs(point[0] - x) > _SLIGHT_BEND for point in points)
+        or not source.x < x < source.x + source.width
+    ):
+        return route
+    return Route([(x, y) for _, y in route.curve], (x, route.tip[1]), route.label and (x, route.label[1]))

@@ -42,4 +42,4 @@ def edge_label_width(edge: Edge) -> float:
         words.append(value.dtype)
     if edge.count > 1:
         words.append(f"+{edge.count - 1}")
-    return min(text_width("  ".join(words), _SMALL_FONT) + _PADDING, _WIDEST_LABEL)
+    return min(text_width("  ".join(words), _SMALL_FONT) + 2 * _PADDING, _WIDEST_LABEL)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from opweave_inspector.view.graph import Graph, Node
+from opweave_inspector.view.graph import UPDATES, Graph, Node
 from opweave_inspector.view.wording import gradient_title
 
 MAX_BOXES = 300
@@ -91,6 +91,8 @@ def _level(node: Node, depth: int) -> _Level | None:
     if node.variable is not None:
         return _Level("update", node.variable.name, node.variable.serial) if depth == 0 else None
     scope = node.tensor.place.scope if node.role == "op" else ()
+    if node.pane == UPDATES and node.role == "op":
+        return _Level("update", "/".join(scope) or "shared", -1) if depth == 0 else None
     if depth < len(scope):
         return _Level("scope", scope[depth])
     if depth == len(scope) and node.forward is not None:

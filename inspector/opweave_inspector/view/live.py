@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from opweave import Kernel, Tensor, Timings
 from opweave_inspector.schema import KernelTime, Live, Pane
 from opweave_inspector.view.folding import Folded
-from opweave_inspector.view.graph import Graph
+from opweave_inspector.view.graph import UPDATES, Graph, Node
 from opweave_inspector.view.wording import clipped, gradient_title, listed, node_title, shape_text, value_id
 
 
@@ -36,10 +36,16 @@ def _kernel_time(kernel: Kernel, seconds: float, graph: Graph, folded: Folded) -
         return KernelTime(kernel.label, "", None, seconds, kernel.flops, [])
     lead = graph.node_of[max(tensors, key=_weight)]
     nodes = [lead, *(graph.node_of[tensor] for tensor in tensors)]
-    titles = (node_title(node) if node.forward is None else gradient_title(node.forward) for node in nodes)
+    titles = (_title(node, lead) for node in nodes)
     scope = "/".join(lead.tensor.place.scope) if lead.variable is None else lead.variable.name
     boxes = list(dict.fromkeys(folded.box_of[node] for node in nodes))
     return KernelTime(clipped(listed(titles, " + "), 200), scope, lead.pane, seconds, kernel.flops, boxes)
+
+
+def _title(node: Node, lead: Node) -> str:
+    if node.pane == UPDATES and lead.pane != UPDATES:
+        return "update"  # an optimizer's dozen ops would bury the one that matters
+    return node_title(node) if node.forward is None else gradient_title(node.forward)
 
 
 def _weight(tensor: Tensor) -> tuple[bool, bool, int]:
