@@ -33,11 +33,21 @@ from opweave.kinds.scalar_math import fma, scalar_body
 from opweave.kinds.subscripts import Element, Operand, Subscript, ravel_index
 
 if TYPE_CHECKING:
-    import opweave_nn as nn
-    import opweave_train as train
+    import opweave_nn as nn  # noqa: F401
+    import opweave_train as train  # noqa: F401
     from opweave_array import *  # noqa: F403
-    from opweave_inspector import inspect
+    from opweave_inspector import inspect  # noqa: F401
     from opweave_math import *  # noqa: F403
+
+__all__ = [
+    "Dim", "Element", "FeedError", "Function", "GradientError", "Kernel", "KernelError", "Masked", "Op",
+    "Operand", "PluginError", "Sample", "ShapeError", "Size", "Spec", "Subscript", "Tensor", "Timings",
+    "UnknownSizeError", "Variable", "as_dtype", "as_tensor", "as_tensors", "broadcast_shapes", "compile",
+    "composite", "constant", "contraction", "elementwise", "evaluate", "floating", "fma", "gradients",
+    "host_rng", "index_map", "input", "is_fed", "normalize_axes", "normalize_axis", "on_compile", "op",
+    "primitives", "promoted", "published_ops", "ravel_index", "reduction", "rewrite", "run_script",
+    "same_size", "scalar_body", "scope", "seed", "share", "size_from", "walk",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
@@ -49,4 +59,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     top_level = (name for plugin in registry.TOP_LEVEL for name in __getattr__(plugin).__all__)
-    return sorted({*globals(), *top_level, *registry.entries(registry.PLUGINS), *registry.entries(registry.VIEWERS)})
+    return sorted(
+        {*globals(), *top_level, *registry.entries(registry.PLUGINS), *registry.entries(registry.VIEWERS)}
+    )

@@ -69,7 +69,9 @@ def take_along_axis(x: Operand, indices: Operand, *, axis: int = -1) -> Any:
     shape = ow.broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape)
 
     def element(*index: Any) -> Any:
-        source, picked = ([0 if n == 1 else i for n, i in zip(t.shape, index, strict=True)] for t in (x, indices))
+        source, picked = (
+            [0 if n == 1 else i for n, i in zip(t.shape, index, strict=True)] for t in (x, indices)
+        )
         source[axis] = indices[picked].from_end(x.shape[axis])
         return x[source]
 

@@ -28,7 +28,9 @@ def _pair(name: str, value: Any) -> tuple[Any, Any]:
 
 def _places(length: int, span: int, stride: int) -> int:
     if 0 < length < span:
-        raise ValueError(f"a window of {span} does not fit an axis of {length}; pad it, or use padding='SAME'")
+        raise ValueError(
+            f"a window of {span} does not fit an axis of {length}; pad it, or use padding='SAME'"
+        )
     return max((length - span) // stride + 1, 0)
 
 
@@ -43,9 +45,14 @@ def windows(image: tuple[Any, ...], sizes: Any, strides: Any, dilations: Any, pa
         raise ValueError("x must have the four axes batch, height, width and channels")
     mode = padding.upper() if isinstance(padding, str) else None
     amounts = 0 if mode in ("SAME", "VALID") else padding
-    pads = [p if isinstance(p, tuple) else (p, p) for p in (amounts if isinstance(amounts, tuple) else (amounts,) * 2)]
+    pads = [
+        p if isinstance(p, tuple) else (p, p)
+        for p in (amounts if isinstance(amounts, tuple) else (amounts,) * 2)
+    ]
     if len(pads) != 2 or not all(len(p) == 2 and all(isinstance(n, int) and n >= 0 for n in p) for p in pads):
-        raise ValueError(f"padding must be 'SAME', 'VALID' or ((top, bottom), (left, right)), not {padding!r}")
+        raise ValueError(
+            f"padding must be 'SAME', 'VALID' or ((top, bottom), (left, right)), not {padding!r}"
+        )
     found = []
     options = _pair("the window", sizes), _pair("strides", strides), _pair("dilations", dilations)
     for length, size, stride, dilation, (before, after) in zip(image[1:3], *options, pads, strict=True):

@@ -66,4 +66,6 @@ def broadcast_to(x: Operand, *, shape: Any) -> Any:
     for size, wanted in zip(x.shape, shape[extra:], strict=True):
         if isinstance(size, int) and size != 1:
             ow.same_size(size, wanted, f"cannot broadcast to {shape}")
-    return shape, lambda *index: x[[0 if size == 1 else i for size, i in zip(x.shape, index[extra:], strict=True)]]
+    return shape, lambda *index: x[
+        [0 if size == 1 else i for size, i in zip(x.shape, index[extra:], strict=True)]
+    ]

@@ -10,8 +10,8 @@ from opweave_math.reductions import all, any, argmax, argmax_of, max, mean, min,
 from opweave_math.trigonometry import cos, sin
 
 __all__ = [
-    "abs", "add", "all", "any", "argmax", "argmax_of", "astype", "cos", "divide", "equal", "exp", "greater", "greater_equal",
-    "less", "less_equal", "log", "logical_and", "logical_not", "logical_or", "matmul", "max", "maximum", "mean",
-    "min", "minimum", "multiply", "negative", "not_equal", "positive", "pow", "real", "sin", "sqrt", "square",
-    "subtract", "sum", "tanh", "where",
+    "abs", "add", "all", "any", "argmax", "argmax_of", "astype", "cos", "divide", "equal", "exp", "greater",
+    "greater_equal", "less", "less_equal", "log", "logical_and", "logical_not", "logical_or", "matmul",
+    "max", "maximum", "mean", "min", "minimum", "multiply", "negative", "not_equal", "positive", "pow",
+    "real", "sin", "sqrt", "square", "subtract", "sum", "tanh", "where",
 ]  # fmt: skip

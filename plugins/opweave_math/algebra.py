@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 import opweave as ow
-from opweave import Tensor
-from opweave import primitives
+from opweave import Tensor, primitives
 from opweave_math.arithmetic import add, divide, multiply, negative, positive, subtract
 from opweave_math.comparisons import equal, where
 from opweave_math.exponentials import pow, sqrt
@@ -15,7 +14,14 @@ from opweave_math.reductions import any, max, min, sum
 
 reshaped, uniform_value = primitives.reshaped, primitives.uniform_value
 _MAX_MULTIPLIED_POWER = 4
-_FOLDED: dict[Any, Any] = {add: np.add, subtract: np.subtract, multiply: np.multiply, divide: np.divide, negative: np.negative, equal: np.equal}
+_FOLDED: dict[Any, Any] = {
+    add: np.add,
+    subtract: np.subtract,
+    multiply: np.multiply,
+    divide: np.divide,
+    negative: np.negative,
+    equal: np.equal,
+}
 
 
 @ow.rewrite(*_FOLDED)
@@ -25,7 +31,9 @@ def fold_numbers(y: Tensor, *inputs: Tensor) -> Tensor | None:
     if None in values:
         return None
     with np.errstate(all="ignore"):
-        return ow.constant(_FOLDED[y.op](*(x.dtype.type(v) for x, v in zip(inputs, values, strict=True))), y.dtype)
+        return ow.constant(
+            _FOLDED[y.op](*(x.dtype.type(v) for x, v in zip(inputs, values, strict=True))), y.dtype
+        )
 
 
 @ow.rewrite(where)
@@ -66,7 +74,9 @@ def small_power(y: Tensor, x: Tensor, power: Tensor) -> Tensor | None:
         return sqrt(x)  # as NumPy does
     if known == -1 and y.dtype.kind == "f":
         return 1 / x
-    return math.prod([x] * (int(known) - 1), start=x) if known in range(1, _MAX_MULTIPLIED_POWER + 1) else None
+    return (
+        math.prod([x] * (int(known) - 1), start=x) if known in range(1, _MAX_MULTIPLIED_POWER + 1) else None
+    )
 
 
 @ow.rewrite(sum, max, min, any)

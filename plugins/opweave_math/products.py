@@ -13,7 +13,7 @@ def _batch_index(operand: Operand, index: tuple[Any, ...]) -> list[Any]:
 
 @ow.contraction
 def matmul(a: Operand, b: Operand) -> Any:
-    """NumPy's `@`: leading axes broadcast, and a vector counts as one row on the left or one column on the right."""
+    """NumPy's `@`: leading axes broadcast, and a vector is one row on the left, one column on the right."""
     if not a.ndim or not b.ndim:
         raise ValueError("a scalar has no matrix product; multiply with *")
     depth = ow.same_size(a.shape[-1], b.shape[-min(b.ndim, 2)], "a has {} columns but b has {} rows")
@@ -22,6 +22,9 @@ def matmul(a: Operand, b: Operand) -> Any:
 
     def term(*index: Any) -> Any:
         outer, (*rest, k) = index[: len(batch)], index[len(batch) :]
-        return a[*_batch_index(a, outer), *rest[: len(rows)], k] * b[*_batch_index(b, outer), k, *rest[len(rows) :]]
+        return (
+            a[*_batch_index(a, outer), *rest[: len(rows)], k]
+            * b[*_batch_index(b, outer), k, *rest[len(rows) :]]
+        )
 
     return (*batch, *rows, *columns), (depth,), term

@@ -98,4 +98,6 @@ def _(state: Any) -> Any:
 def argmax(x: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first largest element, or of the first NaN."""
     axes = ow.normalize_axes(axis, x.ndim)
-    return argmax_of(x, ow.positions(tuple(n if a in axes else 1 for a, n in enumerate(x.shape))), axes, keepdims)
+    return argmax_of(
+        x, ow.positions(tuple(n if a in axes else 1 for a, n in enumerate(x.shape))), axes, keepdims
+    )

@@ -53,7 +53,10 @@ def pick_label(x: Operand, labels: Operand) -> Any:
     """From each row, the element that its label names."""
     if labels.ndim != x.ndim - 1:
         raise ValueError("integer labels must have the shape of the logits without their last axis")
-    shape = [ow.same_size(a, b, "{} rows of logits but {} labels") for a, b in zip(x.shape, labels.shape, strict=False)]
+    shape = [
+        ow.same_size(a, b, "{} rows of logits but {} labels")
+        for a, b in zip(x.shape, labels.shape, strict=False)
+    ]
     return shape, lambda *row: x[*row, labels[row]]
 
 

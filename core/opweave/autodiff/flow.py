@@ -74,7 +74,9 @@ def _fit(value: Tensor, shape: tuple[Any, ...]) -> Tensor:
     try:
         broadcast_shapes(value.shape, shape)
     except ShapeError:
-        raise ShapeError(f"a gradient of shape {value.shape} does not fit a tensor of shape {shape}") from None
+        raise ShapeError(
+            f"a gradient of shape {value.shape} does not fit a tensor of shape {shape}"
+        ) from None
     extra = max(value.ndim - len(shape), 0)
     pairs = list(zip(value.shape[extra:], shape[len(shape) - value.ndim + extra :], strict=True))
     if any(isinstance(wanted, Size) and found not in (wanted, 1) for found, wanted in pairs):

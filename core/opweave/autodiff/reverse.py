@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -44,14 +45,16 @@ def gradients(targets: Any, sources: Any, upstream: Any = None) -> Any:
     for y, seed in zip(ys, seeds, strict=True):
         with _backward_place(y):
             flows[y].append(_seed_flow(y, seed))
-    found: dict[Tensor, Tensor] = dict.fromkeys(xs)  # type: ignore[arg-type]
+    found: dict[Tensor, Tensor | None] = dict.fromkeys(xs)
     for node in reversed(order):
         if node not in reached:
             continue
         with _backward_place(node):
             if node.specs is not None:
                 arrived = [flows.pop((node.serial, i), None) for i in range(len(node.specs))]
-                onward = _through_results(node, [total(f) if f else None for f in arrived]) if any(arrived) else ()
+                onward = (
+                    _through_results(node, [total(f) if f else None for f in arrived]) if any(arrived) else ()
+                )
             elif node in flows:
                 flow = total(flows.pop(node))
                 if node in found:
@@ -113,7 +116,9 @@ def _through(node: Tensor, flow: Flow, reached: set[Tensor]) -> Iterator[tuple[A
     if node.op is OUTPUT:
         yield (node.inputs[0].serial, node.attrs["index"]), flow
         return
-    for position, (tensor, gradient) in enumerate(zip(node.inputs, _apply_rule(node, flow.value), strict=True)):
+    for position, (tensor, gradient) in enumerate(
+        zip(node.inputs, _apply_rule(node, flow.value), strict=True)
+    ):
         if gradient is None or tensor not in reached:
             continue
         if node.op.kind == "elementwise":
@@ -130,7 +135,9 @@ def _through_results(node: Tensor, flows: list[Flow | None]) -> Iterator[tuple[A
     elif node.op is BUNDLE:
         yield from ((tensor, flow) for tensor, flow in zip(node.inputs, flows, strict=True) if flow)
     else:
-        upstream = tuple(f.value if f else core_ops.zeros_like(y) for f, y in zip(flows, results(node), strict=True))
+        upstream = tuple(
+            f.value if f else core_ops.zeros_like(y) for f, y in zip(flows, results(node), strict=True)
+        )
         for tensor, gradient in zip(node.inputs, _apply_rule(node, upstream), strict=True):
             if gradient is not None and _continuous(tensor):
                 yield tensor, _checked_flow(node, tensor, gradient, None)
@@ -159,13 +166,13 @@ def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:
 def _apply_rule(node: Tensor, upstream: Any) -> Sequence[Any]:
     op = node.op
     # Derived rules and elementwise ones never look at a shape; an author's rule is promised known ranks.
-    any_rank = op.kind == "elementwise" or op.name == "unbroadcast" or getattr(op, "gradient_rule", None) is None
-    if not isinstance(op, Composite) or op.differentiable:
-        if any_rank or not waits_for_feeds((*node.inputs, node), node.attrs):
-            try:
-                return op.backward(node, upstream)
-            except UnknownSizeError:
-                pass
+    any_rank = (
+        op.kind == "elementwise" or op.name == "unbroadcast" or getattr(op, "gradient_rule", None) is None
+    )
+    has_no_body = isinstance(op, Composite) and not op.differentiable
+    if not has_no_body and (any_rank or not waits_for_feeds((*node.inputs, node), node.attrs)):
+        with contextlib.suppress(UnknownSizeError):
+            return op.backward(node, upstream)
     dys = list(upstream) if isinstance(upstream, tuple) else [upstream]
     return later_gradient(dys, list(node.inputs), op=op, attrs=tuple(node.attrs.items()))
 

@@ -37,7 +37,12 @@ def _useful_cut(indices: Sequence[Index], free: Collection[Axis]) -> tuple[Axis,
                 continue
             for atom, factor in call.arguments[0].terms.items():
                 inner = call.detail // math.gcd(factor, call.detail)
-                if isinstance(atom, Axis) and atom in free and 1 < inner < atom.extent and atom.extent % inner == 0:
+                if (
+                    isinstance(atom, Axis)
+                    and atom in free
+                    and 1 < inner < atom.extent
+                    and atom.extent % inner == 0
+                ):
                     return atom, inner
     return None
 

@@ -42,9 +42,16 @@ class _Group:
             if not _compatible(nest.axes, frame.kept):
                 return False
             self.after.add(nest)
-        elif True in after or frame.product is not None or nest.points != frame.points:
-            return False
-        elif not all(_compatible(nest.axes, m.axes) for m in self.members if isinstance(m, Nest) and m not in self.after):
+        elif (
+            True in after
+            or frame.product is not None
+            or nest.points != frame.points
+            or not all(
+                _compatible(nest.axes, m.axes)
+                for m in self.members
+                if isinstance(m, Nest) and m not in self.after
+            )
+        ):
             return False
         elif _folds(nest):
             if _folds(frame) and _pattern(nest) != _pattern(frame):
@@ -69,7 +76,9 @@ class _Group:
             flat = offset_along(frame.kept if member in self.after else frame.axes)
             point = unravel(flat, [axis.extent for axis in member.axes])
             axes = {} if member is frame else dict(zip(member.axes, point, strict=True))
-            numbers = steps.extend(member.steps, axes, lambda _, s: values.get(s.detail) if s.kind == "load" else None)
+            numbers = steps.extend(
+                member.steps, axes, lambda _, s: values.get(s.detail) if s.kind == "load" else None
+            )
             values[member.steps[-1].detail[0]] = numbers[member.steps[-1].args[0]]
         tensors = tuple(dict.fromkeys(tensor for member in self.members for tensor in member.tensors))
         return replace(frame, steps=tuple(steps.list), tensors=tensors)
@@ -120,7 +129,9 @@ def _is_plain(nest: Nest) -> bool:
 
 
 def _pattern(nest: Nest) -> list[tuple[bool, int]]:
-    runs = itertools.groupby((axis for axis in nest.axes if axis.extent > 1), lambda axis: axis in nest.folded)
+    runs = itertools.groupby(
+        (axis for axis in nest.axes if axis.extent > 1), lambda axis: axis in nest.folded
+    )
     return [(folded, math.prod(axis.extent for axis in axes)) for folded, axes in runs]
 
 

@@ -77,12 +77,18 @@ class Lowering:
             return
         if node not in self.buffers:
             role, owner = ("variable", node) if node.op is VARIABLE else ("work", None)
-            self.buffers[node] = _buffer(node, *(("constant", node.attrs["value"]) if node.op is CONSTANT else (role, owner)))
+            self.buffers[node] = _buffer(
+                node, *(("constant", node.attrs["value"]) if node.op is CONSTANT else (role, owner))
+            )
         if node.op is OUTPUT:
             self._output_buffers.setdefault(node.inputs[0], {})[node.attrs["index"]] = self.buffers[node]
         if node.op is SCATTER and node not in self.in_place:
             base = node.inputs[0]
-            if base in self.stored and self._readers[base] == 1 and base.op not in (INPUT, VARIABLE, CONSTANT):
+            if (
+                base in self.stored
+                and self._readers[base] == 1
+                and base.op not in (INPUT, VARIABLE, CONSTANT)
+            ):
                 self.buffers[base] = self.buffers[node]
 
     def _work_for(self, node: Tensor) -> Iterator[Nest | Call]:
@@ -107,8 +113,10 @@ class Lowering:
     def _call(self, node: Tensor, op: General) -> Call:
         specs = [*(node.specs or (node.spec,)), *op.scratch_specs(node.inputs, node.attrs)]
         used = {0: self.buffers[node]} if node.specs is None else self._output_buffers.get(node, {})
-        outputs = [used.get(i) or Buffer(int(np.prod(s.shape)), s.dtype, tensor=node) for i, s in enumerate(specs)]
-        shapes = tuple(item.shape for item in (*node.inputs, *specs))
+        outputs = [
+            used.get(i) or Buffer(int(np.prod(s.shape)), s.dtype, tensor=node) for i, s in enumerate(specs)
+        ]
+        shapes = (*(x.shape for x in node.inputs), *(spec.shape for spec in specs))
         return Call(node, tuple(self.buffers[x] for x in node.inputs), tuple(outputs), shapes)
 
     def _copy(self, tensor: Tensor, buffer: Buffer) -> Iterator[Nest]:
@@ -134,8 +142,12 @@ class Lowering:
         else:
             value = loop.value(values, offset_along(axes), ALWAYS)
             places = _with_tables(view, [self.buffers[table] for table in tables])
-        loop.steps.add(Step("store", node.dtype, (value,), (places.offset, places.guard), (target, node.attrs["mode"])))
-        yield Nest(axes, frozenset(), tuple(loop.steps.list), tuple(loop.tensors), in_place=node in self.in_place)
+        loop.steps.add(
+            Step("store", node.dtype, (value,), (places.offset, places.guard), (target, node.attrs["mode"]))
+        )
+        yield Nest(
+            axes, frozenset(), tuple(loop.steps.list), tuple(loop.tensors), in_place=node in self.in_place
+        )
 
 
 def _buffer(tensor: Tensor, role: str, owner: Any) -> Buffer:
@@ -146,7 +158,11 @@ def _with_tables(view: View, buffers: Sequence[Buffer]) -> View:
     def attach(table: Table) -> Table:
         return table._replace(source=buffers[table.source])
 
-    return View(view.shape, view.offset.substitute({}, attach), view.guard.substitute({}, attach)) if buffers else view
+    return (
+        View(view.shape, view.offset.substitute({}, attach), view.guard.substitute({}, attach))
+        if buffers
+        else view
+    )
 
 
 class _Loop:
@@ -170,7 +186,9 @@ class _Loop:
             offset, guard = ZERO, ALWAYS
         if tensor in self.lowering.stored:
             safe = ALWAYS if offset.within(tensor.size) else guard
-            return self.steps.add(Step("load", tensor.dtype, (), (offset, safe), self.lowering.buffers[tensor]))
+            return self.steps.add(
+                Step("load", tensor.dtype, (), (offset, safe), self.lowering.buffers[tensor])
+            )
         key = tensor.serial, offset, guard
         if key not in self._known:
             self._known[key] = self.compute(tensor, offset, guard)
@@ -181,7 +199,9 @@ class _Loop:
 
     def cast(self, value: int, dtype: np.dtype) -> int:
         found = self.steps.list[value].dtype
-        return value if found is not None and found == dtype else self.steps.add(Step("cast", dtype, (value,)))
+        return (
+            value if found is not None and found == dtype else self.steps.add(Step("cast", dtype, (value,)))
+        )
 
     def compute(self, node: Tensor, offset: Index, guard: Index) -> int:
         self.tensors.append(node)
@@ -189,7 +209,9 @@ class _Loop:
             return self._apply(node, node.op, offset, guard)
         if node.op is POSITIONS:
             view = View(node.shape, node.attrs["index"])
-            index, _ = seen_through(_with_tables(view, [self.lowering.buffers[x] for x in node.inputs]), offset)
+            index, _ = seen_through(
+                _with_tables(view, [self.lowering.buffers[x] for x in node.inputs]), offset
+            )
             return self.steps.add(Step("index", node.dtype, (), (index,), node.attrs["check"]))
         assert node.op is GATHER, node
         x, *tables = node.inputs
@@ -198,9 +220,13 @@ class _Loop:
         value = self.value(x, source, minimum(guard, inside))
         if inside == ALWAYS:
             return value
-        return self.steps.add(Step("select", node.dtype, (value, self.number(node.attrs["fill"], node.dtype)), (inside,)))
+        return self.steps.add(
+            Step("select", node.dtype, (value, self.number(node.attrs["fill"], node.dtype)), (inside,))
+        )
 
-    def _operands(self, inputs: Sequence[Tensor], shape: tuple[int, ...], offset: Index, guard: Index) -> list[int]:
+    def _operands(
+        self, inputs: Sequence[Tensor], shape: tuple[int, ...], offset: Index, guard: Index
+    ) -> list[int]:
         size = int(np.prod(shape))
         point = unravel(offset, shape) if any(1 < x.size < size for x in inputs) else []
         offsets = [offset if x.size in (size, 1) else broadcast_offset(x.shape, point) for x in inputs]
@@ -234,14 +260,28 @@ class _Loop:
         dtype = computed_as(node.inputs[0].dtype)
 
         def call(function: Any, args: Sequence[int], result: Any = None) -> int:
-            return self.steps.add(Step("apply", result, tuple(args), (ALWAYS,), Scalar(op.name, function, dtype)))
+            return self.steps.add(
+                Step("apply", result, tuple(args), (ALWAYS,), Scalar(op.name, function, dtype))
+            )
 
         state = call(op.enter_function, elements) if op.enter_function else self.cast(elements[0], dtype)
         start = op.start(dtype) if callable(op.start) else op.start
-        value = self.steps.add(Step("fold", None, (state,), (), Fold(Scalar(op.name, op.function, dtype), start, running)))
-        value = call(op.finish_function, [value], node.dtype) if op.finish_function else self.cast(value, node.dtype)
+        value = self.steps.add(
+            Step("fold", None, (state,), (), Fold(Scalar(op.name, op.function, dtype), start, running))
+        )
+        value = (
+            call(op.finish_function, [value], node.dtype)
+            if op.finish_function
+            else self.cast(value, node.dtype)
+        )
         nest = self.stored(value, self.lowering.buffers[node], axes, () if running else folded)
-        return Nest(nest.axes, frozenset(folded), nest.steps, nest.tensors, backwards=running and node.attrs["reverse"])
+        return Nest(
+            nest.axes,
+            frozenset(folded),
+            nest.steps,
+            nest.tensors,
+            backwards=running and node.attrs["reverse"],
+        )
 
 
 def _attribute_dtype(value: Any, default: Any, literals: np.dtype) -> np.dtype | None:

@@ -1,13 +1,13 @@
 """A fused group: loops over some axes, and the steps to take at each point. Devices print these.
 
-    axes i0<128 i1<10, folded i1          # the loops may run in any order
-    0 load   logits[10*i0 + i1]
-    1 load   top[i0]
-    2 apply  subtract(0, 1)
-    3 apply  exp(2)
-    4 store  e[10*i0 + i1] = 3
-    5 fold   sum(3)                       # over the folded axes; steps that read it run after them
-    6 store  total[i0] = 5
+axes i0<128 i1<10, folded i1          # the loops may run in any order
+0 load   logits[10*i0 + i1]
+1 load   top[i0]
+2 apply  subtract(0, 1)
+3 apply  exp(2)
+4 store  e[10*i0 + i1] = 3
+5 fold   sum(3)                       # over the folded axes; steps that read it run after them
+6 store  total[i0] = 5
 """
 
 from __future__ import annotations
@@ -140,7 +140,7 @@ class Nest:
 
     def pruned(self, needed: Callable[[Step], bool]) -> Nest:
         """Only the stores that `needed` accepts, and the steps that they read."""
-        live = set()
+        live: set[int] = set()
         for number in reversed(range(len(self.steps))):
             step = self.steps[number]
             if number in live or (step.kind in ("store", "carry") and needed(step)):
@@ -158,7 +158,12 @@ class Nest:
         axes: list[Axis] = []
         folded = {piece for axis in pieces if axis in self.folded for piece in pieces[axis]}
         for axis in (piece for parts in pieces.values() for piece in parts):
-            alike = axes and (axes[-1] in folded) == (axis in folded) and axis not in fixed and axes[-1] not in fixed
+            alike = (
+                axes
+                and (axes[-1] in folded) == (axis in folded)
+                and axis not in fixed
+                and axes[-1] not in fixed
+            )
             both = merged(axes[-1], axis, indices) if alike else None
             if both is None:
                 axes.append(axis)
@@ -186,12 +191,15 @@ class Call:
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
         anywhere = Index({Axis(-2, 2**62): 1})
-        return (*(Access(b, anywhere) for b in self.inputs), *(Access(b, anywhere, writes=True) for b in self.outputs))
+        return (
+            *(Access(b, anywhere) for b in self.inputs),
+            *(Access(b, anywhere, writes=True) for b in self.outputs),
+        )
 
 
 def accesses_of(step: Step) -> Iterator[Access]:
     if step.kind == "load":
-        yield Access(step.detail, *step.indices[:2])
+        yield Access(step.detail, step.indices[0], step.indices[1])
     elif step.kind == "store":
         yield Access(step.detail[0], step.indices[0], step.indices[1], writes=True)
     elif step.kind == "dot":
@@ -199,4 +207,6 @@ def accesses_of(step: Step) -> Iterator[Access]:
     elif step.kind == "carry":
         yield from (Access(buffer, step.indices[0], writes=True) for buffer in step.detail[0])
     for index in step.indices:
-        yield from (Access(call.detail.source, call.arguments[0]) for call in index.calls() if call.kind == "read")
+        yield from (
+            Access(call.detail.source, call.arguments[0]) for call in index.calls() if call.kind == "read"
+        )

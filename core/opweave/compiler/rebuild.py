@@ -21,7 +21,7 @@ _COMPARED_BY_VALUE = 256  # bytes; larger constants are equal only if they are t
 
 
 class Rebuilder:
-    """`rule` sees each new node once its inputs are final, and may give a replacement, which is rebuilt too."""
+    """`rule` sees each node once its inputs are final. A replacement that it gives is rebuilt too."""
 
     def __init__(self, rule: Rule | None = None) -> None:
         self.rule = rule
@@ -64,7 +64,9 @@ class Rebuilder:
         return tensor.attrs
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
-        if tensor.op is CONSTANT or (tensor.place.written is not None and _same(inputs, tensor.inputs) and self.rule):
+        if tensor.op is CONSTANT or (
+            tensor.place.written is not None and _same(inputs, tensor.inputs) and self.rule
+        ):
             return tensor
         return Tensor(tensor.op, inputs, attrs, tensor.op.infer(inputs, attrs))
 
@@ -77,7 +79,11 @@ class Rebuilder:
                 key = (op, tuple(source.serial for source in inputs), frozen(tuple(attrs.items())))
                 if key not in self.by_key or op.effectful:
                     expansion = op.expand(inputs, attrs)
-                    self.by_key[key] = self._settle(self.primitive(tensor, inputs, attrs)) if expansion is None else expansion
+                    self.by_key[key] = (
+                        self._settle(self.primitive(tensor, inputs, attrs))
+                        if expansion is None
+                        else expansion
+                    )
             except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
                 raise explained(error, op, inputs, tensor.attrs) from None
         return self.by_key[key]
@@ -99,12 +105,16 @@ def _same(a: tuple[Tensor, ...], b: tuple[Tensor, ...]) -> bool:
     return all(x is y for x, y in zip(a, b, strict=True))
 
 
-def frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> Any:
     """A key that is equal only for values that behave alike: 1 is not 1.0, nor 0.0 -0.0."""
     if type(value) is tuple:
         return tuple(map(frozen, value))
     if isinstance(value, np.ndarray):
-        return (value.dtype, value.shape, value.tobytes()) if value.nbytes <= _COMPARED_BY_VALUE else id(value)
+        return (
+            (value.dtype, value.shape, value.tobytes()) if value.nbytes <= _COMPARED_BY_VALUE else id(value)
+        )
     if isinstance(value, float | complex):
         return type(value), repr(value)
-    return (type(value), value) if isinstance(value, Hashable) and not isinstance(value, Tensor) else id(value)
+    return (
+        (type(value), value) if isinstance(value, Hashable) and not isinstance(value, Tensor) else id(value)
+    )

@@ -30,7 +30,8 @@ def rewrite(*ops: NodeType) -> Callable[[Declared], Declared]:
 
     def register(rule: Declared) -> Declared:
         for op in ops:
-            _RULES[op] = dict(sorted({**_RULES[op], (rule.__module__, rule.__qualname__): rule}.items()))
+            _RULES[op][rule.__module__, rule.__qualname__] = rule
+            _RULES[op] = dict(sorted(_RULES[op].items()))
         return rule
 
     return register
@@ -51,7 +52,11 @@ def rewritten(program: Program) -> Program:
             counts[node.place.written] += 1
             if counts[node.place.written] > _MAX_CHAIN:
                 raise RuntimeError(f"the rewrite {name} never settles on {node.op.name}")
-            if not isinstance(found, Tensor) or found.dtype != node.dtype or not _fits(found.shape, node.shape):
+            if (
+                not isinstance(found, Tensor)
+                or found.dtype != node.dtype
+                or not _fits(found.shape, node.shape)
+            ):
                 raise RuntimeError(f"the rewrite {name} replaced {node!r} by {found!r}")
             return broadcast(found, node.shape)
         return None
@@ -60,4 +65,6 @@ def rewritten(program: Program) -> Program:
 
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
-    return len(shape) <= len(wanted) and all(a in (b, 1) for a, b in zip(shape[::-1], wanted[::-1], strict=False))
+    return len(shape) <= len(wanted) and all(
+        a in (b, 1) for a, b in zip(shape[::-1], wanted[::-1], strict=False)
+    )

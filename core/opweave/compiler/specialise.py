@@ -37,7 +37,9 @@ class Wanted(Exception):  # noqa: N818 (it is no error)
 
 
 class Specialiser(Rebuilder):
-    def __init__(self, inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], sizes: Mapping[str, int]) -> None:
+    def __init__(
+        self, inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], sizes: Mapping[str, int]
+    ) -> None:
         super().__init__()
         self.sizes = sizes
         self.values: dict[Tensor, np.ndarray] = {}
@@ -53,7 +55,9 @@ class Specialiser(Rebuilder):
     def segment(self, wanted: Wanted) -> Program:
         """The program that gives what is wanted, and then the results of its host ops."""
         order = walk(wanted.needs, lambda tensor: () if tensor in self.earlier else tensor.inputs)
-        wanted.carried = [t for t in order if (t.op.kind == "host" or t.op.effectful) and t not in self.earlier]
+        wanted.carried = [
+            t for t in order if (t.op.kind == "host" or t.op.effectful) and t not in self.earlier
+        ]
         carried = [y for node in wanted.carried for y in (results(node) if node.specs else (node,))]
         return self._without_earlier_segments(Program(self.inputs, (*wanted.needs, *carried)))
 
@@ -67,7 +71,9 @@ class Specialiser(Rebuilder):
         if wanted.host is None:
             known.values[wanted.tensor] = arrays[0]
         else:
-            known.replaced[wanted.host] = known._inputs_for(wanted.tensor, [Spec(a.shape, a.dtype) for a in arrays])
+            known.replaced[wanted.host] = known._inputs_for(
+                wanted.tensor, [Spec(a.shape, a.dtype) for a in arrays]
+            )
         return known
 
     def _inputs_for(self, node: Tensor, specs: Sequence[Spec]) -> Tensor:
@@ -83,7 +89,9 @@ class Specialiser(Rebuilder):
 
     def shapes(self) -> dict[Tensor, tuple[int, ...]]:
         """The shape that each tensor of the written graph has here."""
-        return {t: found.shape for t, found in self.done.items() if t.place.written is None and t.specs is None}
+        return {
+            t: found.shape for t, found in self.done.items() if t.place.written is None and t.specs is None
+        }
 
     def leaf(self, tensor: Tensor) -> Tensor:
         if tensor.op is INPUT:

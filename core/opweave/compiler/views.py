@@ -30,7 +30,11 @@ def _merge_views(node: Tensor) -> Tensor | None:
         return None
     inner, fill = x.attrs["view"], (node if view.guard != ALWAYS else x).attrs["fill"]
     offset, guard = seen_through(inner, view.offset)
-    if not offset.affine or (guard != ALWAYS and view.guard != ALWAYS) or (guard != ALWAYS and len(node.inputs) > 1):
+    if (
+        not offset.affine
+        or (guard != ALWAYS and view.guard != ALWAYS)
+        or (guard != ALWAYS and len(node.inputs) > 1)
+    ):
         return None
     if sum(1 for _ in guard.calls()) > sum(1 for _ in inner.guard.calls()):
         return None
@@ -44,7 +48,11 @@ def unbroadcast(x: Tensor) -> Tensor:
     view = x.attrs["view"]
     used = view.offset.axes | view.guard.axes
     shape = tuple(axis.extent if axis in used else 1 for axis in axes_of(view.shape))
-    return x if shape == view.shape else gather(x.inputs[0], view._replace(shape=shape), x.inputs[1:], x.attrs["fill"])
+    return (
+        x
+        if shape == view.shape
+        else gather(x.inputs[0], view._replace(shape=shape), x.inputs[1:], x.attrs["fill"])
+    )
 
 
 def _broadcast_last(node: Tensor) -> Tensor | None:
@@ -71,5 +79,7 @@ def _read_through_views(node: Tensor) -> Tensor | None:
             extents = [piece.extent for piece in kept + summed]
             renamed = dict(zip(kept + summed, map(along, axes_of(extents)), strict=True))
             offsets = [offset.substitute(renamed) for offset in offsets]
-            return reshaped(dot(inputs[0], inputs[1], extents[: len(kept)], extents[len(kept) :], offsets), node.shape)
+            return reshaped(
+                dot(inputs[0], inputs[1], extents[: len(kept)], extents[len(kept) :], offsets), node.shape
+            )
     return None

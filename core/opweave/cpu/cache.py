@@ -26,7 +26,11 @@ def _folder() -> Path | None:
     """The cache holds code that is run, so a folder that anyone else could write to is not used."""
     try:
         base = os.environ.get("OPWEAVE_CACHE_DIR")
-        folder = Path(base) if base else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opweave")
+        folder = (
+            Path(base)
+            if base
+            else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opweave")
+        )
         folder /= "code"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()

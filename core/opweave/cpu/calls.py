@@ -22,7 +22,9 @@ _INT64 = np.dtype(np.int64)
 def cpu_kernel(call: Call) -> Any:
     op: Any = call.node.op
     if "cpu" not in op.kernels:
-        raise KernelError(f"{op.name} has no CPU kernel: declare one with @{op.name}.cpu, at {call.node.place.source}")
+        raise KernelError(
+            f"{op.name} has no CPU kernel: declare one with @{op.name}.cpu, at {call.node.place.source}"
+        )
     return op.kernels["cpu"]
 
 
@@ -42,13 +44,20 @@ def write_call(code: KernelCode, call: Call, split: Axis | None) -> None:
         for i, (b, shape) in enumerate(zip(buffers, call.shapes, strict=True))
     ]
     inputs, attrs = regroup(arrays[: len(call.inputs)], call.node.attrs)
-    arguments = [_joined(x) if isinstance(x, list) else x or (Bound(None), []) for x in inputs] + arrays[len(call.inputs) :]
+    arguments = [_joined(x) if isinstance(x, list) else x or (Bound(None), []) for x in inputs] + arrays[
+        len(call.inputs) :
+    ]
     names = list(inspect.signature(kernel).parameters)[len(arguments) :]
     if unknown := [name for name in names if name not in attrs and name != "part"]:
-        raise KernelError(f"{op.name}: the kernel takes {unknown[0]!r}, which is no input, output, scratch or attribute")
+        raise KernelError(
+            f"{op.name}: the kernel takes {unknown[0]!r}, which is no input, output, scratch or attribute"
+        )
 
     def run(part: Value | None) -> None:
-        rest = [((_INT64, _INT64), [part, count]) if name == "part" else _attribute(code, attrs[name], real) for name in names]
+        rest = [
+            ((_INT64, _INT64), [part, count]) if name == "part" else _attribute(code, attrs[name], real)
+            for name in names
+        ]
         signature, values = _joined(arguments + rest)
         function = code.functions.get(op.name, kernel, real, signature)
         code.libraries[function.source] = None
@@ -76,4 +85,6 @@ def _attribute(code: KernelCode, value: Any, real: np.dtype) -> tuple[Any, list[
     if not isinstance(value, int | float):
         return Bound(value), []
     dtype = real if isinstance(value, float) else np.dtype(bool) if isinstance(value, bool) else _INT64
-    return dtype, [part.lane(0) for part in numbers.parameter(code, np.array(value, dtype).tobytes(), dtype).parts]
+    return dtype, [
+        part.lane(0) for part in numbers.parameter(code, np.array(value, dtype).tobytes(), dtype).parts
+    ]

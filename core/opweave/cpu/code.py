@@ -1,9 +1,9 @@
 """The building blocks with which all LLVM IR here is written.
 
-    code = Code("void", {"x": "ptr", "n": "i64"})
-    with code.loop(0, code.arguments["n"]) as i:          %i = phi i64 ...
-        place = code.element(code.arguments["x"], "i64", i)   %p = getelementptr i64, ptr %x, i64 %i
-        code.store(code.load("i64", place) + 1, place)        %a = load ...; %b = add i64 %a, 1; store ...
+code = Code("void", {"x": "ptr", "n": "i64"})
+with code.loop(0, code.arguments["n"]) as i:          %i = phi i64 ...
+    place = code.element(code.arguments["x"], "i64", i)   %p = getelementptr i64, ptr %x, i64 %i
+    code.store(code.load("i64", place) + 1, place)        %a = load ...; %b = add i64 %a, 1; store ...
 """
 
 from __future__ import annotations
@@ -99,7 +99,9 @@ class Value:
 
     def shuffle(self, other: Value, lanes: Sequence[int]) -> Value:
         order = f"{vector(len(lanes), 'i32')} <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        return self.code.emit(vector(len(lanes), split_type(self.type)[1]), f"shufflevector {self}, {other}, {order}")
+        return self.code.emit(
+            vector(len(lanes), split_type(self.type)[1]), f"shufflevector {self}, {other}, {order}"
+        )
 
     def any(self) -> Value:
         return self.code.call("i1", f"llvm.vector.reduce.or.{suffix(self.type)}", self)
@@ -169,7 +171,9 @@ class Code:
 
     def stack(self, type: str, count: int = 1) -> Value:
         with self.prologue():
-            return self.emit("ptr", f"alloca {type}" if count == 1 else f"alloca [{count} x {type}], align 64")
+            return self.emit(
+                "ptr", f"alloca {type}" if count == 1 else f"alloca [{count} x {type}], align 64"
+            )
 
     def element(self, base: Value, type: str, index: Any) -> Value:
         index = self.integer(index)
@@ -182,14 +186,19 @@ class Code:
         """`place` is one address or a vector of them. Lanes outside `mask` are zero, and are not touched."""
         if place.type == "ptr" and mask is None:
             return self.emit(type, f"load {type}, {place}, align 1")
-        name = f"llvm.masked.{'load' if place.type == 'ptr' else 'gather'}.{suffix(type)}.{suffix(place.type)}"
-        return self.call(type, name, place, mask or self.constant(retyped(type, "i1"), 1), self.constant(type, 0))
+        name = (
+            f"llvm.masked.{'load' if place.type == 'ptr' else 'gather'}.{suffix(type)}.{suffix(place.type)}"
+        )
+        return self.call(
+            type, name, place, mask or self.constant(retyped(type, "i1"), 1), self.constant(type, 0)
+        )
 
     def store(self, value: Value, place: Value, mask: Value | None = None) -> None:
         if place.type == "ptr" and mask is None:
             self.do(f"store {value}, {place}, align 1")
             return
-        name = f"llvm.masked.{'store' if place.type == 'ptr' else 'scatter'}.{suffix(value.type)}.{suffix(place.type)}"
+        kind = "store" if place.type == "ptr" else "scatter"
+        name = f"llvm.masked.{kind}.{suffix(value.type)}.{suffix(place.type)}"
         self.call("void", name, value, place, mask or self.constant(retyped(value.type, "i1"), 1))
 
     def word(self, base: Value, index: Any) -> Value:
@@ -201,7 +210,9 @@ class Code:
 
     def call(self, result: str, function: str | Value, *arguments: Value) -> Value:
         if isinstance(function, str):
-            self._declarations[function] = f"declare {result} @{function}({', '.join(a.type for a in arguments)})"
+            self._declarations[function] = (
+                f"declare {result} @{function}({', '.join(a.type for a in arguments)})"
+            )
         callee = f"@{function}" if isinstance(function, str) else function.name
         text = f"call {result} {callee}({', '.join(map(str, arguments))})"
         if result == "void":

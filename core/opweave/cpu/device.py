@@ -25,7 +25,9 @@ def build(program: Program, shared: dict[str, Any], *, fuse: bool = True) -> Nat
     work = fused(Lowering(program, fuse=fuse).work(), join=fuse)
     jobs = _fold_constants([job for item in work for job in jobs_for(item, functions)], functions)
     feeds, results = ([tensor.spec for tensor in tensors] for tensors in (program.inputs, program.outputs))
-    return NativeTape(schedule(jobs, chain=fuse), feeds, results, shared.setdefault("arena", Arena()), functions)
+    return NativeTape(
+        schedule(jobs, chain=fuse), feeds, results, shared.setdefault("arena", Arena()), functions
+    )
 
 
 def _fold_constants(jobs: list[Job], functions: Functions) -> list[Job]:
@@ -37,7 +39,9 @@ def _fold_constants(jobs: list[Job], functions: Functions) -> list[Job]:
     for job in jobs:
         written = [access.buffer for access in job.item.accesses if access.writes]
         constant = all(access.writes or access.buffer.role == "constant" for access in job.item.accesses)
-        pure = isinstance(job.item, Nest) or (job.item.node.op.kind != "host" and not job.item.node.op.effectful)
+        pure = isinstance(job.item, Nest) or (
+            job.item.node.op.kind != "host" and not job.item.node.op.effectful
+        )
         if constant and pure and all(buffer.role == "work" and writes[buffer] == 1 for buffer in written):
             for buffer in written:
                 buffer.role, buffer.owner = "constant", aligned_empty((buffer.size,), buffer.dtype)

@@ -51,7 +51,9 @@ class Job:
         unit = Axis(-3, self.units)
         cut = {self.split: along(unit) * self.scale + along(Axis(-4, self.scale))}
         row = access.buffer.size // self.units
-        low, high = bounds_where(access.offset.substitute(cut) - along(unit) * row, access.guard.substitute(cut))
+        low, high = bounds_where(
+            access.offset.substitute(cut) - along(unit) * row, access.guard.substitute(cut)
+        )
         return low >= 0 and high < row
 
 
@@ -64,7 +66,9 @@ def jobs_for(item: Nest | Call, functions: Functions) -> Iterator[Job]:
     tasks = _partial_results(job, nest)
     if tasks:
         partial, final = _split_fold(nest, tasks, functions)
-        yield replace(_job(partial, partial.axes[0] if nest.product is None else roles_of(nest).summed[0]), tasks=tasks)
+        yield replace(
+            _job(partial, partial.axes[0] if nest.product is None else roles_of(nest).summed[0]), tasks=tasks
+        )
         yield _job(final, final.kept[0] if final.kept else None)
     else:
         yield job
@@ -88,8 +92,19 @@ def _job(nest: Nest, split: Axis | None) -> Job:
     if nest.product is None:
         layout = choose_layout(nest)
         most = 1 if split is None else max(1, split.extent // (layout.lanes if split == layout.across else 1))
-        job = Job(nest, layout.cycles + sum(a.buffer.nbytes for a in nest.accesses if a.writes) / 32, split, 1, most, layout=layout)
-        scatters = [a for a in nest.accesses if a.writes and split not in nest.folded and a.offset != offset_along(nest.kept)]
+        job = Job(
+            nest,
+            layout.cycles + sum(a.buffer.nbytes for a in nest.accesses if a.writes) / 32,
+            split,
+            1,
+            most,
+            layout=layout,
+        )
+        scatters = [
+            a
+            for a in nest.accesses
+            if a.writes and split not in nest.folded and a.offset != offset_along(nest.kept)
+        ]
         return job if all(map(job.keeps_to_its_slice, scatters)) else Job(nest, job.cycles, layout=layout)
     roles, (_, b, tiling) = roles_of(nest), nest.product.detail
     tile, rows = roles.tile, math.prod(axis.extent for axis in roles.rows)
@@ -102,13 +117,21 @@ def _job(nest: Nest, split: Axis | None) -> Job:
         return Job(nest, cycles, roles.column, tile.width, math.ceil(roles.column.extent / tile.width))
     assert split is not None
     least = _TILE_ROWS * (4 if b.nbytes > _STAYS_CACHED else 1)
-    most = split.extent if split in roles.outer else min(split.extent, max(rows // least, min(machine_cpus(), rows // 8), 1))
+    most = (
+        split.extent
+        if split in roles.outer
+        else min(split.extent, max(rows // least, min(machine_cpus(), rows // 8), 1))
+    )
     return Job(nest, cycles, split, 1, most)
 
 
 def _partial_results(job: Job, nest: Nest) -> int:
     """How many tasks should share the first folded axis, each with a result of its own; 0 for none."""
-    if not nest.folded or job.cycles < THREADED / 8 or any(s.kind == "fold" and s.detail.running for s in nest.steps):
+    if (
+        not nest.folded
+        or job.cycles < THREADED / 8
+        or any(s.kind == "fold" and s.detail.running for s in nest.steps)
+    ):
         return 0
     first = next(axis for axis in nest.axes if axis in nest.folded)
     results, tasks = math.prod(axis.extent for axis in nest.kept), min(2 * machine_cpus(), first.extent)

@@ -15,7 +15,15 @@ from opweave.compiler.nest import Buffer
 from opweave.cpu.code import Code, Value
 from opweave.cpu.signatures import Functions
 
-SIGNATURE = {"words": "ptr", "slots": "ptr", "scratch": "i64", "low": "i64", "high": "i64", "task": "i64", "first": "i64"}
+SIGNATURE = {
+    "words": "ptr",
+    "slots": "ptr",
+    "scratch": "i64",
+    "low": "i64",
+    "high": "i64",
+    "task": "i64",
+    "first": "i64",
+}
 STATUS_SLOT, ZERO_SLOT, ARENA_SLOT, FIXED_SLOTS = 0, 1, 2, 3
 
 

@@ -1,10 +1,10 @@
 """The loops of every kernel but a product's: elementwise work, gathers, scatters and reductions.
 
-    for the kept axes, the one across the lanes last:
-        states = start
-        for the folded axes, the one across the lanes last:
-            steps; states = combine(states, ...)
-        combine the lanes, if a folded axis lay across them; the steps that read the states
+for the kept axes, the one across the lanes last:
+    states = start
+    for the folded axes, the one across the lanes last:
+        steps; states = combine(states, ...)
+    combine the lanes, if a folded axis lay across them; the steps that read the states
 """
 
 from __future__ import annotations
@@ -36,11 +36,19 @@ class Layout(NamedTuple):
 
 
 def choose_layout(nest: Nest) -> Layout:
-    sizes = [s.dtype.itemsize // numbers.part_count(s.dtype) for s in nest.steps if s.dtype is not None and s.dtype.kind in "fc"]
-    lanes = target().vector_bytes // max(4, *sizes or [s.dtype.itemsize for s in nest.steps if s.dtype is not None])
+    sizes = [
+        s.dtype.itemsize // numbers.part_count(s.dtype)
+        for s in nest.steps
+        if s.dtype is not None and s.dtype.kind in "fc"
+    ]
+    lanes = target().vector_bytes // max(
+        4, *sizes or [s.dtype.itemsize for s in nest.steps if s.dtype is not None]
+    )
     arithmetic = sum(arithmetic_cost(s.detail.function) if s.kind == "apply" else 1 for s in nest.steps) / 3
     options = [Layout(None, 1, None, nest.points * (arithmetic + 1))]
-    options += [_layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)]
+    options += [
+        _layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)
+    ]
     best = min(reversed(options), key=lambda layout: layout.cycles)
     if nest.folded and best.along and len(nest.steps) <= _SHORT and target().cheap_masks:
         wide = _CHAINS * lanes
@@ -54,7 +62,10 @@ def _may_lie_across_lanes(nest: Nest, axis: Axis) -> bool:
         return axis.extent > 0 and not any(step.kind == "fold" and step.detail.running for step in nest.steps)
     # Two lanes must never write one place, and writes that may collide keep their order.
     stores = [step for step in nest.steps if step.kind == "store"]
-    return all(s.indices[0].stride(axis) and (s.detail[1] == "add" or s.indices[0].affine or axis == nest.axes[-1]) for s in stores)
+    return all(
+        s.indices[0].stride(axis) and (s.detail[1] == "add" or s.indices[0].affine or axis == nest.axes[-1])
+        for s in stores
+    )
 
 
 def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float) -> Layout:
@@ -82,7 +93,11 @@ def write_loops(code: KernelCode, nest: Nest, layout: Layout, split: Axis | None
 
     kept, folded = last(nest.kept), last([axis for axis in nest.axes if axis in nest.folded])
     if layout.along and layout.across:
-        points.given = {n for n, s in enumerate(nest.steps) if s.kind == "load" and s.indices[0].stride(layout.along) not in (0, 1)}
+        points.given = {
+            n
+            for n, s in enumerate(nest.steps)
+            if s.kind == "load" and s.indices[0].stride(layout.along) not in (0, 1)
+        }
         points.advance()
         nested(points, kept[:-2], lambda: _transposing(points, kept[-2], kept[-1]))
     else:
@@ -128,8 +143,12 @@ class _Folds:
             dtypes = numbers.dtypes_of(self.points.types[number])
             start = step.detail.start if isinstance(step.detail.start, tuple) else (step.detail.start,)
             if len(start) != len(dtypes):
-                raise TypeError(f"{step.detail.combine.op}: `start` has {len(start)} parts, but the state has {len(dtypes)}")
-            parts = parts_of(numbers.literal(self.code, v, dtype) for v, dtype in zip(start, dtypes, strict=True))
+                raise TypeError(
+                    f"{step.detail.combine.op}: `start` must have the state's {len(dtypes)} parts"
+                )
+            parts = parts_of(
+                numbers.literal(self.code, v, dtype) for v, dtype in zip(start, dtypes, strict=True)
+            )
             cells[number] = [Cell(spread(part, self.points.lanes)) for part in parts]
         return cells
 
@@ -139,7 +158,9 @@ class _Folds:
     def _combine(self, number: int, a: State, b: State) -> State:
         return self.points.apply(self.steps[number].detail.combine, [a, b], self.points.types[number])
 
-    def _add(self, number: int, cells: dict[int, list[Cell]], state: State, mask: Value | None = None) -> None:
+    def _add(
+        self, number: int, cells: dict[int, list[Cell]], state: State, mask: Value | None = None
+    ) -> None:
         combined = self._combine(number, self._read(number, cells), state)
         for cell, part in zip(cells[number], parts_of([combined]), strict=True):
             cell.set(choose(mask, part, cell.get()) if mask else part)
@@ -147,15 +168,25 @@ class _Folds:
     def _take(self, cells: dict[int, list[Cell]], earlier: dict[int, list[Cell]] | None) -> None:
         points = self.points
         for number, step in self.steps.items():
-            self._add(number, cells, points.known[step.args[0]], points.mask if points.along in points.nest.folded else None)
+            self._add(
+                number,
+                cells,
+                points.known[step.args[0]],
+                points.mask if points.along in points.nest.folded else None,
+            )
             if self.running:
                 state = self._read(number, cells)
-                points.known[number] = self._combine(number, self._read(number, earlier), state) if earlier else state
+                points.known[number] = (
+                    self._combine(number, self._read(number, earlier), state) if earlier else state
+                )
                 points.advance()
 
     def _in_blocks(self, axes: Sequence[Axis], block: int, totals: dict[int, list[Cell]]) -> None:
         points, axis = self.points, axes[0]
-        (start, stop), step = points.span(axis), self.code.parameter(block * (points.lanes if axis == points.along else 1))
+        (start, stop), step = (
+            points.span(axis),
+            self.code.parameter(block * (points.lanes if axis == points.along else 1)),
+        )
         with self.code.loop(start, stop, step) as low:
             cells = self._started()
             span = low, (low + step).minimum(stop)
@@ -167,7 +198,9 @@ class _Folds:
         type, lanes = self.points.types[number], self.points.lanes
         while lanes > 1:
             lanes //= 2
-            halves = [[part.shuffle(part, range(at, at + lanes)) for part in parts_of([state])] for at in (0, lanes)]
+            halves = [
+                [part.shuffle(part, range(at, at + lanes)) for part in parts_of([state])] for at in (0, lanes)
+            ]
             state = self._combine(number, *(assembled(type, iter(half)) for half in halves))
         return state
 
@@ -200,7 +233,9 @@ def _turned(points: Points, number: int, across: Axis, corner: Value, end: Value
     sideways = points.turned_to(across)
     rows = []
     for row in range(lanes):
-        with sideways.at({along: (first + row).minimum(last), across: corner}, points.lanes_below(end - corner)):
+        with sideways.at(
+            {along: (first + row).minimum(last), across: corner}, points.lanes_below(end - corner)
+        ):
             rows.append(numbers.to_memory(sideways.load(step.detail, *step.indices).parts[0], step.dtype))
     half = lanes // 2
     low, high = ([base + i // 2 + lanes * (i % 2) for i in range(lanes)] for base in (0, half))

@@ -91,7 +91,9 @@ def _resolve(symbols: Sequence[str]) -> None:
     _engine()
 
     def missing() -> list[str]:
-        return [name for name in symbols if not re.match(r"llvm\.", name) and not llvm.address_of_symbol(name)]
+        return [
+            name for name in symbols if not re.match(r"llvm\.", name) and not llvm.address_of_symbol(name)
+        ]
 
     if missing():
         from opweave.cpu.numba_bridge import load_runtime  # noqa: PLC0415 (a warm start avoids Numba)

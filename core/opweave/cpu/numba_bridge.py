@@ -33,7 +33,9 @@ def load_runtime() -> None:
     rtsys.initialize(cpu_target.target_context)
 
 
-def compile_function(op: str, function: Callable[..., Any], dtype: np.dtype, signature: Sequence[Any], name: str) -> Compiled:
+def compile_function(
+    op: str, function: Callable[..., Any], dtype: np.dtype, signature: Sequence[Any], name: str
+) -> Compiled:
     """`void name(arguments..., ptr results..., ptr fault)`, with everything flattened into numbers.
 
     An array is its address and then its sizes. `fault` receives Numba's record of an exception, or 0.
@@ -49,8 +51,14 @@ def compile_function(op: str, function: Callable[..., Any], dtype: np.dtype, sig
     returned = built.signature.return_type
     result = () if takes_arrays else _description(returned)
     if result is None:
-        raise KernelError(f"{op}: the function must return a number on every path, not {returned}, at {_line(function)}")
-    library = re.sub(r"\bnoinline\b", "", built.library.get_llvm_str()) if not takes_arrays else built.library.get_llvm_str()
+        raise KernelError(
+            f"{op}: the function must return a number on every path, not {returned}, at {_line(function)}"
+        )
+    library = (
+        re.sub(r"\bnoinline\b", "", built.library.get_llvm_str())
+        if not takes_arrays
+        else built.library.get_llvm_str()
+    )
     module = machine.optimised([str(_wrapper(built, name, with_results=not takes_arrays)), library], name)
     _rename_values(module)
     return Compiled(name, str(module), result, cacheable=not built.library.has_dynamic_globals)
@@ -92,7 +100,9 @@ def _assemble(context: Any, builder: Any, type: Any, leaves: Iterator[Any]) -> A
         strides = [_WORD(context.get_abi_sizeof(context.get_data_type(type.dtype)))]
         for size in reversed(shape):
             strides.insert(0, builder.mul(strides[0], size))
-        context.populate_array(array, data=data, shape=shape, strides=strides[1:], itemsize=strides[-1], meminfo=None)
+        context.populate_array(
+            array, data=data, shape=shape, strides=strides[1:], itemsize=strides[-1], meminfo=None
+        )
         return array._getvalue()
     if isinstance(type, types.BaseTuple):
         return context.make_tuple(builder, type, [_assemble(context, builder, part, leaves) for part in type])
@@ -105,7 +115,11 @@ def _assemble(context: Any, builder: Any, type: Any, leaves: Iterator[Any]) -> A
 
 def _take_apart(builder: Any, type: Any, value: Any) -> list[Any]:
     if isinstance(type, types.BaseTuple):
-        return [leaf for i, part in enumerate(type) for leaf in _take_apart(builder, part, builder.extract_value(value, i))]
+        return [
+            leaf
+            for i, part in enumerate(type)
+            for leaf in _take_apart(builder, part, builder.extract_value(value, i))
+        ]
     return [builder.extract_value(value, i) for i in range(2)] if isinstance(type, types.Complex) else [value]
 
 
@@ -114,17 +128,23 @@ def _wrapper(built: Any, name: str, *, with_results: bool) -> ir.Module:
     module = ir.Module()
     inputs = [leaf for type in signature.args for leaf in _leaves(context, type)]
     outputs = [*(_leaves(context, signature.return_type) if with_results else ()), _WORD]
-    wrapper = ir.Function(module, ir.FunctionType(ir.VoidType(), inputs + [t.as_pointer() for t in outputs]), name)
+    wrapper = ir.Function(
+        module, ir.FunctionType(ir.VoidType(), inputs + [t.as_pointer() for t in outputs]), name
+    )
     for place in wrapper.args[len(inputs) :]:
         place.add_attribute("noalias")
     builder, leaves = ir.IRBuilder(wrapper.append_basic_block()), iter(wrapper.args)
     arguments = [_assemble(context, builder, type, leaves) for type in signature.args]
     callee_type = context.call_conv.get_function_type(signature.return_type, signature.args)
     callee = cgutils.get_or_insert_function(module, callee_type, built.fndesc.mangled_name)
-    status, value = context.call_conv.call_function(builder, callee, signature.return_type, signature.args, arguments)
+    status, value = context.call_conv.call_function(
+        builder, callee, signature.return_type, signature.args, arguments
+    )
     record = builder.select(status.is_user_exc, builder.ptrtoint(status.excinfoptr, _WORD), _WORD(1))
     results = _take_apart(builder, signature.return_type, value) if with_results else []
-    for result, place in zip([*results, builder.select(status.is_error, record, _WORD(0))], leaves, strict=True):
+    for result, place in zip(
+        [*results, builder.select(status.is_error, record, _WORD(0))], leaves, strict=True
+    ):
         builder.store(result, place)
     builder.ret_void()
     return module
@@ -146,7 +166,13 @@ def _line(function: Any) -> str:
 def _short_message(op: str, function: Any, error: Exception) -> str:
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in")]
-    cause = " ".join(lines[:2]) if lines and lines[0].endswith(":") else lines[0] if lines else type(error).__name__
+    cause = (
+        " ".join(lines[:2])
+        if lines and lines[0].endswith(":")
+        else lines[0]
+        if lines
+        else type(error).__name__
+    )
     places = re.findall(r'File "([^"]+)", line (\d+)', text)
     where = ":".join(places[0]) if places else _line(function)
     return f"{op}: Numba cannot compile {function.__name__}: {cause[:300]}, at {where}"

@@ -53,7 +53,9 @@ def parts_of(states: Iterable[State]) -> list[Value]:
 
 
 def assembled(type: Any, parts: Iterator[Value]) -> State:
-    numbers = [Number(dtype, tuple(next(parts) for _ in range(part_count(dtype)))) for dtype in dtypes_of(type)]
+    numbers = [
+        Number(dtype, tuple(next(parts) for _ in range(part_count(dtype)))) for dtype in dtypes_of(type)
+    ]
     return numbers if isinstance(type, tuple) else numbers[0]
 
 

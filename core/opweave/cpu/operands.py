@@ -25,9 +25,13 @@ def arrange(node: Tensor) -> Tensor | None:
     if node.op is not DOT or "tiling" in node.attrs:
         return None
     if node.dtype == np.float16:
-        return as_tensor(DOT.apply(tuple(as_tensor(x, np.float32) for x in node.inputs), node.attrs), node.dtype)
+        return as_tensor(
+            DOT.apply(tuple(as_tensor(x, np.float32) for x in node.inputs), node.attrs), node.dtype
+        )
     axes = axes_of(node.shape + node.attrs["summed"])
-    kept, summed = ([axis for axis in part if axis.extent > 1] for part in (axes[: node.ndim], axes[node.ndim :]))
+    kept, summed = (
+        [axis for axis in part if axis.extent > 1] for part in (axes[: node.ndim], axes[node.ndim :])
+    )
     (a, b), (a_offset, b_offset) = node.inputs, node.attrs["offsets"]
     if kept and kept[-1] in a_offset.axes:
         a, b, a_offset, b_offset = b, a, b_offset, a_offset
@@ -43,7 +47,9 @@ def arrange(node: Tensor) -> Tensor | None:
     flips = {k: indices.number(k.extent - 1) - along(k) for k in summed if a_offset.terms.get(k, 0) < 0}
     column = Axis(len(axes), math.prod(axis.extent for axis in columns))
     a_offset, b_offset = a_offset.substitute(flips), b_offset.substitute(flips)
-    b_offset = b_offset.substitute(dict(zip(columns, indices.unravel(along(column), [c.extent for c in columns]), strict=True)))
+    b_offset = b_offset.substitute(
+        dict(zip(columns, indices.unravel(along(column), [c.extent for c in columns]), strict=True))
+    )
     outer = [axis for axis in kept if axis in b_offset.axes]
     depth, size = math.prod(axis.extent for axis in summed), node.dtype.itemsize
     width = tile_for(column.extent, node.dtype, single_row=rows == 1).width
@@ -53,7 +59,11 @@ def arrange(node: Tensor) -> Tensor | None:
     tiling = Tiling(width if far or not contiguous else 0, by_columns)
     if tiling.panel:
         b, b_offset = _packed(b, b_offset, outer, summed, column, width)
-    if abs(a_offset.terms.get(summed[-1], 0)) * size >= _FAR and column.extent >= 8 * _REUSED and depth >= _REUSED:
+    if (
+        abs(a_offset.terms.get(summed[-1], 0)) * size >= _FAR
+        and column.extent >= 8 * _REUSED
+        and depth >= _REUSED
+    ):
         used = [axis for axis in kept + summed if axis in a_offset.axes]
         if math.prod(axis.extent for axis in used) <= a.size:
             a, a_offset = gather(a, view_over(used, a_offset)), offset_along(used)
@@ -85,8 +95,12 @@ def _packed(
     panel, within = Axis(column.number + 1, math.ceil(column.extent / width)), Axis(column.number + 2, width)
     source = offset_along([panel, within])
     order = [*outer, panel, *summed, within]
-    copy = gather(b, view_over(order, offset.substitute({column: source}), indices.inside(source, column.extent)))
-    return copy, offset_along(order).substitute({panel: along(column) // width, within: along(column) % width})
+    copy = gather(
+        b, view_over(order, offset.substitute({column: source}), indices.inside(source, column.extent))
+    )
+    return copy, offset_along(order).substitute(
+        {panel: along(column) // width, within: along(column) % width}
+    )
 
 
 def _own_copy(operand: Tensor, reader: Tensor) -> Tensor:

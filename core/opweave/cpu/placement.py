@@ -33,7 +33,9 @@ class Arena:
 
 
 class Placement:
-    def __init__(self, phases: Sequence[Sequence[Sweep]], part_rows: Mapping[Sweep, int], feeds: int, results: int) -> None:
+    def __init__(
+        self, phases: Sequence[Sequence[Sweep]], part_rows: Mapping[Sweep, int], feeds: int, results: int
+    ) -> None:
         self.result_slot = FIXED_SLOTS + feeds
         self.slot_count = self.result_slot + results
         self.variable_slots: dict[Buffer, int] = {}
@@ -56,7 +58,11 @@ class Placement:
                 self.arrays[buffer] = buffer.owner
             elif buffer.role != "work":
                 continue
-            elif buffer.size and len(sweep.jobs) > 1 and all(s is sweep and job.aligned[buffer] for _, s, _, job in found):
+            elif (
+                buffer.size
+                and len(sweep.jobs) > 1
+                and all(s is sweep and job.aligned[buffer] for _, s, _, job in found)
+            ):
                 self._row_bytes[buffer] = buffer.nbytes // sweep.cut.rows
                 local[sweep][buffer] = Life(self._row_bytes[buffer] * part_rows[sweep], start, end)
             else:

@@ -49,7 +49,9 @@ def addition(dtype: np.dtype) -> Scalar:
 
 
 class Points(Positions):
-    def __init__(self, code: KernelCode, nest: Nest, along: Axis | None, lanes: int, split: Axis | None) -> None:
+    def __init__(
+        self, code: KernelCode, nest: Nest, along: Axis | None, lanes: int, split: Axis | None
+    ) -> None:
         super().__init__(code, along, lanes)
         self.nest, self.split = nest, split
         self.types = step_types(nest, code.functions)
@@ -79,7 +81,11 @@ class Points(Positions):
 
         if axis != self.along:
             with code.loop(start, stop, runs=runs) as index:
-                visit(stop - 1 - index if self.nest.backwards and axis in self.nest.folded else index)
+                visit(
+                    self.span(axis)[1] - 1 - index
+                    if self.nest.backwards and axis in self.nest.folded
+                    else index
+                )
             return
         ragged = axis == self.split or axis.extent % self.lanes != 0
         if not ragged or target().cheap_masks:
@@ -101,7 +107,9 @@ class Points(Positions):
                 self.hoist(index)
             # A scatter happens once for every point, even if neither its place nor its value varies.
             needs = self.nest.kept if step.kind == "store" else ()
-            placed = all(i.axes <= self.bound.keys() for i in step.indices) and all(a in self.bound for a in needs)
+            placed = all(i.axes <= self.bound.keys() for i in step.indices) and all(
+                a in self.bound for a in needs
+            )
             if placed and all(arg in self.known for arg in step.args):
                 emit = getattr(self, f"_{step.kind}")
                 self.known[number] = emit(step, self.types[number], *(self.known[arg] for arg in step.args))
@@ -120,15 +128,23 @@ class Points(Positions):
             results = self._call_in_each_lane(scalar.op, function, parts, active())
         return cast_state(assembled(function.result, iter(results)), type)
 
-    def _call_in_each_lane(self, op: str, function: Compiled, parts: Sequence[Value], mask: Value) -> list[Value]:
+    def _call_in_each_lane(
+        self, op: str, function: Compiled, parts: Sequence[Value], mask: Value
+    ) -> list[Value]:
         code = self.code
         code.libraries[function.source] = None
-        types = [numbers.register_type(d) for d in numbers.dtypes_of(function.result) for _ in range(numbers.part_count(d))]
+        types = [
+            numbers.register_type(d)
+            for d in numbers.dtypes_of(function.result)
+            for _ in range(numbers.part_count(d))
+        ]
         places = [code.stack(type) for type in (*types, "i64")]
 
         def one(scalars: list[Value]) -> list[Value]:
             code.call("void", function.name, *scalars, *places)
-            *results, raised = (code.load(type, place) for type, place in zip((*types, "i64"), places, strict=True))
+            *results, raised = (
+                code.load(type, place) for type, place in zip((*types, "i64"), places, strict=True)
+            )
             with code.when(raised.differs(0), rare=True):
                 code.report(Fault(op, None, self.source), raised)
             return results
@@ -146,7 +162,9 @@ class Points(Positions):
             fine = value.below(self.code.parameter(size).splat(lanes))
             bad = ~fine & mask if (mask := self.active(ALWAYS, lanes)) else ~fine
             with self.code.when(bad.any(), rare=True):
-                first = self.code.intrinsic("cttz", bad.code.emit(f"i{lanes}", f"bitcast {bad} to i{lanes}"), bad.lane(0).like(0))
+                first = self.code.intrinsic(
+                    "cttz", bad.code.emit(f"i{lanes}", f"bitcast {bad} to i{lanes}"), bad.lane(0).like(0)
+                )
                 self.code.report(Fault(op, size, self.source), value.lane(first))
             value = fine.select(value, 0)
         return Number(dtype, (value,))
@@ -156,7 +174,9 @@ class Points(Positions):
 
     def _select(self, step: Step, dtype: np.dtype, value: Number, fill: Number) -> Number:
         inside = self.holds(step.indices[0])
-        return Number(dtype, tuple(choose(inside, a, b) for a, b in zip(value.parts, fill.parts, strict=True)))
+        return Number(
+            dtype, tuple(choose(inside, a, b) for a, b in zip(value.parts, fill.parts, strict=True))
+        )
 
     def _cast(self, _step: Step, dtype: np.dtype, value: Number) -> Number:
         return numbers.cast(value, dtype)
@@ -168,10 +188,10 @@ class Points(Positions):
         return list(components)
 
     def _store(self, step: Step, dtype: np.dtype, value: Number) -> None:
-        buffer, mode = step.detail
+        (buffer, mode), (offset, guard) = step.detail, step.indices
         if mode == "add":
-            value = self.apply(addition(dtype), [self.load(buffer, *step.indices), value], dtype)
-        self.store(buffer, *step.indices, value)
+            value = self.apply(addition(dtype), [self.load(buffer, offset, guard), value], dtype)
+        self.store(buffer, offset, guard, value)
 
     def _carry(self, step: Step, type: Any, state: State) -> None:
         (buffers, combine), (offset,) = step.detail, step.indices

@@ -16,7 +16,9 @@ from opweave.graph.arrays import aligned_empty
 
 _starting = threading.Lock()
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
 _pools: list[np.ndarray] = []
 
 
@@ -38,4 +40,6 @@ def _start(pool: np.ndarray) -> None:
     for thread in range(1, thread_count()):
         pool[Pool.SEATS + LINE * thread + Seat.LOCK] = lock = _new_lock()
         _acquire(lock, 0)
-        threading.Thread(target=serve, args=(pool.ctypes.data, thread), name=f"opweave-{thread}", daemon=True).start()
+        threading.Thread(
+            target=serve, args=(pool.ctypes.data, thread), name=f"opweave-{thread}", daemon=True
+        ).start()

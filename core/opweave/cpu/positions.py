@@ -11,7 +11,16 @@ from typing import Any
 from opweave.compiler.nest import Buffer
 from opweave.cpu.code import Value, vector
 from opweave.cpu.kernel import KernelCode
-from opweave.cpu.numbers import Number, alike, from_memory, lanes_of, memory_type, part_count, spread, to_memory
+from opweave.cpu.numbers import (
+    Number,
+    alike,
+    from_memory,
+    lanes_of,
+    memory_type,
+    part_count,
+    spread,
+    to_memory,
+)
 from opweave.graph.indices import ALWAYS, Axis, Call, Index, conjuncts
 
 _EXACT_IN_DOUBLE = 2**52
@@ -48,14 +57,24 @@ class Positions:
 
     def first_lane(self, index: Index, *, constant: bool = True) -> Value:
         """An index in which `along` is not inside a call, as a scalar."""
-        total = self.number((index, None), index.constant) if constant and index.constant else self.code.integer(0)
+        total = (
+            self.number((index, None), index.constant)
+            if constant and index.constant
+            else self.code.integer(0)
+        )
         depth = {axis: level for level, axis in enumerate(self.bound)}
 
         def level(atom: Axis | Call) -> int:  # outer terms first, so that their sums leave the inner loops
-            return depth[atom] if isinstance(atom, Axis) else max((depth[a] for i in atom.arguments for a in i.axes), default=-1)
+            return (
+                depth[atom]
+                if isinstance(atom, Axis)
+                else max((depth[a] for i in atom.arguments for a in i.axes), default=-1)
+            )
 
         for atom in sorted(index.terms, key=level):
-            total += self._scaled(self.bound[atom] if isinstance(atom, Axis) else self.call(atom, wide=False), index, atom)
+            total += self._scaled(
+                self.bound[atom] if isinstance(atom, Axis) else self.call(atom, wide=False), index, atom
+            )
         return total
 
     def each_lane(self, index: Index) -> Value:
@@ -88,7 +107,11 @@ class Positions:
         if call.kind == "read":
             value = self.load(call.detail.source, call.arguments[0], ALWAYS).parts[0]
             return value if wide else value.lane(0)
-        args = alike([self.each_lane(i) for i in call.arguments]) if wide else list(map(self.first_lane, call.arguments))
+        args = (
+            alike([self.each_lane(i) for i in call.arguments])
+            if wide
+            else list(map(self.first_lane, call.arguments))
+        )
         if call.kind == "nonnegative":
             return (args[0] >= 0).convert("zext", "i64")
         if call.kind != "div":
@@ -97,19 +120,25 @@ class Positions:
         divisor = divisor.splat(self.lanes) if wide else divisor
         if wide and max(-low, high) < _EXACT_IN_DOUBLE:  # no processor divides vectors of integers
             a, b = x.convert("sitofp", "double"), divisor.convert("sitofp", "double")
-            return self.code.intrinsic("floor", self.code.emit(a.type, f"fdiv {a}, {b.name}")).convert("fptosi", "i64")
+            return self.code.intrinsic("floor", self.code.emit(a.type, f"fdiv {a}, {b.name}")).convert(
+                "fptosi", "i64"
+            )
         sign = x >> 63 if low < 0 else x.like(0)
         return ((x ^ sign) // divisor) ^ sign  # rounds down, as Python does
 
     def hoist(self, index: Index) -> None:
         """Emit the calls in `index` that can be computed at this depth."""
         for call in index.calls():
-            if all(argument.axes <= self.bound.keys() for argument in call.arguments) and not self._varies(call):
+            if all(argument.axes <= self.bound.keys() for argument in call.arguments) and not self._varies(
+                call
+            ):
                 self.call(call, wide=False)
 
     def holds(self, guard: Index) -> Value:
         if ("guard", guard) not in self.known:
-            tests = [self.each_lane(part).differs(0) for part in conjuncts(guard)] or [self.code.constant(vector(1, "i1"), 1)]
+            tests = [self.each_lane(part).differs(0) for part in conjuncts(guard)] or [
+                self.code.constant(vector(1, "i1"), 1)
+            ]
             self.known["guard", guard] = functools.reduce(Value.__and__, alike(tests))
         return self.known["guard", guard]
 
@@ -130,12 +159,17 @@ class Positions:
             lanes, index = self.lanes, self.first_lane(offset, constant=False)
         else:
             lanes, index = self.lanes, spread(self.each_lane(Index(offset.terms)), self.lanes)
-        return [self.code.element(base, type, index * parts + part if parts > 1 else index) for part in range(parts)], lanes
+        return [
+            self.code.element(base, type, index * parts + part if parts > 1 else index)
+            for part in range(parts)
+        ], lanes
 
     def load(self, buffer: Buffer, offset: Index, guard: Index) -> Number:
         places, lanes = self._places(buffer, offset, guard)
         type, mask = vector(lanes, memory_type(buffer.dtype)), self.active(guard, lanes)
-        return Number(buffer.dtype, tuple(from_memory(self.code.load(type, p, mask), buffer.dtype) for p in places))
+        return Number(
+            buffer.dtype, tuple(from_memory(self.code.load(type, p, mask), buffer.dtype) for p in places)
+        )
 
     def store(self, buffer: Buffer, offset: Index, guard: Index, number: Number) -> None:
         places, lanes = self._places(buffer, offset, guard)

@@ -45,7 +45,9 @@ def as_helper(value: Any) -> Callable[..., Any] | None:
         return value.function
     if type(value).__module__.startswith("numba."):
         value = getattr(value, "py_func", None)
-    plain = isinstance(value, FunctionType) and (value.__module__ or "").partition(".")[0] not in _KNOWN_TO_NUMBA
+    plain = (
+        isinstance(value, FunctionType) and (value.__module__ or "").partition(".")[0] not in _KNOWN_TO_NUMBA
+    )
     return value if plain else None
 
 
@@ -70,9 +72,15 @@ def fingerprint(function: Callable[..., Any]) -> str:
         if helper is not None:
             cells = [cell.cell_contents for cell in helper.__closure__ or ()]
             defaults = (helper.__defaults__, tuple((helper.__kwdefaults__ or {}).items()))
-            reader, text, parts = helper, "function", (helper.__code__, defaults, *cells, *globals_read(helper).items())
+            reader, text, parts = (
+                helper,
+                "function",
+                (helper.__code__, defaults, *cells, *globals_read(helper).items()),
+            )
         elif isinstance(value, CodeType):
-            text = repr((value.co_code, value.co_names, value.co_varnames, value.co_argcount, value.co_exceptiontable))
+            text = repr(
+                (value.co_code, value.co_names, value.co_varnames, value.co_argcount, value.co_exceptiontable)
+            )
             parts = value.co_consts
         elif isinstance(value, ModuleType):
             text, parts = value.__name__, tuple(attributes_read(value, reader).items())
@@ -81,7 +89,10 @@ def fingerprint(function: Callable[..., Any]) -> str:
         elif isinstance(value, np.ndarray | np.generic):
             text = f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
         elif callable(value) and hasattr(value, "__qualname__"):
-            text, parts = f"{getattr(value, '__module__', '')}.{value.__qualname__}", tuple(bodies_for(value).items())
+            text, parts = (
+                f"{getattr(value, '__module__', '')}.{value.__qualname__}",
+                tuple(bodies_for(value).items()),
+            )
         else:
             text, parts = repr(value), tuple(bodies_for(value).items())
         hasher.update(text.encode() + b"\0")

@@ -6,6 +6,8 @@ calls, every literal, global and closure cell has the dtype, and `math.exp` is a
 
 from __future__ import annotations
 
+import dis
+import itertools
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -47,7 +49,11 @@ class Retyper:
         keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
         code = code.replace(co_argcount=code.co_argcount + len(keywords), co_kwonlyargcount=0)
         given = function.__kwdefaults__ or {}
-        defaults = (*(function.__defaults__ or ()), *map(given.get, keywords)) if given.keys() >= set(keywords) else ()
+        defaults = (
+            (*(function.__defaults__ or ()), *map(given.get, keywords))
+            if given.keys() >= set(keywords)
+            else ()
+        )
         space = {"__name__": function.__module__ or "kernel"}
         cells = tuple(CellType() for _ in function.__closure__ or ())
 
@@ -56,7 +62,9 @@ class Retyper:
             for cell, original in zip(cells, function.__closure__ or (), strict=True):
                 cell.cell_contents = self._value(original.cell_contents, function)
 
-        return FunctionType(code, space, function.__name__, self._value(defaults, function) or None, cells), fill
+        return FunctionType(
+            code, space, function.__name__, self._value(defaults, function) or None, cells
+        ), fill
 
     def _value(self, value: Any, reader: Any, within: tuple[ModuleType, ...] = ()) -> Any:
         if type(value) in (float, int, complex):
@@ -64,7 +72,7 @@ class Retyper:
         if type(value) is tuple:
             return tuple(self._value(item, reader) for item in value)
         if isinstance(value, CodeType):
-            return value.replace(co_consts=self._value(value.co_consts, reader))
+            return _with_constants(value, self._value(value.co_consts, reader))
         if isinstance(value, ModuleType) and value not in within:
             proxy = ModuleType(value.__name__)
             found = attributes_read(value, reader)
@@ -86,6 +94,17 @@ class Retyper:
             return np.int16(value) if abs(value) < 2**15 and self.real is np.float32 else value
         with np.errstate(over="ignore"):
             return self.real(value) if type(value) is float else np.result_type(self.real, 1j).type(value)
+
+
+def _with_constants(code: CodeType, constants: tuple[Any, ...]) -> CodeType:
+    """Subscripts keep their Python ints, at the end of the table: Numba needs them so to index a tuple."""
+    patched, table = bytearray(code.co_code), list(constants)
+    for load, use in itertools.pairwise(dis.get_instructions(code)):
+        subscript = load.opname == "LOAD_CONST" and use.opname == "BINARY_SUBSCR"
+        if subscript and type(load.argval) is int and len(table) < 256:
+            patched[load.offset + 1] = len(table)
+            table.append(load.argval)
+    return code.replace(co_code=bytes(patched), co_consts=tuple(table))
 
 
 def _stand_in(original: Any) -> Callable[..., Any]:

@@ -29,7 +29,7 @@ _LENGTH, _ITEMS = _HEADER, tuple.__basicsize__ // 8
 
 
 class _Runtime(Code):
-    def field(self, record: Value, field: int) -> Value:
+    def field(self, record: Value, field: int | Value) -> Value:
         return self.pointer(self.word(record, field))
 
     def row(self, table: Value, kind: Any, number: Value) -> Value:
@@ -45,7 +45,10 @@ class _Runtime(Code):
         self.do(f"store atomic {self.integer(value)}, {self.element(record, 'i64', field)} release, align 8")
 
     def atomic(self, operation: str, record: Value, field: int, value: Any) -> Value:
-        return self.emit("i64", f"atomicrmw {operation} {self.element(record, 'i64', field)}, {self.integer(value)} seq_cst")
+        return self.emit(
+            "i64",
+            f"atomicrmw {operation} {self.element(record, 'i64', field)}, {self.integer(value)} seq_cst",
+        )
 
     def now(self) -> Value:
         clock = self.stack("i64", 2)
@@ -59,7 +62,11 @@ class _Runtime(Code):
         body()
         with self.when(clocks.differs(0), rare=True):
             place = thread * self.word(tape, Tape.CLOCK_STRIDE) + clock()
-            self.set_word(self.pointer(clocks), place, self.word(self.pointer(clocks), place) + self.now() - started.get())
+            self.set_word(
+                self.pointer(clocks),
+                place,
+                self.word(self.pointer(clocks), place) + self.now() - started.get(),
+            )
 
     def relax(self, spins: Cell) -> Value:
         """One turn of a wait. Now and then it yields, in case the awaited thread needs this CPU."""
@@ -73,14 +80,28 @@ class _Runtime(Code):
 
     def run_task(self, tape: Value, phase: Value, number: Value, thread: Value) -> None:
         task, slots = self.row(self.field(phase, Phase.TASKS), Task, number), self.field(tape, Tape.SLOTS)
-        scratch = self.word(slots, ARENA_SLOT) + self.word(tape, Tape.SCRATCH) + thread * self.word(tape, Tape.SCRATCH_STRIDE)
+        scratch = (
+            self.word(slots, ARENA_SLOT)
+            + self.word(tape, Tape.SCRATCH)
+            + thread * self.word(tape, Tape.SCRATCH_STRIDE)
+        )
         start, stop, step = (self.word(task, field) for field in (Task.LOW, Task.HIGH, Task.STEP))
         with self.loop(start, stop, step) as low, self.loop(0, self.word(task, Task.CALL_COUNT)) as position:
             call = self.row(self.field(task, Task.CALLS), KernelCall, position)
-            stretch = low, (low + step).minimum(stop), self.word(task, Task.NUMBER), low.equals(start).convert("zext", "i64")
+            stretch = (
+                low,
+                (low + step).minimum(stop),
+                self.word(task, Task.NUMBER),
+                low.equals(start).convert("zext", "i64"),
+            )
             arguments = self.field(call, KernelCall.WORDS), slots, scratch, *stretch
             function = self.field(call, KernelCall.FUNCTION)
-            self.timed(tape, thread, lambda: self.word(call, KernelCall.CLOCK), lambda: self.call("void", function, *arguments))
+            self.timed(
+                tape,
+                thread,
+                lambda: self.word(call, KernelCall.CLOCK),
+                lambda: self.call("void", function, *arguments),
+            )
 
     def take_tasks(self, pool: Value, thread: Value) -> None:
         """Run tasks until no queue has any. A claimed task keeps its tape alive: the caller waits for it."""
@@ -95,7 +116,12 @@ class _Runtime(Code):
                 rest = own.select(queue + 1, queue - (1 << 32))
                 swap = self.emit("{i64, i1}", f"cmpxchg {seat}, {queue}, {rest} acq_rel acquire")
                 with self.when(self.emit("i1", f"extractvalue {swap}, 1")):
-                    self.run_task(self.field(seat, Seat.TAPE), self.field(seat, Seat.PHASE), own.select(front, end - 1), thread)
+                    self.run_task(
+                        self.field(seat, Seat.TAPE),
+                        self.field(seat, Seat.PHASE),
+                        own.select(front, end - 1),
+                        thread,
+                    )
                     done.set(done.get() + 1)
         with self.when(done.get() > 0):
             self.atomic("add", pool, Pool.DONE, done.get())
@@ -122,7 +148,10 @@ class _Runtime(Code):
 
     def run_phase(self, tape: Value, phase: Value) -> None:
         pool, alone = self.field(tape, Tape.POOL), Cell(self.constant("i1", 1))
-        with self.when(self.word(phase, Phase.THREADED).differs(0)), self.when(self.atomic("xchg", pool, Pool.OWNED, 1).equals(0)):
+        with (
+            self.when(self.word(phase, Phase.THREADED).differs(0)),
+            self.when(self.atomic("xchg", pool, Pool.OWNED, 1).equals(0)),
+        ):
             self.share_phase(pool, tape, phase)
             self.atomic_store(pool, Pool.OWNED, 0)
             alone.set(0)
@@ -139,19 +168,32 @@ class _Runtime(Code):
 
         expect(self.word(feeds, _LENGTH), self.word(tape, Tape.FEED_COUNT))
         with self.loop(0, self.word(feeds, _LENGTH)) as number:
-            array, feed = self.field(feeds, number + _ITEMS), self.row(self.field(tape, Tape.FEEDS), Feed, number)
+            array, feed = (
+                self.field(feeds, number + _ITEMS),
+                self.row(self.field(tape, Tape.FEEDS), Feed, number),
+            )
             expect(self.word(array, _TYPE), self.word(tape, Tape.ARRAY_TYPE))
             expect(self.word(array, _DTYPE), self.word(feed, Feed.DTYPE))
             expect(self.word(array, _RANK) & 0xFFFFFFFF, self.word(feed, Feed.RANK))
             expect(self.word(array, _FLAGS) & _CONTIGUOUS_AND_ALIGNED, _CONTIGUOUS_AND_ALIGNED)
             with self.loop(0, self.word(feed, Feed.RANK)) as axis:
-                expect(self.word(self.field(array, _SHAPE), axis), self.word(self.field(feed, Feed.SHAPE), axis))
+                expect(
+                    self.word(self.field(array, _SHAPE), axis), self.word(self.field(feed, Feed.SHAPE), axis)
+                )
             self.set_word(slots, self.word(feed, Feed.SLOT), self.word(array, _DATA))
         with self.loop(0, self.word(results, _LENGTH)) as number:
-            self.set_word(slots, self.word(tape, Tape.RESULT_SLOT) + number, self.word(self.field(results, number + _ITEMS), _DATA))
+            self.set_word(
+                slots,
+                self.word(tape, Tape.RESULT_SLOT) + number,
+                self.word(self.field(results, number + _ITEMS), _DATA),
+            )
         with self.loop(0, self.word(tape, Tape.CELL_COUNT)) as number:
             cell = self.row(self.field(tape, Tape.CELLS), records.Cell, number)
-            self.set_word(slots, self.word(cell, records.Cell.SLOT), self.word(self.field(cell, records.Cell.ADDRESS), 0))
+            self.set_word(
+                slots,
+                self.word(cell, records.Cell.SLOT),
+                self.word(self.field(cell, records.Cell.ADDRESS), 0),
+            )
 
     def commit(self, tape: Value) -> None:
         with self.loop(0, self.word(tape, Tape.CELL_COUNT)) as number:
@@ -172,7 +214,9 @@ def run_tape() -> Callable[[int, tuple[Any, ...], tuple[Any, ...]], int]:
         code.take_in(tape, feeds, results)
     with code.loop(code.word(tape, Tape.BEGIN), code.word(tape, Tape.END)) as number:
         phase = code.row(code.field(tape, Tape.PHASES), Phase, number)
-        code.timed(tape, code.integer(0), lambda: code.word(phase, Phase.CLOCK), lambda: code.run_phase(tape, phase))
+        code.timed(
+            tape, code.integer(0), lambda: code.word(phase, Phase.CLOCK), lambda: code.run_phase(tape, phase)
+        )
         with code.when(code.word(code.field(tape, Tape.SLOTS), STATUS_SLOT).differs(0), rare=True):
             code.leave(Status.FAULT)
     with code.when(code.word(tape, Tape.COMMITS).differs(0)):
@@ -198,6 +242,8 @@ def serve() -> Callable[[int, int], None]:
             since.set(spins.get().equals(_SPINS_PER_YIELD).select(now, since.get()))
             with code.when(now - since.get() > _AWAKE_NS):
                 code.atomic_store(seat, Seat.ASLEEP, 1)
-                code.call("i32", "PyThread_acquire_lock", code.field(seat, Seat.LOCK), code.constant("i32", 1))
+                code.call(
+                    "i32", "PyThread_acquire_lock", code.field(seat, Seat.LOCK), code.constant("i32", 1)
+                )
                 spins.set(0)
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(machine.address_of(code.sources()))

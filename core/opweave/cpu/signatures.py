@@ -48,7 +48,9 @@ class Functions:
         self._fingerprint = functools.cache(fingerprint)
         self._found: dict[Any, Compiled] = {}
 
-    def get(self, op: str, function: Callable[..., Any], dtype: np.dtype, signature: tuple[Any, ...]) -> Compiled:
+    def get(
+        self, op: str, function: Callable[..., Any], dtype: np.dtype, signature: tuple[Any, ...]
+    ) -> Compiled:
         """`signature` has, for each argument, a dtype, a tuple of them, an `Array` or a `Bound`."""
         bound = [fingerprint(item.value) if isinstance(item, Bound) else item for item in signature]
         key = function, dtype, *bound
@@ -62,7 +64,9 @@ class Functions:
 
 @functools.cache
 def _toolchain() -> str:
-    bridge = [Path(__file__).with_name(name).read_bytes() for name in ("numba_bridge.py", "retype.py", "machine.py")]
+    bridge = [
+        Path(__file__).with_name(name).read_bytes() for name in ("numba_bridge.py", "retype.py", "machine.py")
+    ]
     return cache.digest(version("numba"), np.__version__, sys.version, repr(target()), *bridge)
 
 
@@ -70,10 +74,14 @@ def _read(digest: str) -> Compiled | None:
     if (entry := cache.read(digest)) is None:
         return None
     name, source, result = json.loads(entry)
-    return Compiled(name, source, tuple(map(np.dtype, result)) if isinstance(result, list) else np.dtype(result))
+    return Compiled(
+        name, source, tuple(map(np.dtype, result)) if isinstance(result, list) else np.dtype(result)
+    )
 
 
-def _compile(digest: str, op: str, function: Callable[..., Any], dtype: np.dtype, signature: tuple[Any, ...]) -> Compiled:
+def _compile(
+    digest: str, op: str, function: Callable[..., Any], dtype: np.dtype, signature: tuple[Any, ...]
+) -> Compiled:
     from opweave.cpu.numba_bridge import compile_function  # noqa: PLC0415 (a warm start avoids Numba)
 
     compiled = compile_function(op, function, dtype, signature, f"function_{digest}")

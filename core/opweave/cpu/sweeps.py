@@ -6,6 +6,7 @@ its jobs stays in one core's cache, and no thread waits for another until the ph
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -44,7 +45,11 @@ class Cut(NamedTuple):
     def joined(self, other: Cut) -> Cut | None:
         rows, tasks = math.gcd(self.rows, other.rows), max(self.tasks, other.tasks)
         most = min(rows, self.most_parts, other.most_parts)
-        if most < max(self.least_parts, other.least_parts, 2) or rows < tasks or {self.tasks, other.tasks} - {0, tasks}:
+        if (
+            most < max(self.least_parts, other.least_parts, 2)
+            or rows < tasks
+            or {self.tasks, other.tasks} - {0, tasks}
+        ):
             return None
         return Cut(rows, most, tasks, self.cycles + other.cycles, self.nbytes + other.nbytes)
 
@@ -59,15 +64,21 @@ class Sweep:
         """For each task: its first row, the row after its last, and the rows of one part."""
         cut, cpus = self.cut, machine_cpus()
         worthwhile = max(1, int(cut.cycles / (_PER_CALL * len(self.jobs))))
-        count = min(cut.most_parts, worthwhile, _TASKS_PER_CPU * cpus, max(cpus, int(cut.cycles / THREADED))) if threaded else 1
+        count = (
+            min(cut.most_parts, worthwhile, _TASKS_PER_CPU * cpus, max(cpus, int(cut.cycles / THREADED)))
+            if threaded
+            else 1
+        )
         count = cut.tasks or (count if count < cpus else count - count % cpus)
         parts = max(count, min(cut.most_parts, worthwhile, math.ceil(cut.nbytes / _CACHE)))
         # Boundaries on round numbers keep vectors and tiles whole.
-        grain = next(g for g in (64, 16, 4, 2, 1) if cut.rows % (g * count) == 0 or cut.rows >= 8 * g * count or g == 1)
+        grain = next(
+            g for g in (64, 16, 4, 2, 1) if cut.rows % (g * count) == 0 or cut.rows >= 8 * g * count or g == 1
+        )
         edges = [cut.rows * task // count // grain * grain for task in range(count)] + [cut.rows]
-        step = math.ceil(max(b - a for a, b in zip(edges, edges[1:], strict=False)) / (parts // count))
+        step = math.ceil(max(b - a for a, b in itertools.pairwise(edges)) / (parts // count))
         grain = next(g for g in (64, 16, 4, 2, 1) if step >= 2 * g or step % g == 0)
-        return [(low, high, math.ceil(step / grain) * grain) for low, high in zip(edges, edges[1:], strict=False)]
+        return [(low, high, math.ceil(step / grain) * grain) for low, high in itertools.pairwise(edges)]
 
 
 def is_host(job: Job) -> bool:
@@ -89,9 +100,7 @@ def schedule(jobs: Sequence[Job], *, chain: bool = True) -> list[list[Sweep]]:
     home = {job: Sweep([job], Cut.of(job)) for job in jobs if job not in commits}
     followers = _copies_for_products(home, writers, readers) if chain else set()
     effects = 0
-    for job in home:
-        if job in followers:
-            continue
+    for job in [job for job in home if job not in followers]:
         sweep = home[job]
         links = [
             (writer, member, buffer)
@@ -111,7 +120,13 @@ def schedule(jobs: Sequence[Job], *, chain: bool = True) -> list[list[Sweep]]:
         sweep.phase = max(top + 1, fed)
         if isinstance(job.item, Call) and job.item.node.op.effectful:
             sweep.phase = effects = max(sweep.phase, effects + 1)
-        elif chain and cut and others and top >= fed and all(w.aligned[b] and m.aligned[b] for w, m, b in latest):
+        elif (
+            chain
+            and cut
+            and others
+            and top >= fed
+            and all(w.aligned[b] and m.aligned[b] for w, m, b in latest)
+        ):
             _merge([*others, sweep], cut, top, home)
     phases: dict[int, list[Sweep]] = defaultdict(list)
     for sweep in dict.fromkeys(home.values()):
@@ -129,18 +144,21 @@ def _merge(sweeps: Sequence[Sweep], cut: Cut, phase: int, home: dict[Job, Sweep]
     largest.cut, largest.phase = cut, phase
 
 
-def _copies_for_products(home: dict[Job, Sweep], writers: dict[Buffer, list[Job]], readers: dict[Buffer, set[Job]]) -> set[Job]:
-    """Put each job that only prepares one product's operand into that product's sweep, however late it is."""
+def _copies_for_products(
+    home: dict[Job, Sweep], writers: dict[Buffer, list[Job]], readers: dict[Buffer, set[Job]]
+) -> set[Job]:
+    """Put each job that only prepares a product's operand into that product's sweep, however late it is."""
     moved = set()
-    for job in home:
+    for job in list(home):
         product = job.item.product if isinstance(job.item, Nest) else None
         for operand in dict.fromkeys(product.detail[:2]) if product else ():
             if len(writers[operand]) != 1 or readers[operand] != {job} or operand.role != "work":
                 continue
             (maker,) = writers[operand]
-            simple = isinstance(maker.item, Nest) and not maker.item.folded
-            if simple and sum(a.writes for a in maker.item.accesses) == 1 and maker.aligned[operand] and job.aligned[operand]:
-                if cut := home[job].cut.joined(home[maker].cut):
-                    _merge([home[job], home[maker]], cut, 0, home)
-                    moved.add(maker)
+            copies = isinstance(maker.item, Nest) and not maker.item.folded
+            alone = sum(access.writes for access in maker.item.accesses) == 1
+            cut = home[job].cut.joined(home[maker].cut)
+            if copies and alone and cut and maker.aligned[operand] and job.aligned[operand]:
+                _merge([home[job], home[maker]], cut, 0, home)
+                moved.add(maker)
     return moved

@@ -24,22 +24,40 @@ from opweave.cpu.target import thread_count
 from opweave.cpu.tiles import write_tiles
 from opweave.execution.timings import Kernel
 from opweave.graph.spec import Spec
+from opweave.kinds.primitives import GATHER
 
 
 class NativeTape:
     def __init__(
-        self, phases: Sequence[Sequence[Sweep]], feeds: Sequence[Spec], results: Sequence[Spec], arena: Arena, functions: Functions
+        self,
+        phases: Sequence[Sequence[Sweep]],
+        feeds: Sequence[Spec],
+        results: Sequence[Spec],
+        arena: Arena,
+        functions: Functions,
     ) -> None:
-        self._arena, self._run, self._results = arena, runtime.run_tape(), [(s.shape, s.dtype) for s in results]
+        self._arena, self._run, self._results = (
+            arena,
+            runtime.run_tape(),
+            [(s.shape, s.dtype) for s in results],
+        )
         self._kept: list[Any] = []  # all that the records point to
         self._faults: list[tuple[Fault, np.ndarray]] = []
-        self._hosts: dict[int, list[tuple[int, Call]]] = {}  # by the phase that they come before, with their clocks
+        self._hosts: dict[
+            int, list[tuple[int, Call]]
+        ] = {}  # by the phase that they come before, with their clocks
         self._busy = False
         self.kernels: list[Kernel] = []
         self._phase_of: list[int] = []  # for each kernel; -1 for a host op
         threaded = [sum(sweep.cut.cycles for sweep in phase) >= THREADED for phase in phases]
-        cuts = {sweep: sweep.tasks(shared) for phase, shared in zip(phases, threaded, strict=True) for sweep in phase}
-        self._placement = Placement(phases, {s: tasks[0][2] for s, tasks in cuts.items()}, len(feeds), len(results))
+        cuts = {
+            sweep: sweep.tasks(shared)
+            for phase, shared in zip(phases, threaded, strict=True)
+            for sweep in phase
+        }
+        self._placement = Placement(
+            phases, {s: tasks[0][2] for s, tasks in cuts.items()}, len(feeds), len(results)
+        )
         self._reserve()
         self._slots = np.zeros(self._placement.slot_count, np.int64)
         count = sum(len(sweep.jobs) for sweep in cuts)
@@ -56,7 +74,9 @@ class NativeTape:
     def run(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
         """The results, or None if the feeds are not plain arrays of this tape's shapes and dtypes."""
         results = tuple([np.empty(shape, dtype) for shape, dtype in self._results])
-        status = self._run_with_pauses(feeds, results) if self._hosts else self._run(self._address, feeds, results)
+        status = (
+            self._run_with_pauses(feeds, results) if self._hosts else self._run(self._address, feeds, results)
+        )
         if not status:
             return results
         if status == Status.FAULT:
@@ -74,20 +94,26 @@ class NativeTape:
         count, phase = len(self.kernels), np.array(self._phase_of, np.intp)
         busy, wall = self._clocks[:, :count].sum(0), self._clocks[0, count:]
         totals = np.bincount(phase[phase >= 0], busy[phase >= 0], len(wall))
-        return results, (1e-9 * np.where(phase >= 0, busy * wall[phase] / np.maximum(totals[phase], 1), busy)).tolist()
+        return results, (
+            1e-9 * np.where(phase >= 0, busy * wall[phase] / np.maximum(totals[phase], 1), busy)
+        ).tolist()
 
     def _reserve(self) -> None:
         try:
             self._arena.reserve(self._placement.nbytes)
         except (MemoryError, ValueError):
             largest = ", ".join(f"{_name(b)} ({b.nbytes / 2**30:.1f} GiB)" for b in self._placement.largest())
-            raise MemoryError(f"the plan needs {self._placement.nbytes / 2**30:.1f} GiB; the largest tensors are {largest}") from None
+            raise MemoryError(
+                f"the plan needs {self._placement.nbytes / 2**30:.1f} GiB; the largest tensors are {largest}"
+            ) from None
 
     def _table(self, rows: Any) -> int:
         self._kept.append(np.array(rows, np.int64))
         return self._kept[-1].ctypes.data
 
-    def _tasks(self, number: int, phase: Sequence[Sweep], cuts: Any, functions: Functions) -> list[tuple[int, ...]]:
+    def _tasks(
+        self, number: int, phase: Sequence[Sweep], cuts: Any, functions: Functions
+    ) -> list[tuple[int, ...]]:
         tasks = []
         for position, sweep in enumerate(phase):
             calls = []
@@ -102,8 +128,14 @@ class NativeTape:
                     calls.append((*self._link(job, sweep, functions), clock))
             table, count = self._table(calls), len(cuts[sweep])
             # Sorted by this, a thread's tasks cover the same rows in every sweep.
-            where = [(task + 0.5) / count if count > 1 else (position + 0.5) / len(phase) for task in range(count)]
-            tasks += [(where[task], (table, len(calls), *rows, task)) for task, rows in enumerate(cuts[sweep]) if calls]
+            where = [
+                (task + 0.5) / count if count > 1 else (position + 0.5) / len(phase) for task in range(count)
+            ]
+            tasks += [
+                (where[task], (table, len(calls), *rows, task))
+                for task, rows in enumerate(cuts[sweep])
+                if calls
+            ]
         return [record for _, record in sorted(tasks, key=lambda pair: pair[0])]
 
     def _link(self, job: Job, sweep: Sweep, functions: Functions) -> tuple[int, int]:
@@ -127,7 +159,9 @@ class NativeTape:
                 buffer.owner.spare()
             cells.append((buffer.owner.cell.ctypes.data + 8 * updated, slot, updated))
         self._kept.append(feeds)
-        wanted = [(id(s.dtype), len(s.shape), self._table(s.shape), FIXED_SLOTS + i) for i, s in enumerate(feeds)]
+        wanted = [
+            (id(s.dtype), len(s.shape), self._table(s.shape), FIXED_SLOTS + i) for i, s in enumerate(feeds)
+        ]
         fields = {
             Tape.PHASES: self._table(phases),
             Tape.END: len(phases),
@@ -165,7 +199,9 @@ class NativeTape:
         return Status.DONE
 
     def _run_host(self, call: Call) -> None:
-        views = [self._view(b, shape) for b, shape in zip((*call.inputs, *call.outputs), call.shapes, strict=True)]
+        views = [
+            self._view(b, shape) for b, shape in zip((*call.inputs, *call.outputs), call.shapes, strict=True)
+        ]
         inputs, outputs = views[: len(call.inputs)], views[len(call.inputs) :]
         op: Any = call.node.op
         for view, array in zip(outputs, op.run_on_host(inputs, call.node.attrs, outputs), strict=True):
@@ -174,7 +210,7 @@ class NativeTape:
     def _view(self, buffer: Buffer, shape: tuple[int, ...]) -> np.ndarray:
         slot, offset, _ = self._placement.words(Location(buffer, 0))
         memory = (ctypes.c_char * buffer.nbytes).from_address(int(self._slots[slot]) + offset)
-        return np.frombuffer(memory, buffer.dtype, buffer.size).reshape(shape)
+        return np.frombuffer(memoryview(memory), buffer.dtype, buffer.size).reshape(shape)
 
     def _fault(self) -> Exception:
         fault, value = next((fault, int(cell[1])) for fault, cell in self._faults if cell[0])
@@ -183,7 +219,9 @@ class NativeTape:
         self._slots[STATUS_SLOT] = 0
         if fault.size is None:
             return raised_by(fault.op, value, fault.source)
-        return IndexError(f"{fault.op}: index {value} is out of range for size {fault.size}, at {fault.source}")
+        return IndexError(
+            f"{fault.op}: index {value} is out of range for size {fault.size}, at {fault.source}"
+        )
 
 
 def write_kernel(job: Job, functions: Functions) -> KernelCode:
@@ -198,7 +236,8 @@ def write_kernel(job: Job, functions: Functions) -> KernelCode:
 
 
 def _described(job: Job) -> Kernel:
-    written = (tensor.place.written for tensor in sorted(job.item.tensors, key=lambda tensor: tensor.serial))
+    work = [t for t in job.item.tensors if t.op is not GATHER] or job.item.tensors  # a view costs nothing
+    written = (tensor.place.written for tensor in sorted(work, key=lambda tensor: tensor.serial))
     tensors = tuple(dict.fromkeys(tensor for tensor in written if tensor is not None))
     return Kernel(tensors, 2 * job.item.points if isinstance(job.item, Nest) and job.item.product else 0)
 

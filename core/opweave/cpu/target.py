@@ -9,7 +9,11 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 # OPWEAVE_CPU: the LLVM processor that stands for each level, and a feature that the host must have for it
-_LEVELS = {"avx512": ("x86-64-v4", "avx512vl"), "avx2": ("x86-64-v3", "avx2"), "sse4": ("x86-64-v2", "sse4.2")}
+_LEVELS = {
+    "avx512": ("x86-64-v4", "avx512vl"),
+    "avx2": ("x86-64-v3", "avx2"),
+    "sse4": ("x86-64-v2", "sse4.2"),
+}
 
 
 @dataclass(frozen=True)

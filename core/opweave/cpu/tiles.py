@@ -54,7 +54,9 @@ def tile_for(columns: int, dtype: np.dtype, *, single_row: bool = False) -> Tile
     lanes, registers = target().vector_bytes // dtype.itemsize, target().registers
     if single_row:
         return Tile(1, min(8, 1 << (math.ceil(columns / lanes) - 1).bit_length()), lanes)
-    tiles = [Tile(min(_MAX_ROWS, (registers - n - 1) // n), n, lanes) for n in range(1, 6 if registers > 16 else 4)]
+    tiles = [
+        Tile(min(_MAX_ROWS, (registers - n - 1) // n), n, lanes) for n in range(1, 6 if registers > 16 else 4)
+    ]
 
     def cost(tile: Tile) -> float:
         loads = (tile.rows + tile.vectors) / (tile.rows * tile.vectors)
@@ -96,7 +98,9 @@ class _Panels:
         self.results = self.code.stack(self.type, max(2, self.tile.rows * self.tile.vectors))
         self.ragged = roles.column.extent % self.tile.width != 0
         # Each operand's offset as the part that the summed axes add, and the rest.
-        self.moving = [Index({a: f for a, f in i.terms.items() if a in roles.summed}) for i in self.step.indices]
+        self.moving = [
+            Index({a: f for a, f in i.terms.items() if a in roles.summed}) for i in self.step.indices
+        ]
         self.fixed = [index - moving for index, moving in zip(self.step.indices, self.moving, strict=True)]
 
     def write(self) -> None:
@@ -108,7 +112,10 @@ class _Panels:
             with points.at({self.roles.column: left}):
                 panel = self._pointer(1)
             masked = self.ragged and not self.step.detail[2].panel
-            masks = [points.lanes_below(stop - left - v * tile.lanes) if masked else None for v in range(tile.vectors)]
+            masks = [
+                points.lanes_below(stop - left - v * tile.lanes) if masked else None
+                for v in range(tile.vectors)
+            ]
             row, remaining = [Cell(start) for start, _ in spans], Cell(count)
             with code.repeat() as done:
                 left_over = remaining.get()
@@ -120,7 +127,9 @@ class _Panels:
 
     def _pointer(self, operand: int) -> Value:
         base = self.code.address(self.step.detail[operand], self.fixed[operand].constant)
-        return self.code.element(base, self.element, self.points.first_lane(self.fixed[operand], constant=False))
+        return self.code.element(
+            base, self.element, self.points.first_lane(self.fixed[operand], constant=False)
+        )
 
     def _next_row(self, row: Sequence[Value]) -> list[Value]:
         """Count up like an odometer. The outermost axis never wraps."""
@@ -134,7 +143,9 @@ class _Panels:
             following.append(moved)
         return following[::-1]
 
-    def _multiply_some(self, row: Sequence[Cell], remaining: Value, panel: Value, masks: Sequence[Value | None]) -> Value:
+    def _multiply_some(
+        self, row: Sequence[Cell], remaining: Value, panel: Value, masks: Sequence[Value | None]
+    ) -> Value:
         """Multiply a full tile, or a shorter one where that leaves fewer idle rows. Gives its height."""
         full, short = self.tile.rows, 4 if self.tile.rows > 4 else 2
         if full == 1:
@@ -148,7 +159,9 @@ class _Panels:
                 self._multiply(height, row, remaining, panel, masks)
         return use_short.select(short, full)
 
-    def _multiply(self, height: int, row: Sequence[Cell], remaining: Value, panel: Value, masks: Sequence[Value | None]) -> None:
+    def _multiply(
+        self, height: int, row: Sequence[Cell], remaining: Value, panel: Value, masks: Sequence[Value | None]
+    ) -> None:
         code, points, tile = self.code, self.points, self.tile
         pointers: list[Value] = []
         position = [cell.get() for cell in row]
@@ -164,8 +177,13 @@ class _Panels:
                 with code.loop(*points.span(axes[0]), runs=True) as index, points.at({axes[0]: index}):
                     step(axes[1:])
                 return
-            down, line = points.first_lane(self.moving[0]), code.element(panel, self.element, points.first_lane(self.moving[1]))
-            columns = [code.load(self.type, code.element(line, self.type, v), mask) for v, mask in enumerate(masks)]
+            down, line = (
+                points.first_lane(self.moving[0]),
+                code.element(panel, self.element, points.first_lane(self.moving[1])),
+            )
+            columns = [
+                code.load(self.type, code.element(line, self.type, v), mask) for v, mask in enumerate(masks)
+            ]
             for pointer, cells in zip(pointers, sums, strict=True):
                 factor = code.load(self.element, code.element(pointer, self.element, down)).splat(tile.lanes)
                 for cell, column in zip(cells, columns, strict=True):

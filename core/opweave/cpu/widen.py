@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import graphlib
+import operator
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -19,14 +20,14 @@ from opweave.cpu.code import Cell, Code, Value, split_type, suffix, vector
 
 _TYPE = r"(?:i\d+|float|double)"
 _NOISE = re.compile(
-    r",\s*(?:align \d+|!.*)|\s#\d+|\b(?:tail|nsw|nuw|exact|disjoint|nneg|samesign|fast|nnan|ninf|nsz|arcp|contract"
-    r"|afn|reassoc|noundef|signext|zeroext)\s|\b(?:range|nofpclass)\([^)]*\)\s"
+    r",\s*(?:align \d+|!.*)|\s#\d+|\b(?:tail|nsw|nuw|exact|disjoint|nneg|samesign|fast|nnan|ninf|nsz"
+    r"|arcp|contract|afn|reassoc|noundef|signext|zeroext)\s|\b(?:range|nofpclass)\([^)]*\)\s"
 )
 _ARITHMETIC = "add sub mul and or xor shl lshr ashr fadd fsub fmul fdiv sdiv udiv srem urem icmp fcmp".split()
 _CASTS = "trunc zext sext fptrunc fpext fptosi fptoui sitofp uitofp bitcast".split()
 _VECTOR_INTRINSICS = (
-    "fabs sqrt fma fmuladd copysign floor ceil trunc rint nearbyint round roundeven minnum maxnum minimum maximum "
-    "smin smax umin umax abs fshl fshr bswap ctpop is.fpclass usub.sat uadd.sat"
+    "fabs sqrt fma fmuladd copysign floor ceil trunc rint nearbyint round roundeven minnum maxnum "
+    "minimum maximum smin smax umin umax abs fshl fshr bswap ctpop is.fpclass usub.sat uadd.sat"
 ).split()
 _TAKE_A_FLAG = ("abs", "is.fpclass")  # their last argument stays a scalar
 
@@ -64,7 +65,7 @@ def parse(source: str, name: str) -> Parsed | None:
                 block = blocks[f"%{line[:-1]}"] = []
             elif line and "@llvm.assume" not in line and "@llvm.experimental.noalias" not in line:
                 block.append(_instruction(line, arguments))
-        sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter({label: () for label in blocks})
+        sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(dict.fromkeys(blocks, ()))
         for label, instructions in blocks.items():
             for following in instructions[-1].labels:
                 sorter.add(following, label)
@@ -86,22 +87,32 @@ def _instruction(line: str, arguments: Sequence[str]) -> Instruction:
         return Instruction("", opcode, "", typed, tuple(re.findall(r"label (\S+?)(?:,|$)", text)))
     elif opcode == "phi":
         pairs = re.findall(r"\[ (\S+), (\S+) \]", text)
-        return Instruction(result, opcode, typed[0][0], tuple((typed[0][0], v) for v, _ in pairs), tuple(b for _, b in pairs))
+        return Instruction(
+            result, opcode, typed[0][0], tuple((typed[0][0], v) for v, _ in pairs), tuple(b for _, b in pairs)
+        )
     elif opcode in (*_ARITHMETIC, "frem"):
         (type, first), second = typed[0], text.rpartition(", ")[2]
         callee = "@fmodf" if type == "float" else "@fmod"
         head = callee if opcode == "frem" else text.partition(f" {type} ")[0]
-        return Instruction(result, head, "i1" if opcode.endswith("cmp") else type, ((type, first), (type, second)))
+        return Instruction(
+            result, head, "i1" if opcode.endswith("cmp") else type, ((type, first), (type, second))
+        )
     elif opcode in (*_CASTS, "select", "fneg", "freeze"):
         return Instruction(result, opcode, text.split()[-1] if opcode in _CASTS else typed[-1][0], typed)
-    elif opcode == "call" and result and (callee_found := re.match(rf"call ({_TYPE}) (@[A-Za-z_][\w.]*)\(", text)):
+    elif (
+        opcode == "call"
+        and result
+        and (callee_found := re.match(rf"call ({_TYPE}) (@[A-Za-z_][\w.]*)\(", text))
+    ):
         inside = re.findall(rf"({_TYPE}) ([^\s,)]+)", text.partition("(")[2])
         if not callee_found[2].startswith("@_Z"):  # a helper of the same module that was not inlined
             return Instruction(result, callee_found[2], callee_found[1], tuple(inside))
     raise _NoVectorFormError
 
 
-def widen(code: Code, function: Parsed, arguments: Sequence[Value], active: Callable[[], Value]) -> list[Value]:
+def widen(
+    code: Code, function: Parsed, arguments: Sequence[Value], active: Callable[[], Value]
+) -> list[Value]:
     """Emit `function` on vectors. `active()` gives the lanes that matter, and is called only if needed."""
     lanes, _ = split_type(arguments[0].type)
     values = dict(zip(function.arguments, arguments, strict=False))
@@ -116,7 +127,7 @@ def widen(code: Code, function: Parsed, arguments: Sequence[Value], active: Call
 
     for label, instructions in function.blocks:
         incoming = [mask for (_, to), mask in edges.items() if to == label]
-        mask = functools.reduce(Value.__or__, incoming) if incoming else get(("i1", "true"))
+        mask = functools.reduce(operator.or_, incoming) if incoming else get(("i1", "true"))
         for result, opcode, type, operands, labels in instructions:
             args, wide = list(map(get, operands)), vector(lanes, type)
             if opcode == "br":
@@ -131,7 +142,7 @@ def widen(code: Code, function: Parsed, arguments: Sequence[Value], active: Call
             elif opcode == "store":
                 results[result] = mask.select(args[0], results[result]) if result in results else args[0]
             elif opcode.startswith("@"):
-                values[result] = _call(code, opcode[1:], type, operands, args, lambda mask=mask: active().select(mask, 0))  # type: ignore[misc]
+                values[result] = _call(code, opcode[1:], type, operands, args, active, mask)
             elif opcode in _CASTS:
                 values[result] = code.emit(wide, f"{opcode} {args[0]} to {wide}")
             elif opcode in ("select", "fneg", "freeze"):
@@ -143,18 +154,32 @@ def widen(code: Code, function: Parsed, arguments: Sequence[Value], active: Call
     return [results[name] for name in function.arguments[len(arguments) : -1]]
 
 
-def _call(code: Code, name: str, type: str, operands: Sequence[Operand], args: list[Value], mask: Callable[[], Value]) -> Value:
+def _call(
+    code: Code,
+    name: str,
+    type: str,
+    operands: Sequence[Operand],
+    args: list[Value],
+    active: Callable[[], Value],
+    taken: Value,
+) -> Value:
     lanes, _ = split_type(args[0].type)
     intrinsic = name.removeprefix("llvm.").rpartition(".")[0]
     if intrinsic not in _VECTOR_INTRINSICS:
-        return lane_by_lane(code, [type], args, mask(), lambda scalars: [code.call(type, name, *scalars)])[0]
+        return lane_by_lane(
+            code, [type], args, active().select(taken, 0), lambda scalars: [code.call(type, name, *scalars)]
+        )[0]
     if intrinsic in _TAKE_A_FLAG:
         args[-1] = Value(code, *operands[-1])
     return code.call(vector(lanes, type), f"llvm.{intrinsic}.{suffix(args[0].type)}", *args)
 
 
 def lane_by_lane(
-    code: Code, types: Sequence[str], args: Sequence[Value], mask: Value, one: Callable[[list[Value]], Sequence[Value]]
+    code: Code,
+    types: Sequence[str],
+    args: Sequence[Value],
+    mask: Value,
+    one: Callable[[list[Value]], Sequence[Value]],
 ) -> list[Value]:
     """Vectors of the results of `one` in each lane of `mask`, and of zeros in the others."""
     lanes, _ = split_type(mask.type)

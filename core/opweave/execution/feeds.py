@@ -20,7 +20,8 @@ def match(inputs: Sequence[Tensor], args: Sequence[Any], kwargs: Mapping[str, An
     for name, value in kwargs.items():
         named = [tensor for tensor in inputs if name in (tensor.label, tensor.name)]
         if len(named) != 1:
-            raise FeedError(f"{'several inputs are' if named else 'no input is'} named {name!r} (inputs: {_names(inputs)})")
+            count = "several inputs are" if named else "no input is"
+            raise FeedError(f"{count} named {name!r} (inputs: {_names(inputs)})")
         if named[0] in given:
             raise FeedError(f"input {name!r} is fed twice")
         given[named[0]] = value
@@ -47,7 +48,9 @@ def named_sizes(inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> 
     origins: dict[str, Tensor] = {}
     for tensor, shape in fed.items():
         if tensor.shape is not None and len(shape) != tensor.ndim:
-            raise FeedError(f"input {tensor.name!r} takes shape {tensor.shape}, but the feed has shape {shape}")
+            raise FeedError(
+                f"input {tensor.name!r} takes shape {tensor.shape}, but the feed has shape {shape}"
+            )
         for declared, size in zip(tensor.shape or (), shape, strict=False):
             for unknown in unknowns_in(declared):
                 if isinstance(unknown, Named) and declared == Size.of(unknown) and unknown.name not in sizes:
@@ -65,9 +68,15 @@ def named_sizes(inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> 
             except KeyError:
                 continue  # no other feed says what this size must be
             if wanted != size:
-                known = [f"{u} = {sizes[u.name]} from {origins[u.name].name!r}" for u in unknowns_in(declared) if isinstance(u, Named)]
+                known = [
+                    f"{u} = {sizes[u.name]} from {origins[u.name].name!r}"
+                    for u in unknowns_in(declared)
+                    if isinstance(u, Named)
+                ]
                 where = f" with {', '.join(known)}" if known else ""
-                raise FeedError(f"input {tensor.name!r} takes shape {tensor.shape}{where}, but the feed has shape {shape}")
+                raise FeedError(
+                    f"input {tensor.name!r} takes shape {tensor.shape}{where}, but the feed has shape {shape}"
+                )
     return sizes
 
 

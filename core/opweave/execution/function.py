@@ -30,7 +30,13 @@ class Function:
     """A graph that can be called on arrays. It plans and compiles when it first meets their shapes."""
 
     def __init__(
-        self, inputs: Sequence[Tensor], outputs: Any, updates: Mapping[Variable, Any], device: str, name: str, fuse: bool
+        self,
+        inputs: Sequence[Tensor],
+        outputs: Any,
+        updates: Mapping[Variable, Any],
+        device: str,
+        name: str,
+        fuse: bool,
     ) -> None:
         leaves, self._tree = flatten(outputs)
         self.name, self.device = name, device
@@ -39,7 +45,9 @@ class Function:
         graph = walk([*self.outputs, *self.updates.values()])
         self.inputs = _with_optional_inputs(inputs, graph)
         self._turn = shared_turn(t.turn for t in (*graph, *self.updates) if isinstance(t, Variable))
-        self._plans = Plans(Program(tuple(self.inputs), tuple(self.outputs), tuple(self.updates.items())), device, fuse)
+        self._plans = Plans(
+            Program(tuple(self.inputs), tuple(self.outputs), tuple(self.updates.items())), device, fuse
+        )
         self._plan: Plan | None = None
         self._shortcut: Any = None  # the last plan's `run`, while nothing else has to happen around it
         self._stopwatch: Stopwatch | None = None
@@ -52,7 +60,9 @@ class Function:
                 results = self._shortcut(args)
         if results is None:
             self._turn = turn.root()
-            results = turn.take(self._run, feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs)))
+            results = turn.take(
+                self._run, feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs))
+            )
         return results[0] if self._tree is LEAF else self._tree.fill(results)
 
     def _run(self, arrays: Arrays) -> Arrays:
@@ -76,8 +86,19 @@ class Function:
         """What has been timed so far. It never waits for a call that is running."""
         watch, plan = self._stopwatch or Stopwatch(), self._plan
         step, shares = watch.medians()
-        kernels = tuple(zip(plan.executable.kernels, shares or [0.0] * len(plan.executable.kernels), strict=False)) if plan else ()
-        return Timings(watch.calls, watch.seconds, self._plans.compile_seconds, step, kernels, plan.shapes if plan else {})
+        kernels = (
+            tuple(zip(plan.executable.kernels, shares or [0.0] * len(plan.executable.kernels), strict=False))
+            if plan
+            else ()
+        )
+        return Timings(
+            watch.calls,
+            watch.seconds,
+            self._plans.compile_seconds,
+            step,
+            kernels,
+            plan.shapes if plan else {},
+        )
 
     def probe(self, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The value of any tensor, given itself or by name, on these feeds. No variable changes."""
@@ -94,7 +115,9 @@ class Function:
         roots = [*self.inputs, *self.outputs, *self.updates, *self.updates.values()]
         written = walk(roots, lambda tensor: tensor.inputs)
         found = [t for t in walk(roots) if t.name == name] or [
-            t for t in written if t.place.order == 0 and name in (t.label, t.op.name, "/".join((*t.place.scope, t.op.name)))
+            t
+            for t in written
+            if t.place.order == 0 and name in (t.label, t.op.name, "/".join((*t.place.scope, t.op.name)))
         ]
         if len(found) != 1:
             choices = f": {', '.join(tensor.name for tensor in found[:8])}" if found else ""
@@ -120,7 +143,9 @@ def compile(
     values, or none if the call fails. `fuse=False` runs every op in a loop of its own.
     """
     if device not in registry.entries(registry.DEVICES):
-        raise ValueError(f"no device is named {device!r} (installed: {', '.join(registry.entries(registry.DEVICES))})")
+        raise ValueError(
+            f"no device is named {device!r} (installed: {', '.join(registry.entries(registry.DEVICES))})"
+        )
     inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     function = Function(inputs, outputs, dict(updates or {}), device, name or str(here().source), fuse)
     for listener in list(listeners):
@@ -152,7 +177,9 @@ def _with_optional_inputs(inputs: Sequence[Tensor], graph: Sequence[Tensor]) -> 
     others = [tensor for tensor in graph if tensor.op is INPUT and tensor not in listed]
     for tensor in others:
         if "default" not in tensor.attrs:
-            raise FeedError(f"the results need input {tensor.name!r} (from {tensor.place.source}), which is not among the inputs")
+            raise FeedError(
+                f"the results need input {tensor.name!r} (from {tensor.place.source}), which is not listed"
+            )
     return [*inputs, *others]
 
 
@@ -161,7 +188,9 @@ def _new_value(variable: Any, value: Any) -> Tensor:
         raise TypeError(f"only variables can be updated, not {variable!r}")
     tensor = as_tensors([variable, value], weak_integers=True)[1]
     if not np.can_cast(tensor.dtype, variable.dtype, "same_kind"):
-        raise TypeError(f"the update of {variable.name} is {tensor.dtype}, but the variable is {variable.dtype}")
+        raise TypeError(
+            f"the update of {variable.name} is {tensor.dtype}, but the variable is {variable.dtype}"
+        )
     tensor = as_tensor(tensor, variable.dtype)
     return tensor if tensor.shape == variable.shape else _update(tensor, variable)
 
@@ -169,7 +198,9 @@ def _new_value(variable: Any, value: Any) -> Tensor:
 @composite(name="update")
 def _update(value: Tensor, variable: Tensor) -> Tensor:
     """Holds a new value to its variable's shape, at once or when its sizes are known."""
-    if value.ndim != variable.ndim or any(a != b and not isinstance(a, Size) for a, b in zip(value.shape, variable.shape, strict=True)):
+    if value.ndim != variable.ndim or any(
+        a != b and not isinstance(a, Size) for a, b in zip(value.shape, variable.shape, strict=True)
+    ):
         raise ShapeError(f"the new value of {variable.name} must have its shape")
     if value.shape != variable.shape:
         raise UnknownSizeError

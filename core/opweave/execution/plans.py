@@ -72,7 +72,9 @@ class Plans:
             else:
                 found = wanted.run_host(needed)
                 key, feeds = (key, tuple(array.shape for array in found)), (*feeds, *carried, *found)
-            stage = self._cached(key) or self._make(key, stage.specialiser.knowing(wanted, found), whole=False)
+            stage = self._cached(key) or self._make(
+                key, stage.specialiser.knowing(wanted, found), whole=False
+            )
         return stage, feeds
 
     def _cached(self, key: Hashable) -> Plan | _Segment | None:
@@ -86,7 +88,9 @@ class Plans:
         try:
             program = specialiser.specialise(self.written)
         except Wanted as wanted:
-            stage = _Segment(self._build(specialiser.segment(wanted)), specialiser, wanted.with_traceback(None))
+            stage = _Segment(
+                self._build(specialiser.segment(wanted)), specialiser, wanted.with_traceback(None)
+            )
         else:
             stage = Plan(self._build(program), specialiser.shapes(), whole)
         self._cache[key] = stage

@@ -35,4 +35,4 @@ def cast_within_kind(value: Any, dtype: np.dtype) -> np.ndarray:
                 if not limits.min <= extreme <= limits.max:
                     raise ValueError(f"{extreme} is out of range for {dtype}")
     # The view makes the dtype the very object given, which native code compares by address.
-    return np.require(array, dtype, "CAE").view(dtype)
+    return np.require(array, dtype, ("C", "A", "E")).view(dtype)

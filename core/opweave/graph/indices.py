@@ -57,7 +57,9 @@ class Index:
             divisor = [atom.detail] if atom.kind == "div" else []
             return f"{atom.kind}({', '.join(map(str, [*atom.arguments, *divisor]))})"
 
-        words = [show(atom) if factor == 1 else f"{factor}*{show(atom)}" for atom, factor in self.terms.items()]
+        words = [
+            show(atom) if factor == 1 else f"{factor}*{show(atom)}" for atom, factor in self.terms.items()
+        ]
         return " + ".join(words + [str(self.constant)] * bool(self.constant or not words))
 
     def __add__(self, other: Index | int) -> Index:
@@ -122,9 +124,7 @@ class Index:
     def within(self, size: int) -> bool:
         return self.bounds[0] >= 0 and self.bounds[1] < size
 
-    def substitute(
-        self, axes: Mapping[Axis, Index], tables: Callable[[Table], Table] | None = None
-    ) -> Index:
+    def substitute(self, axes: Mapping[Axis, Index], tables: Callable[[Table], Table] | None = None) -> Index:
         """This index with some axes, and maybe the tables that it reads, replaced."""
         if tables is None and self.axes.isdisjoint(axes):
             return self

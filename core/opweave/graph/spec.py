@@ -48,7 +48,7 @@ def broadcast(a: int, b: int) -> int:
     return b if a == 1 else a
 
 
-def broadcast_shapes(*shapes: tuple[Dim, ...]) -> tuple[Dim, ...]:
+def broadcast_shapes(*shapes: tuple[Dim, ...]) -> tuple[Any, ...]:
     """NumPy's broadcasting, on sizes that may be unknown."""
     result: list[Dim] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:

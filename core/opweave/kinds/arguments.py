@@ -42,7 +42,9 @@ class Parameters:
             raise TypeError(f"takes {len(self.names)} arguments ({', '.join(self.names)}), not {len(args)}")
         for name in kwargs:
             if name not in self.names[len(args) :]:
-                raise TypeError(f"{name!r} is given twice" if name in self.names else f"has no argument {name!r}")
+                raise TypeError(
+                    f"{name!r} is given twice" if name in self.names else f"has no argument {name!r}"
+                )
         given = {**self.defaults, **dict(zip(self.names, args, strict=False)), **kwargs}
         if len(given) < len(self.names):
             raise TypeError(f"needs the argument {next(n for n in self.names if n not in given)!r}")

@@ -30,7 +30,11 @@ class Composite(Op):
 
     def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor:
         found = self.invoke(self.function, inputs, attrs)
-        return bundle([as_tensor(item) for item in found]) if isinstance(found, list | tuple) else as_tensor(found)
+        return (
+            bundle([as_tensor(item) for item in found])
+            if isinstance(found, list | tuple)
+            else as_tensor(found)
+        )
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec | tuple[Spec, ...]:
         body = self.expand(inputs, attrs)
@@ -45,7 +49,9 @@ class Composite(Op):
     def build(self, inputs: Inputs, attrs: Attrs) -> Any:
         with At(here()):
             body = self.expand(inputs, attrs)
-            return results(Tensor(self, inputs, attrs, body.spec if body.specs is None else body.specs, body=body))
+            return results(
+                Tensor(self, inputs, attrs, body.spec if body.specs is None else body.specs, body=body)
+            )
 
 
 @overload

@@ -42,7 +42,9 @@ class Contraction(Op):
         dtype = np.result_type(a.dtype, b.dtype)
         return as_tensor(a, dtype), as_tensor(b, dtype)
 
-    def declare(self, inputs: Inputs, attrs: Attrs) -> tuple[tuple[Any, ...], tuple[Any, ...], Callable[..., Any]]:
+    def declare(
+        self, inputs: Inputs, attrs: Attrs
+    ) -> tuple[tuple[Any, ...], tuple[Any, ...], Callable[..., Any]]:
         shape, summed, term = self.invoke(self.function, [Operand(t, i) for i, t in enumerate(inputs)], attrs)
         return Spec(shape, bool).shape, Spec(summed, bool).shape, term
 
@@ -66,7 +68,9 @@ class Contraction(Op):
         shape, axes, elements = self.trace(inputs, attrs)
         if not elements:
             return filled(shape, 0, inputs[0].dtype)
-        return _contract(self.name, list(zip(inputs, elements, strict=True)), axes[: len(shape)], axes[len(shape) :])
+        return _contract(
+            self.name, list(zip(inputs, elements, strict=True)), axes[: len(shape)], axes[len(shape) :]
+        )
 
     @property
     def differentiable(self) -> bool:
@@ -129,7 +133,9 @@ class Adjoint(NodeType):
         pair = list(node.inputs[:2])
         pair[self.position] = upstream
         gradients: list[Any] = [None, None, self.op.apply(tuple(pair), node.attrs)]
-        gradients[1 - self.position] = self.op.adjoints[1 - self.position].apply((*pair, node.inputs[2]), node.attrs)
+        gradients[1 - self.position] = self.op.adjoints[1 - self.position].apply(
+            (*pair, node.inputs[2]), node.attrs
+        )
         return gradients
 
 
@@ -152,7 +158,7 @@ def _gather_form(op: str, target: Element, factors: list[Factor], axes: Sequence
     if not _only_padded(target) or not all(_only_padded(element) for _, element in factors):
         return None
     overlaps = any(len(index.terms) > 1 for index in target.index)
-    if overlaps and target.shape[-1] < _NARROW:
+    if overlaps and next((size for size in reversed(target.shape) if size > 1), 1) < _NARROW:
         return None
     new = [Axis(len(axes) + i, size) for i, size in enumerate(target.shape)]
     solved: dict[Axis, Index] = {}
@@ -161,19 +167,22 @@ def _gather_form(op: str, target: Element, factors: list[Factor], axes: Sequence
             if result.extent > 1 or index.constant:
                 return None
             continue
-        axis = max(index.terms, key=lambda axis: (axis.extent, -axis.number))  # noqa: B023
+        axis = max(index.terms, key=lambda axis: (axis.extent, -axis.number))
         sign = index.terms[axis]
         shared = sum(axis in other.axes for other in target.index) > 1
-        # The solved axis must stay in its range, which holds if some factor is indexed by it alone.
-        bounded = any(
+        # The solved axis must stay in its range, or else index a factor alone, which then pads it.
+        value = (along(result) - (index - along(axis) * sign)) * sign
+        bounded = value.within(axis.extent) or any(
             i == along(axis) and size == axis.extent
             for _, element in factors
             for i, size in zip(element.index, element.shape, strict=True)
         )
         if abs(sign) != 1 or shared or not bounded:
             return None
-        solved[axis] = (along(result) - (index - along(axis) * sign)) * sign
-    moved = [(tensor, replace(_substituted(element, solved), guard=ALWAYS).padded()) for tensor, element in factors]
+        solved[axis] = value
+    moved = [
+        (tensor, replace(_substituted(element, solved), guard=ALWAYS).padded()) for tensor, element in factors
+    ]
     return _contract(op, moved, new, [axis for axis in axes if axis not in solved])
 
 
@@ -195,9 +204,13 @@ def _strided(op: str, tensor: Tensor, element: Element) -> tuple[Tensor, Index]:
             return tensor, indices.ravel(element.index, element.shape)
         lows = [index.bounds[0] for index in element.index]
         shape = tuple(index.bounds[1] - low + 1 for index, low in zip(element.index, lows, strict=True))
-        border = Element(0, element.shape, tuple(along(a) + low for a, low in zip(axes_of(shape), lows, strict=True)))
+        border = Element(
+            0, element.shape, tuple(along(a) + low for a, low in zip(axes_of(shape), lows, strict=True))
+        )
         padded = primitives.gather(tensor, *checked_view(op, shape, border.padded(), ()))
-        return padded, indices.ravel([index - low for index, low in zip(element.index, lows, strict=True)], shape)
+        return padded, indices.ravel(
+            [index - low for index, low in zip(element.index, lows, strict=True)], shape
+        )
     used = sorted(frozenset().union(element.guard.axes, *(index.axes for index in element.index)))
     shape = view_over(used, indices.ZERO).shape
     renamed = dict(zip(used, map(along, axes_of(shape)), strict=True))

@@ -15,6 +15,7 @@ from opweave.kinds.op import Attrs, Inputs, Op, Sample, decorator
 
 # From the inputs' dtypes and the attributes: the dtype that each input is cast to, then the result's.
 TypeRule = Callable[..., Sequence[Any]]
+_SINGLE = {"float64": FLOAT32, "complex128": np.dtype("complex64")}
 
 
 def floating(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
@@ -57,13 +58,24 @@ class Elementwise(Op):
         return [np.dtype(dtype) for dtype in self.types(*(tensor.dtype for tensor in inputs), **attrs)]
 
     def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
-        inputs = values if all(isinstance(v, Tensor) for v in values) else as_tensors(values, weak_integers=True)
+        inputs = (
+            values if all(isinstance(v, Tensor) for v in values) else as_tensors(values, weak_integers=True)
+        )
         if self.casts:
             return tuple(inputs)
+        dtypes = self.dtypes(inputs, attrs)
+        given = [
+            (is_scalar(value), tensor.dtype.kind in "fc")
+            for value, tensor in zip(values, inputs, strict=True)
+        ]
+        if dtypes[-1].kind in "fc" and (True, True) in given and (False, True) not in given:
+            dtypes = [
+                _SINGLE.get(dtype.name, dtype) for dtype in dtypes
+            ]  # integer tensors and a Python float
         # A number goes straight to its final dtype, so that it is rounded only once.
         return tuple(
             constant(value, dtype) if is_scalar(value) and tensor.dtype != dtype else as_tensor(tensor, dtype)
-            for value, tensor, dtype in zip(values, inputs, self.dtypes(inputs, attrs), strict=False)
+            for value, tensor, dtype in zip(values, inputs, dtypes, strict=False)
         )
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:

@@ -42,9 +42,9 @@ class General(Op):
         return rule
 
     def host(self, function: Declared) -> Declared:
-        """Declare `function(*arrays, **attrs)`, plain Python that returns the results. The tape pauses for it.
+        """Declare `function(*arrays, **attrs)`, plain Python that returns the results.
 
-        The arrays are its own to keep. Its shape rule may leave a size None where the data decides it.
+        The tape pauses for it, and gives it copies. Its shape rule may leave None a size that data decides.
         """
         self.kernels["host"], self.kind = function, "host"
         return function
@@ -60,18 +60,27 @@ class General(Op):
         found = self.invoke(self.scratch_rule, inputs, attrs) if self.scratch_rule else ()
         return (found,) if isinstance(found, Spec) else tuple(found)
 
-    def run_on_host(self, arrays: Sequence[np.ndarray], attrs: Attrs, specs: Sequence[Spec]) -> list[np.ndarray]:
+    def run_on_host(
+        self, arrays: Sequence[np.ndarray], attrs: Attrs, specs: Sequence[Spec]
+    ) -> list[np.ndarray]:
         """The host function's results, held to the shape rule."""
         found = self.invoke(self.kernels["host"], [array.copy() for array in arrays], attrs)
         values = found if len(specs) > 1 or (isinstance(found, tuple) and len(found) == 1) else [found]
-        if not isinstance(values, list | tuple) or len(values) != len(specs) or any(v is None for v in values):
+        if (
+            not isinstance(values, list | tuple)
+            or len(values) != len(specs)
+            or any(v is None for v in values)
+        ):
             raise TypeError(f"{self.name}: the host function must return {len(specs)} array(s)")
         checked = []
         for value, spec in zip(values, specs, strict=True):
             array = np.asarray(value).astype(spec.dtype, order="C", casting="same_kind")
             fits = spec.shape is None or (
                 array.ndim == len(spec.shape)
-                and all(n == size or not isinstance(size, int) for n, size in zip(array.shape, spec.shape, strict=True))
+                and all(
+                    n == size or not isinstance(size, int)
+                    for n, size in zip(array.shape, spec.shape, strict=True)
+                )
             )
             if not fits:
                 raise ValueError(f"{self.name}: returned shape {array.shape}, but its rule says {spec.shape}")

@@ -66,7 +66,7 @@ class IndexMap(Op):
         return [self.scatters["gradient"].apply((x, upstream, *tables), node.attrs), *[None] * len(tables)]
 
     def adjoint(self, like: Any, values: Any, *args: Any, **attrs: Any) -> Tensor:
-        """The gradient of `op(like, *args, **attrs)` for the upstream `values`. Only `like`'s shape is read."""
+        """The gradient of `op(like, *args, **attrs)` for upstream `values`. `like` gives only a shape."""
         return self.scatters["gradient"].call(like, values, args, attrs)
 
     def add_into(self, base: Any, values: Any, *args: Any, **attrs: Any) -> Tensor:
@@ -110,7 +110,9 @@ class Scatter(NodeType):
         if shape is None:
             return
         common = broadcast_shapes(values.shape, shape)
-        if len(common) != len(shape) or any(a == 1 and isinstance(b, int) and b != 1 for a, b in zip(shape, common, strict=True)):
+        if len(common) != len(shape) or any(
+            a == 1 and isinstance(b, int) and b != 1 for a, b in zip(shape, common, strict=True)
+        ):
             raise ShapeError(f"values of shape {values.shape} do not fit places of shape {shape}")
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
@@ -157,7 +159,9 @@ def _as_table(value: Any) -> Tensor:
     return as_tensor(tensor, np.int64)
 
 
-def checked_view(op: str, shape: tuple[int, ...], element: Any, tables: Sequence[Tensor]) -> tuple[View, list[Tensor]]:
+def checked_view(
+    op: str, shape: tuple[int, ...], element: Any, tables: Sequence[Tensor]
+) -> tuple[View, list[Tensor]]:
     """The view that reads `element`, and its index tensors.
 
     An index that is not provably in range is computed and checked apart, once for each value it takes.
@@ -178,7 +182,9 @@ def checked_view(op: str, shape: tuple[int, ...], element: Any, tables: Sequence
         wanted = index[axis] * guard
         axes = sorted(wanted.axes)
         extents, renamed, _ = view_over(axes, wanted)
-        checked.append(POSITIONS.apply(tuple(tables), {"shape": extents, "index": renamed, "check": (op, size)}))
+        checked.append(
+            POSITIONS.apply(tuple(tables), {"shape": extents, "index": renamed, "check": (op, size)})
+        )
         table = Table(len(checked) - 1, math.prod(extents), (0, size - 1))
         index[axis] = indices.read(table, indices.offset_along(axes))
     return View(shape, indices.ravel(index, element.shape), guard), checked
@@ -188,12 +194,18 @@ def _implies(guard: Index, condition: Index) -> bool:
     return set(indices.conjuncts(condition)) <= set(indices.conjuncts(guard))
 
 
-def adjoint(op: str, values: Tensor, element: Element, tables: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor:
+def adjoint(
+    op: str, values: Tensor, element: Element, tables: Sequence[Tensor], shape: tuple[int, ...]
+) -> Tensor:
     """Zeros of `shape`, with each of `values` added at the place that `element` names for it."""
     used = frozenset().union(element.guard.axes, *(index.axes for index in element.index))
     repeats = tuple(a.number for a in axes_of(values.shape) if a.extent > 1 and a not in used)
     if repeats:
-        values = core_ops.any(values, repeats, True) if values.dtype == bool else core_ops.sum(values, repeats, True)
+        values = (
+            core_ops.any(values, repeats, True)
+            if values.dtype == bool
+            else core_ops.sum(values, repeats, True)
+        )
     solved = _invert(element) if 0 not in element.shape else None
     if solved is not None:
         offset = indices.offset_along(axes_of(values.shape)).substitute(solved)
@@ -211,9 +223,11 @@ def _invert(element: Element) -> dict[Axis, Index] | None:
         low, high = index.bounds
         if not index.affine or low > 0 or high < target.extent - 1 or not index.axes.isdisjoint(solved):
             return None
-        if not index.within(target.extent) and not _implies(element.guard, indices.inside(index, target.extent)):
+        if not index.within(target.extent) and not _implies(
+            element.guard, indices.inside(index, target.extent)
+        ):
             return None
-        digits = sorted(index.terms, key=lambda axis: -abs(index.terms[axis]))  # noqa: B023
+        digits = sorted(index.terms, key=lambda axis: -abs(index.terms[axis]))
         extents = [axis.extent for axis in digits]
         if any(abs(index.terms[axis]) != math.prod(extents[i + 1 :]) for i, axis in enumerate(digits)):
             return None

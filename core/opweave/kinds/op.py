@@ -62,7 +62,9 @@ class Op(NodeType):
 
     def draw_samples(self, rng: np.random.Generator) -> Iterator[Sample]:
         for item in self.sampler(rng) if self.sampler else ():
-            yield item if isinstance(item, Sample) else Sample(*(item if isinstance(item, tuple) else (item,)))
+            yield (
+                item if isinstance(item, Sample) else Sample(*(item if isinstance(item, tuple) else (item,)))
+            )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         inputs: Inputs = ()
@@ -112,7 +114,11 @@ class Op(NodeType):
         args, _ = regroup(node.inputs, node.attrs)
         if not isinstance(found, list | tuple):
             found = [found]
-        elif len(args) == 1 and isinstance(args[0], list) and not (found and isinstance(found[0], list | tuple)):
+        elif (
+            len(args) == 1
+            and isinstance(args[0], list)
+            and not (found and isinstance(found[0], list | tuple))
+        ):
             found = [found if len(found) == len(args[0]) else None]
         if len(found) != len(args):
             raise TypeError(
@@ -167,7 +173,9 @@ def published_ops(module: ModuleType) -> dict[str, Op]:
     modules, prefix = [module], f"{module.__name__}."
     for current in modules:
         for value in vars(current).values():
-            if isinstance(value, Op) and (current is module or f"{value.function.__module__}.".startswith(prefix)):
+            if isinstance(value, Op) and (
+                current is module or f"{value.function.__module__}.".startswith(prefix)
+            ):
                 found.setdefault(value.name, value)
             elif isinstance(value, ModuleType) and value.__name__.startswith(prefix) and value not in modules:
                 modules.append(value)

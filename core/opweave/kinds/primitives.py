@@ -75,11 +75,15 @@ def gather(x: Tensor, view: View, tables: Sequence[Tensor] = (), fill: Any = 0) 
     return GATHER.apply((x, *tables), {"view": view, "fill": fill})
 
 
-def scatter(base: Tensor, values: Tensor, view: View, tables: Sequence[Tensor] = (), mode: str = "add") -> Tensor:
+def scatter(
+    base: Tensor, values: Tensor, view: View, tables: Sequence[Tensor] = (), mode: str = "add"
+) -> Tensor:
     return SCATTER.apply((base, values, *tables), {"view": view, "mode": mode})
 
 
-def dot(a: Tensor, b: Tensor, shape: Sequence[int], summed: Sequence[int], offsets: Sequence[Index]) -> Tensor:
+def dot(
+    a: Tensor, b: Tensor, shape: Sequence[int], summed: Sequence[int], offsets: Sequence[Index]
+) -> Tensor:
     return DOT.apply((a, b), {"shape": tuple(shape), "summed": tuple(summed), "offsets": tuple(offsets)})
 
 

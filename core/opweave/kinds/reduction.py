@@ -26,7 +26,13 @@ class Reduction(Op):
     kind = "reduction"
 
     def __init__(
-        self, combine: Callable[..., Any], *, start: Any, types: Any = floating, empty: bool = True, **options: Any
+        self,
+        combine: Callable[..., Any],
+        *,
+        start: Any,
+        types: Any = floating,
+        empty: bool = True,
+        **options: Any,
     ) -> None:
         super().__init__(combine, **options)
         if len(self.parameters.names) != 2:
@@ -60,7 +66,9 @@ class Reduction(Op):
         axes = normalize_axes(attrs["axis"], len(shape))
         if not self.empty and any(shape[axis] == 0 for axis in axes):
             raise ShapeError("an axis of size 0 has nothing to choose from")
-        kept = [1 if axis in axes else n for axis, n in enumerate(shape) if attrs["keepdims"] or axis not in axes]
+        kept = [
+            1 if axis in axes else n for axis, n in enumerate(shape) if attrs["keepdims"] or axis not in axes
+        ]
         return Spec(kept, self.dtypes(inputs)[-1])
 
     def infer_unknown(self, inputs: Inputs, attrs: Attrs) -> Spec:

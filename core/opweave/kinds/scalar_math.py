@@ -11,7 +11,9 @@ from opweave.kinds.op import Declared
 BODIES: dict[Any, dict[str, Callable[..., Any]]] = {}
 
 
-def scalar_body(*originals: Any, dtypes: tuple[str, ...] = ("float32", "float64")) -> Callable[[Declared], Declared]:
+def scalar_body(
+    *originals: Any, dtypes: tuple[str, ...] = ("float32", "float64")
+) -> Callable[[Declared], Declared]:
     """Compile the decorated function wherever a kernel calls one of `originals` on these dtypes.
 
     Inside the body, its own originals keep their usual meaning, for rare slow paths.

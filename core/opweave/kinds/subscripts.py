@@ -67,7 +67,9 @@ class Subscript:
         return Subscript(indices.maximum(self.index, self.index * -1))
 
     def __bool__(self) -> NoReturn:
-        raise TypeError("an index has no single truth value: use condition.choose(a, b) or x[i].where(condition)")
+        raise TypeError(
+            "an index has no single truth value: use condition.choose(a, b) or x[i].where(condition)"
+        )
 
     def choose(self, if_true: Any, if_false: Any) -> Subscript:
         return self * (Subscript(index_of(if_true)) - if_false) + if_false

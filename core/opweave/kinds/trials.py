@@ -21,7 +21,9 @@ _MAX_RANK = 6
 _STAND_IN_SIZES = (1, 2, 12)
 
 
-def spec_by_trial(rule: Rule, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Spec | tuple[Spec, ...]:
+def spec_by_trial(
+    rule: Rule, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]
+) -> Spec | tuple[Spec, ...]:
     found: list[Any] = []
     # A rank that holds for all stand-ins holds in general only if nothing but one rank was guessed.
     sure = sum(tensor.shape is None for tensor in inputs) == 1
@@ -46,7 +48,9 @@ def _ranks(inputs: tuple[Tensor, ...]) -> Iterator[list[Any]]:
     known = [tensor.ndim for tensor in inputs if tensor.shape is not None]
     unknown = len(inputs) - len(known)
     ranks = range(max(_MAX_RANK, *known, 0) + 2)
-    for choice in itertools.product(ranks, repeat=unknown) if unknown < 3 else ((r,) * unknown for r in ranks):
+    for choice in (
+        itertools.product(ranks, repeat=unknown) if unknown < 3 else ((r,) * unknown for r in ranks)
+    ):
         guesses = iter(choice)
         yield [(None,) * next(guesses) if tensor.shape is None else tensor.shape for tensor in inputs]
 
@@ -58,7 +62,9 @@ def _stand_ins(inputs: tuple[Tensor, ...], shapes: list[Any]) -> tuple[Tensor, .
     )
 
 
-def _with_sizes(rule: Rule, inputs: tuple[Tensor, ...], shapes: list[Any], attrs: Mapping[str, Any]) -> Iterator[Any]:
+def _with_sizes(
+    rule: Rule, inputs: tuple[Tensor, ...], shapes: list[Any], attrs: Mapping[str, Any]
+) -> Iterator[Any]:
     for size, element in itertools.product(_STAND_IN_SIZES, (0, 1)):
         lookup = _guess(size, element)
         try:

@@ -1,4 +1,4 @@
-"""Scalar functions that kernels get in place of `math.exp` and its kin: without calls, so that they vectorise."""
+"""What kernels get in place of `math.exp` and its kin: bodies without calls, which vectorise."""
 
 from opweave_math.bodies import exponentials, selection
 

@@ -26,7 +26,10 @@ _LOG = {
     ),
 }  # fmt: skip
 # ln(2) as a part with few bits, whose multiples are exact even without a fused multiply-add, and the rest
-_LN2 = {SINGLE: (0.693145751953125, 1.4286068203094173e-06), DOUBLE: (0.6931471803691238, 1.9082149292705877e-10)}
+_LN2 = {
+    SINGLE: (0.693145751953125, 1.4286068203094173e-06),
+    DOUBLE: (0.6931471803691238, 1.9082149292705877e-10),
+}
 
 
 def _register(format: Format) -> None:

@@ -1,0 +1,106 @@
+"""Scalar functions as people write them."""
+
+import math
+from math import exp
+
+import numpy as np
+import pytest
+from oracles import run
+
+import opweave as ow
+from opweave.cpu import widen
+from opweave.cpu.signatures import Functions
+
+SLOPE = 0.25
+
+
+def helper(x, scale=0.5):
+    return scale * x + 1
+
+
+def literals(x):
+    return 0.1 * x * x + 2 * x - 1 / (3 + x**2) + SLOPE
+
+
+def math_calls(x):
+    return math.tanh(x) * math.pi + exp(-abs(x)) + np.log(1 + x * x) + math.sqrt(abs(x)) + math.floor(x)
+
+
+def branches(x):
+    if x > 1:
+        return helper(x)
+    if x < -1:
+        return max(x, -2.0) + math.exp(x)
+    return 0
+
+
+def tuples(x):
+    pair = (x, x > 0)
+    return pair[0] if pair[1] else -1.5
+
+
+@pytest.mark.parametrize("function", [literals, math_calls, branches, tuples])
+def test_stays_in_float32_and_vectorises(function):
+    x = np.linspace(-3, 3, 41, dtype="f")
+    np.testing.assert_allclose(
+        run(ow.elementwise(function), x), [function(float(v)) for v in x], rtol=1e-5, atol=1e-6
+    )
+    compiled = Functions().get("test", function, x.dtype, (x.dtype,))
+    parsed = widen.parse(compiled.source, compiled.name)
+    instructions = [instruction for _, block in parsed.blocks for instruction in block]
+    assert not [
+        i for i in instructions if i.type == "double" or (i.opcode[0] == "@" and "llvm." not in i.opcode)
+    ]
+
+
+def test_loops_and_library_calls_run_lane_by_lane():
+    @ow.elementwise
+    def halvings(x):
+        count = 0
+        while x != 1:  # never ends for the zeros in a vector's unused lanes
+            x, count = x / 2, count + 1
+        return count + math.lgamma(count + 1.0)
+
+    np.testing.assert_allclose(run(halvings, 2.0 ** np.arange(5)), [n + math.lgamma(n + 1) for n in range(5)])
+
+
+def test_attributes_of_every_sort():
+    @ow.elementwise
+    def scaled(x, *, scale=1.0, times=1, mode="add", flip=False):
+        for _ in range(times):
+            x = x + scale if mode == "add" else x * scale
+        return -x if flip else x
+
+    x = np.float32([1, 2])
+    np.testing.assert_array_equal(run(lambda x: scaled(x, 3, 2), x), [7, 8])
+    np.testing.assert_array_equal(run(lambda x: scaled(x, 0.5, mode="mul", flip=True), x), [-0.5, -1])
+
+
+def test_an_exception_reaches_the_caller():
+    @ow.elementwise
+    def checked(x):
+        if x <= 0:
+            raise ValueError("not positive")
+        return x
+
+    np.testing.assert_array_equal(run(checked, np.ones(3)), 1)
+    with pytest.raises(ValueError, match=r"checked: not positive, at oracles.py"):
+        run(checked, np.array([1.0, -1.0]))
+
+
+def test_a_typing_error_names_the_line():
+    @ow.elementwise
+    def wrong(x):
+        return x.no_such_thing
+
+    with pytest.raises(ow.KernelError, match=r"wrong: .*no_such_thing.*test_scalar_functions.py:\d+"):
+        run(wrong, np.ones(3))
+
+
+def test_an_edited_global_or_helper_is_compiled_anew(monkeypatch):
+    op = ow.elementwise(lambda x: helper(x) * SLOPE)
+    assert run(op, np.array(2.0)) == 0.5
+    monkeypatch.setitem(globals(), "SLOPE", 3.0)
+    assert run(op, np.array(2.0)) == 6
+    monkeypatch.setitem(globals(), "helper", lambda x: -x)
+    assert run(op, np.array(2.0)) == -6

@@ -1,0 +1,86 @@
+"""Independent answers that tests compare with: NumPy and finite differences."""
+
+import numpy as np
+
+import opweave as ow
+
+TOLERANCE = {"float32": 2e-4, "float64": 1e-7}
+
+
+def run(function, *arrays, **options):
+    inputs = [ow.input(f"x{i}", np.shape(a), np.asarray(a).dtype) for i, a in enumerate(arrays)]
+    return ow.compile(inputs, function(*inputs), **options)(*arrays)
+
+
+def assert_close(got, wanted, tolerance):
+    """Within `tolerance` of the largest wanted magnitude, or of 1."""
+    assert np.shape(got) == np.shape(wanted)
+    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale)
+
+
+def slope(function, arrays, directions, step=1e-4):
+    """The derivative of `function` along `directions`, by central differences of fourth order."""
+
+    def at(t):
+        return np.asarray(function(*(a + t * step * d for a, d in zip(arrays, directions, strict=True))))
+
+    return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)
+
+
+def check_derivatives(function, reference, arrays, dtype, order=2, step=1e-5):
+    """Values against `reference`; each derivative against differences of the float64 one before it."""
+    rng = np.random.default_rng(1)
+    arrays = [np.asarray(a, dtype).astype(np.float64) for a in arrays]
+    wanted = np.asarray(reference(*arrays))
+    weights = rng.normal(size=wanted.shape)
+    directions = [rng.normal(size=a.shape) for a in arrays]
+
+    def build(dtype):
+        xs = [ow.input(f"x{i}", a.shape, dtype) for i, a in enumerate(arrays)]
+        y = function(*xs)
+        target, levels = ow.sum(ow.constant(weights, dtype) * y * (1 + y)), []
+        for _ in range(order):
+            levels.append(ow.gradients(target, xs))
+            target = sum(
+                ow.sum(g * ow.constant(d, dtype)) for g, d in zip(levels[-1], directions, strict=True)
+            )
+        return ow.compile(xs, (y, levels))
+
+    exact = build("float64")
+    y, levels = (exact if dtype == "float64" else build(dtype))(*arrays)
+    assert y.dtype == dtype
+    assert_close(y, wanted, TOLERANCE[dtype])
+
+    def loss(*moved):
+        y = reference(*moved)
+        return np.sum(weights * y * (1 + y))
+
+    terms = np.concatenate([(g * d).ravel() for g, d in zip(levels[0], directions, strict=True)])
+    assert abs(terms.sum() - slope(loss, arrays, directions, step)) <= TOLERANCE[dtype] * max(
+        1, np.abs(terms).sum()
+    )
+    for level in range(1, order):
+        for i, gradient in enumerate(levels[level]):
+            assert gradient.dtype == dtype
+            wanted = slope(
+                lambda *moved, i=i, level=level: exact(*moved)[1][level - 1][i], arrays, directions, step
+            )
+            assert_close(gradient, wanted, TOLERANCE[dtype])
+
+
+def windows(x, size, strides, pads, fill=0.0, dilations=(1, 1)):
+    """(batch, rows, columns, channels, window height, window width)"""
+    padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=fill)
+    spans = [(n - 1) * d + 1 for n, d in zip(size, dilations, strict=True)]
+    view = np.lib.stride_tricks.sliding_window_view(padded, spans, (1, 2))
+    return view[:, :: strides[0], :: strides[1], :, :: dilations[0], :: dilations[1]]
+
+
+def conv2d(x, w, strides=(1, 1), pads=((0, 0), (0, 0)), dilations=(1, 1)):
+    return np.einsum("nijcuv,uvco->nijo", windows(x, w.shape[:2], strides, pads, 0, dilations), w)
+
+
+def log_softmax(x, axis=-1):
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
