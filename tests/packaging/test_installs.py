@@ -1,0 +1,116 @@
+"""Installs opweave the ways that users do, away from the checkout, and runs the demo."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import zipfile
+from pathlib import Path
+
+import httpx
+import pytest
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[2]
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
+def run(*command, cwd):
+    result = subprocess.run(command, cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """A new git repository with the files of the working tree, committed or not."""
+    copy = tmp_path / "repository"
+    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in filter(None, names.split("\0")):
+        if os.path.lexists(ROOT / name):
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
+    settings = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    run("git", "init", cwd=copy)
+    run("git", "add", ".", cwd=copy)
+    run("git", *settings, "commit", "--message", "Snapshot", cwd=copy)
+    return copy
+
+
+def test_from_a_wheel(repository, tmp_path):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=repository)  # by way of the sdist
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    packages = {name.split("/")[0] for name in names if ".dist-info/" not in name}
+    assert all(package.startswith("opweave") and f"{package}/py.typed" in names for package in packages)
+    assert {"LICENSE", "NOTICE"} <= {Path(name).name for name in names if "/licenses/" in name}
+    check_install(wheel, repository, tmp_path)
+
+
+def test_from_a_git_url(repository, tmp_path):
+    check_install(f"git+{repository.as_uri()}", repository, tmp_path)
+
+
+def test_the_demo_script_in_a_fresh_clone(repository, tmp_path):
+    check_demo([repository / "scripts" / "demo"], tmp_path)
+
+
+def check_install(requirement, repository, folder):
+    programs = folder / "venv" / "bin"
+    run(sys.executable, "-m", "venv", programs.parent, cwd=folder)
+    run(programs / "pip", "install", requirement, cwd=folder)
+    shutil.rmtree(repository)
+    run(programs / "opweave", "plugins", "--strict", cwd=folder)
+    check_demo([programs / "opweave", "demo"], folder)
+
+
+def check_demo(command, folder):
+    """The demo learns, serves its page from before the training until after it, and ends on Ctrl-C."""
+    environment = {**ENVIRONMENT, "OPWEAVE_CACHE_DIR": str(folder / "cache")}
+    with subprocess.Popen(
+        [*command, "--no-browser"],
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        # A test run in the background would hand on an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+    ) as demo:
+        watchdog = threading.Timer(900, demo.kill)
+        watchdog.start()
+        try:
+            url = read_until(demo, r"Inspector: (http://127\.0\.0\.1:\S+)")
+            check_page(url)
+            assert float(read_until(demo, r"Held-out accuracy: ([\d.]+)%")) >= 97
+            read_until(demo, "(Press Ctrl-C)")
+            check_page(url)
+            demo.send_signal(signal.SIGINT)
+            assert demo.wait(60) == 0
+        finally:
+            watchdog.cancel()
+            demo.kill()
+
+
+def read_until(process, pattern):
+    lines = []
+    for line in process.stdout:
+        if match := re.search(pattern, line):
+            return match[1]
+        lines.append(line)
+    pytest.fail(f"the demo ended before it printed {pattern!r}:\n{''.join(lines)}")
+
+
+def check_page(url):
+    """The page loads, and so do the scripts and styles that it names."""
+    with httpx.Client(follow_redirects=True, trust_env=False, timeout=60) as client:
+        page = client.get(url).raise_for_status()
+        assets = re.findall(r'(?:src|href)="([^":]+\.(?:js|css))"', page.text)
+        assert assets
+        for asset in assets:
+            assert client.get(page.url.join(asset)).raise_for_status().content
