@@ -143,7 +143,8 @@ def test_timings_name_fused_kernels_and_shapes():
     for _ in range(3):
         function(np.ones((5, 8), "f"))
     timings = function.timings()
-    ((kernel, _),) = timings.kernels
+    ((kernel, seconds),) = timings.kernels
+    assert 0 < seconds <= timings.step_seconds * (1 + 1e-9)
     assert (timings.calls, kernel.label, kernel.flops, timings.shapes[y]) == (
         3,
         "matmul + add + relu",

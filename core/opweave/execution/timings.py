@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from opweave.execution.plans import Arrays, Executable
 
 _SAMPLES_KEPT = 64
+_FIRST_SAMPLES = 5  # taken in a row, so that the cold first call is outvoted
 _SAMPLE_EVERY = 0.02  # seconds between calls whose kernels are timed one by one
 
 
@@ -53,8 +54,11 @@ class Stopwatch:
         self.samples: deque[Sequence[float]] = deque(maxlen=_SAMPLES_KEPT)
 
     def medians(self) -> tuple[float, list[float]]:
-        steps, samples = list(self.steps), list(self.samples)
-        return statistics.median(steps or [0.0]), [statistics.median(c) for c in zip(*samples, strict=False)]
+        """Of a call and of each kernel. Reading the clock slows tiny kernels, so they are scaled to fit."""
+        step = statistics.median(list(self.steps) or [0.0])
+        kernels = [statistics.median(column) for column in zip(*list(self.samples), strict=False)]
+        scale = step / sum(kernels) if sum(kernels) > step else 1
+        return step, [seconds * scale for seconds in kernels]
 
 
 class TimedRun:
@@ -65,7 +69,7 @@ class TimedRun:
 
     def __call__(self, arrays: tuple[Any, ...]) -> Arrays | None:
         watch, started = self.watch, time.perf_counter()
-        if started < watch.next_sample:
+        if started < watch.next_sample and len(watch.samples) >= _FIRST_SAMPLES:
             results = self.executable.run(arrays)
             seconds = time.perf_counter() - started
         else:
