@@ -9,8 +9,8 @@ from opweave_train.affine import Activation, Affine
 class Conv2D(Affine):
     """`activation(conv2d(x, weights) + bias)`, from NHWC images to NHWC images with `filters` channels.
 
-    `window` is a size or `(height, width)`; the weights are `(height, width, channels, filters)`.
-    `strides`, `padding` and `dilations` go to `ow.nn.conv2d`. The other options are `Dense`'s.
+    `window` is a size or `(height, width)`; the weights are `(height, width, channels / groups, filters)`.
+    `strides`, `padding`, `dilations` and `groups` go to `ow.nn.conv2d`. The other options are `Dense`'s.
     """
 
     def __init__(
@@ -22,6 +22,7 @@ class Conv2D(Affine):
         strides: int | tuple[int, int] = 1,
         padding: Any = "SAME",
         dilations: int | tuple[int, int] = 1,
+        groups: int = 1,
         **options: Any,
     ) -> None:
         super().__init__(activation, **options)
@@ -29,13 +30,23 @@ class Conv2D(Affine):
         if len(sizes) != 2:
             raise ValueError(f"{self._title}: window must be a size or (height, width), not {window!r}")
         self.window = tuple(self._count("window", size) for size in sizes)
-        self.filters = self._count("filters", filters)
+        self.filters, self.groups = self._count("filters", filters), self._count("groups", groups)
         self.strides, self.padding, self.dilations = strides, padding, dilations
 
     def weights_shape(self, features: int) -> tuple[int, ...]:
-        return *self.window, features, self.filters
+        if features % self.groups or self.filters % self.groups:
+            raise ow.ShapeError(
+                f"{self._title}: {self.groups} groups must divide both the {features} channels of x "
+                f"and the {self.filters} filters"
+            )
+        return *self.window, features // self.groups, self.filters
 
     def linear(self, x: ow.Tensor) -> ow.Tensor:
         return ow.nn.conv2d(
-            x, self.weights, strides=self.strides, padding=self.padding, dilations=self.dilations
+            x,
+            self.weights,
+            strides=self.strides,
+            padding=self.padding,
+            dilations=self.dilations,
+            groups=self.groups,
         )

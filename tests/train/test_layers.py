@@ -33,17 +33,18 @@ def test_dense(shape, dtype, tolerance):
         ({}, [(1, 1), (0, 1)]),
         ({"padding": "VALID", "strides": 2}, [(0, 0), (0, 0)]),
         ({"padding": "VALID", "dilations": 2}, [(0, 0), (0, 0)]),
+        ({"groups": 2}, [(1, 1), (0, 1)]),
     ],
 )
 def test_conv2d(options, margins):
     layer = Conv2D(6, (3, 2), ow.nn.relu, bias_initializer=he_normal, **options)
     x = rng.normal(size=(2, 7, 6, 4))
     y = apply(layer, x)
-    stride, dilation = options.get("strides", 1), options.get("dilations", 1)
-    filters = np.zeros((2 * dilation + 1, dilation + 1, 4, 6))
+    stride, dilation, groups = (options.get(name, 1) for name in ("strides", "dilations", "groups"))
+    filters = np.zeros((2 * dilation + 1, dilation + 1, 4 // groups, 6))
     filters[::dilation, ::dilation] = layer.weights.numpy()
-    padded = np.pad(x, [(0, 0), *margins, (0, 0)])
-    planes = [correlate(padded, filters[None, ..., k], "valid") for k in range(6)]
+    inputs = np.split(np.pad(x, [(0, 0), *margins, (0, 0)]), groups, axis=-1)
+    planes = [correlate(inputs[k * groups // 6], filters[None, ..., k], "valid") for k in range(6)]
     expected = np.concatenate(planes, axis=-1)[:, ::stride, ::stride] + layer.bias.numpy()
     np.testing.assert_allclose(y, np.maximum(expected, 0), atol=1e-12)
 
@@ -149,6 +150,7 @@ def test_training_reaches_nested_layers():
             r"\(3,\), not \(4, 2\)",
         ),
         (lambda: Conv2D(2, (1, 2, 3)), ValueError, "window must be"),
+        (lambda: Conv2D(4, 1, groups=2)(np.ones((1, 2, 2, 3))), ow.ShapeError, "2 groups must divide"),
         (lambda: Flatten()(1.0), ow.ShapeError, "batch axis"),
         (lambda: Sequential(Flatten), TypeError, "neither a layer instance nor a function"),
     ],
