@@ -7,6 +7,7 @@ and each plugin as a whole under its entry-point name, such as `ow.nn`.
 from typing import TYPE_CHECKING, Any
 
 from opweave import registry
+from opweave.autodiff.custom import custom_gradient
 from opweave.autodiff.flow import Masked
 from opweave.autodiff.reverse import gradients
 from opweave.compiler.rewrite import rewrite
@@ -16,7 +17,7 @@ from opweave.execution.scripts import run_script
 from opweave.execution.timings import Kernel, Timings, on_compile
 from opweave.graph.leaves import as_tensor, as_tensors, constant, input
 from opweave.graph.place import scope
-from opweave.graph.seeds import host_rng, seed
+from opweave.graph.seeds import RandomStream, host_rng, seed
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from
 from opweave.graph.spec import Spec, as_dtype, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.tensor import Tensor, walk
@@ -31,6 +32,9 @@ from opweave.kinds.op import Op, Sample, published_ops
 from opweave.kinds.reduction import reduction
 from opweave.kinds.scalar_math import fma, scalar_body
 from opweave.kinds.subscripts import Element, Operand, Subscript, ravel_index
+from opweave.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad
+from opweave.transforms.jit import jit
+from opweave.transforms.slices import IndexedSlices
 
 if TYPE_CHECKING:
     import opweave_nn as nn  # noqa: F401
@@ -40,13 +44,14 @@ if TYPE_CHECKING:
     from opweave_math import *  # noqa: F403
 
 __all__ = [
-    "Dim", "Element", "FeedError", "Function", "GradientError", "Kernel", "KernelError", "Masked", "Op",
-    "Operand", "PluginError", "Sample", "ShapeError", "Size", "Spec", "Subscript", "Tensor", "Timings",
-    "UnknownSizeError", "Variable", "as_dtype", "as_tensor", "as_tensors", "broadcast_shapes", "compile",
-    "composite", "constant", "contraction", "elementwise", "evaluate", "floating", "fma", "gradients",
-    "host_rng", "index_map", "input", "is_fed", "normalize_axes", "normalize_axis", "on_compile", "op",
+    "Dim", "Element", "FeedError", "Function", "GradientError", "IndexedSlices", "Kernel", "KernelError",
+    "Masked", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
+    "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "as_dtype", "as_tensor", "as_tensors",
+    "broadcast_shapes", "compile", "composite", "constant", "contraction", "custom_gradient", "elementwise",
+    "evaluate", "floating", "fma", "grad", "gradients", "hessian", "host_rng", "index_map", "input",
+    "is_fed", "jacobian", "jit", "jvp", "normalize_axes", "normalize_axis", "on_compile", "op",
     "primitives", "promoted", "published_ops", "ravel_index", "reduction", "rewrite", "run_script",
-    "same_size", "scalar_body", "scope", "seed", "share", "size_from", "walk",
+    "same_size", "scalar_body", "scope", "seed", "share", "size_from", "value_and_grad", "walk",
 ]  # fmt: skip
 
 

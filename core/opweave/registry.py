@@ -20,8 +20,8 @@ CORE_OPS = {
         bitwise_right_shift bitwise_xor divide equal floor_divide greater greater_equal less less_equal
         logical_and logical_or matmul max mean min multiply negative not_equal positive pow real
         remainder subtract sum where""",
-    "array": """broadcast_to concatenate getitem identity matrix_transpose positions_like reshape stack
-        transpose zeros_like""",
+    "array": """broadcast_to concatenate getitem identity matrix_transpose positions positions_like
+        reshape stack transpose zeros_like""",
 }
 TOP_LEVEL = ("math", "array")  # these plugins' functions also stand directly under `ow`
 

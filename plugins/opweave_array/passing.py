@@ -9,23 +9,17 @@ import opweave as ow
 from opweave import Tensor
 
 
-def _same_spec(x: Tensor, **_attrs: Any) -> ow.Spec:
-    return x.spec
-
-
-@ow.composite
+@ow.composite(any_rank=True)
 def identity(x: Tensor) -> Tensor:
     return x
 
 
-@ow.composite
+@ow.composite(any_rank=True)
 def stop_gradient(x: Tensor) -> Tensor:
     """`x`, as a constant to every gradient."""
     return x
 
 
-identity.shape(_same_spec)
-stop_gradient.shape(_same_spec)
 stop_gradient.no_gradient()
 
 

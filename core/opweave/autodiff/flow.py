@@ -91,9 +91,11 @@ def _fit(value: Tensor, shape: tuple[Any, ...]) -> Tensor:
     return value if value.shape == shape else core_ops.broadcast_to(value, shape)
 
 
-@composite
+@composite(any_rank=True)
 def unbroadcast(value: Tensor, like: Tensor) -> Tensor:
     """`fit`, for shapes that decide it only once the graph is fed."""
+    if value.shape is None or like.shape is None:
+        raise UnknownSizeError
     return _fit(value, like.shape)
 
 

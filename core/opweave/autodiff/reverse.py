@@ -166,9 +166,8 @@ def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:
 def _apply_rule(node: Tensor, upstream: Any) -> Sequence[Any]:
     op = node.op
     # Derived rules and elementwise ones never look at a shape; an author's rule is promised known ranks.
-    any_rank = (
-        op.kind == "elementwise" or op.name == "unbroadcast" or getattr(op, "gradient_rule", None) is None
-    )
+    derived = getattr(op, "gradient_rule", None) is None
+    any_rank = derived or op.kind == "elementwise" or getattr(op, "any_rank", False)
     has_no_body = isinstance(op, Composite) and not op.differentiable
     if not has_no_body and (any_rank or not waits_for_feeds((*node.inputs, node), node.attrs)):
         with contextlib.suppress(UnknownSizeError):

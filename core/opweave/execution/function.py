@@ -15,6 +15,7 @@ from opweave.execution.plans import Arrays, Plan, Plans
 from opweave.execution.timings import Stopwatch, TimedRun, Timings, listeners
 from opweave.graph.leaves import INPUT, as_tensor, as_tensors
 from opweave.graph.place import here
+from opweave.graph.seeds import RandomStream
 from opweave.graph.sizes import Size
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
@@ -36,13 +37,17 @@ class Function:
         updates: Mapping[Variable, Any],
         device: str,
         name: str,
-        fuse: bool,
+        *,
+        fuse: bool = True,
+        draws: bool = True,
     ) -> None:
         leaves, self._tree = flatten(outputs)
         self.name, self.device = name, device
         self.outputs = [as_tensor(leaf) for leaf in leaves]
         self.updates = {variable: _new_value(variable, value) for variable, value in updates.items()}
         graph = walk([*self.outputs, *self.updates.values()])
+        streams = [t for t in graph if draws and isinstance(t, RandomStream) and t not in self.updates]
+        self.updates.update({stream: stream.advanced() for stream in streams})
         self.inputs = _with_optional_inputs(inputs, graph)
         self._turn = shared_turn(t.turn for t in (*graph, *self.updates) if isinstance(t, Variable))
         self._plans = Plans(
@@ -107,7 +112,7 @@ class Function:
         given = feeds.match(self.inputs, args, kwargs)
         key = (*map(id, tensors), None, *map(id, given))
         if (probe := self._probes.get(key)) is None:
-            probe = Function(_fed_or_needed(tensors, given), tensors, {}, self.device, self.name, fuse=True)
+            probe = Function(_fed_or_needed(tensors, given), tensors, {}, self.device, self.name, draws=False)
             self._probes = dict([*self._probes.items(), (key, probe)][-_PROBES_KEPT:])
         return tree.fill(probe(*map(given.get, probe.inputs)))
 
@@ -147,7 +152,7 @@ def compile(
             f"no device is named {device!r} (installed: {', '.join(registry.entries(registry.DEVICES))})"
         )
     inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
-    function = Function(inputs, outputs, dict(updates or {}), device, name or str(here().source), fuse)
+    function = Function(inputs, outputs, dict(updates or {}), device, name or str(here().source), fuse=fuse)
     for listener in list(listeners):
         listener(function)
     return function
@@ -160,7 +165,7 @@ def evaluate(tensors: Any, feeds: Mapping[Any, Any] | None = None, *, device: st
     given = {key: value for key, value in (feeds or {}).items() if not isinstance(key, str)}
     named = {key: value for key, value in (feeds or {}).items() if isinstance(key, str)}
     inputs = _fed_or_needed(outputs, given)
-    return tree.fill(Function(inputs, outputs, {}, device, "evaluate", fuse=True)(*given.values(), **named))
+    return tree.fill(Function(inputs, outputs, {}, device, "evaluate")(*given.values(), **named))
 
 
 def _fed_or_needed(outputs: Sequence[Tensor], given: Mapping[Tensor, Any]) -> list[Tensor]:

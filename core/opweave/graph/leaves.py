@@ -52,6 +52,15 @@ def input(name: str, shape: Iterable[Any] | None, dtype: Any = "float32", *, def
     return Tensor(INPUT, (), attrs, spec, label=name)
 
 
+class FedNumber(Tensor):
+    """An input for a Python number. Like one, it takes the dtype of the tensors beside it."""
+
+    __slots__ = ()
+
+    def __init__(self, name: str, dtype: np.dtype) -> None:
+        super().__init__(INPUT, (), {}, Spec((), dtype), label=name)
+
+
 def plain_array(value: Any, dtype: Any = None) -> np.ndarray:
     """A contiguous copy of `value`. Arrays keep their dtype; Python floats become float32."""
     array = as_array(value)
@@ -72,6 +81,8 @@ def _python_dtype(value: Any, found: np.dtype) -> Any:
 
 def constant(value: Any, dtype: Any = None) -> Tensor:
     """A tensor with a fixed value, copied from an array, a nested list, a number or a symbolic size."""
+    if isinstance(value, FedNumber):
+        return core_ops.astype(value.named(value.name), scalar_dtype(value, ()) if dtype is None else dtype)
     if isinstance(value, Symbolic):
         spec = Spec((), scalar_dtype(value, ()) if dtype is None else dtype)
         return Tensor(SIZE, (), {"value": value, "dtype": spec.dtype}, spec)
@@ -82,20 +93,29 @@ def constant(value: Any, dtype: Any = None) -> Tensor:
 
 def is_scalar(value: Any) -> bool:
     """Whether `value` is a Python number, whose dtype gives way to that of the tensors beside it."""
-    return type(value) in (bool, int, float, complex) or isinstance(value, Symbolic)
+    return type(value) in (bool, int, float, complex) or isinstance(value, Symbolic | FedNumber)
 
 
 def scalar_dtype(value: Any, beside: Sequence[np.dtype]) -> np.dtype:
     """NumPy's dtype for a Python number beside tensors, but float32 where none of them is a float."""
-    stand_in = 0 if isinstance(value, Size) else 0.0 if isinstance(value, Symbolic) else type(value)()
+    stand_in = _example(value)
     if isinstance(stand_in, float | complex) and not any(dtype.kind in "fc" for dtype in beside):
         beside = [FLOAT32]
     return np.result_type(*beside, stand_in)
 
 
+def _example(value: Any) -> Any:
+    """A plain number of the same kind as a scalar, or as the elements of a list."""
+    if isinstance(value, Symbolic):
+        return 0 if isinstance(value, Size) else 0.0
+    if type(value) in (bool, int, float, complex):
+        return type(value)()
+    return (value if isinstance(value, FedNumber) else np.asarray(value)).dtype.type().item()
+
+
 def as_tensor(value: Any, dtype: Any = None) -> Tensor:
     """`value` if it is a tensor, and else a constant. Lists may hold tensors and symbolic sizes."""
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) and not isinstance(value, FedNumber):
         return value if dtype is None or value.dtype == dtype else core_ops.astype(value, dtype)
     if isinstance(value, list | tuple) and _holds_symbols(value):
         items = as_tensors(value, weak_integers=True)
@@ -108,26 +128,22 @@ def as_tensors(values: Sequence[Any], *, weak_integers: bool = False) -> list[Te
     tensors = {i: as_tensor(value) for i, value in enumerate(values) if not _is_python(value)}
     beside = [tensor.dtype for tensor in tensors.values()]
     python = {i: value for i, value in enumerate(values) if i not in tensors}
-    examples = {i: v if is_scalar(v) else np.asarray(v).dtype.type().item() for i, v in python.items()}
+    examples = {i: _example(v) for i, v in python.items()}
     if weak_integers and python:
         for example in examples.values():
-            beside = [scalar_dtype(example, beside)] if not _is_integer(example) else beside
+            beside = [scalar_dtype(example, beside)] if not isinstance(example, int) else beside
     for i, value in python.items():
-        weak = weak_integers or not _is_integer(examples[i])
+        weak = weak_integers or not isinstance(examples[i], int)
         dtype = scalar_dtype(examples[i], beside if weak and not isinstance(examples[i], bool) else ())
         # A list of integers is data, which must not be cut down to a narrower integer.
         tensors[i] = constant(value, dtype if is_scalar(value) or dtype.kind in "fc" else None)
     return [tensors[i] for i in range(len(values))]
 
 
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, int | Size)
-
-
 def _is_python(value: Any) -> bool:
     """Whether `value` is a Python number or nested lists of nothing else."""
     if isinstance(value, list | tuple):
-        return all(_is_python(item) and not isinstance(item, Symbolic) for item in value)
+        return all(_is_python(item) and not isinstance(item, Symbolic | Tensor) for item in value)
     return is_scalar(value)
 
 

@@ -18,9 +18,11 @@ class Composite(Op):
 
     kind = "composite"
 
-    def __init__(self, function: Callable[..., Any], *, moves: bool = False, **options: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, moves: bool = False, any_rank: bool = False, **options: Any
+    ) -> None:
         super().__init__(function, **options)
-        self.moves = moves
+        self.moves, self.any_rank = moves, any_rank
         self.shape_rule: Callable[..., Any] | None = None
 
     def shape(self, rule: Declared) -> Declared:
@@ -62,5 +64,6 @@ def composite(function: Any = None, /, **options: Any) -> Any:
     """Declare an op by a function of other ops. Without a `.gradient` it is differentiated through them.
 
     `moves=True` says that its own gradient rule only moves elements, so that masks can pass through it.
+    `any_rank=True` says that the function and its gradient rule cope with shapes of None.
     """
     return decorator(Composite, function, options)

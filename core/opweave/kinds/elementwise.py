@@ -58,9 +58,7 @@ class Elementwise(Op):
         return [np.dtype(dtype) for dtype in self.types(*(tensor.dtype for tensor in inputs), **attrs)]
 
     def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
-        inputs = (
-            values if all(isinstance(v, Tensor) for v in values) else as_tensors(values, weak_integers=True)
-        )
+        inputs = values if all(type(v) is Tensor for v in values) else as_tensors(values, weak_integers=True)
         if self.casts:
             return tuple(inputs)
         dtypes = self.dtypes(inputs, attrs)

@@ -35,6 +35,8 @@ class Sample:
 class Op(NodeType):
     """An op declared with one of the decorators. Call it to add it to a graph."""
 
+    any_rank = False  # if so, its functions are called even while a rank is unknown
+
     def __init__(self, function: Callable[..., Any], *, name: str | None = None, version: int = 1) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name, self.version = function, name or function.__name__, version
@@ -80,7 +82,7 @@ class Op(NodeType):
         return tuple(as_tensors(values))
 
     def apply(self, inputs: Inputs, attrs: Attrs) -> Any:
-        if not waits_for_feeds(inputs, attrs):
+        if self.any_rank or not waits_for_feeds(inputs, attrs):
             try:
                 return self.build(inputs, attrs)
             except UnknownSizeError:

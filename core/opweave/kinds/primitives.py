@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.graph.indices import ALWAYS, ZERO, Axis, Index, along, axes_of, offset_along, ravel
+from opweave.graph.indices import ALWAYS, ZERO, Axis, Index, along, axes_of, offset_along, ravel, unravel
 from opweave.graph.leaves import CONSTANT, constant
 from opweave.graph.node_type import NodeType
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.kinds.op import Attrs, Inputs
+
+_MAX_TERMS = 64  # scatters that one rewrite moves, which keeps rewriting linear in time
 
 
 class View(NamedTuple):
@@ -109,7 +111,7 @@ def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
     return x if x.shape == tuple(shape) else gather(x, View(tuple(shape), broadcast_offset(x.shape, index)))
 
 
-def filled(shape: Sequence[int], value: Any, dtype: np.dtype) -> Tensor:
+def filled(shape: Sequence[int], value: Any, dtype: Any) -> Tensor:
     if math.prod(shape) == 0:
         return constant(np.empty(shape, dtype))
     return broadcast(constant(value, dtype), shape)
@@ -120,3 +122,25 @@ def uniform_value(tensor: Tensor) -> Any:
     while tensor.op is GATHER and tensor.attrs["view"].guard == ALWAYS:
         tensor = tensor.inputs[0]
     return tensor.attrs["value"].item() if tensor.op is CONSTANT and tensor.size == 1 else None
+
+
+def sparse_terms(tensor: Tensor) -> list[Tensor]:
+    """If `tensor` is zeros with fewer values than that added to them: the scatters that add them, in order."""
+    terms, count = [], 0
+    while tensor.op is SCATTER and tensor.attrs["mode"] == "add" and len(terms) < _MAX_TERMS:
+        terms.append(tensor)
+        count += tensor.inputs[1].size if len(tensor.inputs) == 2 else 0  # index tensors may repeat a place
+        tensor = tensor.inputs[0]
+    return terms[::-1] if uniform_value(tensor) == 0 and count <= tensor.size else []
+
+
+def onto(base: Tensor, term: Tensor, values: Tensor | None = None, view: View | None = None) -> Tensor:
+    """The scatter `term` on another base, maybe with other values or places."""
+    return scatter(
+        base, term.inputs[1] if values is None else values, view or term.attrs["view"], term.inputs[2:]
+    )
+
+
+def unbroadcast_places(view: View, shape: Sequence[int], smaller: Sequence[int]) -> View:
+    """`view`'s places in a tensor of `shape`, as places in the `smaller` one that broadcasts to it."""
+    return view._replace(offset=broadcast_offset(smaller, unravel(view.offset, shape)))

@@ -1,0 +1,93 @@
+"""A gradient of the author's choice for a function of tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from opweave.errors import GradientError
+from opweave.graph.leaves import CONSTANT, as_tensor, as_tensors
+from opweave.graph.tensor import Tensor, walk
+from opweave.graph.trees import flatten
+from opweave.kinds.composite import Composite
+from opweave.registry import core_ops
+
+
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate `function(*tensors)`, which returns `(result, rule)`, so that it returns the result alone.
+
+    `rule(upstream)` gives one gradient per argument, or None; with several results it gets one upstream for
+    each. Keyword arguments are passed on and get no gradient. Higher derivatives differentiate the rule.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        leaves, tree = flatten(args)
+        xs = [core_ops.identity(x) for x in as_tensors(leaves)]
+        found = function(*tree.fill(xs), **kwargs)
+        if not (isinstance(found, tuple) and len(found) == 2 and callable(found[1])):
+            raise TypeError(f"{function.__name__} must return its result and its gradient rule")
+        ys, result_tree = flatten(found[0])
+        ys = list(map(as_tensor, ys))
+        captured = [_refusing(function.__name__)(tensor) for tensor in _captured(ys, xs)]
+        return result_tree.fill(_with_rule(function.__name__, found[1])(xs, ys, captured))
+
+    return call
+
+
+def _with_rule(name: str, rule: Callable[..., Any]) -> Composite:
+    def choose(xs: list[Tensor], ys: list[Tensor], captured: list[Tensor]) -> list[Tensor]:
+        return ys
+
+    op = Composite(choose, name=name, any_rank=True)
+
+    @op.gradient
+    def _(dys: tuple[Tensor, ...], _y: Any, xs: list[Tensor], _ys: Any, captured: list[Tensor]) -> Any:
+        found = rule(*dys)
+        gradients = _leaves(found)
+        if len(gradients) != len(xs):
+            raise TypeError(f"the rule of {name} must give {len(xs)} gradient(s), not {len(gradients)}")
+        return gradients, None, [0] * len(captured)
+
+    return op
+
+
+def _leaves(value: Any) -> list[Any]:
+    """As `flatten`, but None counts."""
+    items = value.values() if isinstance(value, dict) else value
+    return (
+        [leaf for item in items for leaf in _leaves(item)]
+        if isinstance(value, list | tuple | dict)
+        else [value]
+    )
+
+
+def _captured(ys: list[Tensor], xs: list[Tensor]) -> list[Tensor]:
+    """The float tensors that the results read, other than through the arguments."""
+    given, first = set(xs), min((x.serial for x in xs), default=0)
+
+    def outside(tensor: Tensor) -> bool:
+        return tensor.serial < first or not tensor.inputs
+
+    reached = walk(ys, lambda tensor: () if tensor in given or outside(tensor) else tensor.inputs)
+    return [
+        t for t in reached if t not in given and outside(t) and t.op is not CONSTANT and t.dtype.kind in "fc"
+    ]
+
+
+def _refusing(name: str) -> Composite:
+    """An identity that a gradient must not reach: the rule knows nothing of captured tensors."""
+
+    def captured(x: Tensor) -> Tensor:
+        return x
+
+    op = Composite(captured, any_rank=True)
+
+    @op.gradient
+    def _(_dy: Tensor, _y: Tensor, x: Tensor) -> None:
+        raise GradientError(
+            f"{name} reads {x.name}, for which its rule gives no gradient: pass it as an argument"
+        )
+
+    return op

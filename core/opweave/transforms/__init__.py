@@ -1,0 +1,1 @@
+"""Functions of arrays in the manner of JAX, as thin layers on graphs."""
