@@ -1,29 +1,70 @@
-"""Tensors made from a shape."""
+"""Tensors made from a shape. Where NumPy would give float64 by default, these give float32."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import opweave as ow
-from opweave import Tensor
-from opweave_array.shapes import as_shape, broadcast_to
+from opweave import Sample, Tensor
+from opweave_array.measures import sizes_of
+from opweave_array.shapes import as_shape, at_least_zero, broadcast_arrays, broadcast_to, replaced, reshape
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    """`fill_value`, which may be a tensor, broadcast to `shape`."""
     return broadcast_to(ow.as_tensor(fill_value, dtype), shape)
 
 
+def zeros(shape: Any, dtype: Any = None) -> Tensor:
+    """Zeros of `shape`."""
+    return full(shape, 0.0, dtype)
+
+
+def ones(shape: Any, dtype: Any = None) -> Tensor:
+    """Ones of `shape`."""
+    return full(shape, 1.0, dtype)
+
+
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    """`fill_value` in the shape and dtype of `a`."""
+    a = ow.as_tensor(a)
+    return full(sizes_of(a) if shape is None else shape, fill_value, a.dtype if dtype is None else dtype)
+
+
 @ow.composite
-def zeros_like(x: Tensor, *, dtype: Any = None) -> Tensor:
-    return full(x.shape, 0, x.dtype if dtype is None else dtype)
+def zeros_like(a: Tensor, *, dtype: Any = None, shape: Any = None) -> Tensor:
+    """Zeros in the shape and dtype of `a`."""
+    return full_like(a, 0, dtype, shape=shape)
+
+
+@ow.composite
+def ones_like(a: Tensor, *, dtype: Any = None, shape: Any = None) -> Tensor:
+    """Ones in the shape and dtype of `a`."""
+    return full_like(a, 1, dtype, shape=shape)
 
 
 @zeros_like.shape
-def _(x: Tensor, *, dtype: Any) -> ow.Spec:
-    return ow.Spec(x.shape, x.dtype if dtype is None else dtype)
+@ones_like.shape
+def _(a: Tensor, *, dtype: Any, shape: Any) -> ow.Spec:
+    return (
+        full_like(a, 0, dtype).spec if shape is None else ow.Spec(None, a.dtype if dtype is None else dtype)
+    )
 
 
 zeros_like.no_gradient()
+ones_like.no_gradient()
+
+
+@zeros_like.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(rng.normal(size=(3, 5)), expect=np.zeros((3, 5)))
+
+
+@ones_like.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(rng.normal(size=(3, 5)), dtype="int32", expect=np.ones((3, 5), np.int32))
 
 
 @ow.index_map
@@ -32,11 +73,85 @@ def positions(*, shape: Any) -> Any:
     return as_shape(shape), lambda *index: ow.ravel_index(index, as_shape(shape))
 
 
+@positions.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(shape=(3, 5), expect=np.arange(15).reshape(3, 5))
+
+
 @ow.composite
 def positions_like(x: Tensor) -> Tensor:
+    """`positions` in the shape of `x`."""
     return positions(x.shape)
 
 
 @positions_like.shape
 def _(x: Tensor) -> ow.Spec:
     return ow.Spec(x.shape, np.int64)
+
+
+@positions_like.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(rng.normal(size=(3, 5)), expect=np.arange(15).reshape(3, 5))
+
+
+def positions_along(size: Any, axis: int, rank: int) -> Tensor:
+    """0 to `size` along one axis of `rank`, to broadcast along the others."""
+    return positions(replaced((1,) * rank, axis, size))
+
+
+def _steps(start: Any, stop: Any, step: Any) -> int:
+    if step == 0:
+        raise ValueError("the step must not be 0")
+    whole = all(isinstance(n, int) for n in (start, stop, step))
+    return max(-((start - stop) // step) if whole else math.ceil((stop - start) / step), 0)
+
+
+@ow.composite
+def arange(*, start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    """`start`, `start + step`, ... up to but without `stop`. `arange(n)` counts from 0 to below `n`."""
+    start, stop, step = *((0, start) if stop is None else (start, stop)), 1 if step is None else step
+    whole = all(isinstance(n, int | ow.Size) for n in (start, stop, step))
+    count = at_least_zero(stop - start) if whole and step == 1 else ow.size_from(_steps, start, stop, step)
+    values = ow.as_tensor(positions(count), np.int64 if whole else np.float64)
+    values = values if step == 1 else values * step
+    values = values if start == 0 else values + start
+    return ow.as_tensor(values, ("int64" if whole else "float32") if dtype is None else dtype)
+
+
+@arange.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(start=7, expect=np.arange(7))
+    yield Sample(start=1, stop=-1, step=-0.3, dtype="float64", expect=np.arange(1, -1, -0.3))
+
+
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None) -> Tensor:
+    """`num` evenly spaced values from `start` to `stop`, along a new first axis. The ends may be tensors."""
+    given = [ow.as_tensor(end).dtype for end in (start, stop) if hasattr(end, "dtype")]
+    numbers = [end for end in (start, stop) if isinstance(end, complex)]
+    common = np.result_type(*ow.floating(*given or [np.dtype("float32")]), *numbers)
+    ends = (ow.as_tensor(end, np.promote_types(common, np.float64)) for end in (start, stop))
+    return _linspace(*ends, num, endpoint, ow.as_dtype(common if dtype is None else dtype).name)
+
+
+@ow.composite(name="linspace")
+def _linspace(start: Tensor, stop: Tensor, *, num: Any, endpoint: bool, dtype: str) -> Tensor:
+    """`linspace`, from ends in double precision."""
+    at = positions_along(num, 0, max(start.ndim, stop.ndim) + 1)
+    steps = ow.size_from(max, num - 1 if endpoint else num, 1)
+    values = ow.where(at == steps, stop, start + at * ((stop - start) / steps))
+    return ow.astype(ow.floor(values) if np.dtype(dtype).kind in "iu" else values, dtype)
+
+
+@_linspace.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    ends = rng.normal(size=3), rng.normal(size=())
+    yield Sample(*ends, num=7, endpoint=True, dtype="float64", expect=np.linspace(*ends, 7))
+
+
+def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Coordinate grids from vectors. With `indexing="xy"` the first two axes are swapped, as in a plot."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}")
+    axes = [1 - k if k < 2 <= len(xi) and indexing == "xy" else k for k in range(len(xi))]
+    lines = [reshape(x, replaced((1,) * len(xi), axis, -1)) for x, axis in zip(xi, axes, strict=True)]
+    return tuple(lines) if sparse else broadcast_arrays(*lines)
