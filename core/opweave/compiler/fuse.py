@@ -23,6 +23,7 @@ class _Group:
         # The member whose axes the group takes: a reduction or product if there is one.
         self.frame = first
         self.size = len(first.steps) if isinstance(first, Nest) else 0
+        self.partly = set(self.written if isinstance(first, Nest) and first.piece else ())
         self.after: set[Nest] = set()  # the members that run once per result of the fold
 
     def join(self, nest: Nest) -> bool:
@@ -35,7 +36,7 @@ class _Group:
         own = offset_along(nest.axes)
         if self.size + len(nest.steps) > MAX_STEPS or loads != len(inner):
             return False
-        if any(access.offset != own or access.buffer.size != nest.points for access in inner):
+        if any(a.offset != own or a.buffer.size != nest.points or a.buffer in self.partly for a in inner):
             return False
         after = {self._is_after(self.written[access.buffer]) for access in inner}
         if after == {True} and not _folds(nest):
@@ -58,6 +59,7 @@ class _Group:
                 return False
             self.frame = frame if _folds(frame) else nest
         self.members.append(nest)
+        self.partly.update(access.buffer for access in nest.accesses if access.writes and nest.piece)
         self.size += len(nest.steps) - loads
         self.written.update({access.buffer: nest for access in nest.accesses if access.writes})
         return True
@@ -79,19 +81,21 @@ class _Group:
             numbers = steps.extend(
                 member.steps, axes, lambda _, s: values.get(s.detail) if s.kind == "load" else None
             )
-            values[member.steps[-1].detail[0]] = numbers[member.steps[-1].args[0]]
+            if not member.piece:
+                values[member.steps[-1].detail[0]] = numbers[member.steps[-1].args[0]]
         tensors = tuple(dict.fromkeys(tensor for member in self.members for tensor in member.tensors))
-        return replace(frame, steps=tuple(steps.list), tensors=tensors)
+        return replace(frame, steps=tuple(steps.list), tensors=tensors, piece=bool(self.partly))
 
 
 def fused(work: Iterable[Nest | Call], *, join: bool = True) -> list[Nest | Call]:
     """The same work in fewer loops, each after those that it reads from, without stores that nobody reads."""
     groups: list[_Group] = []
-    writer: dict[Buffer, _Group] = {}
+    writers: dict[Buffer, list[_Group]] = {}
     reader: dict[Buffer, _Group] = {}
     effect = (0, 0)
     for item in work:
-        needs = [writer[access.buffer] for access in item.accesses if access.buffer in writer]
+        piece = isinstance(item, Nest) and item.piece
+        needs = [g for a in item.accesses if not (piece and a.writes) for g in writers.get(a.buffer, ())]
         latest = max(needs, key=lambda group: group.rank, default=None)
         floor = latest.rank if latest else (0, 0)
         home = None
@@ -105,7 +109,12 @@ def fused(work: Iterable[Nest | Call], *, join: bool = True) -> list[Nest | Call
             effect = home.rank if effectful else effect
             groups.append(home)
         for access in item.accesses:
-            (writer if access.writes else reader)[access.buffer] = home
+            if not access.writes:
+                reader[access.buffer] = home
+            elif piece:
+                writers.setdefault(access.buffer, []).append(home)
+            else:
+                writers[access.buffer] = [home]
     items = [group.fused() for group in sorted(groups, key=lambda group: group.rank)]
     read = {access.buffer for item in items for access in item.accesses if not access.writes}
 
@@ -120,12 +129,13 @@ def _folds(nest: Nest) -> bool:
 
 
 def _is_plain(nest: Nest) -> bool:
-    """Whether the loop ends in writing each element of its buffer once, in order."""
+    """Whether the loop ends in writing each element of its buffer, or of its piece of it, once."""
     store = nest.steps[-1]
     whole = store.indices == (offset_along(nest.kept), ALWAYS) and store.detail[1] == "set"
     running = any(step.kind == "fold" and step.detail.running for step in nest.steps)
     size = math.prod(axis.extent for axis in nest.kept)
-    return whole and store.detail[0].size == size and nest.points > 0 and not nest.in_place and not running
+    covers = nest.piece or (whole and store.detail[0].size == size)
+    return covers and nest.points > 0 and not nest.in_place and not running
 
 
 def _pattern(nest: Nest) -> list[tuple[bool, int]]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from opweave.compiler.nest import Buffer, Call, Fold, Nest, Scalar, Step, Steps
+from opweave.compiler.pieces import pieces_among
 from opweave.compiler.program import Program
 from opweave.compiler.storage import is_number, stored_tensors
 from opweave.compiler.views import seen_through
@@ -31,12 +32,14 @@ def computed_as(dtype: np.dtype) -> np.dtype:
 class Lowering:
     def __init__(self, program: Program, *, fuse: bool = True) -> None:
         self.order = walk(program.roots, lambda tensor: tensor.inputs)
+        self._readers = Counter([*(x for node in self.order for x in node.inputs), *program.roots])
+        self.pieces = pieces_among(self.order, self._readers)
+        self.order = walk(program.roots, self._read_by)
         self.stored = stored_tensors(self.order, program.roots if fuse else self.order)
         self.buffers = {x: _buffer(x, "input", position) for position, x in enumerate(program.inputs)}
         self.copies: list[tuple[Tensor, Buffer]] = []
         self.in_place: set[Tensor] = set()
         self._output_buffers: dict[Tensor, dict[int, Buffer]] = {}
-        self._readers = Counter([*(x for node in self.order for x in node.inputs), *program.roots])
         for position, tensor in enumerate(program.outputs):
             self._deliver(tensor, _buffer(tensor, "result", position))
         for variable, tensor in program.updates:
@@ -53,6 +56,10 @@ class Lowering:
         for tensor, buffer in self.copies:
             yield from self._copy(tensor, buffer)
 
+    def _read_by(self, node: Tensor) -> tuple[Tensor, ...]:
+        """The first piece of a tensor does not read its base, of which nothing will be left."""
+        return node.inputs[1:] if self.pieces.get(node) else node.inputs
+
     def _deliver(self, tensor: Tensor, buffer: Buffer) -> None:
         if tensor in self.buffers or tensor.op in (VARIABLE, CONSTANT) or tensor in self.in_place:
             self.copies.append((tensor, buffer))
@@ -65,7 +72,7 @@ class Lowering:
         while tensor.op is SCATTER and self._readers[tensor] == 1:
             chain.append(tensor)
             tensor = tensor.inputs[0]
-        if tensor is not variable or not chain:
+        if tensor is not variable or not chain or chain[0] in self.pieces:
             return False
         self.buffers.setdefault(variable, _buffer(variable, "variable", variable))
         self.in_place.update(chain)
@@ -82,7 +89,7 @@ class Lowering:
             )
         if node.op is OUTPUT:
             self._output_buffers.setdefault(node.inputs[0], {})[node.attrs["index"]] = self.buffers[node]
-        if node.op is SCATTER and node not in self.in_place:
+        if node.op is SCATTER and node not in self.in_place and not self.pieces.get(node):
             base = node.inputs[0]
             if (
                 base in self.stored
@@ -127,7 +134,7 @@ class Lowering:
     def _scatter(self, node: Tensor) -> Iterator[Nest]:
         base, values, *tables = node.inputs
         view, target = node.attrs["view"], self.buffers[node]
-        if self.buffers.get(base) is not target:
+        if self.buffers.get(base) is not target and node not in self.pieces:
             yield from self._copy(base, target)
         if node in self.in_place:
             # What it writes, and where, is settled before any variable changes.
@@ -143,10 +150,21 @@ class Lowering:
             value = loop.value(values, offset_along(axes), ALWAYS)
             places = _with_tables(view, [self.buffers[table] for table in tables])
         loop.steps.add(
-            Step("store", node.dtype, (value,), (places.offset, places.guard), (target, node.attrs["mode"]))
+            Step(
+                "store",
+                node.dtype,
+                (value,),
+                (places.offset, places.guard),
+                (target, "set" if node in self.pieces else node.attrs["mode"]),
+            )
         )
         yield Nest(
-            axes, frozenset(), tuple(loop.steps.list), tuple(loop.tensors), in_place=node in self.in_place
+            axes,
+            frozenset(),
+            tuple(loop.steps.list),
+            tuple(loop.tensors),
+            in_place=node in self.in_place,
+            piece=node in self.pieces,
         )
 
 

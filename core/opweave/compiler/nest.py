@@ -120,6 +120,7 @@ class Nest:
     steps: tuple[Step, ...]
     tensors: tuple[Tensor, ...] = ()  # what it computes
     in_place: bool = False  # it changes a variable's live buffer, so it runs after all else has succeeded
+    piece: bool = False  # other loops write the rest of its buffer, in any order
     backwards: bool = False  # a running fold goes from the end
 
     @property

@@ -28,7 +28,7 @@ def stored_tensors(order: Sequence[Tensor], roots: Iterable[Tensor]) -> set[Tens
     _store_repeated(order, stored)
     weight: dict[Tensor, int] = {}
     for node in order:
-        inlined = [x for x in dict.fromkeys(node.inputs) if x not in stored]
+        inlined = [x for x in dict.fromkeys(node.inputs) if x not in stored and x in weight]
         own = _VIEW_WEIGHT if node.op is GATHER else 1
         while inlined and own + sum(weight[x] for x in inlined) > MAX_INLINED:
             inlined.sort(key=weight.__getitem__)

@@ -100,12 +100,9 @@ def _job(nest: Nest, split: Axis | None) -> Job:
             most,
             layout=layout,
         )
-        scatters = [
-            a
-            for a in nest.accesses
-            if a.writes and split not in nest.folded and a.offset != offset_along(nest.kept)
-        ]
-        return job if all(map(job.keeps_to_its_slice, scatters)) else Job(nest, job.cycles, layout=layout)
+        # Threads must not share a scatter whose places may collide.
+        risky = [a for a in nest.accesses if a.writes and split not in nest.folded and not _apart(a, split)]
+        return job if all(map(job.keeps_to_its_slice, risky)) else Job(nest, job.cycles, layout=layout)
     roles, (_, b, tiling) = roles_of(nest), nest.product.detail
     tile, rows = roles.tile, math.prod(axis.extent for axis in roles.rows)
     padding = math.ceil(roles.column.extent / tile.width) * tile.width / roles.column.extent
@@ -123,6 +120,10 @@ def _job(nest: Nest, split: Axis | None) -> Job:
         else min(split.extent, max(rows // least, min(machine_cpus(), rows // 8), 1))
     )
     return Job(nest, cycles, split, 1, most)
+
+
+def _apart(access: Access, split: Axis | None) -> bool:
+    return split is None or access.offset.distinct(access.offset.axes | {split})
 
 
 def _partial_results(job: Job, nest: Nest) -> int:
@@ -160,7 +161,13 @@ def _split_fold(nest: Nest, tasks: int, functions: Functions) -> tuple[Nest, Nes
             state = final.add(Step("state", None, loads)) if isinstance(types[number], tuple) else loads[0]
             folds[number] = final.add(Step("fold", None, (state,), (), fold))
     final.extend(nest.steps, {}, lambda number, _: folds.get(number))
-    after = {nest.steps[number].detail[0] for number in late if nest.steps[number].kind == "store"}
-    partial = replace(nest, steps=(*nest.steps, *carries)).pruned(lambda step: step.detail[0] not in after)
-    rest = Nest((*nest.kept, task), frozenset({task}), tuple(final.list), nest.tensors)
-    return partial, rest.pruned(lambda step: step.detail[0] in after)
+    after = {
+        (step.detail, step.indices) for n, step in enumerate(nest.steps) if n in late and step.kind == "store"
+    }
+
+    def is_late(store: Step) -> bool:
+        return (store.detail, store.indices) in after
+
+    partial = replace(nest, steps=(*nest.steps, *carries)).pruned(lambda store: not is_late(store))
+    rest = Nest((*nest.kept, task), frozenset({task}), tuple(final.list), nest.tensors, piece=nest.piece)
+    return partial, rest.pruned(is_late)

@@ -25,6 +25,7 @@ from opweave.graph.indices import Axis
 
 _BLOCK = 256  # terms that are summed before they join the total, which keeps long sums accurate
 _CHAINS = 4  # vectors that a long reduction keeps apart, to hide the latency of each step
+_UNROLLED = 96  # steps
 _SHORT = 24  # steps; longer bodies hide it themselves
 
 
@@ -126,6 +127,7 @@ class _Folds:
         points, totals = self.points, self._started()
         counts = [math.ceil(axis.extent / (points.lanes if axis == points.along else 1)) for axis in axes]
         if math.prod(counts) <= 2 * _BLOCK:
+            points.unroll(axes, 1 if self.running else _UNROLLED // len(points.nest.steps))
             nested(points, axes, lambda: self._take(totals, None))
         else:
             level = max(i for i in range(len(axes)) if math.prod(counts[i:]) > _BLOCK)

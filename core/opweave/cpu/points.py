@@ -19,6 +19,7 @@ from opweave.cpu.target import target
 from opweave.graph.indices import ALWAYS, Axis, Index
 from opweave.registry import core_ops
 
+_SHORT_AXIS = 3
 TASK = -1  # the number of the axis that counts a sweep's tasks
 
 
@@ -57,21 +58,31 @@ class Points(Positions):
         self.types = step_types(nest, code.functions)
         self.source = nest.tensors[0].place.source if nest.tensors else None
         self.given: set[int] = set()  # steps whose values the loops supply
-        self._ranges = {axis: self._range(axis) for axis in nest.axes}
+        self.unrolled: set[Axis] = set()  # short axes that are written out
+        self._ranges: dict[Axis, tuple[Value, Value]] = {}
         every = frozenset().union(*(index.axes for step in nest.steps for index in step.indices))
         self.bound = {axis: code.arguments["task"] for axis in every - set(nest.axes) if axis.number == TASK}
 
-    def _range(self, axis: Axis) -> tuple[Value, Value]:
-        if axis == self.split:
-            return self.code.stretch(axis.extent)
-        return self.code.integer(0), self.code.parameter(axis.extent)
-
     def span(self, axis: Axis) -> tuple[Value, Value]:
+        if axis not in self._ranges:
+            whole = axis != self.split
+            self._ranges[axis] = (
+                (self.code.integer(0), self.code.parameter(axis.extent))
+                if whole
+                else self.code.stretch(axis.extent)
+            )
         return self._ranges[axis]
+
+    def unroll(self, axes: Sequence[Axis], most: int) -> None:
+        """Write out the innermost of `axes`, up to `most` copies. Loops over a 2 x 2 window cost more than it."""
+        for axis in reversed(axes):
+            if axis in (self.along, self.split) or not 0 < axis.extent <= min(most, _SHORT_AXIS):
+                break
+            self.unrolled.add(axis)
+            most //= axis.extent
 
     def sweep(self, axis: Axis, body: Callable[[], None], span: tuple[Value, Value] | None = None) -> None:
         """Run `body` for each index along `axis`, or for each vector of them."""
-        start, stop = span or self.span(axis)
         code, runs = self.code, axis.extent > 0
 
         def visit(index: Value, mask: Value | None = None) -> None:
@@ -79,6 +90,11 @@ class Points(Positions):
                 self.advance()
                 body()
 
+        if axis in self.unrolled:
+            for index in range(axis.extent):
+                visit(code.integer(index))
+            return
+        start, stop = span or self.span(axis)
         if axis != self.along:
             with code.loop(start, stop, runs=runs) as index:
                 visit(

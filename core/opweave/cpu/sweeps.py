@@ -106,7 +106,7 @@ def schedule(jobs: Sequence[Job], *, chain: bool = True) -> list[list[Sweep]]:
             (writer, member, buffer)
             for member in sweep.jobs
             for buffer in member.aligned
-            for writer in writers[buffer]
+            for writer in _awaited(member, buffer, writers, readers)
             if order[writer] < order[member] and writer in home and home[writer] is not sweep
         ]
         # Phase 0 is for work on variables alone, so that it does not hold up the sweeps that need it.
@@ -133,6 +133,17 @@ def schedule(jobs: Sequence[Job], *, chain: bool = True) -> list[list[Sweep]]:
         sweep.jobs.sort(key=order.__getitem__)
         phases[sweep.phase].append(sweep)
     return [phases[number] for number in sorted(phases)] + [[Sweep([job], Cut.of(job))] for job in commits]
+
+
+def _awaited(
+    job: Job, buffer: Buffer, writers: dict[Buffer, list[Job]], readers: dict[Buffer, set[Job]]
+) -> list[Job]:
+    """The jobs that write `buffer`, unless `job` only writes a piece of it too."""
+    return (
+        []
+        if isinstance(job.item, Nest) and job.item.piece and job not in readers[buffer]
+        else writers[buffer]
+    )
 
 
 def _merge(sweeps: Sequence[Sweep], cut: Cut, phase: int, home: dict[Job, Sweep]) -> None:

@@ -58,6 +58,7 @@ class NativeTape:
         self._placement = Placement(
             phases, {s: tasks[0][2] for s, tasks in cuts.items()}, len(feeds), len(results)
         )
+        self.arena_bytes = self._placement.nbytes
         self._reserve()
         self._slots = np.zeros(self._placement.slot_count, np.int64)
         count = sum(len(sweep.jobs) for sweep in cuts)

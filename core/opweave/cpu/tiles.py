@@ -85,6 +85,7 @@ def roles_of(nest: Nest) -> Roles:
 def write_tiles(code: KernelCode, nest: Nest, split: Axis | None) -> None:
     roles = roles_of(nest)
     points = Points(code, nest, roles.column, roles.tile.lanes, split)
+    points.unroll(roles.summed, 3)
     points.advance()
     nested(points, roles.outer, _Panels(points, roles).write)
 
@@ -173,6 +174,11 @@ class _Panels:
         sums = [[Cell(code.constant(self.type, 0)) for _ in masks] for _ in pointers]
 
         def step(axes: Sequence[Axis]) -> None:
+            if axes and axes[0] in points.unrolled:
+                for index in range(axes[0].extent):
+                    with points.at({axes[0]: code.integer(index)}):
+                        step(axes[1:])
+                return
             if axes:
                 with code.loop(*points.span(axes[0]), runs=True) as index, points.at({axes[0]: index}):
                     step(axes[1:])

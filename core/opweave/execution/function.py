@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -91,19 +92,13 @@ class Function:
         """What has been timed so far. It never waits for a call that is running."""
         watch, plan = self._stopwatch or Stopwatch(), self._plan
         step, shares = watch.medians()
-        kernels = (
-            tuple(zip(plan.executable.kernels, shares or [0.0] * len(plan.executable.kernels), strict=False))
-            if plan
-            else ()
+        totals = watch.calls, watch.seconds, self._plans.compile_seconds, step
+        if plan is None:
+            return Timings(*totals, (), {})
+        kernels = tuple(
+            zip(plan.executable.kernels, itertools.chain(shares, itertools.repeat(0.0)), strict=False)
         )
-        return Timings(
-            watch.calls,
-            watch.seconds,
-            self._plans.compile_seconds,
-            step,
-            kernels,
-            plan.shapes if plan else {},
-        )
+        return Timings(*totals, kernels, plan.shapes, plan.executable.arena_bytes)
 
     def probe(self, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The value of any tensor, given itself or by name, on these feeds. No variable changes."""

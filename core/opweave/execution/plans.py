@@ -26,6 +26,7 @@ class Executable(Protocol):
     """What a device makes of a program."""
 
     kernels: Sequence[Kernel]
+    arena_bytes: int
 
     def run(self, feeds: tuple[Any, ...]) -> Arrays | None: ...
     def run_timed(self, feeds: tuple[Any, ...]) -> tuple[Arrays | None, list[float]]: ...

@@ -43,6 +43,7 @@ class Timings:
     step_seconds: float  # the median of recent calls
     kernels: Sequence[tuple[Kernel, float]]  # in the order they run, each with its median share of a call
     shapes: Mapping[Tensor, tuple[int, ...]]
+    arena_bytes: int = 0  # the plan's working memory
 
 
 class Stopwatch:

@@ -121,6 +121,17 @@ class Index:
             low, high = max(low, tight_low), min(high, tight_high)
         return (low, high) if INT64[0] <= low and high <= INT64[1] else INT64  # it may wrap around
 
+    def distinct(self, axes: Iterable[Axis]) -> bool:
+        """Whether this index is sure to differ between any two points of `axes`."""
+        reach = 0
+        for stride, extent in sorted(
+            (abs(self.stride(axis) or 0), axis.extent) for axis in axes if axis.extent > 1
+        ):
+            if stride <= reach:
+                return False
+            reach += stride * (extent - 1)
+        return self.affine
+
     def within(self, size: int) -> bool:
         return self.bounds[0] >= 0 and self.bounds[1] < size
 

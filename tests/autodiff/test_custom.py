@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+import opweave as ow
+
+
+@ow.custom_gradient
+def softplus(x):
+    return ow.log(1 + ow.exp(x)), lambda dy: dy * (1 - 1 / (1 + ow.exp(x)))
+
+
+@pytest.mark.parametrize("shape", [(2,), None])
+def test_the_rule_replaces_the_derivative_and_is_differentiated_in_turn(shape):
+    x = ow.input("x", shape)
+    first = ow.gradients(softplus(x), x)
+    assert ow.evaluate(first, {x: [0, 200]}).tolist() == [0.5, 1]
+    assert ow.evaluate(ow.gradients(first, x), {x: [0, 0]}).tolist() == [0.25, 0.25]
+
+
+def test_several_arguments_and_results():
+    @ow.custom_gradient
+    def swapped(a, b, *, scale):
+        return (b, a), lambda first, second: (scale * first, None)
+
+    a, b = ow.constant(1.0), ow.constant(2.0)
+    first, second = swapped(a, b, scale=10)
+    assert ow.evaluate([first, second, *ow.gradients(3 * first + second, [a, b])]) == [2, 1, 30, 0]
+
+
+def test_a_captured_tensor_gets_an_error_rather_than_zero():
+    x, w = ow.input("x", ()), ow.Variable(np.float32(2), name="w")
+    y = ow.custom_gradient(lambda x: (x * w, lambda dy: dy))(x)
+    assert ow.evaluate(ow.gradients(y, x), {x: 1}) == 1
+    with pytest.raises(ow.GradientError, match="reads w"):
+        ow.gradients(y, w)
