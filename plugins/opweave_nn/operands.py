@@ -1,0 +1,52 @@
+"""The dtypes and shapes that the families of ops ask of their tensors."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Operand, Tensor
+
+
+def real(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
+    """The type rule `ow.promoted`, for an op that compares its inputs."""
+    if any(dtype.kind == "c" for dtype in dtypes):
+        raise TypeError("is not defined for complex numbers")
+    return ow.promoted(*dtypes)
+
+
+def real_floating(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
+    """The type rule `ow.floating`, for an op that compares its inputs."""
+    return ow.floating(*real(*dtypes)[1:])
+
+
+def float_dtype(x: Tensor) -> np.dtype:
+    """The dtype of a result that cannot be an integer."""
+    return ow.floating(x.dtype)[0]
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in at least float32, since sums and squares soon overflow float16."""
+    return ow.astype(x, np.promote_types(float_dtype(x), np.float32))
+
+
+def require_shape(x: Tensor, shape: Sequence[Any], name: str) -> Tensor:
+    """`x`, which must have `shape`. Sizes that are still unknown are compared when the graph is fed."""
+    return x if x.shape == tuple(shape) else checked_shape(x, tuple(shape), name)
+
+
+@ow.index_map
+def checked_shape(x: Operand, *, shape: Any, name: str) -> Any:
+    """`x`, or an error if it does not have `shape`."""
+    message = f"{name} must have the shape {shape}"
+    if x.ndim != len(shape):
+        raise ValueError(message)
+    sizes = [ow.same_size(wanted, size, message) for wanted, size in zip(shape, x.shape, strict=True)]
+    return sizes, lambda *index: x[index]
+
+
+@checked_shape.samples
+def _(rng: np.random.Generator) -> Iterator[ow.Sample]:
+    x = rng.normal(size=(3, 5))
+    yield ow.Sample(x, expect=x, shape=(3, 5), name="x")
