@@ -1,5 +1,7 @@
 """Making, reshaping and indexing tensors, under NumPy's names."""
 
+from opweave_array.blocks import batch_to_space, depth_to_space, space_to_batch, space_to_depth
+from opweave_array.checks import check_numerics
 from opweave_array.creation import (
     arange,
     full,
@@ -13,11 +15,54 @@ from opweave_array.creation import (
     zeros,
     zeros_like,
 )
-from opweave_array.indexing import getitem, take_along_axis
-from opweave_array.joining import concat, concatenate, stack
+from opweave_array.diagonals import (
+    band_part,
+    diag,
+    diag_embed,
+    diagonal,
+    eye,
+    set_diagonal,
+    trace,
+    tril,
+    triu,
+)
+from opweave_array.gathering import (
+    dynamic_stitch,
+    gather,
+    gather_nd,
+    invert_permutation,
+    one_hot,
+    put_along_axis,
+    scatter_add,
+    scatter_nd,
+    scatter_nd_add,
+    scatter_set,
+    segment_sum,
+    take,
+    take_along_axis,
+)
+from opweave_array.indexing import getitem, index_add, index_set
+from opweave_array.joining import (
+    array_split,
+    concat,
+    concat_offsets,
+    concatenate,
+    hstack,
+    split,
+    split_with_sizes,
+    stack,
+    unstack,
+    vstack,
+)
 from opweave_array.measures import ndim, shape, size
-from opweave_array.passing import identity, print, stop_gradient
-from opweave_array.patches import extract_windows, windows
+from opweave_array.offsets import dynamic_slice, dynamic_update_slice
+from opweave_array.padding import pad, pad_gradient
+from opweave_array.passing import identity, prevent_gradient, print, stop_gradient
+from opweave_array.patches import extract_patches, extract_windows, windows
+from opweave_array.quantizing import quantize_and_dequantize
+from opweave_array.rearranging import flip, repeat, reverse_sequence, roll, tile
+from opweave_array.searching import broadcast_gradient_axes, flatnonzero, isin, nonzero, setdiff1d
+from opweave_array.sequences import edit_distance
 from opweave_array.shapes import (
     broadcast_arrays,
     broadcast_to,
@@ -33,9 +78,16 @@ from opweave_array.shapes import (
 )
 
 __all__ = [
-    "arange", "broadcast_arrays", "broadcast_to", "concat", "concatenate", "expand_dims", "extract_windows",
-    "full", "full_like", "getitem", "identity", "linspace", "matrix_transpose", "meshgrid", "moveaxis",
-    "ndim", "ones", "ones_like", "permute_dims", "positions", "positions_like", "print", "ravel", "reshape",
-    "shape", "size", "squeeze", "stack", "stop_gradient", "swapaxes", "take_along_axis", "transpose",
-    "windows", "zeros", "zeros_like",
+    "arange", "array_split", "band_part", "batch_to_space", "broadcast_arrays", "broadcast_gradient_axes",
+    "broadcast_to", "check_numerics", "concat", "concat_offsets", "concatenate", "depth_to_space", "diag",
+    "diag_embed", "diagonal", "dynamic_slice", "dynamic_stitch", "dynamic_update_slice", "edit_distance",
+    "expand_dims", "extract_patches", "extract_windows", "eye", "flatnonzero", "flip", "full", "full_like",
+    "gather", "gather_nd", "getitem", "hstack", "identity", "index_add", "index_set", "invert_permutation",
+    "isin", "linspace", "matrix_transpose", "meshgrid", "moveaxis", "ndim", "nonzero", "one_hot", "ones",
+    "ones_like", "pad", "pad_gradient", "permute_dims", "positions", "positions_like", "prevent_gradient",
+    "print", "put_along_axis", "quantize_and_dequantize", "ravel", "repeat", "reshape", "reverse_sequence",
+    "roll", "scatter_add", "scatter_nd", "scatter_nd_add", "scatter_set", "segment_sum", "set_diagonal",
+    "setdiff1d", "shape", "size", "space_to_batch", "space_to_depth", "split", "split_with_sizes",
+    "squeeze", "stack", "stop_gradient", "swapaxes", "take", "take_along_axis", "tile", "trace",
+    "transpose", "tril", "triu", "unstack", "vstack", "windows", "zeros", "zeros_like",
 ]  # fmt: skip

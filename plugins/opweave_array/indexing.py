@@ -1,78 +1,188 @@
-"""NumPy's `x[...]`, and picking by index tensors."""
+"""NumPy's `x[...]`, to read and to write.
 
+A key is parsed into a tuple that holds integers, (start, stop, step) triples, NEW_AXIS, at most one REST,
+and for each index tensor either INDICES or (MASK, the mask's shape). A mask's tensor holds the row-major
+positions at which it is true.
+"""
+
+import math
 import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import opweave as ow
-from opweave import Operand, Tensor
+import numpy as np
 
-NEW_AXIS, REST = "new axis", "..."
+import opweave as ow
+from opweave import Operand, Sample, Tensor
+from opweave_array.measures import sizes_of
+from opweave_array.searching import flatnonzero
+from opweave_array.shapes import at_least_zero, broadcast_index
+
+NEW_AXIS, REST, INDICES, MASK = "new axis", "...", "indices", "mask"
+ALL = (None, None, None)
+
+
+def key_along(axis: int, item: Any) -> tuple[Any, ...]:
+    return (*[ALL] * axis, item)
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, tuple) and item[0] == MASK
+
+
+def _is_slice(item: Any) -> bool:
+    return isinstance(item, tuple) and len(item) == 3
 
 
 def _slice_length(size: int, *bounds: Any) -> int:
     return len(range(size)[slice(*bounds)])
 
 
-@ow.index_map(name="slice")
-def basic_slice(x: Operand, *, key: tuple[Any, ...]) -> Any:
-    """`key` holds integers, (start, stop, step) triples, NEW_AXIS and at most one REST."""
-    missing = x.ndim - sum(item not in (NEW_AXIS, REST) for item in key)
+def _length(size: Any, start: Any, stop: Any, step: Any) -> Any:
+    if (start, stop, step) == (None, None, -1):
+        return size
+    if step in (None, 1) and isinstance(start, int | None) and isinstance(stop, int | None):
+        if (start or 0) >= 0 and (stop is None or stop < 0):  # so that x[1:] and x[:-1] have one shape
+            cut = (start or 0) - (stop or 0)
+            return at_least_zero(size - cut) if cut else size
+    return ow.size_from(_slice_length, size, start, stop, step)
+
+
+def _with_sizes(key: tuple[Any, ...], shape: tuple[Any, ...]) -> list[tuple[Any, Any]]:
+    """Each item of the completed key, with the size that it indexes. A mask's axes count as one."""
+    missing = len(shape) - sum(len(i[1]) if _is_mask(i) else i not in (NEW_AXIS, REST) for i in key)
     if missing < 0 or key.count(REST) > 1:
         raise IndexError("too many indices" if missing < 0 else "an index can have only one ...")
     at = key.index(REST) if REST in key else len(key)
-    key = (*key[:at], *[(None, None, None)] * missing, *key[at + 1 :])
-    sizes = iter(x.shape)
-    items = [(item, 1 if item == NEW_AXIS else next(sizes)) for item in key]
-    shape = []
-    for item, size in items:
-        if item in (NEW_AXIS, (None, None, None), (None, None, -1)):
-            shape.append(size)
-        elif isinstance(item, tuple):
-            shape.append(ow.size_from(_slice_length, size, *item))
-        elif isinstance(item, int) and isinstance(size, int) and not -size <= item < size:
+    sizes, items = iter(shape), []
+    for item in (*key[:at], *[ALL] * missing, *key[at + 1 :]):
+        if _is_mask(item):
+            covered = tuple(next(sizes) for _ in item[1])
+            if any(isinstance(a - b, int) and a != b for a, b in zip(covered, item[1], strict=True)):
+                raise IndexError(f"a mask of shape {item[1]} does not fit axes of shape {covered}")
+            items.append((INDICES, math.prod(covered)))
+            continue
+        items.append((item, size := 1 if item == NEW_AXIS else next(sizes)))
+        if isinstance(item, int) and isinstance(size, int) and not -size <= item < size:
             raise IndexError(f"index {item} is out of range for size {size}")
+    return items
+
+
+def _place_of_indices(key: tuple[Any, ...], items: list[tuple[Any, Any]]) -> int:
+    """Where the index tensors' axes go: in their place if they and the integers are adjacent, else first."""
+
+    def picks(item: Any) -> bool:
+        return not (_is_slice(item) or item in (NEW_AXIS, REST))
+
+    found = [k for k, item in enumerate(key) if picks(item)]
+    if not found or found[-1] - found[0] >= len(found):
+        return 0
+    return next(k for k, (item, _) in enumerate(items) if picks(item))
+
+
+def _indexed(x: Operand, tensors: Sequence[Operand], key: tuple[Any, ...]) -> Any:
+    items = _with_sizes(key, x.shape)
+    sliced = [
+        _length(n, *item) if _is_slice(item) else 1
+        for item, n in items
+        if item == NEW_AXIS or _is_slice(item)
+    ]
+    try:
+        picked = ow.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    except ow.ShapeError as error:
+        raise IndexError(f"the index tensors do not fit each other: {error}") from None
+    at = _place_of_indices(key, items)
 
     def element(*index: Any) -> Any:
-        outputs, source = iter(index), []
+        end = at + len(picked)
+        plain, tables, source = iter(index[:at] + index[end:]), iter(tensors), []
         for item, size in items:
-            if item == NEW_AXIS:
-                next(outputs)
-            elif isinstance(item, tuple):
-                start, _, step = slice(*item).indices(size)
-                source.append(start + step * next(outputs))
+            if item == INDICES:
+                table = next(tables)
+                source.append(table[broadcast_index(table.shape, index[at:end])].from_end(size))
+            elif item == NEW_AXIS or _is_slice(item):
+                start, _, step = slice(*(ALL if item == NEW_AXIS else item)).indices(size)
+                source.append(start + step * next(plain))
             else:
                 source.append(item % size)
-        return x[source]
+        return x.viewed([size for _, size in items])[source]
 
-    return shape, element
+    return (*sliced[:at], *picked, *sliced[at:]), element
+
+
+@ow.index_map(name="slice")
+def basic_slice(x: Operand, *, key: tuple[Any, ...]) -> Any:
+    """`x[...]` with integers, slices, `None` and `...`, which is a view."""
+    return _indexed(x, (), key)
+
+
+@basic_slice.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 2, 7))
+    yield Sample(x, key=(-1, REST, NEW_AXIS, (5, None, -2)), expect=x[-1, ..., None, 5::-2])
+
+
+@ow.index_map(name="index")
+def advanced_index(x: Operand, indices: Sequence[Operand], *, key: tuple[Any, ...]) -> Any:
+    """`x[...]` with index tensors too."""
+    return _indexed(x, indices, key)
+
+
+@advanced_index.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x, i, j = rng.normal(size=(3, 5, 7)), np.array([[2], [-3]]), np.array([6, 0, 6])
+    yield Sample(x, [i, j], key=(INDICES, (1, None, None), INDICES), expect=x[i, 1:, j])
+
+
+def _parsed(key: Any) -> tuple[Any, ...]:
+    """The op that reads `x[key]`, and its arguments after `x`."""
+    items: list[Any] = []
+    tensors: list[Any] = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if isinstance(item, slice):
+            items.append((item.start, item.stop, item.step))
+        elif item is None or item is Ellipsis:
+            items.append(NEW_AXIS if item is None else REST)
+        elif isinstance(item, ow.Size | int | np.integer) and not isinstance(item, bool):
+            items.append(item if isinstance(item, ow.Size) else operator.index(item))
+        else:
+            tensor = _index_tensor(item)
+            items.append((MASK, sizes_of(tensor)) if tensor.dtype == bool else INDICES)
+            tensors.append(_true_positions(tensor) if tensor.dtype == bool else tensor)
+    return (advanced_index, tensors, tuple(items)) if tensors else (basic_slice, tuple(items))
+
+
+def _index_tensor(item: Any) -> Tensor:
+    tensor = None if isinstance(item, str) else ow.as_tensor(item)
+    if (
+        tensor is not None
+        and tensor.shape is not None
+        and tensor.size == 0
+        and isinstance(item, list | tuple)
+    ):
+        return ow.as_tensor(item, np.int64)
+    if tensor is None or tensor.dtype.kind not in "iub":
+        raise IndexError(f"an index is an integer, a slice, None, ..., or integers or booleans, not {item!r}")
+    return tensor
+
+
+def _true_positions(mask: Tensor) -> Any:
+    return np.flatnonzero(mask.attrs["value"]) if mask.op.kind == "constant" else flatnonzero(mask)
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
-    """`x[key]`."""
-
-    def plain(item: Any) -> Any:
-        if isinstance(item, slice):
-            return item.start, item.stop, item.step
-        if item is None or item is Ellipsis:
-            return NEW_AXIS if item is None else REST
-        return item if isinstance(item, ow.Size) else operator.index(item)
-
-    return basic_slice(x, tuple(map(plain, key if isinstance(key, tuple) else (key,))))
+    """`x[key]`, with all of NumPy's indexing. A mask that is no constant is counted on the host."""
+    op, *args = _parsed(key)
+    return op(x, *args)
 
 
-@ow.index_map
-def take_along_axis(x: Operand, indices: Operand, *, axis: int = -1) -> Any:
-    """For each place in `indices`, the element of `x` with that index along `axis`."""
-    axis = ow.normalize_axis(axis, x.ndim)
-    if indices.ndim != x.ndim:
-        raise ValueError("indices must have as many axes as x")
-    shape = ow.broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape)
+def index_add(x: Any, key: Any, values: Any) -> Tensor:
+    """`x` with `values` added to `x[key]`. Repeated indices add up. Write a key as `np.s_[1:, i]`."""
+    op, *args = _parsed(key)
+    return op.add_into(x, values, *args)
 
-    def element(*index: Any) -> Any:
-        source, picked = (
-            [0 if n == 1 else i for n, i in zip(t.shape, index, strict=True)] for t in (x, indices)
-        )
-        source[axis] = indices[picked].from_end(x.shape[axis])
-        return x[source]
 
-    return shape, element
+def index_set(x: Any, key: Any, values: Any) -> Tensor:
+    """`x` with `values` in the place of `x[key]`. Of repeated indices the last wins."""
+    op, *args = _parsed(key)
+    return op.set_into(x, values, *args)

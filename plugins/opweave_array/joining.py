@@ -1,6 +1,7 @@
 """Joining tensors along an axis, and cutting them apart."""
 
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 
 import opweave as ow
 from opweave import Operand, Sample, Tensor
+from opweave_array.checks import required
 from opweave_array.creation import zeros
-from opweave_array.shapes import expand_dims, ravel, replaced, reshape
+from opweave_array.indexing import basic_slice, key_along
+from opweave_array.shapes import exact_quotient, expand_dims, ravel, replaced, reshape
 
 _MISMATCH = "the pieces must have equal sizes along axis {}, not {{}} and {{}}"
 
@@ -101,3 +104,187 @@ def _(arrays: Sequence[Tensor], *, axis: Any, dtype: Any) -> ow.Spec:
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     arrays = list(rng.normal(size=(2, 3, 5)))
     yield Sample(arrays, axis=-2, expect=np.stack(arrays, -2))
+
+
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    return expand_dims(x, range(max(rank - x.ndim, 0)))
+
+
+@ow.composite
+def hstack(tup: Sequence[Tensor], *, dtype: Any = None) -> Tensor:
+    """Joins tensors along their second axis, or vectors and scalars along the first."""
+    return concatenate([_with_rank(x, 1) for x in tup], int(any(x.ndim > 1 for x in tup)), dtype)
+
+
+@hstack.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    arrays = [rng.normal(size=3), rng.normal(size=())]
+    yield Sample(arrays, expect=np.hstack(arrays))
+
+
+@ow.composite
+def vstack(tup: Sequence[Tensor], *, dtype: Any = None) -> Tensor:
+    """Joins tensors along their first axis. A vector counts as one row."""
+    return concatenate([_with_rank(x, 2) for x in tup], 0, dtype)
+
+
+@vstack.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    arrays = [rng.normal(size=3), rng.normal(size=(2, 3))]
+    yield Sample(arrays, expect=np.vstack(arrays))
+
+
+@ow.composite
+def concat_offsets(shapes: Sequence[Tensor], *, axis: int = 0) -> list[Tensor]:
+    """For tensors whose shapes are these vectors, the index at which each starts in their concatenation."""
+    table = stack(shapes)
+    if table.ndim != 2:
+        raise ValueError("each shape must be a vector")
+    along = ow.positions(table.shape[1]) == ow.normalize_axis(axis, int(table.shape[1]))
+    table = required(table, along | (table == table[0]), "concat_offsets: the other sizes must be equal")
+    lengths = ow.where(along, table, 0)
+    return list(ow.astype(ow.cumsum(lengths, 0), table.dtype) - lengths)
+
+
+@concat_offsets.shape
+def _(shapes: Sequence[Tensor], *, axis: Any) -> list[ow.Spec]:
+    return [shape.spec for shape in shapes]
+
+
+@concat_offsets.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample([np.array([2, 3]), np.array([2, 5])], axis=1, expect=(np.array([0, 0]), np.array([0, 3])))
+
+
+@ow.index_map
+def layer(x: Operand, *, axis: int, at: int, count: int) -> Any:
+    """`x` at one place along an axis that must have `count` places."""
+    ow.same_size(x.shape[axis], count, "the axis has {} places, not {}")
+    return replaced(x.shape, axis), lambda *index: x[*index[:axis], at, *index[axis:]]
+
+
+@layer.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 5))
+    yield Sample(x, axis=1, at=2, count=5, expect=x[:, 2])
+
+
+@ow.composite(name="unstack")
+def _unstack(x: Tensor, *, axis: int, num: int) -> list[Tensor]:
+    """`unstack` into a known number of results."""
+    axis = ow.normalize_axis(axis, x.ndim)
+    return [layer(x, axis, at, num) for at in range(num)]
+
+
+@_unstack.shape
+def _(x: Tensor, *, axis: Any, num: int) -> list[ow.Spec]:
+    return [ow.Spec(x.shape and (None,) * (x.ndim - 1), x.dtype)] * num
+
+
+@_unstack.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(5, 3))
+    yield Sample(x, axis=-1, num=3, expect=tuple(x.T))
+
+
+def unstack(x: Any, *, axis: Any = 0, num: int | None = None) -> tuple[Tensor, ...]:
+    """The slices of `x` along an axis, without that axis. `num` gives their number if the shape does not."""
+    x = ow.as_tensor(x)
+    if num is None:
+        if x.shape is not None and not isinstance(axis, Tensor):
+            num = x.shape[ow.normalize_axis(axis, x.ndim)]
+        if not isinstance(num, int):
+            raise ow.ShapeError(f"unstack: the size of {x!r} along the axis is unknown: give it as num=")
+    return _unstack(x, axis, num)
+
+
+def _cut(x: Tensor, axis: int, sizes: Sequence[Any]) -> list[Tensor]:
+    starts = itertools.accumulate(sizes, initial=0)
+    return [piece(x, axis, at, replaced(x.shape, axis, n)) for at, n in zip(starts, sizes, strict=False)]
+
+
+def _cut_at(x: Tensor, axis: int, places: Sequence[Any]) -> list[Tensor]:
+    bounds = itertools.pairwise([None, *places, None])
+    return [basic_slice(x, key_along(axis, (start, stop, None))) for start, stop in bounds]
+
+
+def _sections(count: Any) -> int:
+    if operator.index(count) < 1:
+        raise ValueError(f"the number of sections must be positive, not {count}")
+    return count
+
+
+@ow.composite
+def split(ary: Tensor, *, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    """Cuts an axis into a number of equal pieces, or before each of a list of indices."""
+    axis = ow.normalize_axis(axis, ary.ndim)
+    if isinstance(indices_or_sections, tuple):
+        return _cut_at(ary, axis, indices_or_sections)
+    count = _sections(indices_or_sections)
+    return _cut(ary, axis, [exact_quotient(ary.shape[axis], count)] * count)
+
+
+@ow.composite
+def array_split(ary: Tensor, *, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    """`split`, but the first pieces are longer by one if the axis does not divide evenly."""
+    axis = ow.normalize_axis(axis, ary.ndim)
+    if isinstance(indices_or_sections, tuple):
+        return _cut_at(ary, axis, indices_or_sections)
+    count = _sections(indices_or_sections)
+    return _cut(ary, axis, [(ary.shape[axis] + count - 1 - k) // count for k in range(count)])
+
+
+@split.shape
+@array_split.shape
+def _(ary: Tensor, *, indices_or_sections: Any, axis: Any) -> list[ow.Spec]:
+    if not isinstance(indices_or_sections, int | tuple):
+        raise ValueError("the number of pieces must be known while the graph is built")
+    count = len(indices_or_sections) + 1 if isinstance(indices_or_sections, tuple) else indices_or_sections
+    return [ow.Spec(ary.shape and (None,) * ary.ndim, ary.dtype)] * _sections(count)
+
+
+@split.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 6))
+    for how in (2, (1, -2)):
+        yield Sample(x, indices_or_sections=how, axis=1, expect=tuple(np.split(x, how, 1)))
+
+
+@array_split.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=7)
+    yield Sample(x, indices_or_sections=3, expect=tuple(np.array_split(x, 3)))
+
+
+def _piece_size(position: int, whole: int, *sizes: int) -> int:
+    rest = whole - sum(n for n in sizes if n != -1)
+    if sizes.count(-1) > 1 or min(sizes) < -1 or rest < 0 or (rest and -1 not in sizes):
+        raise ValueError(f"the sizes {sizes}, of which one may be -1, must add up to {whole}")
+    return rest if sizes[position] == -1 else sizes[position]
+
+
+@ow.composite
+def split_with_sizes(x: Tensor, *, sizes: Any, axis: int = 0) -> list[Tensor]:
+    """Cuts an axis into pieces of these sizes, of which one may be -1 for what is left."""
+    axis, count = ow.normalize_axis(axis, x.ndim), _sections(len(sizes))
+    found = [ow.size_from(_piece_size, k, x.shape[axis], *sizes) for k in range(count)]
+    starts = itertools.accumulate(found, initial=0)
+    known = [size if isinstance(size, int) and size >= 0 else n for size, n in zip(sizes, found, strict=True)]
+    # Each start is counted back from the piece's end, so that every piece checks the sum when it is fed.
+    return [
+        piece(x, axis, at + n - size, replaced(x.shape, axis, size))
+        for at, n, size in zip(starts, found, known, strict=False)
+    ]
+
+
+@split_with_sizes.shape
+def _(x: Tensor, *, sizes: Any, axis: Any) -> list[ow.Spec]:
+    if not isinstance(sizes, tuple):
+        raise ValueError("the number of pieces must be known while the graph is built")
+    return [ow.Spec(x.shape and (None,) * x.ndim, x.dtype)] * len(sizes)
+
+
+@split_with_sizes.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 7))
+    yield Sample(x, sizes=(2, -1, 1), axis=1, expect=(x[:, :2], x[:, 2:6], x[:, 6:]))

@@ -1,16 +1,18 @@
 """Ops that pass their input on unchanged."""
 
 import builtins
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NoReturn
 
 import numpy as np
 
 import opweave as ow
-from opweave import Tensor
+from opweave import Sample, Tensor
 
 
 @ow.composite(any_rank=True)
 def identity(x: Tensor) -> Tensor:
+    """`x` itself. For NumPy's identity matrix, see `eye`."""
     return x
 
 
@@ -23,8 +25,28 @@ def stop_gradient(x: Tensor) -> Tensor:
 stop_gradient.no_gradient()
 
 
+@ow.composite(any_rank=True)
+def prevent_gradient(x: Tensor, *, message: str = "") -> Tensor:
+    """`x`. Asking for a gradient through it raises `ow.GradientError` with `message`."""
+    return x
+
+
+@prevent_gradient.gradient
+def _(_dy: Tensor, y: Tensor, _x: Tensor, *, message: str) -> NoReturn:
+    raise ow.GradientError(f"prevent_gradient: {message or 'no gradient may pass'}, at {y.place.source}")
+
+
+@identity.samples
+@stop_gradient.samples
+@prevent_gradient.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 5))
+    yield Sample(x, expect=x)
+
+
 @ow.op(name="print", effectful=True)
 def _print(x: Tensor, *, label: str, gradient: bool) -> ow.Spec:
+    """`print`, with its label chosen."""
     return x.spec
 
 
@@ -37,6 +59,12 @@ def _(x: np.ndarray, *, label: str, gradient: bool) -> np.ndarray:
 @_print.gradient
 def _(dy: Tensor, _y: Tensor, _x: Tensor, *, label: str, gradient: bool) -> Tensor:
     return _print(dy, f"gradient of {label}", False) if gradient else dy
+
+
+@_print.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=())
+    yield Sample(x, label="sample", gradient=True, expect=x)
 
 
 def print(x: Any, label: str | None = None, *, gradient: bool = False) -> Tensor:

@@ -1,9 +1,14 @@
 """Windows that slide over the two image axes of an NHWC tensor."""
 
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import opweave as ow
-from opweave import Operand
+from opweave import Operand, Sample, Tensor
+from opweave_array.shapes import reshape
 
 
 class Window(NamedTuple):
@@ -73,3 +78,30 @@ def extract_windows(
     rows, columns = windows(x.shape, sizes, strides, dilations, padding)
     shape = x.shape[0], rows.count, columns.count, rows.size, columns.size, x.shape[3]
     return shape, lambda n, i, j, u, v, c: x[n, rows.source(i, u), columns.source(j, v), c].padded(fill)
+
+
+@ow.composite
+def extract_patches(
+    x: Tensor, *, sizes: Any, strides: Any = 1, dilations: Any = 1, padding: Any = "VALID"
+) -> Tensor:
+    """Every window of an NHWC tensor as one pixel: (batch, rows, columns, height * width * channels)."""
+    found = extract_windows(x, sizes, strides, dilations, padding)
+    return reshape(found, (*found.shape[:3], math.prod(found.shape[3:])))
+
+
+def _window_sample(rng: np.random.Generator, *window_shape: int) -> Sample:
+    x = rng.normal(size=(2, 5, 7, 3))
+    padded = np.pad(x, ((0, 0), (0, 1), (1, 1), (0, 0)))
+    taps = [padded[:, u : u + 5 : 2, v : v + 7] for u in (0, 1) for v in (0, 2)]
+    expect = np.stack(taps, 3).reshape(2, 3, 7, *window_shape)
+    return Sample(x, sizes=2, strides=(2, 1), dilations=(1, 2), padding="SAME", expect=expect)
+
+
+@extract_windows.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    yield _window_sample(rng, 2, 2, 3)
+
+
+@extract_patches.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    yield _window_sample(rng, 12)

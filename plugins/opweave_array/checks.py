@@ -1,0 +1,70 @@
+"""Ops that raise when values are not as they should be."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Sample, Tensor
+
+
+@ow.op
+def require(holds: Tensor, *, message: str) -> ow.Spec:
+    """True, or a ValueError with `message` if the scalar `holds` is false."""
+    return ow.Spec((), bool)
+
+
+@require.host
+def _(holds: np.ndarray, *, message: str) -> np.ndarray:
+    if not holds:
+        raise ValueError(message)
+    return holds
+
+
+@require.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array(True), message="never shown", expect=np.array(True))
+
+
+def required(x: Tensor, condition: Tensor, message: str) -> Tensor:
+    """`x`, whose computation raises unless all of `condition` holds."""
+    return ow.where(require(ow.all(condition), message), x, 0)
+
+
+@ow.op
+def require_finite(has_nan: Tensor, has_inf: Tensor, *, message: str) -> ow.Spec:
+    """True, or a FloatingPointError with `message` if either scalar is true."""
+    return ow.Spec((), bool)
+
+
+@require_finite.host
+def _(has_nan: np.ndarray, has_inf: np.ndarray, *, message: str) -> bool:
+    if found := [word for word, has in (("Inf", has_inf), ("NaN", has_nan)) if has]:
+        raise FloatingPointError(f"check_numerics: {message}: the tensor has {' and '.join(found)} values")
+    return True
+
+
+@require_finite.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array(False), np.array(False), message="never shown", expect=np.array(True))
+
+
+@ow.composite(any_rank=True)
+def check_numerics(x: Tensor, *, message: str = "not finite") -> Tensor:
+    """`x`, or a FloatingPointError with `message` if it holds a NaN or an infinity. Checks gradients too."""
+    if x.dtype.kind not in "fc":
+        return x
+    # Reduced first, so that all of x is checked even if only a part of the result is read.
+    return ow.where(require_finite(ow.any(ow.isnan(x)), ow.any(ow.isinf(x)), message), x, 0)
+
+
+@check_numerics.gradient
+def _(dy: Tensor, _y: Tensor, _x: Tensor, *, message: Any) -> Tensor:
+    return check_numerics(dy, f"gradient of {message}")
+
+
+@check_numerics.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 5))
+    yield Sample(x, message="x", expect=x)

@@ -1,0 +1,111 @@
+"""Borders around a tensor."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Operand, Sample, Tensor
+from opweave_array.creation import ones, positions_along, zeros
+from opweave_array.shapes import broadcast_to
+
+# From an index that may lie outside an axis of `n`, the index whose element stands there.
+_FOLDS = {
+    "edge": lambda i, n: i.clip(0, n - 1),
+    "wrap": lambda i, n: i % n,
+    "reflect": lambda i, n: (i % (2 * n - 2)).minimum(-i % (2 * n - 2)) if n > 1 else 0,
+    "symmetric": lambda i, n: (i % (2 * n)).minimum((-1 - i) % (2 * n)),
+}
+
+
+def widths(pad_width: Any, rank: int) -> list[tuple[Any, Any]]:
+    """(before, after) for each axis, from a number, a pair, or a pair for each axis."""
+    try:
+        given = np.array(pad_width, object).reshape(0, 2) if pad_width == () else np.array(pad_width, object)
+        pairs = [(before, after) for before, after in np.broadcast_to(given, (rank, 2))]
+    except ValueError:
+        raise ValueError(f"the widths must be a number, a pair or {rank} pairs, not {pad_width}") from None
+    if not all(isinstance(n, ow.Size) or (isinstance(n, int) and n >= 0) for pair in pairs for n in pair):
+        raise ValueError(f"the widths must be integers and not negative, unlike {pad_width}")
+    return pairs
+
+
+@ow.index_map(name="pad")
+def _pad(array: Operand, *, pad_width: Any, mode: str = "constant", fill: Any = 0) -> Any:
+    """`pad`, where a constant border is one number."""
+    if mode != "constant" and mode not in _FOLDS:
+        raise ValueError(f"mode must be 'constant', {', '.join(map(repr, _FOLDS))}, not {mode!r}")
+    axes = list(zip(widths(pad_width, array.ndim), array.shape, strict=True))
+    if mode != "constant" and any(n == 0 and isinstance(a + b, int) and a + b for (a, b), n in axes):
+        raise ValueError(f"cannot extend an empty axis in mode {mode!r}")
+
+    def element(*index: Any) -> Any:
+        source = [i - before for i, ((before, _), _) in zip(index, axes, strict=True)]
+        if mode == "constant":
+            return array[source].padded(fill)
+        return array[
+            [_FOLDS[mode](i, n) if any(pair) else i for i, (pair, n) in zip(source, axes, strict=True)]
+        ]
+
+    return [before + n + after for (before, after), n in axes], element
+
+
+@_pad.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x, pad_width = rng.normal(size=(3, 5)), ((1, 7), (2, 0))
+    yield Sample(x, pad_width=pad_width, fill=1.5, expect=np.pad(x, pad_width, constant_values=1.5))
+    modes: Any = _FOLDS
+    for mode in modes:
+        yield Sample(x, pad_width=pad_width, mode=mode, expect=np.pad(x, pad_width, mode))
+
+
+@ow.composite
+def pad_with(array: Tensor, values: Tensor, *, pad_width: Any) -> Tensor:
+    """`pad` with a tensor of constant values: a scalar, a pair, or a pair for each axis."""
+    padded = _pad(array, pad_width)
+    if not values.ndim:
+        return ow.where(_pad(ones(array.shape, bool), pad_width), padded, values)
+    values = broadcast_to(values, (array.ndim, 2))
+    for axis, (before, _) in enumerate(widths(pad_width, array.ndim)):
+        i = positions_along(padded.shape[axis], axis, array.ndim) - before
+        padded = ow.where(i < 0, values[axis, 0], ow.where(i < array.shape[axis], padded, values[axis, 1]))
+    return padded
+
+
+@pad_with.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 5))
+    for values in (rng.normal(size=()), rng.normal(size=(2, 2))):
+        yield Sample(x, values, pad_width=(1, 2), expect=np.pad(x, (1, 2), constant_values=values))
+
+
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Tensor:
+    """`array` with a border: `pad_width` is a number, (before, after), or such a pair for each axis.
+
+    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap". `constant_values` are given like the
+    widths, and may be a tensor, which gets a gradient.
+    """
+    if constant_values is None:
+        return _pad(array, pad_width, mode)
+    if mode != "constant":
+        raise ValueError(f"pad: constant_values do not go with mode {mode!r}")
+    array = ow.as_tensor(array)
+    if isinstance(constant_values, int | float | complex | np.generic):
+        return _pad(array, pad_width, mode, np.array(constant_values, array.dtype))
+    return pad_with(array, ow.as_tensor(constant_values, array.dtype), pad_width)
+
+
+@ow.composite
+def pad_gradient(dy: Tensor, *, pad_width: Any, mode: str = "constant") -> Tensor:
+    """The gradient of `pad`: the inside of `dy`, with its border added to the places that it copies."""
+    inside = [
+        n - before - after for n, (before, after) in zip(dy.shape, widths(pad_width, dy.ndim), strict=True)
+    ]
+    return _pad.adjoint(zeros(inside, dy.dtype), dy, pad_width, mode)
+
+
+@pad_gradient.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    dy = rng.normal(size=7)
+    yield Sample(dy, pad_width=2, mode="reflect", expect=dy @ np.eye(3)[[2, 1, 0, 1, 2, 1, 0]])

@@ -1,0 +1,116 @@
+"""Repeating elements, and reordering them along their axes."""
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Operand, Sample, Tensor
+from opweave_array.gathering import gather
+from opweave_array.shapes import as_shape, broadcast_to, expand_dims, ravel, replaced, reshape
+
+
+@ow.composite
+def tile(A: Tensor, *, reps: Any) -> Tensor:  # noqa: N803 (NumPy's name)
+    """`A` as a whole, repeated `reps[k]` times along each axis. The shorter of shape and `reps` gets 1s first."""
+    rank = max(A.ndim, len(as_shape(reps)))
+    counts, sizes = (((1,) * rank + given)[len(given) :] for given in (as_shape(reps), A.shape))
+    pairs = list(zip(counts, sizes, strict=True))
+    copies = broadcast_to(reshape(A, [n for size in sizes for n in (1, size)]), sum(pairs, ()))
+    return reshape(copies, [count * size for count, size in pairs])
+
+
+@tile.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 5))
+    yield Sample(x, reps=(2, 1, 3), expect=np.tile(x, (2, 1, 3)))
+
+
+@ow.composite
+def repeat(a: Tensor, *, repeats: Any, axis: int | None = None) -> Tensor:
+    """Each slice along an axis, or each element, `repeats` times: one number for all, or one for each."""
+    a = ravel(a) if axis is None or not a.ndim else a
+    axis, counts = ow.normalize_axis(0 if axis is None else axis, a.ndim), as_shape(repeats)
+    size = a.shape[axis]
+    if len(counts) == 1:
+        copies = broadcast_to(expand_dims(a, axis + 1), replaced(a.shape, axis, size, counts[0]))
+        return reshape(copies, replaced(a.shape, axis, size * counts[0]))
+    ow.same_size(size, len(counts), "an axis of size {} does not fit {} repeats")
+    return gather(a, np.repeat(np.arange(len(counts)), np.fromiter(map(operator.index, counts), int)), axis)
+
+
+@repeat.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 5))
+    for repeats in (2, (2, 0, 3)):
+        yield Sample(x, repeats=repeats, axis=0, expect=np.repeat(x, repeats, 0))
+
+
+@ow.index_map
+def flip(m: Operand, *, axis: Any = None) -> Any:
+    """`m` in reverse order along the axes named; by default along all."""
+    axes = ow.normalize_axes(axis, m.ndim)
+    return m.shape, lambda *index: m[[m.shape[k] - 1 - i if k in axes else i for k, i in enumerate(index)]]
+
+
+@flip.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 2, 5))
+    yield Sample(x, axis=(0, -1), expect=np.flip(x, (0, -1)))
+
+
+@ow.index_map(name="roll")
+def _roll(a: Operand, fed: Operand | None = None, *, shift: Any, axis: Any) -> Any:
+    """`roll`, by `shift` or by the tensor `fed`."""
+    shape = (a.size,) if axis is None else a.shape
+    axes = [ow.normalize_axis(k, len(shape)) for k in as_shape(0 if axis is None else axis)]
+    count = len(as_shape(shift)) if fed is None else math.prod(fed.shape)
+    (pairs,) = ow.broadcast_shapes((count,), (len(axes),))
+
+    def element(*index: Any) -> Any:
+        source = [ow.ravel_index(index, a.shape)] if axis is None else list(index)
+        for k in range(pairs):
+            along = axes[k % len(axes)]
+            by = as_shape(shift)[k % count] if fed is None else fed.viewed((count,))[k % count]
+            source[along] = (source[along] - by % shape[along]) % shape[along]
+        return a.viewed(shape)[source]
+
+    return a.shape, element
+
+
+@_roll.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 5))
+    yield Sample(x, shift=(1, -7), axis=(0, 1), expect=np.roll(x, (1, -7), (0, 1)))
+    yield Sample(x, np.array(4), shift=None, axis=None, expect=np.roll(x, 4))
+
+
+def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
+    """`a` shifted along axes, or as if flattened, and wrapped around. A fed shift needs no new plan."""
+    return _roll(a, shift, None, axis) if isinstance(shift, Tensor) else _roll(a, None, shift, axis)
+
+
+@ow.index_map
+def reverse_sequence(x: Operand, lengths: Operand, *, axis: int = 1, batch_axis: int = 0) -> Any:
+    """Reverses the first `lengths[b]` slices along `axis`, for each place `b` along `batch_axis`."""
+    axis, batch_axis = ow.normalize_axes((axis, batch_axis), x.ndim)
+    if lengths.ndim != 1:
+        raise ValueError("lengths must be a vector")
+    ow.same_size(x.shape[batch_axis], lengths.shape[0], "{} sequences do not fit {} lengths")
+
+    def element(*index: Any) -> Any:
+        i, length = index[axis], lengths[index[batch_axis]]
+        # A negative length stands as an index, to be reported.
+        source = (length < 0).choose(length, (i < length).choose(length - 1 - i, i))
+        return x[replaced(index, axis, source)]
+
+    return x.shape, element
+
+
+@reverse_sequence.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(2, 5))
+    yield Sample(x, np.array([3, 5]), expect=np.stack([x[0, [2, 1, 0, 3, 4]], x[1, ::-1]]))

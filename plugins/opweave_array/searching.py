@@ -1,0 +1,92 @@
+"""Host ops whose results' sizes depend on data, and their kin. None of them has a gradient."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Sample, Tensor
+
+
+@ow.op
+def flatnonzero(a: Tensor) -> ow.Spec:
+    """The row-major positions of the elements that are not zero."""
+    return ow.Spec((None,), np.int64)
+
+
+@flatnonzero.host
+def _(a: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(a)
+
+
+@flatnonzero.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array([[0, 4, 0], [2, 0, 1]]), expect=np.array([1, 3, 5]))
+
+
+def nonzero(a: Any) -> tuple[Tensor, ...]:
+    """For each axis, the indices of the elements that are not zero."""
+    a = ow.as_tensor(a)
+    if not a.shape:
+        raise ow.ShapeError(f"nonzero: {a!r} must have a known rank of at least 1")
+    rest, found = flatnonzero(a), []
+    for size in a.shape[:0:-1]:
+        found.append(rest % size)
+        rest = rest // size
+    return rest, *reversed(found)
+
+
+@ow.op
+def isin(element: Tensor, test_elements: Tensor, *, invert: bool = False) -> ow.Spec:
+    """For each of `element`, whether it is among `test_elements`."""
+    return ow.Spec(element.shape, bool)
+
+
+@isin.host
+def _(element: np.ndarray, test_elements: np.ndarray, *, invert: bool) -> np.ndarray:
+    return np.isin(element, test_elements, invert=invert)
+
+
+@isin.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array([3, 1, 4]), np.array([4, 3]), expect=np.array([True, False, True]))
+
+
+@ow.op
+def setdiff1d(ar1: Tensor, ar2: Tensor, *, assume_unique: bool = False) -> ow.Spec:
+    """The values of `ar1` that are not in `ar2`: sorted and once each, or with `assume_unique` as they come."""
+    return ow.Spec((None,), ar1.dtype)
+
+
+@setdiff1d.host
+def _(ar1: np.ndarray, ar2: np.ndarray, *, assume_unique: bool) -> np.ndarray:
+    values = ar1.ravel() if assume_unique else np.unique(ar1)
+    return values[np.isin(values, ar2, invert=True)]
+
+
+setdiff1d.no_gradient()
+
+
+@setdiff1d.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array([5, 3, 1, 5]), np.array([3]), expect=np.array([1, 5]))
+
+
+@ow.op
+def broadcast_gradient_axes(first: Tensor, second: Tensor) -> tuple[ow.Spec, ow.Spec]:
+    """For two shapes, the axes of their broadcast over which the gradient of each is summed."""
+    if first.ndim != 1 or second.ndim != 1:
+        raise ValueError("each shape must be a vector")
+    return ow.Spec((None,), first.dtype), ow.Spec((None,), first.dtype)
+
+
+@broadcast_gradient_axes.host
+def _(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    rank = 0 if np.array_equal(first, second) else len(np.broadcast_shapes(tuple(first), tuple(second)))
+    return [np.flatnonzero(np.r_[[1] * (rank - len(s)), s][:rank] == 1) for s in (first, second)]
+
+
+@broadcast_gradient_axes.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array([2, 3, 1]), np.array([5]), expect=(np.array([2]), np.array([0, 1])))
