@@ -222,3 +222,17 @@ def test_a_missing_rule_or_kernel_names_the_op():
         ow.gradients(op(x), x)
     with pytest.raises(ow.KernelError, match="bare has no CPU kernel"):
         run(op, np.zeros(3))
+
+
+def test_a_composite_checks_sizes_once_they_are_fed_and_takes_the_blame():
+    @ow.composite
+    def paired_rows(x, picked, weights):
+        ow.same_size(picked.shape[0], weights.shape[0], "{} rows but {} weights")
+        return rows(x, picked) * weights
+
+    inputs = [ow.input("x", (2, 2)), ow.input("picked", (None,), "int32"), ow.input("weights", (None, 1))]
+    function = ow.compile(inputs, paired_rows(*inputs))
+    with pytest.raises(ow.ShapeError, match="paired_rows: 2 rows but 1 weights"):
+        function(np.eye(2), [0, 1], [[1]])
+    with pytest.raises(IndexError, match="paired_rows: index 7"):
+        function(np.eye(2), [7], [[1]])

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Sequence
 
-from opweave.graph.indices import ZERO, Axis, Index, along, offset_along
+from opweave.graph.indices import ZERO, Axis, Index, along, conjuncts, minimum, nonnegative, offset_along
+
+_SHORT = 8  # an axis that is worth merging even at the price of a mask
 
 
 def split_axes(
@@ -49,10 +52,30 @@ def _useful_cut(indices: Sequence[Index], free: Collection[Axis]) -> tuple[Axis,
 
 def merged(outer: Axis, inner: Axis, indices: Sequence[Index]) -> tuple[Axis, list[Index]] | None:
     """One axis for two neighbours, and the indices over it, if every index runs through them evenly."""
+    if inner.extent < _SHORT:
+        indices = [_tests_on_both(index, outer, inner) for index in indices]
     if not all(_runs_evenly(index, outer, inner) for index in indices):
         return None
     both = Axis(outer.number, outer.extent * inner.extent)
     return both, [index.substitute({outer: ZERO, inner: along(both)}) for index in indices]
+
+
+def _tests_on_both(condition: Index, outer: Axis, inner: Axis) -> Index:
+    """`w >= 1` as `3*w + c >= 3`: a test on the outer axis alone, in a form that survives the merge."""
+    parts = conjuncts(condition)
+    for number, part in enumerate(parts):
+        call = next(part.calls(), None)
+        if (
+            call
+            and call.kind == "nonnegative"
+            and part == Index({call: 1})
+            and call.arguments[0].axes == {outer}
+        ):
+            tested = call.arguments[0]
+            if (sign := tested.stride(outer)) in (1, -1):
+                within = along(inner) if sign == 1 else along(inner) * -1 + (inner.extent - 1)
+                parts[number] = nonnegative(tested * inner.extent + within)
+    return condition if parts == conjuncts(condition) else functools.reduce(minimum, parts)
 
 
 def _runs_evenly(index: Index, outer: Axis, inner: Axis) -> bool:

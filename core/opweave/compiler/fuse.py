@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from opweave.compiler.nest import Buffer, Call, Nest, Step, Steps
 from opweave.graph.indices import ALWAYS, Axis, offset_along, unravel
+from opweave.kinds.primitives import GATHER
 
 MAX_STEPS = 96
 
@@ -90,18 +91,20 @@ class _Group:
 def fused(work: Iterable[Nest | Call], *, join: bool = True) -> list[Nest | Call]:
     """The same work in fewer loops, each after those that it reads from, without stores that nobody reads."""
     groups: list[_Group] = []
-    writers: dict[Buffer, list[_Group]] = {}
+    writer: dict[Buffer, _Group] = {}  # the last one
     reader: dict[Buffer, _Group] = {}
     effect = (0, 0)
     for item in work:
         piece = isinstance(item, Nest) and item.piece
-        needs = [g for a in item.accesses if not (piece and a.writes) for g in writers.get(a.buffer, ())]
+        needs = [writer[a.buffer] for a in item.accesses if a.buffer in writer and not (piece and a.writes)]
         latest = max(needs, key=lambda group: group.rank, default=None)
         floor = latest.rank if latest else (0, 0)
         home = None
         if isinstance(item, Nest) and join:
             streams = [access.buffer for access in item.accesses if access.buffer.size >= item.points > 1]
-            siblings = [reader[b] for b in streams if b in reader and reader[b].rank > floor]
+            siblings = [
+                reader[b] for b in streams if b in reader and reader[b].rank > floor and not _is_view(item)
+            ]
             home = next((g for g in dict.fromkeys([latest, *siblings]) if g and g.join(item)), None)
         if home is None:
             effectful = isinstance(item, Call) and item.node.op.effectful
@@ -109,19 +112,25 @@ def fused(work: Iterable[Nest | Call], *, join: bool = True) -> list[Nest | Call
             effect = home.rank if effectful else effect
             groups.append(home)
         for access in item.accesses:
-            if not access.writes:
+            if access.writes:
+                writer[access.buffer] = max(
+                    writer.get(access.buffer, home), home, key=lambda group: group.rank
+                )
+            elif not _is_view(item):
                 reader[access.buffer] = home
-            elif piece:
-                writers.setdefault(access.buffer, []).append(home)
-            else:
-                writers[access.buffer] = [home]
     items = [group.fused() for group in sorted(groups, key=lambda group: group.rank)]
     read = {access.buffer for item in items for access in item.accesses if not access.writes}
 
     def needed(store: Step) -> bool:
         return store.detail[0].role != "work" or store.detail[0] in read
 
-    return [item.pruned(needed) if isinstance(item, Nest) else item for item in items]
+    items = [item.pruned(needed) if isinstance(item, Nest) else item for item in items]
+    return [item for item in items if isinstance(item, Call) or item.steps]
+
+
+def _is_view(item: Nest | Call) -> bool:
+    """A padded or packed copy belongs next to its reader, not with other loops that read the same source."""
+    return not item.tensors or item.tensors[0].op is GATHER
 
 
 def _folds(nest: Nest) -> bool:

@@ -11,7 +11,7 @@ from opweave.compiler.program import Program
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import BUNDLE
 from opweave.graph.place import At
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import CHECKS, Tensor, walk
 from opweave.graph.variable import VARIABLE
 from opweave.kinds.op import explained
 from opweave.kinds.primitives import filled
@@ -50,6 +50,8 @@ class Rebuilder:
             elif missing := [source for source in tensor.sources() if source not in done]:
                 stack.extend(reversed(missing))
             elif tensor.body is not None:
+                if CHECKS in tensor.attrs:
+                    self._check(tensor)
                 done[tensor] = done[tensor.body]
             elif tensor.op is INPUT or tensor.op is VARIABLE:
                 done[tensor] = self.leaf(tensor)
@@ -60,8 +62,9 @@ class Rebuilder:
     def leaf(self, tensor: Tensor) -> Tensor:
         return tensor
 
-    def attributes(self, tensor: Tensor) -> Mapping[str, Any]:
-        return tensor.attrs
+    def resolved(self, value: Any) -> Any:
+        """An attribute with its symbolic sizes known."""
+        return value
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
         if tensor.op is CONSTANT or (
@@ -70,12 +73,20 @@ class Rebuilder:
             return tensor
         return Tensor(tensor.op, inputs, attrs, tensor.op.infer(inputs, attrs))
 
+    def _check(self, tensor: Tensor) -> None:
+        with At(tensor.place):
+            try:
+                self.resolved(tensor.attrs[CHECKS])
+            except ValueError as error:
+                inputs = tuple(self.done.get(x, x) for x in tensor.inputs)
+                raise explained(error, tensor.op, inputs, tensor.attrs) from None
+
     def _step(self, tensor: Tensor) -> Tensor:
         op, inputs = tensor.op, tuple(self.done[source] for source in tensor.inputs)
         place = tensor.place if tensor.place.written is not None else tensor.place._replace(written=tensor)
-        with At(place):
+        with At(place._replace(within=op.name) if op.kind == "composite" and not place.within else place):
             try:
-                attrs = self.attributes(tensor)
+                attrs = {name: self.resolved(value) for name, value in tensor.attrs.items()}
                 key = (op, tuple(source.serial for source in inputs), frozen(tuple(attrs.items())))
                 if key not in self.by_key or op.effectful:
                     expansion = op.expand(inputs, attrs)

@@ -74,8 +74,20 @@ def _view_of_scatters(node: Tensor) -> Tensor | None:
         if (found := located(node.attrs["view"], view.offset)) is None:
             return None
         if (guard := indices.minimum(view.guard, found[1])) != NEVER:
-            result = onto(result, term, view=View(view.shape, found[0], guard))
+            result = onto(result, term, *_trimmed(term.inputs[1], View(view.shape, found[0], guard)))
     return result
+
+
+def _trimmed(values: Tensor, view: View) -> tuple[Tensor, View]:
+    """The values and their places without the stretches of an axis that the guard rules out."""
+    ranges = [indices.bounds_where(along(axis), view.guard) for axis in axes_of(view.shape)]
+    shape = tuple(max(high - low + 1, 1) for low, high in ranges)
+    if shape == view.shape or any(high < low for low, high in ranges):
+        return values, view
+    point = [along(axis) + low for axis, (low, _) in zip(axes_of(shape), ranges, strict=True)]
+    moved = dict(zip(axes_of(view.shape), point, strict=True))
+    kept = gather(values, View(shape, indices.ravel(point, view.shape)))
+    return kept, View(shape, view.offset.substitute(moved), view.guard.substitute(moved))
 
 
 def _scatter_of_scatters(node: Tensor) -> Tensor | None:

@@ -98,8 +98,8 @@ class Specialiser(Rebuilder):
             raise FeedError(f"input {tensor.name!r} is needed, but is not among the function's inputs")
         return tensor
 
-    def attributes(self, tensor: Tensor) -> Mapping[str, Any]:
-        return {name: resolve(value, self._lookup) for name, value in tensor.attrs.items()}
+    def resolved(self, value: Any) -> Any:
+        return resolve(value, self._lookup)
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
         node = super().primitive(tensor, inputs, attrs)

@@ -14,7 +14,9 @@ from opweave.kinds.primitives import GATHER, POSITIONS, SCATTER
 
 MAX_INLINED = 48  # steps that one tensor may be computed from, which also bounds the recursion in lowering
 _VIEW_WEIGHT = 8  # views count more: each one can multiply the size of an index
-_MAX_REPEATED = 7  # arithmetic that costs less than a trip to memory
+# Arithmetic that costs less than storing and loading a tensor that stays in the cache, and one that does not.
+_REPEATED, _REPEATED_FOR_MEMORY = 7, 30
+_CACHED = 512 << 10  # bytes
 _CALL_COST = 16
 
 
@@ -56,24 +58,41 @@ def _inlined_inputs(node: Tensor) -> int:
 
 def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     """Store what would else be computed several times over, unless that is cheaper than reading it."""
-    repeats: dict[Tensor, float] = defaultdict(float)  # evaluations of each element, were it not stored
-    spent: dict[Tensor, int] = defaultdict(int)  # arithmetic already repeated on the way to its readers
-    spread: set[Tensor] = set()  # those that are broadcast by a reader
-    for node in reversed(order):
-        cost = 0
-        if node not in stored and repeats[node] > 1 and node.op.kind == "elementwise":
-            cost = spent[node] + arithmetic_cost(node.op.function)  # type: ignore[attr-defined]
-            large = {x for x in node.inputs if x.size == node.size > 1}
-            if cost > _MAX_REPEATED or len(large) > 1 or node in spread:
+    repeats, spread = _repeats(order, stored)
+    # For each tensor, were it not stored: the large tensors that it would read, and the ops it would run.
+    streams: dict[Tensor, frozenset[Tensor]] = {}
+    work: dict[Tensor, frozenset[Tensor]] = {}
+    for node in order:
+        if node not in stored:
+            large = [x for x in node.inputs if x in streams and (x.size >= node.size or node.op is GATHER)]
+            streams[node] = frozenset().union(*(streams[x] for x in large))
+            work[node] = frozenset().union(
+                *(work[x] for x in large), [node] * (node.op.kind == "elementwise")
+            )
+            cost = sum(arithmetic_cost(x.op.function) for x in work[node])  # type: ignore[attr-defined]
+            cached = node.size * node.dtype.itemsize < _CACHED or repeats[node] > 3
+            cheap = len(streams[node]) <= 1 and cost <= (_REPEATED if cached else _REPEATED_FOR_MEMORY)
+            again = repeats[node] > 1 and node.op.kind == "elementwise"
+            if (again and (node in spread or not cheap)) or len(work[node]) > MAX_INLINED:
                 stored.add(node)
+        if node in stored:
+            streams[node], work[node] = frozenset([node] * (node.size > 1)), frozenset()
+
+
+def _repeats(order: Sequence[Tensor], stored: set[Tensor]) -> tuple[dict[Tensor, float], set[Tensor]]:
+    """How often each element is read, and which tensors some reader broadcasts."""
+    repeats: dict[Tensor, float] = defaultdict(float)
+    spread: set[Tensor] = set()
+    for node in reversed(order):
+        view = node.op is GATHER and node not in stored
         for x in dict.fromkeys(node.inputs):
             # A single element is computed outside the loops, and a slice reads only its share.
             points = node.size if node.op is GATHER or node.op.kind == "elementwise" else x.size
             share = 1 if x.size <= 1 else points / x.size
-            if share >= 4 or (node not in stored and node in spread):
+            if share >= 4 or (view and node in spread):
                 spread.add(x)
-            repeats[x] += share * (1 if node in stored else repeats[node])
-            spent[x] = max(spent[x], 0 if node in stored else cost or spent[node])
+            repeats[x] += share * (repeats[node] if view else 1)
+    return repeats, spread
 
 
 @functools.lru_cache(maxsize=1024)

@@ -169,6 +169,10 @@ class Code:
     def lane_numbers(self, lanes: int, element: str = "i64") -> Value:
         return Value(self, vector(lanes, element), f"<{', '.join(f'{element} {i}' for i in range(lanes))}>")
 
+    def lanes_below(self, count: Value, lanes: int) -> Value:
+        """The mask of the first `count` lanes."""
+        return self.lane_numbers(lanes, "i32") < count.minimum(lanes).convert("trunc", "i32").splat(lanes)
+
     def stack(self, type: str, count: int = 1) -> Value:
         with self.prologue():
             return self.emit(

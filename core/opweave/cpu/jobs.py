@@ -13,12 +13,11 @@ from opweave.cpu.loops import Layout, choose_layout
 from opweave.cpu.numbers import dtypes_of
 from opweave.cpu.points import TASK, addition, step_types
 from opweave.cpu.signatures import Functions
-from opweave.cpu.target import machine_cpus
-from opweave.cpu.tiles import roles_of
+from opweave.cpu.target import machine_cpus, partial_tasks
+from opweave.cpu.tiles import TILE_DEPTH, TILE_ROWS, roles_of
 from opweave.graph.indices import ALWAYS, Axis, along, bounds_where, offset_along
 
 THREADED = 24_000  # cycles of work at which a second thread pays for being called
-_TILE_ROWS, _TILE_DEPTH = 24, 96  # the least that a part of a product should have
 _STAYS_CACHED = 256 << 10
 _LINE = 16  # elements; tasks' partial results lie this far apart at least
 
@@ -109,11 +108,11 @@ def _job(nest: Nest, split: Axis | None) -> Job:
     results = math.prod(axis.extent for axis in nest.kept)
     cycles = padding * (nest.points * (0.55 if roles.rows else 2) + results * len(nest.steps)) / tile.lanes
     if split in roles.summed:
-        return Job(nest, cycles, split, 1, max(1, min(split.extent, nest.points // results // _TILE_DEPTH)))
-    if tiling.by_columns or split == roles.column:
+        return Job(nest, cycles, split, 1, max(1, min(split.extent, nest.points // results // TILE_DEPTH)))
+    if tiling.shared == "columns" or split == roles.column:
         return Job(nest, cycles, roles.column, tile.width, math.ceil(roles.column.extent / tile.width))
     assert split is not None
-    least = _TILE_ROWS * (4 if b.nbytes > _STAYS_CACHED else 1)
+    least = TILE_ROWS * (4 if b.nbytes > _STAYS_CACHED else 1)
     most = (
         split.extent
         if split in roles.outer
@@ -135,11 +134,10 @@ def _partial_results(job: Job, nest: Nest) -> int:
     ):
         return 0
     first = next(axis for axis in nest.axes if axis in nest.folded)
-    results, tasks = math.prod(axis.extent for axis in nest.kept), min(2 * machine_cpus(), first.extent)
-    if nest.product is None:
-        return tasks if first == nest.axes[0] and 4 * tasks * results <= nest.points else 0
-    operands = sum(buffer.size for buffer in nest.product.detail[:2])
-    return tasks if 4 * tasks * results <= operands and nest.points // results >= tasks * _TILE_DEPTH else 0
+    results, tasks = math.prod(axis.extent for axis in nest.kept), partial_tasks(first.extent)
+    if nest.product is not None:
+        return tasks if nest.product.detail[2].shared == "depth" else 0
+    return tasks if first == nest.axes[0] and 4 * tasks * results <= nest.points else 0
 
 
 def _split_fold(nest: Nest, tasks: int, functions: Functions) -> tuple[Nest, Nest]:

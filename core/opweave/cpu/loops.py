@@ -42,9 +42,8 @@ def choose_layout(nest: Nest) -> Layout:
         for s in nest.steps
         if s.dtype is not None and s.dtype.kind in "fc"
     ]
-    lanes = target().vector_bytes // max(
-        4, *sizes or [s.dtype.itemsize for s in nest.steps if s.dtype is not None]
-    )
+    sizes = sizes or [s.dtype.itemsize for s in nest.steps if s.dtype is not None]
+    lanes = target().vector_bytes // max([4, *sizes])
     arithmetic = sum(arithmetic_cost(s.detail.function) if s.kind == "apply" else 1 for s in nest.steps) / 3
     options = [Layout(None, 1, None, nest.points * (arithmetic + 1))]
     options += [

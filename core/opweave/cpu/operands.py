@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opweave.cpu.target import machine_cpus
-from opweave.cpu.tiles import Tiling, tile_for
+from opweave.cpu.registers import tile_for
+from opweave.cpu.target import machine_cpus, partial_tasks
+from opweave.cpu.tiles import TILE_DEPTH, TILE_ROWS, Tiling
 from opweave.graph import indices
 from opweave.graph.indices import ALWAYS, Axis, Index, along, axes_of, offset_along
 from opweave.graph.leaves import as_tensor
@@ -17,6 +18,7 @@ from opweave.kinds.primitives import DOT, GATHER, gather, reshaped, view_over
 from opweave.registry import core_ops
 
 _FAR = 2048  # bytes between the lines of a panel at which they crowd into few cache sets
+_WIDE = 32  # columns that fill a tile well
 _REUSED = 48  # rows or columns over which a copy pays for itself
 _LARGE = 256 << 10  # bytes of an operand that no longer stays in a core's cache beside the other
 
@@ -39,34 +41,46 @@ def arrange(node: Tensor) -> Tensor | None:
     while kept and kept[-1] in b_offset.axes - a_offset.axes:
         columns.insert(0, kept.pop())
     rows = math.prod(axis.extent for axis in kept if axis not in b_offset.axes)
-    contiguous = Index({axis: b_offset.terms[axis] for axis in columns}) == offset_along(columns)
+    while (
+        len(columns) > 1
+        and columns[-1].extent >= _WIDE
+        and _unit_stride(b_offset, columns[-1:])
+        and not _unit_stride(b_offset, columns)
+    ):
+        kept.append(columns.pop(0))  # such as the heads of attention: an outer loop costs less than a copy
+    contiguous = _unit_stride(b_offset, columns)
     if node.dtype.kind != "f" or not summed or not columns or (rows == 1 and not contiguous):
         return reshaped(_as_sum(node, kept + columns, summed), node.shape)
 
-    # Read the first operand forwards, so that a flipped filter's axes can still merge.
+    # Read the first operand forwards and in order, so that a flipped filter's axes can still merge.
     flips = {k: indices.number(k.extent - 1) - along(k) for k in summed if a_offset.terms.get(k, 0) < 0}
     column = Axis(len(axes), math.prod(axis.extent for axis in columns))
-    a_offset, b_offset = a_offset.substitute(flips), b_offset.substitute(flips)
-    b_offset = b_offset.substitute(
-        dict(zip(columns, indices.unravel(along(column), [c.extent for c in columns]), strict=True))
-    )
+    merged = dict(zip(columns, indices.unravel(along(column), [c.extent for c in columns]), strict=True))
+    a_offset, b_offset = a_offset.substitute(flips), b_offset.substitute({**flips, **merged})
+    summed.sort(key=lambda axis: -a_offset.terms.get(axis, 0))
     outer = [axis for axis in kept if axis in b_offset.axes]
     depth, size = math.prod(axis.extent for axis in summed), node.dtype.itemsize
     width = tile_for(column.extent, node.dtype, single_row=rows == 1).width
-    far = abs(b_offset.terms.get(summed[-1], 0)) * size >= _FAR and rows >= _REUSED and depth >= _REUSED
+    tasks = partial_tasks(summed[0].extent)
+    # A sum over both operands' leading axis, as for a weight's gradient, can follow them row by row.
+    leading = all(o.terms.get(summed[0]) == max(o.terms.values(), default=0) for o in (a_offset, b_offset))
+    spare = a.size + b.size if leading else (a.size + b.size) // 4 if rows <= 4 * TILE_ROWS else 0
+    by_depth = tasks * node.size <= spare and depth >= tasks * TILE_DEPTH and node.size * size <= 2 * _LARGE
     large = depth * column.extent * size > max(_LARGE, a.size * size)
     by_columns = not outer and large and column.extent >= width * machine_cpus()
-    tiling = Tiling(width if far or not contiguous else 0, by_columns)
-    if tiling.panel:
+
+    def far(offset: Index) -> bool:
+        return abs(offset.terms.get(summed[-1], 0)) * size >= _FAR and depth >= _REUSED and not by_depth
+
+    packed = not contiguous or (far(b_offset) and rows >= _REUSED)
+    tiling = Tiling(
+        width if packed else 0, "depth" if by_depth and contiguous else "columns" if by_columns else "rows"
+    )
+    if packed:
         b, b_offset = _packed(b, b_offset, outer, summed, column, width)
-    if (
-        abs(a_offset.terms.get(summed[-1], 0)) * size >= _FAR
-        and column.extent >= 8 * _REUSED
-        and depth >= _REUSED
-    ):
-        used = [axis for axis in kept + summed if axis in a_offset.axes]
-        if math.prod(axis.extent for axis in used) <= a.size:
-            a, a_offset = gather(a, view_over(used, a_offset)), offset_along(used)
+    used = [axis for axis in kept + summed if axis in a_offset.axes]
+    if far(a_offset) and column.extent >= 8 * _REUSED and math.prod(axis.extent for axis in used) <= a.size:
+        a, a_offset = gather(a, view_over(used, a_offset)), offset_along(used)
     order = [*kept, column, *summed]
     extents = tuple(axis.extent for axis in order)
     renamed = dict(zip(order, map(along, axes_of(extents)), strict=True))
@@ -77,6 +91,10 @@ def arrange(node: Tensor) -> Tensor | None:
         "tiling": tiling,
     }
     return reshaped(DOT.apply((_own_copy(a, node), _own_copy(b, node)), attrs), node.shape)
+
+
+def _unit_stride(offset: Index, axes: Sequence[Axis]) -> bool:
+    return Index({axis: offset.terms[axis] for axis in axes}) == offset_along(axes)
 
 
 def _as_sum(node: Tensor, kept: Sequence[Axis], summed: Sequence[Axis]) -> Tensor:

@@ -177,6 +177,4 @@ class Positions:
             self.code.store(spread(to_memory(part, buffer.dtype), lanes), place, self.active(guard, lanes))
 
     def lanes_below(self, count: Value) -> Value:
-        """The mask of the first `count` lanes."""
-        limit = count.minimum(self.lanes).convert("trunc", "i32").splat(self.lanes)
-        return self.code.lane_numbers(self.lanes, "i32") < limit
+        return self.code.lanes_below(count, self.lanes)

@@ -75,7 +75,13 @@ def fingerprint(function: Callable[..., Any]) -> str:
             reader, text, parts = (
                 helper,
                 "function",
-                (helper.__code__, defaults, *cells, *globals_read(helper).items()),
+                (
+                    helper.__code__,
+                    defaults,
+                    *bodies_for(helper).items(),
+                    *cells,
+                    *globals_read(helper).items(),
+                ),
             )
         elif isinstance(value, CodeType):
             text = repr(

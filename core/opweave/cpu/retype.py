@@ -32,6 +32,8 @@ class Retyper:
 
     def compiled(self, function: Any) -> Any:
         """A Numba dispatcher for the copy."""
+        if (body := bodies_for(function).get(self.dtype.name)) not in (None, function, self.keeps):
+            return Retyper(self.dtype, keeps=body).compiled(body)
         if function not in self._helpers:
             copy, fill = self._hollow_copy(function)
             self._helpers[function] = numba.njit(copy, **OPTIONS)  # before its globals, which may call it

@@ -46,6 +46,11 @@ def machine_cpus() -> int:
     return os.cpu_count() or 1
 
 
+def partial_tasks(extent: int) -> int:
+    """How many tasks share a sum over an axis, each with a partial result."""
+    return min(2 * machine_cpus(), extent)
+
+
 @functools.cache
 def thread_count() -> int:
     wanted = os.environ.get("OPWEAVE_THREADS")

@@ -80,15 +80,24 @@ def _python_dtype(value: Any, found: np.dtype) -> Any:
 
 
 def constant(value: Any, dtype: Any = None) -> Tensor:
-    """A tensor with a fixed value, copied from an array, a nested list, a number or a symbolic size."""
+    """A tensor with a fixed value, copied from an array, a nested list, a number or symbolic sizes."""
     if isinstance(value, FedNumber):
         return core_ops.astype(value.named(value.name), scalar_dtype(value, ()) if dtype is None else dtype)
     if isinstance(value, Symbolic):
         spec = Spec((), scalar_dtype(value, ()) if dtype is None else dtype)
         return Tensor(SIZE, (), {"value": value, "dtype": spec.dtype}, spec)
+    if _is_sizes(value):
+        spec = Spec((len(value),), np.int64 if dtype is None else dtype)
+        return Tensor(SIZE, (), {"value": tuple(value), "dtype": spec.dtype}, spec)
     array = plain_array(value, dtype)
     array.flags.writeable = False
     return Tensor(CONSTANT, (), {"value": array}, Spec(array.shape, array.dtype))
+
+
+def _is_sizes(value: Any) -> bool:
+    """Whether `value` is a shape with a symbolic size in it."""
+    sizes = isinstance(value, list | tuple) and all(isinstance(item, int | Size) for item in value)
+    return sizes and any(isinstance(item, Size) for item in value)
 
 
 def is_scalar(value: Any) -> bool:
@@ -117,7 +126,7 @@ def as_tensor(value: Any, dtype: Any = None) -> Tensor:
     """`value` if it is a tensor, and else a constant. Lists may hold tensors and symbolic sizes."""
     if isinstance(value, Tensor) and not isinstance(value, FedNumber):
         return value if dtype is None or value.dtype == dtype else core_ops.astype(value, dtype)
-    if isinstance(value, list | tuple) and _holds_symbols(value):
+    if isinstance(value, list | tuple) and _holds_symbols(value) and not _is_sizes(value):
         items = as_tensors(value, weak_integers=True)
         return as_tensor(core_ops.stack(items), dtype)
     return constant(value, dtype)

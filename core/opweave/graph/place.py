@@ -26,6 +26,7 @@ class Place(NamedTuple):
     source: Source | None = None
     forward: Tensor | None = None  # in a gradient, the tensor whose rule built this one
     order: int = 0  # of the derivative; 0 in the forward graph
+    within: str | None = None  # the outermost composite whose body this is part of
     written: Tensor | None = None  # in a plan, the tensor of the user's graph that this one computes
 
 

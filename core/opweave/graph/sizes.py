@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -209,11 +210,18 @@ def size_from(function: Callable[..., int], *arguments: Any) -> Dim:
     return Size.of(Formula(function, arguments, pattern))
 
 
+# While a composite's function runs: the checks that have to be made again once the graph is fed.
+undecided_checks: ContextVar[list[Formula] | None] = ContextVar("undecided_checks", default=None)
+
+
 def same_size(a: Dim, b: Dim, message: str = "sizes {} and {} must be equal") -> Dim:
     """The better known of two sizes that must be equal. Raises `message`, formatted, if they differ."""
     difference = a - b
-    if not isinstance(difference, Size) and difference:
-        raise ShapeError(message.format(a, b))
+    if not isinstance(difference, Size):
+        if difference:
+            raise ShapeError(message.format(a, b))
+    elif (checks := undecided_checks.get()) is not None:
+        checks.append(Formula(same_size, (a, b, message), ""))
     return b if isinstance(a, Size) and not isinstance(b, Size) else a
 
 

@@ -18,6 +18,7 @@ from opweave.registry import core_ops
 if TYPE_CHECKING:
     from opweave.graph.node_type import NodeType
 
+CHECKS = "#checks"  # an attribute of a tensor with a body: size checks that wait for the feeds
 _serials = itertools.count()
 
 
@@ -81,12 +82,11 @@ class Tensor:
 
     def sources(self) -> tuple[Tensor, ...]:
         """The tensors whose values or shapes are needed to compute this one."""
-        if self.body is not None:
-            return (self.body,)
-        if not self.attrs:
-            return self.inputs
-        unknowns = unknowns_in(tuple(self.attrs.values()))
-        return (*self.inputs, *(u.tensor for u in unknowns if not isinstance(u, Named)))
+        values = self.inputs if self.body is None else (self.body,)
+        waiting = tuple(self.attrs.values()) if self.body is None else self.attrs.get(CHECKS)
+        if not waiting:
+            return values
+        return (*values, *(u.tensor for u in unknowns_in(waiting) if not isinstance(u, Named)))
 
     def named(self, name: str) -> Tensor:
         """An equal tensor under a name, for `probe` and the inspector."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from opweave.graph.leaves import CONSTANT, SIZE
 from opweave.graph.sizes import Computed, Size
-from opweave.graph.tensor import Tensor
+from opweave.graph.tensor import CHECKS, Tensor
 
 # Under this key among the attributes: for each tensor parameter, the length of its list, or these.
 LAYOUT, SINGLE, ABSENT = "#layout", -1, -2
@@ -91,6 +91,8 @@ def as_attribute(value: Any) -> Any:
         return tuple(map(as_attribute, value))
     if not isinstance(value, Tensor):
         return value
+    while value.body is not None and CHECKS not in value.attrs:
+        value = value.body
     if value.op is CONSTANT or value.op is SIZE:
         return as_attribute(value.attrs["value"])
     if value.dtype.kind not in "iub":

@@ -8,8 +8,9 @@ from typing import Any, overload
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import bundle, results
 from opweave.graph.place import At, here
+from opweave.graph.sizes import undecided_checks
 from opweave.graph.spec import Spec
-from opweave.graph.tensor import Tensor
+from opweave.graph.tensor import CHECKS, Tensor
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
 
 
@@ -49,11 +50,14 @@ class Composite(Op):
         return found if isinstance(found, Spec) else tuple(found)
 
     def build(self, inputs: Inputs, attrs: Attrs) -> Any:
-        with At(here()):
+        checks: list[Any] = []
+        undecided_checks.set(checks)
+        with At(here()._replace(within=here().within or self.name)):
             body = self.expand(inputs, attrs)
-            return results(
-                Tensor(self, inputs, attrs, body.spec if body.specs is None else body.specs, body=body)
-            )
+        spec = body.spec if body.specs is None else body.specs
+        return results(
+            Tensor(self, inputs, {**attrs, CHECKS: tuple(checks)} if checks else attrs, spec, body=body)
+        )
 
 
 @overload

@@ -6,6 +6,7 @@ So the gradients of each are the other two, to any order.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, overload
@@ -25,6 +26,7 @@ from opweave.kinds.primitives import filled, view_over
 from opweave.kinds.subscripts import Element, Operand, subscripts
 
 Factor = tuple[Tensor, Element]
+_WASTE = 1.3  # terms of a gradient, zeros included, for each term of the contraction
 _NARROW = 8  # a last axis shorter than this fills too little of a vector to be the columns of a product
 
 
@@ -144,18 +146,12 @@ def _substituted(element: Element, axes: dict[Axis, Index]) -> Element:
     return replace(element, index=index, guard=element.guard.substitute(axes))
 
 
-def _only_padded(element: Element) -> bool:
-    """Whether the guard says no more than that the index is in range."""
-    affine = all(index.affine for index in element.index)
-    return affine and element.guard == replace(element, guard=ALWAYS).padded().guard
-
-
 def _gather_form(op: str, target: Element, factors: list[Factor], axes: Sequence[Axis]) -> Tensor | None:
     """The gradient as a contraction of its own, by solving each of the target's indices for one axis.
 
     `x[o + k]` gives `o = i - k`, and with it the flipped convolution. A stride cannot be solved for.
     """
-    if not _only_padded(target) or not all(_only_padded(element) for _, element in factors):
+    if not target.only_padded or not all(element.only_padded for _, element in factors):
         return None
     overlaps = any(len(index.terms) > 1 for index in target.index)
     if overlaps and next((size for size in reversed(target.shape) if size > 1), 1) < _NARROW:
@@ -180,10 +176,13 @@ def _gather_form(op: str, target: Element, factors: list[Factor], axes: Sequence
         if abs(sign) != 1 or shared or not bounded:
             return None
         solved[axis] = value
+    summed = [axis for axis in axes if axis not in solved]
+    if math.prod(a.extent for a in (*new, *summed)) > _WASTE * math.prod(axis.extent for axis in axes):
+        return None
     moved = [
         (tensor, replace(_substituted(element, solved), guard=ALWAYS).padded()) for tensor, element in factors
     ]
-    return _contract(op, moved, new, [axis for axis in axes if axis not in solved])
+    return _contract(op, moved, new, summed)
 
 
 def _contract(op: str, factors: Sequence[Factor], kept: Sequence[Axis], summed: Sequence[Axis]) -> Tensor:
@@ -199,18 +198,15 @@ def _contract(op: str, factors: Sequence[Factor], kept: Sequence[Axis], summed: 
 
 def _strided(op: str, tensor: Tensor, element: Element) -> tuple[Tensor, Index]:
     """A tensor and an offset of strides alone that give `element`."""
-    if _only_padded(element):
+    if element.only_padded:
         if element.guard == ALWAYS:
             return tensor, indices.ravel(element.index, element.shape)
-        lows = [index.bounds[0] for index in element.index]
-        shape = tuple(index.bounds[1] - low + 1 for index, low in zip(element.index, lows, strict=True))
+        whole, crop = element.with_border()
         border = Element(
-            0, element.shape, tuple(along(a) + low for a, low in zip(axes_of(shape), lows, strict=True))
+            0, element.shape, tuple(along(a) - at for a, at in zip(axes_of(whole.shape), crop, strict=True))
         )
-        padded = primitives.gather(tensor, *checked_view(op, shape, border.padded(), ()))
-        return padded, indices.ravel(
-            [index - low for index, low in zip(element.index, lows, strict=True)], shape
-        )
+        padded = primitives.gather(tensor, *checked_view(op, whole.shape, border.padded(), ()))
+        return padded, indices.ravel(whole.index, whole.shape)
     used = sorted(frozenset().union(element.guard.axes, *(index.axes for index in element.index)))
     shape = view_over(used, indices.ZERO).shape
     renamed = dict(zip(used, map(along, axes_of(shape)), strict=True))

@@ -13,6 +13,7 @@ from opweave.graph import indices
 from opweave.graph.indices import ALWAYS, NEVER, Axis, Index, Table, along, axes_of
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import NodeType
+from opweave.graph.place import here
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
 from opweave.kinds import primitives
@@ -183,7 +184,9 @@ def checked_view(
         axes = sorted(wanted.axes)
         extents, renamed, _ = view_over(axes, wanted)
         checked.append(
-            POSITIONS.apply(tuple(tables), {"shape": extents, "index": renamed, "check": (op, size)})
+            POSITIONS.apply(
+                tuple(tables), {"shape": extents, "index": renamed, "check": (here().within or op, size)}
+            )
         )
         table = Table(len(checked) - 1, math.prod(extents), (0, size - 1))
         index[axis] = indices.read(table, indices.offset_along(axes))
@@ -211,6 +214,14 @@ def adjoint(
         offset = indices.offset_along(axes_of(values.shape)).substitute(solved)
         view = View(element.shape, offset, element.guard.substitute(solved))
         return primitives.reshaped(primitives.gather(values, view, tables), shape)
+    whole, crop = element.with_border()
+    if element.guard != ALWAYS and element.only_padded and math.prod(whole.shape) <= 2 * math.prod(shape):
+        # Adding into a border too, and cutting it off, needs no guard in the loop that does the work.
+        inner = [along(axis) + at for axis, at in zip(axes_of(element.shape), crop, strict=True)]
+        bordered = adjoint(op, values, whole, (), whole.shape)
+        return primitives.reshaped(
+            primitives.gather(bordered, View(element.shape, indices.ravel(inner, whole.shape))), shape
+        )
     view, checked = checked_view(op, values.shape, element, tables)
     zeros = filled(shape, 0, values.dtype)
     return zeros if view.guard == NEVER else primitives.scatter(zeros, values, view, checked)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
@@ -14,7 +15,7 @@ from opweave.errors import ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensors
 from opweave.graph.node_type import NodeType, results
 from opweave.graph.place import here
-from opweave.graph.sizes import Computed
+from opweave.graph.sizes import Computed, undecided_checks
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.kinds.arguments import Parameters, regroup
@@ -82,12 +83,14 @@ class Op(NodeType):
         return tuple(as_tensors(values))
 
     def apply(self, inputs: Inputs, attrs: Attrs) -> Any:
-        if self.any_rank or not waits_for_feeds(inputs, attrs):
-            try:
-                return self.build(inputs, attrs)
-            except UnknownSizeError:
-                pass
-        return results(Tensor(self, inputs, attrs, self.infer_unknown(inputs, attrs)))
+        token = undecided_checks.set(None)  # this op's own checks are not its caller's
+        try:
+            if self.any_rank or not waits_for_feeds(inputs, attrs):
+                with contextlib.suppress(UnknownSizeError):
+                    return self.build(inputs, attrs)
+            return results(Tensor(self, inputs, attrs, self.infer_unknown(inputs, attrs)))
+        finally:
+            undecided_checks.reset(token)
 
     def build(self, inputs: Inputs, attrs: Attrs) -> Any:
         return NodeType.apply(self, inputs, attrs)
@@ -158,8 +161,9 @@ def explained(error: Exception, op: NodeType, inputs: Inputs, attrs: Attrs) -> E
         return f"{shape} {arg.dtype}" if isinstance(error, TypeError) else shape
 
     shapes = ", ".join(f"{n}: {show(arg)}" for n, arg in zip(names, args, strict=False) if arg is not None)
+    name = op.name if here().within in (None, op.name) else f"{here().within} ({op.name})"
     kind = next((k for k in (TypeError, IndexError, OverflowError) if isinstance(error, k)), ShapeError)
-    result = kind(f"{op.name}: {cause}{f' ({shapes})' if shapes else ''}, at {here().source}")
+    result = kind(f"{name}: {cause}{f' ({shapes})' if shapes else ''}, at {here().source}")
     result.cause = cause  # type: ignore[union-attr]
     return result.with_traceback(error.__traceback__)
 

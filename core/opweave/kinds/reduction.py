@@ -9,7 +9,7 @@ import numpy as np
 
 from opweave.errors import ShapeError
 from opweave.graph.leaves import as_tensor, as_tensors
-from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes, normalize_axis
+from opweave.graph.spec import Spec, as_dtype, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.tensor import Tensor
 from opweave.kinds.arguments import Parameters
 from opweave.kinds.elementwise import floating, type_rule
@@ -20,6 +20,7 @@ from opweave.registry import core_ops
 def _reduce(x: Any, *, axis: Any = None, keepdims: bool = False) -> None: ...
 def _reduce_pairs(x: Any, y: Any, *, axis: Any = None, keepdims: bool = False) -> None: ...
 def _accumulate(x: Any, *, axis: int = 0, reverse: bool = False) -> None: ...
+def _accumulate_pairs(x: Any, y: Any, *, axis: int = 0, reverse: bool = False) -> None: ...
 
 
 class Reduction(Op):
@@ -46,7 +47,11 @@ class Reduction(Op):
     def enter(self, function: Declared) -> Declared:
         """Declare `function(x)`, the state of one element. With `function(x, y)` the op takes two tensors."""
         self.enter_function = function
-        self.parameters = Parameters(_reduce if function.__code__.co_argcount == 1 else _reduce_pairs)
+        if function.__code__.co_argcount == 2:
+            self.parameters, self.cumulative.parameters = (
+                Parameters(_reduce_pairs),
+                Parameters(_accumulate_pairs),
+            )
         return function
 
     def finish(self, function: Declared) -> Declared:
@@ -54,10 +59,22 @@ class Reduction(Op):
         self.finish_function = function
         return function
 
+    def __call__(self, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+        """With NumPy's `dtype`, the input is cast to it first, and so is the result."""
+        if dtype is not None and "x" in kwargs:
+            args = (kwargs.pop("x"), *args)
+        if dtype is None or not args:
+            return super().__call__(*args, **kwargs)
+        return as_tensor(
+            super().__call__(as_tensor(args[0], as_dtype(dtype)), *args[1:], **kwargs), as_dtype(dtype)
+        )
+
     def dtypes(self, inputs: Sequence[Tensor]) -> list[np.dtype]:
         return [np.dtype(dtype) for dtype in self.types(*(tensor.dtype for tensor in inputs))]
 
     def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
+        if not isinstance(attrs.get("keepdims", False), int):
+            raise TypeError(f"keepdims must be a bool, not {attrs['keepdims']!r}; give a dtype as dtype=")
         inputs = as_tensors(values)
         return tuple(map(as_tensor, inputs, self.dtypes(inputs)))
 
@@ -88,7 +105,10 @@ class Reduction(Op):
 
 
 class Cumulative(Op):
-    """`op.cumulative(x, axis, reverse)`: the reduction of every prefix. It has its own `.gradient`."""
+    """`op.cumulative(x, axis, reverse)`: the reduction of every prefix. It has its own `.gradient`.
+
+    It always calls `combine(earlier, later)`, so here the function need not be commutative.
+    """
 
     kind = "cumulative"
 
@@ -100,8 +120,9 @@ class Cumulative(Op):
         return self.reduction.convert(values, attrs)
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
-        normalize_axis(attrs["axis"], inputs[0].ndim)
-        return Spec(inputs[0].shape, self.reduction.dtypes(inputs)[-1])
+        shape = broadcast_shapes(*(tensor.shape for tensor in inputs))
+        normalize_axis(attrs["axis"], len(shape))
+        return Spec(shape, self.reduction.dtypes(inputs)[-1])
 
 
 def reduction(*, start: Any, **options: Any) -> Callable[[Callable[..., Any]], Reduction]:

@@ -16,6 +16,7 @@ def scalar_body(
 ) -> Callable[[Declared], Declared]:
     """Compile the decorated function wherever a kernel calls one of `originals` on these dtypes.
 
+    An original may also be an op's own `.function`, to give it other code for some dtypes.
     Inside the body, its own originals keep their usual meaning, for rare slow paths.
     """
 

@@ -103,6 +103,19 @@ class Element:
             guard = indices.minimum(guard, indices.inside(index, size))
         return replace(self, guard=guard, fill=fill)
 
+    @property
+    def only_padded(self) -> bool:
+        """Whether this is a matter of strides, with a guard that says no more than that it is in range."""
+        return all(i.affine for i in self.index) and self.guard == replace(self, guard=ALWAYS).padded().guard
+
+    def with_border(self) -> tuple[Element, list[int]]:
+        """The same element of a tensor that spans all of its indices, and where the old one starts in that."""
+        lows = [min(index.bounds[0], 0) for index in self.index]
+        ends = [max(index.bounds[1] + 1, size) for index, size in zip(self.index, self.shape, strict=True)]
+        index = tuple(i - low for i, low in zip(self.index, lows, strict=True))
+        shape = tuple(end - low for end, low in zip(ends, lows, strict=True))
+        return Element(self.operand, shape, index), [-low for low in lows]
+
     def __mul__(self, other: Element) -> tuple[Element, Element]:
         return self, other
 

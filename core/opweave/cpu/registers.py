@@ -1,0 +1,103 @@
+"""The heart of every product: a tile of the result stays in registers while the summed axes go by.
+
+    for the summed axes:
+        tile[r, :] += rows[r][...] * panel[...]     # one broadcast and a few multiply-adds for each row
+    results[r][:] = tile[r, :]
+
+It is a function of its own, so that nothing around it competes for registers and many kernels share it.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from opweave.cpu import machine
+from opweave.cpu.code import Cell, Code, Value, vector
+from opweave.cpu.numbers import memory_type
+from opweave.cpu.target import target
+
+_MAX_ROWS = 8  # each takes a general register
+WRITTEN_OUT = 3  # an innermost summed axis of at most this extent is not a loop
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+def tile_for(columns: int, dtype: np.dtype, *, single_row: bool = False) -> Tile:
+    """The tile that wastes least on a ragged last panel and on loads."""
+    lanes, registers = target().vector_bytes // dtype.itemsize, target().registers
+    if single_row:
+        return Tile(1, min(8, 1 << (math.ceil(columns / lanes) - 1).bit_length()), lanes)
+    widest = 5 if registers > 16 else 3
+    tiles = [Tile(min(_MAX_ROWS, (registers - n - 1) // n), n, lanes) for n in range(1, widest + 1)]
+
+    def cost(tile: Tile) -> float:
+        loads = (tile.rows + tile.vectors) / (tile.rows * tile.vectors)
+        return math.ceil(columns / tile.width) * tile.width * (1 + loads / 3)
+
+    return min(tiles, key=cost)
+
+
+class Multiplier(NamedTuple):
+    """One variant of `multiply(loops, rows, results, panel, columns)`.
+
+    `loops` holds, for each summed axis, its extent and its strides in the two operands. `rows` and `results`
+    hold one address for each row. `columns` counts those of the panel that exist.
+    """
+
+    tile: Tile
+    dtype: np.dtype
+    depth: int  # the number of summed axes
+    written_out: int  # the extent of the innermost, if it is short; else 0
+    masked_loads: bool
+    masked_stores: bool
+
+
+@functools.cache
+def multiplier_address(variant: Multiplier) -> int:
+    code = Code("void", {"loops": "ptr", "rows": "ptr", "results": "ptr", "panel": "ptr", "columns": "i64"})
+    loops, rows, results, panel, columns = code.arguments.values()
+    tile, element = variant.tile, memory_type(variant.dtype)
+    type = vector(tile.lanes, element)
+    masks = [code.lanes_below(columns - v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
+    starts = [code.pointer(code.word(rows, row)) for row in range(tile.rows)]
+    sums = [[Cell(code.constant(type, 0)) for _ in masks] for _ in starts]
+    axes = [[code.word(loops, 3 * axis + field) for field in range(3)] for axis in range(variant.depth)]
+
+    def step(axis: int, down: Value, across: Value) -> None:
+        if axis == variant.depth:
+            line = code.element(panel, element, across)
+            found = [
+                code.load(type, code.element(line, type, v), m if variant.masked_loads else None)
+                for v, m in enumerate(masks)
+            ]
+            for start, cells in zip(starts, sums, strict=True):
+                factor = code.load(element, code.element(start, element, down)).splat(tile.lanes)
+                for cell, column in zip(cells, found, strict=True):
+                    cell.set(code.intrinsic("fmuladd", factor, column, cell.get()))
+            return
+        extent, a_stride, b_stride = axes[axis]
+        if axis == variant.depth - 1 and variant.written_out:
+            for index in range(variant.written_out):
+                step(axis + 1, down + a_stride * index, across + b_stride * index)
+            return
+        with code.loop(0, extent, runs=True) as counter:
+            step(axis + 1, down + a_stride * counter, across + b_stride * counter)
+
+    step(0, code.integer(0), code.integer(0))
+    for row, cells in enumerate(sums):
+        place = code.pointer(code.word(results, row))
+        for v, cell in enumerate(cells):
+            code.store(cell.get(), code.element(place, type, v), masks[v] if variant.masked_stores else None)
+    return machine.address_of(code.sources())
