@@ -1,17 +1,50 @@
-"""Arithmetic, comparisons, reductions and products, under NumPy's names."""
+"""Arithmetic, comparisons, reductions, products, sorting and random numbers, under NumPy's names."""
 
-from opweave_math.arithmetic import abs, add, divide, maximum, minimum, multiply, negative, positive, subtract
-from opweave_math.comparisons import equal, greater, greater_equal, less, less_equal, not_equal, where
-from opweave_math.conversions import astype, real
-from opweave_math.exponentials import exp, log, pow, sqrt, square, tanh
-from opweave_math.logic import logical_and, logical_not, logical_or
-from opweave_math.products import matmul
-from opweave_math.reductions import all, any, argmax, argmax_of, max, mean, min, sum
-from opweave_math.trigonometry import cos, sin
+from opweave_math import random
+from opweave_math.arithmetic import (
+    add, clip, divide, maximum, minimum, multiply, negative, positive, reciprocal, subtract,
+)  # fmt: skip
+from opweave_math.comparisons import (
+    equal, greater, greater_equal, isfinite, isinf, isnan, less, less_equal, not_equal, where,
+)  # fmt: skip
+from opweave_math.conversions import astype, conj, imag, real
+from opweave_math.einstein import einsum
+from opweave_math.exponentials import (
+    erf, erfc, exp, exp2, expm1, hypot, log, log1p, log2, log10, logaddexp, pow, rsqrt, sqrt, square,
+)  # fmt: skip
+from opweave_math.logic import (
+    bitwise_and, bitwise_invert, bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor,
+    logical_and, logical_not, logical_or, logical_xor,
+)  # fmt: skip
+from opweave_math.products import dot, matmul, outer, tensordot
+from opweave_math.reductions import all, any, argmax, argmax_of, argmin, max, min, prod, sum
+from opweave_math.rounding import ceil, floor, floor_divide, nextafter, remainder, rint, round, trunc
+from opweave_math.scans import cumprod, cumsum
+from opweave_math.signs import abs, copysign, sign, signbit
+from opweave_math.sorting import argsort, sort, top_k
+from opweave_math.statistics import logsumexp, mean, std, var, vector_norm
+from opweave_math.trigonometry import (
+    acos, acosh, asin, asinh, atan, atan2, atanh, cos, cosh, sin, sinh, tan, tanh,
+)  # fmt: skip
+
+# NumPy's older names
+absolute, amax, amin, around, conjugate = abs, max, min, round, conj
+arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh = acos, acosh, asin, asinh, atan, atan2, atanh
+bitwise_not = invert = bitwise_invert
+left_shift, right_shift = bitwise_left_shift, bitwise_right_shift
+mod, power, true_divide = remainder, pow, divide
 
 __all__ = [
-    "abs", "add", "all", "any", "argmax", "argmax_of", "astype", "cos", "divide", "equal", "exp", "greater",
-    "greater_equal", "less", "less_equal", "log", "logical_and", "logical_not", "logical_or", "matmul",
-    "max", "maximum", "mean", "min", "minimum", "multiply", "negative", "not_equal", "positive", "pow",
-    "real", "sin", "sqrt", "square", "subtract", "sum", "tanh", "where",
+    "abs", "absolute", "acos", "acosh", "add", "all", "amax", "amin", "any", "arccos", "arccosh", "arcsin",
+    "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmax_of", "argmin", "argsort", "around", "asin",
+    "asinh", "astype", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
+    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "conj", "conjugate",
+    "copysign", "cos", "cosh", "cumprod", "cumsum", "divide", "dot", "einsum", "equal", "erf", "erfc", "exp",
+    "exp2", "expm1", "floor", "floor_divide", "greater", "greater_equal", "hypot", "imag", "invert",
+    "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10",
+    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul", "max",
+    "maximum", "mean", "min", "minimum", "mod", "multiply", "negative", "nextafter", "not_equal", "outer",
+    "positive", "pow", "power", "prod", "random", "real", "reciprocal", "remainder", "right_shift", "rint",
+    "round", "rsqrt", "sign", "signbit", "sin", "sinh", "sort", "sqrt", "square", "std", "subtract", "sum",
+    "tan", "tanh", "tensordot", "top_k", "true_divide", "trunc", "var", "vector_norm", "where",
 ]  # fmt: skip

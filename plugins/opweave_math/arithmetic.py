@@ -1,4 +1,4 @@
-"""The four operations, and what only looks at signs and sizes."""
+"""The four operations, and the larger or smaller of two numbers."""
 
 from typing import Any
 
@@ -6,10 +6,13 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
+from opweave_math.dtypes import COMPLEX
+from opweave_math.samples import ANY, POSITIVE, sample_like
 
 
 @ow.elementwise(types=np.add)
 def add(x: Any, y: Any) -> Any:
+    """`x + y`."""
     return x + y
 
 
@@ -20,6 +23,7 @@ def _(dy: Tensor, _y: Tensor, _a: Tensor, _b: Tensor) -> Any:
 
 @ow.elementwise(types=np.subtract)
 def subtract(x: Any, y: Any) -> Any:
+    """`x - y`."""
     return x - y
 
 
@@ -30,6 +34,7 @@ def _(dy: Tensor, _y: Tensor, _a: Tensor, _b: Tensor) -> Any:
 
 @ow.elementwise(types=np.multiply)
 def multiply(x: Any, y: Any) -> Any:
+    """`x * y`."""
     return x * y
 
 
@@ -40,7 +45,13 @@ def _(dy: Tensor, _y: Tensor, a: Tensor, b: Tensor) -> Any:
 
 @ow.elementwise(types=np.divide)
 def divide(x: Any, y: Any) -> Any:
+    """`x / y`, which is a float even for integers."""
     return x / y
+
+
+@ow.scalar_body(divide.function, dtypes=COMPLEX)
+def _(x: Any, y: Any) -> Any:
+    return np.divide(x, y)  # Numba's operator raises for a complex zero
 
 
 @divide.gradient
@@ -48,8 +59,25 @@ def _(dy: Tensor, y: Tensor, _a: Tensor, b: Tensor) -> Any:
     return dy / b, -(dy * y) / b
 
 
+@ow.elementwise(types=np.reciprocal)
+def reciprocal(x: Any) -> Any:
+    """`1 / x` in the dtype of `x`, so that integers beyond ±1 give 0."""
+    return 1 / x
+
+
+@ow.scalar_body(reciprocal.function, dtypes=COMPLEX)
+def _(x: Any) -> Any:
+    return np.reciprocal(x)
+
+
+@reciprocal.gradient
+def _(dy: Tensor, y: Tensor, _x: Tensor) -> Tensor:
+    return -(dy * y) * y
+
+
 @ow.elementwise(types=np.negative)
 def negative(x: Any) -> Any:
+    """`-x`."""
     return -x
 
 
@@ -60,6 +88,7 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor) -> Tensor:
 
 @ow.elementwise(types=np.positive)
 def positive(x: Any) -> Any:
+    """`+x`."""
     return x
 
 
@@ -68,20 +97,15 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor) -> Tensor:
     return dy
 
 
-@ow.elementwise(types=np.absolute)
-def abs(x: Any) -> Any:
-    return np.abs(x)
-
-
-@abs.gradient
-def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
-    return dy * (ow.astype(x > 0, x.dtype) - ow.astype(x < 0, x.dtype))
-
-
 @ow.elementwise(types=np.maximum)
 def maximum(x: Any, y: Any) -> Any:
     """The larger of two; NaN if either is. Where they are equal, each gets half of the gradient."""
     return x if (x > y) | (x != x) else y
+
+
+@ow.scalar_body(maximum.function, dtypes=COMPLEX)
+def _(x: Any, y: Any) -> Any:
+    return np.maximum(x, y)
 
 
 @ow.elementwise(types=np.minimum)
@@ -90,8 +114,36 @@ def minimum(x: Any, y: Any) -> Any:
     return x if (x < y) | (x != x) else y
 
 
+@ow.scalar_body(minimum.function, dtypes=COMPLEX)
+def _(x: Any, y: Any) -> Any:
+    return np.minimum(x, y)
+
+
 @maximum.gradient
 @minimum.gradient
 def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
     share = ow.where(a == b, 0.5 * dy, dy)
     return ow.Masked(share, a == y), ow.Masked(share, b == y)
+
+
+def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tensor:
+    """`minimum(maximum(x, a_min), a_max)`. Either bound may be None, and may be named `min` or `max`."""
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise TypeError("clip: give each bound once, as a_min or min, and as a_max or max")
+    x, low, high = ow.as_tensor(x), a_min if min is None else min, a_max if max is None else max
+    if x.dtype.kind in "iu":  # a Python integer beyond the dtype's range bounds nothing
+        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+    raised = x if low is None else maximum(x, low)
+    return raised if high is None else minimum(raised, high)
+
+
+sample_like(add, np.add, ANY, ANY)
+sample_like(subtract, np.subtract, ANY, ANY)
+sample_like(multiply, np.multiply, ANY, ANY)
+sample_like(divide, np.divide, ANY, POSITIVE)
+sample_like(reciprocal, np.reciprocal, POSITIVE)
+sample_like(negative, np.negative, ANY)
+sample_like(positive, np.positive, ANY)
+sample_like(maximum, np.maximum, ANY, ANY)
+sample_like(minimum, np.minimum, ANY, ANY)

@@ -1,4 +1,4 @@
-"""From one dtype to another."""
+"""From one dtype to another, and the parts of a complex number."""
 
 from typing import Any
 
@@ -6,10 +6,13 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
+from opweave_math.dtypes import COMPLEX, real_part
+from opweave_math.samples import ANY, PLANE, sample_like
 
 
 @ow.elementwise(name="astype", types=lambda _, dtype: (dtype, dtype), casts=True)
 def _astype(x: Any, *, dtype: str) -> Any:
+    """`x` in another dtype, converted as NumPy does."""
     return x
 
 
@@ -26,11 +29,50 @@ def astype(x: Any, dtype: Any) -> Tensor:
     return x if x.dtype == wanted else _astype(x, wanted.name)
 
 
-@ow.elementwise(types=lambda dtype: (dtype, np.empty(0, dtype).real.dtype))
+@ow.elementwise(types=lambda dtype: (dtype, real_part(dtype)))
 def real(x: Any) -> Any:
+    """The real part."""
+    return x
+
+
+@ow.scalar_body(real.function, dtypes=COMPLEX)
+def _(x: Any) -> Any:
     return x.real
 
 
 @real.gradient
 def _(dy: Tensor, _y: Tensor, _x: Tensor) -> Tensor:
     return dy
+
+
+@ow.elementwise(types=lambda dtype: (dtype, real_part(dtype)))
+def imag(x: Any) -> Any:
+    """The imaginary part, which is 0 for a real number."""
+    return 0
+
+
+@ow.scalar_body(imag.function, dtypes=COMPLEX)
+def _(x: Any) -> Any:
+    return x.imag
+
+
+@imag.gradient
+def _(dy: Tensor, _y: Tensor, x: Tensor) -> Any:
+    return dy * -1j if x.dtype.kind == "c" else None
+
+
+@ow.elementwise(types=np.conjugate)
+def conj(x: Any) -> Any:
+    """The complex conjugate."""
+    return x.conjugate()
+
+
+@conj.gradient
+def _(dy: Tensor, _y: Tensor, _x: Tensor) -> Tensor:
+    return conj(dy)
+
+
+sample_like(_astype, lambda x, dtype: x.astype(dtype), ANY, dtype="int32")
+sample_like(real, np.real, PLANE)
+sample_like(imag, np.imag, PLANE)
+sample_like(conj, np.conj, PLANE)

@@ -1,9 +1,13 @@
-"""Matrix products."""
+"""Matrix products and their kin."""
 
+import operator
 from typing import Any
 
+import numpy as np
+
 import opweave as ow
-from opweave import Operand
+from opweave import Operand, Tensor
+from opweave_math.samples import ANY, draw
 
 
 def _batch_index(operand: Operand, index: tuple[Any, ...]) -> list[Any]:
@@ -28,3 +32,65 @@ def matmul(a: Operand, b: Operand) -> Any:
         )
 
     return (*batch, *rows, *columns), (depth,), term
+
+
+def _paired_axes(axes: Any, a: Operand, b: Operand) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    if not isinstance(axes, tuple):
+        if not 0 <= operator.index(axes) <= min(a.ndim, b.ndim):
+            raise ValueError(f"cannot sum over {axes} axes")
+        return tuple(range(a.ndim - axes, a.ndim)), tuple(range(axes))
+    if len(axes) != 2:
+        raise ValueError(f"axes must be a count, or the axes of a and those of b, not {axes}")
+    left, right = ow.normalize_axes(axes[0], a.ndim), ow.normalize_axes(axes[1], b.ndim)
+    if len(left) != len(right):
+        raise ValueError(f"the axes {axes} must name as many of a as of b")
+    return left, right
+
+
+@ow.contraction
+def tensordot(a: Operand, b: Operand, *, axes: Any = 2) -> Any:
+    """Sums products over the last `axes` of `a` and the first of `b`, or over two lists of axes."""
+    left, right = _paired_axes(axes, a, b)
+    summed = [
+        ow.same_size(a.shape[i], b.shape[j], f"axis {i} of a has size {{}} but axis {j} of b has {{}}")
+        for i, j in zip(left, right, strict=True)
+    ]
+    shape = [
+        n for x, paired in ((a, left), (b, right)) for axis, n in enumerate(x.shape) if axis not in paired
+    ]
+
+    def term(*index: Any) -> Any:
+        kept, shared = iter(index), index[len(shape) :]
+        first, second = (
+            x[[shared[paired.index(axis)] if axis in paired else next(kept) for axis in range(x.ndim)]]
+            for x, paired in ((a, left), (b, right))
+        )
+        return first * second
+
+    return shape, summed, term
+
+
+@ow.composite
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """Sums products over the last axis of `a` and the last but one (or only one) of `b`. Scalars multiply."""
+    return tensordot(a, b, (-1, -min(b.ndim, 2))) if a.ndim and b.ndim else a * b
+
+
+@ow.composite
+def outer(a: Tensor, b: Tensor) -> Tensor:
+    """The matrix of each element of `a` times each of `b`."""
+    return ow.reshape(a, (a.size, 1)) * ow.reshape(b, (b.size,))
+
+
+def _sample(op: ow.Op, reference: Any, *shapes: tuple[tuple[int, ...], tuple[int, ...]], **attrs: Any) -> None:
+    @op.samples
+    def _(rng: np.random.Generator) -> Any:
+        for pair in shapes:
+            a, b = (draw(rng, ANY, shape) for shape in pair)
+            yield ow.Sample(a, b, expect=reference(a, b, **attrs), **attrs)
+
+
+_sample(matmul, np.matmul, ((2, 1, 3, 5), (3, 5, 7)), ((5,), (5, 3)))
+_sample(tensordot, np.tensordot, ((3, 2, 5), (5, 7, 3)), axes=((0, -1), (2, 0)))
+_sample(dot, np.dot, ((3, 5), (2, 5, 7)))
+_sample(outer, np.outer, ((2, 3), (5,)))

@@ -1,4 +1,4 @@
-"""Sums, extremes and their positions."""
+"""Sums, products, extremes and their positions."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_math.arithmetic import maximum, minimum
+from opweave_math.dtypes import COMPLEX
+from opweave_math.samples import ANY, POSITIVE, TRUTH, sample_along_axes
 
 
 def _summed(dtype: np.dtype) -> Sequence[np.dtype]:
@@ -16,15 +18,20 @@ def _summed(dtype: np.dtype) -> Sequence[np.dtype]:
 
 
 def _lowest(dtype: np.dtype) -> Any:
-    return -math.inf if dtype.kind == "f" else np.iinfo(dtype).min if dtype.kind in "iu" else False
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min
+    return {"b": False, "f": -math.inf, "c": complex(-math.inf, -math.inf)}[dtype.kind]
 
 
 def _highest(dtype: np.dtype) -> Any:
-    return math.inf if dtype.kind == "f" else np.iinfo(dtype).max if dtype.kind in "iu" else True
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max
+    return {"b": True, "f": math.inf, "c": complex(math.inf, math.inf)}[dtype.kind]
 
 
 @ow.reduction(start=0, types=_summed)
 def sum(a: Any, b: Any) -> Any:
+    """The sum. Booleans and narrow integers are summed in 64 bits."""
     return a + b
 
 
@@ -33,11 +40,19 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
     return dy
 
 
-@ow.composite
-def mean(x: Tensor, *, axis: Any = None, keepdims: bool = False) -> Tensor:
-    result = x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)
-    count = math.prod(x.shape[a] for a in ow.normalize_axes(axis, x.ndim))
-    return ow.astype(sum(ow.astype(x, np.promote_types(result, np.float32)), axis, keepdims) / count, result)
+@ow.reduction(start=1, types=_summed)
+def prod(a: Any, b: Any) -> Any:
+    """The product. Its gradients divide by nothing, so they are right at zeros too."""
+    return a * b
+
+
+@prod.gradient
+def _(dy: Tensor, _y: Tensor, x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
+    from opweave_math.scans import product_of_others  # noqa: PLC0415 (it is built on this op)
+
+    for one in axis:
+        dy, x = dy * product_of_others(x, one), prod(x, one, True)
+    return dy
 
 
 @ow.reduction(start=_lowest, types=ow.promoted, empty=False)
@@ -56,16 +71,19 @@ def min(a: Any, b: Any) -> Any:
 @min.gradient
 def _(dy: Tensor, y: Tensor, x: Tensor, *, axis: tuple[int, ...]) -> Any:
     chosen = ow.logical_or(x == y, x != x)
-    return ow.Masked(dy / sum(ow.astype(chosen, x.dtype), axis, True), chosen)
+    ties = sum(ow.astype(chosen, np.promote_types(x.dtype, np.float32)), axis, True)
+    return ow.Masked(dy / ties, chosen)
 
 
 @ow.reduction(start=False, types=lambda _: (bool, bool))
 def any(a: Any, b: Any) -> Any:
+    """Whether some element is nonzero."""
     return a | b
 
 
 @ow.reduction(start=True, types=lambda _: (bool, bool))
 def all(a: Any, b: Any) -> Any:
+    """Whether every element is nonzero."""
     return a & b
 
 
@@ -83,6 +101,13 @@ def argmax_of(a: Any, b: Any) -> Any:
     return (x if first else y), (i if first else j)
 
 
+@ow.scalar_body(argmax_of.function, dtypes=COMPLEX)
+def _(a: Any, b: Any) -> Any:
+    (x, i), (y, j) = a, b
+    wins = (np.greater(x, y) | (x != x)) & (y == y)
+    return a if wins | (((x == y) | ((x != x) & (y != y))) & (i < j)) else b
+
+
 @argmax_of.enter
 def _(x: Any, position: Any) -> Any:
     return x, position
@@ -94,10 +119,37 @@ def _(state: Any) -> Any:
     return position
 
 
+@argmax_of.samples
+def _(rng: np.random.Generator) -> Any:
+    x = rng.normal(size=(3, 7))
+    yield ow.Sample(x, 10 * np.arange(7), axis=1, expect=10 * x.argmax(1))
+
+
+def reversed_order(x: Tensor) -> Tensor:
+    """Numbers that compare the other way round. For integers `-x` would not do: the lowest has no negative."""
+    return -x if x.dtype.kind in "fc" else ~x
+
+
 @ow.composite
 def argmax(x: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The index of the first largest element, or of the first NaN."""
+    """The index of the first largest element, or of the first NaN. Without `axis`, in the flattened `x`."""
     axes = ow.normalize_axes(axis, x.ndim)
     return argmax_of(
         x, ow.positions(tuple(n if a in axes else 1 for a, n in enumerate(x.shape))), axes, keepdims
     )
+
+
+@ow.composite
+def argmin(x: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The index of the first smallest element, or of the first NaN. Without `axis`, in the flattened `x`."""
+    return argmax(reversed_order(x), axis, keepdims)
+
+
+sample_along_axes(sum, np.sum, ANY, {}, {"axis": (0, -1), "keepdims": True})
+sample_along_axes(prod, np.prod, POSITIVE, {"axis": (0, 1)})
+sample_along_axes(max, np.max, ANY, {"axis": -1})
+sample_along_axes(min, np.min, ANY, {"axis": (0, 1), "keepdims": True})
+sample_along_axes(any, np.any, TRUTH, {"axis": 0})
+sample_along_axes(all, np.all, TRUTH, {"axis": 0})
+sample_along_axes(argmax, np.argmax, ANY, {}, {"axis": 1, "keepdims": True})
+sample_along_axes(argmin, np.argmin, ANY, {"axis": -1})

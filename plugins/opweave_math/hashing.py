@@ -1,0 +1,82 @@
+"""Random bits as a hash of a position, a key and a count. All arithmetic is modulo 2**64.
+
+The hash is SplitMix64's, with two secret words made from the key and the count. The first is its seed. The
+second enters between its rounds, so that no call's numbers are a shifted copy of another's.
+"""
+
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+
+_STEP, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_LOW_HALF = 0xFFFFFFFF
+SAMPLE_STREAM = np.array([0x0123456789ABCDEF, 5], np.uint64)
+
+
+def _unsigned(*dtypes: np.dtype, **_attrs: Any) -> list[Any]:
+    return [np.uint64] * (len(dtypes) + 1)
+
+
+@ow.elementwise(types=_unsigned)
+def random_bits(position: Any, seed: Any, secret: Any, *, dropped: int = 0) -> Any:
+    """The 64 bits at `position` in the sequence that two words select, less the `dropped` lowest."""
+    z = position * _STEP + seed
+    z = ((z ^ (z >> 30)) * _FIRST) ^ secret
+    z = (z ^ (z >> 27)) * _SECOND
+    return (z ^ (z >> 31)) >> dropped
+
+
+def hashed(stream: Tensor, positions: Tensor, draw: int, digits: int = 64) -> Tensor:
+    """`digits` random bits for each position. An op that needs more numbers its `draw`s."""
+    key, count = stream[0], stream[1]
+    seed, secret = (random_bits(count, key, word + 1) for word in (2 * draw, 2 * draw + 1))
+    return random_bits(positions, seed, secret, 64 - digits)
+
+
+def _high_product(a: Any, b: Any) -> Any:
+    """The upper 64 bits of `a * b`, from products of halves, which vector units have."""
+    a0, a1, b0, b1 = a & _LOW_HALF, a >> 32, b & _LOW_HALF, b >> 32
+    middle = a1 * b0 + ((a0 * b0) >> 32)
+    return a1 * b1 + (middle >> 32) + ((a0 * b1 + (middle & _LOW_HALF)) >> 32)
+
+
+@ow.elementwise(name="random_below", types=_unsigned)
+def below(upper: Any, lower: Any, count: Any) -> Any:
+    """The whole part of `count` times a fraction of 128 random bits. A `count` of 0 stands for 2**64.
+
+    No outcome is likelier than another by more than one part in 2**64, and there is no loop of rejections.
+    """
+    rest = upper * count
+    carry = 1 if rest + _high_product(lower, count) < rest else 0
+    return upper if count == 0 else _high_product(upper, count) + carry
+
+
+def _plain_hash(position: Any, seed: Any, secret: Any) -> np.ndarray:
+    z = np.atleast_1d(position).astype(np.uint64) * _STEP + seed
+    z = (z ^ z >> 30) * _FIRST ^ secret
+    z = (z ^ z >> 27) * _SECOND
+    return z ^ z >> 31
+
+
+def plain_bits(positions: np.ndarray, draw: int) -> np.ndarray:
+    """What `hashed` gives for `SAMPLE_STREAM`, in NumPy."""
+    key, count = SAMPLE_STREAM
+    return _plain_hash(positions, *(_plain_hash(count, key, 2 * draw + word) for word in (1, 2)))
+
+
+@random_bits.samples
+def _(_rng: np.random.Generator) -> Any:
+    # Without a secret these are SplitMix64's first outputs for the seed 0.
+    expect = np.array([0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F], np.uint64)
+    zero = np.zeros((), np.uint64)
+    yield ow.Sample(np.arange(1, 4, dtype=np.uint64), zero, zero, expect=expect)
+
+
+@below.samples
+def _(rng: np.random.Generator) -> Any:
+    words = rng.integers(1, 2**64, (3, 21), np.uint64)
+    exact = [((upper << 64) + lower) * count >> 128 for upper, lower, count in words.T.tolist()]
+    yield ow.Sample(*words, expect=np.array(exact, np.uint64))

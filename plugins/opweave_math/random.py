@@ -1,0 +1,215 @@
+"""Random tensors, drawn afresh at each call of a compiled function. `ow.seed` makes them repeatable.
+
+Each element is a hash of its position, the op's key and the number of calls so far. So a draw fuses and
+vectorises like any arithmetic, and depends on neither device nor threads.
+
+As in NumPy, the shape is the argument `size`, and by default that of the parameters. It may hold symbolic
+sizes, or be an integer tensor such as `ow.shape(x)`.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+from opweave_math.arithmetic import minimum
+from opweave_math.comparisons import where
+from opweave_math.conversions import astype
+from opweave_math.dtypes import at_least_single
+from opweave_math.exponentials import log, log1p, sqrt
+from opweave_math.hashing import SAMPLE_STREAM, below, hashed, plain_bits
+from opweave_math.reductions import argmax, max
+from opweave_math.trigonometry import cos
+
+__all__ = ["categorical", "integers", "normal", "uniform"]
+
+
+def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None) -> Tensor:
+    """Floats spread evenly from `low` up to, but never at, `high`. Differentiable in both."""
+    if all(type(bound) in (int, float) for bound in (low, high)) and not 0 <= high - low < math.inf:
+        raise ValueError(f"random.uniform: needs finite bounds with low <= high, not {low} and {high}")
+    return _uniform(ow.RandomStream(), *_floats("uniform", low, high, size, dtype), size)
+
+
+def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Tensor:
+    """Gaussian floats with mean `loc` and standard deviation `scale`. Differentiable in both."""
+    if type(scale) in (int, float) and scale < 0:
+        raise ValueError(f"random.normal: scale must not be negative, not {scale}")
+    return _normal(ow.RandomStream(), *_floats("normal", loc, scale, size, dtype), size)
+
+
+def integers(
+    low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
+) -> Tensor:
+    """Integers from `low` up to `high`, or from 0 up to `low`. Only with `endpoint` is that bound drawn too."""
+    dtype = ow.as_dtype(dtype)
+    if dtype.kind not in "biu":
+        raise TypeError(f"random.integers: dtype must be an integer or bool, not {dtype}")
+    _refuse_shape("integers", low, size)
+    low, high = map(_whole, (0, low) if high is None else (low, high))
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if type(low) is int and type(high) is int:
+        last = high if endpoint else high - 1
+        if not least <= low <= last <= most:
+            raise ValueError(f"random.integers: {low} to {last} is no range of {dtype}")
+    else:
+        low, high = (ow.as_tensor(b, np.uint64 if dtype == np.uint64 else np.int64) for b in (low, high))
+        last = high if endpoint else high - 1
+        low = _checked_bound(low, (low <= high if endpoint else low < high) & (low >= least) & (last <= most))
+    # Modulo 2**64, signed and unsigned integers have the same arithmetic.
+    bounds = (ow.as_tensor(b % 2**64 if type(b) is int else b, np.uint64) for b in (low, last))
+    return astype(_integers(ow.RandomStream(), *bounds, size), dtype)
+
+
+def categorical(logits: Any, size: Any = None, axis: int = -1) -> Tensor:
+    """Indices along `axis`, as int64, with the probabilities `softmax(logits)`. -inf is never drawn.
+
+    The other axes of `logits` broadcast to `size`, so `size=(5, batch)` draws five for each row.
+    """
+    return _categorical(ow.RandomStream(), logits, size, axis)
+
+
+def _refuse_shape(name: str, first: Any, size: Any) -> None:
+    """Other libraries take the shape first, which here would pass for a parameter."""
+    sizes = isinstance(first, Tensor) and first.dtype.kind == "i" and first.shape != () and name != "integers"
+    if size is None and (isinstance(first, tuple) or sizes):
+        raise TypeError(f"random.{name}: as in NumPy, the parameters come first; give the shape as size=")
+
+
+def _floats(name: str, first: Any, second: Any, size: Any, dtype: Any) -> list[Tensor]:
+    _refuse_shape(name, first, size)
+    if dtype is None:
+        given = [tensor.dtype for tensor in ow.as_tensors([first, second]) if tensor.dtype.kind in "fc"]
+        dtype = np.result_type(*given) if given else np.float32
+    if ow.as_dtype(dtype).kind != "f":
+        raise TypeError(f"random.{name}: dtype must be a float, not {np.dtype(dtype)}")
+    return [ow.as_tensor(value, ow.as_dtype(dtype)) for value in (first, second)]
+
+
+def _whole(bound: Any) -> Any:
+    if isinstance(bound, int | np.integer):
+        return int(bound)
+    tensor = ow.as_tensor(bound)
+    if tensor.dtype.kind not in "iu":
+        raise TypeError(f"random.integers: the bounds must be integers, not {tensor.dtype}")
+    return tensor
+
+
+@ow.elementwise(name="random_checked_bound", types=lambda low, _: (low, bool, low))
+def _checked_bound(low: Any, valid: Any) -> Any:
+    """`low`, or a ValueError unless the bounds of `random.integers` are `valid`."""
+    if not valid:
+        raise ValueError("the bounds of random.integers hold no integer, or do not fit its dtype")
+    return low
+
+
+def _positions(size: Any, *parameters: Tensor) -> Tensor:
+    shape = ow.broadcast_shapes(*(parameter.shape for parameter in parameters))
+    if size is None:
+        return ow.positions(shape)
+    size = size if isinstance(size, tuple) else (size,)
+    if len(shape) > len(size) or any(n not in (1, m) for n, m in zip(shape[::-1], size[::-1], strict=False)):
+        if not all(type(n) is int for n in (*shape, *size)):
+            raise ow.UnknownSizeError
+        raise ValueError(f"parameters of shape {shape} do not broadcast to the size {size}")
+    return ow.positions(size)
+
+
+def _drawn_spec(_stream: Tensor, first: Tensor, second: Tensor, *, size: Any) -> ow.Spec:
+    plain = isinstance(size, tuple) and all(isinstance(n, int | ow.Size) for n in size)
+    return ow.Spec(size if plain else (size,) if isinstance(size, int | ow.Size) else None, first.dtype)
+
+
+def _fraction(stream: Tensor, positions: Tensor, dtype: Any, digits: int, draw: int = 0) -> Tensor:
+    """Multiples of 2**-digits from 0 up to 1. Signed and narrow integers convert to floats fastest."""
+    whole = astype(hashed(stream, positions, draw, digits), np.int32 if digits < 32 else np.int64)
+    return astype(whole, dtype) * 2.0**-digits
+
+
+def _fine_fraction(stream: Tensor, positions: Tensor, dtype: np.dtype) -> Tensor:
+    """Above 0 and up to 1, with more digits near 0 than a mantissa has: they become the far tail."""
+    digits = 8 * dtype.itemsize - 1
+    return _fraction(stream, positions, dtype, digits) + 2.0 ** -(digits + 1)
+
+
+@ow.composite(name="random_uniform")
+def _uniform(stream: Tensor, low: Tensor, high: Tensor, *, size: Any) -> Tensor:
+    """`random.uniform`, on a stream's key and count."""
+    dtype, digits = at_least_single(low.dtype), np.finfo(low.dtype).nmant + 1
+    fraction = _fraction(stream, _positions(size, low, high), dtype, digits)
+    if ow.primitives.uniform_value(low) == 0 and ow.primitives.uniform_value(high) == 1:
+        return astype(fraction, low.dtype)
+    start = astype(low, dtype)
+    drawn = astype(start + (astype(high, dtype) - start) * fraction, low.dtype)
+    return where(drawn == high, low, drawn)  # `low` lacks just the share that rounds up to `high`
+
+
+@ow.composite(name="random_normal")
+def _normal(stream: Tensor, loc: Tensor, scale: Tensor, *, size: Any) -> Tensor:
+    """`random.normal`, on a stream's key and count, by the method of Box and Muller."""
+    dtype, positions = at_least_single(loc.dtype), _positions(size, loc, scale)
+    radius = sqrt(-2 * log(_fine_fraction(stream, positions, dtype)))
+    angle = math.tau * _fraction(stream, positions, dtype, np.finfo(dtype).nmant + 1, draw=1)
+    return astype(loc + scale * (radius * cos(angle)), loc.dtype)
+
+
+@ow.composite(name="random_integers")
+def _integers(stream: Tensor, low: Tensor, last: Tensor, *, size: Any) -> Tensor:
+    """`random.integers` from `low` to `last`, as uint64, on a stream's key and count."""
+    positions = _positions(size, low, last)
+    return low + below(hashed(stream, positions, 0), hashed(stream, positions, 1), last - low + 1)
+
+
+@ow.composite(name="random_categorical")
+def _categorical(stream: Tensor, logits: Tensor, *, size: Any, axis: int) -> Tensor:
+    """`random.categorical`, on a stream's key and count: the largest logit after Gumbel noise."""
+    axis = ow.normalize_axis(axis, logits.ndim)
+    if logits.dtype.kind == "c":
+        raise TypeError("logits must be real")
+    dtype = np.dtype(np.float64 if logits.dtype == np.float64 else np.float32)
+    logits = ow.transpose(astype(logits, dtype), (*(a for a in range(logits.ndim) if a != axis), axis))
+    shape = logits.shape[:-1] if size is None else size if isinstance(size, tuple) else (size,)
+    fraction = _fine_fraction(stream, _positions((*shape, logits.shape[-1]), logits), dtype)
+    wait = -log1p(-minimum(fraction, 1 - float(np.finfo(dtype).epsneg)))  # finite, so that -inf always loses
+    return argmax(logits - max(logits, -1, True) - log(wait), -1)  # huge logits would swallow the noise
+
+
+@_categorical.shape
+def _(stream: Tensor, logits: Tensor, *, size: Any, axis: int) -> ow.Spec:
+    return ow.Spec(_drawn_spec(stream, logits, logits, size=size).shape, np.int64)
+
+
+for _op in (_uniform, _normal, _integers):
+    _op.shape(_drawn_spec)
+
+
+def _sample(op: ow.Op, expect: Callable[..., Any], *parameters: Any, **attrs: Any) -> None:
+    """`expect` gets two draws of 64 bits for the shape (3, 7), and the parameters."""
+
+    @op.samples
+    def _(_rng: np.random.Generator) -> Any:
+        draws = [plain_bits(np.arange(21).reshape(3, 7), draw) for draw in (0, 1)]
+        yield ow.Sample(SAMPLE_STREAM, *parameters, expect=expect(*draws, *parameters), **attrs)
+
+
+def _plain_normal(a: np.ndarray, b: np.ndarray, loc: Any, scale: Any) -> np.ndarray:
+    return loc + scale * np.sqrt(-2 * np.log(a / 2.0**64)) * np.cos(math.tau * (b / 2.0**64))
+
+
+def _plain_integers(a: np.ndarray, _b: np.ndarray, low: Any, last: Any) -> np.ndarray:
+    return low + (a / 2.0**64 * (last - low + 1)).astype(np.uint64)
+
+
+def _plain_categorical(a: np.ndarray, _b: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    return np.argmin(-np.log1p(-(a / 2.0**64)) / np.exp(logits), -1)
+
+
+_ROW = np.linspace(1, 2, 7)
+_sample(_uniform, lambda a, _, low, high: low + (high - low) * (a / 2.0**64), -_ROW, _ROW, size=(3, 7))
+_sample(_normal, _plain_normal, -_ROW, _ROW, size=(3, 7))
+_sample(_integers, _plain_integers, np.array(3, np.uint64), np.array(11, np.uint64), size=(3, 7))
+_sample(_categorical, _plain_categorical, _ROW, size=(3,), axis=-1)
+_checked_bound.samples(lambda _: [ow.Sample(np.arange(3), np.ones(3, bool), expect=np.arange(3))])

@@ -1,0 +1,139 @@
+"""Rounding, and division with a remainder."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+from opweave_math.conversions import astype
+from opweave_math.dtypes import INTEGERS, SIGNED
+from opweave_math.samples import ANY, POSITIVE, sample_like
+
+
+@ow.elementwise(types=np.floor)
+def floor(x: Any) -> Any:
+    """The largest whole number that is not above `x`."""
+    return np.floor(x)
+
+
+@ow.elementwise(types=np.ceil)
+def ceil(x: Any) -> Any:
+    """The smallest whole number that is not below `x`."""
+    return np.ceil(x)
+
+
+@ow.elementwise(types=np.trunc)
+def trunc(x: Any) -> Any:
+    """The next whole number towards 0."""
+    return np.trunc(x)
+
+
+@ow.scalar_body(floor.function, ceil.function, trunc.function, dtypes=("bool", *INTEGERS))
+def _(x: Any) -> Any:
+    return x  # by way of a float, a large integer would lose digits
+
+
+@ow.elementwise(types=np.rint)
+def rint(x: Any) -> Any:
+    """The nearest whole number, as a float. Halves go to the even one."""
+    return np.rint(x)
+
+
+@ow.composite(any_rank=True)
+def round(x: Tensor, *, decimals: int = 0) -> Tensor:
+    """`x` rounded to `decimals` places, or to tens, hundreds and so on below 0. Halves go to the even one."""
+    scale, whole = 10.0 ** abs(operator.index(decimals)), x.dtype.kind in "iu"
+    if whole and decimals >= 0:
+        return x
+    if decimals == 0:
+        return rint(x)
+    if decimals > 0:
+        return rint(x * scale) / scale
+    return astype(rint(astype(x, np.float64 if whole else x.dtype) / scale) * scale, x.dtype)
+
+
+@ow.elementwise(types=np.floor_divide)
+def floor_divide(x: Any, y: Any) -> Any:
+    """`x // y`. An integer divided by 0 gives 0, and the lowest one divided by -1 gives itself."""
+    return x // y
+
+
+@ow.scalar_body(floor_divide.function, dtypes=SIGNED)
+def _(x: Any, y: Any) -> Any:
+    return -x if y == -1 else x // y
+
+
+@ow.scalar_body(floor_divide.function)
+def _(x: Any, y: Any) -> Any:
+    # floor(x / y) is one too large where the division rounds up to a whole number, as in 1 // 0.1.
+    rest = np.fmod(x, y)
+    whole = np.rint((x - rest) / y) - (1.0 if (rest != 0) & ((rest < 0) != (y < 0)) else 0.0)
+    return x / y if y == 0 else math.copysign(whole, x / y)
+
+
+@ow.elementwise(types=np.remainder)
+def remainder(x: Any, y: Any) -> Any:
+    """`x % y`, which has the sign of `y`. For integers, `x % 0` is 0."""
+    return x % y
+
+
+@ow.scalar_body(remainder.function)
+def _(x: Any, y: Any) -> Any:
+    rest = np.fmod(x, y)
+    return math.copysign(rest + y if (rest != 0) & ((rest < 0) != (y < 0)) else rest, y)
+
+
+@remainder.gradient
+def _(dy: Tensor, _y: Tensor, a: Tensor, b: Tensor) -> Any:
+    return dy, -(dy * floor_divide(a, b))
+
+
+@ow.elementwise(name="nextafter", types=np.nextafter)
+def _nextafter(x: Any, y: Any) -> Any:
+    """The float next to `x` in the direction of `y`."""
+    return np.nextafter(x, y)
+
+
+@ow.elementwise(name="nextafter_half", types=lambda *_: [np.float16] * 3)
+def _nextafter_half(x: Any, y: Any) -> Any:
+    """`nextafter` for float16, which is computed in float32: a step of just over half the spacing."""
+    if (x == y) | (x != x) | (y != y):
+        return y if x == x else x
+    if math.isinf(x):
+        return math.copysign(65504.0, x)
+    moved = x + math.copysign(max(abs(x) * (2.0**-11 + 2.0**-21), 2.0**-24), y - x)
+    return math.copysign(0.0, x) if moved == 0 else moved
+
+
+@_nextafter.gradient
+@_nextafter_half.gradient
+def _(dy: Tensor, _y: Tensor, _a: Tensor, _b: Tensor) -> Any:
+    return dy, None
+
+
+def nextafter(x: Any, y: Any) -> Tensor:
+    """The float next to `x` in the direction of `y`."""
+    result = _nextafter(x, y)
+    return _nextafter_half(x, y) if result.dtype == np.float16 else result
+
+
+@_nextafter_half.samples
+def _(rng: np.random.Generator) -> Any:
+    x, y = rng.normal(size=(2, 7)).astype(np.float16)
+    yield ow.Sample(x, y, expect=np.nextafter(x, y))
+
+
+for _op in (floor, ceil, trunc, rint, floor_divide):
+    _op.no_gradient()
+
+sample_like(floor, np.floor, ANY)
+sample_like(ceil, np.ceil, ANY)
+sample_like(trunc, np.trunc, ANY)
+sample_like(rint, np.rint, ANY)
+sample_like(round, np.round, (-50.0, 50.0), decimals=-1)
+sample_like(floor_divide, np.floor_divide, ANY, POSITIVE)
+sample_like(remainder, np.remainder, ANY, POSITIVE)
+sample_like(_nextafter, np.nextafter, ANY, ANY)

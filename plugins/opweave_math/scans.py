@@ -1,0 +1,103 @@
+"""Running sums and products."""
+
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Operand, Tensor
+from opweave_math.conversions import astype
+from opweave_math.reductions import prod, sum
+from opweave_math.samples import ANY, sample_along_axes
+
+_running_sum, _running_product = sum.cumulative, prod.cumulative
+
+
+@ow.index_map(name="previous")
+def _previous(x: Operand, *, axis: int, reverse: bool, fill: int) -> Any:
+    """For each element, the one that a scan along `axis` meets before it, or `fill` for the first."""
+    axis, step = ow.normalize_axis(axis, x.ndim), 1 if reverse else -1
+    return x.shape, lambda *index: x[*index[:axis], index[axis] + step, *index[axis + 1 :]].padded(fill)
+
+
+def _recurrence_op() -> Any:
+    """The steps h -> a * h + b do not commute, so only the cumulative form of their reduction is of use."""
+
+    @ow.reduction(start=(1, 0), name="recurrence")
+    def chained(earlier: Any, later: Any) -> Any:
+        """`h[i] = a[i] * h[i - 1] + b[i]` along an axis, from `h[-1] = 0`."""
+        return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+    chained.enter(lambda a, b: (a, b))
+    chained.finish(lambda state: state[1])
+    return chained.cumulative
+
+
+_recurrence = _recurrence_op()
+
+
+def _carried_back(dy: Tensor, factors: Tensor, axis: int, reverse: bool) -> Tensor:
+    """The whole gradient of each step of a scan that multiplies by `factors`: its own, and its successors'."""
+    return _recurrence(_previous(factors, axis, not reverse, 0), dy, axis, not reverse)
+
+
+@_recurrence.gradient
+def _(dy: Tensor, y: Tensor, a: Tensor, _b: Tensor, *, axis: int, reverse: bool) -> Any:
+    total = _carried_back(dy, a, axis, reverse)
+    return total * _previous(y, axis, reverse, 0), total
+
+
+@_running_product.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, *, axis: int, reverse: bool) -> Tensor:
+    return _carried_back(dy, x, axis, reverse) * _previous(y, axis, reverse, 1)
+
+
+@_running_sum.gradient
+def _(dy: Tensor, _y: Tensor, _x: Tensor, *, axis: int, reverse: bool) -> Tensor:
+    return _running_sum(dy, axis, not reverse)
+
+
+def product_of_others(x: Tensor, axis: int) -> Tensor:
+    """For each element, the product of all others along `axis`."""
+    before, after = (_running_product(_previous(x, axis, back, 1), axis, back) for back in (False, True))
+    return before * after
+
+
+def _scan(op: ow.Op, x: Tensor, axis: int | None, dtype: Any, reverse: bool) -> Tensor:
+    if axis is None or x.ndim == 0:
+        x, axis = ow.reshape(x, (x.size,)), axis or 0
+    return op(x, axis, reverse) if dtype is None else astype(op(astype(x, dtype), axis, reverse), dtype)
+
+
+@ow.composite
+def cumsum(x: Tensor, *, axis: int | None = None, dtype: Any = None, reverse: bool = False) -> Tensor:
+    """The sum up to each element along `axis`, or along the flattened `x`. `reverse` starts at the end."""
+    return _scan(_running_sum, x, axis, dtype, reverse)
+
+
+@ow.composite
+def cumprod(x: Tensor, *, axis: int | None = None, dtype: Any = None, reverse: bool = False) -> Tensor:
+    """The product up to each element, as for `cumsum`. Its gradients are right at zeros too."""
+    return _scan(_running_product, x, axis, dtype, reverse)
+
+
+@_previous.samples
+def _(_rng: np.random.Generator) -> Any:
+    yield ow.Sample(np.array([2.0, 3, 4]), axis=0, reverse=False, fill=1, expect=np.array([1.0, 2, 3]))
+
+
+@_recurrence.samples
+def _(_rng: np.random.Generator) -> Any:
+    a, b = np.array([0.5, 2, 0, -1]), np.array([1.0, 3, 2, 5])
+    yield ow.Sample(a, b, axis=0, expect=np.array([1.0, 5, 2, 3]))
+
+
+@cumprod.samples
+def _(rng: np.random.Generator) -> Any:
+    x = rng.normal(size=(3, 5)) * (np.arange(5) % 3 != 1)
+    yield ow.Sample(x, axis=1, reverse=True, expect=np.cumprod(x[:, ::-1], 1)[:, ::-1])
+
+
+sample_along_axes(_running_sum, np.cumsum, ANY, {"axis": 1})
+sample_along_axes(_running_product, np.cumprod, ANY, {"axis": 1})
+sample_along_axes(cumsum, np.cumsum, ANY, {})
