@@ -84,3 +84,15 @@ def conv2d(x, w, strides=(1, 1), pads=((0, 0), (0, 0)), dilations=(1, 1)):
 def log_softmax(x, axis=-1):
     shifted = x - x.max(axis, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def derivatives(function, x, order=1):
+    """`function(x)`, its sum's gradient, that one's sum's gradient, and so on."""
+
+    def levels(x):
+        found = [function(x)]
+        for _ in range(order):
+            found.append(ow.gradients(found[-1], x))
+        return found
+
+    return run(levels, x)

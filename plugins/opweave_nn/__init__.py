@@ -1,6 +1,19 @@
 """Ops for neural networks. Images are NHWC and filters HWIO."""
 
-from opweave_nn.activations import leaky_relu, relu, sigmoid
+from opweave_nn.activations import (
+    elu,
+    gelu,
+    leaky_relu,
+    leaky_relu_gradient,
+    relu,
+    relu6,
+    relu_gradient,
+    sigmoid,
+    silu,
+    softplus,
+    softsign,
+)
+from opweave_nn.attending import attention
 from opweave_nn.convolution import (
     conv1d,
     conv2d,
@@ -8,6 +21,9 @@ from opweave_nn.convolution import (
     conv2d_input_gradient,
     conv2d_transpose,
 )
+from opweave_nn.embeddings import embedding
+from opweave_nn.losses import sigmoid_cross_entropy, softmax_cross_entropy
+from opweave_nn.normalization import batch_moments, batch_norm, layer_norm
 from opweave_nn.pooling import (
     avg_pool2d,
     avg_pool2d_gradient,
@@ -15,10 +31,12 @@ from opweave_nn.pooling import (
     max_pool2d_gradient,
     max_pool2d_select,
 )
-from opweave_nn.softmax import log_softmax, softmax, softmax_cross_entropy
+from opweave_nn.softmax import log_softmax, softmax
 
 __all__ = [
-    "avg_pool2d", "avg_pool2d_gradient", "conv1d", "conv2d", "conv2d_filter_gradient", "conv2d_input_gradient",
-    "conv2d_transpose", "leaky_relu", "log_softmax", "max_pool2d", "max_pool2d_gradient", "max_pool2d_select",
-    "relu", "sigmoid", "softmax", "softmax_cross_entropy",
+    "attention", "avg_pool2d", "avg_pool2d_gradient", "batch_moments", "batch_norm", "conv1d", "conv2d",
+    "conv2d_filter_gradient", "conv2d_input_gradient", "conv2d_transpose", "elu", "embedding", "gelu",
+    "layer_norm", "leaky_relu", "leaky_relu_gradient", "log_softmax", "max_pool2d", "max_pool2d_gradient",
+    "max_pool2d_select", "relu", "relu6", "relu_gradient", "sigmoid", "sigmoid_cross_entropy", "silu",
+    "softmax", "softmax_cross_entropy", "softplus", "softsign",
 ]  # fmt: skip

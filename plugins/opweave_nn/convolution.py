@@ -10,6 +10,11 @@ from opweave import Operand, Sample, Tensor
 from opweave_nn.taps import taps
 
 
+def _require_count(name: str, value: Any) -> None:
+    if not (isinstance(value, ow.Size) or (isinstance(value, int) and value > 0)):
+        raise ValueError(f"{name} must be a positive integer, not {value!r}")
+
+
 @ow.contraction
 def convolve(x: Operand, filter: Operand, *, strides: Any, padding: Any, dilations: Any, groups: int) -> Any:
     """`conv2d`, with the outputs of each group on an axis of their own."""
@@ -17,7 +22,8 @@ def convolve(x: Operand, filter: Operand, *, strides: Any, padding: Any, dilatio
         raise ValueError("the filter must have the four axes height, width, inputs and outputs")
     rows, columns = ow.array.windows(x.shape, filter.shape[:2], strides, dilations, padding)
     inputs, outputs = filter.shape[2:]
-    if groups < 1 or (isinstance(outputs, int) and outputs % groups):
+    _require_count("groups", groups)
+    if isinstance(outputs, int) and isinstance(groups, int) and outputs % groups:
         raise ValueError(f"the filter's {outputs} outputs do not divide into {groups} groups")
     ow.same_size(x.shape[3], inputs * groups, "x has {} channels but the filter expects {}")
 
@@ -151,9 +157,11 @@ def conv1d(
     """
     if x.ndim != 3 or filter.ndim != 3:
         raise ValueError("x must be (batch, width, channels) and the filter (width, inputs, outputs)")
-    for name, value in (("strides", strides), ("dilations", dilations)):
-        if not isinstance(value, int | ow.Size) or (isinstance(value, int) and value < 1):
-            raise ValueError(f"{name} must be a positive integer, not {value!r}")
+    _require_count("strides", strides)
+    _require_count("dilations", dilations)
+    sides = padding if isinstance(padding, tuple) else (padding, padding)
+    if len(sides) != 2 or not all(isinstance(side, str | int | ow.Size) for side in sides):
+        raise ValueError(f"padding must be 'SAME', 'VALID', a number or (left, right), not {padding!r}")
     padding = padding if isinstance(padding, str) else (0, padding)
     return conv2d(x[:, None], filter[None], (1, strides), padding, (1, dilations), groups)[:, 0]
 

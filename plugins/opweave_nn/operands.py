@@ -9,16 +9,21 @@ import opweave as ow
 from opweave import Operand, Tensor
 
 
-def real(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
-    """The type rule `ow.promoted`, for an op that compares its inputs."""
+def refuse_complex(*dtypes: np.dtype) -> None:
     if any(dtype.kind == "c" for dtype in dtypes):
         raise TypeError("is not defined for complex numbers")
+
+
+def real(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
+    """The type rule `ow.promoted`, for an op that compares its inputs."""
+    refuse_complex(*dtypes)
     return ow.promoted(*dtypes)
 
 
 def real_floating(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
     """The type rule `ow.floating`, for an op that compares its inputs."""
-    return ow.floating(*real(*dtypes)[1:])
+    refuse_complex(*dtypes)
+    return ow.floating(*dtypes)
 
 
 def float_dtype(x: Tensor) -> np.dtype:

@@ -12,7 +12,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
-from opweave_nn.operands import float_dtype, real, require_shape, widened
+from opweave_nn.operands import float_dtype, refuse_complex, require_shape, widened
 from opweave_nn.taps import taps
 
 _WINDOW = (3, 4)  # the axes of one window in `extract_windows`
@@ -42,7 +42,8 @@ def _real_taps(x: Tensor, options: dict[str, Any]) -> Tensor:
 
 def _contenders(x: Tensor, options: dict[str, Any]) -> Tensor:
     """The windows, padded with the lowest value that there is."""
-    kind = real(x.dtype)[0].kind
+    refuse_complex(x.dtype)
+    kind = x.dtype.kind
     lowest = -math.inf if kind == "f" else False if kind == "b" else np.iinfo(x.dtype).min
     return ow.array.extract_windows(x, **options, fill=lowest)
 

@@ -1,75 +1,82 @@
-"""Softmax and the losses on it. Each row is shifted by its own largest logit, so none overflows."""
+"""Softmax and its logarithm. Each row is shifted by its own largest logit, so none overflows."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 import opweave as ow
-from opweave import Operand, Tensor
+from opweave import Sample, Tensor
+from opweave_nn.operands import float_dtype, refuse_complex, widened
 
 
-def _shifted(logits: Tensor, axis: Any) -> Tensor:
-    logits = ow.astype(logits, ow.floating(logits.dtype)[0])
-    if logits.size == 0:
-        return logits
-    return logits - ow.max(logits, axis, True)
+def _peak(logits: Tensor, axis: Any) -> Any:
+    refuse_complex(logits.dtype)
+    # An unknown length makes the op wait for its feeds, since an empty row has no largest logit.
+    if not all(logits.shape[a] for a in ow.normalize_axes(axis, logits.ndim)):
+        return 0
+    return ow.max(widened(logits), axis, True)
 
 
 @ow.composite
 def softmax(logits: Tensor, *, axis: Any = -1) -> Tensor:
-    """exp(x) / Σ exp(x)"""
-    weights = ow.exp(_shifted(logits, axis))
-    return weights * (1 / ow.sum(weights, axis, True))
+    """exp(x) / Σ exp(x), over one axis or several."""
+    weights = ow.exp(widened(logits) - _peak(logits, axis))
+    return ow.astype(weights * (1 / ow.sum(weights, axis, True)), float_dtype(logits))
+
+
+@ow.composite
+def softmax_or_zeros(logits: Tensor, *, axis: Any = -1) -> Tensor:
+    """`softmax`, but a row of nothing except -inf gives zeros in place of NaN."""
+    peak = _peak(logits, axis)
+    weights = ow.exp(widened(logits) - ow.where(peak == -math.inf, 0.0, peak))
+    total = ow.sum(weights, axis, True)
+    return ow.astype(weights * (1 / ow.where(total == 0, 1, total)), float_dtype(logits))
 
 
 @softmax.gradient
+@softmax_or_zeros.gradient
 def _(dy: Tensor, y: Tensor, _logits: Tensor, *, axis: Any) -> Tensor:
+    dy, y = widened(dy), widened(y)
     return y * (dy - ow.sum(dy * y, axis, True))
 
 
 @ow.composite
 def log_softmax(logits: Tensor, *, axis: Any = -1) -> Tensor:
-    """x - log Σ exp(x)"""
-    shifted = _shifted(logits, axis)
-    return shifted - ow.log(ow.sum(ow.exp(shifted), axis, True))
+    """x - log Σ exp(x), over one axis or several."""
+    shifted = widened(logits) - _peak(logits, axis)
+    return ow.astype(shifted - ow.log(ow.sum(ow.exp(shifted), axis, True)), float_dtype(logits))
 
 
 @log_softmax.gradient
 def _(dy: Tensor, y: Tensor, _logits: Tensor, *, axis: Any) -> Tensor:
+    dy, y = widened(dy), widened(y)
     return dy - ow.exp(y) * ow.sum(dy, axis, True)
 
 
-@ow.elementwise
-def _weighted(weight: Any, value: Any) -> Any:
-    """weight * value, where a weight of 0 silences an infinite value."""
-    return 0 if (weight == 0) & (value == value) else weight * value
+@softmax.shape
+@softmax_or_zeros.shape
+@log_softmax.shape
+def _(logits: Tensor, *, axis: Any) -> ow.Spec:
+    return ow.Spec(logits.shape, float_dtype(logits))
 
 
-@_weighted.gradient
-def _(dy: Tensor, _y: Tensor, weight: Tensor, value: Tensor) -> Any:
-    return dy * value, dy * weight
+@softmax.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    for shape, axis in [((3, 19), -1), ((3, 2, 5), (0, 2))]:
+        x = rng.normal(size=shape)
+        yield Sample(x, expect=np.exp(x) / np.exp(x).sum(axis, keepdims=True), axis=axis)
 
 
-@ow.index_map
-def pick_label(x: Operand, labels: Operand) -> Any:
-    """From each row, the element that its label names."""
-    if labels.ndim != x.ndim - 1:
-        raise ValueError("integer labels must have the shape of the logits without their last axis")
-    shape = [
-        ow.same_size(a, b, "{} rows of logits but {} labels")
-        for a, b in zip(x.shape, labels.shape, strict=False)
-    ]
-    return shape, lambda *row: x[*row, labels[row]]
+@softmax_or_zeros.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = np.where(np.tri(4, 5, -1), rng.normal(size=(4, 5)), -np.inf)
+    yield Sample(x, expect=np.vstack([np.zeros(5), np.exp(x[1:]) / np.exp(x[1:]).sum(1, keepdims=True)]))
 
 
-@ow.composite
-def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """One loss for each row: -Σ labels * log_softmax(logits) over the last axis.
-
-    `labels` are probabilities of the logits' shape, or integers with one axis fewer.
-    """
-    if labels.dtype.kind in "iu" and labels.ndim != logits.ndim:
-        return -pick_label(log_softmax(logits), labels)
-    if labels.ndim != logits.ndim:
-        raise ValueError("labels must be integers, or have the shape of the logits")
-    ow.same_size(logits.shape[-1], labels.shape[-1], "the logits have {} classes but the labels {}")
-    scores = log_softmax(logits)
-    return -ow.sum(_weighted(ow.astype(labels, scores.dtype), scores), -1)
+@log_softmax.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    for shape, axis in [((3, 19), -1), ((5, 3), 0)]:
+        x = rng.normal(size=shape)
+        yield Sample(x, expect=x - np.log(np.exp(x).sum(axis, keepdims=True)), axis=axis)

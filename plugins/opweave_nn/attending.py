@@ -1,0 +1,66 @@
+"""Scaled dot-product attention."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+import opweave as ow
+from opweave import Sample, Tensor
+from opweave_nn.operands import refuse_complex
+from opweave_nn.softmax import softmax, softmax_or_zeros
+
+
+@ow.composite
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """softmax(query @ key.mT * scale) @ value, on tensors of shape (..., tokens, features).
+
+    Leading axes, such as batch and heads, broadcast. `scale` defaults to 1 / √features. `mask` broadcasts to
+    (..., queries, keys): a bool mask is True where a query may see a key, and a float one is added to the
+    scores. With `causal`, query i sees only the keys 0 to i. A query that may see no key gives zeros.
+    """
+    if min(query.ndim, key.ndim, value.ndim) < 2:
+        raise ValueError("query, key and value must each have the axes tokens and features")
+    features = ow.same_size(query.shape[-1], key.shape[-1], "the queries have {} features but the keys {}")
+    ow.same_size(key.shape[-2], value.shape[-2], "there are {} keys but {} values")
+    refuse_complex(query.dtype, key.dtype, value.dtype)
+    dtype = ow.floating(query.dtype, key.dtype, value.dtype)[0]
+    query, key, value = (ow.astype(x, np.promote_types(dtype, np.float32)) for x in (query, key, value))
+    scores = query @ key.mT * (ow.size_from(max, features, 1) ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = _masked(scores, mask)
+    if causal:
+        queries, keys = scores.shape[-2:]
+        scores = ow.where(ow.positions((queries, 1)) >= ow.positions((keys,)), scores, -math.inf)
+    return ow.astype((softmax(scores) if mask is None else softmax_or_zeros(scores)) @ value, dtype)
+
+
+def _masked(scores: Tensor, mask: Tensor) -> Tensor:
+    if mask.dtype.kind not in "bf":
+        raise TypeError("the mask must be bool, to choose keys, or float, to be added to the scores")
+    try:
+        mask = ow.broadcast_to(mask, scores.shape)
+    except ValueError:
+        raise ValueError(f"the mask does not broadcast to the scores' shape {scores.shape}") from None
+    return ow.where(mask, scores, -math.inf) if mask.dtype == bool else scores + ow.astype(mask, scores.dtype)
+
+
+@attention.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    query, key, value = rng.normal(size=(2, 4, 3)), rng.normal(size=(2, 5, 3)), rng.normal(size=(2, 5, 7))
+
+    def attended(allowed: np.ndarray, scale: float) -> np.ndarray:
+        weights = np.exp(np.einsum("bqf,bkf->bqk", query, key) * scale) * allowed
+        return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ value
+
+    yield Sample(query, key, value, expect=attended(np.tri(4, 5), 1 / math.sqrt(3)), causal=True)
+    mask = np.tri(4, 5, -1, dtype=bool)  # the first query sees nothing
+    yield Sample(query, key, value, mask, expect=attended(mask, 0.3), scale=0.3)

@@ -1,0 +1,128 @@
+"""Batch and layer normalisation. Results have the dtype of `x`, and statistics at least float32."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Sample, Tensor
+from opweave_nn.operands import float_dtype, refuse_complex, require_shape, widened
+
+
+def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """In two passes: E[x²] - E[x]² would cancel where the mean is large."""
+    refuse_complex(x.dtype)
+    mean = ow.mean(x, axes, keepdims=True)
+    return mean, ow.mean(ow.square(x - mean), axes, keepdims=True)
+
+
+def _batch_axes(x: Tensor) -> tuple[int, ...]:
+    if x.ndim < 2:
+        raise ValueError("x must have a batch axis first and a channel axis last")
+    return tuple(range(x.ndim - 1))
+
+
+def _parameter(value: Tensor | None, name: str, x: Tensor, axes: tuple[int, ...]) -> Any:
+    """A scalar or a tensor with the sizes of `x` on these axes, made ready to broadcast against `x`."""
+    if value is None:
+        return None
+    refuse_complex(x.dtype, value.dtype)
+    value = ow.astype(value, widened(x).dtype)
+    if not value.ndim:
+        return value
+    value = require_shape(value, [x.shape[axis] for axis in axes], name)
+    return ow.reshape(value, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
+
+
+def _inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
+    if not epsilon >= 0:
+        raise ValueError(f"epsilon must not be negative, but is {epsilon}")
+    return ow.rsqrt(variance + epsilon)
+
+
+@ow.composite
+def batch_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the uncorrected variance of each channel, which is the last axis."""
+    mean, variance = _moments(widened(x), _batch_axes(x))
+    return ow.reshape(mean, x.shape[-1:]), ow.reshape(variance, x.shape[-1:])
+
+
+@batch_moments.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 2, 5))
+    yield Sample(x, expect=(x.mean((0, 1)), x.var((0, 1))))
+
+
+@ow.composite
+def batch_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    offset: Tensor | None = None,
+    mean: Tensor | None = None,
+    variance: Tensor | None = None,
+    *,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """(x - mean) / √(variance + epsilon) * scale + offset for each channel, which is the last axis.
+
+    Without `mean` and `variance` it uses the batch's own, as in training. `batch_moments(x)` gives those for
+    moving averages, and is computed only once. With them it uses what it is given, as in inference.
+    """
+    if (mean is None) != (variance is None):
+        raise ValueError("give both mean and variance, or neither")
+    axes, channels = _batch_axes(x), (x.ndim - 1,)
+    if mean is None:
+        centre, spread = _moments(widened(x), axes)
+    else:
+        centre, spread = _parameter(mean, "mean", x, channels), _parameter(variance, "variance", x, channels)
+    factor = _inverse_deviation(spread, epsilon)
+    y = (widened(x) - centre) * (
+        factor if scale is None else factor * _parameter(scale, "scale", x, channels)
+    )
+    return ow.astype(y if offset is None else y + _parameter(offset, "offset", x, channels), float_dtype(x))
+
+
+@batch_norm.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x, (scale, offset, mean, variance) = rng.normal(size=(3, 2, 5)), rng.uniform(0.5, 2, size=(4, 5))
+    own = (x - x.mean((0, 1))) / np.sqrt(x.var((0, 1)) + 1e-5)
+    yield Sample(x, scale, offset, expect=own * scale + offset)
+    given = (x - mean) / np.sqrt(variance + 0.1)
+    yield Sample(x, scale, offset, mean, variance, expect=given * scale + offset, epsilon=0.1)
+
+
+@ow.composite
+def layer_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    offset: Tensor | None = None,
+    *,
+    axis: Any = -1,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """(x - mean) / √(variance + epsilon) * scale + offset, with the mean and variance taken over `axis`.
+
+    `scale` and `offset` are scalars, or have the sizes of `x` on that axis or those axes.
+    """
+    axes = tuple(sorted(ow.normalize_axes(axis, x.ndim)))
+    mean, variance = _moments(widened(x), axes)
+    y = (widened(x) - mean) * _inverse_deviation(variance, epsilon)
+    y = y if scale is None else y * _parameter(scale, "scale", x, axes)
+    return ow.astype(y if offset is None else y + _parameter(offset, "offset", x, axes), float_dtype(x))
+
+
+@batch_norm.shape
+@layer_norm.shape
+def _(x: Tensor, *_parameters: Any, **_attrs: Any) -> ow.Spec:
+    return ow.Spec(x.shape, float_dtype(x))
+
+
+@layer_norm.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x, (scale, offset) = rng.normal(size=(3, 2, 7)), rng.normal(size=(2, 7))
+    rows = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    yield Sample(x, scale, offset, expect=rows * scale + offset)
+    planes = (x - x.mean((0, 2), keepdims=True)) / np.sqrt(x.var((0, 2), keepdims=True) + 0.1)
+    offset = rng.normal(size=(3, 7))
+    yield Sample(x, None, offset, expect=planes + offset[:, None], axis=(0, 2), epsilon=0.1)
