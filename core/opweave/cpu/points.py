@@ -20,6 +20,7 @@ from opweave.graph.indices import ALWAYS, Axis, Index
 from opweave.registry import core_ops
 
 _SHORT_AXIS = 3
+_FAR_BYTES, _AHEAD, _AHEAD_BYTES = 4 << 20, 16, 512  # a table past the near caches; rows; of each row
 TASK = -1  # the number of the axis that counts a sweep's tasks
 
 
@@ -97,6 +98,7 @@ class Points(Positions):
         start, stop = span or self.span(axis)
         if axis != self.along:
             with code.loop(start, stop, runs=runs) as index:
+                self._fetch_ahead(axis, index, stop)
                 visit(
                     self.span(axis)[1] - 1 - index
                     if self.nest.backwards and axis in self.nest.folded
@@ -113,6 +115,19 @@ class Points(Positions):
             visit(index)
         with code.when(whole < stop):
             visit(whole, self.lanes_below(stop - whole))
+
+    def _fetch_ahead(self, axis: Axis, index: Value, stop: Value) -> None:
+        """Ask early for rows that an index tensor picks from a large table, which no processor can foresee."""
+        for access in dict.fromkeys(access._replace(writes=False) for access in self.nest.accesses):
+            picks = [call for call in access.offset.calls() if call.kind == "read"]
+            picked = frozenset().union(*(call.arguments[0].axes for call in picks))
+            if access.buffer.nbytes < _FAR_BYTES or axis not in picked or not picked <= {*self.bound, axis}:
+                continue
+            later = self.turned_to(None)
+            inner = {other: self.code.integer(0) for other in access.offset.axes}
+            with later.at({**inner, **self.bound, axis: (index + _AHEAD).minimum(stop - 1)}):
+                row = self.along.extent if self.along and access.offset.stride(self.along) == 1 else 1
+                later.prefetch(access, min(row, _AHEAD_BYTES // access.buffer.dtype.itemsize))
 
     def advance(self) -> None:
         """Emit every step that has become possible."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from opweave.compiler.nest import Buffer
+from opweave.compiler.nest import Access, Buffer
 from opweave.cpu.code import Value, vector
 from opweave.cpu.kernel import KernelCode
 from opweave.cpu.numbers import (
@@ -43,7 +43,7 @@ class Positions:
         yield
         self.bound, self.mask, self.known = saved
 
-    def turned_to(self, along: Axis) -> Positions:
+    def turned_to(self, along: Axis | None) -> Positions:
         """The same point with another axis across the lanes."""
         other = Positions(self.code, along, self.lanes)
         other.bound, other._numbers = self.bound, self._numbers
@@ -175,6 +175,18 @@ class Positions:
         places, lanes = self._places(buffer, offset, guard)
         for part, place in zip(number.parts, places, strict=True):
             self.code.store(spread(to_memory(part, buffer.dtype), lanes), place, self.active(guard, lanes))
+
+    def pointer(self, access: Access) -> Value:
+        """The address of the first lane's element."""
+        base = self.code.address(access.buffer, access.offset.constant)
+        index = self.first_lane(access.offset, constant=False) * part_count(access.buffer.dtype)
+        return self.code.element(base, memory_type(access.buffer.dtype), index)
+
+    def prefetch(self, access: Access, count: int) -> None:
+        place = self.pointer(access)
+        for line in range(0, count * access.buffer.dtype.itemsize, 64):
+            hints = (self.code.constant("i32", hint) for hint in (int(access.writes), 3, 1))
+            self.code.call("void", "llvm.prefetch.p0", self.code.element(place, "i8", line), *hints)
 
     def lanes_below(self, count: Value) -> Value:
         return self.code.lanes_below(count, self.lanes)

@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from opweave.compiler.nest import Access, Nest, accesses_of
+from opweave.compiler.nest import Nest, accesses_of
 from opweave.cpu.code import Cell, Value, vector
 from opweave.cpu.kernel import KernelCode
 from opweave.cpu.loops import nested
@@ -98,7 +98,7 @@ class _Panels:
         with code.loop(start, stop, self.tile.width, runs=True) as left:
             corner = {**depth, roles.column: left}
             with points.at(corner):
-                panel = self._pointer(self.operands[1])
+                panel = self.points.pointer(self.operands[1])
             row, remaining = [Cell(start) for start, _ in spans], Cell(count)
             with code.repeat() as done:
                 height, function = self._choose_height(remaining.get())
@@ -139,11 +139,6 @@ class _Panels:
         )
         return self.code.parameter(multiplier_address(variant))
 
-    def _pointer(self, access: Access) -> Value:
-        base = self.code.address(access.buffer, access.offset.constant)
-        index = self.points.first_lane(access.offset, constant=False)
-        return self.code.element(base, memory_type(access.buffer.dtype), index)
-
     def _point_at_rows(self, row: Sequence[Cell], height: Value, count: Value) -> None:
         """Fill in where each row is read and written, and move `row` past them."""
         code = self.code
@@ -152,14 +147,13 @@ class _Panels:
             return code.element(self.kept, self.type, number * self.tile.vectors).convert("ptrtoint", "i64")
 
         with code.loop(0, count, runs=True) as number, self._at_row(row):
-            code.set_word(self.rows, number, self._pointer(self.operands[0]).convert("ptrtoint", "i64"))
-            result = self._pointer(self.direct).convert("ptrtoint", "i64") if self.direct else spare(number)
+            code.set_word(self.rows, number, self.points.pointer(self.operands[0]).convert("ptrtoint", "i64"))
+            result = (
+                self.points.pointer(self.direct).convert("ptrtoint", "i64") if self.direct else spare(number)
+            )
             code.set_word(self.results, number, result)
             for access in self.streams:
-                place = self._pointer(access)
-                for line in range(0, self.tile.width * access.buffer.dtype.itemsize, 64):
-                    hints = (code.constant("i32", hint) for hint in (int(access.writes), 3, 1))
-                    code.call("void", "llvm.prefetch.p0", code.element(place, "i8", line), *hints)
+                self.points.prefetch(access, self.tile.width)
         with code.when(count < height, rare=True), code.loop(count, height) as number:
             code.set_word(self.rows, number, code.word(self.rows, 0))
             code.set_word(self.results, number, spare(number))
