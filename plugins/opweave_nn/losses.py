@@ -8,7 +8,7 @@ import numpy as np
 import opweave as ow
 from opweave import Operand, Sample, Tensor
 from opweave_nn.activations import sigmoid, sigmoid_slope, softplus
-from opweave_nn.operands import float_dtype, real_floating, refuse_complex, require_shape, widened
+from opweave_nn.operands import float_dtype, real_floating, refuse_complex, widened
 from opweave_nn.softmax import log_softmax
 
 
@@ -61,7 +61,6 @@ def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     if labels.ndim != logits.ndim:
         raise ValueError("labels must be integers, or have the shape of the logits")
     ow.same_size(logits.shape[-1], labels.shape[-1], "the logits have {} classes but the labels {}")
-    labels = require_shape(labels, (*labels.shape[:-1], logits.shape[-1]), "labels")
     return ow.astype(-ow.sum(weighted(ow.astype(labels, scores.dtype), scores), -1), float_dtype(logits))
 
 

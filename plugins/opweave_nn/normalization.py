@@ -1,5 +1,6 @@
 """Batch and layer normalisation. Results have the dtype of `x`, and statistics at least float32."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,8 +14,10 @@ from opweave_nn.operands import float_dtype, refuse_complex, require_shape, wide
 def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """In two passes: E[x²] - E[x]² would cancel where the mean is large."""
     refuse_complex(x.dtype)
-    mean = ow.mean(x, axes, keepdims=True)
-    return mean, ow.mean(ow.square(x - mean), axes, keepdims=True)
+    # At least 1, or an empty batch would put NaN into the gradient of the scale.
+    count = ow.size_from(max, math.prod(x.shape[axis] for axis in axes), 1)
+    mean = ow.sum(x, axes, keepdims=True) / count
+    return mean, ow.sum(ow.square(x - mean), axes, keepdims=True) / count
 
 
 def _batch_axes(x: Tensor) -> tuple[int, ...]:
@@ -43,7 +46,7 @@ def _inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
 
 @ow.composite
 def batch_moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the uncorrected variance of each channel, which is the last axis."""
+    """The mean and the uncorrected variance of each channel, which is the last axis; zeros for no rows."""
     mean, variance = _moments(widened(x), _batch_axes(x))
     return ow.reshape(mean, x.shape[-1:]), ow.reshape(variance, x.shape[-1:])
 

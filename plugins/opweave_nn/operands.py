@@ -1,12 +1,12 @@
 """The dtypes and shapes that the families of ops ask of their tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import opweave as ow
-from opweave import Operand, Tensor
+from opweave import Tensor
 
 
 def refuse_complex(*dtypes: np.dtype) -> None:
@@ -37,21 +37,10 @@ def widened(x: Tensor) -> Tensor:
 
 
 def require_shape(x: Tensor, shape: Sequence[Any], name: str) -> Tensor:
-    """`x`, which must have `shape`. Sizes that are still unknown are compared when the graph is fed."""
-    return x if x.shape == tuple(shape) else checked_shape(x, tuple(shape), name)
-
-
-@ow.index_map
-def checked_shape(x: Operand, *, shape: Any, name: str) -> Any:
-    """`x`, or an error if it does not have `shape`."""
-    message = f"{name} must have the shape {shape}"
+    """`x`, which must have `shape` itself, not just one that broadcasts to it."""
+    message = f"{name} must have the shape {tuple(shape)}"
     if x.ndim != len(shape):
         raise ValueError(message)
-    sizes = [ow.same_size(wanted, size, message) for wanted, size in zip(shape, x.shape, strict=True)]
-    return sizes, lambda *index: x[index]
-
-
-@checked_shape.samples
-def _(rng: np.random.Generator) -> Iterator[ow.Sample]:
-    x = rng.normal(size=(3, 5))
-    yield ow.Sample(x, expect=x, shape=(3, 5), name="x")
+    for size, wanted in zip(x.shape, shape, strict=True):
+        ow.same_size(size, wanted, message)
+    return x

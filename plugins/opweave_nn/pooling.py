@@ -124,9 +124,7 @@ def avg_pool2d_gradient(
     return ow.astype(ow.array.extract_windows.adjoint(x, shares, **options), float_dtype(dy))
 
 
-def _cases(
-    rng: np.random.Generator, largest: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, Any]]]:
+def _cases(rng: np.random.Generator, largest: bool) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
     """An image, pooling as weights [n, i, j, c, h, w] on its pixels, and the attributes."""
     for rows, columns, attrs in [
         (taps(5, 2, 2), taps(6, 2, 2), {"window": 2}),

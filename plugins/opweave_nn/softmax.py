@@ -64,7 +64,7 @@ def _(logits: Tensor, *, axis: Any) -> ow.Spec:
 
 @softmax.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
-    for shape, axis in [((3, 19), -1), ((3, 2, 5), (0, 2))]:
+    for shape, axis in [((3, 19), (-1,)), ((3, 2, 5), (0, 2))]:
         x = rng.normal(size=shape)
         yield Sample(x, expect=np.exp(x) / np.exp(x).sum(axis, keepdims=True), axis=axis)
 

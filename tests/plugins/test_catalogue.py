@@ -42,7 +42,6 @@ OWN_GRADIENT = {
     "array.stop_gradient": stops,
     "array.prevent_gradient": refuses,
     "array.quantize_and_dequantize": passes_straight_through,
-    "array.straight_through": passes_straight_through,
     "tf.StopGradient": stops,
     "tf.PreventGradient": refuses,
     "tf.QuantizeAndDequantize": passes_straight_through,

@@ -79,12 +79,7 @@ def test_the_loss_has_the_dtype_of_the_logits(loss, dtype):
 @pytest.mark.parametrize(
     ("loss", "logits", "labels", "message"),
     [
-        (
-            nn.softmax_cross_entropy,
-            (2, 3),
-            np.ones((2, 1)),
-            r"3 classes but the labels 1|labels must have the shape \(2, 3\)",
-        ),
+        (nn.softmax_cross_entropy, (2, 3), np.ones((2, 1)), "3 classes but the labels 1"),
         (nn.softmax_cross_entropy, (2, 3), np.ones(2), "labels must be integers, or have the shape"),
         (nn.softmax_cross_entropy, (2, 3), np.ones(4, int), "2 rows of logits but 4 labels"),
         (nn.softmax_cross_entropy, (), np.ones(()), "out of range for 0 dimensions"),
