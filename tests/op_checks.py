@@ -172,11 +172,11 @@ def check_shapes(found: Run) -> None:
 
 
 def check_sizes_are_known(found: Run) -> None:
-    """Known sizes give known sizes, unless a host op's data decides them."""
+    """Known sizes give known sizes, unless a tensor's values decide them."""
     if not any(tensor.op.kind == "host" for tensor in ow.walk(found.tensors[0])):
         for y in found.tensors[0]:
             assert y.shape is not None, f"{y!r} lost its rank"
-            assert all(type(size) is int for size in y.shape), f"{y!r} lost a size"
+            assert all(type(size) is int or ow.is_fed(size) for size in y.shape), f"{y!r} lost a size"
 
 
 def check_same(found: Run, wanted: Run, what: str) -> None:

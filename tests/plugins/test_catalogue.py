@@ -16,6 +16,7 @@ OPS = {
     for name, op in ow.published_ops(entry.load()).items()
 }
 THIRD_ORDER = {"opweave_nn.activations", "opweave_nn.convolution", "opweave_nn.pooling"}
+READS_BITS = {"math.sort_key"}  # so that float32 gives another result
 
 
 def stops(op, sample):
@@ -67,6 +68,11 @@ def naming(number, sample, declared):
         raise
 
 
+def test_the_tables_name_what_exists():
+    assert OWN_GRADIENT.keys() | READS_BITS <= OPS.keys()
+    assert {op.function.__module__ for op in OPS.values()} >= THIRD_ORDER
+
+
 @pytest.mark.parametrize("name", OPS)
 def test_shapes_values_and_derivatives(name):
     op, order, samples = OPS[name], order_of(name), samples_of(name)
@@ -89,7 +95,7 @@ def test_shapes_values_and_derivatives(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", [name for name in OPS if name not in READS_BITS])
 def test_float32_agrees_with_float64(name):
     op, order = OPS[name], order_of(name)
     for number, sample in enumerate(samples_of(name)):
