@@ -30,7 +30,7 @@ from opweave.kinds.general import op, share
 from opweave.kinds.index_map import index_map
 from opweave.kinds.op import Op, Sample, published_ops
 from opweave.kinds.reduction import reduction
-from opweave.kinds.scalar_math import fma, scalar_body
+from opweave.kinds.scalar_math import fma, from_bits, polynomial, scalar_body, to_bits
 from opweave.kinds.subscripts import Element, Operand, Subscript, ravel_index
 from opweave.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad
 from opweave.transforms.jit import jit
@@ -48,10 +48,11 @@ __all__ = [
     "Masked", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
     "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "as_dtype", "as_tensor", "as_tensors",
     "broadcast_shapes", "compile", "composite", "constant", "contraction", "custom_gradient", "elementwise",
-    "evaluate", "floating", "fma", "grad", "gradients", "hessian", "host_rng", "index_map", "input",
-    "is_fed", "jacobian", "jit", "jvp", "normalize_axes", "normalize_axis", "on_compile", "op",
-    "primitives", "promoted", "published_ops", "ravel_index", "reduction", "rewrite", "run_script",
-    "same_size", "scalar_body", "scope", "seed", "share", "size_from", "value_and_grad", "walk",
+    "evaluate", "floating", "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map",
+    "input", "is_fed", "jacobian", "jit", "jvp", "normalize_axes", "normalize_axis", "on_compile", "op",
+    "polynomial", "primitives", "promoted", "published_ops", "ravel_index", "reduction", "rewrite",
+    "run_script", "same_size", "scalar_body", "scope", "seed", "share", "size_from", "to_bits",
+    "value_and_grad", "walk",
 ]  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from opweave.compiler.nest import Buffer, Call, Nest, Step, Steps
 from opweave.graph.indices import ALWAYS, Axis, offset_along, unravel
 from opweave.kinds.primitives import GATHER
 
-MAX_STEPS = 96
+MAX_STEPS = 128
 
 
 class _Group:
@@ -105,7 +105,11 @@ def fused(work: Iterable[Nest | Call], *, join: bool = True) -> list[Nest | Call
             siblings = [
                 reader[b] for b in streams if b in reader and reader[b].rank > floor and not _is_view(item)
             ]
-            home = next((g for g in dict.fromkeys([latest, *siblings]) if g and g.join(item)), None)
+            candidates = [latest, *siblings]
+            if piece and _is_view(item):
+                candidates = [writer[a.buffer] for a in item.accesses if a.writes and a.buffer in writer]
+                candidates = [group for group in candidates if group and group.rank > floor]
+            home = next((g for g in dict.fromkeys(candidates) if g and g.join(item)), None)
         if home is None:
             effectful = isinstance(item, Call) and item.node.op.effectful
             home = _Group(item, (max(floor, effect if effectful else floor)[0] + 1, len(groups)))
@@ -130,7 +134,7 @@ def fused(work: Iterable[Nest | Call], *, join: bool = True) -> list[Nest | Call
 
 def _is_view(item: Nest | Call) -> bool:
     """A padded or packed copy belongs next to its reader, not with other loops that read the same source."""
-    return not item.tensors or item.tensors[0].op is GATHER
+    return not item.tensors or item.tensors[0].op is GATHER or "reader" in item.tensors[0].attrs
 
 
 def _folds(nest: Nest) -> bool:

@@ -21,7 +21,7 @@ from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import VARIABLE
 from opweave.kinds.elementwise import Elementwise
 from opweave.kinds.general import General
-from opweave.kinds.primitives import DOT, GATHER, POSITIONS, SCATTER, View, broadcast_offset
+from opweave.kinds.primitives import DOT, FINITE, GATHER, POSITIONS, SCATTER, View, broadcast_offset
 from opweave.kinds.reduction import Cumulative, Reduction
 
 
@@ -225,6 +225,8 @@ class _Loop:
         self.tensors.append(node)
         if isinstance(node.op, Elementwise):
             return self._apply(node, node.op, offset, guard)
+        if node.op is FINITE:
+            return self.steps.add(Step("finite", node.dtype, (self.value(node.inputs[0], offset, guard),)))
         if node.op is POSITIONS:
             view = View(node.shape, node.attrs["index"])
             index, _ = seen_through(

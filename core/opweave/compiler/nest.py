@@ -64,6 +64,7 @@ class Step(NamedTuple):
     load                     offset, guard    the buffer
     select    value, fill    guard
     cast      value
+    finite    value                           reports a fault if the value is not
     apply     arguments      guard            Scalar; with no dtype the value is a reduction's state
     state     components
     fold      state                           Fold

@@ -12,8 +12,8 @@ from opweave.graph.leaves import CONSTANT
 from opweave.graph.tensor import Tensor
 from opweave.kinds.primitives import GATHER, POSITIONS, SCATTER
 
-MAX_INLINED = 48  # steps that one tensor may be computed from, which also bounds the recursion in lowering
-_VIEW_WEIGHT = 8  # views count more: each one can multiply the size of an index
+MAX_INLINED = 64  # steps that one tensor may be computed from, which also bounds the recursion in lowering
+_MAX_VIEWS = 5  # that an element is read through; each one can multiply the size of its index
 # Arithmetic that costs less than storing and loading a tensor that stays in the cache, and one that does not.
 _REPEATED, _REPEATED_FOR_MEMORY = 7, 30
 _CACHED = 512 << 10  # bytes
@@ -28,14 +28,16 @@ def stored_tensors(order: Sequence[Tensor], roots: Iterable[Tensor]) -> set[Tens
             stored.add(node)
         stored.update(node.inputs[_inlined_inputs(node) :])
     _store_repeated(order, stored)
-    weight: dict[Tensor, int] = {}
+    steps: dict[Tensor, int] = {}
+    views: dict[Tensor, int] = {}
     for node in order:
-        inlined = [x for x in dict.fromkeys(node.inputs) if x not in stored and x in weight]
-        own = _VIEW_WEIGHT if node.op is GATHER else 1
-        while inlined and own + sum(weight[x] for x in inlined) > MAX_INLINED:
-            inlined.sort(key=weight.__getitem__)
+        inlined = [x for x in dict.fromkeys(node.inputs) if x not in stored and x in steps]
+        stored.update(x for x in inlined if node.op is GATHER and views[x] >= _MAX_VIEWS)
+        inlined = sorted((x for x in inlined if x not in stored), key=steps.__getitem__)
+        while sum(steps[x] for x in inlined) >= MAX_INLINED:
             stored.add(inlined.pop())
-        weight[node] = own + sum(weight[x] for x in inlined)
+        steps[node] = 1 + sum(steps[x] for x in inlined)
+        views[node] = (node.op is GATHER) + max((views[x] for x in inlined), default=0)
     return stored
 
 
@@ -71,7 +73,9 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
             )
             cost = sum(arithmetic_cost(x.op.function) for x in work[node])  # type: ignore[attr-defined]
             cached = node.size * node.dtype.itemsize < _CACHED or repeats[node] > 3
-            cheap = len(streams[node]) <= 1 and cost <= (_REPEATED if cached else _REPEATED_FOR_MEMORY)
+            cheap = sum(x.size for x in streams[node]) <= node.size and cost <= (
+                _REPEATED if cached else _REPEATED_FOR_MEMORY
+            )
             again = repeats[node] > 1 and node.op.kind == "elementwise"
             if (again and (node in spread or not cheap)) or len(work[node]) > MAX_INLINED:
                 stored.add(node)

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from opweave.compiler.fuse import fused
 from opweave.compiler.lower import Lowering
@@ -10,16 +15,47 @@ from opweave.compiler.nest import Buffer, Nest
 from opweave.compiler.program import Program
 from opweave.compiler.rebuild import Rebuilder
 from opweave.cpu.jobs import Job, jobs_for
+from opweave.cpu.kernel import NotFiniteError
 from opweave.cpu.operands import arrange
 from opweave.cpu.placement import Arena
 from opweave.cpu.signatures import Functions
 from opweave.cpu.sweeps import schedule
 from opweave.cpu.tape import NativeTape
+from opweave.cpu.winograd import fewer_multiplications
 from opweave.graph.arrays import aligned_empty
+from opweave.graph.tensor import walk
 
 
-def build(program: Program, shared: dict[str, Any], *, fuse: bool = True) -> NativeTape:
+def build(program: Program, shared: dict[str, Any], *, fuse: bool = True) -> NativeTape | _Hopeful:
     """`shared` is the device's own to keep things in that all plans of one function use."""
+    graph = walk(program.roots)
+    repeatable = not any(tensor.op.effectful or tensor.op.kind == "host" for tensor in graph)
+    if fuse and repeatable and any(fewer_multiplications(tensor) is not None for tensor in graph):
+        with contextlib.suppress(NotFiniteError):  # among the constants
+            quick = _tape(Rebuilder(fewer_multiplications).program(program), shared, fuse)
+            return _Hopeful(quick, lambda: _tape(program, shared, fuse))
+    return _tape(program, shared, fuse)
+
+
+class _Hopeful:
+    """A tape with shortcuts that hold for finite values, and a plain one for the steps that have others."""
+
+    def __init__(self, quick: NativeTape, plain: Callable[[], NativeTape]) -> None:
+        self._quick, self._plain = quick, functools.cache(plain)
+        self.kernels, self.arena_bytes = quick.kernels, quick.arena_bytes
+
+    def run(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
+        with contextlib.suppress(NotFiniteError):
+            return self._quick.run(feeds)
+        return self._plain().run(feeds)
+
+    def run_timed(self, feeds: tuple[Any, ...]) -> tuple[tuple[np.ndarray, ...] | None, list[float]]:
+        with contextlib.suppress(NotFiniteError):
+            return self._quick.run_timed(feeds)
+        return self._plain().run(feeds), [0.0] * len(self.kernels)
+
+
+def _tape(program: Program, shared: dict[str, Any], fuse: bool) -> NativeTape:
     program = Rebuilder(arrange).program(program)
     functions = Functions()
     work = fused(Lowering(program, fuse=fuse).work(), join=fuse)

@@ -45,6 +45,13 @@ class Fault(NamedTuple):
     source: Any
 
 
+NOT_FINITE = Fault("finite", None, None)
+
+
+class NotFiniteError(ArithmeticError):
+    """A shortcut met a value for which it does not hold. The step has changed nothing."""
+
+
 class PerRow:
     """One word: how far the split axis moves for one row of the sweep."""
 

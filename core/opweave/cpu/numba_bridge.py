@@ -1,6 +1,6 @@
 """Has Numba compile an author's function, and wraps the result in a plain C function.
 
-This module and `retype` are the only ones that import Numba, and a warm cache needs neither.
+This module, `retype` and `intrinsics` are the only ones that import Numba, and a warm cache needs neither.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from opweave.compiler.lower import computed_as
 from opweave.compiler.nest import Nest, Scalar, Step
 from opweave.cpu import numbers, widen
 from opweave.cpu.code import Value, vector
-from opweave.cpu.kernel import Fault, KernelCode
+from opweave.cpu.kernel import NOT_FINITE, Fault, KernelCode
 from opweave.cpu.numbers import Number, State, alike, assembled, cast_state, choose, lanes_of, parts_of
 from opweave.cpu.positions import Positions
 from opweave.cpu.signatures import Bound, Compiled, Functions
@@ -20,6 +20,7 @@ from opweave.graph.indices import ALWAYS, Axis, Index
 from opweave.registry import core_ops
 
 _SHORT_AXIS = 3
+_INFINITY = "0x7FF0000000000000"
 _FAR_BYTES, _AHEAD, _AHEAD_BYTES = 4 << 20, 16, 512  # a table past the near caches; rows; of each row
 TASK = -1  # the number of the axis that counts a sweep's tasks
 
@@ -208,6 +209,14 @@ class Points(Positions):
         return Number(
             dtype, tuple(choose(inside, a, b) for a, b in zip(value.parts, fill.parts, strict=True))
         )
+
+    def _finite(self, _step: Step, _dtype: np.dtype, value: Number) -> Number:
+        size = self.code.intrinsic("fabs", value.parts[0])
+        bad = self.code.emit(vector(lanes_of(size), "i1"), f"fcmp ueq {size}, {size.like(_INFINITY).name}")
+        mask = self.active(ALWAYS, lanes_of(size))
+        with self.code.when((bad & mask if mask else bad).any(), rare=True):
+            self.code.report(NOT_FINITE, self.code.integer(0))
+        return value
 
     def _cast(self, _step: Step, dtype: np.dtype, value: Number) -> Number:
         return numbers.cast(value, dtype)

@@ -49,11 +49,16 @@ def tile_for(columns: int, dtype: np.dtype, *, single_row: bool = False) -> Tile
     return min(tiles, key=cost)
 
 
+def tallest(tile: Tile) -> int:
+    """The rows that fit the vector registers, were pointers no limit."""
+    return min(16, (target().registers - tile.vectors - 1) // tile.vectors)
+
+
 class Multiplier(NamedTuple):
     """One variant of `multiply(loops, rows, results, panel, columns)`.
 
-    `loops` holds, for each summed axis, its extent and its strides in the two operands. `rows` and `results`
-    hold one address for each row. `columns` counts those of the panel that exist.
+    `loops` holds, for each summed axis, its extent and its strides in the two operands; and last, the distance between the
+    results of a run. `rows` and `results` hold one address for each run. `columns` counts those of the panel that exist.
     """
 
     tile: Tile
@@ -62,6 +67,8 @@ class Multiplier(NamedTuple):
     written_out: int  # the extent of the innermost, if it is short; else 0
     masked_loads: bool
     masked_stores: bool
+    run: int = 1  # rows come in runs of this many, which share one pointer ...
+    spacing: int = 0  # ... and lie this many elements apart
 
 
 @functools.cache
@@ -71,7 +78,8 @@ def multiplier_address(variant: Multiplier) -> int:
     tile, element = variant.tile, memory_type(variant.dtype)
     type = vector(tile.lanes, element)
     masks = [code.lanes_below(columns - v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
-    starts = [code.pointer(code.word(rows, row)) for row in range(tile.rows)]
+    runs = [code.pointer(code.word(rows, run)) for run in range(tile.rows // variant.run)]
+    starts = [code.element(run, element, row * variant.spacing) for run in runs for row in range(variant.run)]
     sums = [[Cell(code.constant(type, 0)) for _ in masks] for _ in starts]
     axes = [[code.word(loops, 3 * axis + field) for field in range(3)] for axis in range(variant.depth)]
 
@@ -96,8 +104,11 @@ def multiplier_address(variant: Multiplier) -> int:
             step(axis + 1, down + a_stride * counter, across + b_stride * counter)
 
     step(0, code.integer(0), code.integer(0))
+    apart = code.word(loops, 3 * variant.depth)
     for row, cells in enumerate(sums):
-        place = code.pointer(code.word(results, row))
+        place = code.element(
+            code.pointer(code.word(results, row // variant.run)), element, apart * (row % variant.run)
+        )
         for v, cell in enumerate(cells):
             code.store(cell.get(), code.element(place, type, v), masks[v] if variant.masked_stores else None)
     return machine.address_of(code.sources())

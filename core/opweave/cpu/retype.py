@@ -14,11 +14,10 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 
+from opweave.cpu.intrinsics import INTRINSICS
 from opweave.cpu.reads import as_helper, attributes_read, bodies_for, globals_read
-from opweave.kinds.scalar_math import fma
 
 OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _stand_ins: dict[Any, Callable[..., Any]] = {}
@@ -80,8 +79,8 @@ class Retyper:
             found = attributes_read(value, reader)
             vars(proxy).update({name: self._value(v, reader, (*within, value)) for name, v in found.items()})
             return proxy
-        if value is fma:
-            return _fma
+        if isinstance(value, FunctionType) and value in INTRINSICS:
+            return INTRINSICS[value]
         if bodies_for(value) and self.keeps not in bodies_for(value).values():
             return _stand_in(value)
         helper = as_helper(value)
@@ -128,18 +127,3 @@ def _stand_in(original: Any) -> Callable[..., Any]:
 
         _stand_ins[key] = stand_in
     return _stand_ins[key]
-
-
-@intrinsic
-def _fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    common = typing.unify_types(a, b, c)
-    if not isinstance(common, numba.types.Float):
-        return None
-
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        type = context.get_value_type(common)
-        signature = cgutils.ir.FunctionType(type, [type] * 3)
-        name = f"llvm.fmuladd.f{common.bitwidth}"
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
-    return common(common, common, common), emit

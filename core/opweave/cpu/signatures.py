@@ -65,7 +65,8 @@ class Functions:
 @functools.cache
 def _toolchain() -> str:
     bridge = [
-        Path(__file__).with_name(name).read_bytes() for name in ("numba_bridge.py", "retype.py", "machine.py")
+        Path(__file__).with_name(name).read_bytes()
+        for name in ("numba_bridge.py", "intrinsics.py", "retype.py", "machine.py")
     ]
     return cache.digest(version("numba"), np.__version__, sys.version, repr(target()), *bridge)
 

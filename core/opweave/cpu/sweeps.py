@@ -163,13 +163,14 @@ def _copies_for_products(
     for job in list(home):
         product = job.item.product if isinstance(job.item, Nest) else None
         for operand in dict.fromkeys(product.detail[:2]) if product else ():
-            if len(writers[operand]) != 1 or readers[operand] != {job} or operand.role != "work":
+            if readers[operand] != {job} or operand.role != "work" or not job.aligned[operand]:
                 continue
-            (maker,) = writers[operand]
-            copies = isinstance(maker.item, Nest) and not maker.item.folded
-            alone = sum(access.writes for access in maker.item.accesses) == 1
-            cut = home[job].cut.joined(home[maker].cut)
-            if copies and alone and cut and maker.aligned[operand] and job.aligned[operand]:
-                _merge([home[job], home[maker]], cut, 0, home)
-                moved.add(maker)
+            for maker in writers[operand]:
+                copies = isinstance(maker.item, Nest) and not maker.item.folded
+                alone = all(access.buffer is operand for access in maker.item.accesses if access.writes)
+                whole = len(writers[operand]) == 1 or (isinstance(maker.item, Nest) and maker.item.piece)
+                cut = home[job].cut.joined(home[maker].cut)
+                if copies and alone and whole and cut and maker.aligned[operand]:
+                    _merge([home[job], home[maker]], cut, 0, home)
+                    moved.add(maker)
     return moved

@@ -13,7 +13,17 @@ from opweave.compiler.nest import Buffer, Call, Nest
 from opweave.cpu import machine, runtime
 from opweave.cpu.calls import write_call
 from opweave.cpu.jobs import THREADED, Job
-from opweave.cpu.kernel import ARENA_SLOT, FIXED_SLOTS, STATUS_SLOT, Fault, KernelCode, Location, PerRow
+from opweave.cpu.kernel import (
+    ARENA_SLOT,
+    FIXED_SLOTS,
+    NOT_FINITE,
+    STATUS_SLOT,
+    Fault,
+    KernelCode,
+    Location,
+    NotFiniteError,
+    PerRow,
+)
 from opweave.cpu.loops import write_loops
 from opweave.cpu.placement import Arena, Placement
 from opweave.cpu.pool import pool_address
@@ -218,6 +228,8 @@ class NativeTape:
         for _, cell in self._faults:
             cell[0] = 0
         self._slots[STATUS_SLOT] = 0
+        if fault is NOT_FINITE:
+            return NotFiniteError()
         if fault.size is None:
             return raised_by(fault.op, value, fault.source)
         return IndexError(

@@ -23,11 +23,12 @@ from opweave.cpu.kernel import KernelCode
 from opweave.cpu.loops import nested
 from opweave.cpu.numbers import Number, memory_type
 from opweave.cpu.points import Points
-from opweave.cpu.registers import WRITTEN_OUT, Multiplier, Tile, multiplier_address, tile_for
+from opweave.cpu.registers import WRITTEN_OUT, Multiplier, Tile, multiplier_address, tallest, tile_for
 from opweave.graph.indices import ALWAYS, Axis
 
 TILE_ROWS, TILE_DEPTH = 24, 96  # the least that one part of a product should have
 _PREFETCH_DEPTH = 32
+_UNCACHED = 1 << 20  # bytes
 _UNROLLED_EPILOGUE = 12  # steps
 
 
@@ -63,6 +64,20 @@ def write_tiles(code: KernelCode, nest: Nest, split: Axis | None) -> None:
     nested(points, roles.outer, panels.write)
 
 
+def _runs(roles: Roles, first: Access, split: Axis | None) -> tuple[int, int]:
+    """The length and spacing of runs of rows that can share a pointer, which lets a narrow tile be taller.
+
+    The spacing is compiled in, so it must be one of few: small, or a multiple of 16.
+    """
+    if not roles.rows or roles.rows[-1] == split or roles.tile.vectors > 2:
+        return 1, 0
+    spacing, extent = first.offset.terms.get(roles.rows[-1], 0), roles.rows[-1].extent
+    lengths = [n for n in (16, 14, 12, 8, 7, 6, 4) if extent % n == 0 and n <= tallest(roles.tile)]
+    if not lengths or not (0 < spacing <= 8 or (spacing % 16 == 0 and 0 < spacing <= 256)):
+        return 1, 0
+    return max(lengths, key=lambda n: (tallest(roles.tile) // n * n, n)), spacing
+
+
 class _Panels:
     def __init__(self, points: Points, roles: Roles) -> None:
         self.points, self.code, self.roles, self.tile = points, points.code, roles, roles.tile
@@ -70,9 +85,12 @@ class _Panels:
         self.number, self.step = next((n, s) for n, s in enumerate(steps) if s.kind == "dot")
         self.operands = list(accesses_of(self.step))
         self.type = vector(self.tile.lanes, memory_type(self.step.dtype))
+        self.run, self.spacing = _runs(roles, self.operands[0], points.split)
+        if self.run > 1:
+            self.tile = self.tile._replace(rows=tallest(self.tile) // self.run * self.run)
         self.kept = code.stack(self.type, max(2, self.tile.rows * self.tile.vectors))
         self.rows, self.results = (code.stack("i64", max(2, self.tile.rows)) for _ in range(2))
-        self.loops = code.stack("i64", 3 * len(roles.summed))
+        self.loops = code.stack("i64", 3 * len(roles.summed) + 1)
         for number, axis in enumerate(roles.summed):
             start, stop = points.span(axis)
             strides = [code.parameter(access.offset.terms.get(axis, 0)) for access in self.operands]
@@ -85,9 +103,19 @@ class _Panels:
         ]
         # A product that is only stored goes from the registers straight to its place.
         self.direct = by_row[0] if len(steps) == 2 and by_row and steps[1].kind == "store" else None
+        apart = (
+            self.direct.offset.terms.get(roles.rows[-1], 0)
+            if self.direct and self.run > 1
+            else self.tile.width
+        )
+        code.set_word(self.loops, 3 * len(roles.summed), code.parameter(apart))
         deep = math.prod(axis.extent for axis in roles.summed) >= _PREFETCH_DEPTH
         strided = deep and roles.column.extent > self.tile.width
-        self.streams = [access for access in by_row if strided and access.offset.axes & set(roles.rows)]
+        self.streams = [
+            access
+            for access in by_row
+            if (strided or access.buffer.nbytes > _UNCACHED) and access.offset.axes & set(roles.rows)
+        ]
 
     def write(self) -> None:
         code, points, roles = self.code, self.points, self.roles
@@ -118,9 +146,9 @@ class _Panels:
     def _choose_height(self, remaining: Value) -> tuple[Value, Value]:
         """A full tile, or a shorter one where that leaves fewer idle rows; and the function for it."""
         full = self.tile.rows
-        short = 4 if full > 4 else min(full, 2)
+        short = self.run if self.run > 1 else 4 if full > 4 else min(full, 2)
         use_short = remaining <= short
-        if full < 2 * short:
+        if short < full < 2 * short:
             use_short |= (remaining > full) & (remaining <= 2 * short)
         return use_short.select(short, full), use_short.select(
             self._multiplier(short), self._multiplier(full)
@@ -136,6 +164,8 @@ class _Panels:
             written_out=summed[-1].extent if short else 0,
             masked_loads=self.ragged and not packed,
             masked_stores=self.ragged and self.direct is not None,
+            run=self.run,
+            spacing=self.spacing,
         )
         return self.code.parameter(multiplier_address(variant))
 
@@ -146,25 +176,31 @@ class _Panels:
         def spare(number: Value) -> Value:
             return code.element(self.kept, self.type, number * self.tile.vectors).convert("ptrtoint", "i64")
 
-        with code.loop(0, count, runs=True) as number, self._at_row(row):
-            code.set_word(self.rows, number, self.points.pointer(self.operands[0]).convert("ptrtoint", "i64"))
+        with code.loop(0, count, self.run, runs=True) as number, self._at_row(row, self.run):
+            code.set_word(
+                self.rows,
+                number // self.run,
+                self.points.pointer(self.operands[0]).convert("ptrtoint", "i64"),
+            )
             result = (
                 self.points.pointer(self.direct).convert("ptrtoint", "i64") if self.direct else spare(number)
             )
-            code.set_word(self.results, number, result)
+            code.set_word(self.results, number // self.run, result)
             for access in self.streams:
-                self.points.prefetch(access, self.tile.width)
-        with code.when(count < height, rare=True), code.loop(count, height) as number:
-            code.set_word(self.rows, number, code.word(self.rows, 0))
-            code.set_word(self.results, number, spare(number))
+                joined = access.offset.stride(self.roles.rows[-1]) == self.tile.width
+                self.points.prefetch(access, self.tile.width * (self.run if joined else 1))
+        with code.when(count < height, rare=True), code.loop(count, height, self.run) as number:
+            # Runs that do not exist repeat the first.
+            code.set_word(self.rows, number // self.run, code.word(self.rows, 0))
+            code.set_word(self.results, number // self.run, code.word(self.results, 0))
 
     @contextmanager
-    def _at_row(self, row: Sequence[Cell]) -> Iterator[None]:
+    def _at_row(self, row: Sequence[Cell], step: int = 1) -> Iterator[None]:
         """Be at `row` for a block, and then count it up like an odometer. The outermost axis never wraps."""
         position = {axis: cell.get() for axis, cell in zip(self.roles.rows, row, strict=True)}
         with self.points.at(position):
             yield
-        carry = self.code.integer(1)
+        carry = self.code.integer(step)
         for axis, cell in reversed(list(zip(position, row, strict=True))):
             moved = position[axis] + carry
             if axis != self.roles.rows[0]:

@@ -70,7 +70,20 @@ class _Dot(NodeType):
         return Spec(attrs["shape"], inputs[0].dtype)
 
 
-GATHER, SCATTER, POSITIONS, DOT = _Gather(), _Scatter(), _Positions(), _Dot()
+class _Finite(NodeType):
+    """Its input, which a device's shortcut gave and which is right only where it is finite."""
+
+    name, kind = "finite", "elementwise"
+
+    @staticmethod
+    def function(x: Any) -> Any:
+        return x
+
+    def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        return inputs[0].spec
+
+
+GATHER, SCATTER, POSITIONS, DOT, FINITE = _Gather(), _Scatter(), _Positions(), _Dot(), _Finite()
 
 
 def gather(x: Tensor, view: View, tables: Sequence[Tensor] = (), fill: Any = 0) -> Tensor:

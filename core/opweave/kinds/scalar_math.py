@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from opweave.kinds.op import Declared
 
@@ -31,3 +34,18 @@ def scalar_body(
 def fma(a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` in a scalar function, rounded once where the processor can. Nothing else is contracted."""
     return a * b + c
+
+
+def polynomial(x: Any, coefficients: tuple[Any, ...]) -> Any:
+    """Horner's rule with `fma`, in a scalar function. The tuple starts at the highest power."""
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients)
+
+
+def to_bits(x: Any) -> Any:
+    """The bits of a float32 or float64, as an int32 or int64."""
+    return np.asarray(x).view(f"i{np.asarray(x).itemsize}")[()]
+
+
+def from_bits(bits: Any, like: Any) -> Any:
+    """The float of `like`'s dtype that has the low bits of the integer `bits`."""
+    return np.asarray(bits).astype(f"i{np.asarray(like).itemsize}").view(np.asarray(like).dtype)[()]
