@@ -109,7 +109,8 @@ def _steps(start: Any, stop: Any, step: Any) -> int:
 @ow.composite
 def arange(*, start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     """`start`, `start + step`, ... up to but without `stop`. `arange(n)` counts from 0 to below `n`."""
-    start, stop, step = *((0, start) if stop is None else (start, stop)), 1 if step is None else step
+    start, stop = (0, start) if stop is None else (start, stop)
+    step = 1 if step is None else step
     whole = all(isinstance(n, int | ow.Size) for n in (start, stop, step))
     count = at_least_zero(stop - start) if whole and step == 1 else ow.size_from(_steps, start, stop, step)
     values = ow.as_tensor(positions(count), np.int64 if whole else np.float64)

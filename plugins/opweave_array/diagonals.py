@@ -104,7 +104,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 @ow.index_map
 def band_part(m: Operand, *, lowest: int | None = None, highest: int | None = None) -> Any:
-    """Keeps the diagonals `lowest` to `highest` of the last two axes, and zeroes the rest. None is no limit."""
+    """Zeroes all but the diagonals `lowest` to `highest` of the last two axes. None is no limit."""
     if m.ndim < 2:
         raise ValueError("needs at least two axes")
 

@@ -16,6 +16,7 @@ from opweave_array.checks import required
 from opweave_array.creation import full, positions, positions_along, zeros
 from opweave_array.shapes import broadcast_index, expand_dims, ravel, replaced, reshape
 
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _MODES = {
     "raise": lambda i, size: i.from_end(size),
     "wrap": lambda i, size: i % size if size else i,
@@ -125,7 +126,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 
 def _within_kind(updates: Tensor, x: Tensor) -> Tensor:
-    if "biufc".index(updates.dtype.kind.replace("u", "i")) > "biufc".index(x.dtype.kind.replace("u", "i")):
+    if _KINDS[updates.dtype.kind] > _KINDS[x.dtype.kind]:
         raise TypeError(f"{updates.dtype} updates cannot go into {x.dtype}: convert them first")
     return updates
 
@@ -255,7 +256,7 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 
 @ow.composite
 def dynamic_stitch(indices: Sequence[Tensor], data: Sequence[Tensor]) -> Tensor:
-    """Interleaves tensors: `result[indices[k][i]] = data[k][i]`. The last wins, and unnamed rows are zeros."""
+    """Interleaves tensors: `result[indices[k][i]] = data[k][i]`. The last wins; other rows are zeros."""
     if not data or len(indices) != len(data):
         raise ValueError("needs one or more tensors of indices, and as many of data")
     row = data[0].shape[indices[0].ndim :]

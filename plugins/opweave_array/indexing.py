@@ -19,7 +19,7 @@ from opweave_array.searching import flatnonzero
 from opweave_array.shapes import at_least_zero, broadcast_index
 
 NEW_AXIS, REST, INDICES, MASK = "new axis", "...", "indices", "mask"
-ALL = (None, None, None)
+ALL: Any = (None, None, None)
 
 
 def key_along(axis: int, item: Any) -> tuple[Any, ...]:
@@ -41,10 +41,10 @@ def _slice_length(size: int, *bounds: Any) -> int:
 def _length(size: Any, start: Any, stop: Any, step: Any) -> Any:
     if (start, stop, step) == (None, None, -1):
         return size
-    if step in (None, 1) and isinstance(start, int | None) and isinstance(stop, int | None):
-        if (start or 0) >= 0 and (stop is None or stop < 0):  # so that x[1:] and x[:-1] have one shape
-            cut = (start or 0) - (stop or 0)
-            return at_least_zero(size - cut) if cut else size
+    plain = step in (None, 1) and isinstance(start, int | None) and isinstance(stop, int | None)
+    if plain and (start or 0) >= 0 and (stop is None or stop < 0):  # so that x[1:] and x[:-1] have one shape
+        cut = (start or 0) - (stop or 0)
+        return at_least_zero(size - cut) if cut else size
     return ow.size_from(_slice_length, size, start, stop, step)
 
 
@@ -54,7 +54,8 @@ def _with_sizes(key: tuple[Any, ...], shape: tuple[Any, ...]) -> list[tuple[Any,
     if missing < 0 or key.count(REST) > 1:
         raise IndexError("too many indices" if missing < 0 else "an index can have only one ...")
     at = key.index(REST) if REST in key else len(key)
-    sizes, items = iter(shape), []
+    sizes = iter(shape)
+    items: list[tuple[Any, Any]] = []
     for item in (*key[:at], *[ALL] * missing, *key[at + 1 :]):
         if _is_mask(item):
             covered = tuple(next(sizes) for _ in item[1])
@@ -171,7 +172,10 @@ def _true_positions(mask: Tensor) -> Any:
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
-    """`x[key]`, with all of NumPy's indexing. A mask that is no constant is counted on the host."""
+    """`x[key]`, with all of NumPy's indexing. A mask that is no constant is counted on the host.
+
+    An index tensor is checked where it is read, so not at all if the result is empty.
+    """
     op, *args = _parsed(key)
     return op(x, *args)
 

@@ -256,25 +256,22 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(x, indices_or_sections=3, expect=tuple(np.array_split(x, 3)))
 
 
-def _piece_size(position: int, whole: int, *sizes: int) -> int:
-    rest = whole - sum(n for n in sizes if n != -1)
-    if sizes.count(-1) > 1 or min(sizes) < -1 or rest < 0 or (rest and -1 not in sizes):
-        raise ValueError(f"the sizes {sizes}, of which one may be -1, must add up to {whole}")
-    return rest if sizes[position] == -1 else sizes[position]
+def _given_or_rest(size: int, rest: int) -> int:
+    return rest if size == -1 else size
 
 
 @ow.composite
 def split_with_sizes(x: Tensor, *, sizes: Any, axis: int = 0) -> list[Tensor]:
     """Cuts an axis into pieces of these sizes, of which one may be -1 for what is left."""
-    axis, count = ow.normalize_axis(axis, x.ndim), _sections(len(sizes))
-    found = [ow.size_from(_piece_size, k, x.shape[axis], *sizes) for k in range(count)]
-    starts = itertools.accumulate(found, initial=0)
-    known = [size if isinstance(size, int) and size >= 0 else n for size, n in zip(sizes, found, strict=True)]
-    # Each start is counted back from the piece's end, so that every piece checks the sum when it is fed.
-    return [
-        piece(x, axis, at + n - size, replaced(x.shape, axis, size))
-        for at, n, size in zip(starts, found, known, strict=False)
+    axis = ow.normalize_axis(axis, x.ndim)
+    if not isinstance(sizes, tuple) or not sizes or sizes.count(-1) > 1:
+        raise ValueError(f"needs a list of sizes, with at most one -1, not {sizes}")
+    rest = x.shape[axis] - sum(sizes) - 1
+    found = [
+        ow.size_from(_given_or_rest, n, rest) if ow.is_fed(n) else _given_or_rest(n, rest) for n in sizes
     ]
+    ow.same_size(sum(found), x.shape[axis], "the sizes add up to {}, not {}")
+    return _cut(x, axis, found)
 
 
 @split_with_sizes.shape

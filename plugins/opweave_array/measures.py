@@ -12,13 +12,13 @@ from opweave import Sample, Tensor
 
 @ow.composite(name="shape")
 def _shape(a: Tensor, *, dtype: Any) -> Tensor:
-    """`shape`, once the sizes are known."""
-    return ow.constant([int(size) for size in a.shape], dtype)
+    """`shape`, once the rank is known."""
+    return ow.constant(a.shape, dtype)
 
 
 @_shape.shape
 def _(a: Tensor, *, dtype: Any) -> ow.Spec:
-    return ow.Spec((None if a.shape is None else a.ndim,), dtype)
+    return ow.Spec((None,), dtype)
 
 
 @_shape.samples
@@ -51,8 +51,7 @@ _size.no_gradient()
 def shape(a: Any, dtype: Any = "int64") -> Tensor:
     """The sizes of `a` as a vector. Unlike `a.shape`, it works while the rank is unknown."""
     a = ow.as_tensor(a)
-    known = a.shape is not None and all(isinstance(size, int) for size in a.shape)
-    return ow.constant(a.shape, dtype) if known else _shape(a, ow.as_dtype(dtype).name)
+    return _shape(a, ow.as_dtype(dtype).name) if a.shape is None else ow.constant(a.shape, dtype)
 
 
 def size(a: Any, axis: Any = None, dtype: Any = "int64") -> Tensor:

@@ -15,7 +15,7 @@ from opweave_array.shapes import as_shape, broadcast_to, expand_dims, ravel, rep
 
 @ow.composite
 def tile(A: Tensor, *, reps: Any) -> Tensor:  # noqa: N803 (NumPy's name)
-    """`A` as a whole, repeated `reps[k]` times along each axis. The shorter of shape and `reps` gets 1s first."""
+    """`A` as a whole, repeated `reps[k]` times along each axis. The two are aligned at their last axes."""
     rank = max(A.ndim, len(as_shape(reps)))
     counts, sizes = (((1,) * rank + given)[len(given) :] for given in (as_shape(reps), A.shape))
     pairs = list(zip(counts, sizes, strict=True))

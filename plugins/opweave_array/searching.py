@@ -55,7 +55,7 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 
 @ow.op
 def setdiff1d(ar1: Tensor, ar2: Tensor, *, assume_unique: bool = False) -> ow.Spec:
-    """The values of `ar1` that are not in `ar2`: sorted and once each, or with `assume_unique` as they come."""
+    """The values of `ar1` that `ar2` lacks: sorted and once each, or with `assume_unique` as they come."""
     return ow.Spec((None,), ar1.dtype)
 
 

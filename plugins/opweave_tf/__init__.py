@@ -1,4 +1,15 @@
-"""The ops of `tf.raw_ops`, under their names and arguments, as composites of the native ops."""
+"""The ops of `tf.raw_ops`, under their names and arguments, as composites of the native ops.
+
+Any list or scalar argument may be a tensor. A fed one makes a new plan for each value, except the indices
+of gathers and scatters and the `begin` of `Slice`. These differ from TensorFlow:
+
+- Errors are Python's: ValueError, IndexError, and FloatingPointError from `CheckNumerics`.
+- Python integers become int64, as everywhere in opweave, and dtypes are NumPy's.
+- A window that does not fit its padded image is an error, where TensorFlow may give an empty result.
+- Pooling runs over height and width only, and there is no "NCHW_VECT_C".
+- Some arguments that TensorFlow refuses have their natural meaning, such as a mirrored border that is
+  wider than its axis, or operands that broadcast.
+"""
 
 from opweave_tf.activations import (
     LeakyRelu,

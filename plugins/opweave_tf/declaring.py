@@ -7,6 +7,7 @@ through `listed` before it looks inside.
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -54,18 +55,28 @@ def _named(result: Any, name: str | None) -> Any:
     )
 
 
+def _settled(value: Any, what: str) -> Any:
+    """An attribute, unless it stands for a tensor of unknown shape: then the op waits until it is fed."""
+    if not isinstance(value, tuple | int | float | str | ow.Size | None):
+        raise ow.UnknownSizeError(f"the shape of {what} is not known until the graph is fed")
+    return value
+
+
+def integer(value: Any, what: str) -> int:
+    """A scalar argument on which the op branches. If it is fed, the op waits for its value."""
+    return operator.index(_settled(value, what))
+
+
 def listed(value: Any, what: str, length: int | None = None) -> tuple[Any, ...]:
     """A list argument as a tuple. If it is a tensor of unknown length, the op waits until it is fed."""
-    if not isinstance(value, tuple | int | float | str | ow.Size | None):
-        raise ow.UnknownSizeError(f"the length of {what} is not known until the graph is fed")
-    if not isinstance(value, tuple) or length not in (None, len(value)):
+    if not isinstance(_settled(value, what), tuple) or length not in (None, len(value)):
         raise ValueError(f"{what} must be a list{'' if length is None else f' of {length}'}, not {value!r}")
     return value
 
 
 def integers(value: Any, what: str, length: int | None = None) -> list[int]:
     """`listed`, for an op that branches on the values. If they are fed, it waits for them."""
-    return [item.__index__() for item in listed(value, what, length)]
+    return [integer(item, what) for item in listed(value, what, length)]
 
 
 def chosen(value: Any, what: str, meanings: dict[Any, Any]) -> Any:

@@ -1,14 +1,13 @@
 """Diagonals and bands."""
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
-from opweave_tf.declaring import like_first, raw_op
+from opweave_tf.declaring import integer, like_first, raw_op
 
 
 @raw_op(lambda x: Sample(x, expect=np.diag(x.ravel()).reshape(2, 3, 2, 3)), (2, 3))
@@ -50,7 +49,7 @@ def MatrixSetDiag(input: Tensor, diagonal: Tensor) -> Tensor:
 @raw_op(lambda x: Sample(x, num_lower=-1, num_upper=1, expect=np.tril(x, 1)))
 def MatrixBandPart(input: Tensor, num_lower: Any, num_upper: Any) -> Tensor:
     """Keeps this many diagonals below and above the main one, or all for a negative number."""
-    lower, upper = operator.index(num_lower), operator.index(num_upper)
+    lower, upper = integer(num_lower, "num_lower"), integer(num_upper, "num_upper")
     return ow.band_part(input, None if lower < 0 else -lower, None if upper < 0 else upper)
 
 

@@ -1,13 +1,12 @@
 """Rounding to the levels of a narrow integer. The gradient passes straight through."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
-from opweave_tf.declaring import chosen, like_first, raw_op
+from opweave_tf.declaring import chosen, integer, like_first, raw_op
 
 _RANGE = np.array(-1.0), np.array(0.5)
 
@@ -45,7 +44,7 @@ def QuantizeAndDequantizeV2(
     """Rounds to `num_bits` over the range given, or the input's own. `axis=-1` means one range for all."""
     ends = (input_min, input_max) if range_given else (None, None)
     rounding = chosen(round_mode, "round_mode", {"HALF_TO_EVEN": "half to even", "HALF_UP": "half up"})
-    along = None if operator.index(axis) == -1 else axis
+    along = None if integer(axis, "axis") == -1 else axis
     return ow.quantize_and_dequantize(input, *ends, num_bits, signed_input, narrow_range, rounding, along)
 
 

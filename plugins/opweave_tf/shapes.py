@@ -7,7 +7,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
-from opweave_tf.declaring import listed, raw_op
+from opweave_tf.declaring import integers, raw_op
 
 
 @raw_op(lambda x: Sample(x, shape=(5, -1), expect=x.reshape(5, 6)))
@@ -25,7 +25,8 @@ def ExpandDims(input: Tensor, axis: Any) -> Tensor:
 @raw_op(lambda x: Sample(x[:, None], expect=x))
 def Squeeze(input: Tensor, axis: Any = ()) -> Tensor:
     """Removes the axes named, or all of size 1."""
-    return ow.squeeze(input, listed(axis, "axis") or None)
+    axes = {ow.normalize_axis(k, input.ndim) for k in integers(axis, "axis")}
+    return ow.squeeze(input, sorted(axes) or None)
 
 
 @raw_op(lambda x: Sample(x, perm=(1, 2, 0), expect=x.transpose(1, 2, 0)))
