@@ -16,6 +16,7 @@ MAX_INLINED = 64  # steps that one tensor may be computed from, which also bound
 _MAX_VIEWS = 5  # that an element is read through; each one can multiply the size of its index
 # Arithmetic that costs less than storing and loading a tensor that stays in the cache, and one that does not.
 _REPEATED, _REPEATED_FOR_MEMORY = 7, 30
+_SMALL = 8  # times smaller than a tensor, a broadcast input costs nothing beside it
 _CACHED = 512 << 10  # bytes
 _CALL_COST = 16
 
@@ -66,14 +67,16 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     work: dict[Tensor, frozenset[Tensor]] = {}
     for node in order:
         if node not in stored:
-            large = [x for x in node.inputs if x in streams and (x.size >= node.size or node.op is GATHER)]
+            large = [
+                x for x in node.inputs if x in streams and (x.size * _SMALL > node.size or node.op is GATHER)
+            ]
             streams[node] = frozenset().union(*(streams[x] for x in large))
             work[node] = frozenset().union(
                 *(work[x] for x in large), [node] * (node.op.kind == "elementwise")
             )
             cost = sum(arithmetic_cost(x.op.function) for x in work[node])  # type: ignore[attr-defined]
             cached = node.size * node.dtype.itemsize < _CACHED or repeats[node] > 3
-            cheap = sum(x.size for x in streams[node]) <= node.size and cost <= (
+            cheap = sum(x.size for x in streams[node]) <= node.size * (1 + 1 / _SMALL) and cost <= (
                 _REPEATED if cached else _REPEATED_FOR_MEMORY
             )
             again = repeats[node] > 1 and node.op.kind == "elementwise"

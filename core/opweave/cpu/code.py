@@ -8,6 +8,7 @@ with code.loop(0, code.arguments["n"]) as i:          %i = phi i64 ...
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ def vector(lanes: int, element: str) -> str:
     return f"<{lanes} x {element}>"
 
 
+@functools.cache
 def split_type(type: str) -> tuple[int, str]:
     """The lanes (0 for a scalar) and the element type."""
     match = re.fullmatch(r"<(\d+) x (\w+)>", type)
@@ -34,10 +36,16 @@ def retyped(type: str, element: str) -> str:
     return vector(lanes, element) if lanes else element
 
 
+@functools.cache
 def suffix(type: str) -> str:
     """How an intrinsic's name spells a type."""
     lanes, element = split_type(type)
     return (f"v{lanes}" if lanes else "") + _SUFFIXES.get(element, element)
+
+
+@functools.lru_cache(maxsize=256)
+def _literal_vector(element: str, values: tuple[int, ...]) -> str:
+    return f"<{', '.join(f'{element} {value}' for value in values)}>"
 
 
 def _binary(instruction: str) -> Callable[[Value, Any], Value]:
@@ -98,9 +106,10 @@ class Value:
         return self.code.emit(self.type, f"insertelement {self}, {value}, {self.code.integer(number)}")
 
     def shuffle(self, other: Value, lanes: Sequence[int]) -> Value:
-        order = f"{vector(len(lanes), 'i32')} <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        order = _literal_vector("i32", tuple(lanes))
         return self.code.emit(
-            vector(len(lanes), split_type(self.type)[1]), f"shufflevector {self}, {other}, {order}"
+            vector(len(lanes), split_type(self.type)[1]),
+            f"shufflevector {self}, {other}, {vector(len(lanes), 'i32')} {order}",
         )
 
     def any(self) -> Value:
@@ -167,7 +176,7 @@ class Code:
         return value if isinstance(value, Value) else self.constant("i64", int(value))
 
     def lane_numbers(self, lanes: int, element: str = "i64") -> Value:
-        return Value(self, vector(lanes, element), f"<{', '.join(f'{element} {i}' for i in range(lanes))}>")
+        return Value(self, vector(lanes, element), _literal_vector(element, tuple(range(lanes))))
 
     def lanes_below(self, count: Value, lanes: int) -> Value:
         """The mask of the first `count` lanes."""
@@ -204,6 +213,11 @@ class Code:
         kind = "store" if place.type == "ptr" else "scatter"
         name = f"llvm.masked.{kind}.{suffix(value.type)}.{suffix(place.type)}"
         self.call("void", name, value, place, mask or self.constant(retyped(value.type, "i1"), 1))
+
+    def prefetch(self, place: Value, *, writes: bool = False, locality: int = 3) -> None:
+        self.call(
+            "void", "llvm.prefetch.p0", place, *(self.constant("i32", n) for n in (int(writes), locality, 1))
+        )
 
     def word(self, base: Value, index: Any) -> Value:
         """Element `index` of an array of int64."""

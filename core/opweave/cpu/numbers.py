@@ -6,6 +6,7 @@ A number that is the same in all lanes has one lane, and is spread when it meets
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,12 +27,14 @@ class Number(NamedTuple):
 State: TypeAlias = Any  # a Number, or a list of them; its type is a dtype, or a tuple of them
 
 
+@functools.cache
 def memory_type(dtype: np.dtype) -> str:
     """Of one part."""
     size = dtype.itemsize // part_count(dtype)
     return _FLOATS[size] if dtype.kind in "fc" else f"i{8 * size}"
 
 
+@functools.cache
 def register_type(dtype: np.dtype) -> str:
     return "i1" if dtype.kind == "b" else memory_type(computed_as(dtype))
 

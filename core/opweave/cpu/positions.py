@@ -185,8 +185,7 @@ class Positions:
     def prefetch(self, access: Access, count: int) -> None:
         place = self.pointer(access)
         for line in range(0, count * access.buffer.dtype.itemsize, 64):
-            hints = (self.code.constant("i32", hint) for hint in (int(access.writes), 3, 1))
-            self.code.call("void", "llvm.prefetch.p0", self.code.element(place, "i8", line), *hints)
+            self.code.prefetch(self.code.element(place, "i8", line), writes=access.writes)
 
     def lanes_below(self, count: Value) -> Value:
         return self.code.lanes_below(count, self.lanes)

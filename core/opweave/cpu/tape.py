@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -24,6 +26,7 @@ from opweave.cpu.kernel import (
     NotFiniteError,
     PerRow,
 )
+from opweave.cpu.lookahead import Lookahead, streams
 from opweave.cpu.loops import write_loops
 from opweave.cpu.placement import Arena, Placement
 from opweave.cpu.pool import pool_address
@@ -35,6 +38,8 @@ from opweave.cpu.tiles import write_tiles
 from opweave.execution.timings import Kernel
 from opweave.graph.spec import Spec
 from opweave.kinds.primitives import GATHER
+
+_FAR_BYTES = 1 << 20  # a buffer that will not be in a core's own cache
 
 
 class NativeTape:
@@ -65,9 +70,9 @@ class NativeTape:
             for phase, shared in zip(phases, threaded, strict=True)
             for sweep in phase
         }
-        self._placement = Placement(
-            phases, {s: tasks[0][2] for s, tasks in cuts.items()}, len(feeds), len(results)
-        )
+        self._part_rows = {sweep: tasks[0][2] for sweep, tasks in cuts.items()}
+        self._far: dict[Sweep, Any] = {}
+        self._placement = Placement(phases, self._part_rows, len(feeds), len(results))
         self.arena_bytes = self._placement.nbytes
         self._reserve()
         self._slots = np.zeros(self._placement.slot_count, np.int64)
@@ -155,12 +160,33 @@ class NativeTape:
         for word in code.words:
             if isinstance(word, Location):
                 words += self._placement.words(word)
+            elif isinstance(word, Lookahead):
+                words.append(self._table(self._lookahead(job, sweep, word.tiles)))
             elif isinstance(word, Fault):
                 self._faults.append((word, np.zeros(2, np.int64)))
                 words.append(self._faults[-1][1].ctypes.data)
             else:
                 words.append(job.units // sweep.cut.rows * job.scale if word is PerRow else word)
         return machine.address_of(code.sources()), self._table(words)
+
+    def _lookahead(self, job: Job, sweep: Sweep, tiles: int) -> list[int]:
+        if sweep not in self._far:
+            streamed = {b: None for member in sweep.jobs for b, aligned in member.aligned.items() if aligned}
+            places = [(b, *self._placement.words(Location(b, 0))) for b in streamed if b.nbytes >= _FAR_BYTES]
+            products = [
+                member for member in sweep.jobs if isinstance(member.item, Nest) and member.item.product
+            ]
+            total = sum(member.cycles for member in products)
+            ends = itertools.accumulate(member.cycles / total for member in products)
+            self._far[sweep] = (
+                [place[:3] for place in places if not place[3]],
+                dict(zip(products, ends, strict=True)),
+                total,
+            )
+        far, reached, total = self._far[sweep]
+        if job.tasks:  # it visits every tile in each part
+            tiles *= math.ceil(sweep.cut.rows / self._part_rows[sweep])
+        return streams(far, sweep.cut.rows, tiles, reached[job] - job.cycles / total, job.cycles / total)
 
     def _header(self, phases: Sequence[tuple[int, ...]], feeds: Sequence[Spec]) -> np.ndarray:
         placement = self._placement

@@ -20,6 +20,7 @@ from typing import NamedTuple
 from opweave.compiler.nest import Nest, accesses_of
 from opweave.cpu.code import Cell, Value, vector
 from opweave.cpu.kernel import KernelCode
+from opweave.cpu.lookahead import Fetcher
 from opweave.cpu.loops import nested
 from opweave.cpu.numbers import Number, memory_type
 from opweave.cpu.points import Points
@@ -28,7 +29,6 @@ from opweave.graph.indices import ALWAYS, Axis
 
 TILE_ROWS, TILE_DEPTH = 24, 96  # the least that one part of a product should have
 _PREFETCH_DEPTH = 32
-_UNCACHED = 1 << 20  # bytes
 _UNROLLED_EPILOGUE = 12  # steps
 
 
@@ -109,13 +109,13 @@ class _Panels:
             else self.tile.width
         )
         code.set_word(self.loops, 3 * len(roles.summed), code.parameter(apart))
+        panels = math.ceil(roles.column.extent / self.tile.width)
+        self.fetcher = Fetcher(
+            code, panels * math.ceil(math.prod(a.extent for a in roles.outer + roles.rows) / self.tile.rows)
+        )
         deep = math.prod(axis.extent for axis in roles.summed) >= _PREFETCH_DEPTH
         strided = deep and roles.column.extent > self.tile.width
-        self.streams = [
-            access
-            for access in by_row
-            if (strided or access.buffer.nbytes > _UNCACHED) and access.offset.axes & set(roles.rows)
-        ]
+        self.streams = [access for access in by_row if strided and access.offset.axes & set(roles.rows)]
 
     def write(self) -> None:
         code, points, roles = self.code, self.points, self.roles
@@ -134,6 +134,7 @@ class _Panels:
                 first = [cell.get() for cell in row]
                 with points.at(corner):
                     self._point_at_rows(row, height, count)
+                self.fetcher.fetch_some()
                 code.call(
                     "void", code.pointer(function), self.loops, self.rows, self.results, panel, stop - left
                 )

@@ -7,14 +7,15 @@ Conditions are indices too, with the values 0 and 1. Every constructor simplifie
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from functools import cached_property
 from typing import Any, NamedTuple
 
 INT64 = (-(2**63), 2**63 - 1)
+_NO_AXES: frozenset[Any] = frozenset()
 
 
 class Axis(NamedTuple):
@@ -39,12 +40,24 @@ class Call(NamedTuple):
 
 
 class Index:
+    __slots__ = ("_bounds", "_hash", "affine", "axes", "constant", "tangled", "terms")
+
     def __init__(self, terms: Mapping[Any, int], constant: int = 0) -> None:
         self.terms: dict[Any, int] = {atom: factor for atom, factor in terms.items() if factor}
         self.constant = constant
-        self._hash = hash((frozenset(self.terms.items()), constant))
+        self._hash: int | None = None
+        self._bounds: tuple[int, int] | None = None
+        calls = [atom for atom in self.terms if type(atom) is Call]
+        self.affine = not calls
+        self.tangled: frozenset[Axis] = _NO_AXES  # those that stand inside a call
+        self.axes: frozenset[Axis] = frozenset(self.terms)
+        if calls:
+            self.tangled = _NO_AXES.union(*[argument.axes for call in calls for argument in call.arguments])
+            self.axes = self.axes.difference(calls) | self.tangled
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((frozenset(self.terms.items()), self.constant))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -78,6 +91,8 @@ class Index:
         return self * other.constant if self.terms else other * self.constant
 
     def __floordiv__(self, divisor: int) -> Index:
+        if divisor == 1:
+            return self
         if divisor < 0:
             return self * -1 // -divisor
         whole = {atom: factor // divisor for atom, factor in self.terms.items() if factor % divisor == 0}
@@ -98,28 +113,18 @@ class Index:
                 for argument in atom.arguments:
                     yield from argument.calls()
 
-    @cached_property
-    def tangled(self) -> frozenset[Axis]:
-        """The axes that stand inside a call."""
-        calls = [atom for atom in self.terms if isinstance(atom, Call)]
-        return frozenset().union(*(argument.axes for call in calls for argument in call.arguments))
-
-    @cached_property
-    def axes(self) -> frozenset[Axis]:
-        return self.tangled.union(atom for atom in self.terms if isinstance(atom, Axis))
-
-    @cached_property
-    def affine(self) -> bool:
-        return all(isinstance(atom, Axis) for atom in self.terms)
-
-    @cached_property
+    @property
     def bounds(self) -> tuple[int, int]:
         """The least and greatest value, or wider."""
-        low, high = _range_of(self.terms, self.constant, self.constant)
-        if any(isinstance(atom, Call) and atom.kind == "div" for atom in self.terms):
-            tight_low, tight_high = _range_through_divisions(self)
-            low, high = max(low, tight_low), min(high, tight_high)
-        return (low, high) if INT64[0] <= low and high <= INT64[1] else INT64  # it may wrap around
+        if self._bounds is None:
+            low, high = _range_of(self.terms, self.constant, self.constant)
+            if not self.affine and any(isinstance(atom, Call) and atom.kind == "div" for atom in self.terms):
+                tight_low, tight_high = _range_through_divisions(self)
+                low, high = max(low, tight_low), min(high, tight_high)
+            self._bounds = (
+                (low, high) if INT64[0] <= low and high <= INT64[1] else INT64
+            )  # it may wrap around
+        return self._bounds
 
     def distinct(self, axes: Iterable[Axis]) -> bool:
         """Whether this index is sure to differ between any two points of `axes`."""
@@ -139,6 +144,12 @@ class Index:
         """This index with some axes, and maybe the tables that it reads, replaced."""
         if tables is None and self.axes.isdisjoint(axes):
             return self
+
+        if self.affine:
+            kept = Index(
+                {axis: factor for axis, factor in self.terms.items() if axis not in axes}, self.constant
+            )
+            return combination([(kept, 1), *((axes[a], f) for a, f in self.terms.items() if a in axes)])
 
         def replace(atom: Axis | Call) -> Index:
             if isinstance(atom, Axis):
@@ -170,6 +181,7 @@ def combination(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
     return Index(terms, constant)
 
 
+@functools.lru_cache(maxsize=4096)
 def along(axis: Axis) -> Index:
     return ZERO if axis.extent == 1 else Index({axis: 1})
 
@@ -190,12 +202,20 @@ def offset_along(axes: Sequence[Axis]) -> Index:
 
 def unravel(offset: Index, shape: Sequence[int]) -> list[Index]:
     """The element at a row-major offset, which must lie within `shape`."""
+    # Only plain offsets are remembered: others may read tables, whose memory a cache must not hold on to.
+    return list((_unravel_plain if offset.affine else _unravel)(offset, tuple(shape)))
+
+
+def _unravel(offset: Index, shape: tuple[int, ...]) -> list[Index]:
     indices, outer = [], ZERO
     for axis, extent in enumerate(shape):
         inner = outer if extent == 1 else offset // math.prod(shape[axis + 1 :])
         indices.append(inner - outer * extent)
         outer = inner
     return indices
+
+
+_unravel_plain = functools.lru_cache(maxsize=4096)(_unravel)
 
 
 def nonnegative(index: Index) -> Index:
