@@ -158,6 +158,8 @@ def transformer(draw: Draw, batch: int, tokens: int, width: int, heads: int, lay
     """Pre-norm layers without biases, and a loss on every token."""
 
     def loss(e: Engine, parameters: Sequence[Array], x: Array, targets: Array) -> Array:
+        tokens = x.shape[1]  # which an engine may leave open
+
         def by_head(x: Array) -> Array:
             return e.transpose(e.xp.reshape(x, (batch, tokens, heads, width // heads)), (0, 2, 1, 3))
 

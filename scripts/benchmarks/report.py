@@ -1,27 +1,22 @@
-"""The results as Markdown tables."""
+"""The results of the models as Markdown tables."""
 
 from __future__ import annotations
 
-import os
-import platform
-import re
 import statistics
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
+from benchmarks import targets
+from benchmarks.engines import OURS
+from benchmarks.markdown import figure, heading, table, verdict
 from benchmarks.rounds import Rounds, Schedule
-from benchmarks.scores import faults, score
+from benchmarks.scores import faults, median_seconds, score
 from benchmarks.worker import Measurement
 
 
-def report(results: dict[str, Rounds], schedule: Schedule) -> str:
-    versions = dict.fromkeys(
-        run.version for rounds in results.values() for runs in rounds.values() for run in runs
-    )
-    sections = [
-        f"{_machine()}; {', '.join(versions)}; rounds: {schedule.rounds}",
-        *_step_times(results, schedule),
-    ]
+def report(results: dict[str, Rounds], schedule: Schedule, flops: dict[str, int], peak_rate: float) -> str:
+    """`flops` are those of one step of each model, and `peak_rate` is the machine's FLOP/s."""
+    versions = (run.version for rounds in results.values() for runs in rounds.values() for run in runs)
+    sections = [heading(versions, schedule.rounds), *_step_times(results, schedule, flops, peak_rate)]
     caches = "empty caches" if schedule.cold else "the caches as they were"
     tables: dict[str, Callable[[list[Measurement]], str]] = {
         f"First step in seconds, with {caches} (and in later rounds):": _first_step,
@@ -35,44 +30,45 @@ def report(results: dict[str, Rounds], schedule: Schedule) -> str:
             [model, *(cell(runs) if runs else "" for runs in rounds.values())]
             for model, rounds in results.items()
         ]
-        sections += [title, _table(["model", *schedule.engines], rows)]
+        sections += [title, table(["model", *schedule.engines], rows)]
+    limits: list[targets.Limit] = []
+    for model, rounds in results.items():
+        limits += [*targets.of_starts(model, rounds, cold=schedule.cold), *targets.of_memory(model, rounds)]
+    if limits:
+        sections += ["Targets for the first step and for memory:", targets.table(limits)]
     return "\n\n".join(sections)
 
 
-def _step_times(results: dict[str, Rounds], schedule: Schedule) -> Iterator[str]:
+def _step_times(
+    results: dict[str, Rounds], schedule: Schedule, flops: dict[str, int], peak_rate: float
+) -> Iterator[str]:
     rows, ratios = [], []
     for model, rounds in results.items():
-        faulty, result = faults(rounds), score(rounds)
-        times = [faulty.get(engine) or _milliseconds(runs) for engine, runs in rounds.items()]
-        rows.append([model, *times, *([result.best_peer, f"{result.ratio:.2f}x"] if result else ["", ""])])
-        ratios += [result.ratio] if result else []
+        faulty, result, target = faults(rounds), score(rounds), targets.SPEEDUPS[model]
+        times = [faulty.get(engine) or figure(1e3 * median_seconds(runs)) for engine, runs in rounds.items()]
+        counts = OURS in rounds and OURS not in faulty
+        share = flops[model] / median_seconds(rounds[OURS]) / peak_rate if counts else 0
+        best_peer = ratio = met = ""
+        if result:
+            best_peer, ratio = result.best_peer, f"{result.ratio:.2f}x"
+            met = verdict(result.ratio >= target or share >= targets.SHARE_OF_PEAK)
+            ratios.append(result.ratio)
+        rows.append([model, *times, best_peer, ratio, f"{share:.0%}" if counts else "", f"{target:g}x", met])
     yield "Training step in milliseconds:"
-    yield _table(["model", *schedule.engines, "best peer", "ratio"], rows)
+    yield table(["model", *schedule.engines, "best peer", "ratio", "of peak", "target", "verdict"], rows)
+    yield (
+        f"Peak on all cores: {peak_rate / 1e9:.0f} GFLOP/s. "
+        f"A model on which {OURS} reaches {targets.SHARE_OF_PEAK:.0%} of it has met its target."
+    )
     if ratios:
         mean = statistics.geometric_mean(ratios)
-        yield f"Geometric mean over the best peer: {mean:.2f}x ({len(ratios)} of {len(results)} models)"
-
-
-def _milliseconds(runs: list[Measurement]) -> str:
-    value = 1e3 * statistics.median(run.step_seconds for run in runs)
-    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+        yield (
+            f"Geometric mean over the best peer: {mean:.2f}x ({len(ratios)} of {len(results)} models); "
+            f"target {targets.MEAN_SPEEDUP}x, {verdict(mean >= targets.MEAN_SPEEDUP)}. "
+            f"Slower than the best peer: {sum(ratio < 1 for ratio in ratios)}."
+        )
 
 
 def _first_step(runs: list[Measurement]) -> str:
     first, *later = (run.first_seconds for run in runs)
     return f"{first:.2f} ({statistics.median(later):.2f})" if later else f"{first:.2f}"
-
-
-def _table(header: list[str], rows: list[list[str]]) -> str:
-    """Aligned, with the first column to the left and the others to the right."""
-    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
-    rule = ["-" * widths[0], *(":".rjust(width, "-") for width in widths[1:])]
-    lines = [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in (header, rule, *rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _machine() -> str:
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{name[1] if name else platform.machine()}, {cores} cores"

@@ -7,6 +7,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -25,39 +27,60 @@ class Schedule:
     rounds: int
     seconds: float  # for which each worker times steps
     peer_python: str
-    cold: bool  # whether each model starts with empty caches of machine code
+    cold: bool  # whether the first round starts with empty caches of machine code
+
+    def turns(self) -> Iterator[tuple[int, str]]:
+        """Round and engine. Each round starts with another engine, so none always has a rested machine."""
+        for number in range(self.rounds):
+            first = number % len(self.engines)
+            for engine in self.engines[first:] + self.engines[:first]:
+                yield number + 1, engine
 
 
-def run_rounds(schedule: Schedule, model: str, sizes: list[int]) -> Rounds:
-    rounds: Rounds = {engine: [] for engine in schedule.engines}
-    with tempfile.TemporaryDirectory(prefix="opweave-benchmark-") as folder:
-        environment = _environment(Path(folder) if schedule.cold else None)
-        for number in range(schedule.rounds):
-            # Each round starts with another engine, so that none always runs on a rested machine.
-            first = number % len(schedule.engines)
-            for engine in schedule.engines[first:] + schedule.engines[:first]:
-                if number and not rounds[engine]:
-                    continue
-                python = sys.executable if engine == OURS else schedule.peer_python
-                command = [python, "-m", "benchmarks.worker", engine, model, str(schedule.seconds)]
-                worker = subprocess.run(
-                    [*command, *map(str, sizes)], env=environment, capture_output=True, text=True, check=False
-                )
-                if worker.returncode:
-                    rounds[engine] = []
-                    outcome = f"failed with status {worker.returncode}\n{worker.stderr[-3000:]}"
-                else:
-                    rounds[engine].append(Measurement(**json.loads(worker.stdout.splitlines()[-1])))
-                    outcome = f"{rounds[engine][-1].step_seconds * 1e3:.4g} ms"
-                print(f"{model}, round {number + 1}, {engine}: {outcome}", file=sys.stderr, flush=True)
-    return rounds
+@dataclass(frozen=True)
+class Workers:
+    """Starts processes that share their caches."""
+
+    peer_python: str
+    environment: dict[str, str]
+
+    def run(self, engine: str, module: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+        command = [sys.executable if engine == OURS else self.peer_python, "-m", module, *map(str, arguments)]
+        return subprocess.run(command, env=self.environment, capture_output=True, text=True, check=False)
 
 
-def _environment(caches: Path | None) -> dict[str, str]:
+@contextmanager
+def workers_for(schedule: Schedule) -> Iterator[Workers]:
     # OPENBLAS_CORETYPE and its kin can hold a BLAS to slow kernels.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     environment["PYTHONPATH"] = str(Path(__file__).parent.parent)
     environment["TF_ENABLE_ONEDNN_OPTS"] = "1"
-    if caches is not None:
-        environment.update({name: str(caches / name.lower()) for name in _CACHE_VARIABLES})
-    return environment
+    with tempfile.TemporaryDirectory(prefix="opweave-benchmark-") as folder:
+        if schedule.cold:
+            environment.update({name: str(Path(folder, name.lower())) for name in _CACHE_VARIABLES})
+        yield Workers(schedule.peer_python, environment)
+
+
+def run_rounds(schedule: Schedule, model: str, sizes: list[int]) -> Rounds:
+    rounds: Rounds = {engine: [] for engine in schedule.engines}
+    with workers_for(schedule) as workers:
+        for number, engine in schedule.turns():
+            if number > 1 and not rounds[engine]:
+                continue
+            worker = workers.run(engine, "benchmarks.worker", engine, model, schedule.seconds, *sizes)
+            if worker.returncode:
+                rounds[engine] = []
+                outcome = failure(worker)
+            else:
+                rounds[engine].append(Measurement(**json.loads(worker.stdout.splitlines()[-1])))
+                outcome = f"{rounds[engine][-1].step_seconds * 1e3:.4g} ms"
+            log(f"{model}, round {number}, {engine}: {outcome}")
+    return rounds
+
+
+def failure(worker: subprocess.CompletedProcess[str]) -> str:
+    return f"failed with status {worker.returncode}\n{worker.stderr[-3000:]}"
+
+
+def log(progress: str) -> None:
+    print(progress, file=sys.stderr, flush=True)

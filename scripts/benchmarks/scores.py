@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from benchmarks.engines import OURS
-from benchmarks.rounds import Rounds
 
 _LOSS_TOLERANCE, _DESCENT_TOLERANCE, _ROUNDING = 1e-3, 0.02, 2e-6
+
+
+class Run(Protocol):
+    """What one engine measured in one round."""
+
+    @property
+    def step_seconds(self) -> float: ...
+
+    def agrees_with(self, other: Any) -> bool: ...
 
 
 class Score(NamedTuple):
@@ -29,19 +37,23 @@ def losses_agree(a: Sequence[float], b: Sequence[float]) -> bool:
     return close and abs(descents[0] - descents[1]) <= slack
 
 
-def faults(rounds: Rounds) -> dict[str, str]:
-    """Why an engine's time does not count: it failed, or its losses differ from those that most share."""
+def faults(rounds: Mapping[str, Sequence[Run]]) -> dict[str, str]:
+    """Why an engine's time does not count: it failed, or its results differ from those that most share."""
     # Peers come first, so that in a tie it is opweave that differs.
-    candidates = [runs[0].losses for engine in sorted(rounds, key=OURS.__eq__) if (runs := rounds[engine])]
-    reference = max(candidates, key=lambda a: sum(losses_agree(a, b) for b in candidates), default=[])
+    candidates = [runs[0] for engine in sorted(rounds, key=OURS.__eq__) if (runs := rounds[engine])]
+    reference = max(candidates, key=lambda a: sum(map(a.agrees_with, candidates)), default=None)
     return {
         engine: "differs" if runs else "failed"
         for engine, runs in rounds.items()
-        if not runs or not all(losses_agree(run.losses, reference) for run in runs)
+        if not runs or not all(run.agrees_with(reference) for run in runs)
     }
 
 
-def score(rounds: Rounds) -> Score | None:
+def median_seconds(runs: Sequence[Run]) -> float:
+    return statistics.median(run.step_seconds for run in runs)
+
+
+def score(rounds: Mapping[str, Sequence[Run]]) -> Score | None:
     """None without opweave or without a peer, or after any fault: the missing peer may be the best."""
     if OURS not in rounds or len(rounds) < 2 or faults(rounds):
         return None

@@ -14,9 +14,10 @@ from pathlib import Path
 from time import perf_counter
 
 from benchmarks import engines, models
-from benchmarks.engines.engine import Step
+from benchmarks.scores import losses_agree
+from benchmarks.timing import call_times
 
-_CHECKED_STEPS, _FEWEST_TIMED_STEPS = 5, 7
+_CHECKED_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Measurement:
     first_seconds: float  # from building the graph to the first loss
     peak_bytes: int  # resident, above the process that has only imported its engine
     losses: list[float]  # of the first steps
+
+    def agrees_with(self, other: Measurement) -> bool:
+        return losses_agree(self.losses, other.losses)
 
 
 def measure(engine_name: str, model_name: str, sizes: list[int], seconds: float) -> Measurement:
@@ -37,22 +41,12 @@ def measure(engine_name: str, model_name: str, sizes: list[int], seconds: float)
     losses = [float(step())]
     first_seconds = perf_counter() - start
     losses += [float(step()) for _ in range(_CHECKED_STEPS - 1)]
-    step_seconds = _median_seconds(step, seconds)
+    step_seconds = statistics.median(call_times(step, seconds))
     peak_bytes = _peak_bytes() - idle_bytes
     if stand_in := engine.stand_in(model):
         step = stand_in.training_step(model)
         losses = [float(step()) for _ in range(_CHECKED_STEPS)]
     return Measurement(engine.version, step_seconds, first_seconds, peak_bytes, losses)
-
-
-def _median_seconds(step: Step, seconds: float) -> float:
-    times: list[float] = []
-    deadline = perf_counter() + seconds
-    while len(times) < _FEWEST_TIMED_STEPS or perf_counter() < deadline:
-        start = perf_counter()
-        step()
-        times.append(perf_counter() - start)
-    return statistics.median(times)
 
 
 def _peak_bytes() -> int:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks import targets
 from benchmarks.report import report
 from benchmarks.rounds import Schedule
 from benchmarks.scores import faults, losses_agree, score
@@ -45,12 +46,37 @@ def test_no_ratio_after_a_fault():
         assert score(rounds) is None
 
 
+def reported(results, flops):
+    schedule = Schedule(["opweave", "tf"], 1, 1.0, "python", cold=True)
+    return " ".join(report(results, schedule, dict.fromkeys(results, flops), peak_rate=1e11).split())
+
+
 def test_the_report_gives_the_geometric_mean_of_the_models_that_count():
     results = {
-        "a": {"opweave": runs(0.001), "tf": runs(0.002)},
-        "b": {"opweave": runs(0.1), "tf": runs(0.8)},
-        "c": {"opweave": [], "tf": runs(1)},
+        "pinn": {"opweave": runs(0.001), "tf": runs(0.002)},
+        "cnn": {"opweave": runs(0.01), "tf": runs(0.08)},
+        "lstm": {"opweave": [], "tf": runs(1)},
     }
-    text = " ".join(report(results, Schedule(["opweave", "tf"], 1, 1.0, "python", cold=True)).split())
-    assert "| a | 1.00 | 2.00 | tf | 2.00x | | b | 100 | 800 | tf | 8.00x | | c | failed | 1000 | | |" in text
-    assert "4.00x (2 of 3 models)" in text
+    text = reported(results, flops=5e7)
+    assert "| pinn | 1.00 | 2.00 | tf | 2.00x | 50% | 4x | missed |" in text
+    assert "| cnn | 10.0 | 80.0 | tf | 8.00x | 5% | 2x | met |" in text
+    assert "| lstm | failed | 1000 | | | | 2x | |" in text
+    assert "4.00x (2 of 3 models); target 2x, met" in text
+
+
+def test_a_model_near_the_peak_has_met_its_target():
+    text = reported({"pinn": {"opweave": runs(0.001), "tf": runs(0.001)}}, flops=8.5e7)
+    assert "| 1.00x | 85% | 4x | met |" in text
+
+
+def test_the_cold_start_is_the_first_round_and_the_warm_start_the_others():
+    def starts(*seconds):
+        return [Measurement("engine 1.0", 1.0, value, 2**20, LOSSES) for value in seconds]
+
+    rounds = {"opweave": starts(6, 1, 3), "jax": starts(9, 4, 4), "compile": starts(10, 2, 2)}
+    limits = list(targets.of_starts("cnn", rounds, cold=True))
+    text = " ".join(targets.table(limits).split())
+    assert "torch.compile | 6 s | 10 s | 0.600x | 0.5x | missed |" in text
+    assert "JAX | 2.00 s | 4.00 s | 0.500x | 1x | met |" in text
+    assert list(targets.of_starts("cnn", rounds, cold=False)) == limits[1:]
+    assert targets.table(list(targets.of_starts("cnn", rounds | {"jax": []}, cold=True))).count("failed") == 2

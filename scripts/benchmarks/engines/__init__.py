@@ -14,6 +14,7 @@ ENGINES = {
 }
 
 
-def load(name: str) -> Engine:
+def load(name: str, package: str = __name__) -> Engine:
+    """`package` may be another one that extends these classes, under the same names."""
     module, engine = ENGINES[name]
-    return getattr(import_module(f"{__name__}.{module}"), engine)()
+    return getattr(import_module(f"{package}.{module}"), engine)()

@@ -1,6 +1,6 @@
 """opweave, from plain ops alone. Its step takes NumPy arrays at every call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 import opweave as ow
@@ -12,13 +12,16 @@ class Opweave(Engine):
     version, xp, nn = f"opweave {version('opweave')}", ow, ow.nn
 
     def training_step(self, model: Model) -> Step:
+        step, batch = self.compiled_step(model, [array.shape for array in model.batch]), model.batch
+        return lambda: step(*batch)
+
+    def compiled_step(self, model: Model, shapes: Sequence[Sequence[int | str]]) -> ow.Function:
+        """A function of the batch's arrays, whose `shapes` may name sizes that are left open."""
         variables = [ow.Variable(array) for array in model.parameters]
-        inputs = [ow.input(f"x{i}", array.shape, array.dtype) for i, array in enumerate(model.batch)]
+        inputs = [ow.input(f"x{i}", shape, model.batch[i].dtype) for i, shape in enumerate(shapes)]
         loss = model.loss(self, variables, *inputs)
         pairs = zip(variables, ow.gradients(loss, variables), strict=True)
-        step = ow.compile(inputs, loss, updates={w: w - LEARNING_RATE * dw for w, dw in pairs})
-        batch = model.batch
-        return lambda: step(*batch)
+        return ow.compile(inputs, loss, updates={w: w - LEARNING_RATE * dw for w, dw in pairs})
 
     def gradient(self, function: Callable[[Array], Array], x: Array) -> Array:
         return ow.gradients(ow.sum(function(x)), [x])[0]

@@ -23,10 +23,8 @@ class TensorFlow(Engine):
         transpose=tf.transpose,
     )
 
-    def __init__(self) -> None:
-        v1.disable_eager_execution()
-
     def training_step(self, model: Model) -> Step:
+        v1.disable_eager_execution()
         variables = [v1.Variable(array) for array in model.parameters]
         inputs = [v1.placeholder(array.dtype, array.shape) for array in model.batch]
         loss = model.loss(self, variables, *inputs)

@@ -9,6 +9,8 @@ from torch.nn import functional
 from benchmarks.engines.engine import EPSILON, LEARNING_RATE, Array, Engine, Step
 from benchmarks.models import Model
 
+IMAGE_AXES, FILTER_AXES = (0, 3, 1, 2), (3, 2, 0, 1)  # from NHWC and HWIO
+
 
 class _Torch(Engine):
     """Images have the axes NCHW and filters OIHW, both with the channels last in memory."""
@@ -16,8 +18,8 @@ class _Torch(Engine):
     version, xp, nn = f"PyTorch {torch.__version__}", torch, functional
 
     def training_step(self, model: Model) -> Step:
-        parameters = [_tensor(array, (3, 2, 0, 1)).requires_grad_() for array in model.parameters]
-        batch = [_tensor(array, (0, 3, 1, 2)) for array in model.batch]
+        parameters = [channels_last(array, FILTER_AXES).requires_grad_() for array in model.parameters]
+        batch = [channels_last(array, IMAGE_AXES) for array in model.batch]
         loss_of = self.prepare(model.loss)
 
         def step() -> Array:
@@ -110,8 +112,9 @@ def _padded_conv(x: Array, filters: Array, stride: int) -> Array:
     return functional.conv2d(functional.pad(x, _same_padding(x, filters, stride) * 2), filters, stride=stride)
 
 
-def _tensor(array: np.ndarray, image_axes: tuple[int, ...]) -> Array:
+def channels_last(array: np.ndarray, axes: tuple[int, ...]) -> Array:
+    """`array` as a tensor. If it has four axes, they are put in the order `axes`."""
     tensor = torch.tensor(array)
     if array.ndim != 4:
         return tensor
-    return tensor.permute(image_axes).contiguous(memory_format=torch.channels_last)
+    return tensor.permute(axes).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,83 @@
+"""What opweave is held to."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from benchmarks import markdown
+from benchmarks.engines import OURS
+from benchmarks.rounds import Rounds
+from benchmarks.scores import faults
+
+# How many times as fast as the best peer
+SPEEDUPS = {
+    "mlp_small": 5,
+    "mlp_mnist": 2,
+    "mlp_wide": 1.2,
+    "cnn": 2,
+    "resnet": 1.6,
+    "wgan_gp": 2,
+    "pinn": 4,
+    "lstm": 2,
+    "transformer": 2,
+}
+MEAN_SPEEDUP = 2
+SHARE_OF_PEAK = 0.8  # a model that reaches it has met its target, whatever the peers do
+
+# The most that opweave may take, as a multiple of what it is compared with
+SWEEP_LINE = 1.25
+TRIVIAL_CALL = 0.5
+COLD_START, WARM_START, RESNET_MEMORY = 0.5, 1, 0.7
+NEW_BATCH, EVERY_LENGTH = 0.1, 3
+BUSY_CORE, IDLE_CPU = 2.5, 0.01
+LARGE_TABLE = 3
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A figure of opweave's that may be at most `most` times another."""
+
+    name: str
+    unit: str
+    most: float
+    pairs: Sequence[tuple[float, float]]  # that figure and the other, by round; none after a fault
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(ours / other for ours, other in self.pairs)
+
+
+def of_starts(model: str, rounds: Rounds, *, cold: bool) -> Iterator[Limit]:
+    """The limits on the first step, as far as `rounds` has the engines and the rounds for them."""
+    firsts = {engine: [run.first_seconds for run in runs] for engine, runs in rounds.items()}
+    faulty = faults(rounds)
+    if cold and {OURS, "compile"} <= rounds.keys():
+        pairs = [] if faulty else [(firsts[OURS][0], firsts["compile"][0])]
+        yield Limit(f"{model}: first step with a cold cache, against torch.compile", "s", COLD_START, pairs)
+    if {OURS, "jax"} <= rounds.keys() and (faulty or len(firsts[OURS]) > 1):
+        pairs = [] if faulty else list(zip(firsts[OURS], firsts["jax"], strict=True))[1:]
+        yield Limit(f"{model}: first step with a warm cache, against JAX", "s", WARM_START, pairs)
+
+
+def of_memory(model: str, rounds: Rounds) -> Iterator[Limit]:
+    """From the last round, which has a warm cache if it is not also the first."""
+    if model == "resnet" and {OURS, "eager"} <= rounds.keys():
+        peaks = {engine: runs[-1].peak_bytes / 2**20 for engine, runs in rounds.items() if runs}
+        pairs = [] if faults(rounds) else [(peaks[OURS], peaks["eager"])]
+        yield Limit(f"{model}: peak memory above idle, against PyTorch eager", "MiB", RESNET_MEMORY, pairs)
+
+
+def table(limits: Sequence[Limit]) -> str:
+    header = ["measure", OURS, "against", "ratio", "at most", "verdict"]
+    return markdown.table(header, list(map(_row, limits)))
+
+
+def _row(limit: Limit) -> list[str]:
+    if not limit.pairs:
+        return [limit.name, "", "", "", f"{limit.most:g}x", "failed"]
+    medians = map(statistics.median, zip(*limit.pairs, strict=True))
+    figures = [f"{markdown.figure(median)} {limit.unit}" for median in medians]
+    verdict = markdown.verdict(limit.ratio <= limit.most)
+    return [limit.name, *figures, f"{limit.ratio:.3f}x", f"{limit.most:g}x", verdict]
