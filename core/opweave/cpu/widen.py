@@ -13,7 +13,8 @@ import functools
 import graphlib
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from opweave.cpu.code import Cell, Code, Value, split_type, suffix, vector
@@ -40,6 +41,7 @@ class Instruction(NamedTuple):
     type: str
     operands: tuple[Operand, ...]
     labels: tuple[str, ...] = ()
+    only_if: tuple[Operand, bool] | None = None  # a call is needed only where this condition has this value
 
 
 class Parsed(NamedTuple):
@@ -69,9 +71,33 @@ def parse(source: str, name: str) -> Parsed | None:
         for label, instructions in blocks.items():
             for following in instructions[-1].labels:
                 sorter.add(following, label)
-        return Parsed(arguments, tuple((label, tuple(blocks[label])) for label in sorter.static_order()))
+        uses = Counter(name for block in blocks.values() for i in block for _, name in i.operands)
+        order = sorter.static_order()
+        return Parsed(arguments, tuple((label, _calls_on_demand(blocks[label], uses)) for label in order))
     except (_NoVectorFormError, graphlib.CycleError):
         return None
+
+
+def _calls_on_demand(block: Sequence[Instruction], uses: Mapping[str, int]) -> tuple[Instruction, ...]:
+    """LLVM turns a rare branch to `sin` into a call and a select. Move such a call under the select's test."""
+    calls = {
+        i.result: i for i in block if i.opcode[0] == "@" and not _intrinsic(i.opcode) and uses[i.result] == 1
+    }
+    moved: dict[str, list[Instruction]] = {}
+    for select in (instruction for instruction in block if instruction.opcode == "select"):
+        for wanted, (_, name) in zip((True, False), select.operands[1:], strict=True):
+            if name in calls:
+                moved.setdefault(select.result, []).append(
+                    calls[name]._replace(only_if=(select.operands[0], wanted))
+                )
+    gone = {call.result for group in moved.values() for call in group}
+    return tuple(found for i in block if i.result not in gone for found in (*moved.get(i.result, ()), i))
+
+
+def _intrinsic(callee: str) -> str | None:
+    """The name of the vector instruction for a call, if there is one."""
+    name = "sqrt" if callee in ("@sqrt", "@sqrtf") else callee.removeprefix("@llvm.").rpartition(".")[0]
+    return name if name in _VECTOR_INTRINSICS else None
 
 
 def _instruction(line: str, arguments: Sequence[str]) -> Instruction:
@@ -128,7 +154,7 @@ def widen(
     for label, instructions in function.blocks:
         incoming = [mask for (_, to), mask in edges.items() if to == label]
         mask = functools.reduce(operator.or_, incoming) if incoming else get(("i1", "true"))
-        for result, opcode, type, operands, labels in instructions:
+        for result, opcode, type, operands, labels, only_if in instructions:
             args, wide = list(map(get, operands)), vector(lanes, type)
             if opcode == "br":
                 # Select, not `and`: in lanes that do not come here the condition may be poison.
@@ -142,7 +168,8 @@ def widen(
             elif opcode == "store":
                 results[result] = mask.select(args[0], results[result]) if result in results else args[0]
             elif opcode.startswith("@"):
-                values[result] = _call(code, opcode[1:], type, operands, args, active, mask)
+                needed = mask.select(get(only_if[0]).equals(int(only_if[1])), 0) if only_if else mask
+                values[result] = _call(code, opcode, type, operands, args, active, needed)
             elif opcode in _CASTS:
                 values[result] = code.emit(wide, f"{opcode} {args[0]} to {wide}")
             elif opcode in ("select", "fneg", "freeze"):
@@ -156,7 +183,7 @@ def widen(
 
 def _call(
     code: Code,
-    name: str,
+    callee: str,
     type: str,
     operands: Sequence[Operand],
     args: list[Value],
@@ -164,10 +191,10 @@ def _call(
     taken: Value,
 ) -> Value:
     lanes, _ = split_type(args[0].type)
-    intrinsic = name.removeprefix("llvm.").rpartition(".")[0]
-    if intrinsic not in _VECTOR_INTRINSICS:
+    if (intrinsic := _intrinsic(callee)) is None:
+        needed = active().select(taken, 0)
         return lane_by_lane(
-            code, [type], args, active().select(taken, 0), lambda scalars: [code.call(type, name, *scalars)]
+            code, [type], args, needed, lambda scalars: [code.call(type, callee[1:], *scalars)]
         )[0]
     if intrinsic in _TAKE_A_FLAG:
         args[-1] = Value(code, *operands[-1])
