@@ -1,5 +1,6 @@
 """Arithmetic, comparisons, reductions, products, sorting and random numbers, under NumPy's names."""
 
+# ruff: noqa: I001 (sorted imports would put each name on a line of its own)
 from opweave_math import random
 from opweave_math.arithmetic import (
     add, clip, divide, maximum, minimum, multiply, negative, positive, reciprocal, subtract,
@@ -17,9 +18,9 @@ from opweave_math.logic import (
     logical_and, logical_not, logical_or, logical_xor,
 )  # fmt: skip
 from opweave_math.products import dot, matmul, outer, tensordot
-from opweave_math.reductions import all, any, argmax, argmax_of, argmin, max, min, prod, sum
+from opweave_math.reductions import all, any, argmax, argmax_of, argmin, max, min, sum
 from opweave_math.rounding import ceil, floor, floor_divide, nextafter, remainder, rint, round, trunc
-from opweave_math.scans import cumprod, cumsum
+from opweave_math.scans import cumprod, cumsum, prod
 from opweave_math.signs import abs, copysign, sign, signbit
 from opweave_math.sorting import argsort, sort, top_k
 from opweave_math.statistics import logsumexp, mean, std, var, vector_norm

@@ -1,4 +1,4 @@
-"""The groups of dtypes for which an op may have a scalar function of its own, and type rules that ops share."""
+"""Groups of dtypes for which an op may have a scalar function of its own, and shared type rules."""
 
 from collections.abc import Sequence
 
@@ -28,3 +28,8 @@ def real_floating(dtype: np.dtype) -> Sequence[np.dtype]:
     if dtype.kind == "c":
         raise TypeError(f"is not defined for {dtype}")
     return [np.promote_types(dtype, np.float16)] * 2
+
+
+def accumulated(dtype: np.dtype) -> Sequence[np.dtype]:
+    """The type rule of a sum or product, which takes booleans and narrow integers to 64 bits."""
+    return [np.zeros(0, dtype).sum().dtype] * 2

@@ -31,9 +31,9 @@ class _Factor(NamedTuple):
 
 
 def einsum(*arguments: Any, optimize: Any = True) -> Tensor:
-    """NumPy's `einsum("ij,jk->ik", a, b)`, or `einsum(a, [0, 1], b, [1, 2], [0, 2])`, of any number of tensors.
+    """NumPy's `einsum("ij,jk->ik", a, b)`, or `einsum(a, [0, 1], b, [1, 2], [0, 2])`, of one or more tensors.
 
-    The product with the smallest result always comes first, whatever `optimize` says.
+    The product that frees the most memory always comes first, whatever `optimize` says.
     """
     if arguments and isinstance(arguments[0], str):
         subscripts, operands = arguments[0], arguments[1:]
@@ -107,7 +107,7 @@ def _element(x: Operand, labels: Labels, index: dict[str | int, Any]) -> Any:
 
 @ow.index_map(name="einsum_axes")
 def _arranged(x: Operand, *, labels: Labels, result: Labels) -> Any:
-    """`x` with its axes in the order `result`. A repeated label takes a diagonal, and a new one has size 1."""
+    """`x` with axes in the order `result`. A repeated label takes a diagonal, and a new one has size 1."""
     sizes = _sizes((x, labels))
     shape = [sizes.get(label, 1) for label in result]
     return shape, lambda *index: _element(x, labels, dict(zip(result, index, strict=True)))
@@ -142,7 +142,7 @@ def _product(a: _Factor, b: _Factor, kept: Labels) -> _Factor:
     every = tuple(dict.fromkeys(a.labels + b.labels))
     if len(kept) < len(every) and set(a.labels) != set(b.labels):
         return _Factor(_contracted(a.tensor, b.tensor, a.labels, b.labels, kept), kept)
-    # No sum, or no element that is used twice: a plain product fuses with its neighbours, and a tile would not.
+    # With no sum, or no element used twice, tiles gain nothing, and a plain product fuses.
     order = kept if len(kept) == len(every) else every
     return _reduced(_Factor(_in_order(a, order) * _in_order(b, order), order), kept)
 

@@ -36,22 +36,18 @@ def hashed(stream: Tensor, positions: Tensor, draw: int, digits: int = 64) -> Te
     return random_bits(positions, seed, secret, 64 - digits)
 
 
-def _high_product(a: Any, b: Any) -> Any:
-    """The upper 64 bits of `a * b`, from products of halves, which vector units have."""
-    a0, a1, b0, b1 = a & _LOW_HALF, a >> 32, b & _LOW_HALF, b >> 32
-    middle = a1 * b0 + ((a0 * b0) >> 32)
-    return a1 * b1 + (middle >> 32) + ((a0 * b1 + (middle & _LOW_HALF)) >> 32)
-
-
 @ow.elementwise(name="random_below", types=_unsigned)
 def below(upper: Any, lower: Any, count: Any) -> Any:
     """The whole part of `count` times a fraction of 128 random bits. A `count` of 0 stands for 2**64.
 
     No outcome is likelier than another by more than one part in 2**64, and there is no loop of rejections.
     """
-    rest = upper * count
-    carry = 1 if rest + _high_product(lower, count) < rest else 0
-    return upper if count == 0 else _high_product(upper, count) + carry
+    # Long multiplication in digits of 32 bits, which vector units can multiply. The carry starts at 1,
+    # far below what counts, or LLVM would recognise a 128-bit product, which has no vector form.
+    low, high, whole = count & _LOW_HALF, count >> 32, 1
+    for digit in (lower & _LOW_HALF, lower >> 32, upper & _LOW_HALF, upper >> 32):
+        whole = digit * high + (whole >> 32) + ((digit * low + (whole & _LOW_HALF)) >> 32)
+    return upper if count == 0 else whole
 
 
 def _plain_hash(position: Any, seed: Any, secret: Any) -> np.ndarray:

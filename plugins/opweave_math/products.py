@@ -82,7 +82,9 @@ def outer(a: Tensor, b: Tensor) -> Tensor:
     return ow.reshape(a, (a.size, 1)) * ow.reshape(b, (b.size,))
 
 
-def _sample(op: ow.Op, reference: Any, *shapes: tuple[tuple[int, ...], tuple[int, ...]], **attrs: Any) -> None:
+def _sample(
+    op: ow.Op, reference: Any, *shapes: tuple[tuple[int, ...], tuple[int, ...]], **attrs: Any
+) -> None:
     @op.samples
     def _(rng: np.random.Generator) -> Any:
         for pair in shapes:

@@ -44,7 +44,7 @@ def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None
 def integers(
     low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
 ) -> Tensor:
-    """Integers from `low` up to `high`, or from 0 up to `low`. Only with `endpoint` is that bound drawn too."""
+    """Integers from `low` up to `high`, or from 0 up to `low`. That bound is drawn only with `endpoint`."""
     dtype = ow.as_dtype(dtype)
     if dtype.kind not in "biu":
         raise TypeError(f"random.integers: dtype must be an integer or bool, not {dtype}")
@@ -169,7 +169,7 @@ def _categorical(stream: Tensor, logits: Tensor, *, size: Any, axis: int) -> Ten
     axis = ow.normalize_axis(axis, logits.ndim)
     if logits.dtype.kind == "c":
         raise TypeError("logits must be real")
-    dtype = np.dtype(np.float64 if logits.dtype == np.float64 else np.float32)
+    dtype = ow.as_dtype(np.float64 if logits.dtype == np.float64 else np.float32)
     logits = ow.transpose(astype(logits, dtype), (*(a for a in range(logits.ndim) if a != axis), axis))
     shape = logits.shape[:-1] if size is None else size if isinstance(size, tuple) else (size,)
     fraction = _fine_fraction(stream, _positions((*shape, logits.shape[-1]), logits), dtype)

@@ -1,7 +1,6 @@
-"""Sums, products, extremes and their positions."""
+"""Sums, extremes and their positions."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,8 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_math.arithmetic import maximum, minimum
-from opweave_math.dtypes import COMPLEX
-from opweave_math.samples import ANY, POSITIVE, TRUTH, sample_along_axes
-
-
-def _summed(dtype: np.dtype) -> Sequence[np.dtype]:
-    return [np.zeros(0, dtype).sum().dtype] * 2
+from opweave_math.dtypes import COMPLEX, accumulated
+from opweave_math.samples import ANY, TRUTH, sample_along_axes
 
 
 def _lowest(dtype: np.dtype) -> Any:
@@ -29,7 +24,7 @@ def _highest(dtype: np.dtype) -> Any:
     return {"b": True, "f": math.inf, "c": complex(math.inf, math.inf)}[dtype.kind]
 
 
-@ow.reduction(start=0, types=_summed)
+@ow.reduction(start=0, types=accumulated)
 def sum(a: Any, b: Any) -> Any:
     """The sum. Booleans and narrow integers are summed in 64 bits."""
     return a + b
@@ -37,21 +32,6 @@ def sum(a: Any, b: Any) -> Any:
 
 @sum.gradient
 def _(dy: Tensor, _y: Tensor, _x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
-    return dy
-
-
-@ow.reduction(start=1, types=_summed)
-def prod(a: Any, b: Any) -> Any:
-    """The product. Its gradients divide by nothing, so they are right at zeros too."""
-    return a * b
-
-
-@prod.gradient
-def _(dy: Tensor, _y: Tensor, x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
-    from opweave_math.scans import product_of_others  # noqa: PLC0415 (it is built on this op)
-
-    for one in axis:
-        dy, x = dy * product_of_others(x, one), prod(x, one, True)
     return dy
 
 
@@ -126,13 +106,15 @@ def _(rng: np.random.Generator) -> Any:
 
 
 def reversed_order(x: Tensor) -> Tensor:
-    """Numbers that compare the other way round. For integers `-x` would not do: the lowest has no negative."""
+    """Numbers that compare the other way round. For integers not `-x`: the lowest has no negative."""
     return -x if x.dtype.kind in "fc" else ~x
 
 
 @ow.composite
 def argmax(x: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first largest element, or of the first NaN. Without `axis`, in the flattened `x`."""
+    if isinstance(axis, tuple):
+        raise TypeError(f"axis must be one integer or None, not {axis}")
     axes = ow.normalize_axes(axis, x.ndim)
     return argmax_of(
         x, ow.positions(tuple(n if a in axes else 1 for a, n in enumerate(x.shape))), axes, keepdims
@@ -146,7 +128,6 @@ def argmin(x: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Ten
 
 
 sample_along_axes(sum, np.sum, ANY, {}, {"axis": (0, -1), "keepdims": True})
-sample_along_axes(prod, np.prod, POSITIVE, {"axis": (0, 1)})
 sample_along_axes(max, np.max, ANY, {"axis": -1})
 sample_along_axes(min, np.min, ANY, {"axis": (0, 1), "keepdims": True})
 sample_along_axes(any, np.any, TRUTH, {"axis": 0})

@@ -1,4 +1,4 @@
-"""Running sums and products."""
+"""Running sums and products, and `prod`, whose gradient is made of them."""
 
 from typing import Any
 
@@ -7,8 +7,23 @@ import numpy as np
 import opweave as ow
 from opweave import Operand, Tensor
 from opweave_math.conversions import astype
-from opweave_math.reductions import prod, sum
-from opweave_math.samples import ANY, sample_along_axes
+from opweave_math.dtypes import accumulated
+from opweave_math.reductions import sum
+from opweave_math.samples import ANY, POSITIVE, sample_along_axes
+
+
+@ow.reduction(start=1, types=accumulated)
+def prod(a: Any, b: Any) -> Any:
+    """The product. Its gradients divide by nothing, so they are right at zeros too."""
+    return a * b
+
+
+@prod.gradient
+def _(dy: Tensor, _y: Tensor, x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
+    for one in axis:
+        dy, x = dy * _product_of_others(x, one), prod(x, one, True)
+    return dy
+
 
 _running_sum, _running_product = sum.cumulative, prod.cumulative
 
@@ -37,7 +52,7 @@ _recurrence = _recurrence_op()
 
 
 def _carried_back(dy: Tensor, factors: Tensor, axis: int, reverse: bool) -> Tensor:
-    """The whole gradient of each step of a scan that multiplies by `factors`: its own, and its successors'."""
+    """The gradient of each step of a scan that multiplies by `factors`: its own, and its successors'."""
     return _recurrence(_previous(factors, axis, not reverse, 0), dy, axis, not reverse)
 
 
@@ -57,7 +72,7 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor, *, axis: int, reverse: bool) -> Tensor
     return _running_sum(dy, axis, not reverse)
 
 
-def product_of_others(x: Tensor, axis: int) -> Tensor:
+def _product_of_others(x: Tensor, axis: int) -> Tensor:
     """For each element, the product of all others along `axis`."""
     before, after = (_running_product(_previous(x, axis, back, 1), axis, back) for back in (False, True))
     return before * after
@@ -98,6 +113,7 @@ def _(rng: np.random.Generator) -> Any:
     yield ow.Sample(x, axis=1, reverse=True, expect=np.cumprod(x[:, ::-1], 1)[:, ::-1])
 
 
+sample_along_axes(prod, np.prod, POSITIVE, {"axis": (0, 1)})
 sample_along_axes(_running_sum, np.cumsum, ANY, {"axis": 1})
 sample_along_axes(_running_product, np.cumprod, ANY, {"axis": 1})
 sample_along_axes(cumsum, np.cumsum, ANY, {})

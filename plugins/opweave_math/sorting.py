@@ -17,9 +17,10 @@ from opweave_math.reductions import reversed_order
 from opweave_math.samples import ANY, sample_along_axes
 
 _WORKSPACES = 64  # at most this many threads sort at once
-_COUNTED = 192  # up to this length, comparing all pairs with vectors beats a radix sort
+_COUNTED = 64  # up to this length, comparing all pairs without branches beats a radix sort
 _SPARE = 32  # candidates beyond those wanted that are gathered before the next sort
 _DIGITS = 256
+_KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")  # NumPy's; a stable sort serves them all
 
 
 @ow.elementwise(name="sort_key", types=lambda x: (x, np.int64 if x.itemsize == 8 else np.int32))
@@ -39,7 +40,8 @@ def _key(x: Tensor) -> Tensor:
     if x.dtype.kind == "f":
         return _float_key(x)
     signed = np.int64 if x.dtype.itemsize == 8 else np.int32
-    return astype(x ^ 2 ** (8 * x.dtype.itemsize - 1) if x.dtype.kind == "u" else x, signed)
+    wraps = x.dtype in (np.uint32, np.uint64)  # flipping the top bit keeps their order as signed integers
+    return astype(x ^ 2 ** (8 * x.dtype.itemsize - 1) if wraps else x, signed)
 
 
 def _checked_count(count: int, length: int) -> int:
@@ -145,7 +147,9 @@ def _first_places(x: Tensor, axis: int, count: Any, descending: bool) -> Tensor:
     return ow.transpose(ow.reshape(places, (*leading, count)), back)
 
 
-def _along(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
+def _along(x: Tensor, axis: int | None, kind: Any = None) -> tuple[Tensor, int]:
+    if kind not in _KINDS:
+        raise ValueError(f"kind must be one of {_KINDS}, not {kind!r}; to reverse, say descending=True")
     return (ow.reshape(x, (x.size,)), 0) if axis is None else (x, ow.normalize_axis(axis, x.ndim))
 
 
@@ -154,7 +158,7 @@ def argsort(
     x: Tensor, *, axis: int | None = -1, kind: Any = None, descending: bool = False, stable: Any = True
 ) -> Tensor:
     """The indices that sort `x` along `axis`, or flattened for None. It is stable whatever `kind` says."""
-    x, axis = _along(x, axis)
+    x, axis = _along(x, axis, kind)
     return _first_places(x, axis, x.shape[axis], descending)
 
 
@@ -163,7 +167,7 @@ def sort(
     x: Tensor, *, axis: int | None = -1, kind: Any = None, descending: bool = False, stable: Any = True
 ) -> Tensor:
     """`x` sorted along `axis`, or flattened for None. NaN comes last in either direction."""
-    x, axis = _along(x, axis)
+    x, axis = _along(x, axis, kind)
     return ow.take_along_axis(x, _first_places(x, axis, x.shape[axis], descending), axis)
 
 

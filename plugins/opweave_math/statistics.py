@@ -84,7 +84,7 @@ def std(
 
 @ow.composite
 def vector_norm(x: Tensor, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Tensor:
-    """`sum(abs(x) ** ord) ** (1 / ord)`, with gradient 0 at 0. `ord` 0 counts nonzeros; ±inf takes extremes."""
+    """`sum(abs(x) ** ord) ** (1 / ord)`, with gradient 0 at 0. `ord` may also be 0 or ±inf, as in NumPy."""
     if isinstance(ord, str) or ord is None:
         raise ValueError(f"ord must be a number, not {ord!r}")
     x, result = _widened(x)
