@@ -21,7 +21,7 @@ from opweave.cpu.numbers import (
     spread,
     to_memory,
 )
-from opweave.graph.indices import ALWAYS, Axis, Call, Index, conjuncts
+from opweave.graph.indices import ALWAYS, INT64, Axis, Call, Index, conjuncts
 
 _EXACT_IN_DOUBLE = 2**52
 
@@ -136,11 +136,25 @@ class Positions:
 
     def holds(self, guard: Index) -> Value:
         if ("guard", guard) not in self.known:
-            tests = [self.each_lane(part).differs(0) for part in conjuncts(guard)] or [
+            tests = [self._test(part) for part in conjuncts(guard)] or [
                 self.code.constant(vector(1, "i1"), 1)
             ]
             self.known["guard", guard] = functools.reduce(Value.__and__, alike(tests))
         return self.known["guard", guard]
+
+    def _test(self, condition: Index) -> Value:
+        call = next(condition.calls(), None)
+        if call and call.kind == "nonnegative" and condition == Index({call: 1}) and self.along:
+            # A test that moves by one from lane to lane holds in a stretch of them.
+            (tested,) = call.arguments
+            if (stride := tested.stride(self.along)) in (1, -1) and tested.bounds != INT64:
+                first = self.first_lane(tested)
+                return (
+                    ~self.lanes_below((first * -1).maximum(0))
+                    if stride == 1
+                    else self.lanes_below((first + 1).maximum(0))
+                )
+        return self.each_lane(condition).differs(0)
 
     def active(self, guard: Index, lanes: int) -> Value | None:
         """The mask for something `lanes` wide under `guard`; None if all lanes count."""
@@ -159,6 +173,8 @@ class Positions:
             lanes, index = self.lanes, self.first_lane(offset, constant=False)
         else:
             lanes, index = self.lanes, spread(self.each_lane(Index(offset.terms)), self.lanes)
+            if buffer.size * parts + abs(offset.constant) < 2**30:  # twice as many fit a gather instruction
+                index = index.convert("trunc", "i32")
         return [
             self.code.element(base, type, index * parts + part if parts > 1 else index)
             for part in range(parts)

@@ -23,7 +23,7 @@ class Tape(IntEnum):
 
 
 class Feed(IntEnum):
-    DTYPE = 0  # the address of the dtype object
+    DTYPE = 0  # the address of its scalar type
     RANK = 1
     SHAPE = 2  # the address of the sizes
     SLOT = 3

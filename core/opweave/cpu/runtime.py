@@ -24,6 +24,7 @@ _SPINS_PER_YIELD = 64
 # Words into a NumPy array object, as its stable C layout has them, and into a tuple.
 _HEADER = object.__basicsize__ // 8
 _TYPE, _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEADER + word for word in (-1, 0, 1, 2, 5, 6))
+_SCALAR_TYPE, _LETTERS = _HEADER, _HEADER + 1  # of a dtype; the third letter is its byte order
 _CONTIGUOUS_AND_ALIGNED = 0x101
 _LENGTH, _ITEMS = _HEADER, tuple.__basicsize__ // 8
 
@@ -173,7 +174,9 @@ class _Runtime(Code):
                 self.row(self.field(tape, Tape.FEEDS), Feed, number),
             )
             expect(self.word(array, _TYPE), self.word(tape, Tape.ARRAY_TYPE))
-            expect(self.word(array, _DTYPE), self.word(feed, Feed.DTYPE))
+            dtype = self.field(array, _DTYPE)
+            expect(self.word(dtype, _SCALAR_TYPE), self.word(feed, Feed.DTYPE))
+            expect((self.word(dtype, _LETTERS) >> 16 & 0xFF).equals(ord(">")), 0)
             expect(self.word(array, _RANK) & 0xFFFFFFFF, self.word(feed, Feed.RANK))
             expect(self.word(array, _FLAGS) & _CONTIGUOUS_AND_ALIGNED, _CONTIGUOUS_AND_ALIGNED)
             with self.loop(0, self.word(feed, Feed.RANK)) as axis:

@@ -20,6 +20,7 @@ from opweave.cpu.target import machine_cpus
 _CACHE = 512 << 10  # bytes that one part should touch
 _PER_CALL = 400  # cycles of work that make one more call of a kernel negligible
 _TASKS_PER_CPU = 4
+_MANY = 16  # writers of one buffer, beyond which not each is compared with each reader
 
 
 class Cut(NamedTuple):
@@ -114,20 +115,21 @@ def schedule(jobs: Sequence[Job], *, chain: bool = True) -> list[list[Sweep]]:
         top = max((home[writer].phase for writer, _, _ in links), default=-1)
         latest = [(writer, member, buffer) for writer, member, buffer in links if home[writer].phase == top]
         others = list(dict.fromkeys(home[writer] for writer, _, _ in latest))
-        cut: Cut | None = sweep.cut
+        follows = chain and others and top >= fed and all(w.aligned[b] and m.aligned[b] for w, m, b in latest)
+        cut = sweep.cut if follows else None
         for other in others:
             cut = cut and cut.joined(other.cut)
         sweep.phase = max(top + 1, fed)
         if isinstance(job.item, Call) and job.item.node.op.effectful:
             sweep.phase = effects = max(sweep.phase, effects + 1)
-        elif (
-            chain
-            and cut
-            and others
-            and top >= fed
-            and all(w.aligned[b] and m.aligned[b] for w, m, b in latest)
-        ):
+        elif cut:
             _merge([*others, sweep], cut, top, home)
+        for buffer in {
+            buffer
+            for _, _, buffer in links
+            if job in readers[buffer] and buffer.role != "variable" and len(writers[buffer]) > _MANY
+        }:
+            writers[buffer] = _deciding(writers[buffer], buffer, home)
     phases: dict[int, list[Sweep]] = defaultdict(list)
     for sweep in dict.fromkeys(home.values()):
         sweep.jobs.sort(key=order.__getitem__)
@@ -144,6 +146,13 @@ def _awaited(
         if isinstance(job.item, Nest) and job.item.piece and job not in readers[buffer]
         else writers[buffer]
     )
+
+
+def _deciding(writers: list[Job], buffer: Buffer, home: dict[Job, Sweep]) -> list[Job]:
+    """Of a finished buffer's many writers, as few as hold its readers back just as long."""
+    top = max(home[writer].phase for writer in writers)
+    latest = [writer for writer in writers if home[writer].phase == top]
+    return [writer for writer in latest if not writer.aligned[buffer]][:1] or latest
 
 
 def _merge(sweeps: Sequence[Sweep], cut: Cut, phase: int, home: dict[Job, Sweep]) -> None:

@@ -195,9 +195,9 @@ class NativeTape:
             if updated := buffer.role == "update":
                 buffer.owner.spare()
             cells.append((buffer.owner.cell.ctypes.data + 8 * updated, slot, updated))
-        self._kept.append(feeds)
         wanted = [
-            (id(s.dtype), len(s.shape), self._table(s.shape), FIXED_SLOTS + i) for i, s in enumerate(feeds)
+            (id(s.dtype.type), len(s.shape), self._table(s.shape), FIXED_SLOTS + i)
+            for i, s in enumerate(feeds)
         ]
         fields = {
             Tape.PHASES: self._table(phases),

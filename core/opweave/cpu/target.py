@@ -41,6 +41,7 @@ def target() -> Target:
     return Target(cpu, flags, 32 if "avx2" in has else 16, 16 if x86 else 32, cheap_masks=False, x86=x86)
 
 
+@functools.cache
 def machine_cpus() -> int:
     """Work is cut by this and by shapes, never by how many threads run, so that results keep their bits."""
     return os.cpu_count() or 1

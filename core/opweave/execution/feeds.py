@@ -18,7 +18,7 @@ def match(inputs: Sequence[Tensor], args: Sequence[Any], kwargs: Mapping[str, An
         raise FeedError(f"got {len(args)} feeds for {len(inputs)} inputs ({_names(inputs)})")
     given = dict(zip(inputs, args, strict=False))
     for name, value in kwargs.items():
-        named = [tensor for tensor in inputs if name in (tensor.label, tensor.name)]
+        named = [tensor for tensor in inputs if name == tensor.label] or [t for t in inputs if name == t.name]
         if len(named) != 1:
             count = "several inputs are" if named else "no input is"
             raise FeedError(f"{count} named {name!r} (inputs: {_names(inputs)})")

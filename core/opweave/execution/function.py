@@ -72,6 +72,8 @@ class Function:
         return results[0] if self._tree is LEAF else self._tree.fill(results)
 
     def _run(self, arrays: Arrays) -> Arrays:
+        if self._shortcut is not None and (results := self._shortcut(arrays)) is not None:
+            return results
         plan, arrays = self._plans.find(arrays)
         if plan is not self._plan and self._stopwatch:
             self._stopwatch.samples.clear()

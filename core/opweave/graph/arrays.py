@@ -16,6 +16,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def as_array(value: Any) -> np.ndarray:
+    if type(value) in (np.ndarray, float, int):
+        return np.asarray(value)
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise TypeError("a masked array has no value at its masked places: fill them with .filled()")
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
@@ -34,5 +36,6 @@ def cast_within_kind(value: Any, dtype: np.dtype) -> np.ndarray:
             for extreme in (int(array.min()), int(array.max())):
                 if not limits.min <= extreme <= limits.max:
                     raise ValueError(f"{extreme} is out of range for {dtype}")
-    # The view makes the dtype the very object given, which native code compares by address.
-    return np.require(array, dtype, ("C", "A", "E")).view(dtype)
+    array = np.asarray(array, dtype, order="C")
+    # Equal dtypes may differ in their scalar type (long and long long), which native code compares.
+    return (array if array.flags.aligned else array.copy()).view(dtype)
