@@ -14,6 +14,7 @@ from opweave_array.creation import zeros
 from opweave_array.indexing import basic_slice, key_along
 from opweave_array.shapes import exact_quotient, expand_dims, ravel, replaced, reshape
 
+_MAX_UNKNOWNS = 32  # each start is a sum of all unknown sizes before it, which costs their square
 _MISMATCH = "the pieces must have equal sizes along axis {}, not {{}} and {{}}"
 
 
@@ -43,6 +44,8 @@ def _places(arrays: Sequence[Tensor], axis: Any) -> tuple[tuple[Any, ...], list[
     for shape, k in itertools.product(shapes, range(len(whole))):
         if k != axis:
             whole[k] = ow.same_size(whole[k], shape[k], _MISMATCH.format(k))
+    if len({shape[axis] for shape in shapes if isinstance(shape[axis], ow.Size)}) > _MAX_UNKNOWNS:
+        raise ow.UnknownSizeError("too many unknown sizes to add up before they are fed")
     *starts, whole[axis] = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
     return tuple(whole), [
         {"axis": axis, "start": at, "shape": s} for at, s in zip(starts, shapes, strict=True)
@@ -198,7 +201,8 @@ def unstack(x: Any, *, axis: Any = 0, num: int | None = None) -> tuple[Tensor, .
     return _unstack(x, axis, num)
 
 
-def _cut(x: Tensor, axis: int, sizes: Sequence[Any]) -> list[Tensor]:
+def cut(x: Tensor, axis: int, sizes: Sequence[Any]) -> list[Tensor]:
+    """Pieces of these sizes along an axis."""
     starts = itertools.accumulate(sizes, initial=0)
     return [piece(x, axis, at, replaced(x.shape, axis, n)) for at, n in zip(starts, sizes, strict=False)]
 
@@ -221,7 +225,7 @@ def split(ary: Tensor, *, indices_or_sections: Any, axis: int = 0) -> list[Tenso
     if isinstance(indices_or_sections, tuple):
         return _cut_at(ary, axis, indices_or_sections)
     count = _sections(indices_or_sections)
-    return _cut(ary, axis, [exact_quotient(ary.shape[axis], count)] * count)
+    return cut(ary, axis, [exact_quotient(ary.shape[axis], count)] * count)
 
 
 @ow.composite
@@ -231,7 +235,7 @@ def array_split(ary: Tensor, *, indices_or_sections: Any, axis: int = 0) -> list
     if isinstance(indices_or_sections, tuple):
         return _cut_at(ary, axis, indices_or_sections)
     count = _sections(indices_or_sections)
-    return _cut(ary, axis, [(ary.shape[axis] + count - 1 - k) // count for k in range(count)])
+    return cut(ary, axis, [(ary.shape[axis] + count - 1 - k) // count for k in range(count)])
 
 
 @split.shape
@@ -271,7 +275,7 @@ def split_with_sizes(x: Tensor, *, sizes: Any, axis: int = 0) -> list[Tensor]:
         ow.size_from(_given_or_rest, n, rest) if ow.is_fed(n) else _given_or_rest(n, rest) for n in sizes
     ]
     ow.same_size(sum(found), x.shape[axis], "the sizes add up to {}, not {}")
-    return _cut(x, axis, found)
+    return cut(x, axis, found)
 
 
 @split_with_sizes.shape

@@ -1,6 +1,5 @@
 """Repeating elements, and reordering them along their axes."""
 
-import math
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import opweave as ow
 from opweave import Operand, Sample, Tensor
 from opweave_array.gathering import gather
+from opweave_array.joining import concatenate, cut
 from opweave_array.shapes import as_shape, broadcast_to, expand_dims, ravel, replaced, reshape
 
 
@@ -62,35 +62,59 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(x, axis=(0, -1), expect=np.flip(x, (0, -1)))
 
 
-@ow.index_map(name="roll")
-def _roll(a: Operand, fed: Operand | None = None, *, shift: Any, axis: Any) -> Any:
-    """`roll`, by `shift` or by the tensor `fed`."""
-    shape = (a.size,) if axis is None else a.shape
-    axes = [ow.normalize_axis(k, len(shape)) for k in as_shape(0 if axis is None else axis)]
-    count = len(as_shape(shift)) if fed is None else math.prod(fed.shape)
-    (pairs,) = ow.broadcast_shapes((count,), (len(axes),))
+def _moves(shifts: int, axis: Any, rank: int) -> list[tuple[int, int]]:
+    """Which shift goes along which axis. One of either broadcasts against several of the other."""
+    axes = [ow.normalize_axis(k, rank) for k in as_shape(0 if axis is None else axis)]
+    (count,) = ow.broadcast_shapes((shifts,), (len(axes),))
+    return [(k % shifts, axes[k % len(axes)]) for k in range(count)]
 
-    def element(*index: Any) -> Any:
-        source = [ow.ravel_index(index, a.shape)] if axis is None else list(index)
-        for k in range(pairs):
-            along = axes[k % len(axes)]
-            by = as_shape(shift)[k % count] if fed is None else fed.viewed((count,))[k % count]
-            source[along] = (source[along] - by % shape[along]) % shape[along]
-        return a.viewed(shape)[source]
 
-    return a.shape, element
+def _wrapped(shift: int, size: int) -> int:
+    return shift % size if size else 0
+
+
+@ow.composite(name="roll")
+def _roll(a: Tensor, *, shift: Any, axis: Any) -> Tensor:
+    """`roll` by known amounts, as pieces that swap places, since those are copied in vectors."""
+    rolled = ravel(a) if axis is None else a
+    for which, along in _moves(len(as_shape(shift)), axis, rolled.ndim):
+        size = rolled.shape[along]
+        by = ow.size_from(_wrapped, as_shape(shift)[which], size)
+        rolled = concatenate(cut(rolled, along, (size - by, by))[::-1], along)
+    return reshape(rolled, a.shape)
 
 
 @_roll.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x = rng.normal(size=(3, 5))
     yield Sample(x, shift=(1, -7), axis=(0, 1), expect=np.roll(x, (1, -7), (0, 1)))
-    yield Sample(x, np.array(4), shift=None, axis=None, expect=np.roll(x, 4))
+
+
+@ow.index_map
+def roll_by(a: Operand, shift: Operand, *, axis: Any) -> Any:
+    """`roll` by the amounts in a tensor."""
+    shape = (a.size,) if axis is None else a.shape
+    moves = _moves(int(shift.size), axis, len(shape))
+
+    def element(*index: Any) -> Any:
+        source = [ow.ravel_index(index, a.shape)] if axis is None else list(index)
+        for which, k in moves:
+            source[k] = (source[k] - shift.viewed((shift.size,))[which] % shape[k]) % shape[k]
+        return a.viewed(shape)[source]
+
+    return a.shape, element
+
+
+@roll_by.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 5))
+    yield Sample(x, np.array(4), axis=None, expect=np.roll(x, 4))
+    yield Sample(x, np.array([1, -7]), axis=(0, 1), expect=np.roll(x, (1, -7), (0, 1)))
 
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
     """`a` shifted along axes, or as if flattened, and wrapped around. A fed shift needs no new plan."""
-    return _roll(a, shift, None, axis) if isinstance(shift, Tensor) else _roll(a, None, shift, axis)
+    return (roll_by if isinstance(shift, Tensor) else _roll)(a, shift, axis)
 
 
 @ow.index_map

@@ -56,6 +56,14 @@ def test_many_pieces():
     assert (found.tolist(), gradient.tolist()) == (array[::-1].tolist(), (2 * array).tolist())
 
 
+def test_many_pieces_of_unknown_sizes():
+    feeds = {ow.input(f"x{k}", (None, 2)): np.full((k % 3, 2), k) for k in range(40)}
+    y = ow.concatenate(list(feeds))
+    found, gradients = ow.evaluate([y, ow.gradients(y * y, list(feeds))], feeds)
+    assert found.tolist() == np.concatenate(list(feeds.values())).tolist()
+    assert [g.tolist() for g in gradients] == [(2 * array).tolist() for array in feeds.values()]
+
+
 def test_symbolic_sizes_stay_readable():
     x = ow.input("x", ("n", 4, 6, 2))
     n = x.shape[0]
