@@ -1,5 +1,6 @@
 """Circular and hyperbolic functions, and their inverses. Angles are in radians."""
 
+import cmath
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_math.comparisons import where
+from opweave_math.dtypes import COMPLEX
 from opweave_math.exponentials import hypot, rsqrt
 from opweave_math.samples import ANY, POSITIVE, WITHIN_ONE, sample_like
 
@@ -37,6 +39,11 @@ def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
 def tan(x: Any) -> Any:
     """The tangent."""
     return np.tan(x)
+
+
+@ow.scalar_body(tan.function, dtypes=COMPLEX)
+def _(x: Any) -> Any:
+    return cmath.tan(x)  # Numba's ufunc gives inf / inf far from the origin
 
 
 @tan.gradient
@@ -115,6 +122,11 @@ def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
 def tanh(x: Any) -> Any:
     """The hyperbolic tangent."""
     return np.tanh(x)
+
+
+@ow.scalar_body(tanh.function, dtypes=COMPLEX)
+def _(x: Any) -> Any:
+    return cmath.tanh(x)  # Numba's ufunc gives inf / inf far from the origin
 
 
 @tanh.gradient

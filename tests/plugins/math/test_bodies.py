@@ -114,7 +114,8 @@ def test_vectorises_in_its_own_dtype(name, dtype):
     compiled = Functions().get(name, op.function, dtype, (dtype,) * len(op.parameters.tensors))
     blocks = [block for _, block in widen.parse(compiled.source, compiled.name).blocks]
     calls = {i.opcode for block in blocks for i in block if i.opcode[0] == "@"}
-    library = calls - {f"@llvm.{n}.f{bits}" for n in widen._VECTOR_INTRINSICS for bits in (32, 64)}
+    vector = {f"@llvm.{n}.f{bits}" for n in widen._VECTOR_INTRINSICS for bits in (32, 64)}
+    library = calls - vector - {"@sqrt", "@sqrtf"}  # which the engine widens too
     if name in ("sin", "cos", "tan"):  # for huge arguments, behind a branch
         assert len(library) == 1
         assert all(i.only_if for i in blocks[0] if i.opcode in library)

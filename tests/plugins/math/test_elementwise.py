@@ -252,6 +252,12 @@ def test_complex_gradients_are_not_conjugated(name):
     np.testing.assert_allclose(got, slope(1) - 1j * slope(1j), rtol=1e-7)
 
 
+@pytest.mark.parametrize("name", ["tan", "tanh"])
+def test_complex_tangents_saturate(name):
+    z = np.complex64([1000 + 1j, -1000, 1 - 1000j, 0.5 + 0.25j])
+    np.testing.assert_allclose(run(getattr(ow, name), z), getattr(np, name)(z), rtol=1e-6)
+
+
 def test_erf_refuses_complex_numbers():
     with pytest.raises(TypeError, match="erf: is not defined for complex64"):
         ow.erf(1j)
