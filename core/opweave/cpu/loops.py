@@ -13,13 +13,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from opweave.compiler.nest import Nest
+from opweave.compiler.nest import Access, Nest
 from opweave.compiler.storage import arithmetic_cost
 from opweave.cpu import numbers
 from opweave.cpu.code import Cell, Value, vector
 from opweave.cpu.kernel import KernelCode
 from opweave.cpu.numbers import Number, State, assembled, choose, parts_of, spread
-from opweave.cpu.points import Points
+from opweave.cpu.points import SPECIALISED, Points
+from opweave.cpu.strides import MAX_STRIDE, is_short
 from opweave.cpu.target import target
 from opweave.graph.indices import Axis
 
@@ -34,6 +35,7 @@ class Layout(NamedTuple):
     lanes: int
     across: Axis | None  # an axis along which some loads are contiguous, to be transposed in blocks
     cycles: float  # a guess, for the whole nest
+    shuffles: bool = False  # short strides are compiled in
 
 
 def choose_layout(nest: Nest) -> Layout:
@@ -50,7 +52,13 @@ def choose_layout(nest: Nest) -> Layout:
         _layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)
     ]
     best = min(reversed(options), key=lambda layout: layout.cycles)
-    if nest.folded and best.along and len(nest.steps) <= _SHORT and target().cheap_masks:
+    if (
+        nest.folded
+        and best.along
+        and len(nest.steps) <= _SHORT
+        and target().cheap_masks
+        and not best.shuffles
+    ):
         wide = _CHAINS * lanes
         if best.along.extent >= 4 * wide or (best.along.extent % wide == 0 and best.along not in nest.folded):
             return best._replace(lanes=wide)
@@ -63,41 +71,53 @@ def _may_lie_across_lanes(nest: Nest, axis: Axis) -> bool:
     # Two lanes must never write one place, and writes that may collide keep their order.
     stores = [step for step in nest.steps if step.kind == "store"]
     return all(
-        s.indices[0].stride(axis) and (s.detail[1] == "add" or s.indices[0].affine or axis == nest.axes[-1])
+        s.indices[0].stride(axis)
+        and (s.detail[1] == "add" or s.indices[0].distinct(nest.kept) or axis == nest.axes[-1])
         for s in stores
     )
 
 
 def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float) -> Layout:
-    scattered = [a for a in nest.accesses if a.offset.stride(axis) not in (0, 1)]
-    across = None
-    if scattered and not nest.folded and all(not a.writes and a.buffer.dtype.kind != "c" for a in scattered):
-        contiguous = (b for b in nest.axes if b != axis and all(a.offset.stride(b) == 1 for a in scattered))
-        across = max(contiguous, key=lambda b: b.extent, default=None)
-    loads = sum(step.kind == "load" and step.indices[0].stride(axis) not in (0, 1) for step in nest.steps)
-    if across is not None and (across.extent < 3 or loads != len(scattered)):
-        across = None
+    strides = [(a, a.offset.stride(axis)) for a in nest.accesses]
+    apart = [
+        (a, stride and stride * numbers.part_count(a.buffer.dtype)) for a, stride in strides if stride != 0
+    ]
+    short = [(a, stride or 0) for a, stride in apart if is_short(stride) and nest.points >= SPECIALISED]
+    scattered = [a for a, stride in apart if stride != 1 and not (short and is_short(stride))]
+    across = None if short else _transposable(nest, axis, scattered)
     each = 4 * max(1, lanes / across.extent) if across else 3 * lanes
-    vectors = math.ceil(axis.extent / lanes) * nest.points / max(axis.extent, 1)
-    cycles = vectors * (arithmetic + 1 + each * len(scattered))
+    moves = each * len(scattered) + sum(abs(stride) * (1.5 if a.writes else 0.75) for a, stride in short)
+    rows = nest.points / max(axis.extent, 1)
+    cycles = rows * (math.ceil(axis.extent / lanes) * (arithmetic + 1 + moves) + 2)
     if axis in nest.folded:
-        cycles += 8 * math.prod(kept.extent for kept in nest.kept)
-    return Layout(axis, lanes, across, cycles)
+        folds = sum(arithmetic_cost(s.detail.combine.function) for s in nest.steps if s.kind == "fold")
+        cycles += (6 + min(2 * folds, 16)) * math.prod(kept.extent for kept in nest.kept)
+    return Layout(axis, lanes, across, cycles, shuffles=bool(short))
+
+
+def _transposable(nest: Nest, axis: Axis, scattered: Sequence[Access]) -> Axis | None:
+    """An axis along which all of the accesses are contiguous, if they are plain loads."""
+    loads = sum(step.kind == "load" and step.indices[0].stride(axis) not in (0, 1) for step in nest.steps)
+    if nest.folded or not 0 < loads == len(scattered) or any(a.buffer.dtype.kind == "c" for a in scattered):
+        return None
+    contiguous = (b for b in nest.axes if b != axis and all(a.offset.stride(b) == 1 for a in scattered))
+    return max((b for b in contiguous if b.extent > 2), key=lambda b: b.extent, default=None)
 
 
 def write_loops(code: KernelCode, nest: Nest, layout: Layout, split: Axis | None) -> None:
     points = Points(code, nest, layout.along, layout.lanes, split)
+    points.shuffles = layout.shuffles
 
-    def last(axes: Sequence[Axis]) -> list[Axis]:
-        return sorted(axes, key=lambda axis: (axis == layout.along, axis == layout.across))
+    def ordered(axes: Sequence[Axis]) -> list[Axis]:
+        """The axis across the lanes goes last, but for short ones that share its cache lines."""
+        inner = axes[axes.index(layout.along) + 1 :] if layout.shuffles and layout.along in axes else []
+        inner = inner if math.prod(axis.extent for axis in inner) <= MAX_STRIDE else []
+        return sorted(axes, key=lambda axis: (axis in inner, axis == layout.along, axis == layout.across))
 
-    kept, folded = last(nest.kept), last([axis for axis in nest.axes if axis in nest.folded])
+    kept, folded = ordered(nest.kept), ordered([axis for axis in nest.axes if axis in nest.folded])
     if layout.along and layout.across:
-        points.given = {
-            n
-            for n, s in enumerate(nest.steps)
-            if s.kind == "load" and s.indices[0].stride(layout.along) not in (0, 1)
-        }
+        loads = {n: step.indices[0] for n, step in enumerate(nest.steps) if step.kind == "load"}
+        points.given = {n for n, offset in loads.items() if offset.stride(layout.along) not in (0, 1)}
         points.advance()
         nested(points, kept[:-2], lambda: _transposing(points, kept[-2], kept[-1]))
     else:
@@ -238,6 +258,7 @@ def _turned(points: Points, number: int, across: Axis, corner: Value, end: Value
             {along: (first + row).minimum(last), across: corner}, points.lanes_below(end - corner)
         ):
             rows.append(numbers.to_memory(sideways.load(step.detail, *step.indices).parts[0], step.dtype))
+            sideways.prefetch(Access(step.detail, step.indices[0] + 4 * lanes), 1)
     half = lanes // 2
     low, high = ([base + i // 2 + lanes * (i % 2) for i in range(lanes)] for base in (0, half))
     for _ in range(lanes.bit_length() - 1):  # log2(lanes) perfect shuffles transpose a square

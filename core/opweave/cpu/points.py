@@ -19,6 +19,7 @@ from opweave.cpu.target import target
 from opweave.graph.indices import ALWAYS, Axis, Index
 from opweave.registry import core_ops
 
+SPECIALISED = 1 << 15  # points of a nest from which compiling sizes in is worth another kernel
 _SHORT_AXIS = 3
 _INFINITY = "0x7FF0000000000000"
 _FAR_BYTES, _AHEAD, _AHEAD_BYTES = 4 << 20, 16, 512  # a table past the near caches; rows; of each row
@@ -77,7 +78,7 @@ class Points(Positions):
 
     def unroll(self, axes: Sequence[Axis], most: int) -> None:
         """Write out the innermost of `axes`, up to `most` copies. Loops over a 2 x 2 window cost more than it."""
-        for axis in reversed(axes):
+        for axis in reversed(axes if self.nest.points >= SPECIALISED else ()):
             if axis in (self.along, self.split) or not 0 < axis.extent <= min(most, _SHORT_AXIS):
                 break
             self.unrolled.add(axis)
@@ -107,7 +108,7 @@ class Points(Positions):
                 )
             return
         ragged = axis == self.split or axis.extent % self.lanes != 0
-        if not ragged or target().cheap_masks:
+        if not ragged or (target().cheap_masks and not self.shuffles):
             with code.loop(start, stop, self.lanes, runs=runs) as index:
                 visit(index, self.lanes_below(stop - index) if ragged else None)
             return

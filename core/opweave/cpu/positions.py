@@ -21,6 +21,7 @@ from opweave.cpu.numbers import (
     spread,
     to_memory,
 )
+from opweave.cpu.strides import is_short, load_strided, store_strided
 from opweave.graph.indices import ALWAYS, INT64, Axis, Call, Index, conjuncts
 
 _EXACT_IN_DOUBLE = 2**52
@@ -33,6 +34,7 @@ class Positions:
         self.code, self.along, self.lanes = code, along, lanes
         self.bound: dict[Axis, Value] = {}  # for `along`, the first lane's index
         self.mask: Value | None = None
+        self.shuffles = False  # whether short strides are compiled in
         self.known: ChainMap[Any, Any] = ChainMap()  # what has been emitted and is still in reach
         self._numbers: dict[Any, Value] = {}
 
@@ -163,34 +165,38 @@ class Positions:
             masks.append(spread(self.holds(guard), lanes))
         return functools.reduce(Value.__and__, masks) if masks else None
 
-    def _places(self, buffer: Buffer, offset: Index, guard: Index) -> tuple[list[Value], int]:
-        """An address, or a vector of them, for each part of the elements; and the lanes."""
+    def _places(self, buffer: Buffer, offset: Index, guard: Index) -> tuple[list[Value], int, int]:
+        """An address, or a vector of them, for each part of the elements; the lanes; and their stride."""
         type, parts = memory_type(buffer.dtype), part_count(buffer.dtype)
-        base = self.code.address(buffer, offset.constant)
+        base, stride = self.code.address(buffer, offset.constant), 1
         if self.along is None or self.along not in offset.axes | guard.axes:
             lanes, index = 1, self.first_lane(offset, constant=False)
-        elif offset.stride(self.along) == 1 and parts == 1:
-            lanes, index = self.lanes, self.first_lane(offset, constant=False)
+        elif (step := (offset.stride(self.along) or 0) * parts) == 1 or (self.shuffles and is_short(step)):
+            lanes, index, stride = self.lanes, self.first_lane(offset, constant=False), step
         else:
             lanes, index = self.lanes, spread(self.each_lane(Index(offset.terms)), self.lanes)
             if buffer.size * parts + abs(offset.constant) < 2**30:  # twice as many fit a gather instruction
                 index = index.convert("trunc", "i32")
-        return [
-            self.code.element(base, type, index * parts + part if parts > 1 else index)
-            for part in range(parts)
-        ], lanes
+        indices = [index * parts + part for part in range(parts)] if parts > 1 else [index]
+        return [self.code.element(base, type, at) for at in indices], lanes, stride
 
     def load(self, buffer: Buffer, offset: Index, guard: Index) -> Number:
-        places, lanes = self._places(buffer, offset, guard)
-        type, mask = vector(lanes, memory_type(buffer.dtype)), self.active(guard, lanes)
-        return Number(
-            buffer.dtype, tuple(from_memory(self.code.load(type, p, mask), buffer.dtype) for p in places)
-        )
+        places, lanes, stride = self._places(buffer, offset, guard)
+        code, type, mask = self.code, vector(lanes, memory_type(buffer.dtype)), self.active(guard, lanes)
+        parts = [
+            code.load(type, p, mask) if stride == 1 else load_strided(code, type, p, stride, mask)
+            for p in places
+        ]
+        return Number(buffer.dtype, tuple(from_memory(part, buffer.dtype) for part in parts))
 
     def store(self, buffer: Buffer, offset: Index, guard: Index, number: Number) -> None:
-        places, lanes = self._places(buffer, offset, guard)
+        places, lanes, stride = self._places(buffer, offset, guard)
         for part, place in zip(number.parts, places, strict=True):
-            self.code.store(spread(to_memory(part, buffer.dtype), lanes), place, self.active(guard, lanes))
+            value, mask = spread(to_memory(part, buffer.dtype), lanes), self.active(guard, lanes)
+            if stride == 1:
+                self.code.store(value, place, mask)
+            else:
+                store_strided(self.code, value, place, stride, mask)
 
     def pointer(self, access: Access) -> Value:
         """The address of the first lane's element."""

@@ -23,7 +23,7 @@ from opweave.cpu.kernel import KernelCode
 from opweave.cpu.lookahead import Fetcher
 from opweave.cpu.loops import nested
 from opweave.cpu.numbers import Number, memory_type
-from opweave.cpu.points import Points
+from opweave.cpu.points import SPECIALISED, Points
 from opweave.cpu.registers import WRITTEN_OUT, Multiplier, Tile, multiplier_address, tallest, tile_for
 from opweave.graph.indices import ALWAYS, Axis
 
@@ -85,7 +85,8 @@ class _Panels:
         self.number, self.step = next((n, s) for n, s in enumerate(steps) if s.kind == "dot")
         self.operands = list(accesses_of(self.step))
         self.type = vector(self.tile.lanes, memory_type(self.step.dtype))
-        self.run, self.spacing = _runs(roles, self.operands[0], points.split)
+        large = points.nest.points >= 256 * SPECIALISED
+        self.run, self.spacing = _runs(roles, self.operands[0], points.split) if large else (1, 0)
         if self.run > 1:
             self.tile = self.tile._replace(rows=tallest(self.tile) // self.run * self.run)
         self.kept = code.stack(self.type, max(2, self.tile.rows * self.tile.vectors))
@@ -157,7 +158,11 @@ class _Panels:
 
     def _multiplier(self, height: int) -> Value:
         summed, packed = self.roles.summed, self.step.detail[2].panel
-        short = summed[-1].extent <= WRITTEN_OUT and summed[-1] != self.points.split
+        short = (
+            summed[-1].extent <= WRITTEN_OUT
+            and summed[-1] != self.points.split
+            and self.points.nest.points >= 64 * SPECIALISED
+        )
         variant = Multiplier(
             self.tile._replace(rows=height),
             self.step.dtype,

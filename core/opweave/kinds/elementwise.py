@@ -58,18 +58,22 @@ class Elementwise(Op):
         return [np.dtype(dtype) for dtype in self.types(*(tensor.dtype for tensor in inputs), **attrs)]
 
     def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
-        inputs = values if all(type(v) is Tensor for v in values) else as_tensors(values, weak_integers=True)
+        if all(type(value) is Tensor for value in values):
+            inputs = list(values)
+        else:
+            try:
+                inputs = as_tensors(values, weak_integers=True)
+            except OverflowError:
+                # A comparison goes by an integer's value, even one beyond the other side's dtype.
+                inputs = as_tensors(values)
+                if self.dtypes(inputs, attrs)[-1].kind != "b":
+                    raise
         if self.casts:
             return tuple(inputs)
         dtypes = self.dtypes(inputs, attrs)
-        given = [
-            (is_scalar(value), tensor.dtype.kind in "fc")
-            for value, tensor in zip(values, inputs, strict=True)
-        ]
-        if dtypes[-1].kind in "fc" and (True, True) in given and (False, True) not in given:
-            dtypes = [
-                _SINGLE.get(dtype.name, dtype) for dtype in dtypes
-            ]  # integer tensors and a Python float
+        floats = [is_scalar(value) for value, x in zip(values, inputs, strict=True) if x.dtype.kind in "fc"]
+        if dtypes[-1].kind in "fc" and floats and all(floats):  # integer tensors and a Python float
+            dtypes = [_SINGLE.get(dtype.name, dtype) for dtype in dtypes]
         # A number goes straight to its final dtype, so that it is rounded only once.
         return tuple(
             constant(value, dtype) if is_scalar(value) and tensor.dtype != dtype else as_tensor(tensor, dtype)

@@ -1,0 +1,42 @@
+"""Loads and stores whose lanes lie a few elements apart, as whole vectors and shuffles.
+
+That is several times faster than a gather instruction, but compiles the stride into the kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from opweave.cpu.code import Code, Value, split_type, vector
+
+MAX_STRIDE = 12
+
+
+def is_short(stride: int | None) -> bool:
+    return stride is not None and stride not in (0, 1) and -1 <= stride <= MAX_STRIDE
+
+
+def _chunks(
+    code: Code, place: Value, type: str, stride: int, mask: Value | None
+) -> Iterator[tuple[Value, Value, list[int | None]]]:
+    """For each vector of memory: its address, its mask, and for each of its elements the lane that owns it."""
+    lanes, element = split_type(type)
+    for start in range(min(0, stride * (lanes - 1)), max(1, stride * (lanes - 1) + 1), lanes):
+        owners = [(start + n) // stride if (start + n) % stride == 0 else None for n in range(lanes)]
+        active = mask or code.constant(vector(lanes, "i1"), 1)
+        used = active.shuffle(active.like(0), [lanes if lane is None else lane for lane in owners])
+        yield code.element(place, element, start), used, owners
+
+
+def load_strided(code: Code, type: str, place: Value, stride: int, mask: Value | None) -> Value:
+    result = code.constant(type, 0)
+    for address, used, owners in _chunks(code, place, type, stride, mask):
+        lanes = len(owners)
+        order = [lanes + owners.index(lane) if lane in owners else lane for lane in range(lanes)]
+        result = result.shuffle(code.load(type, address, used), order)
+    return result
+
+
+def store_strided(code: Code, value: Value, place: Value, stride: int, mask: Value | None) -> None:
+    for address, used, owners in _chunks(code, place, value.type, stride, mask):
+        code.store(value.shuffle(value, [lane or 0 for lane in owners]), address, used)
