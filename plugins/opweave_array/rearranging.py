@@ -94,11 +94,13 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 def roll_by(a: Operand, shift: Operand, *, axis: Any) -> Any:
     """`roll` by the amounts in a tensor."""
     shape = (a.size,) if axis is None else a.shape
-    moves = _moves(int(shift.size), axis, len(shape))
+    if shift.ndim > 1:
+        raise ValueError("shift must be a scalar or a vector")
+    _moves(shift.size if isinstance(shift.size, int) else 1, axis, len(shape))  # checks the axes early
 
     def element(*index: Any) -> Any:
         source = [ow.ravel_index(index, a.shape)] if axis is None else list(index)
-        for which, k in moves:
+        for which, k in _moves(shift.size, axis, len(shape)):
             source[k] = (source[k] - shift.viewed((shift.size,))[which] % shape[k]) % shape[k]
         return a.viewed(shape)[source]
 
