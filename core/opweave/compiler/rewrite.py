@@ -9,7 +9,7 @@ from typing import Any
 from opweave import registry
 from opweave.compiler.program import Program
 from opweave.compiler.rebuild import Rebuilder
-from opweave.compiler.sparse import keep_sparse, widen_long_scatters
+from opweave.compiler.sparse import keep_sparse
 from opweave.compiler.views import simplify_views
 from opweave.graph.node_type import NodeType
 from opweave.graph.tensor import Tensor
@@ -43,7 +43,7 @@ def rewritten(program: Program) -> Program:
     counts: dict[Tensor | None, int] = defaultdict(int)
 
     def apply(node: Tensor) -> Tensor | None:
-        for structural in (simplify_views, keep_sparse, widen_long_scatters):
+        for structural in (simplify_views, keep_sparse):
             if (simpler := structural(node)) is not None:
                 return simpler
         for (_, name), rule in _RULES.get(node.op, {}).items():

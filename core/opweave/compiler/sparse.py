@@ -5,43 +5,23 @@ The arithmetic ones are the math plugin's; these move a scatter out through view
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from opweave.compiler.views import seen_through
 from opweave.graph import indices
-from opweave.graph.indices import ALWAYS, NEVER, Axis, Index, along, axes_of
-from opweave.graph.leaves import as_tensor
+from opweave.graph.indices import ALWAYS, NEVER, Index, along, axes_of
 from opweave.graph.tensor import Tensor
 from opweave.kinds.primitives import GATHER, SCATTER, View, filled, gather, onto, sparse_terms
 from opweave.registry import core_ops
 
 _FEW = 4  # a gather that reads less than one element in this many does not wait for a concatenation
 _MAX_PIECES = 8
-# For each narrow dtype: a wider one, and how many values may meet before it is used.
-_WIDER = {"float16": ("float32", 4), "float32": ("float64", 2**17), "complex64": ("complex128", 2**17)}
 
 
 def keep_sparse(node: Tensor) -> Tensor | None:
     if node.op is GATHER:
         return _view_of_scatters(node) if len(node.inputs) == 1 else _rows_of_pieces(node)
     return _scatter_of_scatters(node) if node.op is SCATTER else None
-
-
-def widen_long_scatters(node: Tensor) -> Tensor | None:
-    """A scatter adds one value at a time, so where very many may meet in one place it adds in a wider float."""
-    wider = _WIDER.get(node.dtype.name) if node.op is SCATTER and node.attrs["mode"] == "add" else None
-    if wider is None:
-        return None
-    (base, values, *tables), places = node.inputs, node.attrs["view"].offset
-    apart: list[Axis] = []  # values that differ along these axes never meet
-    for axis in sorted(places.axes - places.tangled, key=lambda axis: (-axis.extent, axis.number)):
-        if Index({a: places.terms[a] for a in (*apart, axis)}).distinct([*apart, axis]):
-            apart.append(axis)
-    if values.size // math.prod(axis.extent for axis in apart) <= wider[1]:
-        return None
-    wide = SCATTER.apply((as_tensor(base, wider[0]), as_tensor(values, wider[0]), *tables), node.attrs)
-    return as_tensor(wide, node.dtype)
 
 
 def located(view: View, offset: Index) -> tuple[Index, Index] | None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
 from typing import Any
 
+from opweave.graph.indices import ALWAYS
 from opweave.graph.leaves import CONSTANT
 from opweave.graph.tensor import Tensor
 from opweave.kinds.primitives import GATHER, POSITIONS, SCATTER
@@ -62,6 +63,9 @@ def _inlined_inputs(node: Tensor) -> int:
 def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     """Store what would else be computed several times over, unless that is cheaper than reading it."""
     repeats, spread = _repeats(order, stored)
+    later = {
+        x for node in order for x in node.inputs if node.place.order > x.place.order
+    }  # read by a gradient
     # For each tensor, were it not stored: the large tensors that it would read, and the ops it would run.
     streams: dict[Tensor, frozenset[Tensor]] = {}
     work: dict[Tensor, frozenset[Tensor]] = {}
@@ -75,12 +79,18 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
                 *(work[x] for x in large), [node] * (node.op.kind == "elementwise")
             )
             cost = sum(arithmetic_cost(x.op.function) for x in work[node])  # type: ignore[attr-defined]
-            cached = node.size * node.dtype.itemsize < _CACHED or repeats[node] > 3
+            cached = node.size * node.dtype.itemsize < _CACHED or repeats[node] > 3 or node not in later
             cheap = sum(x.size for x in streams[node]) <= node.size * (1 + 1 / _SMALL) and cost <= (
                 _REPEATED if cached else _REPEATED_FOR_MEMORY
             )
             again = repeats[node] > 1 and node.op.kind == "elementwise"
-            if (again and (node in spread or not cheap)) or len(work[node]) > MAX_INLINED:
+            padded = (
+                node.op is GATHER
+                and node.attrs["view"].guard != ALWAYS
+                and repeats[node] >= 4
+                and node.size > 1
+            )
+            if padded or (again and (node in spread or not cheap)) or len(work[node]) > MAX_INLINED:
                 stored.add(node)
         if node in stored:
             streams[node], work[node] = frozenset([node] * (node.size > 1)), frozenset()

@@ -23,9 +23,10 @@ from opweave.cpu.points import SPECIALISED, Points
 from opweave.cpu.strides import MAX_STRIDE, is_short
 from opweave.cpu.target import target
 from opweave.graph.indices import Axis
+from opweave.kinds.primitives import POSITIONS
 
 _BLOCK = 256  # terms that are summed before they join the total, which keeps long sums accurate
-_CHAINS = 4  # vectors that a long reduction keeps apart, to hide the latency of each step
+_DEAR = 6  # cycles of arithmetic
 _UNROLLED = 96  # steps
 _SHORT = 24  # steps; longer bodies hide it themselves
 
@@ -52,15 +53,14 @@ def choose_layout(nest: Nest) -> Layout:
         _layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)
     ]
     best = min(reversed(options), key=lambda layout: layout.cycles)
-    if (
-        nest.folded
-        and best.along
-        and len(nest.steps) <= _SHORT
-        and target().cheap_masks
-        and not best.shuffles
-    ):
-        wide = _CHAINS * lanes
-        if best.along.extent >= 4 * wide or (best.along.extent % wide == 0 and best.along not in nest.folded):
+    if best.along is None or best.across or best.shuffles or not target().cheap_masks:
+        return best
+    # Several vectors side by side hide the latency of a reduction's steps, or of a long formula.
+    short = nest.folded and len(nest.steps) <= _SHORT
+    long = nest.points >= SPECIALISED and _DEAR <= arithmetic <= 8 * _DEAR
+    extent = best.along.extent
+    for wide in (4 * lanes, 2 * lanes) if short or long else ():
+        if extent >= 4 * wide or (extent % wide == 0 and (long or best.along not in nest.folded)):
             return best._replace(lanes=wide)
     return best
 
@@ -86,6 +86,8 @@ def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float) -> Layout:
     scattered = [a for a, stride in apart if stride != 1 and not (short and is_short(stride))]
     across = None if short else _transposable(nest, axis, scattered)
     each = 4 * max(1, lanes / across.extent) if across else 3 * lanes
+    if across is None and all(_mostly_runs(access, axis) for access in scattered):
+        each = lanes / 2
     moves = each * len(scattered) + sum(abs(stride) * (1.5 if a.writes else 0.75) for a, stride in short)
     rows = nest.points / max(axis.extent, 1)
     cycles = rows * (math.ceil(axis.extent / lanes) * (arithmetic + 1 + moves) + 2)
@@ -93,6 +95,16 @@ def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float) -> Layout:
         folds = sum(arithmetic_cost(s.detail.combine.function) for s in nest.steps if s.kind == "fold")
         cycles += (6 + min(2 * folds, 16)) * math.prod(kept.extent for kept in nest.kept)
     return Layout(axis, lanes, across, cycles, shuffles=bool(short))
+
+
+def _mostly_runs(access: Access, axis: Axis) -> bool:
+    """Whether the places come from a table that no data went into, as a mirrored border's do."""
+    tables = [call.detail.source.tensor for call in access.offset.calls() if call.kind == "read"]
+    return (
+        axis in access.offset.tangled
+        and bool(tables)
+        and all(t.op is POSITIONS and not t.inputs for t in tables)
+    )
 
 
 def _transposable(nest: Nest, axis: Axis, scattered: Sequence[Access]) -> Axis | None:
@@ -115,6 +127,15 @@ def write_loops(code: KernelCode, nest: Nest, layout: Layout, split: Axis | None
         return sorted(axes, key=lambda axis: (axis in inner, axis == layout.along, axis == layout.across))
 
     kept, folded = ordered(nest.kept), ordered([axis for axis in nest.axes if axis in nest.folded])
+    if layout.shuffles:
+        short = [
+            axis for axis in nest.axes if axis not in (layout.along, split) and 0 < axis.extent <= MAX_STRIDE
+        ]
+        points.unrolled.update(
+            axis
+            for axis in short[-1:]
+            if axis.extent * len(nest.steps) <= 2 * _UNROLLED and not nest.backwards
+        )
     if layout.along and layout.across:
         loads = {n: step.indices[0] for n, step in enumerate(nest.steps) if step.kind == "load"}
         points.given = {n for n, offset in loads.items() if offset.stride(layout.along) not in (0, 1)}

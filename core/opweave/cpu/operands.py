@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opweave.cpu.registers import tile_for
+from opweave.cpu.scatters import arrange_scatter
 from opweave.cpu.target import machine_cpus, partial_tasks
 from opweave.cpu.tiles import TILE_DEPTH, TILE_ROWS, Tiling
 from opweave.graph import indices
@@ -24,7 +25,9 @@ _LARGE = 256 << 10  # bytes of an operand that no longer stays in a core's cache
 
 
 def arrange(node: Tensor) -> Tensor | None:
-    if node.op is not DOT or "tiling" in node.attrs:
+    if node.op is not DOT:
+        return arrange_scatter(node)
+    if "tiling" in node.attrs:
         return None
     if node.dtype == np.float16:
         return as_tensor(
@@ -63,10 +66,10 @@ def arrange(node: Tensor) -> Tensor | None:
     width = tile_for(column.extent, node.dtype, single_row=rows == 1).width
     tasks = partial_tasks(summed[0].extent)
     # A sum over both operands' leading axis, as for a weight's gradient, can follow them row by row.
-    leading = all(o.terms.get(summed[0]) == max(o.terms.values(), default=0) for o in (a_offset, b_offset))
+    leading = _leads(summed[0], a_offset, b_offset)
     spare = a.size + b.size if leading else (a.size + b.size) // 4 if rows <= 4 * TILE_ROWS else 0
     by_depth = tasks * node.size <= spare and depth >= tasks * TILE_DEPTH and node.size * size <= 2 * _LARGE
-    large = depth * column.extent * size > max(_LARGE, a.size * size)
+    large = depth * column.extent * size > max(_LARGE, min(a.size * size, 4 * _LARGE))
     by_columns = not outer and large and column.extent >= width * machine_cpus()
 
     def far(offset: Index) -> bool:
@@ -99,11 +102,18 @@ def _unit_stride(offset: Index, axes: Sequence[Axis]) -> bool:
 
 def _as_sum(node: Tensor, kept: Sequence[Axis], summed: Sequence[Axis]) -> Tensor:
     """A product in which a tile would reuse nothing, as an elementwise product and a sum."""
-    views = [view_over([*kept, *summed], offset) for offset in node.attrs["offsets"]]
-    terms = core_ops.multiply(*map(gather, node.inputs, views))
+    # A summed axis that leads in both operands stays in front, so that threads can share it.
+    offsets = node.attrs["offsets"]
+    front = [axis for axis in summed if _leads(axis, *offsets)]
+    order = [*front, *kept, *(axis for axis in summed if axis not in front)]
+    terms = core_ops.multiply(*map(gather, node.inputs, [view_over(order, offset) for offset in offsets]))
     if not summed:
         return terms
-    return as_tensor(core_ops.sum(terms, tuple(range(len(kept), terms.ndim))), node.dtype)
+    return as_tensor(core_ops.sum(terms, tuple(map(order.index, summed))), node.dtype)
+
+
+def _leads(axis: Axis, *offsets: Index) -> bool:
+    return all(offset.terms.get(axis) == max(offset.terms.values(), default=0) for offset in offsets)
 
 
 def _packed(

@@ -12,6 +12,7 @@ from opweave.compiler.memory import Life, lay_out
 from opweave.compiler.nest import Buffer
 from opweave.cpu.jobs import Job
 from opweave.cpu.kernel import ARENA_SLOT, FIXED_SLOTS, ZERO_SLOT, Location
+from opweave.cpu.results import Results
 from opweave.cpu.sweeps import Sweep
 from opweave.cpu.target import thread_count
 from opweave.graph.arrays import aligned_empty
@@ -24,6 +25,7 @@ class Arena:
 
     def __init__(self) -> None:
         self.memory = aligned_empty((0,), np.uint8)
+        self.results = Results()
         self.cell = np.array([self.memory.ctypes.data], np.int64)
 
     def reserve(self, nbytes: int) -> None:

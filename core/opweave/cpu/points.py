@@ -20,7 +20,7 @@ from opweave.graph.indices import ALWAYS, Axis, Index
 from opweave.registry import core_ops
 
 SPECIALISED = 1 << 15  # points of a nest from which compiling sizes in is worth another kernel
-_SHORT_AXIS = 3
+_SHORT_AXIS, _LONG_AXIS = 3, 8  # elements; vectors
 _INFINITY = "0x7FF0000000000000"
 _FAR_BYTES, _AHEAD, _AHEAD_BYTES = 4 << 20, 16, 512  # a table past the near caches; rows; of each row
 TASK = -1  # the number of the axis that counts a sweep's tasks
@@ -61,7 +61,6 @@ class Points(Positions):
         self.types = step_types(nest, code.functions)
         self.source = nest.tensors[0].place.source if nest.tensors else None
         self.given: set[int] = set()  # steps whose values the loops supply
-        self.unrolled: set[Axis] = set()  # short axes that are written out
         self._ranges: dict[Axis, tuple[Value, Value]] = {}
         every = frozenset().union(*(index.axes for step in nest.steps for index in step.indices))
         self.bound = {axis: code.arguments["task"] for axis in every - set(nest.axes) if axis.number == TASK}
@@ -95,6 +94,7 @@ class Points(Positions):
 
         if axis in self.unrolled:
             for index in range(axis.extent):
+                self.columns[axis] = index
                 visit(code.integer(index))
             return
         start, stop = span or self.span(axis)
@@ -108,7 +108,8 @@ class Points(Positions):
                 )
             return
         ragged = axis == self.split or axis.extent % self.lanes != 0
-        if not ragged or (target().cheap_masks and not self.shuffles):
+        long = axis.extent >= _LONG_AXIS * self.lanes and self.nest.points >= 8 * SPECIALISED
+        if not ragged or (target().cheap_masks and not self.shuffles and not long):
             with code.loop(start, stop, self.lanes, runs=runs) as index:
                 visit(index, self.lanes_below(stop - index) if ragged else None)
             return

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from opweave.compiler.nest import Access, Buffer
-from opweave.cpu.code import Value, vector
+from opweave.cpu.code import Cell, Value, split_type, vector
 from opweave.cpu.kernel import KernelCode
 from opweave.cpu.numbers import (
     Number,
@@ -21,8 +21,8 @@ from opweave.cpu.numbers import (
     spread,
     to_memory,
 )
-from opweave.cpu.strides import is_short, load_strided, store_strided
-from opweave.graph.indices import ALWAYS, INT64, Axis, Call, Index, conjuncts
+from opweave.cpu.strides import is_short, load_rows, load_strided, pick_column, store_strided
+from opweave.graph.indices import ALWAYS, INT64, Axis, Call, Index, along, conjuncts
 
 _EXACT_IN_DOUBLE = 2**52
 
@@ -34,6 +34,8 @@ class Positions:
         self.code, self.along, self.lanes = code, along, lanes
         self.bound: dict[Axis, Value] = {}  # for `along`, the first lane's index
         self.mask: Value | None = None
+        self.unrolled: set[Axis] = set()  # short axes that are written out
+        self.columns: dict[Axis, int] = {}  # where each of those is now
         self.shuffles = False  # whether short strides are compiled in
         self.known: ChainMap[Any, Any] = ChainMap()  # what has been emitted and is still in reach
         self._numbers: dict[Any, Value] = {}
@@ -181,13 +183,44 @@ class Positions:
         return [self.code.element(base, type, at) for at in indices], lanes, stride
 
     def load(self, buffer: Buffer, offset: Index, guard: Index) -> Number:
+        if (column := self._column(buffer, offset, guard)) is not None:
+            return column
         places, lanes, stride = self._places(buffer, offset, guard)
         code, type, mask = self.code, vector(lanes, memory_type(buffer.dtype)), self.active(guard, lanes)
+        if places[0].type != "ptr" and len(places) == 1 and self.along in offset.tangled:
+            return Number(
+                buffer.dtype, (from_memory(self._load_run_or_gather(type, places[0], mask), buffer.dtype),)
+            )
         parts = [
             code.load(type, p, mask) if stride == 1 else load_strided(code, type, p, stride, mask)
             for p in places
         ]
         return Number(buffer.dtype, tuple(from_memory(part, buffer.dtype) for part in parts))
+
+    def _column(self, buffer: Buffer, offset: Index, guard: Index) -> Number | None:
+        """One column of short rows, of which a written-out axis reads all. LLVM merges the equal loads."""
+        if not self.shuffles or self.along is None or guard != ALWAYS or part_count(buffer.dtype) > 1:
+            return None
+        width = offset.stride(self.along)
+        for axis in self.unrolled:
+            if offset.stride(axis) == 1 and axis.extent == width and is_short(width):
+                start = offset - along(axis)
+                type = vector(self.lanes, memory_type(buffer.dtype))
+                rows = load_rows(self.code, type, self.pointer(Access(buffer, start)), axis.extent, self.mask)
+                column = self.columns[axis]
+                return Number(buffer.dtype, (from_memory(pick_column(rows, column), buffer.dtype),))
+        return None
+
+    def _load_run_or_gather(self, type: str, places: Value, mask: Value | None) -> Value:
+        """Mirrored, clamped and wrapped indices mostly run on from lane to lane, and then need no gather."""
+        code, first = self.code, places.lane(0)
+        run = code.element(first, split_type(type)[1], code.lane_numbers(self.lanes))
+        apart = code.emit(vector(self.lanes, "i1"), f"icmp ne {places}, {run.name}")
+        scattered, result = (apart & mask if mask else apart).any(), Cell(code.constant(type, 0))
+        for condition, place in ((~scattered, first), (scattered, places)):
+            with code.when(condition):
+                result.set(code.load(type, place, mask))
+        return result.get()
 
     def store(self, buffer: Buffer, offset: Index, guard: Index, number: Number) -> None:
         places, lanes, stride = self._places(buffer, offset, guard)

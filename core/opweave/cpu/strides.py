@@ -37,6 +37,25 @@ def load_strided(code: Code, type: str, place: Value, stride: int, mask: Value |
     return result
 
 
+def load_rows(code: Code, type: str, place: Value, width: int, mask: Value | None) -> list[Value]:
+    """One row of `width` elements for each lane, as that many vectors."""
+    lanes, _ = split_type(type)
+    masks = [
+        mask and mask.shuffle(mask, [(v * lanes + n) // width for n in range(lanes)]) for v in range(width)
+    ]
+    return [code.load(type, code.element(place, type, v), used) for v, used in enumerate(masks)]
+
+
+def pick_column(rows: list[Value], column: int) -> Value:
+    result, (lanes, _) = rows[0].like(0), split_type(rows[0].type)
+    places = [divmod(lane * len(rows) + column, lanes) for lane in range(lanes)]
+    for v, value in enumerate(rows):
+        result = result.shuffle(
+            value, [lanes + n if at == v else lane for lane, (at, n) in enumerate(places)]
+        )
+    return result
+
+
 def store_strided(code: Code, value: Value, place: Value, stride: int, mask: Value | None) -> None:
     for address, used, owners in _chunks(code, place, value.type, stride, mask):
         code.store(value.shuffle(value, [lane or 0 for lane in owners]), address, used)

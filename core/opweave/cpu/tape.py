@@ -51,11 +51,9 @@ class NativeTape:
         arena: Arena,
         functions: Functions,
     ) -> None:
-        self._arena, self._run, self._results = (
-            arena,
-            runtime.run_tape(),
-            [(s.shape, s.dtype) for s in results],
-        )
+        self._arena, self._run = arena, runtime.run_tape()
+        self._makers = [arena.results.maker(position, spec) for position, spec in enumerate(results)]
+        self._only = self._makers[0] if len(results) == 1 else None
         self._kept: list[Any] = []  # all that the records point to
         self._faults: list[tuple[Fault, np.ndarray]] = []
         self._hosts: dict[
@@ -89,7 +87,7 @@ class NativeTape:
 
     def run(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
         """The results, or None if the feeds are not plain arrays of this tape's shapes and dtypes."""
-        results = tuple([np.empty(shape, dtype) for shape, dtype in self._results])
+        results = (self._only(),) if self._only else tuple([make() for make in self._makers])
         status = (
             self._run_with_pauses(feeds, results) if self._hosts else self._run(self._address, feeds, results)
         )

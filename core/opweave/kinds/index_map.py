@@ -178,7 +178,8 @@ def checked_view(
             return View(shape, indices.ZERO, NEVER), []
         raise IndexError(f"cannot pick an element from the empty shape {element.shape}")
     for axis, size in enumerate(element.shape):
-        if index[axis].within(size) or _implies(guard, indices.inside(index[axis], size)):
+        safe = index[axis].within(size) or _implies(guard, indices.inside(index[axis], size))
+        if safe and not (axis == len(index) - 1 and _worth_a_table(index[axis], shape)):
             continue
         wanted = index[axis] * guard
         axes = sorted(wanted.axes)
@@ -191,6 +192,13 @@ def checked_view(
         table = Table(len(checked) - 1, math.prod(extents), (0, size - 1))
         index[axis] = indices.read(table, indices.offset_along(axes))
     return View(shape, indices.ravel(index, element.shape), guard), checked
+
+
+def _worth_a_table(index: Index, shape: tuple[int, ...]) -> bool:
+    """Whether an index takes long to compute, as a mirrored one does, and is the same for many rows."""
+    kinds = {call.kind for call in index.calls()}
+    repeated = 16 * math.prod(axis.extent for axis in index.axes) <= math.prod(shape)
+    return repeated and "read" not in kinds and bool(kinds - {"div"})
 
 
 def _implies(guard: Index, condition: Index) -> bool:

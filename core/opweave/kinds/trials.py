@@ -17,7 +17,7 @@ from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 
 Rule = Callable[[tuple[Tensor, ...], Mapping[str, Any]], Spec | tuple[Spec, ...]]
-_MAX_RANK = 6
+_MAX_RANK, _MAX_ELEMENTS = 6, 30_000
 _STAND_IN_SIZES = (1, 2, 12)
 
 
@@ -66,6 +66,8 @@ def _with_sizes(
     rule: Rule, inputs: tuple[Tensor, ...], shapes: list[Any], attrs: Mapping[str, Any]
 ) -> Iterator[Any]:
     for size, element in itertools.product(_STAND_IN_SIZES, (0, 1)):
+        if size ** max(map(len, shapes), default=0) > _MAX_ELEMENTS:  # a rule may loop over them
+            continue
         lookup = _guess(size, element)
         try:
             sized = [tuple(size if n is None else resolve(n, lookup) for n in shape) for shape in shapes]
