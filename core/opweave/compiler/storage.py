@@ -63,6 +63,7 @@ def _inlined_inputs(node: Tensor) -> int:
 def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     """Store what would else be computed several times over, unless that is cheaper than reading it."""
     repeats, spread = _repeats(order, stored)
+    copied = {node.inputs[0] for node in order if "reader" in node.attrs}  # for a product, anew for each
     later = {
         x for node in order for x in node.inputs if node.place.order > x.place.order
     }  # read by a gradient
@@ -84,7 +85,7 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
                 _REPEATED if cached else _REPEATED_FOR_MEMORY
             )
             again = repeats[node] > 1 and node.op.kind == "elementwise"
-            padded = (
+            padded = node not in copied and (
                 node.op is GATHER
                 and node.attrs["view"].guard != ALWAYS
                 and repeats[node] >= 4

@@ -53,11 +53,17 @@ def choose_layout(nest: Nest) -> Layout:
         _layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)
     ]
     best = min(reversed(options), key=lambda layout: layout.cycles)
-    if best.along is None or best.across or best.shuffles or not target().cheap_masks:
+    if (
+        best.along is None
+        or best.across
+        or best.shuffles
+        or nest.points < SPECIALISED
+        or not target().cheap_masks
+    ):
         return best
     # Several vectors side by side hide the latency of a reduction's steps, or of a long formula.
     short = nest.folded and len(nest.steps) <= _SHORT
-    long = nest.points >= SPECIALISED and _DEAR <= arithmetic <= 8 * _DEAR
+    long = _DEAR <= arithmetic <= 8 * _DEAR
     extent = best.along.extent
     for wide in (4 * lanes, 2 * lanes) if short or long else ():
         if extent >= 4 * wide or (extent % wide == 0 and (long or best.along not in nest.folded)):

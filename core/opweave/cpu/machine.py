@@ -7,6 +7,7 @@ import functools
 import re
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -55,15 +56,30 @@ def optimised(sources: Sequence[str], entry: str) -> llvm.ModuleRef:
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-    tuning.loop_unrolling = bool(others)
     builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(module, builder)
+    (builder.getModulePassManager() if others else _tidying()).run(module, builder)
     return module
+
+
+def _tidying() -> llvm.ModulePassManager:
+    """The engine's own code is already hoisted and vectorised. The full pipeline would take twice as long."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_new_gvn_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
+@functools.cache
+def _toolchain() -> str:
+    return cache.digest(llvmlite.__version__, Path(__file__).read_bytes())
 
 
 def address_of(sources: Sequence[str]) -> int:
     """The address of `ENTRY` in `sources`. Equal sources are compiled once, ever."""
-    key = cache.digest("object", llvmlite.__version__, repr(target()), *sources)
+    key = cache.digest("object", _toolchain(), repr(target()), *sources)
     with _lock:
         if key not in _addresses:
             name = f"opweave_{key}"

@@ -93,9 +93,9 @@ class Points(Positions):
                 body()
 
         if axis in self.unrolled:
-            for index in range(axis.extent):
-                self.columns[axis] = index
-                visit(code.integer(index))
+            for column in range(axis.extent):
+                self.columns[axis] = column
+                visit(code.integer(column))
             return
         start, stop = span or self.span(axis)
         if axis != self.along:

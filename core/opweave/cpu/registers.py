@@ -55,30 +55,45 @@ def tallest(tile: Tile) -> int:
 
 
 class Multiplier(NamedTuple):
-    """One variant of `multiply(loops, rows, results, panel, columns)`.
+    """One variant of `multiply(loops, rows, results, panel, columns, height)`.
 
-    `loops` holds, for each summed axis, its extent and its strides in the two operands; and last, the distance between the
-    results of a run. `rows` and `results` hold one address for each run. `columns` counts those of the panel that exist.
+    `loops` holds each summed axis's extent and its strides in the two operands, and last the distance
+    between the results of a run. `rows` and `results` hold one address for each run of rows. `columns`
+    counts those of the panel that exist, and `height` is one of `heights`.
     """
 
     tile: Tile
     dtype: np.dtype
     depth: int  # the number of summed axes
     written_out: int  # the extent of the innermost, if it is short; else 0
-    masked_loads: bool
-    masked_stores: bool
-    run: int = 1  # rows come in runs of this many, which share one pointer ...
-    spacing: int = 0  # ... and lie this many elements apart
+    ragged: bool  # the last panel may lack some columns
+    run: int  # rows come in runs of this many, which share one pointer ...
+    spacing: int  # ... and lie this many elements apart
+
+    @property
+    def heights(self) -> tuple[int, int]:
+        """A full tile, and a shorter one for the last rows."""
+        full = self.tile.rows
+        return full, self.run if self.run > 1 else 4 if full > 4 else min(full, 2)
 
 
 @functools.cache
 def multiplier_address(variant: Multiplier) -> int:
-    code = Code("void", {"loops": "ptr", "rows": "ptr", "results": "ptr", "panel": "ptr", "columns": "i64"})
-    loops, rows, results, panel, columns = code.arguments.values()
-    tile, element = variant.tile, memory_type(variant.dtype)
-    type = vector(tile.lanes, element)
-    masks = [code.lanes_below(columns - v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
-    runs = [code.pointer(code.word(rows, run)) for run in range(tile.rows // variant.run)]
+    pointers = dict.fromkeys(("loops", "rows", "results", "panel"), "ptr")
+    code = Code("void", {**pointers, "columns": "i64", "height": "i64"})
+    for height in dict.fromkeys(variant.heights):
+        with code.when(code.arguments["height"].equals(height)):
+            _multiply(code, variant, height)
+            code.leave()
+    return machine.address_of(code.sources())
+
+
+def _multiply(code: Code, variant: Multiplier, height: int) -> None:
+    loops, rows, results, panel, columns, _ = code.arguments.values()
+    (_, vectors, lanes), element = variant.tile, memory_type(variant.dtype)
+    type = vector(lanes, element)
+    masks = [code.lanes_below(columns - v * lanes, lanes) if variant.ragged else None for v in range(vectors)]
+    runs = [code.pointer(code.word(rows, run)) for run in range(height // variant.run)]
     starts = [code.element(run, element, row * variant.spacing) for run in runs for row in range(variant.run)]
     sums = [[Cell(code.constant(type, 0)) for _ in masks] for _ in starts]
     axes = [[code.word(loops, 3 * axis + field) for field in range(3)] for axis in range(variant.depth)]
@@ -86,12 +101,9 @@ def multiplier_address(variant: Multiplier) -> int:
     def step(axis: int, down: Value, across: Value) -> None:
         if axis == variant.depth:
             line = code.element(panel, element, across)
-            found = [
-                code.load(type, code.element(line, type, v), m if variant.masked_loads else None)
-                for v, m in enumerate(masks)
-            ]
+            found = [code.load(type, code.element(line, type, v), mask) for v, mask in enumerate(masks)]
             for start, cells in zip(starts, sums, strict=True):
-                factor = code.load(element, code.element(start, element, down)).splat(tile.lanes)
+                factor = code.load(element, code.element(start, element, down)).splat(lanes)
                 for cell, column in zip(cells, found, strict=True):
                     cell.set(code.intrinsic("fmuladd", factor, column, cell.get()))
             return
@@ -106,9 +118,7 @@ def multiplier_address(variant: Multiplier) -> int:
     step(0, code.integer(0), code.integer(0))
     apart = code.word(loops, 3 * variant.depth)
     for row, cells in enumerate(sums):
-        place = code.element(
-            code.pointer(code.word(results, row // variant.run)), element, apart * (row % variant.run)
-        )
+        run, within = divmod(row, variant.run)
+        place = code.element(code.pointer(code.word(results, run)), element, apart * within)
         for v, cell in enumerate(cells):
-            code.store(cell.get(), code.element(place, type, v), masks[v] if variant.masked_stores else None)
-    return machine.address_of(code.sources())
+            code.store(cell.get(), code.element(place, type, v), masks[v])

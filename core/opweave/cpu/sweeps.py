@@ -99,7 +99,7 @@ def schedule(jobs: Sequence[Job], *, chain: bool = True) -> list[list[Sweep]]:
                 writers[access.buffer].append(job)
     commits = [job for job in jobs if isinstance(job.item, Nest) and job.item.in_place]
     home = {job: Sweep([job], Cut.of(job)) for job in jobs if job not in commits}
-    followers = _copies_for_products(home, writers, readers) if chain else set()
+    followers = _preparations(home, writers, readers) if chain else set()
     effects = 0
     for job in [job for job in home if job not in followers]:
         sweep = home[job]
@@ -164,11 +164,23 @@ def _merge(sweeps: Sequence[Sweep], cut: Cut, phase: int, home: dict[Job, Sweep]
     largest.cut, largest.phase = cut, phase
 
 
-def _copies_for_products(
+def _preparations(
     home: dict[Job, Sweep], writers: dict[Buffer, list[Job]], readers: dict[Buffer, set[Job]]
 ) -> set[Job]:
-    """Put each job that only prepares a product's operand into that product's sweep, however late it is."""
+    """Put jobs that only prepare a product's operand or a scatter's zeros into its sweep, however late."""
     moved = set()
+    for buffer, (fill, *others) in [(buffer, found) for buffer, found in writers.items() if found]:
+        if (
+            others
+            and fill in home
+            and others[0] in home
+            and len(fill.item.accesses) == 1
+            and fill.aligned[buffer]
+        ):
+            cut = home[others[0]].cut.joined(home[fill].cut)
+            if cut and others[0].aligned[buffer] and isinstance(fill.item, Nest) and not fill.item.piece:
+                _merge([home[others[0]], home[fill]], cut, 0, home)
+                moved.add(fill)
     for job in list(home):
         product = job.item.product if isinstance(job.item, Nest) else None
         for operand in dict.fromkeys(product.detail[:2]) if product else ():

@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from opweave.compiler.nest import Nest, accesses_of
+from opweave.compiler.nest import Access, Nest, accesses_of
 from opweave.cpu.code import Cell, Value, vector
 from opweave.cpu.kernel import KernelCode
 from opweave.cpu.lookahead import Fetcher
@@ -78,102 +78,99 @@ def _runs(roles: Roles, first: Access, split: Axis | None) -> tuple[int, int]:
     return max(lengths, key=lambda n: (tallest(roles.tile) // n * n, n)), spacing
 
 
+def _multiplier(nest: Nest, roles: Roles, first: Access, split: Axis | None) -> Multiplier:
+    tile, innermost = roles.tile, roles.summed[-1]
+    large = nest.points >= 64 * SPECIALISED
+    run, spacing = _runs(roles, first, split) if large else (1, 0)
+    return Multiplier(
+        tile._replace(rows=tallest(tile) // run * run) if run > 1 else tile,
+        first.buffer.dtype,
+        depth=len(roles.summed),
+        written_out=innermost.extent
+        if large and innermost.extent <= WRITTEN_OUT and innermost != split
+        else 0,
+        ragged=roles.column.extent % tile.width != 0,
+        run=run,
+        spacing=spacing,
+    )
+
+
 class _Panels:
     def __init__(self, points: Points, roles: Roles) -> None:
-        self.points, self.code, self.roles, self.tile = points, points.code, roles, roles.tile
+        self.points, self.code, self.roles = points, points.code, roles
         code, steps = points.code, points.nest.steps
         self.number, self.step = next((n, s) for n, s in enumerate(steps) if s.kind == "dot")
         self.operands = list(accesses_of(self.step))
+        self.multiplier = _multiplier(points.nest, roles, self.operands[0], points.split)
+        self.tile, self.run = self.multiplier.tile, self.multiplier.run
         self.type = vector(self.tile.lanes, memory_type(self.step.dtype))
-        large = points.nest.points >= 256 * SPECIALISED
-        self.run, self.spacing = _runs(roles, self.operands[0], points.split) if large else (1, 0)
-        if self.run > 1:
-            self.tile = self.tile._replace(rows=tallest(self.tile) // self.run * self.run)
         self.kept = code.stack(self.type, max(2, self.tile.rows * self.tile.vectors))
         self.rows, self.results = (code.stack("i64", max(2, self.tile.rows)) for _ in range(2))
-        self.loops = code.stack("i64", 3 * len(roles.summed) + 1)
-        for number, axis in enumerate(roles.summed):
-            start, stop = points.span(axis)
-            strides = [code.parameter(access.offset.terms.get(axis, 0)) for access in self.operands]
-            for field, value in enumerate((stop - start, *strides)):
-                code.set_word(self.loops, 3 * number + field, value)
-        self.ragged = roles.column.extent % self.tile.width != 0
+
         after = [access for step in steps if step is not self.step for access in accesses_of(step)]
         by_row = [
             a for a in after if a.offset.affine and a.offset.stride(roles.column) == 1 and a.guard == ALWAYS
         ]
         # A product that is only stored goes from the registers straight to its place.
         self.direct = by_row[0] if len(steps) == 2 and by_row and steps[1].kind == "store" else None
-        apart = (
-            self.direct.offset.terms.get(roles.rows[-1], 0)
-            if self.direct and self.run > 1
-            else self.tile.width
-        )
-        code.set_word(self.loops, 3 * len(roles.summed), code.parameter(apart))
+        self.loops = self._describe_loops()
+
         panels = math.ceil(roles.column.extent / self.tile.width)
-        self.fetcher = Fetcher(
-            code, panels * math.ceil(math.prod(a.extent for a in roles.outer + roles.rows) / self.tile.rows)
+        rows = math.prod(axis.extent for axis in roles.outer + roles.rows)
+        self.fetcher = Fetcher(code, panels * math.ceil(rows / self.tile.rows))
+        # The processor does not foresee accesses that jump from row to row of one panel.
+        jumps = panels > 1 and math.prod(axis.extent for axis in roles.summed) >= _PREFETCH_DEPTH
+        self.streams = [access for access in by_row if jumps and access.offset.axes & set(roles.rows)]
+
+    def _describe_loops(self) -> Value:
+        code, words = self.code, []
+        for axis in self.roles.summed:
+            start, stop = self.points.span(axis)
+            words += [stop - start, *(code.parameter(a.offset.terms.get(axis, 0)) for a in self.operands)]
+        words.append(
+            code.parameter(
+                self.direct.offset.terms[self.roles.rows[-1]]
+                if self.direct and self.run > 1
+                else self.tile.width
+            )
         )
-        deep = math.prod(axis.extent for axis in roles.summed) >= _PREFETCH_DEPTH
-        strided = deep and roles.column.extent > self.tile.width
-        self.streams = [access for access in by_row if strided and access.offset.axes & set(roles.rows)]
+        table = code.stack("i64", len(words))
+        for number, word in enumerate(words):
+            code.set_word(table, number, word)
+        return table
 
     def write(self) -> None:
         code, points, roles = self.code, self.points, self.roles
         spans = [points.span(axis) for axis in roles.rows]
-        count = functools.reduce(Value.__mul__, (stop - start for start, stop in spans), code.integer(1))
+        rows = functools.reduce(Value.__mul__, (stop - start for start, stop in spans), code.integer(1))
         start, stop = points.span(roles.column)
         depth = {axis: points.span(axis)[0] for axis in roles.summed}
+        multiply = code.pointer(code.parameter(multiplier_address(self.multiplier)))
         with code.loop(start, stop, self.tile.width, runs=True) as left:
             corner = {**depth, roles.column: left}
             with points.at(corner):
-                panel = self.points.pointer(self.operands[1])
-            row, remaining = [Cell(start) for start, _ in spans], Cell(count)
+                panel = points.pointer(self.operands[1])
+            row, remaining = [Cell(start) for start, _ in spans], Cell(rows)
             with code.repeat() as done:
-                height, function = self._choose_height(remaining.get())
-                count = height.minimum(remaining.get())
-                first = [cell.get() for cell in row]
+                height = self._height(remaining.get())
+                count, first = height.minimum(remaining.get()), [cell.get() for cell in row]
                 with points.at(corner):
                     self._point_at_rows(row, height, count)
                 self.fetcher.fetch_some()
-                code.call(
-                    "void", code.pointer(function), self.loops, self.rows, self.results, panel, stop - left
-                )
+                code.call("void", multiply, self.loops, self.rows, self.results, panel, stop - left, height)
                 if self.direct is None:
                     self._finish(list(map(Cell, first)), count, left, (left + self.tile.width).minimum(stop))
                 remaining.set(remaining.get() - count)
                 with code.when(remaining.get() <= 0):
                     code.jump(done)
 
-    def _choose_height(self, remaining: Value) -> tuple[Value, Value]:
-        """A full tile, or a shorter one where that leaves fewer idle rows; and the function for it."""
-        full = self.tile.rows
-        short = self.run if self.run > 1 else 4 if full > 4 else min(full, 2)
+    def _height(self, remaining: Value) -> Value:
+        """That of a full tile, or of a short one where that leaves fewer idle rows."""
+        full, short = self.multiplier.heights
         use_short = remaining <= short
         if short < full < 2 * short:
             use_short |= (remaining > full) & (remaining <= 2 * short)
-        return use_short.select(short, full), use_short.select(
-            self._multiplier(short), self._multiplier(full)
-        )
-
-    def _multiplier(self, height: int) -> Value:
-        summed, packed = self.roles.summed, self.step.detail[2].panel
-        short = (
-            summed[-1].extent <= WRITTEN_OUT
-            and summed[-1] != self.points.split
-            and self.points.nest.points >= 64 * SPECIALISED
-        )
-        variant = Multiplier(
-            self.tile._replace(rows=height),
-            self.step.dtype,
-            depth=len(summed),
-            written_out=summed[-1].extent if short else 0,
-            masked_loads=self.ragged and not packed,
-            masked_stores=self.ragged and self.direct is not None,
-            run=self.run,
-            spacing=self.spacing,
-        )
-        return self.code.parameter(multiplier_address(variant))
+        return use_short.select(short, full)
 
     def _point_at_rows(self, row: Sequence[Cell], height: Value, count: Value) -> None:
         """Fill in where each row is read and written, and move `row` past them."""
@@ -226,7 +223,7 @@ class _Panels:
                 points.advance()
 
             points.advance()
-            if self.ragged or (len(points.nest.steps) > _UNROLLED_EPILOGUE and tile.vectors > 1):
+            if self.multiplier.ragged or (len(points.nest.steps) > _UNROLLED_EPILOGUE and tile.vectors > 1):
                 points.sweep(column, finish, (left, right))
             else:
                 for v in range(tile.vectors):
