@@ -218,12 +218,31 @@ _samples(silu, lambda x: x * _logistic(x))
 _samples(silu_slope, _slope_of(lambda x: x * _logistic(x)))
 
 _ROOT_HALF, _PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
+# Φ(-a) exp(a² / 2) / t in t = 1 / (1 + 0.3 a), for a up to 14.5 (mpmath.chebyfit)
+_TAIL = (
+    0.002164514877302051, 0.02614223708002006, -0.13948129169593607, 0.18822108508542754,
+    -0.04252897013846525, 0.12433813278065244, 0.10087527339868575, 0.12063335623019027,
+    0.11963568389040612,
+)  # fmt: skip
+
+
+def _normal_below(x: Any) -> Any:
+    """Φ(x). With erf, the left tail would cancel."""
+    return 0.5 * math.erfc(-_ROOT_HALF * x)
+
+
+@ow.scalar_body(_normal_below, dtypes=("float32",))
+def _(x: Any) -> Any:
+    # Much of erfc's work goes into an exact square, which is lost on an argument that was rounded anyway.
+    t = 1 / ow.fma(abs(x), 0.3, 1.0)
+    tail = math.exp(-0.5 * x * x) * (t * ow.polynomial(t, _TAIL))
+    return 1 - tail if x > 0 else tail
 
 
 @ow.elementwise(types=real_floating)
 def gelu_exact(x: Any) -> Any:
     """x * Φ(x), where Φ is the standard normal distribution."""
-    return _gated(0.5 * math.erfc(-_ROOT_HALF * x), x)  # 1 + erf would cancel in the left tail
+    return _gated(_normal_below(x), x)
 
 
 @gelu_exact.gradient
@@ -234,7 +253,7 @@ def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
 @ow.elementwise(types=real_floating)
 def gelu_exact_slope(x: Any) -> Any:
     """The derivative of `gelu_exact`."""
-    return 0.5 * math.erfc(-_ROOT_HALF * x) + _gated(_PEAK * math.exp(-0.5 * x * x), x)
+    return _normal_below(x) + _gated(_PEAK * math.exp(-0.5 * x * x), x)
 
 
 @gelu_exact_slope.gradient

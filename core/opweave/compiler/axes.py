@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from opweave.graph.indices import ZERO, Axis, Index, along, conjuncts, minimum, nonnegative, offset_along
 
-_SHORT = 8  # an axis that is worth merging even at the price of a mask
+_SHORT = 64  # an axis that leaves enough lanes idle to be worth merging even at the price of a mask
 
 
 def split_axes(
@@ -52,7 +52,7 @@ def _useful_cut(indices: Sequence[Index], free: Collection[Axis]) -> tuple[Axis,
 
 def merged(outer: Axis, inner: Axis, indices: Sequence[Index]) -> tuple[Axis, list[Index]] | None:
     """One axis for two neighbours, and the indices over it, if every index runs through them evenly."""
-    if inner.extent < _SHORT:
+    if inner.extent < _SHORT and inner.extent % 16:
         indices = [_tests_on_both(index, outer, inner) for index in indices]
     if not all(_runs_evenly(index, outer, inner) for index in indices):
         return None

@@ -132,6 +132,17 @@ class Cell:
         self.code.do(f"store {value}, {self.place}")
 
 
+class _Prologue:
+    def __init__(self, code: Code) -> None:
+        self.code, self.lines = code, code._lines
+
+    def __enter__(self) -> None:
+        self.code._lines = self.code._prologue
+
+    def __exit__(self, *_: object) -> None:
+        self.code._lines = self.lines
+
+
 class Code:
     """One function, `ENTRY`, as it is being written."""
 
@@ -159,12 +170,9 @@ class Code:
         self._lines.append(f"{name} = {instruction}")
         return Value(self, type, name)
 
-    @contextmanager
-    def prologue(self) -> Iterator[None]:
+    def prologue(self) -> _Prologue:
         """What is emitted in this block runs once, at the start. It must not branch."""
-        lines, self._lines = self._lines, self._prologue
-        yield
-        self._lines = lines
+        return _Prologue(self)
 
     def constant(self, type: str, value: Any) -> Value:
         lanes, element = split_type(type)

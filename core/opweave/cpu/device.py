@@ -21,7 +21,7 @@ from opweave.cpu.placement import Arena
 from opweave.cpu.signatures import Functions
 from opweave.cpu.sweeps import schedule
 from opweave.cpu.tape import NativeTape
-from opweave.cpu.winograd import fewer_multiplications
+from opweave.cpu.winograd import fewer_multiplications, has_shortcut
 from opweave.graph.arrays import aligned_empty
 from opweave.graph.tensor import walk
 
@@ -30,7 +30,7 @@ def build(program: Program, shared: dict[str, Any], *, fuse: bool = True) -> Nat
     """`shared` is the device's own to keep things in that all plans of one function use."""
     graph = walk(program.roots)
     repeatable = not any(tensor.op.effectful or tensor.op.kind == "host" for tensor in graph)
-    if fuse and repeatable and any(fewer_multiplications(tensor) is not None for tensor in graph):
+    if fuse and repeatable and any(map(has_shortcut, graph)):
         with contextlib.suppress(NotFiniteError):  # among the constants
             quick = _tape(Rebuilder(fewer_multiplications).program(program), shared, fuse)
             return _Hopeful(quick, lambda: _tape(program, shared, fuse))

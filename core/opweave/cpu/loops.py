@@ -23,7 +23,6 @@ from opweave.cpu.points import SPECIALISED, Points
 from opweave.cpu.strides import MAX_STRIDE, is_short
 from opweave.cpu.target import target
 from opweave.graph.indices import Axis
-from opweave.kinds.primitives import POSITIONS
 
 _BLOCK = 256  # terms that are summed before they join the total, which keeps long sums accurate
 _DEAR = 6  # cycles of arithmetic
@@ -53,6 +52,9 @@ def choose_layout(nest: Nest) -> Layout:
         _layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)
     ]
     best = min(reversed(options), key=lambda layout: layout.cycles)
+    if best.along and not best.across and nest.points >= SPECIALISED and best.along.extent <= lanes // 2 > 2:
+        # A masked access still pays for every cache line that its whole vector touches.
+        return best._replace(lanes=max(4, 1 << (best.along.extent - 1).bit_length()))
     if (
         best.along is None
         or best.across
@@ -88,29 +90,17 @@ def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float) -> Layout:
     apart = [
         (a, stride and stride * numbers.part_count(a.buffer.dtype)) for a, stride in strides if stride != 0
     ]
-    short = [(a, stride or 0) for a, stride in apart if is_short(stride) and nest.points >= SPECIALISED]
+    short = [(a, stride or 0) for a, stride in apart if is_short(stride) and nest.points >= SPECIALISED // 2]
     scattered = [a for a, stride in apart if stride != 1 and not (short and is_short(stride))]
     across = None if short else _transposable(nest, axis, scattered)
     each = 4 * max(1, lanes / across.extent) if across else 3 * lanes
-    if across is None and all(_mostly_runs(access, axis) for access in scattered):
-        each = lanes / 2
     moves = each * len(scattered) + sum(abs(stride) * (1.5 if a.writes else 0.75) for a, stride in short)
     rows = nest.points / max(axis.extent, 1)
-    cycles = rows * (math.ceil(axis.extent / lanes) * (arithmetic + 1 + moves) + 2)
+    cycles = rows * (math.ceil(axis.extent / lanes) * (arithmetic + 1 + moves) + (axis.extent > lanes))
     if axis in nest.folded:
         folds = sum(arithmetic_cost(s.detail.combine.function) for s in nest.steps if s.kind == "fold")
         cycles += (6 + min(2 * folds, 16)) * math.prod(kept.extent for kept in nest.kept)
     return Layout(axis, lanes, across, cycles, shuffles=bool(short))
-
-
-def _mostly_runs(access: Access, axis: Axis) -> bool:
-    """Whether the places come from a table that no data went into, as a mirrored border's do."""
-    tables = [call.detail.source.tensor for call in access.offset.calls() if call.kind == "read"]
-    return (
-        axis in access.offset.tangled
-        and bool(tables)
-        and all(t.op is POSITIONS and not t.inputs for t in tables)
-    )
 
 
 def _transposable(nest: Nest, axis: Axis, scattered: Sequence[Access]) -> Axis | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,21 +65,16 @@ def arrange(node: Tensor) -> Tensor | None:
     outer = [axis for axis in kept if axis in b_offset.axes]
     depth, size = math.prod(axis.extent for axis in summed), node.dtype.itemsize
     width = tile_for(column.extent, node.dtype, single_row=rows == 1).width
-    tasks = partial_tasks(summed[0].extent)
-    # A sum over both operands' leading axis, as for a weight's gradient, can follow them row by row.
-    leading = _leads(summed[0], a_offset, b_offset)
-    spare = a.size + b.size if leading else (a.size + b.size) // 4 if rows <= 4 * TILE_ROWS else 0
-    by_depth = tasks * node.size <= spare and depth >= tasks * TILE_DEPTH and node.size * size <= 2 * _LARGE
-    large = depth * column.extent * size > max(_LARGE, min(a.size * size, 4 * _LARGE))
-    by_columns = not outer and large and column.extent >= width * machine_cpus()
+    sizes = _Sizes(a.size * size, b.size * size, node.size * size, rows, depth)
+    wide = not outer and column.extent >= width * machine_cpus()
+    shared = _shared(sizes, summed[0], leading=_leads(summed[0], a_offset, b_offset), wide=wide)
+    shared = "rows" if shared == "depth" and not contiguous else shared
 
     def far(offset: Index) -> bool:
-        return abs(offset.terms.get(summed[-1], 0)) * size >= _FAR and depth >= _REUSED and not by_depth
+        return abs(offset.terms.get(summed[-1], 0)) * size >= _FAR and depth >= _REUSED and shared != "depth"
 
     packed = not contiguous or (far(b_offset) and rows >= _REUSED)
-    tiling = Tiling(
-        width if packed else 0, "depth" if by_depth and contiguous else "columns" if by_columns else "rows"
-    )
+    tiling = Tiling(width if packed else 0, shared)
     if packed:
         b, b_offset = _packed(b, b_offset, outer, summed, column, width)
     used = [axis for axis in kept + summed if axis in a_offset.axes]
@@ -94,6 +90,32 @@ def arrange(node: Tensor) -> Tensor | None:
         "tiling": tiling,
     }
     return reshaped(DOT.apply((_own_copy(a, node), _own_copy(b, node)), attrs), node.shape)
+
+
+class _Sizes(NamedTuple):
+    a: int  # bytes
+    b: int
+    result: int
+    rows: int
+    depth: int
+
+
+def _shared(sizes: _Sizes, first: Axis, *, leading: bool, wide: bool) -> str:
+    """What the threads divide among them: preferably something that keeps the largest array apart.
+
+    `leading` says that the sum runs over both operands' first axis, as for a weight's gradient. It can then
+    follow them row by row, or else is divided as the product with that weight is, so that each thread
+    updates the part that it reads.
+    """
+    tasks, operands = partial_tasks(first.extent), sizes.a + sizes.b
+    spare = operands if leading else operands // 4 if sizes.rows <= 4 * TILE_ROWS else 0
+    if tasks * sizes.result <= spare and sizes.depth >= tasks * TILE_DEPTH and sizes.result <= 2 * _LARGE:
+        return "depth"
+    if leading and sizes.result > sizes.b:
+        forward = _Sizes(sizes.a, sizes.result, sizes.b, sizes.depth, sizes.rows)
+        like = _shared(forward, Axis(0, sizes.rows), leading=False, wide=wide)
+        return "columns" if like == "columns" else "rows"
+    return "columns" if wide and sizes.b > max(_LARGE, min(sizes.a, 4 * _LARGE)) else "rows"
 
 
 def _unit_stride(offset: Index, axes: Sequence[Axis]) -> bool:

@@ -108,6 +108,17 @@ class Points(Positions):
                 )
             return
         ragged = axis == self.split or axis.extent % self.lanes != 0
+        if (
+            ragged
+            and axis != self.split
+            and axis.extent < self.lanes
+            and not span
+            and self.nest.points >= SPECIALISED
+        ):
+            with code.prologue():
+                mask = self.lanes_below(self.span(axis)[1])
+            visit(start, mask)
+            return
         long = axis.extent >= _LONG_AXIS * self.lanes and self.nest.points >= 8 * SPECIALISED
         if not ragged or (target().cheap_masks and not self.shuffles and not long):
             with code.loop(start, stop, self.lanes, runs=runs) as index:

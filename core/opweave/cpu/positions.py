@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from opweave.compiler.nest import Access, Buffer
-from opweave.cpu.code import Cell, Value, split_type, vector
+from opweave.cpu.code import Value, vector
 from opweave.cpu.kernel import KernelCode
 from opweave.cpu.numbers import (
     Number,
@@ -37,13 +36,13 @@ class Positions:
         self.unrolled: set[Axis] = set()  # short axes that are written out
         self.columns: dict[Axis, int] = {}  # where each of those is now
         self.shuffles = False  # whether short strides are compiled in
-        self.known: ChainMap[Any, Any] = ChainMap()  # what has been emitted and is still in reach
+        self.known: dict[Any, Any] = {}  # what has been emitted and is still in reach
         self._numbers: dict[Any, Value] = {}
 
     @contextmanager
     def at(self, axes: Mapping[Axis, Value], mask: Value | None = None) -> Iterator[None]:
         saved = self.bound, self.mask, self.known
-        self.bound, self.mask, self.known = {**self.bound, **axes}, mask or self.mask, self.known.new_child()
+        self.bound, self.mask, self.known = {**self.bound, **axes}, mask or self.mask, dict(self.known)
         yield
         self.bound, self.mask, self.known = saved
 
@@ -132,7 +131,7 @@ class Positions:
 
     def hoist(self, index: Index) -> None:
         """Emit the calls in `index` that can be computed at this depth."""
-        for call in index.calls():
+        for call in () if index.affine else index.calls():
             if all(argument.axes <= self.bound.keys() for argument in call.arguments) and not self._varies(
                 call
             ):
@@ -187,10 +186,6 @@ class Positions:
             return column
         places, lanes, stride = self._places(buffer, offset, guard)
         code, type, mask = self.code, vector(lanes, memory_type(buffer.dtype)), self.active(guard, lanes)
-        if places[0].type != "ptr" and len(places) == 1 and self.along in offset.tangled:
-            return Number(
-                buffer.dtype, (from_memory(self._load_run_or_gather(type, places[0], mask), buffer.dtype),)
-            )
         parts = [
             code.load(type, p, mask) if stride == 1 else load_strided(code, type, p, stride, mask)
             for p in places
@@ -210,17 +205,6 @@ class Positions:
                 column = self.columns[axis]
                 return Number(buffer.dtype, (from_memory(pick_column(rows, column), buffer.dtype),))
         return None
-
-    def _load_run_or_gather(self, type: str, places: Value, mask: Value | None) -> Value:
-        """Mirrored, clamped and wrapped indices mostly run on from lane to lane, and then need no gather."""
-        code, first = self.code, places.lane(0)
-        run = code.element(first, split_type(type)[1], code.lane_numbers(self.lanes))
-        apart = code.emit(vector(self.lanes, "i1"), f"icmp ne {places}, {run.name}")
-        scattered, result = (apart & mask if mask else apart).any(), Cell(code.constant(type, 0))
-        for condition, place in ((~scattered, first), (scattered, places)):
-            with code.when(condition):
-                result.set(code.load(type, place, mask))
-        return result.get()
 
     def store(self, buffer: Buffer, offset: Index, guard: Index, number: Number) -> None:
         places, lanes, stride = self._places(buffer, offset, guard)

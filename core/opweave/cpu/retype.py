@@ -81,10 +81,11 @@ class Retyper:
             return proxy
         if isinstance(value, FunctionType) and value in INTRINSICS:
             return INTRINSICS[value]
-        if bodies_for(value) and self.keeps not in bodies_for(value).values():
-            return _stand_in(value)
-        helper = as_helper(value)
-        return value if helper is None else self.compiled(helper)
+        if (helper := as_helper(value)) is not None:
+            return self.compiled(helper)
+        return (
+            _stand_in(value) if bodies_for(value) and self.keeps not in bodies_for(value).values() else value
+        )
 
     def _number(self, value: Any) -> Any:
         if type(value) is int:

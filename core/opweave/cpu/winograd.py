@@ -1,7 +1,7 @@
 """Winograd's F(2, 3) for any product that slides three taps along an axis: four multiplications for six.
 
-    y0 = d0*g0 + d1*g1 + d2*g2  =  m0 + (m1 + m2)      m0 = (d0 - d2) * g0      m1 = (d1 + d2) * (g0 + g1 + g2) / 2
-    y1 = d1*g0 + d2*g1 + d3*g2  =  m1 - (m2 + m3)      m3 = (d1 - d3) * g2      m2 = (d2 - d1) * (g0 - g1 + g2) / 2
+    m0 = (d0 - d2) * g0      m1 = (d1 + d2) * (g0 + g1 + g2) / 2      y0 = m0 + (m1 + m2)
+    m3 = (d1 - d3) * g2      m2 = (d2 - d1) * (g0 - g1 + g2) / 2      y1 = m1 - (m2 + m3)
 
 Each result is made only of inputs that it reads anyway, so its rounding error stays on their scale, which
 is not so for the larger variants. Infinities would turn into NaN: the result is marked `FINITE`, and a step
@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,8 @@ _LARGE = 1 << 23  # multiplications
 _REUSE = 100  # multiplications for each element of the operands and the result, at which the transforms pay
 
 
-class _Operand(NamedTuple):
+@dataclass(frozen=True)
+class _Operand:
     tensor: Tensor
     index: list[Index]
 
@@ -56,36 +58,54 @@ class _Operand(NamedTuple):
         return found[0] if terms.keys() == set(axes) and all(abs(f) == 1 for f in terms.values()) else None
 
 
+class _Sliding(NamedTuple):
+    """`data` is read at `places + taps`. `other` has the taps, or in a filter's gradient the places."""
+
+    data: _Operand
+    other: _Operand
+    taps: Axis
+    places: Axis
+    forward: bool
+
+
+def has_shortcut(node: Tensor) -> bool:
+    return _sliding(node) is not None
+
+
 def fewer_multiplications(node: Tensor) -> Tensor | None:
+    found = _sliding(node)
+    return None if found is None else _transformed(node, *found)
+
+
+def _sliding(node: Tensor) -> _Sliding | None:
     if node.op is not DOT or node.dtype != np.float32 or any("reader" in x.attrs for x in node.inputs):
         return None
-    axes = axes_of(node.shape + node.attrs["summed"])
-    terms = math.prod(axis.extent for axis in axes)
-    if terms < _LARGE or terms < _REUSE * sum(x.size for x in (*node.inputs, node)):
+    terms = math.prod(node.shape + node.attrs["summed"])
+    if terms < max(_LARGE, _REUSE * sum(x.size for x in (*node.inputs, node))):
         return None
     operands = [
         _Operand(x, unravel(o, x.shape)) for x, o in zip(node.inputs, node.attrs["offsets"], strict=True)
     ]
     for data, other in (operands, operands[::-1]):
-        for index in data.index:
-            if not index.affine or len(index.terms) != 2:
-                continue
+        for index in (index for index in data.index if index.affine and len(index.terms) == 2):
             taps, places = sorted(index.terms, key=lambda axis: axis.extent)
-            if taps.extent != 3 or places.extent in (3, 5) or index.terms[places] != 1:
-                continue
             forward = places.number < node.ndim <= taps.number
+            backward = taps.number < node.ndim <= places.number and index.terms[taps] == 1
             own, foreign = (taps, places) if forward else (places, taps)
-            usable = forward or (taps.number < node.ndim <= places.number and index.terms[taps] == 1)
-            if usable and None not in (data.dimension(taps, places), other.dimension(own)):
-                if not any(foreign in i.axes for i in other.index) and other.index[
-                    other.dimension(own) or 0
-                ] == along(own):
-                    return _transformed(node, data, other, taps, places, forward=forward)
+            if (
+                (forward or backward)
+                and (taps.extent, index.terms[places]) == (3, 1)
+                and places.extent not in (3, 5)  # the last pair would be half empty
+                and None not in (data.dimension(taps, places), other.dimension(own))
+                and along(own) in other.index
+                and not any(foreign in i.axes for i in other.index)
+            ):
+                return _Sliding(data, other, taps, places, forward)
     return None
 
 
 def _transformed(
-    node: Tensor, data: _Operand, other: _Operand, taps: Axis, places: Axis, *, forward: bool
+    node: Tensor, data: _Operand, other: _Operand, taps: Axis, places: Axis, forward: bool
 ) -> Tensor:
     axes = axes_of(node.shape + node.attrs["summed"])
     pair, term = Axis(len(axes), math.ceil(places.extent / 2)), Axis(len(axes) + 1, 4)
@@ -132,7 +152,7 @@ def _combined(
     matrix: Matrix,
     end: int | None = None,
 ) -> _Operand:
-    """`x` with one dimension replaced by (pair, term): row `term` of `matrix` times the elements from `start + 2*pair`."""
+    """`x` with one dimension as (pair, term): that row of `matrix` times those from `start + 2*pair` on."""
     before, size, after = (
         x.tensor.shape[:dimension],
         x.tensor.shape[dimension],

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -48,6 +50,18 @@ class _Segment:
     wanted: Wanted
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning makes many small objects, and each full collection would walk all of Numba's too."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class Plans:
     def __init__(self, written: Program, device: str, fuse: bool) -> None:
         self.written, self.fuse = written, fuse
@@ -83,6 +97,7 @@ class Plans:
             self._cache.move_to_end(key)
         return self._cache.get(key)
 
+    @_collector_paused()
     def _make(self, key: Hashable, specialiser: Specialiser, *, whole: bool) -> Plan | _Segment:
         started = time.perf_counter()
         stage: Plan | _Segment

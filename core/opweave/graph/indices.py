@@ -43,11 +43,13 @@ class Index:
     __slots__ = ("_bounds", "_hash", "affine", "axes", "constant", "tangled", "terms")
 
     def __init__(self, terms: Mapping[Any, int], constant: int = 0) -> None:
-        self.terms: dict[Any, int] = {atom: factor for atom, factor in terms.items() if factor}
+        self.terms: dict[Any, int] = (
+            dict(terms) if all(terms.values()) else {a: f for a, f in terms.items() if f}
+        )
         self.constant = constant
         self._hash: int | None = None
         self._bounds: tuple[int, int] | None = None
-        calls = [atom for atom in self.terms if type(atom) is Call]
+        calls = [atom for atom in self.terms if type(atom) is Call] if Call in map(type, self.terms) else ()
         self.affine = not calls
         self.tangled: frozenset[Axis] = _NO_AXES  # those that stand inside a call
         self.axes: frozenset[Axis] = frozenset(self.terms)

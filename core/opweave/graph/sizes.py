@@ -235,7 +235,9 @@ def unknowns_in(value: Any) -> Iterator[Unknown]:
     stack = [value]
     while stack:
         item = stack.pop()
-        if isinstance(item, tuple):
+        if type(item) in (int, str):
+            continue
+        if type(item) is tuple:
             stack.extend(item)
         elif isinstance(item, Size):
             stack.extend(atom for monomial in item.terms for atom, _ in monomial)

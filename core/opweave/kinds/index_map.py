@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
@@ -23,6 +26,7 @@ from opweave.kinds.subscripts import Element, Operand, Subscript, subscripts
 from opweave.registry import core_ops
 
 LINEAR = "#linear"  # an attribute: fill with zero, as the map does where it stands in a gradient
+_MANY_ROWS, _MAX_RUNS = 256, 5
 
 
 class IndexMap(Op):
@@ -50,6 +54,8 @@ class IndexMap(Op):
         element = function(*subscripts(shape))
         if isinstance(element, Subscript) and not inputs:
             return POSITIONS.apply((), {"shape": shape, "index": element.index, "check": None})
+        if (joined := _in_runs(self.name, inputs[0], shape, element)) is not None:
+            return joined
         fill = 0 if attrs.get(LINEAR) else getattr(element, "fill", 0)
         view, tables = checked_view(self.name, shape, element, inputs[1:])
         if view.guard == NEVER:
@@ -178,8 +184,7 @@ def checked_view(
             return View(shape, indices.ZERO, NEVER), []
         raise IndexError(f"cannot pick an element from the empty shape {element.shape}")
     for axis, size in enumerate(element.shape):
-        safe = index[axis].within(size) or _implies(guard, indices.inside(index[axis], size))
-        if safe and not (axis == len(index) - 1 and _worth_a_table(index[axis], shape)):
+        if index[axis].within(size) or _implies(guard, indices.inside(index[axis], size)):
             continue
         wanted = index[axis] * guard
         axes = sorted(wanted.axes)
@@ -194,11 +199,34 @@ def checked_view(
     return View(shape, indices.ravel(index, element.shape), guard), checked
 
 
-def _worth_a_table(index: Index, shape: tuple[int, ...]) -> bool:
-    """Whether an index takes long to compute, as a mirrored one does, and is the same for many rows."""
-    kinds = {call.kind for call in index.calls()}
-    repeated = 16 * math.prod(axis.extent for axis in index.axes) <= math.prod(shape)
-    return repeated and "read" not in kinds and bool(kinds - {"div"})
+def _in_runs(op: str, x: Tensor, shape: tuple[int, ...], element: Any) -> Tensor | None:
+    """A large result whose rows are a few straight runs, as with a mirrored border, written run by run."""
+    if not isinstance(element, Element) or element.guard != ALWAYS or not shape or not element.index:
+        return None
+    *others, last = axes_of(shape)
+    if element.index[-1].tangled != {last} or math.prod(shape) < _MANY_ROWS * last.extent:
+        return None
+    if any(call.kind == "read" for index in element.index for call in index.calls()):
+        return None
+
+    def stretch(start: int, length: int) -> dict[Axis, Index]:
+        return {last: along(Axis(last.number, length)) + start}
+
+    def bends(start: int, length: int) -> bool:
+        return not element.index[-1].substitute(stretch(start, length)).affine
+
+    result, start = filled(shape, 0, x.dtype), 0
+    for _ in range(_MAX_RUNS):
+        length = bisect.bisect(range(1, last.extent - start + 1), False, key=functools.partial(bends, start))
+        part, moved = (*shape[:-1], length), stretch(start, length)
+        source = replace(element, index=tuple(index.substitute(moved) for index in element.index))
+        places = View(part, indices.offset_along([*others, last]).substitute(moved))
+        result = primitives.scatter(
+            result, primitives.gather(x, *checked_view(op, part, source, ())), places, mode="set"
+        )
+        if (start := start + length) == last.extent:
+            return result
+    return None
 
 
 def _implies(guard: Index, condition: Index) -> bool:
