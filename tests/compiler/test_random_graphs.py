@@ -63,7 +63,12 @@ def random_graph(rng, sizes):
     full = rng.choice(sizes, 3)
     while full.prod() > 200_000:
         full = rng.choice(sizes, 3)
-    shapes = [full[rng.integers(2) :], full[rng.integers(3) :], np.where(rng.random(3) < 0.5, full, 1), full[:0:-1]]
+    shapes = [
+        full[rng.integers(2) :],
+        full[rng.integers(3) :],
+        np.where(rng.random(3) < 0.5, full, 1),
+        full[:0:-1],
+    ]
     values, program = [rng.normal(size=shape) for shape in shapes], []
     while len(program) < 12:
         i, j = max(rng.integers(len(values), size=3)), rng.integers(len(values))
@@ -101,7 +106,9 @@ def check(seed, sizes):
         variables = [ow.Variable(value) for value in values[2:4]]
         found = ow.gradients(loss(ow, inputs + variables), inputs + variables)
         updates = {v: v - g for v, g in zip(variables, found[2:], strict=True)}
-        got, fed = ow.compile(inputs, [replay(ow, inputs + variables), found[:2]], updates, fuse=fuse)(*values[:2])
+        got, fed = ow.compile(inputs, [replay(ow, inputs + variables), found[:2]], updates, fuse=fuse)(
+            *values[:2]
+        )
         for result, n in zip(got, shown, strict=True):
             oracles.assert_close(result, values[n], 1e-11)
         gradients.append([*fed, *(old - v.numpy() for old, v in zip(values[2:4], variables, strict=True))])

@@ -31,7 +31,9 @@ def dense_gradients(read, weights):
         terms = [(numbers[0][PICKED], 1), (numbers[0][PICKED[::-1]], -2), (numbers[1][PICKED], 1)]
     else:
         terms = [(read(np, *numbers, np.asarray), 1)]
-    return sum(np.bincount(at.ravel(), (weights * c).ravel(), numbers.size) for at, c in terms).reshape(numbers.shape)
+    return sum(np.bincount(at.ravel(), (weights * c).ravel(), numbers.size) for at, c in terms).reshape(
+        numbers.shape
+    )
 
 
 @pytest.mark.parametrize("name", READS)
@@ -69,7 +71,11 @@ def test_an_sgd_step_allocates_nothing_the_size_of_a_table(name, rng):
 
 
 def test_a_sparse_update_reads_old_values_and_fails_whole():
-    table, copy, ids = ow.Variable(np.ones((9, 2))), ow.Variable(np.zeros((9, 2))), ow.input("ids", (2,), "int64")
+    table, copy, ids = (
+        ow.Variable(np.ones((9, 2))),
+        ow.Variable(np.zeros((9, 2))),
+        ow.input("ids", (2,), "int64"),
+    )
     step = ow.compile([ids], table * 1, {table: table - ow.gradients(table[ids] ** 2, table), copy: table})
     with pytest.raises(IndexError, match="index 9"):
         step([0, 9])
@@ -86,7 +92,10 @@ def test_an_infinite_factor_still_reaches_the_zeros():
 
 def test_twenty_million_values_into_one_place():
     x, ids = ow.input("x", (2,)), ow.input("ids", (None,), "int8")
-    assert ow.evaluate(ow.gradients(x[ids], x), {x: [0, 0], ids: np.ones(20_000_000, "i1")}).tolist() == [0, 20_000_000]
+    assert ow.evaluate(ow.gradients(x[ids], x), {x: [0, 0], ids: np.ones(20_000_000, "i1")}).tolist() == [
+        0,
+        20_000_000,
+    ]
 
 
 def test_a_backward_pass_keeps_only_what_its_rules_read():

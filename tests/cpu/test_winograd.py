@@ -30,7 +30,9 @@ def test_an_outlier_spoils_only_the_results_that_read_it(rng):
     x, w = rng.normal(size=(6, 12, 11, 40)).astype("f"), rng.normal(size=(3, 3, 40, 48)).astype("f")
     x[0, 5, 5, 0] = 1e20
     wanted = oracles.conv2d(x.astype("d"), w, pads=[(1, 1)] * 2)
-    np.testing.assert_allclose(oracles.run(ow.nn.conv2d, x, w)[abs(wanted) < 1e3], wanted[abs(wanted) < 1e3], atol=1e-3)
+    np.testing.assert_allclose(
+        oracles.run(ow.nn.conv2d, x, w)[abs(wanted) < 1e3], wanted[abs(wanted) < 1e3], atol=1e-3
+    )
 
 
 def test_infinity_stays_infinity_and_the_step_counts_once():

@@ -75,7 +75,7 @@ def test_a_scalar_keeps_full_precision_beside_float64():
 def test_an_integer_beyond_the_dtype_compares_by_value_but_does_not_add():
     x = ow.constant(np.uint8([0, 255]))
     assert np.all(ow.evaluate([x != -1, x < 300]))
-    with pytest.raises(OverflowError, match="add: .*300"):
+    with pytest.raises(OverflowError, match=r"add: .*300"):
         x + 300
 
 

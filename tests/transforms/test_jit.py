@@ -21,7 +21,12 @@ def test_one_trace_for_each_shape_and_static_value():
 def test_python_numbers_give_way_to_the_arrays_beside_them():
     scaled = ow.jit(lambda x, factor: x * factor)
     assert scaled(np.float64([1]), 0.1) == 0.1
-    assert [scaled(np.ones(1, t), f).dtype for t, f in [("f4", 0.1), ("f4", 2), ("i1", 2), ("i4", 0.5)]] == ["f4", "f4", "i1", "f4"]
+    assert [scaled(np.ones(1, t), f).dtype for t, f in [("f4", 0.1), ("f4", 2), ("i1", 2), ("i4", 0.5)]] == [
+        "f4",
+        "f4",
+        "i1",
+        "f4",
+    ]
     assert scaled(2.0, 3).dtype == np.float32
 
 

@@ -79,7 +79,8 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
             work[node] = frozenset().union(
                 *(work[x] for x in large), [node] * (node.op.kind == "elementwise")
             )
-            cost = sum(arithmetic_cost(x.op.function) for x in work[node])  # type: ignore[attr-defined]
+            ops: list[Any] = [x.op for x in work[node]]
+            cost = sum(arithmetic_cost(op.function) for op in ops)
             cached = node.size * node.dtype.itemsize < _CACHED or repeats[node] > 3 or node not in later
             cheap = sum(x.size for x in streams[node]) <= node.size * (1 + 1 / _SMALL) and cost <= (
                 _REPEATED if cached else _REPEATED_FOR_MEMORY

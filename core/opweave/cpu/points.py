@@ -76,7 +76,7 @@ class Points(Positions):
         return self._ranges[axis]
 
     def unroll(self, axes: Sequence[Axis], most: int) -> None:
-        """Write out the innermost of `axes`, up to `most` copies. Loops over a 2 x 2 window cost more than it."""
+        """Write out the innermost of `axes`, up to `most` copies: loops outweigh a 2 x 2 window."""
         for axis in reversed(axes if self.nest.points >= SPECIALISED else ()):
             if axis in (self.along, self.split) or not 0 < axis.extent <= min(most, _SHORT_AXIS):
                 break
@@ -131,7 +131,7 @@ class Points(Positions):
             visit(whole, self.lanes_below(stop - whole))
 
     def _fetch_ahead(self, axis: Axis, index: Value, stop: Value) -> None:
-        """Ask early for rows that an index tensor picks from a large table, which no processor can foresee."""
+        """Ask early for rows that an index tensor picks from a large table: no processor foresees them."""
         for access in dict.fromkeys(access._replace(writes=False) for access in self.nest.accesses):
             picks = [call for call in access.offset.calls() if call.kind == "read"]
             picked = frozenset().union(*(call.arguments[0].axes for call in picks))

@@ -50,7 +50,7 @@ def _into_copies(node: Tensor) -> Tensor | None:
 
 
 def _widened(node: Tensor) -> Tensor | None:
-    """A scatter adds one value at a time, so where very many may meet in one place it adds in a wider float."""
+    """A scatter adds one value at a time, so it adds in a wider float where very many may meet."""
     wider = _WIDER.get(node.dtype.name)
     if wider is None:
         return None

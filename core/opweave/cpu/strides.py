@@ -19,7 +19,7 @@ def is_short(stride: int | None) -> bool:
 def _chunks(
     code: Code, place: Value, type: str, stride: int, mask: Value | None
 ) -> Iterator[tuple[Value, Value, list[int | None]]]:
-    """For each vector of memory: its address, its mask, and for each of its elements the lane that owns it."""
+    """For each vector of memory: its address, its mask, and the lane that owns each of its elements."""
     lanes, element = split_type(type)
     for start in range(min(0, stride * (lanes - 1)), max(1, stride * (lanes - 1) + 1), lanes):
         owners = [(start + n) // stride if (start + n) % stride == 0 else None for n in range(lanes)]

@@ -79,7 +79,7 @@ def parse(source: str, name: str) -> Parsed | None:
 
 
 def _calls_on_demand(block: Sequence[Instruction], uses: Mapping[str, int]) -> tuple[Instruction, ...]:
-    """LLVM turns a rare branch to `sin` into a call and a select. Move such a call under the select's test."""
+    """LLVM turns a rare branch to `sin` into a call and a select. Move the call under the select's test."""
     calls = {
         i.result: i for i in block if i.opcode[0] == "@" and not _intrinsic(i.opcode) and uses[i.result] == 1
     }

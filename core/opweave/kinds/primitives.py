@@ -138,8 +138,9 @@ def uniform_value(tensor: Tensor) -> Any:
 
 
 def sparse_terms(tensor: Tensor) -> list[Tensor]:
-    """If `tensor` is zeros with fewer values than that added to them: the scatters that add them, in order."""
-    terms, count = [], 0
+    """If `tensor` is zeros with fewer values than that added: the scatters that add them, in order."""
+    terms: list[Tensor] = []
+    count = 0
     while tensor.op is SCATTER and tensor.attrs["mode"] == "add" and len(terms) < _MAX_TERMS:
         terms.append(tensor)
         count += tensor.inputs[1].size if len(tensor.inputs) == 2 else 0  # index tensors may repeat a place

@@ -109,7 +109,7 @@ class Element:
         return all(i.affine for i in self.index) and self.guard == replace(self, guard=ALWAYS).padded().guard
 
     def with_border(self) -> tuple[Element, list[int]]:
-        """The same element of a tensor that spans all of its indices, and where the old one starts in that."""
+        """The same element of a tensor that spans all of its indices, and the old one's start in that."""
         lows = [min(index.bounds[0], 0) for index in self.index]
         ends = [max(index.bounds[1] + 1, size) for index, size in zip(self.index, self.shape, strict=True)]
         index = tuple(i - low for i, low in zip(self.index, lows, strict=True))

@@ -124,7 +124,7 @@ def jvp(
             raise ValueError(f"jvp: a tangent has shape {direction.shape}, but its primal has {x.shape}")
     value, aux = trace.split(has_aux)
     ys, tree = flatten(value)
-    # A backward pass is linear in its upstream gradient, so a second one through it is the forward derivative.
+    # A backward pass is linear in its upstream gradient, so a second pass gives the forward derivative.
     upstream = [core_ops.zeros_like(y) for y in ys]
     forward = tree.fill(gradients(gradients(ys, xs, upstream), upstream, directions))
     return trace.finish((value, forward, aux) if has_aux else (value, forward))

@@ -30,7 +30,8 @@ class IndexedSlices(NamedTuple):
         """The rows that a gradient touches, without computing the rest. Of a dense gradient, all rows."""
         if gradient.shape == ():
             raise ValueError(f"IndexedSlices: {gradient!r} has no rows")
-        return IndexedSlices(*indexed_slices(gradient), gradient.shape)
+        rows, values = indexed_slices(gradient)
+        return IndexedSlices(rows, values, gradient.shape)
 
 
 @composite
