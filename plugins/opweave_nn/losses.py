@@ -9,7 +9,7 @@ import opweave as ow
 from opweave import Operand, Sample, Tensor
 from opweave_nn.activations import sigmoid, sigmoid_slope, softplus
 from opweave_nn.operands import float_dtype, real_floating, refuse_complex, widened
-from opweave_nn.softmax import log_softmax
+from opweave_nn.softmax import log_softmax, peak_of
 
 
 @ow.elementwise
@@ -55,9 +55,12 @@ def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     its class out.
     """
     refuse_complex(labels.dtype)
-    scores = log_softmax(widened(logits))
     if labels.dtype.kind in "iu" and labels.ndim != logits.ndim:
-        return ow.astype(-pick_label(scores, labels), float_dtype(logits))
+        # The shift cancels, so the gradient is the softmax less one element of each row.
+        shifted = widened(logits) - ow.stop_gradient(ow.as_tensor(peak_of(logits, -1)))
+        surprise = ow.log(ow.sum(ow.exp(shifted), -1)) - pick_label(shifted, labels)
+        return ow.astype(surprise, float_dtype(logits))
+    scores = log_softmax(widened(logits))
     if labels.ndim != logits.ndim:
         raise ValueError("labels must be integers, or have the shape of the logits")
     ow.same_size(logits.shape[-1], labels.shape[-1], "the logits have {} classes but the labels {}")

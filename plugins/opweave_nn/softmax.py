@@ -11,7 +11,7 @@ from opweave import Sample, Tensor
 from opweave_nn.operands import float_dtype, refuse_complex, widened
 
 
-def _peak(logits: Tensor, axis: Any) -> Any:
+def peak_of(logits: Tensor, axis: Any) -> Any:
     refuse_complex(logits.dtype)
     # An unknown length makes the op wait for its feeds, since an empty row has no largest logit.
     if not all(logits.shape[a] for a in ow.normalize_axes(axis, logits.ndim)):
@@ -22,14 +22,14 @@ def _peak(logits: Tensor, axis: Any) -> Any:
 @ow.composite
 def softmax(logits: Tensor, *, axis: Any = -1) -> Tensor:
     """exp(x) / Σ exp(x), over one axis or several."""
-    weights = ow.exp(widened(logits) - _peak(logits, axis))
+    weights = ow.exp(widened(logits) - peak_of(logits, axis))
     return ow.astype(weights * (1 / ow.sum(weights, axis, True)), float_dtype(logits))
 
 
 @ow.composite
 def softmax_or_zeros(logits: Tensor, *, axis: Any = -1) -> Tensor:
     """`softmax`, but a row of nothing except -inf gives zeros in place of NaN."""
-    peak = _peak(logits, axis)
+    peak = peak_of(logits, axis)
     weights = ow.exp(widened(logits) - ow.where(peak == -math.inf, 0.0, peak))
     total = ow.sum(weights, axis, True)
     return ow.astype(weights * (1 / ow.where(total == 0, 1, total)), float_dtype(logits))
@@ -45,7 +45,7 @@ def _(dy: Tensor, y: Tensor, _logits: Tensor, *, axis: Any) -> Tensor:
 @ow.composite
 def log_softmax(logits: Tensor, *, axis: Any = -1) -> Tensor:
     """x - log Σ exp(x), over one axis or several."""
-    shifted = widened(logits) - _peak(logits, axis)
+    shifted = widened(logits) - peak_of(logits, axis)
     return ow.astype(shifted - ow.log(ow.sum(ow.exp(shifted), axis, True)), float_dtype(logits))
 
 

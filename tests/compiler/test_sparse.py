@@ -103,7 +103,7 @@ def test_a_backward_pass_keeps_only_what_its_rules_read():
         x = y = ow.input("x", (512, 512))
         for _ in range(24):
             y = layer(y @ x.T)
-        function = ow.compile([x], ow.gradients(y, x))
+        function = ow.compile([x], ow.gradients(y, x, x))  # a constant upstream would be folded
         function(np.zeros((512, 512), "f"))
         return function.timings().arena_bytes / (512 * 512 * 4)
 

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from opweave.cpu.machine import ENTRY
+from opweave.cpu.target import target
 
 _SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
@@ -116,6 +117,16 @@ class Value:
         return self.code.call("i1", f"llvm.vector.reduce.or.{suffix(self.type)}", self)
 
 
+class Prefix(Value):
+    """A mask of the first `count` lanes."""
+
+    __slots__ = ("count",)
+
+    def __init__(self, mask: Value, count: Value) -> None:
+        super().__init__(mask.code, mask.type, mask.name)
+        self.count = count
+
+
 class Cell:
     """A variable. LLVM keeps it in a register."""
 
@@ -188,7 +199,8 @@ class Code:
 
     def lanes_below(self, count: Value, lanes: int) -> Value:
         """The mask of the first `count` lanes."""
-        return self.lane_numbers(lanes, "i32") < count.minimum(lanes).convert("trunc", "i32").splat(lanes)
+        mask = self.lane_numbers(lanes, "i32") < count.minimum(lanes).convert("trunc", "i32").splat(lanes)
+        return Prefix(mask, count)
 
     def stack(self, type: str, count: int = 1) -> Value:
         with self.prologue():
@@ -218,9 +230,23 @@ class Code:
         if place.type == "ptr" and mask is None:
             self.do(f"store {value}, {place}, align 1")
             return
+        if place.type == "ptr" and isinstance(mask, Prefix) and not target().cheap_masks:
+            self._store_first(value, place, mask.count)
+            return
         kind = "store" if place.type == "ptr" else "scatter"
         name = f"llvm.masked.{kind}.{suffix(value.type)}.{suffix(place.type)}"
         self.call("void", name, value, place, mask or self.constant(retyped(value.type, "i1"), 1))
+
+    def _store_first(self, value: Value, place: Value, count: Value) -> None:
+        """A store for each bit of `count`. AVX2's masked store takes some 12 cycles on AMD's processors."""
+        (lanes, element), count = split_type(value.type), count.maximum(0)
+        count, rest, end = count.minimum(lanes), Cell(value), Cell(place)
+        for size in (lanes >> n for n in range(lanes.bit_length())):
+            with self.when((count & size).differs(0)):
+                left = rest.get()
+                self.store(left.shuffle(left, range(size)), end.get())
+                rest.set(left.shuffle(left, range(size, size + lanes)))
+                end.set(self.element(end.get(), element, size))
 
     def prefetch(self, place: Value, *, writes: bool = False, locality: int = 3) -> None:
         self.call(

@@ -13,11 +13,10 @@ from opweave.cpu.loops import Layout, choose_layout
 from opweave.cpu.numbers import dtypes_of
 from opweave.cpu.points import TASK, addition, step_types
 from opweave.cpu.signatures import Functions
-from opweave.cpu.target import machine_cpus, partial_tasks
+from opweave.cpu.target import machine_cpus, partial_tasks, target
 from opweave.cpu.tiles import TILE_DEPTH, TILE_ROWS, roles_of
 from opweave.graph.indices import ALWAYS, Axis, along, bounds_where, offset_along
 
-THREADED = 24_000  # cycles of work at which a second thread pays for being called
 _STAYS_CACHED = 256 << 10
 _LINE = 16  # elements; tasks' partial results lie this far apart at least
 
@@ -129,7 +128,7 @@ def _partial_results(job: Job, nest: Nest) -> int:
     """How many tasks should share the first folded axis, each with a result of its own; 0 for none."""
     if (
         not nest.folded
-        or job.cycles < THREADED / 8
+        or job.cycles < target().threaded / 8
         or any(s.kind == "fold" and s.detail.running for s in nest.steps)
     ):
         return 0

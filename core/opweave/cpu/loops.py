@@ -55,19 +55,15 @@ def choose_layout(nest: Nest) -> Layout:
     if best.along and not best.across and nest.points >= SPECIALISED and best.along.extent <= lanes // 2 > 2:
         # A masked access still pays for every cache line that its whole vector touches.
         return best._replace(lanes=max(4, 1 << (best.along.extent - 1).bit_length()))
-    if (
-        best.along is None
-        or best.across
-        or best.shuffles
-        or nest.points < SPECIALISED
-        or not target().cheap_masks
-    ):
+    if best.along is None or best.across or best.shuffles or nest.points < SPECIALISED:
         return best
     # Several vectors side by side hide the latency of a reduction's steps, or of a long formula.
     short = nest.folded and len(nest.steps) <= _SHORT
     long = _DEAR <= arithmetic <= 8 * _DEAR
     extent = best.along.extent
-    for wide in (4 * lanes, 2 * lanes) if short or long else ():
+    folds = sum(step.kind == "fold" for step in nest.steps)
+    roomy = target().registers > 16 or (not long and folds <= 1)
+    for wide in (4 * lanes, 2 * lanes)[not roomy :] if short or long else ():
         if extent >= 4 * wide or (extent % wide == 0 and (long or best.along not in nest.folded)):
             return best._replace(lanes=wide)
     return best

@@ -10,8 +10,8 @@ import numpy as np
 
 from opweave.cpu.registers import tile_for
 from opweave.cpu.scatters import arrange_scatter
-from opweave.cpu.target import machine_cpus, partial_tasks
-from opweave.cpu.tiles import TILE_DEPTH, TILE_ROWS, Tiling
+from opweave.cpu.target import machine_cpus, partial_tasks, target
+from opweave.cpu.tiles import GATHERED_BYTES, TILE_DEPTH, TILE_ROWS, Tiling
 from opweave.graph import indices
 from opweave.graph.indices import ALWAYS, Axis, Index, along, axes_of, offset_along
 from opweave.graph.leaves import as_tensor
@@ -19,7 +19,9 @@ from opweave.graph.tensor import Tensor
 from opweave.kinds.primitives import DOT, GATHER, gather, reshaped, view_over
 from opweave.registry import core_ops
 
-_FAR = 2048  # bytes between the lines of a panel at which they crowd into few cache sets
+_FAR = 2048  # bytes between an operand's lines at which they crowd into few cache sets
+_SPARSE = 8  # widths of a panel between its lines, at which it can use only that part of a cache
+_SHORT_LOOP = 8  # steps that do not pay for starting a loop
 _WIDE = 32  # columns that fill a tile well
 _REUSED = 48  # rows or columns over which a copy pays for itself
 _LARGE = 256 << 10  # bytes of an operand that no longer stays in a core's cache beside the other
@@ -67,18 +69,29 @@ def arrange(node: Tensor) -> Tensor | None:
     width = tile_for(column.extent, node.dtype, single_row=rows == 1).width
     sizes = _Sizes(a.size * size, b.size * size, node.size * size, rows, depth)
     wide = not outer and column.extent >= width * machine_cpus()
-    shared = _shared(sizes, summed[0], leading=_leads(summed[0], a_offset, b_offset), wide=wide)
+    leading = _leads(summed[0], a_offset, b_offset)
+    shared = _shared(sizes, summed[0], leading=leading, wide=wide)
     shared = "rows" if shared == "depth" and not contiguous else shared
+    if shared == "rows" and wide and leading and kept and _uneven(kept[0].extent):
+        shared = "columns"
+    if leading and shared != "depth" and summed[-1].extent < _SHORT_LOOP:
+        summed.sort(key=lambda axis: axis.extent)  # small images: the batch makes the better inner loop
 
-    def far(offset: Index) -> bool:
-        return abs(offset.terms.get(summed[-1], 0)) * size >= _FAR and depth >= _REUSED and shared != "depth"
+    def far(offset: Index, nbytes: int) -> bool:
+        return abs(offset.terms.get(summed[-1], 0)) * size >= nbytes and depth >= _REUSED
 
-    packed = not contiguous or (far(b_offset) and rows >= _REUSED)
-    tiling = Tiling(width if packed else 0, shared)
+    crowded = far(b_offset, min(_FAR, _SPARSE * width * size)) and rows >= _REUSED
+    # Vectors that straddle cache lines take twice the loads and more of the cache.
+    crowded |= column.extent * size % target().vector_bytes != 0 and min(rows, depth) >= 1.5 * _REUSED
+    # A panel that one task reads alone is best copied there and then.
+    own = shared == "depth" or (shared == "columns" and depth * width * size <= GATHERED_BYTES)
+    packed = not contiguous or (crowded and not own)
+    tiling = Tiling(width if packed else 0, shared, gathers=crowded and not packed)
     if packed:
         b, b_offset = _packed(b, b_offset, outer, summed, column, width)
     used = [axis for axis in kept + summed if axis in a_offset.axes]
-    if far(a_offset) and column.extent >= 8 * _REUSED and math.prod(axis.extent for axis in used) <= a.size:
+    copy_pays = shared != "depth" and column.extent >= 8 * _REUSED
+    if far(a_offset, _FAR) and copy_pays and math.prod(axis.extent for axis in used) <= a.size:
         a, a_offset = gather(a, view_over(used, a_offset)), offset_along(used)
     order = [*kept, column, *summed]
     extents = tuple(axis.extent for axis in order)
@@ -116,6 +129,11 @@ def _shared(sizes: _Sizes, first: Axis, *, leading: bool, wide: bool) -> str:
         like = _shared(forward, Axis(0, sizes.rows), leading=False, wide=wide)
         return "columns" if like == "columns" else "rows"
     return "columns" if wide and sizes.b > max(_LARGE, min(sizes.a, 4 * _LARGE)) else "rows"
+
+
+def _uneven(extent: int) -> bool:
+    """Whether threads that divide so few rows, such as a filter's, would idle for long."""
+    return -extent % machine_cpus() > extent / 8
 
 
 def _unit_stride(offset: Index, axes: Sequence[Axis]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,14 +14,15 @@ from opweave.cpu import numbers, widen
 from opweave.cpu.code import Value, vector
 from opweave.cpu.kernel import NOT_FINITE, Fault, KernelCode
 from opweave.cpu.numbers import Number, State, alike, assembled, cast_state, choose, lanes_of, parts_of
-from opweave.cpu.positions import Positions
+from opweave.cpu.positions import Positions, sign_tested
 from opweave.cpu.signatures import Bound, Compiled, Functions
 from opweave.cpu.target import target
-from opweave.graph.indices import ALWAYS, Axis, Index
+from opweave.graph.indices import ALWAYS, Axis, Index, conjuncts
 from opweave.registry import core_ops
 
 SPECIALISED = 1 << 15  # points of a nest from which compiling sizes in is worth another kernel
 _SHORT_AXIS, _LONG_AXIS = 3, 8  # elements; vectors
+_COPY = 12  # steps
 _INFINITY = "0x7FF0000000000000"
 _FAR_BYTES, _AHEAD, _AHEAD_BYTES = 4 << 20, 16, 512  # a table past the near caches; rows; of each row
 TASK = -1  # the number of the axis that counts a sweep's tasks
@@ -116,8 +118,11 @@ class Points(Positions):
             and self.nest.points >= SPECIALISED
         ):
             with code.prologue():
-                mask = self.lanes_below(self.span(axis)[1])
+                mask = self.lanes_below(stop if target().cheap_masks else code.integer(axis.extent))
             visit(start, mask)
+            return
+        if self._borders:
+            self._sweep_within_borders(start, stop, visit)
             return
         long = axis.extent >= _LONG_AXIS * self.lanes and self.nest.points >= 8 * SPECIALISED
         if not ragged or (target().cheap_masks and not self.shuffles and not long):
@@ -129,6 +134,41 @@ class Points(Positions):
             visit(index)
         with code.when(whole < stop):
             visit(whole, self.lanes_below(stop - whole))
+
+    @functools.cached_property
+    def _borders(self) -> dict[Index, Index]:
+        """The conditions of a large padded copy, with the indices that they test, where masks are dear."""
+        nest = self.nest
+        if target().cheap_masks or nest.folded or nest.points < SPECIALISED or len(nest.steps) > _COPY:
+            return {}
+        if self.along is None or self.along.extent < _LONG_AXIS * self.lanes or self.given or self.shuffles:
+            return {}
+        conditions = [c for step in nest.steps if step.kind == "select" for c in conjuncts(step.indices[0])]
+        tested = {c: sign_tested(c) for c in conditions if self.along in c.axes}
+        return {c: i for c, i in tested.items() if i and i.affine and i.stride(self.along) in (1, -1)}
+
+    def _sweep_within_borders(self, start: Value, stop: Value, visit: Callable[..., None]) -> None:
+        """The vectors that no border cuts get a loop of their own, without masks."""
+        code, lanes, along = self.code, self.lanes, self.along
+        assert along is not None
+        low, high = start, stop
+        for index in self._borders.values():
+            with self.at({along: code.integer(0)}):
+                origin = self.first_lane(index)
+            if index.stride(along) == 1:
+                low = low.maximum(origin * -1)
+            else:
+                high = high.minimum(origin + 1)
+        low = low.minimum(stop)
+        high = low + ((high - low).maximum(0) & -lanes)
+        self.sure = self._borders
+        with code.loop(low, high, lanes) as at:
+            visit(at)
+        self.sure = ()
+        with code.loop(0, 2, runs=True) as side:
+            end = side.equals(0).select(low, stop)
+            with code.loop(side.equals(0).select(start, high), end, lanes) as at:
+                visit(at, self.lanes_below(end - at))
 
     def _fetch_ahead(self, axis: Axis, index: Value, stop: Value) -> None:
         """Ask early for rows that an index tensor picks from a large table: no processor foresees them."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,6 +26,13 @@ from opweave.graph.indices import ALWAYS, INT64, Axis, Call, Index, along, conju
 _EXACT_IN_DOUBLE = 2**52
 
 
+def sign_tested(condition: Index) -> Index | None:
+    """The index of which `condition` says that it is not negative, if that is all that it says."""
+    call = next(condition.calls(), None)
+    plain = call and call.kind == "nonnegative" and condition == Index({call: 1})
+    return call.arguments[0] if call and plain and call.arguments[0].bounds != INT64 else None
+
+
 class Positions:
     """`along` is the axis that lies across the lanes, `lanes` wide, once a loop has bound it."""
 
@@ -36,6 +43,7 @@ class Positions:
         self.unrolled: set[Axis] = set()  # short axes that are written out
         self.columns: dict[Axis, int] = {}  # where each of those is now
         self.shuffles = False  # whether short strides are compiled in
+        self.sure: Collection[Index] = ()  # conditions that hold in every lane here
         self.known: dict[Any, Any] = {}  # what has been emitted and is still in reach
         self._numbers: dict[Any, Value] = {}
 
@@ -146,17 +154,17 @@ class Positions:
         return self.known["guard", guard]
 
     def _test(self, condition: Index) -> Value:
-        call = next(condition.calls(), None)
-        if call and call.kind == "nonnegative" and condition == Index({call: 1}) and self.along:
-            # A test that moves by one from lane to lane holds in a stretch of them.
-            (tested,) = call.arguments
-            if (stride := tested.stride(self.along)) in (1, -1) and tested.bounds != INT64:
-                first = self.first_lane(tested)
-                return (
-                    ~self.lanes_below((first * -1).maximum(0))
-                    if stride == 1
-                    else self.lanes_below((first + 1).maximum(0))
-                )
+        if condition in self.sure:
+            return self.code.constant(vector(self.lanes if self.along in condition.axes else 1, "i1"), 1)
+        tested = sign_tested(condition)
+        # A test that moves by one from lane to lane holds in a stretch of them.
+        if tested is not None and self.along and (stride := tested.stride(self.along)) in (1, -1):
+            first = self.first_lane(tested)
+            return (
+                ~self.lanes_below((first * -1).maximum(0))
+                if stride == 1
+                else self.lanes_below((first + 1).maximum(0))
+            )
         return self.each_lane(condition).differs(0)
 
     def active(self, guard: Index, lanes: int) -> Value | None:

@@ -21,6 +21,7 @@ from opweave.cpu.numbers import memory_type
 from opweave.cpu.target import target
 
 _MAX_ROWS = 8  # each takes a general register
+_IN_FLIGHT = 10  # independent multiply-adds that keep a core busy
 WRITTEN_OUT = 3  # an innermost summed axis of at most this extent is not a loop
 
 
@@ -43,8 +44,13 @@ def tile_for(columns: int, dtype: np.dtype, *, single_row: bool = False) -> Tile
     tiles = [Tile(min(_MAX_ROWS, (registers - n - 1) // n), n, lanes) for n in range(1, widest + 1)]
 
     def cost(tile: Tile) -> float:
-        loads = (tile.rows + tile.vectors) / (tile.rows * tile.vectors)
-        return math.ceil(columns / tile.width) * tile.width * (1 + loads / 3)
+        whole, rest = divmod(columns, tile.width)
+        last = math.ceil(rest / lanes) if not target().cheap_masks else tile.vectors * (rest > 0)
+        return whole * panel_cost(tile.rows, tile.vectors) + (last and panel_cost(tile.rows, last))
+
+    def panel_cost(rows: int, vectors: int) -> float:
+        """For each row: the multiply-adds, which wait for each other if too few, and the loads."""
+        return (max(rows * vectors, _IN_FLIGHT) + (rows + vectors) / 3) / rows
 
     return min(tiles, key=cost)
 
@@ -81,18 +87,29 @@ class Multiplier(NamedTuple):
 def multiplier_address(variant: Multiplier) -> int:
     pointers = dict.fromkeys(("loops", "rows", "results", "panel"), "ptr")
     code = Code("void", {**pointers, "columns": "i64", "height": "i64"})
-    for height in dict.fromkeys(variant.heights):
-        with code.when(code.arguments["height"].equals(height)):
-            _multiply(code, variant, height)
-            code.leave()
+    for least, masked in _widths(variant):
+        for height in dict.fromkeys(variant.heights):
+            with code.when(code.arguments["height"].equals(height) & (code.arguments["columns"] >= least)):
+                _multiply(code, variant, height, masked)
+                code.leave()
     return machine.address_of(code.sources())
 
 
-def _multiply(code: Code, variant: Multiplier, height: int) -> None:
+def _widths(variant: Multiplier) -> list[tuple[int, list[bool]]]:
+    """From the widest down: the fewest columns that a form serves, and which of its vectors have a mask."""
+    _, vectors, lanes = variant.tile
+    if not variant.ragged or target().cheap_masks:
+        return [(0, [variant.ragged] * vectors)]
+    # Each mask takes a register, so only the last panel's last vector gets one.
+    tails = [(n * lanes + 1, [*[False] * n, True]) for n in reversed(range(vectors))]
+    return [(vectors * lanes, [False] * vectors), *tails]
+
+
+def _multiply(code: Code, variant: Multiplier, height: int, masked: list[bool]) -> None:
     loops, rows, results, panel, columns, _ = code.arguments.values()
-    (_, vectors, lanes), element = variant.tile, memory_type(variant.dtype)
+    lanes, element = variant.tile.lanes, memory_type(variant.dtype)
     type = vector(lanes, element)
-    masks = [code.lanes_below(columns - v * lanes, lanes) if variant.ragged else None for v in range(vectors)]
+    masks = [code.lanes_below(columns - v * lanes, lanes) if cut else None for v, cut in enumerate(masked)]
     runs = [code.pointer(code.word(rows, run)) for run in range(height // variant.run)]
     starts = [code.element(run, element, row * variant.spacing) for run in runs for row in range(variant.run)]
     sums = [[Cell(code.constant(type, 0)) for _ in masks] for _ in starts]

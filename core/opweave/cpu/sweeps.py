@@ -14,10 +14,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opweave.compiler.nest import Buffer, Call, Nest
-from opweave.cpu.jobs import THREADED, Job
-from opweave.cpu.target import machine_cpus
+from opweave.cpu.jobs import Job
+from opweave.cpu.target import cache_bytes, machine_cpus, target
 
-_CACHE = 512 << 10  # bytes that one part should touch
 _PER_CALL = 400  # cycles of work that make one more call of a kernel negligible
 _TASKS_PER_CPU = 4
 _MANY = 16  # writers of one buffer, beyond which not each is compared with each reader
@@ -40,8 +39,8 @@ class Cut(NamedTuple):
     @property
     def least_parts(self) -> int:
         """What joining other jobs must not take away: a part for each CPU, and rows that fit the cache."""
-        threads = machine_cpus() if self.cycles >= THREADED else 1
-        return min(self.most_parts, max(threads, self.nbytes // (4 * _CACHE)))
+        threads = machine_cpus() if self.cycles >= target().threaded else 1
+        return min(self.most_parts, max(threads, self.nbytes // (2 * cache_bytes())))
 
     def joined(self, other: Cut) -> Cut | None:
         rows, tasks = math.gcd(self.rows, other.rows), max(self.tasks, other.tasks)
@@ -66,12 +65,18 @@ class Sweep:
         cut, cpus = self.cut, machine_cpus()
         worthwhile = max(1, int(cut.cycles / (_PER_CALL * len(self.jobs))))
         count = (
-            min(cut.most_parts, worthwhile, _TASKS_PER_CPU * cpus, max(cpus, int(cut.cycles / THREADED)))
+            min(
+                cut.most_parts,
+                worthwhile,
+                _TASKS_PER_CPU * cpus,
+                max(cpus, int(cut.cycles / target().threaded)),
+            )
             if threaded
             else 1
         )
         count = cut.tasks or (count if count < cpus else count - count % cpus)
-        parts = max(count, min(cut.most_parts, worthwhile, math.ceil(cut.nbytes / _CACHE)))
+        # A part should touch no more than half of a core's cache.
+        parts = max(count, min(cut.most_parts, worthwhile, math.ceil(2 * cut.nbytes / cache_bytes())))
         # Boundaries on round numbers keep vectors and tiles whole.
         grain = next(
             g for g in (64, 16, 4, 2, 1) if cut.rows % (g * count) == 0 or cut.rows >= 8 * g * count or g == 1

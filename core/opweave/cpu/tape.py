@@ -14,7 +14,7 @@ import numpy as np
 from opweave.compiler.nest import Buffer, Call, Nest
 from opweave.cpu import machine, runtime
 from opweave.cpu.calls import write_call
-from opweave.cpu.jobs import THREADED, Job
+from opweave.cpu.jobs import Job
 from opweave.cpu.kernel import (
     ARENA_SLOT,
     FIXED_SLOTS,
@@ -33,7 +33,7 @@ from opweave.cpu.pool import pool_address
 from opweave.cpu.records import LINE, Status, Tape
 from opweave.cpu.signatures import Functions, raised_by
 from opweave.cpu.sweeps import Sweep, is_host
-from opweave.cpu.target import thread_count
+from opweave.cpu.target import target, thread_count
 from opweave.cpu.tiles import write_tiles
 from opweave.execution.timings import Kernel
 from opweave.graph.spec import Spec
@@ -62,7 +62,7 @@ class NativeTape:
         self._busy = False
         self.kernels: list[Kernel] = []
         self._phase_of: list[int] = []  # for each kernel; -1 for a host op
-        threaded = [sum(sweep.cut.cycles for sweep in phase) >= THREADED for phase in phases]
+        threaded = [sum(sweep.cut.cycles for sweep in phase) >= target().threaded for phase in phases]
         cuts = {
             sweep: sweep.tasks(shared)
             for phase, shared in zip(phases, threaded, strict=True)

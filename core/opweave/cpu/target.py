@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -25,6 +26,11 @@ class Target:
     cheap_masks: bool  # masked loads and stores cost no more than plain ones
     x86: bool
 
+    @property
+    def threaded(self) -> int:
+        """Cycles of work at which a second thread pays for the data that must move to it."""
+        return 24_000 if self.vector_bytes == 64 else 48_000
+
 
 @functools.cache
 def target() -> Target:
@@ -39,6 +45,13 @@ def target() -> Target:
     if "avx512vl" in has:
         return Target(cpu, flags, 64, 32, cheap_masks=True, x86=x86)
     return Target(cpu, flags, 32 if "avx2" in has else 16, 16 if x86 else 32, cheap_masks=False, x86=x86)
+
+
+@functools.cache
+def cache_bytes() -> int:
+    """The second-level cache of one core."""
+    size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+    return int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else 1 << 20
 
 
 @functools.cache

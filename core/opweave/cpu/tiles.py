@@ -14,7 +14,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from opweave.compiler.nest import Access, Nest, accesses_of
@@ -29,6 +29,7 @@ from opweave.graph.indices import ALWAYS, Axis
 
 TILE_ROWS, TILE_DEPTH = 24, 96  # the least that one part of a product should have
 _PREFETCH_DEPTH = 32
+GATHERED_BYTES = 256 << 10  # of the stack, for the copy of a panel
 _UNROLLED_EPILOGUE = 12  # steps
 
 
@@ -37,6 +38,9 @@ class Tiling(NamedTuple):
 
     panel: int = 0  # the second operand is packed in panels of this many columns; 0 if it is read in place
     shared: str = "rows"  # what threads divide among them: the rows, the columns or the depth
+    gathers: bool = (
+        False  # the kernel copies each panel that it reads in place, so that it stays in the cache
+    )
 
 
 class Roles(NamedTuple):
@@ -72,10 +76,14 @@ def _runs(roles: Roles, first: Access, split: Axis | None) -> tuple[int, int]:
     if not roles.rows or roles.rows[-1] == split or roles.tile.vectors > 2:
         return 1, 0
     spacing, extent = first.offset.terms.get(roles.rows[-1], 0), roles.rows[-1].extent
-    lengths = [n for n in (16, 14, 12, 8, 7, 6, 4) if extent % n == 0 and n <= tallest(roles.tile)]
+
+    def height(length: int) -> int:
+        return tallest(roles.tile) // length * length
+
+    lengths = [n for n in (16, 14, 12, 8, 7, 6, 4) if extent % n == 0 and height(n) >= roles.tile.rows]
     if not lengths or not (0 < spacing <= 8 or (spacing % 16 == 0 and 0 < spacing <= 256)):
         return 1, 0
-    return max(lengths, key=lambda n: (tallest(roles.tile) // n * n, n)), spacing
+    return max(lengths, key=lambda n: (height(n), n)), spacing
 
 
 def _multiplier(nest: Nest, roles: Roles, first: Access, split: Axis | None) -> Multiplier:
@@ -113,6 +121,10 @@ class _Panels:
         ]
         # A product that is only stored goes from the registers straight to its place.
         self.direct = by_row[0] if len(steps) == 2 and by_row and steps[1].kind == "store" else None
+        depth = functools.reduce(Value.__mul__, map(self._extent, roles.summed))
+        capacity = GATHERED_BYTES // self.step.dtype.itemsize // self.tile.width
+        self.gathers = depth <= capacity if self.step.detail[2].gathers else None
+        self.gathered = code.stack(self.type, capacity * self.tile.vectors) if self.gathers else self.kept
         self.loops = self._describe_loops()
 
         panels = math.ceil(roles.column.extent / self.tile.width)
@@ -122,11 +134,21 @@ class _Panels:
         jumps = panels > 1 and math.prod(axis.extent for axis in roles.summed) >= _PREFETCH_DEPTH
         self.streams = [access for access in by_row if jumps and access.offset.axes & set(roles.rows)]
 
+    def _extent(self, axis: Axis) -> Value:
+        start, stop = self.points.span(axis)
+        return stop - start
+
     def _describe_loops(self) -> Value:
-        code, words = self.code, []
-        for axis in self.roles.summed:
-            start, stop = self.points.span(axis)
-            words += [stop - start, *(code.parameter(a.offset.terms.get(axis, 0)) for a in self.operands)]
+        code, dense = self.code, self.code.integer(self.tile.width)
+        words: list[Value] = []
+        for axis in reversed(self.roles.summed):
+            down, across = (code.parameter(a.offset.terms.get(axis, 0)) for a in self.operands)
+            words[:0] = (
+                self._extent(axis),
+                down,
+                self.gathers.select(dense, across) if self.gathers else across,
+            )
+            dense *= words[0]
         words.append(
             code.parameter(
                 self.direct.offset.terms[self.roles.rows[-1]]
@@ -150,6 +172,10 @@ class _Panels:
             corner = {**depth, roles.column: left}
             with points.at(corner):
                 panel = points.pointer(self.operands[1])
+            if self.gathers:
+                with code.when(self.gathers), points.at({roles.column: left}):
+                    self._gather(stop - left)
+                panel = self.gathers.select(self.gathered, panel)
             row, remaining = [Cell(start) for start, _ in spans], Cell(rows)
             with code.repeat() as done:
                 height = self._height(remaining.get())
@@ -163,6 +189,22 @@ class _Panels:
                 remaining.set(remaining.get() - count)
                 with code.when(remaining.get() <= 0):
                     code.jump(done)
+
+    def _gather(self, columns: Value) -> None:
+        code, tile, end = self.code, self.tile, Cell(self.gathered)
+        ragged = self.multiplier.ragged
+        masks = [code.lanes_below(columns - v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
+        with ExitStack() as loops:
+            for axis in self.roles.summed:
+                index = loops.enter_context(code.loop(*self.points.span(axis), runs=True))
+                loops.enter_context(self.points.at({axis: index}))
+            line = self.points.pointer(self.operands[1])
+            for v, mask in enumerate(masks):
+                code.store(
+                    code.load(self.type, code.element(line, self.type, v), mask if ragged else None),
+                    end.get(),
+                )
+                end.set(code.element(end.get(), self.type, 1))
 
     def _height(self, remaining: Value) -> Value:
         """That of a full tile, or of a short one where that leaves fewer idle rows."""

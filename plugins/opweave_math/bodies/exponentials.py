@@ -29,8 +29,9 @@ def _register(format: Format) -> None:
 
     @ow.scalar_body(math.exp, np.exp, dtypes=(name,))
     def exp(x: Any) -> Any:
+        if x < underflow:  # as under a mask; a product that underflows is slow, and a NaN in its place is not
+            return 0.0
         x = overflow if x > overflow else x
-        x = underflow if x < underflow else x
         n = ow.fma(x, log2_e, rounder) - rounder
         r = ow.fma(n, -ln2_low, ow.fma(n, -ln2_high, x))
         half = ow.fma(n, 0.5, biased)  # two factors, since 2**n alone may not be a normal number
