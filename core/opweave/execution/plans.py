@@ -21,6 +21,7 @@ from opweave.execution.timings import Kernel
 from opweave.graph.tensor import Tensor
 
 MAX_PLANS = 256
+_WHILE_PLANNING = (10_000, 1 << 30, 1 << 30)  # the garbage collector's thresholds
 Arrays = tuple[np.ndarray, ...]
 
 
@@ -51,15 +52,15 @@ class _Segment:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def _young_collections_only() -> Iterator[None]:
     """Planning makes many small objects, and each full collection would walk all of Numba's too."""
-    was_on = gc.isenabled()
-    gc.disable()
+    before = gc.get_threshold()
+    gc.set_threshold(*_WHILE_PLANNING)
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
+        if before != _WHILE_PLANNING:  # else another thread's plan will put them back
+            gc.set_threshold(*before)
 
 
 class Plans:
@@ -97,7 +98,7 @@ class Plans:
             self._cache.move_to_end(key)
         return self._cache.get(key)
 
-    @_collector_paused()
+    @_young_collections_only()
     def _make(self, key: Hashable, specialiser: Specialiser, *, whole: bool) -> Plan | _Segment:
         started = time.perf_counter()
         stage: Plan | _Segment
