@@ -74,3 +74,15 @@ def test_a_large_result_that_is_held_is_never_reused():
     for n in range(4):
         fill(-n)
     assert [(array.min(), array.max()) for array in held] == [(n, n) for n in range(6)]
+
+
+def test_the_gradient_of_a_recurrent_weight_is_one_product(rng):
+    xs, w = ow.input("xs", (9, 3, 5), "float64"), ow.input("w", (5, 11), "float64")
+    weights = rng.normal(size=(9, 3, 11))
+    loss = sum(ow.sum(xs[t, ::-1] @ w * weights[t]) for t in range(9)) + ow.sum(w * w)
+    function, feeds = (
+        ow.compile([xs, w], ow.gradients(loss, w)),
+        (rng.normal(size=(9, 3, 5)), np.ones((5, 11))),
+    )
+    np.testing.assert_allclose(function(*feeds), np.einsum("tbi,tbo->io", feeds[0][:, ::-1], weights) + 2)
+    assert sum(kernel.flops > 0 for kernel, _ in function.timings().kernels) == 1

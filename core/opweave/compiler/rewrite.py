@@ -10,6 +10,7 @@ from opweave import registry
 from opweave.compiler.program import Program
 from opweave.compiler.rebuild import Rebuilder
 from opweave.compiler.sparse import keep_sparse
+from opweave.compiler.stacking import stacked_sums
 from opweave.compiler.views import simplify_views
 from opweave.graph.node_type import NodeType
 from opweave.graph.tensor import Tensor
@@ -63,7 +64,10 @@ def rewritten(program: Program) -> Program:
             return broadcast(found, node.shape)
         return None
 
-    return Rebuilder(apply).program(program)
+    program = Rebuilder(apply).program(program)
+    again = Rebuilder(apply)
+    again.replaced.update(stacked_sums(program))
+    return again.program(program) if again.replaced else program
 
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:

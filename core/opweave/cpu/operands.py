@@ -102,7 +102,7 @@ def arrange(node: Tensor) -> Tensor | None:
         "offsets": (a_offset.substitute(renamed), b_offset.substitute(renamed)),
         "tiling": tiling,
     }
-    return reshaped(DOT.apply((_own_copy(a, node), _own_copy(b, node)), attrs), node.shape)
+    return reshaped(DOT.apply((_own_copy(a, node), b if packed else _own_copy(b, node)), attrs), node.shape)
 
 
 class _Sizes(NamedTuple):

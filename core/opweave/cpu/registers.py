@@ -87,29 +87,31 @@ class Multiplier(NamedTuple):
 def multiplier_address(variant: Multiplier) -> int:
     pointers = dict.fromkeys(("loops", "rows", "results", "panel"), "ptr")
     code = Code("void", {**pointers, "columns": "i64", "height": "i64"})
-    for least, masked in _widths(variant):
+    for least, vectors in _widths(variant):
         for height in dict.fromkeys(variant.heights):
             with code.when(code.arguments["height"].equals(height) & (code.arguments["columns"] >= least)):
-                _multiply(code, variant, height, masked)
+                _multiply(code, variant, height, vectors)
                 code.leave()
     return machine.address_of(code.sources())
 
 
-def _widths(variant: Multiplier) -> list[tuple[int, list[bool]]]:
-    """From the widest down: the fewest columns that a form serves, and which of its vectors have a mask."""
+def _widths(variant: Multiplier) -> list[tuple[int, int]]:
+    """From the widest down: the fewest columns that a form serves, and its vectors."""
     _, vectors, lanes = variant.tile
     if not variant.ragged or target().cheap_masks:
-        return [(0, [variant.ragged] * vectors)]
-    # Each mask takes a register, so only the last panel's last vector gets one.
-    tails = [(n * lanes + 1, [*[False] * n, True]) for n in reversed(range(vectors))]
-    return [(vectors * lanes, [False] * vectors), *tails]
+        return [(0, vectors)]
+    return [(n * lanes + 1, n + 1) for n in reversed(range(vectors))]
 
 
-def _multiply(code: Code, variant: Multiplier, height: int, masked: list[bool]) -> None:
+def _multiply(code: Code, variant: Multiplier, height: int, vectors: int) -> None:
     loops, rows, results, panel, columns, _ = code.arguments.values()
     lanes, element = variant.tile.lanes, memory_type(variant.dtype)
     type = vector(lanes, element)
-    masks = [code.lanes_below(columns - v * lanes, lanes) if cut else None for v, cut in enumerate(masked)]
+    lefts = [code.integer(v * lanes) for v in range(vectors)]
+    masked = variant.ragged and (target().cheap_masks or vectors == 1)
+    masks = [code.lanes_below(columns - left, lanes) if masked else None for left in lefts]
+    if variant.ragged and not masked:  # a mask would take a register, so the last vector overlaps instead
+        lefts[-1] = (columns - lanes).minimum(lefts[-1])
     runs = [code.pointer(code.word(rows, run)) for run in range(height // variant.run)]
     starts = [code.element(run, element, row * variant.spacing) for run in runs for row in range(variant.run)]
     sums = [[Cell(code.constant(type, 0)) for _ in masks] for _ in starts]
@@ -118,7 +120,10 @@ def _multiply(code: Code, variant: Multiplier, height: int, masked: list[bool]) 
     def step(axis: int, down: Value, across: Value) -> None:
         if axis == variant.depth:
             line = code.element(panel, element, across)
-            found = [code.load(type, code.element(line, type, v), mask) for v, mask in enumerate(masks)]
+            found = [
+                code.load(type, code.element(line, element, at), m)
+                for at, m in zip(lefts, masks, strict=True)
+            ]
             for start, cells in zip(starts, sums, strict=True):
                 factor = code.load(element, code.element(start, element, down)).splat(lanes)
                 for cell, column in zip(cells, found, strict=True):
@@ -138,4 +143,4 @@ def _multiply(code: Code, variant: Multiplier, height: int, masked: list[bool]) 
         run, within = divmod(row, variant.run)
         place = code.element(code.pointer(code.word(results, run)), element, apart * within)
         for v, cell in enumerate(cells):
-            code.store(cell.get(), code.element(place, type, v), masks[v])
+            code.store(cell.get(), code.element(place, element, lefts[v]), masks[v])

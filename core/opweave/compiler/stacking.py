@@ -1,0 +1,82 @@
+"""Turns a sum of many shallow products into one deep product of stacked operands.
+
+A weight that every step of an unrolled loop uses has such a gradient. Each term would otherwise be stored
+whole, though it is larger than the operands that it comes from.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+from opweave.compiler.program import Program
+from opweave.graph.indices import Axis, Index, along, axes_of
+from opweave.graph.place import At
+from opweave.graph.tensor import Tensor, walk
+from opweave.kinds.primitives import DOT, View, dot, gather
+from opweave.registry import core_ops
+
+_MANY = 4
+
+
+def stacked_sums(program: Program) -> dict[Tensor, Tensor]:
+    """For each sum that gains by it, an equal tensor."""
+    order = walk(program.roots)
+    if sum(node.op is DOT for node in order) < _MANY:
+        return {}
+    readers = Counter([*(x for node in order for x in node.inputs), *program.roots])
+    terms: dict[Tensor, list[Tensor]] = {}
+    for node in order:
+        if node.op is core_ops.add and all(x.shape == node.shape for x in node.inputs):
+            parts = [terms.pop(x) if x in terms and readers[x] == 1 else [x] for x in node.inputs]
+            terms[node], shorter = sorted(parts, key=len, reverse=True)
+            terms[node] += shorter
+    found = {}
+    for total, addends in terms.items():
+        alike = defaultdict(list)
+        for number, term in enumerate(addends):
+            alike[(readers[term] == 1 and _form(term)) or number].append(term)
+        if any(len(group) >= _MANY for group in alike.values()):
+            merged = [
+                y for group in alike.values() for y in ([_stacked(group)] if len(group) >= _MANY else group)
+            ]
+            with At(total.place):
+                found[total] = functools.reduce(core_ops.add, merged)
+    return found
+
+
+def _form(term: Tensor) -> Hashable:
+    """Equal for products that can be stacked, and None for one that is better left alone."""
+    if term.op is not DOT or term.dtype.kind != "f":
+        return None
+    offsets = term.attrs["offsets"]
+    if sum(map(_span, offsets)) > 2 * term.size:
+        return None
+    return term.attrs["summed"], *(offset - offset.bounds[0] for offset in offsets)
+
+
+def _span(offset: Index) -> int:
+    return offset.bounds[1] - offset.bounds[0] + 1
+
+
+def _stacked(products: Sequence[Tensor]) -> Tensor:
+    first = products[0]
+    shape, summed = first.shape, first.attrs["summed"]
+    step = along(Axis(len(shape), len(products)))
+    moved = {
+        axis: along(axis._replace(number=axis.number + 1)) for axis in axes_of(shape + summed)[len(shape) :]
+    }
+    operands, offsets = [], []
+    with At(first.place):
+        for side, offset in enumerate(first.attrs["offsets"]):
+            span = _span(offset)
+            starts = [product.attrs["offsets"][side].bounds[0] for product in products]
+            views = [View((span,), along(Axis(0, span)) + start) for start in starts]
+            operands.append(
+                core_ops.concatenate(
+                    [gather(p.inputs[side], v) for p, v in zip(products, views, strict=True)]
+                )
+            )
+            offsets.append((offset - offset.bounds[0]).substitute(moved) + step * span)
+        return dot(operands[0], operands[1], shape, (len(products), *summed), offsets)
