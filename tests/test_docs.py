@@ -13,7 +13,8 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page):
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     exec(
         compile("\n".join(EXAMPLE.findall(page.read_text("utf-8"))), page.name, "exec"),
         {"__name__": "example"},

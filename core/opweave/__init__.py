@@ -11,16 +11,29 @@ from opweave.autodiff.custom import custom_gradient
 from opweave.autodiff.flow import Masked
 from opweave.autodiff.reverse import gradients
 from opweave.compiler.rewrite import rewrite
-from opweave.errors import FeedError, GradientError, KernelError, PluginError, ShapeError, UnknownSizeError
+from opweave.errors import (
+    FeedError,
+    FileError,
+    GradientError,
+    KernelError,
+    PluginError,
+    ShapeError,
+    UnknownSizeError,
+)
 from opweave.execution.function import Function, compile, evaluate
 from opweave.execution.scripts import run_script
 from opweave.execution.timings import Kernel, Timings, on_compile
+from opweave.files.models import is_model, load, save
+from opweave.files.weights import load_weights, save_weights
+from opweave.graph.arrays import as_array
 from opweave.graph.leaves import as_tensor, as_tensors, constant, input
 from opweave.graph.place import scope
 from opweave.graph.seeds import RandomStream, host_rng, seed
-from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from
+from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
 from opweave.graph.spec import Spec, as_dtype, broadcast_shapes, normalize_axes, normalize_axis
+from opweave.graph.state import with_update
 from opweave.graph.tensor import Tensor, walk
+from opweave.graph.trees import flatten as tree_flatten
 from opweave.graph.variable import Variable
 from opweave.kinds import primitives
 from opweave.kinds.composite import composite
@@ -44,15 +57,16 @@ if TYPE_CHECKING:
     from opweave_math import *  # noqa: F403
 
 __all__ = [
-    "Dim", "Element", "FeedError", "Function", "GradientError", "IndexedSlices", "Kernel", "KernelError",
-    "Masked", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
-    "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "as_dtype", "as_tensor", "as_tensors",
-    "broadcast_shapes", "compile", "composite", "constant", "contraction", "custom_gradient", "elementwise",
-    "evaluate", "floating", "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map",
-    "input", "is_fed", "jacobian", "jit", "jvp", "normalize_axes", "normalize_axis", "on_compile", "op",
-    "polynomial", "primitives", "promoted", "published_ops", "ravel_index", "reduction", "rewrite",
-    "run_script", "same_size", "scalar_body", "scope", "seed", "share", "size_from", "to_bits",
-    "value_and_grad", "walk",
+    "Dim", "Element", "FeedError", "FileError", "Function", "GradientError", "IndexedSlices", "Kernel",
+    "KernelError", "Masked", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size",
+    "Spec", "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "as_array", "as_dtype",
+    "as_tensor", "as_tensors", "broadcast_shapes", "compile", "composite", "constant", "contraction",
+    "custom_gradient", "elementwise", "evaluate", "floating", "fma", "from_bits", "grad", "gradients",
+    "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacobian", "jit", "jvp", "load",
+    "load_weights", "normalize_axes", "normalize_axis", "on_compile", "op", "polynomial", "primitives",
+    "promoted", "published_ops", "ravel_index", "reduction", "rewrite", "run_script", "same_size", "save",
+    "save_weights", "scalar_body", "scope", "seed", "share", "size_from", "size_function", "to_bits",
+    "tree_flatten", "value_and_grad", "walk", "with_update",
 ]  # fmt: skip
 
 

@@ -9,6 +9,10 @@ class FeedError(ValueError, TypeError):
     """A compiled function was called with a missing, surplus, misshapen or mistyped feed."""
 
 
+class FileError(ValueError):
+    """A file is damaged, of another kind, or does not fit what it is loaded into."""
+
+
 class GradientError(LookupError):
     """A gradient was asked through an op that has no rule for it."""
 

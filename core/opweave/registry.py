@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 PLUGINS, EXTENSIONS, DEVICES = "opweave.plugins", "opweave.extensions", "opweave.devices"
-COMMANDS, VIEWERS = "opweave.commands", "opweave.viewers"
+COMMANDS, VIEWERS, FORMATS = "opweave.commands", "opweave.viewers", "opweave.formats"
 
 # Every op that the core itself calls, by the plugin that owns it.
 CORE_OPS = {

@@ -7,7 +7,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from opweave import run_script
+from opweave import is_model, run_script
+from opweave.cli.model import preview
 from opweave_inspector import inspector
 
 
@@ -16,7 +17,9 @@ class _Stop(KeyboardInterrupt, SystemExit):
 
 
 def inspect(
-    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python file.")],
+    script: Annotated[
+        str, typer.Argument(metavar="SCRIPT|MODEL", help="A Python file, or a saved function.")
+    ],
     args: Annotated[
         list[str] | None,
         typer.Argument(metavar="[ARGS]...", help="The script's own. After --, even --port is the script's."),
@@ -26,7 +29,10 @@ def inspect(
     ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
 ) -> None:
-    """Run a script and show its compiled functions live. Keeps serving until Ctrl-C."""
+    """Run a script and show its compiled functions live, or show a saved function. Serves until Ctrl-C.
+
+    A saved function is called a few times if it gets --input NAME=FILE, as for opweave run.
+    """
     if not Path(script).is_file():
         _fail(f"cannot run {script}: there is no such file")
     try:
@@ -38,11 +44,14 @@ def inspect(
         try:
             stops = _stop_on_signals()
             typer.echo(f"Inspector: {server.url}")
-            status = run_script(script, args or [])
+            status = preview(script, args or []) if is_model(script) else run_script(script, args or [])
             if not stops:
                 _stop_on_signals()  # the script may have set its own handlers
                 ending = f"failed with status {status}" if status else "ended"
-                typer.echo(f"The script {ending}. Still serving; Ctrl-C stops.")
+                typer.echo(
+                    ("Serving" if is_model(script) else f"The script {ending}. Still serving")
+                    + "; Ctrl-C stops."
+                )
                 while True:
                     time.sleep(0.5)  # a signal that another thread takes would not end a longer wait
         except OSError as error:

@@ -99,6 +99,7 @@ def positions_along(size: Any, axis: int, rank: int) -> Tensor:
     return positions(replaced((1,) * rank, axis, size))
 
 
+@ow.size_function
 def _steps(start: Any, stop: Any, step: Any) -> int:
     if step == 0:
         raise ValueError("the step must not be 0")

@@ -11,6 +11,7 @@ from opweave_array.creation import ones, zeros
 from opweave_array.shapes import broadcast_to
 
 
+@ow.size_function
 def _diagonal_length(rows: int, columns: int, offset: int) -> int:
     return max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
 

@@ -34,6 +34,7 @@ def _is_slice(item: Any) -> bool:
     return isinstance(item, tuple) and len(item) == 3
 
 
+@ow.size_function
 def _slice_length(size: int, *bounds: Any) -> int:
     return len(range(size)[slice(*bounds)])
 

@@ -260,6 +260,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(x, indices_or_sections=3, expect=tuple(np.array_split(x, 3)))
 
 
+@ow.size_function
 def _given_or_rest(size: int, rest: int) -> int:
     return rest if size == -1 else size
 

@@ -31,6 +31,7 @@ def _pair(name: str, value: Any) -> tuple[Any, Any]:
     return pair
 
 
+@ow.size_function
 def _places(length: int, span: int, stride: int) -> int:
     if 0 < length < span:
         raise ValueError(
@@ -39,6 +40,7 @@ def _places(length: int, span: int, stride: int) -> int:
     return max((length - span) // stride + 1, 0)
 
 
+@ow.size_function
 def _same_before(length: int, span: int, stride: int) -> int:
     return max((-(-length // stride) - 1) * stride + span - length, 0) // 2
 

@@ -69,6 +69,7 @@ def _moves(shifts: int, axis: Any, rank: int) -> list[tuple[int, int]]:
     return [(k % shifts, axes[k % len(axes)]) for k in range(count)]
 
 
+@ow.size_function
 def _wrapped(shift: int, size: int) -> int:
     return shift % size if size else 0
 

@@ -31,6 +31,7 @@ def at_least_zero(size: Any) -> Any:
     return ow.size_from(max, size, 0)
 
 
+@ow.size_function
 def _quotient(size: int, parts: int) -> int:
     if parts < 1 or size % parts:
         raise ValueError(f"a size of {size} does not divide evenly by {parts}")
@@ -52,6 +53,7 @@ def _completed(size: Any, *shape: Any) -> int:
     return size // others
 
 
+@ow.size_function
 def _fed_size(wanted: int, size: int, *shape: int) -> int:
     return _completed(size, *shape) if wanted == -1 else wanted
 

@@ -44,6 +44,7 @@ def _key(x: Tensor) -> Tensor:
     return astype(x ^ 2 ** (8 * x.dtype.itemsize - 1) if wraps else x, signed)
 
 
+@ow.size_function
 def _checked_count(count: int, length: int) -> int:
     if not 0 <= count <= length:
         raise ValueError(f"k must be from 0 to the axis's size {length}, not {count}")

@@ -13,7 +13,7 @@ from opweave_nn.activations import (
     softplus,
     softsign,
 )
-from opweave_nn.attending import attention
+from opweave_nn.attending import attention, attention_weights
 from opweave_nn.convolution import (
     conv1d,
     conv2d,
@@ -35,7 +35,8 @@ from opweave_nn.pooling import (
 from opweave_nn.softmax import log_softmax, softmax
 
 __all__ = [
-    "attention", "avg_pool2d", "avg_pool2d_gradient", "batch_moments", "batch_norm", "conv1d", "conv2d",
+    "attention", "attention_weights",
+    "avg_pool2d", "avg_pool2d_gradient", "batch_moments", "batch_norm", "conv1d", "conv2d",
     "conv2d_filter_gradient", "conv2d_input_gradient", "conv2d_transpose", "dropout", "elu", "embedding",
     "gelu", "layer_norm", "leaky_relu", "leaky_relu_gradient", "log_softmax", "max_pool2d",
     "max_pool2d_gradient", "max_pool2d_select", "relu", "relu6", "relu_gradient", "sigmoid",

@@ -29,18 +29,40 @@ def attention(
     """
     if min(query.ndim, key.ndim, value.ndim) < 2:
         raise ValueError("query, key and value must each have the axes tokens and features")
-    features = ow.same_size(query.shape[-1], key.shape[-1], "the queries have {} features but the keys {}")
     ow.same_size(key.shape[-2], value.shape[-2], "there are {} keys but {} values")
     refuse_complex(query.dtype, key.dtype, value.dtype)
     dtype = ow.floating(query.dtype, key.dtype, value.dtype)[0]
     query, key, value = (ow.astype(x, np.promote_types(dtype, np.float32)) for x in (query, key, value))
+    return ow.astype(attention_weights(query, key, mask, causal, scale) @ value, dtype)
+
+
+@ow.composite
+def attention_weights(
+    query: Tensor,
+    key: Tensor,
+    mask: Tensor | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """How much of each value `attention` gives each query: (..., queries, keys)."""
+    if min(query.ndim, key.ndim) < 2:
+        raise ValueError("query and key must each have the axes tokens and features")
+    features = ow.same_size(query.shape[-1], key.shape[-1], "the queries have {} features but the keys {}")
     scores = query @ key.mT * (ow.size_from(max, features, 1) ** -0.5 if scale is None else scale)
     if mask is not None:
         scores = _masked(scores, mask)
     if causal:
         queries, keys = scores.shape[-2:]
         scores = ow.where(ow.positions((queries, 1)) >= ow.positions((keys,)), scores, -math.inf)
-    return ow.astype((softmax(scores) if mask is None else softmax_or_zeros(scores)) @ value, dtype)
+    return softmax(scores) if mask is None else softmax_or_zeros(scores)
+
+
+@attention_weights.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    query, key = rng.normal(size=(2, 4, 3)), rng.normal(size=(5, 3))
+    weights = np.exp(query @ key.T * 0.3)
+    yield Sample(query, key, expect=weights / weights.sum(-1, keepdims=True), scale=0.3)
 
 
 def _masked(scores: Tensor, mask: Tensor) -> Tensor:

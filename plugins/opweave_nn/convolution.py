@@ -93,6 +93,7 @@ def conv2d_filter_gradient(
     return _gradient(1, dy, x, ow.full(shape, 0, dy.dtype), strides, padding, dilations, groups)
 
 
+@ow.size_function
 def _covered(places: int, span: int, stride: int, padding: int) -> int:
     """The shortest axis on which a window has that many places."""
     length = (places - 1) * stride + span - padding

@@ -59,6 +59,7 @@ def _(value: Tensor, *, num_split: int, **_attrs: Any) -> list[ow.Spec]:
     return [ow.Spec(value.shape and (None,) * value.ndim, value.dtype)] * num_split
 
 
+@ow.size_function
 def _slice_size(size: int, whole: int, begin: int) -> int:
     return whole - begin if size == -1 else size
 

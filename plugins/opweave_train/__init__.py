@@ -1,34 +1,47 @@
-"""`ow.train`: layers that own their variables, and optimizers that update them."""
+"""`ow.train`: layers that own their variables, optimizers that update them, and a loop that runs them."""
 
+from opweave_train.attending import Attention, KeyValueCache
+from opweave_train.clipping import clip_by_global_norm, global_norm
 from opweave_train.containers import Sequential
-from opweave_train.convolution import Conv2D
+from opweave_train.convolution import Conv2D, Conv2DTranspose
+from opweave_train.datasets import Images, load_digits, load_mnist
 from opweave_train.dense import Dense, Flatten
+from opweave_train.dropping import Dropout
+from opweave_train.embedding import Embedding
 from opweave_train.initializers import (
     Initializer,
     glorot_normal,
     glorot_uniform,
     he_normal,
     he_uniform,
+    normal,
     ones,
+    truncated_normal,
+    uniform,
     zeros,
 )
 from opweave_train.layer import Layer
-from opweave_train.optimizers import SGD, Adam, Optimizer
+from opweave_train.loop import batches, fit, predict
+from opweave_train.normalization import BatchNorm, LayerNorm
+from opweave_train.objective import Objective
+from opweave_train.optimizer import Optimizer
+from opweave_train.optimizers import SGD, Adam, AdamW, RMSProp
+from opweave_train.pooling import AvgPool2D, MaxPool2D
+from opweave_train.schedules import (
+    Schedule,
+    cosine_decay,
+    exponential_decay,
+    linear_decay,
+    piecewise_constant,
+    warmup,
+)
 
 __all__ = [
-    "SGD",
-    "Adam",
-    "Conv2D",
-    "Dense",
-    "Flatten",
-    "Initializer",
-    "Layer",
-    "Optimizer",
-    "Sequential",
-    "glorot_normal",
-    "glorot_uniform",
-    "he_normal",
-    "he_uniform",
-    "ones",
-    "zeros",
-]
+    "SGD", "Adam", "AdamW", "Attention", "AvgPool2D", "BatchNorm", "Conv2D", "Conv2DTranspose", "Dense",
+    "Dropout", "Embedding", "Flatten", "Images", "Initializer", "KeyValueCache", "Layer", "LayerNorm",
+    "MaxPool2D", "Objective",
+    "Optimizer", "RMSProp", "Schedule", "Sequential", "batches", "clip_by_global_norm",
+    "cosine_decay", "exponential_decay", "fit", "global_norm", "glorot_normal", "glorot_uniform", "he_normal",
+    "he_uniform", "linear_decay", "load_digits", "load_mnist", "normal", "ones", "piecewise_constant",
+    "predict", "truncated_normal", "uniform", "warmup", "zeros",
+]  # fmt: skip

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import opweave as ow
@@ -16,6 +15,7 @@ Activation: TypeAlias = Callable[[ow.Tensor], ow.Tensor]
 class Affine(Layer):
     """A subclass gives the shape of the weights and the linear map."""
 
+    units: int
     weights: ow.Variable
     bias: ow.Variable | None
 
@@ -43,19 +43,16 @@ class Affine(Layer):
     def linear(self, x: ow.Tensor) -> ow.Tensor:
         raise NotImplementedError
 
-    def build(self, x: ow.Tensor) -> None:
-        shape = self.weights_shape(self.features(x))
-        self.weights = self.new_variable("weights", shape, self.initializer)
-        self.bias = self.new_variable("bias", shape[-1:], self.bias_initializer) if self.use_bias else None
+    def new_weights(self, shape: tuple[int, ...]) -> ow.Variable:
+        return self.new_variable("weights", shape, self.initializer)
 
-    def forward(self, x: ow.Tensor, *, training: bool) -> ow.Tensor:
+    def build(self, x: ow.Tensor) -> None:
+        self.weights = self.new_weights(self.weights_shape(self.features(x)))
+        self.bias = self.new_variable("bias", (self.units,), self.bias_initializer) if self.use_bias else None
+
+    def forward(self, x: ow.Tensor, *, training: Any) -> ow.Tensor:
         # NumPy's promotion would make float64 of integers beside float32 weights.
         y = self.linear(x if x.dtype.kind in "fc" else ow.astype(x, self.weights.dtype))
         if self.bias is not None:
             y = y + self.bias
         return y if self.activation is None else self.activation(y)
-
-    def _count(self, role: str, value: Any) -> int:
-        if not isinstance(value, Integral) or int(value) < 1:
-            raise ValueError(f"{self._title}: {role} must be a positive integer, not {value!r}")
-        return int(value)

@@ -20,6 +20,7 @@ class Sequential(Layer):
         for layer in self.layers:
             if not callable(layer) or isinstance(layer, type):
                 raise TypeError(f"{self._title}: {layer!r} is neither a layer instance nor a function")
+        self.takes_indices = any(getattr(first, "takes_indices", False) for first in self.layers[:1])
 
     def build(self, x: ow.Tensor) -> None:
         layers = [layer for layer in self.layers if isinstance(layer, Layer)]
@@ -30,7 +31,7 @@ class Sequential(Layer):
                 name = numbered(layer, counts)
                 layer.name = None if name in taken else name
 
-    def forward(self, x: ow.Tensor, *, training: bool) -> Any:
+    def forward(self, x: ow.Tensor, *, training: Any) -> Any:
         for layer in self.layers:
             x = layer(x, training=training) if isinstance(layer, Layer) else layer(x)
         return x

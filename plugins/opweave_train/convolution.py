@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import opweave as ow
 from opweave_train.affine import Activation, Affine
 
@@ -30,7 +32,8 @@ class Conv2D(Affine):
         if len(sizes) != 2:
             raise ValueError(f"{self._title}: window must be a size or (height, width), not {window!r}")
         self.window = tuple(self._count("window", size) for size in sizes)
-        self.filters, self.groups = self._count("filters", filters), self._count("groups", groups)
+        self.filters = self.units = self._count("filters", filters)
+        self.groups = self._count("groups", groups)
         self.strides, self.padding, self.dilations = strides, padding, dilations
 
     def weights_shape(self, features: int) -> tuple[int, ...]:
@@ -49,4 +52,26 @@ class Conv2D(Affine):
             padding=self.padding,
             dilations=self.dilations,
             groups=self.groups,
+        )
+
+
+class Conv2DTranspose(Conv2D):
+    """`Conv2D` the other way round: with `padding="SAME"`, height and width grow by `strides`.
+
+    The weights are `(height, width, filters / groups, channels)`, those of the `Conv2D` that it transposes.
+    """
+
+    def weights_shape(self, features: int) -> tuple[int, ...]:
+        super().weights_shape(features)
+        return *self.window, self.filters // self.groups, features
+
+    def new_weights(self, shape: tuple[int, ...]) -> ow.Variable:
+        def initializer(_: tuple[int, ...]) -> np.ndarray:  # which takes the last axis for the outputs
+            return np.swapaxes(self.initializer((*shape[:2], shape[3], shape[2])), 2, 3)
+
+        return self.new_variable("weights", shape, initializer)
+
+    def linear(self, x: ow.Tensor) -> ow.Tensor:
+        return ow.nn.conv2d_transpose(
+            x, self.weights, self.strides, self.padding, self.dilations, self.groups
         )

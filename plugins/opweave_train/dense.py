@@ -28,7 +28,7 @@ class Dense(Affine):
 class Flatten(Layer):
     """From `(batch, ...)` to `(batch, features)`."""
 
-    def forward(self, x: ow.Tensor, *, training: bool) -> ow.Tensor:
+    def forward(self, x: ow.Tensor, *, training: Any) -> ow.Tensor:
         if not x.shape:
             raise ow.ShapeError(f"{self._title}: x needs a known rank and a batch axis, but is {x!r}")
         return ow.reshape(x, (x.shape[0], math.prod(x.shape[1:])))

@@ -43,6 +43,41 @@ def he_normal(shape: Shape) -> np.ndarray:
     return _normal(shape, 2 / _fans(shape)[0])
 
 
+def uniform(low: float = -0.05, high: float = 0.05) -> Initializer:
+    """Makes an initializer that draws evenly between two bounds."""
+    if isinstance(low, tuple):
+        raise TypeError("uniform makes an initializer: pass uniform(-0.05, 0.05), not uniform")
+    if not 0 <= high - low < math.inf:
+        raise ValueError(f"uniform: needs finite bounds with low <= high, not {low} and {high}")
+    return lambda shape: ow.host_rng().uniform(low, high, shape)
+
+
+def normal(deviation: float = 0.02, mean: float = 0.0) -> Initializer:
+    """Makes an initializer that draws from a normal distribution."""
+    _require_deviation("normal", deviation)
+    return lambda shape: ow.host_rng().normal(mean, deviation, shape)
+
+
+def truncated_normal(deviation: float = 0.02, mean: float = 0.0) -> Initializer:
+    """Like `normal`, but values over two deviations out are drawn again, which leaves 0.88 of the spread."""
+    _require_deviation("truncated_normal", deviation)
+
+    def initializer(shape: Shape) -> np.ndarray:
+        values = ow.host_rng().standard_normal(math.prod(shape))
+        while (far := np.flatnonzero(abs(values) > 2)).size:
+            values[far] = ow.host_rng().standard_normal(far.size)
+        return (mean + deviation * values).reshape(shape)
+
+    return initializer
+
+
+def _require_deviation(name: str, deviation: float) -> None:
+    if isinstance(deviation, tuple):
+        raise TypeError(f"{name} makes an initializer: pass {name}(0.02), not {name}")
+    if not 0 <= deviation < math.inf:
+        raise ValueError(f"{name}: the deviation must be finite and not negative, not {deviation!r}")
+
+
 def _fans(shape: Shape) -> tuple[int, int]:
     """How many inputs reach one output, and how many outputs one input reaches."""
     *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2

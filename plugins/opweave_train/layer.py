@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,7 +29,10 @@ class Layer:
 
     name: str | None = None
     dtype: np.dtype | None = None
-    built = False
+    built = frozen = False
+    takes_indices = False  # if so, `dtype` is only that of the variables, and the input is not cast
+    _numbered = False  # its name depends on how many others the process has made
+    _untrained: frozenset[ow.Variable] = frozenset()
     _variable_dtype = np.dtype("float32")
 
     def __init__(self, *, name: str | None = None, dtype: Any = None) -> None:
@@ -39,33 +43,65 @@ class Layer:
     def build(self, x: ow.Tensor) -> None:
         """Make the variables, with `new_variable`. Runs once, before the first `forward`."""
 
-    def forward(self, x: ow.Tensor, *, training: bool) -> Any:
+    def forward(self, x: ow.Tensor, *, training: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward(self, x, *, training)")
 
-    def __call__(self, x: Any, *others: Any, training: bool = False, **options: Any) -> Any:
+    def __call__(self, x: Any, *others: Any, training: Any = False, **options: Any) -> Any:
         if self.name is None:
-            self.name = numbered(self, _outermost)
+            self.name, self._numbered = numbered(self, _outermost), True
         with ow.scope(self.name):
-            x = ow.as_tensor(x, self.dtype)
+            x = ow.as_tensor(x, None if self.takes_indices else self.dtype)
             if not self.built:
                 self._build_for(x)
             return self.forward(x, *others, training=training, **options)
 
     @property
     def variables(self) -> list[ow.Variable]:
-        """The variables of this layer and of those inside it, each once, in the order they were made."""
-        found: set[ow.Variable] = set()
-        layers = [self]
-        for layer in layers:
-            for _, part in layer.parts():
+        """What training should change, here and inside: not state, nor what is frozen. In the order made."""
+        layers = self._paths()
+        fixed = {v for layer in layers for v in layer._own() if layer.frozen or v in layer._untrained}
+        return [variable for variable in self.named_variables().values() if variable not in fixed]
+
+    def named_variables(self) -> dict[str, ow.Variable]:
+        """All variables, each once, by their path from this layer. `ow.save_weights` writes these."""
+        names: dict[ow.Variable, str] = {}
+        for layer, path in self._paths().items():
+            for known_as, part in layer.parts():
                 if isinstance(part, ow.Variable):
-                    found.add(part)
-                elif part not in layers:
-                    layers.append(part)
-        if not found and not self.built:
+                    names.setdefault(part, path + (part.label or known_as))
+        if not names and not self.built:
             # An empty list would let an optimizer train nothing, in silence.
             raise RuntimeError(f"{self._title} has no variables yet: call it on a tensor first")
-        return sorted(found, key=lambda variable: variable.serial)
+        counts: Counter[str] = Counter()
+        found = {}
+        for variable in sorted(names, key=lambda variable: variable.serial):
+            counts[name := names[variable]] += 1
+            found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = variable
+        return found
+
+    def freeze(self, frozen: bool = True) -> Self:
+        """Leave this layer and those inside it out of `variables`, in graphs that are built from now on."""
+        for layer in self._paths():
+            layer.frozen = frozen
+        return self
+
+    def unfreeze(self) -> Self:
+        return self.freeze(frozen=False)
+
+    def _paths(self) -> dict[Layer, str]:
+        """This layer and all inside it, with their paths."""
+        paths, layers = {self: ""}, [self]
+        for layer in layers:
+            for known_as, part in layer.parts():
+                if isinstance(part, Layer) and part not in paths:
+                    paths[part] = (
+                        f"{paths[layer]}{known_as if part._numbered or not part.name else part.name}/"
+                    )
+                    layers.append(part)
+        return paths
+
+    def _own(self) -> list[ow.Variable]:
+        return [part for _, part in self.parts() if isinstance(part, ow.Variable)]
 
     def parts(self) -> Iterator[tuple[str, Layer | ow.Variable]]:
         """The layers and variables that this layer holds itself, each with the name it knows them by."""
@@ -79,7 +115,29 @@ class Layer:
             raise ValueError(
                 f"{self._title}: the initializer of {name} gave shape {value.shape}, not {shape}"
             )
-        return ow.Variable(value, name, self._variable_dtype if self.dtype is None else self.dtype)
+        return ow.Variable(value, name, self.variable_dtype)
+
+    def new_state(self, name: str, value: Any) -> ow.Variable:
+        """A variable that is saved but not trained. Keep it in an attribute; `ow.with_update` changes it."""
+        variable = ow.Variable(value, name)
+        self._untrained |= {variable}
+        return variable
+
+    @property
+    def variable_dtype(self) -> np.dtype:
+        return self._variable_dtype if self.dtype is None else self.dtype
+
+    def _count(self, role: str, value: Any) -> int:
+        """An argument that must be a positive integer."""
+        if not isinstance(value, Integral) or int(value) < 1:
+            raise ValueError(f"{self._title}: {role} must be a positive integer, not {value!r}")
+        return int(value)
+
+    def _number(self, role: str, value: Any, low: float, high: float) -> float:
+        """An argument that must lie between two bounds."""
+        if not isinstance(value, Real) or not low <= float(value) <= high:
+            raise ValueError(f"{self._title}: {role} must be a number from {low} to {high}, not {value!r}")
+        return float(value)
 
     def features(self, x: ow.Tensor) -> int:
         """The size of the last axis of `x`, which variables' shapes may depend on."""
@@ -95,10 +153,15 @@ class Layer:
     def _build_for(self, x: ow.Tensor) -> None:
         if x.dtype.kind == "f":
             self._variable_dtype = x.dtype
+        earlier = self._paths()
         self.build(x)
         for name, part in self.parts():
-            if isinstance(part, Layer) and part.name is None:
-                part.name = name
+            if isinstance(part, Layer):
+                part.name = part.name or name
+                if self.frozen and part not in earlier:
+                    part.freeze()
+                if x.dtype.kind != "f" and not part.built:  # it cannot tell the dtype from such an input
+                    part._variable_dtype = self.variable_dtype
         self.built = True
 
 

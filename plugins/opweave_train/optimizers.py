@@ -1,96 +1,14 @@
-"""Rules that turn gradients into the `updates` of `ow.compile`."""
+"""The usual rules of descent, with PyTorch's arithmetic. All take the options of `Optimizer`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import Any, TypeAlias
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
 import opweave as ow
-
-Updates: TypeAlias = dict[ow.Variable, ow.Tensor]
-Gradients: TypeAlias = dict[ow.Variable, ow.Tensor]
-
-
-class Optimizer:
-    """A subclass defines `step`, and keeps what it remembers between steps in `slot`s.
-
-    `learning_rate` is a number or a scalar tensor, such as a variable that is assigned between steps.
-    State belongs to the optimizer, so functions compiled from several calls of `updates` share it.
-    """
-
-    def __init__(self, learning_rate: Any, *, name: str | None = None) -> None:
-        self.name = name or type(self).__name__.lower()
-        if not isinstance(learning_rate, ow.Tensor):
-            self._check("learning_rate", learning_rate, below=math.inf)
-        elif learning_rate.shape != ():
-            raise ow.ShapeError(f"{self.name}: learning_rate must be a scalar, not {learning_rate!r}")
-        self.learning_rate = learning_rate
-        self._state: dict[tuple[str, ow.Variable], ow.Variable] = {}
-
-    @property
-    def variables(self) -> list[ow.Variable]:
-        """The optimizer's own state."""
-        return list(dict.fromkeys(self._state.values()))
-
-    def updates(self, loss: ow.Tensor, variables: Iterable[ow.Variable]) -> Updates:
-        """The new values of `variables` and of the optimizer's state after one step down `loss`."""
-        variables = list(dict.fromkeys(self._trainable(variables)))
-        return self.apply(ow.gradients(loss, variables), variables)
-
-    def apply(self, gradients: Iterable[ow.Tensor], variables: Iterable[ow.Variable]) -> Updates:
-        """Like `updates`, from gradients that the caller has computed, and maybe changed."""
-        gradients, variables = list(gradients), self._trainable(variables)
-        if len(gradients) != len(variables):
-            raise ValueError(f"{self.name}: {len(gradients)} gradients for {len(variables)} variables")
-        if len(set(variables)) < len(variables):
-            raise ValueError(f"{self.name}: a variable is listed twice; add up its gradients")
-        with ow.scope(self.name):
-            paired: Gradients = {}
-            for variable, gradient in zip(variables, gradients, strict=True):
-                paired[variable] = ow.as_tensor(gradient, _working_dtype(variable))
-                if not _fits(paired[variable].shape, variable.shape):
-                    raise ow.ShapeError(
-                        f"{self.name}: a gradient of shape {paired[variable].shape} for {variable!r}"
-                    )
-            return {
-                variable: ow.as_tensor(new, variable.dtype) for variable, new in self.step(paired).items()
-            }
-
-    def step(self, gradients: Gradients) -> Updates:
-        raise NotImplementedError
-
-    def slot(self, name: str, variable: ow.Variable) -> ow.Variable:
-        """State with the shape of `variable`, which starts at zero."""
-        if (name, variable) not in self._state:
-            value = np.zeros(variable.shape, _working_dtype(variable))
-            self._state[name, variable] = ow.Variable(value, f"{variable.name}/{name}".replace("/", "."))
-        return self._state[name, variable]
-
-    def counters(self, variables: Iterable[ow.Variable]) -> dict[ow.Variable, ow.Variable]:
-        """A step count for each variable. Those that the optimizer first meets together share one."""
-        variables = list(variables)
-        if new := [variable for variable in variables if ("steps", variable) not in self._state]:
-            earlier = len({state for (name, _), state in self._state.items() if name == "steps"})
-            counter = ow.Variable(0, f"steps_{earlier + 1}" if earlier else "steps", "int64")
-            self._state.update((("steps", variable), counter) for variable in new)
-        return {variable: self._state["steps", variable] for variable in variables}
-
-    def _trainable(self, variables: Iterable[ow.Variable]) -> list[ow.Variable]:
-        listed: list[Any] = [variables] if isinstance(variables, ow.Tensor) else list(variables)
-        if not listed:
-            raise ValueError(f"{self.name}: there are no variables to update")
-        for variable in listed:
-            if not isinstance(variable, ow.Variable) or variable.dtype.kind != "f":
-                raise TypeError(f"{self.name}: can only update variables of a float dtype, not {variable!r}")
-        return listed
-
-    def _check(self, role: str, value: float, *, below: float) -> float:
-        if not 0 <= value < below:
-            raise ValueError(f"{self.name}: {role} must lie in [0, {below}), not {value!r}")
-        return float(value)
+from opweave_train.optimizer import Gradients, Optimizer, Updates
+from opweave_train.scaling import flushed
 
 
 class SGD(Optimizer):
@@ -100,15 +18,10 @@ class SGD(Optimizer):
     """
 
     def __init__(
-        self,
-        learning_rate: Any = 0.01,
-        momentum: float = 0.0,
-        *,
-        nesterov: bool = False,
-        name: str | None = None,
+        self, learning_rate: Any = 0.01, momentum: float = 0.0, *, nesterov: bool = False, **options: Any
     ) -> None:
-        super().__init__(learning_rate, name=name)
-        self.momentum, self.nesterov = self._check("momentum", momentum, below=1), nesterov
+        super().__init__(learning_rate, **options)
+        self.momentum, self.nesterov = self.checked("momentum", momentum, below=1), nesterov
 
     def step(self, gradients: Gradients) -> Updates:
         updates: Updates = {}
@@ -116,10 +29,50 @@ class SGD(Optimizer):
             direction = gradient
             if self.momentum:
                 velocity = self.slot("velocity", variable)
-                updates[velocity] = direction = self.momentum * velocity + gradient
+                updates[velocity] = direction = flushed(self.momentum * velocity + gradient)
                 if self.nesterov:
                     direction = gradient + self.momentum * direction
-            updates[variable] = variable - ow.as_tensor(self.learning_rate, gradient.dtype) * direction
+            updates[variable] = variable - self.times_rate(direction)
+        return updates
+
+
+class RMSProp(Optimizer):
+    """`w -= learning_rate * gradient / (sqrt(v) + epsilon)`, where `v` is a moving average of its square.
+
+    With `centered`, `v` is its variance. With `momentum`, the quotient goes through a velocity as in `SGD`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.01,
+        decay: float = 0.99,
+        epsilon: float = 1e-8,
+        momentum: float = 0.0,
+        *,
+        centered: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        self.decay, self.momentum = (
+            self.checked("decay", decay, below=1),
+            self.checked("momentum", momentum, below=1),
+        )
+        self.epsilon, self.centered = self.checked("epsilon", epsilon, below=math.inf), centered
+
+    def step(self, gradients: Gradients) -> Updates:
+        updates: Updates = {}
+        for variable, gradient in gradients.items():
+            v = self.slot("v", variable)
+            updates[v] = spread = _average(v, gradient * gradient, self.decay)
+            if self.centered:
+                m = self.slot("m", variable)
+                updates[m] = _average(m, gradient, self.decay)
+                spread = ow.maximum(spread - updates[m] * updates[m], 0)  # rounding can take it below
+            direction = gradient / (ow.sqrt(spread) + self.epsilon)
+            if self.momentum:
+                velocity = self.slot("velocity", variable)
+                updates[velocity] = direction = flushed(self.momentum * velocity + direction)
+            updates[variable] = variable - self.times_rate(direction)
         return updates
 
 
@@ -135,12 +88,11 @@ class Adam(Optimizer):
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
-        *,
-        name: str | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(learning_rate, name=name)
-        self.beta1, self.beta2 = self._check("beta1", beta1, below=1), self._check("beta2", beta2, below=1)
-        self.epsilon = self._check("epsilon", epsilon, below=math.inf)
+        super().__init__(learning_rate, **options)
+        self.beta1, self.beta2 = self.checked("beta1", beta1, below=1), self.checked("beta2", beta2, below=1)
+        self.epsilon = self.checked("epsilon", epsilon, below=math.inf)
 
     def step(self, gradients: Gradients) -> Updates:
         counters = self.counters(gradients)
@@ -149,10 +101,16 @@ class Adam(Optimizer):
         for variable, gradient in gradients.items():
             rate, epsilon = (ow.as_tensor(factor, gradient.dtype) for factor in factors[counters[variable]])
             m, v = self.slot("m", variable), self.slot("v", variable)
-            updates[m] = self.beta1 * m + (1 - self.beta1) * gradient
-            updates[v] = self.beta2 * v + (1 - self.beta2) * (gradient * gradient)
-            updates[variable] = variable - rate * updates[m] / (ow.sqrt(updates[v]) + epsilon)
+            updates[m] = _average(m, gradient, self.beta1)
+            updates[v] = _average(v, gradient * gradient, self.beta2)
+            updates[variable] = self._start(variable, gradient.dtype) - rate * updates[m] / (
+                ow.sqrt(updates[v]) + epsilon
+            )
         return updates
+
+    def _start(self, variable: ow.Variable, dtype: Any) -> ow.Tensor:
+        """Where a step starts from."""
+        return variable
 
     def _corrected(self, steps: ow.Tensor) -> tuple[ow.Tensor, ow.Tensor]:
         """The learning rate and epsilon with both corrections folded in, so that no element pays for them."""
@@ -161,14 +119,29 @@ class Adam(Optimizer):
         return ow.as_tensor(self.learning_rate, "float64") * root / (1 - self.beta1**t), self.epsilon * root
 
 
-def _working_dtype(variable: ow.Variable) -> np.dtype:
-    """At least float32: squared gradients and epsilon underflow in float16."""
-    return np.promote_types(variable.dtype, "float32")
+class AdamW(Adam):
+    """`Adam` whose decay bypasses the averages: first, `w *= 1 - learning_rate * weight_decay`.
+
+    Only the variables that `decays` accepts shrink, such as `lambda w: w.ndim > 1`; by default, all.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        weight_decay: float = 0.01,
+        decays: Callable[[ow.Variable], bool] = lambda _: True,
+        **options: Any,
+    ) -> None:
+        super().__init__(*args, weight_decay=weight_decay, **options)
+        self.decays = decays
+
+    def decayed(self, variable: ow.Variable, gradient: ow.Tensor) -> ow.Tensor:
+        return gradient
+
+    def _start(self, variable: ow.Variable, dtype: Any) -> ow.Tensor:
+        kept = ow.as_tensor(1 - self.learning_rate * self.weight_decay, dtype)
+        return kept * variable if self.decays(variable) else variable
 
 
-def _fits(shape: Any, expected: tuple[int, ...]) -> bool:
-    """Whether `shape`, which may be partly unknown, can be `expected`."""
-    if shape is None:
-        return True
-    pairs = zip(shape, expected, strict=False)
-    return len(shape) == len(expected) and all(a == b or not isinstance(a, int) for a, b in pairs)
+def _average(old: ow.Tensor, new: ow.Tensor, decay: float) -> ow.Tensor:
+    return flushed(decay * old + (1 - decay) * new)

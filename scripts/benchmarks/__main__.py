@@ -3,10 +3,11 @@
 import sys
 
 from benchmarks import command
+from benchmarks.epochs import command as epochs
 from benchmarks.overheads import command as overheads
 from benchmarks.sweep import command as sweep
 
-_COMMANDS = {"sweep": sweep.main, "overheads": overheads.main}
+_COMMANDS = {"sweep": sweep.main, "overheads": overheads.main, "epochs": epochs.main}
 
 if __name__ == "__main__":
     arguments = sys.argv[1:]

@@ -13,10 +13,17 @@ from benchmarks.engines import OURS
 from benchmarks.rounds import Schedule
 
 
-def add_shared(parser: ArgumentParser, seconds: float) -> None:
+def add_shared(parser: ArgumentParser, seconds: float | None) -> None:
     add = parser.add_argument
     add("--rounds", type=int, default=3, metavar="N", help="turns for each engine (default: %(default)s)")
-    add("--seconds", type=float, default=seconds, metavar="S", help="for each timing (default: %(default)s)")
+    if seconds is not None:
+        add(
+            "--seconds",
+            type=float,
+            default=seconds,
+            metavar="S",
+            help=f"for each timing (default: {seconds})",
+        )
     add("--peer-python", metavar="PATH", help="an interpreter that has the peers (default: make .venv-peers)")
     add("--json", type=Path, metavar="FILE", help="also write every measurement there")
 
@@ -40,7 +47,7 @@ def schedule(parser: ArgumentParser, options: Namespace, engines: list[str], *, 
     peer_python = options.peer_python or sys.executable
     if not options.peer_python and engines != [OURS]:
         peer_python = str(environment.prepare(".venv-peers", ["peers"], with_opweave=False))
-    return Schedule(engines, options.rounds, options.seconds, peer_python, cold)
+    return Schedule(engines, options.rounds, getattr(options, "seconds", 0), peer_python, cold)
 
 
 def write_json(options: Namespace, **contents: object) -> None:

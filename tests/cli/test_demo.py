@@ -3,8 +3,8 @@ import socket
 
 import numpy as np
 
+from opweave_train import load_digits
 from opweave_train.demo.convnet import jittered
-from opweave_train.demo.digits import load_digits
 
 
 def test_the_demo_learns_the_digits(opweave):

@@ -94,6 +94,16 @@ def test_shapes_values_and_derivatives(name):
                 checks.check_same(found, known, declared)
 
 
+@pytest.mark.parametrize("name", OPS)
+def test_a_saved_graph_gives_the_same_bits(name, tmp_path):
+    for number, sample in enumerate(samples_of(name)[:2]):
+        for declared in checks.DECLARATIONS:
+            with naming(number, sample, declared):
+                found = checks.run(OPS[name], sample, min(order_of(name), 2), declared)
+                ow.save(found.function, tmp_path / "file")
+                np.testing.assert_equal(ow.load(tmp_path / "file")(*found.feeds), found.values)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in OPS if name not in READS_BITS])
 def test_float32_agrees_with_float64(name):

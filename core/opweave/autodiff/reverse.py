@@ -102,7 +102,7 @@ def _continuous(node: Tensor) -> bool:
 
 def _is_transparent(node: Tensor) -> bool:
     """Whether the gradient goes through the node's body rather than by a rule."""
-    return node.body is not None and not (isinstance(node.op, Composite) and node.op.differentiable)
+    return node.body is not None and not node.op.differentiable
 
 
 def _parents(node: Tensor) -> tuple[Tensor, ...]:

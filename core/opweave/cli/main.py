@@ -66,7 +66,7 @@ def load_command(entry: registry.Entry) -> Any:
     try:
         # A function that collects `args` passes them on, so options that it does not know belong there.
         settings = {"ignore_unknown_options": "args" in inspect.signature(function).parameters}
-        return _command(
+        return as_command(
             entry.name, function, context_settings=getattr(function, "context_settings", settings)
         )
     except Exception as error:
@@ -76,10 +76,10 @@ def load_command(entry: registry.Entry) -> Any:
 def _broken_command(name: str, reason: str) -> Any:
     """Stands in the list of commands, and gives the reason when it is run."""
     settings = {"ignore_unknown_options": True, "allow_extra_args": True}
-    return _command(name, lambda: fail(reason), help=escape(f"Broken: {reason}"), context_settings=settings)
+    return as_command(name, lambda: fail(reason), help=escape(f"Broken: {reason}"), context_settings=settings)
 
 
-def _command(name: str, function: Callable[..., Any], **options: Any) -> Any:
+def as_command(name: str, function: Callable[..., Any], **options: Any) -> Any:
     app = typer.Typer(add_completion=False)
     app.command(name, **options)(function)
     return typer.main.get_command(app)

@@ -1,27 +1,37 @@
-"""`opweave run`: a script, and then where its time went."""
+"""`opweave run`: a script, and then where its time went; or a saved function."""
 
 from typing import Annotated
 
 import typer
 
 import opweave as ow
+from opweave.cli.main import as_command
+from opweave.cli.model import run_model
 from opweave.cli.profile import Profile
 from opweave.cli.terminal import console, fail
 
 
 def run(
-    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python file.")],
+    target: Annotated[
+        str, typer.Argument(metavar="SCRIPT|MODEL", help="A Python file, or a saved function.")
+    ],
     args: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="The script's own.")] = None,
 ) -> None:
-    """Run a script, then show where the time of each compiled function went."""
+    """Run a script and show where its time went, or call a saved function.
+
+    For a saved function: opweave run MODEL --input NAME=FILE --output FILE. See opweave run MODEL --help.
+    """
     profile = Profile()
-    stop_watching = ow.on_compile(profile.watch)
     try:
-        status = ow.run_script(script, args or [])
+        if ow.is_model(target):
+            as_command("run", run_model)([target, *(args or [])], prog_name="opweave run")
+        stop_watching = ow.on_compile(profile.watch)
+        try:
+            status = ow.run_script(target, args or [])
+        finally:
+            stop_watching()
     except OSError as error:
-        fail(f"cannot run {script}: {error.strerror}", status=2)
-    finally:
-        stop_watching()
+        fail(f"cannot run {target}: {error.strerror}", status=2)
     profile.show(console(stderr=True))  # stdout stays the script's alone
     raise typer.Exit(status)
 

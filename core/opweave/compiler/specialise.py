@@ -14,7 +14,7 @@ import numpy as np
 
 from opweave.compiler.program import Program
 from opweave.compiler.rebuild import Rebuilder
-from opweave.errors import FeedError
+from opweave.errors import FeedError, ShapeError
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import bundle, results
 from opweave.graph.sizes import Computed, Measured, Unknown, resolve
@@ -50,6 +50,9 @@ class Specialiser(Rebuilder):
 
     def specialise(self, written: Program) -> Program:
         program = self.program(written)
+        for variable, new in program.updates:
+            if new.spec != variable.spec:  # only if a shape rule was wrong, but it would write past a buffer
+                raise ShapeError(f"the new value of {variable!r} turned out as {new.shape} {new.dtype}")
         return self._without_earlier_segments(Program(self.inputs, program.outputs, program.updates))
 
     def segment(self, wanted: Wanted) -> Program:

@@ -19,10 +19,11 @@ from opweave.graph.place import here
 from opweave.graph.seeds import RandomStream
 from opweave.graph.sizes import Size
 from opweave.graph.spec import Spec
+from opweave.graph.state import implied_updates
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.trees import LEAF, flatten
 from opweave.graph.turns import shared_turn
-from opweave.graph.variable import Variable
+from opweave.graph.variable import Variable, by_name
 from opweave.kinds.composite import composite
 
 _PROBES_KEPT = 16
@@ -42,13 +43,16 @@ class Function:
         fuse: bool = True,
         draws: bool = True,
     ) -> None:
-        leaves, self._tree = flatten(outputs)
+        leaves, self.nesting = flatten(outputs)
         self.name, self.device = name, device
         self.outputs = [as_tensor(leaf) for leaf in leaves]
         self.updates = {variable: _new_value(variable, value) for variable, value in updates.items()}
         graph = walk([*self.outputs, *self.updates.values()])
         streams = [t for t in graph if draws and isinstance(t, RandomStream) and t not in self.updates]
         self.updates.update({stream: stream.advanced() for stream in streams})
+        self.extras: dict[
+            str, Variable
+        ] = {}  # saved with it though it does not read them, such as a loop's state
         self.inputs = _with_optional_inputs(inputs, graph)
         self._turn = shared_turn(t.turn for t in (*graph, *self.updates) if isinstance(t, Variable))
         self._plans = Plans(
@@ -69,7 +73,7 @@ class Function:
             results = turn.take(
                 self._run, feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs))
             )
-        return results[0] if self._tree is LEAF else self._tree.fill(results)
+        return results[0] if self.nesting is LEAF else self.nesting.fill(results)
 
     def _run(self, arrays: Arrays) -> Arrays:
         if self._shortcut is not None and (results := self._shortcut(arrays)) is not None:
@@ -84,6 +88,27 @@ class Function:
         results = run(arrays)
         assert results is not None
         return results
+
+    @property
+    def variables(self) -> list[Variable]:
+        """All that it reads or updates, in the order they were made."""
+        roots = [*self.outputs, *self.updates, *self.updates.values()]
+        return [tensor for tensor in walk(roots) if isinstance(tensor, Variable)]
+
+    def named_variables(self) -> dict[str, Variable]:
+        return by_name(self.variables)
+
+    @property
+    def output_names(self) -> list[str]:
+        """A distinct name for each result: its keys in the nesting, its own name, or else its position."""
+        names: list[str] = []
+        for tensor, path in zip(self.outputs, self.nesting.paths(), strict=True):
+            keyed = any(isinstance(key, str) for key in path)
+            name = (
+                "/".join(map(str, path)) if keyed else tensor.label or "_".join(map(str, ("output", *path)))
+            )
+            names.append(name if name not in names else f"{name}#{len(names)}")
+        return names
 
     def start_timing(self) -> None:
         """Time every call from now on, and the kernels of one in every few."""
@@ -149,7 +174,11 @@ def compile(
             f"no device is named {device!r} (installed: {', '.join(registry.entries(registry.DEVICES))})"
         )
     inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
-    function = Function(inputs, outputs, dict(updates or {}), device, name or str(here().source), fuse=fuse)
+    updates = dict(updates or {})
+    roots = [leaf for leaf in flatten((outputs, list(updates.values())))[0] if isinstance(leaf, Tensor)]
+    function = Function(
+        inputs, outputs, implied_updates(walk(roots)) | updates, device, name or str(here().source), fuse=fuse
+    )
     for listener in list(listeners):
         listener(function)
     return function
@@ -194,11 +223,11 @@ def _new_value(variable: Any, value: Any) -> Tensor:
             f"the update of {variable.name} is {tensor.dtype}, but the variable is {variable.dtype}"
         )
     tensor = as_tensor(tensor, variable.dtype)
-    return tensor if tensor.shape == variable.shape else _update(tensor, variable)
+    return tensor if tensor.shape == variable.shape else fitted_update(tensor, variable)
 
 
 @composite(name="update")
-def _update(value: Tensor, variable: Tensor) -> Tensor:
+def fitted_update(value: Tensor, variable: Tensor) -> Tensor:
     """Holds a new value to its variable's shape, at once or when its sizes are known."""
     if value.ndim != variable.ndim or any(
         a != b and not isinstance(a, Size) for a, b in zip(value.shape, variable.shape, strict=True)
@@ -209,6 +238,6 @@ def _update(value: Tensor, variable: Tensor) -> Tensor:
     return value
 
 
-@_update.shape
+@fitted_update.shape
 def _(value: Tensor, variable: Tensor) -> Spec:
     return variable.spec

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -18,10 +16,10 @@ from opweave.compiler.rewrite import rewritten
 from opweave.compiler.specialise import Specialiser, Wanted
 from opweave.execution.feeds import named_sizes
 from opweave.execution.timings import Kernel
+from opweave.graph.collector import young_collections_only
 from opweave.graph.tensor import Tensor
 
 MAX_PLANS = 256
-_WHILE_PLANNING = (10_000, 1 << 30, 1 << 30)  # the garbage collector's thresholds
 Arrays = tuple[np.ndarray, ...]
 
 
@@ -49,18 +47,6 @@ class _Segment:
     executable: Executable
     specialiser: Specialiser
     wanted: Wanted
-
-
-@contextmanager
-def _young_collections_only() -> Iterator[None]:
-    """Planning makes many small objects, and each full collection would walk all of Numba's too."""
-    before = gc.get_threshold()
-    gc.set_threshold(*_WHILE_PLANNING)
-    try:
-        yield
-    finally:
-        if before != _WHILE_PLANNING:  # else another thread's plan will put them back
-            gc.set_threshold(*before)
 
 
 class Plans:
@@ -98,7 +84,7 @@ class Plans:
             self._cache.move_to_end(key)
         return self._cache.get(key)
 
-    @_young_collections_only()
+    @young_collections_only()
     def _make(self, key: Hashable, specialiser: Specialiser, *, whole: bool) -> Plan | _Segment:
         started = time.perf_counter()
         stage: Plan | _Segment

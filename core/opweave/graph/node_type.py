@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opweave.errors import GradientError
@@ -16,6 +16,10 @@ class NodeType:
     name: str
     kind: str
     effectful = False  # if so, never merged, folded or reordered
+    version = 1
+    upgrades: Mapping[int, Callable[..., Any]] = {}  # from the attributes of an earlier version
+    origin: tuple[str, NodeType] | None = None  # of a derived op: what it is, and to which declared op
+    derived: Mapping[str, NodeType] = {}  # the reverse
 
     @property
     def plugin(self) -> str | None:

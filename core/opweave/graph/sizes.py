@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -74,6 +74,35 @@ _ONE: _Monomial = frozenset()
 _INTEGERS = (int, np.integer)
 
 
+# The functions that a saved file may name.
+SIZE_FUNCTIONS: dict[Callable[..., Any], str] = {}
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def size_function(function: Function) -> Function:
+    """Lets `ow.save` name a function that is given to `size_from`. A file may then call it on any numbers."""
+    SIZE_FUNCTIONS[function] = function.__name__.lstrip("_")
+    return function
+
+
+@size_function
+def _power(base: float, exponent: float) -> Any:
+    return float(base) ** exponent
+
+
+for _function in (
+    abs,
+    max,
+    min,
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.truediv,
+    operator.floordiv,
+):
+    size_function(_function)
+
+
 def _real(function: Callable[[Any, Any], Any], sign: str, swap: bool = False) -> Callable[..., Any]:
     def method(self: Symbolic, other: Any) -> Any:
         if not isinstance(other, int | float | np.number | Symbolic):
@@ -91,7 +120,7 @@ class Symbolic:
     __sub__, __rsub__ = _real(operator.sub, "-"), _real(operator.sub, "-", swap=True)
     __mul__, __rmul__ = _real(operator.mul, "*"), _real(operator.mul, "*", swap=True)
     __truediv__, __rtruediv__ = _real(operator.truediv, "/"), _real(operator.truediv, "/", swap=True)
-    __pow__, __rpow__ = _real(operator.pow, "**"), _real(operator.pow, "**", swap=True)
+    __pow__, __rpow__ = _real(_power, "**"), _real(_power, "**", swap=True)
 
     def __neg__(self) -> Any:
         return self * -1
@@ -214,6 +243,7 @@ def size_from(function: Callable[..., int], *arguments: Any) -> Dim:
 undecided_checks: ContextVar[list[Formula] | None] = ContextVar("undecided_checks", default=None)
 
 
+@size_function
 def same_size(a: Dim, b: Dim, message: str = "sizes {} and {} must be equal") -> Dim:
     """The better known of two sizes that must be equal. Raises `message`, formatted, if they differ."""
     difference = a - b

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opweave.errors import ShapeError
-from opweave.graph.sizes import Dim, Size, size_from
+from opweave.graph.sizes import Dim, Size, size_from, size_function
 
 DTYPES = frozenset(
     map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 float16 float32 float64 complex64 complex128".split())
@@ -42,6 +42,7 @@ class Spec:
         object.__setattr__(self, "dtype", dtype if known else as_dtype(dtype))
 
 
+@size_function
 def broadcast(a: int, b: int) -> int:
     if a != b and 1 not in (a, b):
         raise ShapeError(f"sizes {a} and {b} do not broadcast; make them equal, or one of them 1")

@@ -16,6 +16,15 @@ class Tree(NamedTuple):
     def fill(self, leaves: Iterable[Any]) -> Any:
         return self._take(iter(leaves))
 
+    def paths(self) -> list[tuple[Any, ...]]:
+        """For each leaf, the keys, fields or positions that lead to it."""
+        if self.container is None:
+            return [()]
+        keys: Any = self.keys or getattr(self.container, "_fields", None) or range(len(self.children))
+        return [
+            (key, *path) for key, child in zip(keys, self.children, strict=True) for path in child.paths()
+        ]
+
     def _take(self, leaves: Iterator[Any]) -> Any:
         if self.container is None:
             return next(leaves)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -60,3 +62,16 @@ class Variable(Tensor):
     def __reduce__(self) -> tuple[Any, ...]:
         # A field-by-field copy would keep the addresses of this variable's buffers.
         return Variable, (self.numpy(), self.label)
+
+
+def by_name(variables: Iterable[Variable]) -> dict[str, Variable]:
+    """Each variable under its name. Repeated names are numbered: `w`, `w#2`."""
+    found: dict[str, Variable] = {}
+    counts: Counter[str] = Counter()
+    for variable in dict.fromkeys(variables):
+        name = key = "/".join((*variable.place.scope, variable.label or "variable"))
+        while key in found or key.startswith(("#", "__metadata__")):  # a file has its own use for these
+            counts[name] += 1
+            key = f"{name.lstrip('#_') or 'variable'}#{counts[name] + 1}"
+        found[key] = variable
+    return found

@@ -38,6 +38,7 @@ class Contraction(Op):
         if len(self.parameters.tensors) != 2:
             raise TypeError(f"{self.name}: a contraction takes two tensors")
         self.adjoints = (Adjoint(self, 0), Adjoint(self, 1))
+        self.derived = {f"gradient {op.position}": op for op in self.adjoints}
 
     def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
         a, b = as_tensors(values)
@@ -96,7 +97,7 @@ class Adjoint(NodeType):
     kind = "contraction"
 
     def __init__(self, op: Contraction, position: int) -> None:
-        self.op, self.position = op, position
+        self.op, self.position, self.origin = op, position, (f"gradient {position}", op)
         self.name = f"{op.name}_gradient_{op.parameters.tensors[position]}"
 
     @property

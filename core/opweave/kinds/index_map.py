@@ -35,6 +35,7 @@ class IndexMap(Op):
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         super().__init__(function, **options)
         self.scatters = {mode: Scatter(self, mode) for mode in ("gradient", "add", "set")}
+        self.derived = self.scatters
 
     def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
         return tuple(as_tensor(value) if i == 0 else _as_table(value) for i, value in enumerate(values))
@@ -95,6 +96,7 @@ class Scatter(NodeType):
 
     def __init__(self, map: IndexMap, mode: str) -> None:
         self.map, self.mode, self.name = map, mode, f"{map.name}_{mode}"
+        self.origin = mode, map
 
     @property
     def plugin(self) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ from opweave.kinds.trials import spec_by_trial
 Declared = TypeVar("Declared", bound=Callable[..., Any])
 Inputs = tuple[Tensor, ...]
 Attrs = Mapping[str, Any]
+DECLARED: weakref.WeakKeyDictionary[Op, None] = weakref.WeakKeyDictionary()  # every live op, oldest first
 
 
 class Sample:
@@ -44,6 +46,7 @@ class Op(NodeType):
         self.parameters = Parameters(function)
         self.gradient_rule: Callable[..., Any] | None = None
         self.sampler: Callable[[np.random.Generator], Iterable[Any]] | None = None
+        DECLARED[self] = None
 
     @property
     def plugin(self) -> str | None:
@@ -57,6 +60,15 @@ class Op(NodeType):
     def no_gradient(self) -> None:
         """Declare that the result is piecewise constant, so that its gradient is zero."""
         self.gradient_rule = lambda _dy, _y, *args, **_attrs: [None] * len(args)
+
+    def upgrade(self, version: int) -> Callable[[Declared], Declared]:
+        """Declare `rule(**attrs)`, which gives today's attributes for those that an earlier version saved."""
+
+        def register(rule: Declared) -> Declared:
+            self.upgrades = {**self.upgrades, version: rule}
+            return rule
+
+        return register
 
     def samples(self, sampler: Declared) -> Declared:
         """Declare `sampler(rng)`, which yields tuples of arguments or `Sample`s."""

@@ -34,12 +34,20 @@ class View(NamedTuple):
         return self.guard == ALWAYS and self.offset.affine
 
 
+def _require_dtype(tensors: Inputs, dtype: Any) -> None:
+    """Kernels would misread any other, and a graph from a file has not been through the ops' conversions."""
+    for tensor in tensors:
+        if tensor.dtype != dtype:
+            raise TypeError(f"an operand is {tensor.dtype}, but must be {np.dtype(dtype)}")
+
+
 class _Gather(NodeType):
     """`x.flat[view.offset]`, or `fill` outside the guard."""
 
     name = kind = "gather"
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        _require_dtype(inputs[1:], np.int64)
         return Spec(attrs["view"].shape, inputs[0].dtype)
 
 
@@ -49,6 +57,8 @@ class _Scatter(NodeType):
     name = kind = "scatter"
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        _require_dtype(inputs[1:2], inputs[0].dtype)
+        _require_dtype(inputs[2:], np.int64)
         return inputs[0].spec
 
 
@@ -58,6 +68,7 @@ class _Positions(NodeType):
     name = kind = "positions"
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        _require_dtype(inputs, np.int64)
         return Spec(attrs["shape"], np.int64)
 
 
@@ -67,6 +78,7 @@ class _Dot(NodeType):
     name = kind = "dot"
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        _require_dtype(inputs, inputs[0].dtype)
         return Spec(attrs["shape"], inputs[0].dtype)
 
 

@@ -43,6 +43,7 @@ class Reduction(Op):
         self.enter_function: Callable[..., Any] | None = None
         self.finish_function: Callable[..., Any] | None = None
         self.cumulative = Cumulative(self)
+        self.derived = {"cumulative": self.cumulative}
 
     def enter(self, function: Declared) -> Declared:
         """Declare `function(x)`, the state of one element. With `function(x, y)` the op takes two tensors."""
@@ -115,6 +116,7 @@ class Cumulative(Op):
     def __init__(self, reduction: Reduction) -> None:
         super().__init__(reduction.function, name=f"cumulative_{reduction.name}")
         self.reduction, self.parameters = reduction, Parameters(_accumulate)
+        self.origin = "cumulative", reduction
 
     def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
         return self.reduction.convert(values, attrs)

@@ -1,20 +1,18 @@
 """Trains a small convolutional net on handwritten digits. An ordinary script: copy it and change it."""
 
 import numpy as np
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 import opweave as ow
-from opweave_train.demo.digits import Digits, load_digits
 
 EPOCHS, BATCH, LEARNING_RATE = 60, 32, 3e-3
 
 
-def train(digits: Digits) -> ow.Function:
+def train(digits: ow.train.Images) -> ow.Function:
     """A function from images to the digits that they show."""
     model = ow.train.Sequential(
         ow.train.Conv2D(32, 3, ow.nn.relu),
         ow.train.Conv2D(64, 3, ow.nn.relu),
-        lambda x: ow.nn.max_pool2d(x, 2),
+        ow.train.MaxPool2D(2),
         ow.train.Flatten(),
         ow.train.Dense(64, ow.nn.relu),
         ow.train.Dense(10),
@@ -25,19 +23,12 @@ def train(digits: Digits) -> ow.Function:
     logits = model(images, training=True)
     with ow.scope("loss"):
         loss = ow.mean(ow.nn.softmax_cross_entropy(logits, labels))
-    rate = ow.Variable(LEARNING_RATE, "learning_rate")
+    rate = ow.train.linear_decay(LEARNING_RATE, EPOCHS * (len(digits.labels) // BATCH))
     updates = ow.train.Adam(rate).updates(loss, model.variables)
     step = ow.compile([images, labels], loss, updates=updates, name="train")
-
-    columns = TextColumn("epoch"), MofNCompleteColumn(), BarColumn(), TextColumn("{task.description}")
-    with Progress(*columns, TimeElapsedColumn()) as progress:
-        task = progress.add_task("compiling", total=EPOCHS)
-        for epoch in range(EPOCHS):
-            rate.assign(LEARNING_RATE * (1 - epoch / EPOCHS))
-            order = ow.host_rng().permutation(len(digits.labels))
-            batches = order[: len(order) // BATCH * BATCH].reshape(-1, BATCH)
-            losses = [step(jittered(digits.images[batch]), digits.labels[batch]) for batch in batches]
-            progress.update(task, advance=1, description=f"loss {np.mean(losses):.4f}")
+    ow.train.fit(
+        lambda x, y: step(jittered(x), y), *digits, epochs=EPOCHS, batch_size=BATCH, drop_remainder=True
+    )
     return ow.compile([images], ow.argmax(model(images), axis=-1), name="classify")
 
 
@@ -51,7 +42,7 @@ def jittered(images: np.ndarray) -> np.ndarray:
 
 if __name__ == "__main__":
     ow.seed(0)
-    training, held_out = load_digits()
+    training, held_out = ow.train.load_digits()
     print(f"Training on {len(training.labels):,} handwritten digits (UCI; Alpaydin and Kaynak, CC BY 4.0)")
     correct = train(training)(held_out.images) == held_out.labels
     print(f"Held-out accuracy: {correct.mean():.1%} ({correct.sum()} of {len(correct)})", flush=True)

@@ -1,0 +1,1 @@
+"""Functions, weights and arrays in files."""

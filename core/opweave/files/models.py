@@ -1,0 +1,119 @@
+"""`ow.save` and `ow.load`."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from opweave import registry
+from opweave.errors import FileError, PluginError
+from opweave.execution.function import Function, compile
+from opweave.files.atomic import AnyPath
+from opweave.files.reading import Reader, checked
+from opweave.files.tensors import read_tensors, write_tensors
+from opweave.files.weights import GRAPH
+from opweave.files.writing import FORMAT, Writer
+from opweave.graph.collector import young_collections_only
+from opweave.graph.variable import Variable
+
+MAX_DOCUMENT = 80_000_000  # bytes, of the 100 million that safetensors allows a header
+
+
+@young_collections_only()
+def save(functions: Function | Mapping[str, Function], path: AnyPath) -> None:
+    """Write a compiled function, or a dict of them, with all variables and random state, to one file.
+
+    The file is replaced whole or not at all. Variables that the functions share stay shared.
+    """
+    named: Mapping[Any, Any] = functions if isinstance(functions, Mapping) else {None: functions}
+    if not named or not all(isinstance(function, Function) for function in named.values()):
+        raise TypeError(
+            "ow.save takes a function from ow.compile or a dict of them, and then a path; "
+            "for a layer or variables alone there is ow.save_weights"
+        )
+    if named is functions and not all(isinstance(key, str) for key in named):
+        raise TypeError("ow.save: the keys of a dict of functions must be strings")
+    writer = Writer(named)
+    if twice := [name for name, count in Counter(writer.needed.values()).items() if count > 1]:
+        raise ValueError(f"cannot save two different ops that are both named {twice[0]}: give each a name=")
+    text = json.dumps(writer.document, separators=(",", ":"))
+    if len(text) + text.count('"') + text.count("\\") > MAX_DOCUMENT:
+        raise ValueError(f"cannot save a graph that takes more than {MAX_DOCUMENT:,} bytes to describe")
+    write_tensors(path, writer.arrays, {GRAPH: text})
+    if writer.needed:
+        warnings.warn(
+            f"{path} uses ops that no installed plugin publishes ({', '.join(writer.needed.values())}): "
+            "a program must declare or import them before it loads the file",
+            stacklevel=3,
+        )
+
+
+def is_model(path: AnyPath) -> bool:
+    """Whether `load` is the way to open this file. A script has no zero byte, and a header's length has."""
+    if Path(path).suffix[1:].lower() in {"safetensors", *registry.entries(registry.FORMATS)}:
+        return True
+    if not os.path.isfile(path):  # reading a pipe would use it up
+        return False
+    with open(path, "rb") as file:
+        return file.read(8)[4:] == bytes(4)
+
+
+@young_collections_only()
+def load(path: AnyPath, *, strict: bool = True, **options: Any) -> Any:
+    """The function, or the dict of them, that `ow.save` wrote. It runs no code from the file.
+
+    A plugin that the file needs and this process lacks raises `ow.PluginError`. With `strict=False` only a
+    call does, so that the graph can be inspected. `options`, such as `device`, go to `ow.compile`.
+    """
+    if (suffix := Path(path).suffix[1:].lower()) in registry.entries(registry.FORMATS):
+        return registry.load(registry.FORMATS, suffix)(path, strict=strict, **options)
+    arrays, metadata = read_tensors(path)
+    if GRAPH not in metadata:
+        raise FileError(f"{path} holds tensors but no opweave function: ow.load_weights reads those")
+    try:
+        document = checked(json.loads(metadata[GRAPH]), dict)
+        if checked(document["format"], int) != FORMAT:
+            raise FileError(
+                f"{path} has format {document['format']}, and this opweave reads {FORMAT}: upgrade it"
+            )
+        reader = Reader(document, arrays, os.path.abspath(path))
+        if strict and reader.lacks:
+            raise PluginError(f"{path} needs {'; and '.join(reader.lacks)}")
+        parts = {checked(saved["key"], str | None): _parts(reader, saved) for saved in document["functions"]}
+        for inputs, outputs, updates, name, _ in parts.values():  # so that no option is blamed on the file
+            Function(inputs, outputs, updates, "cpu", name)
+        if not parts:
+            raise ValueError("it lists no function")
+    except FileError:
+        raise
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RuntimeError,
+        StopIteration,
+    ) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+        raise FileError(f"{path} is damaged: {cause}") from error
+    functions = {}
+    for key, (inputs, outputs, updates, name, extras) in parts.items():
+        functions[key] = compile(inputs, outputs, updates, **{"name": name, **options})
+        functions[key].extras.update(extras)
+    return functions.get(None, functions)
+
+
+def _parts(reader: Reader, saved: Mapping[str, Any]) -> tuple[Any, ...]:
+    return (
+        list(map(reader.tensor, saved["inputs"])),
+        reader.tree(saved["nesting"]).fill(map(reader.tensor, saved["outputs"])),
+        {reader.tensor(variable, Variable): reader.tensor(new) for variable, new in saved["updates"]},
+        checked(saved["name"], str),
+        {name: reader.tensor(number, Variable) for name, number in saved["extras"].items()},
+    )

@@ -1,0 +1,263 @@
+"""Builds the graph that a file describes. Nothing in the file is trusted: every shape rule runs again."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opweave import registry
+from opweave.files.op_names import CORE, SCRIPT, Absent, OpName, find
+from opweave.files.writing import size_function_owner
+from opweave.graph.leaves import CONSTANT, INPUT, SIZE, constant, input
+from opweave.graph.node_type import OUTPUT, NodeType, bundle
+from opweave.graph.place import At, Place, Source
+from opweave.graph.seeds import RandomStream
+from opweave.graph.sizes import SIZE_FUNCTIONS, Computed, Formula, Measured, Named, Real, Size, unknowns_in
+from opweave.graph.spec import Spec, as_dtype
+from opweave.graph.tensor import Tensor
+from opweave.graph.trees import LEAF, MAX_DEPTH, Tree
+from opweave.graph.variable import VARIABLE, Variable
+from opweave.kinds.arguments import LAYOUT, regroup
+from opweave.kinds.op import Op
+
+MAX_FORMULA_DEPTH, MAX_FORMULA_TERMS, MAX_POWER = 100, 1_000_000, 64
+_CONTAINERS = {"list": list, "tuple": tuple, "dict": dict, "NoneType": type(None)}
+
+
+def checked(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {getattr(kind, '__name__', kind)}, but found {value!r:.80}")
+    return value
+
+
+def _at(items: Sequence[Any], number: Any) -> Any:
+    if not 0 <= checked(number, int) < len(items):
+        raise IndexError(f"it refers to number {number} of {len(items)}")
+    return items[number]
+
+
+class Reader:
+    def __init__(self, document: Mapping[str, Any], arrays: Mapping[str, np.ndarray], path: str) -> None:
+        self.lacks: dict[str, None] = {}  # what running the graph would need
+        self._arrays = dict(arrays)
+        self._names = [
+            OpName(*(checked(op[f], t) for f, t in zip(OpName._fields, _OP_TYPES, strict=True)))
+            for op in document["ops"]
+        ]
+        self._ops = list(map(find, self._names))
+        self._places = [_place(path, *fields) for fields in document["places"]]
+        self._items: list[Tensor | Formula] = []
+        self._extents: dict[
+            int, tuple[int, int]
+        ] = {}  # of each formula: its depth, and its terms written out
+        self._depth = self._terms = 0
+        for node in document["nodes"]:
+            self._depth = self._terms = 0
+            self._items.append(self._formula(node) if "formula" in node else self._tensor(node))
+
+    def tensor(self, number: Any, kind: type[Tensor] = Tensor) -> Any:
+        """A tensor that has one value."""
+        tensor = checked(_at(self._items, number), kind)
+        if tensor.specs is not None:
+            raise TypeError(f"{tensor.name} has several results")
+        return tensor
+
+    def tree(self, saved: Any, depth: int = 0) -> Tree:
+        if saved is None:
+            return LEAF
+        kind, fields, children = saved
+        if depth > MAX_DEPTH:
+            raise ValueError(f"results are nested more than {MAX_DEPTH} deep")
+        keys, subtrees = self._value(fields), tuple(self.tree(child, depth + 1) for child in children)
+        if kind == "namedtuple":
+            return Tree(_named_tuple(keys), (), subtrees)
+        return Tree(_CONTAINERS[kind], keys, subtrees)
+
+    def _tensor(self, node: Mapping[str, Any]) -> Tensor:
+        op, place = _at(self._ops, node["op"]), _at(self._places, node["place"])
+        if "forward" in node:
+            place = place._replace(forward=checked(_at(self._items, node["forward"]), Tensor))
+        attrs = {name: self._value(value) for name, value in node.get("attrs", {}).items()}
+        label = checked(node.get("label"), str | None)
+        with At(place):
+            if op is OUTPUT:
+                source = checked(_at(self._items, *node["inputs"]), Tensor)
+                return Tensor(
+                    OUTPUT, (source,), {"index": attrs["index"]}, _at(source.specs or (), attrs["index"])
+                )
+            if op in (INPUT, VARIABLE, CONSTANT, SIZE):
+                return self._leaf(op, node, attrs, label)
+            inputs = tuple(map(self.tensor, node.get("inputs", ())))
+            if "body" in node:
+                body = checked(_at(self._items, node["body"]), Tensor)
+                saved = self._names[node["op"]]
+                # Its rule is another function's if the name is a script's, such as that of a closure.
+                same = op.kind == "composite" and saved.plugin != SCRIPT and op.version == saved.version
+                op = (
+                    op
+                    if same
+                    else Absent(
+                        saved._replace(kind="composite"),
+                        f"the rule of {saved.name}, which is not in the file",
+                    )
+                )
+                return Tensor(op, inputs, attrs, body.specs or body.spec, body=body, label=label)
+            if isinstance(op, Absent):
+                self.lacks[op.lack] = None
+                specs = tuple(map(_spec, node["specs"])) if "specs" in node else _spec(node["spec"])
+                return Tensor(op, inputs, attrs, specs, label=label)
+            return self._applied(op, self._names[node["op"]].version, inputs, attrs)
+
+    def _leaf(self, op: NodeType, node: Mapping[str, Any], attrs: Mapping[str, Any], label: Any) -> Tensor:
+        if op is INPUT:
+            shape = None if node.get("shape") is None else self._value(node["shape"])
+            return input(label, shape, _dtype(node["spec"][0]), default=attrs.get("default"))
+        if op is CONSTANT:
+            return constant(checked(attrs["value"], np.ndarray))
+        if op is SIZE:
+            return constant(checked(attrs["value"], Size | Real | tuple), checked(attrs["dtype"], np.dtype))
+        value = self._arrays.pop(node["value"])
+        if not node.get("random"):
+            return Variable(value, label)
+        stream = RandomStream()
+        stream.assign(value)
+        return stream
+
+    def _applied(
+        self, op: NodeType, version: int, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
+    ) -> Tensor:
+        declared = op.origin[1] if op.origin else op
+        if version != declared.version:
+            layout = {name: value for name, value in attrs.items() if name.startswith("#")}
+            attrs = {**declared.upgrades[version](**regroup((), {**attrs, LAYOUT: ()})[1]), **layout}
+        parameters = getattr(op if isinstance(op, Op) else declared, "parameters", None)
+        if parameters is not None:  # an attribute that the op has gained since takes its default
+            attrs = {
+                n: parameters.defaults[n] for n in parameters.attributes if n in parameters.defaults
+            } | attrs
+        found = op.apply(inputs, attrs) if op.kind != "bundle" else bundle(inputs)
+        return found[0].inputs[0] if isinstance(found, tuple) else found
+
+    def _formula(self, node: Mapping[str, Any]) -> Formula:
+        plugin, _, name = checked(node["formula"], str).rpartition(".")
+        arguments = checked(self._value(node["arguments"]), tuple)
+        if self._depth >= MAX_FORMULA_DEPTH:
+            raise ValueError(f"a size is nested more than {MAX_FORMULA_DEPTH} deep")
+        self._extents[len(self._items)] = self._depth + 1, self._terms + 1
+        for text in (node["pattern"], *(a for a in arguments if isinstance(a, str))):
+            if {"{", "}"} & set(checked(text, str).replace("{}", "")) or text.count("{}") > len(arguments):
+                raise ValueError(f"{text!r:.80} is no plain pattern")
+        if plugin not in (CORE, SCRIPT) and plugin in registry.entries(registry.PLUGINS):
+            registry.load(registry.PLUGINS, plugin)
+        for function, known in reversed(SIZE_FUNCTIONS.items()):
+            if known == name and size_function_owner(function) == plugin:
+                return Formula(function, arguments, node["pattern"])
+        lack = f"the size function {node['formula'].lstrip('.')}"
+        self.lacks[lack] = None
+        return Formula(
+            Absent(OpName(name, 1, "", name, "size", False, ""), lack).expand, arguments, node["pattern"]
+        )
+
+    def _value(self, saved: Any, depth: int = 0) -> Any:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"an attribute is nested more than {MAX_DEPTH} deep")
+        if isinstance(saved, list):
+            return tuple([self._value(item, depth + 1) for item in saved])
+        if not isinstance(saved, dict):
+            return saved
+        ((tag, content),) = saved.items()
+        match tag:
+            case "float" | "complex":
+                return (float if tag == "float" else complex)(checked(content, str))
+            case "dtype":
+                return _dtype(content)
+            case "bytes":
+                dtype, shape, digits = content
+                found = np.frombuffer(bytes.fromhex(digits), _dtype(dtype).newbyteorder("<"))
+                return found.astype(_dtype(dtype)).reshape(shape)
+            case "array":
+                return self._arrays.pop(content)
+            case "size":
+                return sum(self._term(depth, *term) for term in content)
+            case "real":
+                return Real(checked(self._value(content, depth + 1), Formula))
+            case "formula":
+                formula = checked(_at(self._items, content), Formula)
+                nested, terms = self._extents[content]
+                self._depth, self._terms = max(self._depth, nested), self._terms + terms
+                if self._terms > MAX_FORMULA_TERMS:
+                    raise ValueError(f"a size has more than {MAX_FORMULA_TERMS:,} terms")
+                return formula
+            case "named":
+                return Named(checked(content, str))
+            case "measured":
+                return _measured(self.tensor(content[0]), checked(content[1], int))
+            case "computed":
+                return Computed(self.tensor(content[0]), checked(content[1], int | None))
+            case "op":
+                op = _at(self._ops, content)
+                if isinstance(op, Absent):
+                    self.lacks[op.lack] = None
+                elif not isinstance(op.origin[1] if op.origin else op, Op):
+                    raise TypeError(f"{op.name} cannot be an attribute")
+                return op
+            case "slice":
+                return slice(*self._value(content, depth + 1))
+            case "ellipsis":
+                return ...
+        raise ValueError(f"there is no kind of attribute named {tag!r:.80}")
+
+    def _term(self, depth: int, factor: Any, *powers: Any) -> Any:
+        if not all(checked(power, int) > 0 for _, power in powers) or sum(p for _, p in powers) > MAX_POWER:
+            raise ValueError(f"a size has a power outside 1 to {MAX_POWER}")
+        atoms = [
+            checked(self._value(atom, depth + 1), Named | Measured | Computed | Formula) for atom, _ in powers
+        ]
+        sizes = (Size.of(atom) ** power for atom, (_, power) in zip(atoms, powers, strict=True))
+        return math.prod(sizes, start=checked(factor, int))
+
+
+_OP_TYPES = (str, int, str, str, str, bool, str)
+
+
+def _place(path: str, scope: Any, file: Any, line: Any, order: Any, within: Any) -> Place:
+    # Under the model's own path, so that no tool takes the name for that of a file which it may show.
+    name = (checked(file, str | None) or "").replace("/", "_").replace("\0", "").lstrip(".")
+    source = Source(f"{path}/{name or 'unknown'}", checked(line or 0, int))
+    if not 0 <= checked(order, int) <= MAX_POWER:
+        raise ValueError(f"a derivative has the order {order}")
+    return Place(
+        tuple(checked(part, str) for part in checked(scope, list)),
+        source,
+        None,
+        order,
+        checked(within, str | None),
+    )
+
+
+def _dtype(name: Any) -> np.dtype:
+    if not checked(name, str).isalnum():
+        raise TypeError(f"{name!r:.80} is no dtype")
+    return as_dtype(name)
+
+
+def _spec(saved: Any) -> Spec:
+    dtype, shape = saved
+    return Spec(shape and [Size.of(Named(n)) if isinstance(n, str) else n for n in shape], _dtype(dtype))
+
+
+def _measured(tensor: Tensor, axis: int) -> Measured:
+    """The tensor's own object for that axis, if it has one: unknowns are equal only to themselves."""
+    size = _at(tensor.shape, axis) if tensor.shape is not None else 0
+    own = (a for a in unknowns_in(size) if isinstance(a, Measured) and a.tensor is tensor and a.axis == axis)
+    return next(own, None) or Measured(tensor, axis)
+
+
+@functools.lru_cache(maxsize=256)
+def _named_tuple(fields: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Results", fields, rename=True)

@@ -1,0 +1,49 @@
+"""Named arrays and metadata in a safetensors file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import safetensors.numpy
+
+from opweave.errors import FileError
+from opweave.files.atomic import AnyPath, replacing
+
+_DOUBLE_COMPLEX = " (complex128)"  # ends the key of an array of pairs, as safetensors lacks that dtype
+
+
+def write_tensors(
+    path: AnyPath, arrays: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None
+) -> None:
+    stored = {}
+    for key, array in arrays.items():
+        if array.dtype == np.complex128:
+            key, array = key + _DOUBLE_COMPLEX, np.stack([array.real, array.imag], -1)
+        if key == "__metadata__":
+            raise FileError(f"cannot write {path}: safetensors reserves the name {key}")
+        stored[key] = np.asarray(array, order="C")
+    with replacing(path) as draft:
+        try:
+            safetensors.numpy.save_file(stored, draft, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from None
+
+
+def read_tensors(path: AnyPath) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    with open(path, "rb"):  # for the usual errors, which name the file
+        pass
+    arrays = {}
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            metadata = file.metadata() or {}
+            for key in file.offset_keys():
+                arrays[key] = file.get_tensor(key)
+    except safetensors.SafetensorError as error:
+        raise FileError(f"{path} is cut short, damaged, or no safetensors file ({error})") from None
+    except (TypeError, AttributeError, ValueError) as error:
+        raise FileError(f"{path}: NumPy cannot hold the tensor {key!r} ({error})") from None
+    for key, array in list(arrays.items()):
+        if key.endswith(_DOUBLE_COMPLEX) and array.dtype == np.float64 and array.shape[-1:] == (2,):
+            arrays[key.removesuffix(_DOUBLE_COMPLEX)] = arrays.pop(key).view(np.complex128)[..., 0]
+    return arrays, metadata

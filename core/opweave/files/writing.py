@@ -1,0 +1,190 @@
+"""Compiled functions as a JSON document and the arrays that it names. `docs/saving.md` gives the format."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from opweave import registry
+from opweave.execution.function import Function
+from opweave.files.op_names import CORE, SCRIPT, OpName, name_of
+from opweave.files.weights import snapshot
+from opweave.graph.node_type import NodeType
+from opweave.graph.seeds import RandomStream
+from opweave.graph.sizes import SIZE_FUNCTIONS, Computed, Formula, Measured, Named, Real, Size, unknowns_in
+from opweave.graph.spec import Spec, as_dtype
+from opweave.graph.tensor import Tensor, walk
+from opweave.graph.trees import Tree
+from opweave.graph.variable import Variable, by_name
+
+FORMAT = 1
+_INLINE_BYTES = 32  # of a constant that stands in the document itself
+
+
+class Writer:
+    def __init__(self, functions: Mapping[Any, Function]) -> None:
+        roots = [
+            t
+            for f in functions.values()
+            for t in (*f.inputs, *f.outputs, *f.updates, *f.updates.values(), *f.extras.values())
+        ]
+        graph = walk(roots, lambda tensor: (*tensor.inputs, *tensor.sources()))
+        variables = by_name(tensor for tensor in graph if isinstance(tensor, Variable))
+        self.arrays = snapshot(variables)
+        self.needed: dict[NodeType, str] = {}  # ops of a script that loading cannot do without
+        self._keys = {variable: key for key, variable in variables.items()}
+        self._ops: dict[NodeType, tuple[int, OpName]] = {}
+        self._places: dict[Hashable, int] = {}
+        self._numbers: dict[Any, int] = {}  # of tensors and formulas
+        self._nodes: list[dict[str, Any]] = []
+        for tensor in graph:
+            try:
+                self._add(tensor, self._node(tensor))
+            except TypeError as error:
+                raise TypeError(f"cannot save {tensor.name}: {error}, at {tensor.place.source}") from None
+        self.document = {
+            "format": FORMAT,
+            "functions": [self._function(key, function) for key, function in functions.items()],
+            "ops": [name._asdict() for _, name in self._ops.values()],
+            "places": list(self._places),
+            "nodes": self._nodes,
+        }
+
+    def _add(self, item: Tensor | Formula, node: dict[str, Any]) -> None:
+        self._numbers[id(item) if isinstance(item, Formula) else item] = len(self._nodes)
+        self._nodes.append(node)
+
+    def _function(self, key: Any, function: Function) -> dict[str, Any]:
+        number = self._numbers.__getitem__
+        return {
+            "key": key,
+            "name": function.name,
+            "inputs": list(map(number, function.inputs)),
+            "outputs": list(map(number, function.outputs)),
+            "nesting": self._tree(function.nesting),
+            "updates": [[number(variable), number(new)] for variable, new in function.updates.items()],
+            "extras": {name: number(variable) for name, variable in function.extras.items()},
+        }
+
+    def _tree(self, tree: Tree) -> Any:
+        if tree.container is None:
+            return None
+        fields = getattr(tree.container, "_fields", tree.keys)
+        kind = "namedtuple" if hasattr(tree.container, "_fields") else tree.container.__name__
+        return [kind, self._value(fields), list(map(self._tree, tree.children))]
+
+    def _node(self, tensor: Tensor) -> dict[str, Any]:
+        scope, source, forward, order, within, _ = tensor.place
+        # A folder's name may be private, and means nothing on another machine.
+        place = (scope, source and PurePath(source.file).name, source and source.line, order, within)
+        node = {
+            "op": self._op(tensor.op, needed=tensor.body is None),
+            "place": self._places.setdefault(place, len(self._places)),
+            "specs": None if tensor.specs is None else list(map(_spec, tensor.specs)),
+            "spec": _spec(tensor.spec) if tensor.specs is None else None,
+            "inputs": [self._numbers[x] for x in tensor.inputs] or None,
+            "attrs": {name: self._value(value) for name, value in tensor.attrs.items()} or None,
+            "body": self._numbers.get(tensor.body),
+            "forward": self._numbers.get(forward),
+            "label": tensor.label,
+            "value": self._keys.get(tensor),  # type: ignore[call-overload]
+            "random": isinstance(tensor, RandomStream) or None,
+        }
+        if tensor.op.kind == "input" and tensor.shape is not None:
+            node["shape"] = [None if _is_open(tensor, size) else self._value(size) for size in tensor.shape]
+        return {field: value for field, value in node.items() if value is not None}
+
+    def _op(self, op: NodeType, *, needed: bool = True) -> int:
+        if op not in self._ops:
+            self._ops[op] = len(self._ops), name_of(op)
+        number, name = self._ops[op]
+        if needed and name.plugin == SCRIPT:
+            self.needed[op.origin[1] if op.origin else op] = name.declared
+        return number
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if (
+            value is None
+            or isinstance(value, int | str)
+            or (isinstance(value, float) and math.isfinite(value))
+        ):
+            return value
+        if type(value) is tuple:
+            return list(map(self._value, value))
+        return dict([self._tagged(value)])
+
+    def _tagged(self, value: Any) -> tuple[str, Any]:
+        match value:
+            case float() | complex():
+                return "float" if isinstance(value, float) else "complex", repr(value)
+            case np.dtype() | type():
+                return "dtype", as_dtype(value).name
+            case np.ndarray() if value.nbytes <= _INLINE_BYTES:
+                little = value.astype(value.dtype.newbyteorder("<"))
+                return "bytes", [value.dtype.name, value.shape, little.tobytes().hex()]
+            case np.ndarray():
+                key = f"#{len(self.arrays)}"
+                self.arrays[key] = value
+                return "array", key
+            case Size():
+                return "size", [
+                    [factor, *([self._value(atom), power] for atom, power in monomial)]
+                    for monomial, factor in value.terms.items()
+                ]
+            case Real():
+                return "real", self._value(value.formula)
+            case Formula():
+                return "formula", self._formula(value)
+            case Named():
+                return "named", value.name
+            case Measured():
+                return "measured", [self._numbers[value.tensor], value.axis]
+            case Computed():
+                return "computed", [self._numbers[value.tensor], value.position]
+            case NodeType():
+                return "op", self._op(value)
+            case slice():
+                return "slice", self._value((value.start, value.stop, value.step))
+            case _ if value is Ellipsis:
+                return "ellipsis", None
+        raise TypeError(
+            f"a file holds numbers, strings, dtypes and tuples of them, not the attribute {value!r}"
+        )
+
+    def _formula(self, formula: Formula) -> int:
+        if id(formula) not in self._numbers:
+            function = formula.function
+            if function not in SIZE_FUNCTIONS:
+                raise TypeError(f"a size comes from {function.__qualname__}, which lacks @ow.size_function")
+            name = f"{size_function_owner(function)}.{SIZE_FUNCTIONS[function]}"
+            arguments = self._value(formula.arguments)
+            self._add(formula, {"formula": name, "arguments": arguments, "pattern": formula.pattern})
+        return self._numbers[id(formula)]
+
+
+def size_function_owner(function: Any) -> str:
+    core = function.__module__.partition(".")[0] in ("builtins", "_operator", CORE)
+    return CORE if core else registry.plugin_of(function.__module__) or SCRIPT
+
+
+def _is_open(tensor: Tensor, size: Any) -> bool:
+    return any(isinstance(atom, Measured) and atom.tensor is tensor for atom in unknowns_in(size))
+
+
+def _spec(spec: Spec) -> list[Any]:
+    """Only for drawing a node whose op is missing: the others get theirs from their shape rules."""
+    return [
+        spec.dtype.name,
+        spec.shape and [size if type(size) is int else _plain(size) for size in spec.shape],
+    ]
+
+
+def _plain(size: Size | None) -> str | None:
+    atom = next(unknowns_in(size), None)
+    return atom.name if isinstance(atom, Named) and size == Size.of(atom) else None
