@@ -21,8 +21,9 @@ from opweave.errors import (
     UnknownSizeError,
 )
 from opweave.execution.function import Function, compile, evaluate
+from opweave.execution.kernels import Kernel, Memory
 from opweave.execution.scripts import run_script
-from opweave.execution.timings import Kernel, Timings, on_compile
+from opweave.execution.timings import Timings, on_compile
 from opweave.files.models import is_model, load, save
 from opweave.files.weights import load_weights, save_weights
 from opweave.graph.arrays import as_array
@@ -41,10 +42,11 @@ from opweave.kinds.contraction import contraction
 from opweave.kinds.elementwise import elementwise, floating, promoted
 from opweave.kinds.general import op, share
 from opweave.kinds.index_map import index_map
-from opweave.kinds.op import Op, Sample, published_ops
+from opweave.kinds.op import Conflict, Op, Sample, published_ops
 from opweave.kinds.reduction import reduction
 from opweave.kinds.scalar_math import fma, from_bits, polynomial, scalar_body, to_bits
 from opweave.kinds.subscripts import Element, Operand, Subscript, ravel_index
+from opweave.numerics.report import NumericsError
 from opweave.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad
 from opweave.transforms.jit import jit
 from opweave.transforms.slices import IndexedSlices
@@ -57,16 +59,17 @@ if TYPE_CHECKING:
     from opweave_math import *  # noqa: F403
 
 __all__ = [
-    "Dim", "Element", "FeedError", "FileError", "Function", "GradientError", "IndexedSlices", "Kernel",
-    "KernelError", "Masked", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size",
-    "Spec", "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "as_array", "as_dtype",
-    "as_tensor", "as_tensors", "broadcast_shapes", "compile", "composite", "constant", "contraction",
-    "custom_gradient", "elementwise", "evaluate", "floating", "fma", "from_bits", "grad", "gradients",
-    "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacobian", "jit", "jvp", "load",
-    "load_weights", "normalize_axes", "normalize_axis", "on_compile", "op", "polynomial", "primitives",
-    "promoted", "published_ops", "ravel_index", "reduction", "rewrite", "run_script", "same_size", "save",
-    "save_weights", "scalar_body", "scope", "seed", "share", "size_from", "size_function", "to_bits",
-    "tree_flatten", "value_and_grad", "walk", "with_update",
+    "Conflict", "Dim", "Element", "FeedError", "FileError", "Function", "GradientError", "IndexedSlices",
+    "Kernel", "KernelError", "Masked", "Memory", "NumericsError", "Op", "Operand", "PluginError",
+    "RandomStream", "Sample", "ShapeError", "Size", "Spec", "Subscript", "Tensor", "Timings",
+    "UnknownSizeError", "Variable", "as_array", "as_dtype", "as_tensor", "as_tensors", "broadcast_shapes",
+    "compile", "composite", "constant", "contraction", "custom_gradient", "elementwise", "evaluate",
+    "floating", "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input",
+    "is_fed", "is_model", "jacobian", "jit", "jvp", "load", "load_weights", "normalize_axes",
+    "normalize_axis", "on_compile", "op", "polynomial", "primitives", "promoted", "published_ops",
+    "ravel_index", "reduction", "rewrite", "run_script", "same_size", "save", "save_weights", "scalar_body",
+    "scope", "seed", "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad",
+    "walk", "with_update",
 ]  # fmt: skip
 
 

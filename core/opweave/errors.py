@@ -21,6 +21,10 @@ class KernelError(TypeError):
     """An op's Python code could not be compiled."""
 
 
+class NotFiniteError(ArithmeticError):
+    """A value failed a `FINITE` check, and the step has changed nothing. Users never see this."""
+
+
 class PluginError(ImportError):
     """An installed plugin could not be loaded."""
 

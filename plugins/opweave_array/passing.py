@@ -50,6 +50,9 @@ def _print(x: Tensor, *, label: str, gradient: bool) -> ow.Spec:
     return x.spec
 
 
+_print.repeatable = True
+
+
 @_print.host
 def _(x: np.ndarray, *, label: str, gradient: bool) -> np.ndarray:
     builtins.print(f"{label}: {x.shape} {x.dtype}\n{x}" if x.ndim else f"{label}: {x}", flush=True)

@@ -160,3 +160,37 @@ def test_a_dropped_function_frees_its_variables():
     del w
     gc.collect()
     assert buffer() is None
+
+
+def test_a_loop_of_steps_lets_another_thread_take_its_turn():
+    w = ow.Variable(np.zeros(200_000, "f"))
+    step, stop = ow.compile([], [], {w: w + 1}), threading.Event()
+
+    def loop():
+        while not stop.is_set():
+            step()
+
+    step()
+    thread = threading.Thread(target=loop)
+    thread.start()
+    seen = [w.numpy() for _ in range(50)]
+    stop.set()
+    thread.join()
+    assert all(values.min() == values.max() for values in seen)
+
+
+def test_what_a_timed_function_tells_tools():
+    x, w = ow.input("x", ("n", 4)), ow.Variable(np.ones((4, 4), "f"), "w")
+    loss = ow.tanh(x @ w).sum()
+    step, data = ow.compile([x], [loss, x], {w: w * 0.5}), np.ones((3, 4), "f")
+    step.start_timing()
+    losses = [step(data)[0] for _ in range(3)]
+    assert step.curves() == [(n + 1, {0: value}) for n, value in enumerate(losses)]
+    assert step.recent_feeds[0] is not data
+    np.testing.assert_array_equal(step.recent_feeds, [data])
+    (product,) = (kernel for kernel, _ in step.timings().kernels if kernel.flops)
+    assert [(m.role, m.nbytes) for m in product.reads] == [("input", 48), ("variable", 64)]
+    assert "tanh(%0)" in product.code()["steps"]
+    assert "define" in product.code()["LLVM IR"]
+    assert {"matmul", "tanh"} <= {kernel.label for kernel, _ in step.profile(data).kernels}
+    assert w.numpy()[0, 0] == 0.125

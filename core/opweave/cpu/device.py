@@ -15,13 +15,14 @@ from opweave.compiler.nest import Buffer, Nest
 from opweave.compiler.program import Program
 from opweave.compiler.rebuild import Rebuilder
 from opweave.cpu.jobs import Job, jobs_for
-from opweave.cpu.kernel import NotFiniteError
 from opweave.cpu.operands import arrange
 from opweave.cpu.placement import Arena
 from opweave.cpu.signatures import Functions
 from opweave.cpu.sweeps import schedule
 from opweave.cpu.tape import NativeTape
 from opweave.cpu.winograd import fewer_multiplications, has_shortcut
+from opweave.errors import NotFiniteError
+from opweave.execution.timings import Sample
 from opweave.graph.arrays import aligned_empty
 from opweave.graph.tensor import walk
 
@@ -49,10 +50,10 @@ class _Hopeful:
             return self._quick.run(feeds)
         return self._plain().run(feeds)
 
-    def run_timed(self, feeds: tuple[Any, ...]) -> tuple[tuple[np.ndarray, ...] | None, list[float]]:
+    def run_timed(self, feeds: tuple[Any, ...]) -> tuple[tuple[np.ndarray, ...] | None, Sample]:
         with contextlib.suppress(NotFiniteError):
             return self._quick.run_timed(feeds)
-        return self._plain().run(feeds), [0.0] * len(self.kernels)
+        return self._plain().run(feeds), Sample(np.zeros((1, len(self.kernels))), np.zeros(len(self.kernels)))
 
 
 def _tape(program: Program, shared: dict[str, Any], fuse: bool) -> NativeTape:

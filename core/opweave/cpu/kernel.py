@@ -48,10 +48,6 @@ class Fault(NamedTuple):
 NOT_FINITE = Fault("finite", None, None)
 
 
-class NotFiniteError(ArithmeticError):
-    """A shortcut met a value for which it does not hold. The step has changed nothing."""
-
-
 class PerRow:
     """One word: how far the split axis moves for one row of the sweep."""
 

@@ -87,5 +87,9 @@ class Placement:
         first = {"input": FIXED_SLOTS, "result": self.result_slot}.get(buffer.role)
         return self.variable_slots[buffer] if first is None else first + buffer.owner, offset, 0
 
+    def is_passing(self, buffer: Buffer) -> bool:
+        """Whether only a few rows of it exist at a time."""
+        return buffer in self._row_bytes
+
     def largest(self) -> list[Buffer]:
         return sorted((b for b in self.offsets if b not in self._row_bytes), key=lambda b: -b.nbytes)[:3]

@@ -264,11 +264,14 @@ class Points(Positions):
         )
 
     def _finite(self, _step: Step, _dtype: np.dtype, value: Number) -> Number:
-        size = self.code.intrinsic("fabs", value.parts[0])
-        bad = self.code.emit(vector(lanes_of(size), "i1"), f"fcmp ueq {size}, {size.like(_INFINITY).name}")
-        mask = self.active(ALWAYS, lanes_of(size))
-        with self.code.when((bad & mask if mask else bad).any(), rare=True):
-            self.code.report(NOT_FINITE, self.code.integer(0))
+        for part in value.parts:
+            size = self.code.intrinsic("fabs", part)
+            bad = self.code.emit(
+                vector(lanes_of(size), "i1"), f"fcmp ueq {size}, {size.like(_INFINITY).name}"
+            )
+            mask = self.active(ALWAYS, lanes_of(size))
+            with self.code.when((bad & mask if mask else bad).any(), rare=True):
+                self.code.report(NOT_FINITE, self.code.integer(0))
         return value
 
     def _cast(self, _step: Step, dtype: np.dtype, value: Number) -> Number:

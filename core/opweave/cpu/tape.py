@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import math
 import time
@@ -23,7 +24,6 @@ from opweave.cpu.kernel import (
     Fault,
     KernelCode,
     Location,
-    NotFiniteError,
     PerRow,
 )
 from opweave.cpu.lookahead import Lookahead, streams
@@ -35,9 +35,10 @@ from opweave.cpu.signatures import Functions, raised_by
 from opweave.cpu.sweeps import Sweep, is_host
 from opweave.cpu.target import target, thread_count
 from opweave.cpu.tiles import write_tiles
-from opweave.execution.timings import Kernel
+from opweave.errors import NotFiniteError
+from opweave.execution.kernels import HOST, Kernel, described
+from opweave.execution.timings import Sample
 from opweave.graph.spec import Spec
-from opweave.kinds.primitives import GATHER
 
 _FAR_BYTES = 1 << 20  # a buffer that will not be in a core's own cache
 
@@ -61,7 +62,6 @@ class NativeTape:
         ] = {}  # by the phase that they come before, with their clocks
         self._busy = False
         self.kernels: list[Kernel] = []
-        self._phase_of: list[int] = []  # for each kernel; -1 for a host op
         threaded = [sum(sweep.cut.cycles for sweep in phase) >= target().threaded for phase in phases]
         cuts = {
             sweep: sweep.tasks(shared)
@@ -81,6 +81,7 @@ class NativeTape:
             shared = threaded[number] and len(tasks) > 1 and thread_count() > 1
             records.append((self._table(tasks), len(tasks), shared, count + number))
         self._phase_count = len(records)
+        self._phase_of = np.array([-1 if k.device == HOST else k.phase for k in self.kernels], np.intp)
         self._clocks = np.zeros((thread_count(), count + len(records) + LINE), np.int64)
         self._tape = self._header(records, feeds)
         self._address = self._tape.ctypes.data
@@ -97,20 +98,21 @@ class NativeTape:
             raise self._fault()
         return None
 
-    def run_timed(self, feeds: tuple[Any, ...]) -> tuple[tuple[np.ndarray, ...] | None, list[float]]:
-        """The results, and each kernel's seconds: its share of the wall-clock time of its phase."""
+    def run_timed(self, feeds: tuple[Any, ...]) -> tuple[tuple[np.ndarray, ...] | None, Sample]:
         self._clocks[:] = 0
         self._tape[Tape.CLOCKS] = self._clocks.ctypes.data
         try:
             results = self.run(feeds)
         finally:
             self._tape[Tape.CLOCKS] = 0
-        count, phase = len(self.kernels), np.array(self._phase_of, np.intp)
-        busy, wall = self._clocks[:, :count].sum(0), self._clocks[0, count:]
-        totals = np.bincount(phase[phase >= 0], busy[phase >= 0], len(wall))
-        return results, (
-            1e-9 * np.where(phase >= 0, busy * wall[phase] / np.maximum(totals[phase], 1), busy)
-        ).tolist()
+        count, phase = len(self.kernels), self._phase_of
+        busy, wall = 1e-9 * self._clocks[:, :count], 1e-9 * self._clocks[0, count:]
+        # A kernel gets its share of the wall-clock time of its phase. A host op has a clock of its own.
+        total = busy.sum(0)
+        totals = np.bincount(phase[phase >= 0], total[phase >= 0], len(wall))
+        return results, Sample(
+            busy, np.where(phase >= 0, total * wall[phase] / np.maximum(totals[phase], 1e-12), total)
+        )
 
     def _reserve(self) -> None:
         try:
@@ -133,8 +135,8 @@ class NativeTape:
             calls = []
             for job in sweep.jobs:
                 clock = len(self.kernels)
-                self.kernels.append(_described(job))
-                self._phase_of.append(-1 if is_host(job) else number)
+                listings = None if is_host(job) else functools.partial(_listings, job)
+                self.kernels.append(described(job.item, number, "cpu", listings, self._placement.is_passing))
                 if is_host(job):
                     assert isinstance(job.item, Call)
                     self._hosts.setdefault(number, []).append((clock, job.item))
@@ -272,11 +274,10 @@ def write_kernel(job: Job, functions: Functions) -> KernelCode:
     return code
 
 
-def _described(job: Job) -> Kernel:
-    work = [t for t in job.item.tensors if t.op is not GATHER] or job.item.tensors  # a view costs nothing
-    written = (tensor.place.written for tensor in sorted(work, key=lambda tensor: tensor.serial))
-    tensors = tuple(dict.fromkeys(tensor for tensor in written if tensor is not None))
-    return Kernel(tensors, 2 * job.item.points if isinstance(job.item, Nest) and job.item.product else 0)
+def _listings(job: Job) -> dict[str, str]:
+    sources = write_kernel(job, Functions()).sources()
+    module = machine.optimised(sources, machine.ENTRY)
+    return {"LLVM IR": str(module), "assembly": machine.target_machine().emit_assembly(module)}
 
 
 def _name(buffer: Buffer) -> str:

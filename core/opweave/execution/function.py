@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,9 +9,9 @@ import numpy as np
 
 from opweave import registry
 from opweave.compiler.program import Program
-from opweave.errors import FeedError, ShapeError, UnknownSizeError
+from opweave.errors import FeedError, NotFiniteError, ShapeError, UnknownSizeError
 from opweave.execution import feeds
-from opweave.execution.plans import Arrays, Plan, Plans
+from opweave.execution.plans import Arrays, Plan, Plans, Replay
 from opweave.execution.timings import Stopwatch, TimedRun, Timings, listeners
 from opweave.graph.leaves import INPUT, as_tensor, as_tensors
 from opweave.graph.place import here
@@ -25,8 +24,10 @@ from opweave.graph.trees import LEAF, flatten
 from opweave.graph.turns import shared_turn
 from opweave.graph.variable import Variable, by_name
 from opweave.kinds.composite import composite
+from opweave.numerics.report import NumericsError, unexplained
 
 _PROBES_KEPT = 16
+_PROFILED_CALLS = 5
 
 
 class Function:
@@ -42,6 +43,7 @@ class Function:
         *,
         fuse: bool = True,
         draws: bool = True,
+        check_numerics: bool = False,
     ) -> None:
         leaves, self.nesting = flatten(outputs)
         self.name, self.device = name, device
@@ -55,9 +57,10 @@ class Function:
         ] = {}  # saved with it though it does not read them, such as a loop's state
         self.inputs = _with_optional_inputs(inputs, graph)
         self._turn = shared_turn(t.turn for t in (*graph, *self.updates) if isinstance(t, Variable))
-        self._plans = Plans(
-            Program(tuple(self.inputs), tuple(self.outputs), tuple(self.updates.items())), device, fuse
-        )
+        written = Program(tuple(self.inputs), tuple(self.outputs), tuple(self.updates.items()))
+        self._plans = Plans(written, device, fuse, checked=check_numerics)
+        self._check_numerics = check_numerics
+        self.failure: NumericsError | None = None  # the first, if it is checked or watched
         self._plan: Plan | None = None
         self._shortcut: Any = None  # the last plan's `run`, while nothing else has to happen around it
         self._stopwatch: Stopwatch | None = None
@@ -66,28 +69,64 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         turn, results = self._turn, None
         with turn.lock:
-            if self._shortcut is not None and turn.merged is None and not kwargs:
-                results = self._shortcut(args)
+            if self._shortcut is not None and turn.plain and not kwargs:
+                try:
+                    results = self._shortcut(args)
+                except NotFiniteError:
+                    results = self._not_finite(args)
         if results is None:
             self._turn = turn.root()
-            results = turn.take(
-                self._run, feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs))
-            )
+            results = turn.take(self._run, self._arrays(args, kwargs))
         return results[0] if self.nesting is LEAF else self.nesting.fill(results)
 
-    def _run(self, arrays: Arrays) -> Arrays:
-        if self._shortcut is not None and (results := self._shortcut(arrays)) is not None:
-            return results
-        plan, arrays = self._plans.find(arrays)
-        if plan is not self._plan and self._stopwatch:
-            self._stopwatch.samples.clear()
-            self._stopwatch.next_sample = 0
-        self._plan = plan
-        run = TimedRun(plan.executable, self._stopwatch) if self._stopwatch else plan.executable.run
-        self._shortcut = run if plan.whole else None
-        results = run(arrays)
+    def _arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arrays:
+        return feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs))
+
+    def _run(self, given: Arrays) -> Arrays:
+        try:
+            if self._shortcut is not None and (results := self._shortcut(given)) is not None:
+                return results
+            plan, arrays = self._plans.find(given)
+            if plan is not self._plan and self._stopwatch:
+                self._stopwatch.restart()
+            self._plan, watch = plan, self._stopwatch
+            run = (TimedRun(plan.executable, watch, len(given)) if watch else plan.executable).run
+            self._shortcut = run if plan.whole else None
+            results = run(arrays)
+        except NotFiniteError:
+            return self._not_finite(given)
         assert results is not None
         return results
+
+    def _not_finite(self, arrays: Arrays) -> Arrays:
+        """The step has changed nothing. A function that is only watched goes on, unchecked from now on."""
+        try:
+            error = Replay(self._plans.written, self.device).explain(arrays)
+        except MemoryError:
+            error = None
+        if error is None:
+            error = unexplained(self._plans.written, arrays)
+        error.call = self._stopwatch.calls + 1 if self._stopwatch else None
+        self.failure = self.failure or error
+        if self._check_numerics:
+            raise error from None
+        self._replan(checked=False)
+        return self._run(arrays)
+
+    def _replan(self, *, checked: bool) -> None:
+        old = self._plans
+        self._plans, self._shortcut = Plans(old.written, self.device, old.fuse, checked=checked), None
+        self._plans.compile_seconds = old.compile_seconds
+
+    def watch_numerics(self) -> None:
+        """Check as `check_numerics` does, but only keep the first error in `failure`, and go on.
+
+        That runs the failed step again, so it leaves alone a function with effects that cannot be repeated.
+        """
+        repeatable = all(t.op.repeatable or not t.op.effectful for t in walk(self._plans.written.roots))
+        self.failure = None
+        if repeatable and not self._plans.checked:
+            self._turn.take(lambda: self._replan(checked=True))
 
     @property
     def variables(self) -> list[Variable]:
@@ -118,14 +157,28 @@ class Function:
     def timings(self) -> Timings:
         """What has been timed so far. It never waits for a call that is running."""
         watch, plan = self._stopwatch or Stopwatch(), self._plan
-        step, shares = watch.medians()
-        totals = watch.calls, watch.seconds, self._plans.compile_seconds, step
-        if plan is None:
-            return Timings(*totals, (), {})
-        kernels = tuple(
-            zip(plan.executable.kernels, itertools.chain(shares, itertools.repeat(0.0)), strict=False)
-        )
-        return Timings(*totals, kernels, plan.shapes, plan.executable.arena_bytes)
+        figures = watch.figures(plan.executable.kernels if plan else ())
+        if plan is not None:
+            figures |= {"shapes": plan.shapes, "arena_bytes": plan.executable.arena_bytes}
+        return Timings(watch.calls, watch.seconds, self._plans.compile_seconds, **figures)
+
+    @property
+    def recent_feeds(self) -> Arrays | None:
+        """A copy of the feeds of a recent timed call, one for each of `inputs`."""
+        return self._stopwatch.feeds if self._stopwatch else None
+
+    def curves(self) -> list[tuple[int, dict[int, float]]]:
+        """For up to 1,024 timed calls, spread over all: its number, and its scalar results by position."""
+        return list(self._stopwatch.curve) if self._stopwatch else []
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Timings:
+        """The times with every op in a kernel of its own, on these feeds. No variable changes."""
+        roots, arrays = [*self.outputs, *self.updates.values()], self._arrays(args, kwargs)
+        unfused = Function(self.inputs, roots, {}, self.device, self.name, fuse=False, draws=False)
+        unfused.start_timing()
+        for _ in range(_PROFILED_CALLS):
+            unfused(*arrays)
+        return unfused.timings()
 
     def probe(self, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The value of any tensor, given itself or by name, on these feeds. No variable changes."""
@@ -151,6 +204,9 @@ class Function:
             raise KeyError(f"{len(found) or 'no'} tensors of {self.name} are named {name!r}{choices}")
         return found[0]
 
+    def _repr_mimebundle_(self, **_options: Any) -> Any:
+        return registry.load(registry.VIEWERS, "notebook")(self)
+
     def __repr__(self) -> str:
         return f"<Function {self.name}({', '.join(tensor.name for tensor in self.inputs)}) on {self.device}>"
 
@@ -163,11 +219,13 @@ def compile(
     device: str = "cpu",
     name: str | None = None,
     fuse: bool = True,
+    check_numerics: bool = False,
 ) -> Function:
     """A function from arrays for `inputs` to arrays nested like `outputs`.
 
     Each call also gives every variable in `updates` its new value: all of them, computed from the old
-    values, or none if the call fails. `fuse=False` runs every op in a loop of its own.
+    values, or none if the call fails. `fuse=False` runs every op in a loop of its own. With
+    `check_numerics`, a result or update that is not finite raises `ow.NumericsError`, which names its source.
     """
     if device not in registry.entries(registry.DEVICES):
         raise ValueError(
@@ -177,7 +235,13 @@ def compile(
     updates = dict(updates or {})
     roots = [leaf for leaf in flatten((outputs, list(updates.values())))[0] if isinstance(leaf, Tensor)]
     function = Function(
-        inputs, outputs, implied_updates(walk(roots)) | updates, device, name or str(here().source), fuse=fuse
+        inputs,
+        outputs,
+        implied_updates(walk(roots)) | updates,
+        device,
+        name or str(here().source),
+        fuse=fuse,
+        check_numerics=check_numerics,
     )
     for listener in list(listeners):
         listener(function)

@@ -15,9 +15,13 @@ from opweave.compiler.program import Program
 from opweave.compiler.rewrite import rewritten
 from opweave.compiler.specialise import Specialiser, Wanted
 from opweave.execution.feeds import named_sizes
-from opweave.execution.timings import Kernel
+from opweave.execution.kernels import Kernel
+from opweave.execution.timings import Sample
 from opweave.graph.collector import young_collections_only
+from opweave.graph.leaves import INPUT
 from opweave.graph.tensor import Tensor
+from opweave.numerics.checks import with_checks
+from opweave.numerics.report import NumericsError, explain
 
 MAX_PLANS = 256
 Arrays = tuple[np.ndarray, ...]
@@ -30,7 +34,7 @@ class Executable(Protocol):
     arena_bytes: int
 
     def run(self, feeds: tuple[Any, ...]) -> Arrays | None: ...
-    def run_timed(self, feeds: tuple[Any, ...]) -> tuple[Arrays | None, list[float]]: ...
+    def run_timed(self, feeds: tuple[Any, ...]) -> tuple[Arrays | None, Sample]: ...
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ class _Segment:
 
 
 class Plans:
-    def __init__(self, written: Program, device: str, fuse: bool) -> None:
-        self.written, self.fuse = written, fuse
+    def __init__(self, written: Program, device: str, fuse: bool, *, checked: bool = False) -> None:
+        self.written, self.fuse, self.checked = written, fuse, checked
         self.compile_seconds = 0.0
         self._device = device
         self._shared: dict[str, Any] = {}
@@ -95,12 +99,38 @@ class Plans:
                 self._build(specialiser.segment(wanted)), specialiser, wanted.with_traceback(None)
             )
         else:
-            stage = Plan(self._build(program), specialiser.shapes(), whole)
+            stage = self._plan(program, specialiser, whole)
         self._cache[key] = stage
         if len(self._cache) > MAX_PLANS:
             self._cache.popitem(last=False)
         self.compile_seconds += time.perf_counter() - started
         return stage
 
-    def _build(self, program: Program) -> Executable:
-        return registry.load(registry.DEVICES, self._device)(rewritten(program), self._shared, fuse=self.fuse)
+    def _plan(self, program: Program, specialiser: Specialiser, whole: bool) -> Plan:
+        return Plan(self._build(program, checked=self.checked), specialiser.shapes(), whole)
+
+    def _build(self, program: Program, *, checked: bool = False) -> Executable:
+        program = with_checks(rewritten(program)) if checked else rewritten(program)
+        return registry.load(registry.DEVICES, self._device)(program, self._shared, fuse=self.fuse)
+
+
+class Replay(Plans):
+    """Runs a step again, without its updates, to find where it stopped being finite."""
+
+    def __init__(self, written: Program, device: str) -> None:
+        super().__init__(written, device, fuse=False)
+
+    def explain(self, feeds: Arrays) -> NumericsError | None:
+        _, arrays = self.find(feeds)
+        program, done = self._found
+        written = (t for t in reversed(done) if t.place.written is None and done[t] is not t)
+        leaves = {done[t]: t for t in written if done[t].op is INPUT}
+
+        def evaluate(tensors: Sequence[Tensor]) -> Any:
+            return self._build(Program(program.inputs, tuple(tensors))).run(arrays)
+
+        copies = {x.name: array.copy() for x, array in zip(self.written.inputs, feeds, strict=True)}
+        return explain(program, leaves, evaluate, copies)
+
+    def _plan(self, program: Program, specialiser: Specialiser, whole: bool) -> Any:
+        self._found = program, specialiser.done

@@ -5,18 +5,25 @@ from __future__ import annotations
 import builtins
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
+from typing import Any
 
 _INTERRUPTED = 130  # 128 + SIGINT, as a shell reports it
 
 
-def run_script(path: str | os.PathLike[str], args: Sequence[str] = ()) -> int:
+def run_script(
+    path: str | os.PathLike[str],
+    args: Sequence[str] = (),
+    *,
+    on_error: Callable[[BaseException], Any] | None = None,
+) -> int:
     """Run a file as `python path args...` would, and return its exit status.
 
-    An uncaught exception is printed without the frames of this function, and gives 1; Ctrl-C gives 130.
+    An uncaught exception is printed without the frames of this function, and goes to `on_error`, and gives 1;
+    Ctrl-C gives 130.
     Only a file that cannot be read raises, with an `OSError`.
     """
     filename = os.path.abspath(path)
@@ -30,6 +37,8 @@ def run_script(path: str | os.PathLike[str], args: Sequence[str] = ()) -> int:
         except BaseException as error:
             script_frames = error.__traceback__.tb_next if error.__traceback__ else None
             sys.excepthook(type(error), error.with_traceback(script_frames), script_frames)
+            if on_error is not None:
+                on_error(error)
             return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     return 0
 

@@ -16,6 +16,7 @@ class NodeType:
     name: str
     kind: str
     effectful = False  # if so, never merged, folded or reordered
+    repeatable = False  # its effect may happen again when a step is replayed
     version = 1
     upgrades: Mapping[int, Callable[..., Any]] = {}  # from the attributes of an earlier version
     origin: tuple[str, NodeType] | None = None  # of a derived op: what it is, and to which declared op

@@ -12,11 +12,13 @@ Result = TypeVar("Result")
 class Turn:
     """A lock that can be merged into another, which from then on stands for both."""
 
-    __slots__ = ("lock", "merged")
+    __slots__ = ("_gate", "lock", "merged", "plain")
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock: Any = threading.RLock()
         self.merged: Turn | None = None
+        self.plain = True  # whoever gets `lock` may go ahead: it is not merged, and nobody waits in `take`
+        self._gate = threading.Lock()
 
     def root(self) -> Turn:
         turn = self
@@ -27,10 +29,26 @@ class Turn:
     def take(self, work: Callable[..., Result], *arguments: Any) -> Result:
         turn = self
         while True:
-            with turn.lock:
+            turn._acquire()
+            try:
                 if turn.merged is None:
                     return work(*arguments)
+            finally:
+                turn.lock.release()
             turn = turn.root()
+
+    def _acquire(self) -> None:
+        """A loop takes a lock again before a waiting thread has woken, so the waiter holds a gate shut."""
+        if self.lock._is_owned():
+            self.lock.acquire()
+            return
+        with self._gate:
+            try:
+                if not self.lock.acquire(blocking=False):
+                    self.plain = False
+                    self.lock.acquire()
+            finally:
+                self.plain = self.merged is None
 
 
 def shared_turn(turns: Iterable[Turn]) -> Turn:
@@ -47,7 +65,10 @@ def _merge(a: Turn, b: Turn) -> Turn:
         keep, drop = sorted((a.root(), b.root()), key=id)
         if keep is drop:
             return keep
-        with drop.lock:
+        drop._acquire()
+        try:
             if drop.merged is None:
-                drop.merged = keep
+                drop.merged, drop.plain = keep, False
                 return keep.root()
+        finally:
+            drop.lock.release()

@@ -7,7 +7,7 @@ import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from opweave import registry
 from opweave.errors import ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensors
 from opweave.graph.node_type import NodeType, results
-from opweave.graph.place import here
+from opweave.graph.place import Place, here
 from opweave.graph.sizes import Computed, undecided_checks
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
@@ -33,6 +33,14 @@ class Sample:
 
     def __init__(self, *args: Any, expect: Any = None, **attrs: Any) -> None:
         self.args, self.attrs, self.expect = args, attrs, expect
+
+
+class Conflict(NamedTuple):
+    """The `conflict` of an error from building or specialising a graph: the node that could not be made."""
+
+    op: NodeType
+    inputs: Inputs  # while specialising, each has the user's tensor in `place.written`, and so has `place`
+    place: Place
 
 
 class Op(NodeType):
@@ -176,7 +184,7 @@ def explained(error: Exception, op: NodeType, inputs: Inputs, attrs: Attrs) -> E
     name = op.name if here().within in (None, op.name) else f"{here().within} ({op.name})"
     kind = next((k for k in (TypeError, IndexError, OverflowError) if isinstance(error, k)), ShapeError)
     result = kind(f"{name}: {cause}{f' ({shapes})' if shapes else ''}, at {here().source}")
-    result.cause = cause  # type: ignore[union-attr]
+    vars(result).update(cause=cause, conflict=Conflict(op, inputs, here()))
     return result.with_traceback(error.__traceback__)
 
 

@@ -83,7 +83,7 @@ class _Dot(NodeType):
 
 
 class _Finite(NodeType):
-    """Its input, which a device's shortcut gave and which is right only where it is finite."""
+    """Its input. Where that is not finite, the step fails with `NotFiniteError`."""
 
     name, kind = "finite", "elementwise"
 

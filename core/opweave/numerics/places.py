@@ -1,0 +1,94 @@
+"""For some elements of a primitive's result: the elements of each input that they were computed from."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opweave.graph.indices import Axis, Index, axes_of
+from opweave.graph.node_type import OUTPUT
+from opweave.graph.spec import broadcast_shapes, normalize_axes
+from opweave.graph.tensor import Tensor
+from opweave.kinds.primitives import DOT, GATHER, SCATTER
+
+_CALLS: Mapping[str, Any] = {
+    "mul": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "nonnegative": lambda x: (np.asarray(x) >= 0).astype(np.int64),
+}
+
+
+def operands(node: Tensor) -> tuple[Tensor, ...]:
+    return node.inputs[0].inputs if node.op is OUTPUT else node.inputs
+
+
+def read_for(node: Tensor, wanted: np.ndarray, values: Mapping[Tensor, np.ndarray]) -> list[np.ndarray]:
+    """A mask for each of the first few `operands`. `values` must have the index tensors."""
+    if node.op.kind == "elementwise":
+        return [_unbroadcast(wanted, x.shape) for x in node.inputs]
+    if node.op is GATHER:
+        places, inside = _places(node.attrs["view"], [values[table] for table in node.inputs[1:]])
+        return [_marked(node.inputs[0].shape, places[wanted & inside])]
+    if node.op is SCATTER:
+        places, inside = _places(node.attrs["view"], [values[table] for table in node.inputs[2:]])
+        overwritten = _marked(node.shape, places[inside]) & (node.attrs["mode"] == "set")
+        return [wanted & ~overwritten, inside & wanted.ravel()[places * inside]]
+    if node.op is DOT:
+        axes = axes_of(node.shape + node.attrs["summed"])
+        return [
+            _multiplied(x, offset, wanted, axes)
+            for x, offset in zip(node.inputs, node.attrs["offsets"], strict=True)
+        ]
+    if node.op.kind in ("reduction", "cumulative"):
+        shape = broadcast_shapes(*(x.shape for x in node.inputs))
+        axes_folded = normalize_axes(node.attrs["axis"], len(shape))
+        if node.op.kind == "cumulative":
+            order = (lambda x: x) if node.attrs["reverse"] else functools.partial(np.flip, axis=axes_folded)
+            wanted = order(np.logical_or.accumulate(order(wanted), axes_folded[0]))
+        else:
+            wanted = wanted.reshape([1 if axis in axes_folded else n for axis, n in enumerate(shape)])
+        return [_unbroadcast(np.broadcast_to(wanted, shape), x.shape) for x in node.inputs]
+    return [np.ones(x.shape, bool) for x in operands(node)]
+
+
+def _unbroadcast(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    padded = (1,) * (mask.ndim - len(shape)) + shape
+    return np.any(mask, tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
+
+
+def _marked(shape: tuple[int, ...], places: np.ndarray) -> np.ndarray:
+    mask = np.zeros(shape, bool)
+    mask.reshape(-1)[places] = True
+    return mask
+
+
+def _places(view: Any, tables: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    offset, guard = (np.broadcast_to(_value(i, len(view.shape), tables), view.shape) for i in view[1:])
+    return offset, guard != 0
+
+
+def _multiplied(x: Tensor, offset: Index, wanted: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+    unused = tuple(axis.number for axis in axes[: wanted.ndim] if axis not in offset.axes)
+    wanted = np.any(wanted, unused, keepdims=True)[(..., *[None] * (len(axes) - wanted.ndim))]
+    places, wanted = np.broadcast_arrays(_value(offset, len(axes), ()), wanted)
+    return _marked(x.shape, places[wanted])
+
+
+def _value(index: Index, rank: int, tables: Sequence[np.ndarray]) -> Any:
+    """At every point, as an array that broadcasts over the axes."""
+    total: Any = np.int64(index.constant)
+    for atom, factor in index.terms.items():
+        if isinstance(atom, Axis):
+            term = np.arange(atom.extent).reshape([-1 if axis == atom.number else 1 for axis in range(rank)])
+        else:
+            arguments = [_value(argument, rank, tables) for argument in atom.arguments]
+            if atom.kind == "read":
+                term = tables[atom.detail.source].ravel()[arguments[0]]
+            else:
+                term = arguments[0] // atom.detail if atom.kind == "div" else _CALLS[atom.kind](*arguments)
+        total = total + factor * term
+    return total

@@ -1,0 +1,85 @@
+"""Says where a NaN or an infinity began, in terms of the graph as it was written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opweave.compiler.program import Program
+from opweave.graph.place import Source
+from opweave.graph.tensor import Tensor
+from opweave.numerics.places import operands
+from opweave.numerics.source import Evaluate, find_source
+
+
+class NumericsError(FloatingPointError):
+    """A result or an update was NaN or infinite. The step has changed nothing, so it can be probed."""
+
+    feeds: dict[str, np.ndarray]  # copies, by input name: `function(**error.feeds)` fails again
+    tensor: Tensor  # in which it began. It may lie in a gradient, or inside a composite
+    forward: Tensor  # that tensor, or the one of the forward graph that it is a gradient of
+    source: Source | None  # the file and line of `forward`
+    order: int  # of the derivative; 0 in the forward pass
+    element: tuple[int, ...]  # the first one at fault
+    value: np.ndarray  # of the primitive op in which it began ...
+    inputs: list[tuple[str, np.ndarray]]  # ... and the names and values of that op's inputs
+    call: int | None = None  # the function's timed calls up to this one, if it was being timed
+
+
+def explain(
+    program: Program, written: Mapping[Tensor, Tensor], evaluate: Evaluate, feeds: dict[str, np.ndarray]
+) -> NumericsError | None:
+    """None if the step is finite when it runs unfused. `written` has the user's tensors for the inputs."""
+    if (found := find_source(program, evaluate)) is None:
+        return None
+
+    def as_written(node: Tensor) -> Tensor:
+        return written.get(node, node if node.place.written is None else node.place.written)
+
+    node, tensor = found.node, as_written(found.node)
+    forward = tensor
+    while forward.place.forward is not None:
+        forward = forward.place.forward
+    value, *arrays = evaluate([node, *operands(node)])
+    inputs = [(as_written(x).name, array) for x, array in zip(operands(node), arrays, strict=True)]
+    where = f" at index {found.element}" if value.size > 1 else ""
+    if found.given:
+        holder = {"input": "the feed of", "variable": "the variable"}.get(tensor.op.kind)
+        text = (
+            f"{f'{holder} {tensor.name!r}' if holder else 'a constant'} holds {value[found.element]}{where}"
+        )
+    else:
+        how = _how(node, found.element, arrays)
+        text = f"{_title(tensor, forward)} gives {value[found.element]}{where}: {how}"
+    error = NumericsError(f"{text}, at {forward.place.source}")
+    error.feeds, error.tensor, error.forward, error.source = feeds, tensor, forward, forward.place.source
+    error.order, error.element, error.value, error.inputs = tensor.place.order, found.element, value, inputs
+    return error
+
+
+def unexplained(written: Program, feeds: Sequence[np.ndarray]) -> NumericsError:
+    """For a value on the edge of overflow, a host op that gives something else each time, or a huge step."""
+    tensor = next(root for root in written.roots if root.dtype.kind in "fc")
+    error = NumericsError("a result or an update is not finite, but running the step again did not show why")
+    error.feeds = {x.name: array.copy() for x, array in zip(written.inputs, feeds, strict=True)}
+    error.tensor, error.forward, error.source, error.order = tensor, tensor, None, 0
+    error.element, error.value, error.inputs = (), np.array(np.nan), []
+    return error
+
+
+def _title(tensor: Tensor, forward: Tensor) -> str:
+    name = "/".join((*forward.place.scope, forward.place.within or forward.op.name))
+    order = tensor.place.order
+    return name if not order else f"the gradient of {name}" if order == 1 else f"derivative {order} of {name}"
+
+
+def _how(node: Tensor, element: tuple[int, ...], arrays: list[Any]) -> str:
+    name = (node.inputs[0] if node.op.kind == "output" else node).op.name
+    if node.op.kind == "elementwise":
+        return (
+            f"{name}({', '.join(f'{np.broadcast_to(array, node.shape)[element]:.6g}' for array in arrays)})"
+        )
+    sizes = [np.abs(array).max(initial=0) for array in arrays if array.dtype.kind in "fc"]
+    return f"{name} of values as large as {' and '.join(f'{size:.3g}' for size in sizes) or 'its indices'}"
