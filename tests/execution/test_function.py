@@ -190,7 +190,7 @@ def test_what_a_timed_function_tells_tools():
     np.testing.assert_array_equal(step.recent_feeds, [data])
     (product,) = (kernel for kernel, _ in step.timings().kernels if kernel.flops)
     assert [(m.role, m.nbytes) for m in product.reads] == [("input", 48), ("variable", 64)]
-    assert "tanh(%0)" in product.code()["steps"]
+    assert "input0[4*i0 + i2] * variable1[4*i2 + i1]" in product.code()["steps"]
     assert "define" in product.code()["LLVM IR"]
     assert {"matmul", "tanh"} <= {kernel.label for kernel, _ in step.profile(data).kernels}
     assert w.numpy()[0, 0] == 0.125
