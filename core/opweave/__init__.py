@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any
 from opweave import registry
 from opweave.autodiff.custom import custom_gradient
 from opweave.autodiff.flow import Masked
+from opweave.autodiff.overrides import override_gradient
 from opweave.autodiff.reverse import gradients
+from opweave.checker.failure import CheckError
+from opweave.checker.verdict import check, op_names
 from opweave.compiler.rewrite import rewrite
 from opweave.errors import (
     FeedError,
@@ -55,21 +58,22 @@ if TYPE_CHECKING:
     import opweave_nn as nn  # noqa: F401
     import opweave_train as train  # noqa: F401
     from opweave_array import *  # noqa: F403
+    from opweave_bridges import to_jax, to_torch  # noqa: F401
     from opweave_inspector import inspect  # noqa: F401
     from opweave_math import *  # noqa: F403
 
 __all__ = [
-    "Conflict", "Dim", "Element", "FeedError", "FileError", "Function", "GradientError", "IndexedSlices",
-    "Kernel", "KernelError", "Masked", "Memory", "NumericsError", "Op", "Operand", "PluginError",
-    "RandomStream", "Sample", "ShapeError", "Size", "Spec", "Subscript", "Tensor", "Timings",
+    "CheckError", "Conflict", "Dim", "Element", "FeedError", "FileError", "Function", "GradientError",
+    "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory", "NumericsError", "Op", "Operand",
+    "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec", "Subscript", "Tensor", "Timings",
     "UnknownSizeError", "Variable", "as_array", "as_dtype", "as_tensor", "as_tensors", "broadcast_shapes",
-    "compile", "composite", "constant", "contraction", "custom_gradient", "elementwise", "evaluate",
+    "check", "compile", "composite", "constant", "contraction", "custom_gradient", "elementwise", "evaluate",
     "floating", "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input",
     "is_fed", "is_model", "jacobian", "jit", "jvp", "load", "load_weights", "normalize_axes",
-    "normalize_axis", "on_compile", "op", "polynomial", "primitives", "promoted", "published_ops",
-    "ravel_index", "reduction", "rewrite", "run_script", "same_size", "save", "save_weights", "scalar_body",
-    "scope", "seed", "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad",
-    "walk", "with_update",
+    "normalize_axis", "on_compile", "op", "op_names", "override_gradient", "polynomial", "primitives",
+    "promoted", "published_ops", "ravel_index", "reduction", "rewrite", "run_script", "same_size", "save",
+    "save_weights", "scalar_body", "scope", "seed", "share", "size_from", "size_function", "to_bits",
+    "tree_flatten", "value_and_grad", "walk", "with_update",
 ]  # fmt: skip
 
 

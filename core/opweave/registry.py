@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import functools
+import pkgutil
+import sys
+import warnings
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from opweave.errors import PluginError
@@ -13,6 +17,9 @@ if TYPE_CHECKING:
 
 PLUGINS, EXTENSIONS, DEVICES = "opweave.plugins", "opweave.extensions", "opweave.devices"
 COMMANDS, VIEWERS, FORMATS = "opweave.commands", "opweave.viewers", "opweave.formats"
+BRIDGES = "opweave.bridges"
+API = 1  # what a plugin may declare as `OPWEAVE_API`
+_OURS = "opweave "  # starts the description of our own distribution
 
 # Every op that the core itself calls, by the plugin that owns it.
 CORE_OPS = {
@@ -37,16 +44,61 @@ class Entry:
     def name(self) -> str:
         return self.point.name
 
-    @property
+    @functools.cached_property
     def distribution(self) -> str:
         return _distribution(self.point)
 
     def load(self) -> Any:
         try:
-            return self.point.load()
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
+            found = self.point.load()
+            if self.point.group in (PLUGINS, EXTENSIONS):
+                _require_api(found)
+        except (Exception, SystemExit) as error:
+            cause = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
             raise PluginError(f"{self.name!r} from {self.distribution} failed to load: {cause}") from error
+        return found
+
+    def require_own_name(self) -> None:
+        """Of two third parties that publish one name, neither gets it: which one won would be chance."""
+        if self.distribution.startswith(_OURS):
+            return
+        holders = [*map(_distribution, self.rivals)]
+        if self.point.group == PLUGINS and _is_built_in(self.name):
+            holders.insert(0, "opweave")
+        if holders:
+            raise PluginError(f"{self.name!r} from {self.distribution} has a name that {holders[0]} has too")
+
+
+def _require_api(module: Any) -> None:
+    if not isinstance(module, ModuleType):
+        raise PluginError(f"its entry point must name a module, not {module!r}")
+    if (wanted := vars(module).get("OPWEAVE_API", API)) != API:
+        raise PluginError(
+            f"it is written for version {wanted!r} of the plugin API, and this opweave has {API}"
+        )
+
+
+def _is_built_in(name: str) -> bool:
+    # Not `vars`, which also has the plugins that were loaded.
+    core = sys.modules[__package__]
+    taken = (
+        *core.__all__,
+        *entries(VIEWERS),
+        *entries(BRIDGES),
+        *(m.name for m in pkgutil.iter_modules(core.__path__)),
+    )
+    return name in taken or any(name in load(PLUGINS, plugin).__all__ for plugin in TOP_LEVEL)
+
+
+def holder_of(name: str) -> str | None:
+    """Whom `ow.<name>` belongs to, if anyone."""
+    return (
+        entries(PLUGINS)[name].distribution
+        if name in entries(PLUGINS)
+        else "opweave"
+        if _is_built_in(name)
+        else None
+    )
 
 
 def _distribution(point: EntryPoint) -> str:
@@ -68,7 +120,7 @@ def entries(group: str) -> dict[str, Entry]:
         found.setdefault(point.name, []).append(point)
     for points in found.values():
         if len(points) > 1:
-            points.sort(key=lambda point: (not _distribution(point).startswith("opweave "), point.value))
+            points.sort(key=lambda point: (not _distribution(point).startswith(_OURS), point.value))
     return {name: Entry(found[name][0], tuple(found[name][1:])) for name in sorted(found)}
 
 
@@ -77,19 +129,35 @@ def load(group: str, name: str) -> Any:
     if name not in entries(group):
         installed = ", ".join(entries(group)) or "none; is opweave itself installed?"
         raise PluginError(f"nothing named {name!r} is installed in {group} (installed: {installed})")
+    entries(group)[name].require_own_name()
     return entries(group)[name].load()
 
 
+@functools.cache
 def load_extensions() -> None:
-    """Import every package's rewrites and kernels, in name order."""
-    for name in entries(EXTENSIONS):
-        load(EXTENSIONS, name)
+    """Import every package's rewrites and kernels, in name order. A third party's may fail with a warning."""
+    for name, entry in entries(EXTENSIONS).items():
+        try:
+            load(EXTENSIONS, name)
+        except PluginError as error:
+            if entry.distribution.startswith(_OURS):
+                raise
+            warnings.warn(f"opweave goes on without an extension: {error}", stacklevel=1)
 
 
+@functools.cache
 def plugin_of(module: str) -> str | None:
     """The plugin that a module belongs to."""
     owners = [e for e in entries(PLUGINS).values() if f"{module}.".startswith(f"{e.point.module}.")]
     return max(owners, key=lambda entry: len(entry.point.module)).name if owners else None
+
+
+@functools.cache
+def distribution_of(module: str) -> str | None:
+    """The distribution whose plugin or extension lies in the same top-level package."""
+    package = module.partition(".")[0]
+    published = (entry for group in (PLUGINS, EXTENSIONS) for entry in entries(group).values())
+    return next((e.distribution for e in published if e.point.module.partition(".")[0] == package), None)
 
 
 def public_name(name: str) -> Any:
@@ -97,7 +165,7 @@ def public_name(name: str) -> Any:
     for plugin in TOP_LEVEL:
         if name != plugin and name in load(PLUGINS, plugin).__all__:
             return getattr(load(PLUGINS, plugin), name)
-    for group in (VIEWERS, PLUGINS):
+    for group in (VIEWERS, BRIDGES, PLUGINS):
         if name in entries(group):
             return load(group, name)
     raise AttributeError(f"opweave has no function or installed plugin named {name!r}")

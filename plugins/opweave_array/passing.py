@@ -36,6 +36,10 @@ def _(_dy: Tensor, y: Tensor, _x: Tensor, *, message: str) -> NoReturn:
     raise ow.GradientError(f"prevent_gradient: {message or 'no gradient may pass'}, at {y.place.source}")
 
 
+stop_gradient.check_only(order=0)
+prevent_gradient.check_only(order=0)
+
+
 @identity.samples
 @stop_gradient.samples
 @prevent_gradient.samples

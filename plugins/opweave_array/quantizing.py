@@ -85,3 +85,6 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor, _low: Any, _high: Any, **_attrs: Any) 
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x = rng.normal(size=(3, 7))
     yield Sample(x, np.array(-1.0), np.array(0.5), num_bits=3, expect=np.round(x.clip(-1, 0.75) * 4) / 4)
+
+
+quantize_and_dequantize.check_only(order=0)  # its gradient passes straight through

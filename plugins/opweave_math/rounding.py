@@ -66,7 +66,7 @@ def _(x: Any, y: Any) -> Any:
     return -x if y == -1 else x // y
 
 
-@ow.scalar_body(floor_divide.function)
+@ow.scalar_body(floor_divide.function, operator.floordiv, np.floor_divide)
 def _(x: Any, y: Any) -> Any:
     # floor(x / y) is one too large where the division rounds up to a whole number, as in 1 // 0.1.
     rest = np.fmod(x, y)
@@ -80,7 +80,7 @@ def remainder(x: Any, y: Any) -> Any:
     return x % y
 
 
-@ow.scalar_body(remainder.function)
+@ow.scalar_body(remainder.function, operator.mod, np.remainder)
 def _(x: Any, y: Any) -> Any:
     rest = np.fmod(x, y)
     return math.copysign(rest + y if (rest != 0) & ((rest < 0) != (y < 0)) else rest, y)

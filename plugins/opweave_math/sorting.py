@@ -30,6 +30,9 @@ def _float_key(x: Any) -> Any:
     return 2**63 - 1 if x != x else -size if x < 0 else size
 
 
+_float_key.check_only(float32=False)  # it gives the bits
+
+
 @ow.scalar_body(_float_key.function, dtypes=("float32",))
 def _(x: Any) -> Any:
     size = np.float32(abs(x)).view(np.int32)

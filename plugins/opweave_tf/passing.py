@@ -41,3 +41,7 @@ def PreventGradient(input: Tensor, message: str = "") -> Tensor:
 def CheckNumerics(tensor: Tensor, message: str) -> Tensor:
     """`tensor`, or a FloatingPointError with `message` if it or its gradient is not finite."""
     return ow.check_numerics(tensor, message)
+
+
+StopGradient.check_only(order=0)
+PreventGradient.check_only(order=0)

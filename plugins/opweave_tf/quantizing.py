@@ -66,3 +66,7 @@ def QuantizeAndDequantizeV3(
 
 QuantizeAndDequantize.shape(like_first)
 QuantizeAndDequantizeV2.shape(like_first)
+
+
+for _op in (QuantizeAndDequantize, QuantizeAndDequantizeV2, QuantizeAndDequantizeV3):
+    _op.check_only(order=0)  # the gradient passes straight through

@@ -59,4 +59,6 @@ def test_plugins_shows_a_name_that_is_taken(install, opweave):
 
 def test_a_plugin_that_is_no_module_is_broken(install, opweave):
     install("odd", "opweave.plugins", "odd = odd_ops:VALUE", "VALUE = 3")
-    assert "'odd' from odd 1.0 is not a module" in opweave("plugins").stderr
+    assert (
+        "'odd' from odd 1.0 failed to load: its entry point must name a module" in opweave("plugins").stderr
+    )

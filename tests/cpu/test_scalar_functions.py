@@ -39,7 +39,43 @@ def tuples(x):
     return pair[0] if pair[1] else -1.5
 
 
-@pytest.mark.parametrize("function", [literals, math_calls, branches, tuples])
+def counted_loop(x):
+    term, total = 1, 1
+    for k in range(1, 8):
+        term = term * x / k
+        total += term + (-1) ** k * x ** (2 * k) / math.factorial(2 * k) + 1 / k
+    return total
+
+
+def integers_made_floats(x):
+    return (
+        math.erf(x / math.sqrt(2))
+        + np.sqrt(2 / np.pi)
+        + math.log(10)
+        + math.log(abs(x) + 1, 2)
+        + float(x > 0)
+    )
+
+
+def numpy_calls(x):
+    chosen = np.clip(x, -1, 1) + np.where(x > 0, x, 0) + np.maximum(x, 0) + np.heaviside(x + 0.01, 0.5)
+    return chosen + np.logaddexp(x, 0) + np.arctan(x) + np.hypot(x, 1) + np.tanh(x) + np.expm1(x) + pow(x, 3)
+
+
+TERMS, TABLE, ROOT = [0.5, 0.25, 3], np.array([0.1, 0.2]), np.sqrt(2)
+
+
+def tables(x):
+    total = ROOT
+    for i in range(len(TABLE)):
+        total = total * x + TABLE[i]
+    return total + TERMS[0] * TERMS[2]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [literals, math_calls, branches, tuples, counted_loop, integers_made_floats, numpy_calls, tables],
+)
 def test_stays_in_float32_and_vectorises(function):
     x = np.linspace(-3, 3, 41, dtype="f")
     np.testing.assert_allclose(
@@ -95,6 +131,25 @@ def test_a_typing_error_names_the_line():
 
     with pytest.raises(ow.KernelError, match=r"wrong: .*no_such_thing.*test_scalar_functions.py:\d+"):
         run(wrong, np.ones(3))
+
+
+def test_an_unknown_call_names_the_authors_line():
+    def wrong(x):
+        return np.cumsum(x, x, x)
+
+    line = wrong.__code__.co_firstlineno + 1
+    with pytest.raises(
+        ow.KernelError, match=rf"cannot call cumsum\(float64, .*test_scalar_functions.py:{line}$"
+    ):
+        run(ow.elementwise(wrong), np.ones(3))
+
+
+def test_powers_and_remainders_of_floats():
+    def function(x):
+        return abs(x) ** 0.3 + 2**x + x**-2 + x % 0.75 + x // 0.75
+
+    x = np.linspace(-3.01, 3, 41, dtype="f")
+    np.testing.assert_allclose(run(ow.elementwise(function), x), function(x.astype("d")), 1e-5, 1e-5)
 
 
 def test_an_edited_global_or_helper_is_compiled_anew(monkeypatch):

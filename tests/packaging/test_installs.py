@@ -114,3 +114,44 @@ def check_page(url):
         assert assets
         for asset in assets:
             assert client.get(page.url.join(asset)).raise_for_status().content
+
+
+def test_plugins_as_wheels_in_a_clean_environment(repository, tmp_path):
+    programs = tmp_path / "venv" / "bin"
+    run(sys.executable, "-m", "venv", programs.parent, cwd=tmp_path)
+    run(programs / "pip", "install", repository, "pytest", cwd=tmp_path)
+    run(programs / "opweave", "new-plugin", "acme", cwd=tmp_path)
+    projects = tmp_path / "acme", repository / "plugins" / "example"
+    for project in projects:
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "wheels", cwd=project)
+    run(programs / "pip", "install", *(tmp_path / "wheels").iterdir(), cwd=tmp_path)
+    for project in projects:
+        run(programs / "pytest", "tests", cwd=project)
+
+    def listings():
+        return run(programs / "python", "-c", SHOW_PLUGINS, cwd=tmp_path), run(
+            programs / "opweave", "ops", cwd=tmp_path
+        )
+
+    in_python, listed = listings()
+    assert in_python.split() == ["acme", "acme", "example", "example"]
+    assert "acme.mish" in listed
+    assert "example.grid_sample" in listed
+    run(programs / "pip", "uninstall", "--yes", "acme-ops", "example-ops", cwd=tmp_path)
+    in_python, listed = listings()
+    assert not in_python
+    assert "mish" not in listed
+
+
+# Prints each plugin's name once if `ow` has its op, and again if the inspector lists it.
+SHOW_PLUGINS = """
+import opweave as ow, urllib.request
+with ow.inspect() as inspector:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    page = opener.open(inspector.url.replace("/?", "/api/plugins?")).read().decode()
+for name in ("acme", "example"):
+    if hasattr(ow, name) and ow.evaluate(getattr(ow, name).mish(0.0)) == 0:
+        print(name)
+    if f"{name}-ops" in page:
+        print(name)
+"""

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from opweave.autodiff.flow import Flow, fit, flow_into, total
+from opweave.autodiff.overrides import overriding
 from opweave.errors import ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, results
-from opweave.graph.place import At
+from opweave.graph.place import At, current
 from opweave.graph.sizes import unknowns_in
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
@@ -20,6 +22,8 @@ from opweave.kinds.composite import Composite, composite
 from opweave.kinds.index_map import LINEAR, IndexMap, Scatter
 from opweave.kinds.op import waits_for_feeds
 from opweave.registry import core_ops
+
+_active: ContextVar[Any] = ContextVar("overrides around the call of gradients", default=None)
 
 
 def gradients(targets: Any, sources: Any, upstream: Any = None) -> Any:
@@ -34,6 +38,14 @@ def gradients(targets: Any, sources: Any, upstream: Any = None) -> Any:
             if not isinstance(tensor, Tensor):
                 raise TypeError(f"gradients: each {role} must be a tensor, not {type(tensor).__name__}")
     seeds = _seeds(targets, upstream, len(ys))
+    token = _active.set(current().overrides)
+    try:
+        return tree.fill(_backward(ys, xs, seeds))
+    finally:
+        _active.reset(token)
+
+
+def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any]) -> list[Any]:
     order = walk(ys, _parents)
     reached = {x for x in xs if _continuous(x)}
     for node in order:
@@ -68,7 +80,7 @@ def gradients(targets: Any, sources: Any, upstream: Any = None) -> Any:
         if found[x] is None:
             with _backward_place(x):
                 found[x] = core_ops.zeros_like(x)
-    return tree.fill(found[x] for x in xs)
+    return [found[x] for x in xs]
 
 
 def _seeds(targets: Any, upstream: Any, count: int) -> list[Any]:
@@ -102,7 +114,7 @@ def _continuous(node: Tensor) -> bool:
 
 def _is_transparent(node: Tensor) -> bool:
     """Whether the gradient goes through the node's body rather than by a rule."""
-    return node.body is not None and not node.op.differentiable
+    return node.body is not None and not node.op.differentiable and not overriding(node, _active.get())
 
 
 def _parents(node: Tensor) -> tuple[Tensor, ...]:
@@ -152,6 +164,8 @@ def _checked_flow(node: Tensor, tensor: Tensor, gradient: Any, mask: Tensor | No
 
 def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:
     """The mask for one input of an op that only moves elements; None for any other op."""
+    if overriding(node, _active.get()):
+        return None
     if isinstance(node.op, IndexMap):
         x, *tables = node.inputs
         return node.op.scatters["gradient"].apply((x, mask, *tables), node.attrs)
@@ -165,6 +179,10 @@ def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:
 
 def _apply_rule(node: Tensor, upstream: Any) -> Sequence[Any]:
     op = node.op
+    if variant := overriding(node, _active.get()):
+        others = {key: value for key, value in (current().overrides or {}).items() if key is not op}
+        with At(current()._replace(overrides=others)):
+            return variant.backward(node, upstream)
     # Derived rules and elementwise ones never look at a shape; an author's rule is promised known ranks.
     derived = getattr(op, "gradient_rule", None) is None
     any_rank = derived or op.kind == "elementwise" or getattr(op, "any_rank", False)

@@ -1,7 +1,6 @@
 """`opweave ops`: the ops that installed plugins publish."""
 
 from inspect import cleandoc
-from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -35,10 +34,11 @@ def ops(
 
 
 def ops_of(entry: registry.Entry) -> dict[str, ow.Op]:
-    module = entry.load()
-    if not isinstance(module, ModuleType):
-        raise ow.PluginError(f"{entry.name!r} from {entry.distribution} is not a module: {entry.point.value}")
-    return ow.published_ops(module)
+    module = registry.load(registry.PLUGINS, entry.name)
+    try:
+        return ow.published_ops(module)
+    except ow.PluginError as error:
+        raise ow.PluginError(f"{entry.name!r} from {entry.distribution} is broken: {error}") from None
 
 
 def _summary(op: ow.Op) -> str:

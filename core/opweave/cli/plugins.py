@@ -16,6 +16,8 @@ _KINDS = {
     registry.EXTENSIONS: "extension",
     registry.DEVICES: "device",
     registry.VIEWERS: "viewer",
+    registry.BRIDGES: "bridge",
+    registry.FORMATS: "format",
     registry.COMMANDS: "command",
 }
 
@@ -35,8 +37,15 @@ def plugins(
                 problems.append(str(error))
             rows.add_row(entry.name, kind, entry.distribution, status)
             for rival in map(registry.Entry, entry.rivals):
-                hidden = Text(f"hidden by {entry.distribution}", style="yellow")
-                rows.add_row(rival.name, kind, rival.distribution, hidden)
+                rows.add_row(
+                    rival.name,
+                    kind,
+                    rival.distribution,
+                    Text(f"hidden by {entry.distribution}", style="yellow"),
+                )
+                problems.append(
+                    f"{rival.name!r} from {rival.distribution} has a name that {entry.distribution} has too"
+                )
     console().print(rows)
     for problem in problems:
         complain(problem)
@@ -46,6 +55,7 @@ def plugins(
 
 def _load(group: str, entry: registry.Entry) -> str:
     """Loads the entry as its users would, and gives its status."""
+    entry.require_own_name()
     if group == registry.PLUGINS and (count := len(ops_of(entry))):
         return f"ok, {count} op{'' if count == 1 else 's'}"
     if group == registry.COMMANDS:

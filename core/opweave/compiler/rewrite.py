@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from opweave import registry
@@ -12,6 +14,7 @@ from opweave.compiler.rebuild import Rebuilder
 from opweave.compiler.sparse import keep_sparse
 from opweave.compiler.stacking import stacked_sums
 from opweave.compiler.views import simplify_views
+from opweave.errors import PluginError
 from opweave.graph.node_type import NodeType
 from opweave.graph.tensor import Tensor
 from opweave.kinds.arguments import regroup
@@ -19,6 +22,7 @@ from opweave.kinds.op import Declared
 from opweave.kinds.primitives import broadcast
 
 _RULES: dict[NodeType, dict[tuple[str, str], Callable[..., Any]]] = defaultdict(dict)
+_rules_apply = ContextVar("rules apply", default=True)
 _MAX_CHAIN = 10_000  # replacements for one written tensor; more means that rules undo each other
 
 
@@ -39,17 +43,34 @@ def rewrite(*ops: NodeType) -> Callable[[Declared], Declared]:
     return register
 
 
+@contextmanager
+def without_plugins_rules() -> Iterator[None]:
+    """For plans made in the block, which the checker compares the usual ones with."""
+    token = _rules_apply.set(False)
+    try:
+        yield
+    finally:
+        _rules_apply.reset(token)
+
+
 def rewritten(program: Program) -> Program:
     registry.load_extensions()
+    rules = _RULES if _rules_apply.get() else {}
     counts: dict[Tensor | None, int] = defaultdict(int)
 
     def apply(node: Tensor) -> Tensor | None:
         for structural in (simplify_views, keep_sparse):
             if (simpler := structural(node)) is not None:
                 return simpler
-        for (_, name), rule in _RULES.get(node.op, {}).items():
+        for (_, name), rule in rules.get(node.op, {}).items():
             args, attrs = regroup(node.inputs, node.attrs)
-            found = rule(node, *args, **attrs)
+            try:
+                found = rule(node, *args, **attrs)
+            except Exception as error:
+                owner = registry.distribution_of(rule.__module__) or rule.__module__
+                raise PluginError(
+                    f"the rewrite {name} from {owner} failed on {node.op.name}: {error!r}"
+                ) from error
             if found is None or found is node:
                 continue
             counts[node.place.written] += 1

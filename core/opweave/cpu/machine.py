@@ -42,8 +42,8 @@ def _engine() -> llvm.ExecutionEngine:
     return engine
 
 
-def optimised(sources: Sequence[str], entry: str) -> llvm.ModuleRef:
-    """`sources` linked into one module that exports nothing but `entry`."""
+def optimised(sources: Sequence[str], entry: str, *, flat: bool = False) -> llvm.ModuleRef:
+    """`sources` linked into one module that exports nothing but `entry`. `flat` inlines all the rest."""
     machine = target_machine()
     module, *others = (llvm.parse_assembly(source) for source in sources)
     for part in (module, *others):
@@ -53,6 +53,8 @@ def optimised(sources: Sequence[str], entry: str) -> llvm.ModuleRef:
     for symbol in (*module.functions, *module.global_variables) if others else ():
         if symbol.name != entry and not symbol.is_declaration and not symbol.name.startswith("llvm."):
             symbol.linkage = "internal"
+            if flat and symbol.is_function:
+                symbol.add_function_attribute("alwaysinline")
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False

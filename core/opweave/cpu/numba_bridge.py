@@ -46,7 +46,7 @@ def compile_function(
         dispatcher = Retyper(dtype, integers=not takes_arrays).compiled(function)
         dispatcher.compile(arguments)
     except (NumbaError, UnsupportedBytecodeError, TypeError) as error:
-        raise KernelError(_short_message(op, function, error)) from error
+        raise KernelError(short_message(op, function, error)) from error
     built = dispatcher.overloads[arguments]
     returned = built.signature.return_type
     result = () if takes_arrays else _description(returned)
@@ -55,11 +55,13 @@ def compile_function(
             f"{op}: the function must return a number on every path, not {returned}, at {_line(function)}"
         )
     library = (
-        re.sub(r"\bnoinline\b", "", built.library.get_llvm_str())
+        re.sub(r"\bnoinline\b", "inlinehint", built.library.get_llvm_str())
         if not takes_arrays
         else built.library.get_llvm_str()
     )
-    module = machine.optimised([str(_wrapper(built, name, with_results=not takes_arrays)), library], name)
+    module = machine.optimised(
+        [str(_wrapper(built, name, with_results=not takes_arrays)), library], name, flat=not takes_arrays
+    )
     _rename_values(module)
     return Compiled(name, str(module), result, cacheable=not built.library.has_dynamic_globals)
 
@@ -163,7 +165,7 @@ def _line(function: Any) -> str:
     return f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
 
 
-def _short_message(op: str, function: Any, error: Exception) -> str:
+def short_message(op: str, function: Any, error: Exception) -> str:
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in")]
     cause = (
@@ -173,6 +175,10 @@ def _short_message(op: str, function: Any, error: Exception) -> str:
         if lines
         else type(error).__name__
     )
+    if call := re.search(r"No implementation of function .*?>>> (\w+\(.*?\))\n", text, re.DOTALL):
+        cause = f"it cannot call {call[1].replace('stand_in', 'that function on ')}"
+    cause = re.sub(r"Module\(<module '([\w.]+)'.*?>\)", r"\1", cause)
     places = re.findall(r'File "([^"]+)", line (\d+)', text)
+    places = [place for place in places if not re.search(r"\b(numba|opweave)/", place[0])]
     where = ":".join(places[0]) if places else _line(function)
     return f"{op}: Numba cannot compile {function.__name__}: {cause[:300]}, at {where}"

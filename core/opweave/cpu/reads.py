@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import enum
 import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from types import CodeType, FunctionType, ModuleType
@@ -51,7 +52,7 @@ def as_helper(value: Any) -> Callable[..., Any] | None:
     return value if plain else None
 
 
-def bodies_for(value: Any) -> dict[str, Callable[..., Any]]:
+def bodies_for(value: Any) -> dict[tuple[str, int], Callable[..., Any]]:
     return BODIES.get(value, {}) if callable(value) and isinstance(value, Hashable) else {}
 
 
@@ -90,8 +91,12 @@ def fingerprint(function: Callable[..., Any]) -> str:
             parts = value.co_consts
         elif isinstance(value, ModuleType):
             text, parts = value.__name__, tuple(attributes_read(value, reader).items())
-        elif isinstance(value, tuple):
-            text, parts = f"{type(value).__name__} {len(value)}", value
+        elif isinstance(value, tuple | list):
+            text, parts = f"{type(value).__name__} {getattr(value, '_fields', len(value))}", value
+        elif isinstance(value, enum.EnumType):
+            text = repr(value.__members__)
+        elif type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__"):
+            text, parts = type(value).__name__, (value.__wrapped__, repr(getattr(value, "types", None)))
         elif isinstance(value, np.ndarray | np.generic):
             text = f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
         elif callable(value) and hasattr(value, "__qualname__"):

@@ -8,34 +8,50 @@ from __future__ import annotations
 
 import dis
 import itertools
+import math
+import operator
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import overload
+from numba import types
+from numba.core import ir, rewrites
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, overload
 
+from opweave.cpu import narrowing
 from opweave.cpu.intrinsics import INTRINSICS
 from opweave.cpu.reads import as_helper, attributes_read, bodies_for, globals_read
 
 OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _stand_ins: dict[Any, Callable[..., Any]] = {}
+_POWERS = (operator.pow, math.pow, np.power)
 
 
 class Retyper:
-    def __init__(self, dtype: np.dtype, *, integers: bool = True, keeps: Any = None) -> None:
+    def __init__(
+        self, dtype: np.dtype, *, integers: bool = True, keeps: Any = None, checked: bool = False
+    ) -> None:
+        self.options = {"error_model": "numpy", "boundscheck": True} if checked else OPTIONS
         self.dtype, self.integers, self.keeps = dtype, integers, keeps
         self.real = np.finfo(dtype).dtype.type if dtype.kind in "fc" else np.float64
         self._helpers: dict[Any, Any] = {}
 
     def compiled(self, function: Any) -> Any:
         """A Numba dispatcher for the copy."""
-        if (body := bodies_for(function).get(self.dtype.name)) not in (None, function, self.keeps):
+        if (body := bodies_for(function).get((self.dtype.name, function.__code__.co_argcount))) not in (
+            None,
+            function,
+            self.keeps,
+        ):
             return Retyper(self.dtype, keeps=body).compiled(body)
         if function not in self._helpers:
             copy, fill = self._hollow_copy(function)
-            self._helpers[function] = numba.njit(copy, **OPTIONS)  # before its globals, which may call it
+            self._helpers[function] = numba.njit(
+                copy, **self.options
+            )  # before its globals, which may call it
             fill()
         return self._helpers[function]
 
@@ -56,6 +72,8 @@ class Retyper:
             else ()
         )
         space = {"__name__": function.__module__ or "kernel"}
+        if self.keeps is None:  # a body has chosen every type itself
+            space[narrowing.MARK] = self.real(0)
         cells = tuple(CellType() for _ in function.__closure__ or ())
 
         def fill() -> None:
@@ -70,8 +88,12 @@ class Retyper:
     def _value(self, value: Any, reader: Any, within: tuple[ModuleType, ...] = ()) -> Any:
         if type(value) in (float, int, complex):
             return self._number(value)
-        if type(value) is tuple:
+        if type(value) in (tuple, list):
             return tuple(self._value(item, reader) for item in value)
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return type(value)(*(self._value(item, reader) for item in value))
+        if isinstance(value, np.ndarray | np.float64) and value.dtype == np.float64 and self.keeps is None:
+            return value.astype(self.real)
         if isinstance(value, CodeType):
             return _with_constants(value, self._value(value.co_consts, reader))
         if isinstance(value, ModuleType) and value not in within:
@@ -79,6 +101,8 @@ class Retyper:
             found = attributes_read(value, reader)
             vars(proxy).update({name: self._value(v, reader, (*within, value)) for name, v in found.items()})
             return proxy
+        if value is pow:
+            value = operator.pow
         if isinstance(value, FunctionType) and value in INTRINSICS:
             return INTRINSICS[value]
         if (helper := as_helper(value)) is not None:
@@ -109,6 +133,14 @@ def _with_constants(code: CodeType, constants: tuple[Any, ...]) -> CodeType:
     return code.replace(co_code=bytes(patched), co_consts=tuple(table))
 
 
+def _whole_power(x: Any, n: Any) -> Any:
+    """By squaring, which becomes a few products where `n` is a constant."""
+    result, left = 1.0, abs(n)
+    while left:
+        result, x, left = result * x if left & 1 else result, x * x, left >> 1
+    return 1.0 / result if n < 0 else result
+
+
 def _stand_in(original: Any) -> Callable[..., Any]:
     """A function that compiles to the registered body for its arguments' dtype, or else to `original`."""
     key = original, tuple(bodies_for(original).items())
@@ -119,12 +151,22 @@ def _stand_in(original: Any) -> Callable[..., Any]:
 
         @overload(stand_in, strict=False, jit_options={"error_model": "numpy"})
         def _(*args: Any) -> Any:
-            if all(isinstance(arg, numba.types.Number) for arg in args):
-                dtype = np.result_type(*(str(numba.types.unliteral(arg)) for arg in args))
-                body = bodies_for(original).get(dtype.name)
-                if body is not None and body.__code__.co_argcount == len(args):
+            if all(isinstance(arg, types.Number | types.Boolean) for arg in args):
+                dtype = np.result_type(*(str(types.unliteral(arg)) for arg in args))
+                if (
+                    original in _POWERS
+                    and isinstance(args[0], types.Float)
+                    and isinstance(args[1], types.Integer)
+                ):
+                    return Retyper(np.dtype(str(args[0])), keeps=_whole_power).copy(_whole_power)
+                if (body := bodies_for(original).get((dtype.name, len(args)))) is not None:
                     return Retyper(dtype, keeps=body).copy(body)
             return lambda *args: original(*args)
 
+        stand_in.__name__, vars(stand_in)["original"] = original.__name__, original
         _stand_ins[key] = stand_in
+        cpu_target.typing_context.refresh()  # it may be in the middle of a compilation
     return _stand_ins[key]
+
+
+narrowing.register(ir, rewrites, types, intrinsic, _stand_in)

@@ -66,7 +66,7 @@ class Functions:
 def _toolchain() -> str:
     bridge = [
         Path(__file__).with_name(name).read_bytes()
-        for name in ("numba_bridge.py", "intrinsics.py", "retype.py", "machine.py")
+        for name in ("numba_bridge.py", "intrinsics.py", "retype.py", "narrowing.py", "machine.py")
     ]
     return cache.digest(version("numba"), np.__version__, sys.version, repr(target()), *bridge)
 

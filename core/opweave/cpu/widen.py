@@ -96,7 +96,8 @@ def _calls_on_demand(block: Sequence[Instruction], uses: Mapping[str, int]) -> t
 
 def _intrinsic(callee: str) -> str | None:
     """The name of the vector instruction for a call, if there is one."""
-    name = "sqrt" if callee in ("@sqrt", "@sqrtf") else callee.removeprefix("@llvm.").rpartition(".")[0]
+    from_libm = re.fullmatch(r"@(sqrt|floor|ceil|trunc|rint|fabs|copysign)f?", callee)
+    name = from_libm[1] if from_libm else callee.removeprefix("@llvm.").rpartition(".")[0]
     return name if name in _VECTOR_INTRINSICS else None
 
 
@@ -107,7 +108,7 @@ def _instruction(line: str, arguments: Sequence[str]) -> Instruction:
     if opcode == "store" and (stored := re.fullmatch(rf"store {_TYPE} (\S+), ptr (\S+)", text)):
         if stored[2] in arguments and (stored[2] != arguments[-1] or stored[1] == "0"):
             return Instruction(stored[2], opcode, typed[0][0], typed)
-    elif re.search(r"\bptr\b|[<{]|\bi128\b", text):
+    elif re.search(r"(?<!%)\b(?:ptr|i128)\b|[<{]", text):
         pass
     elif opcode in ("br", "ret", "unreachable"):
         return Instruction("", opcode, "", typed, tuple(re.findall(r"label (\S+?)(?:,|$)", text)))

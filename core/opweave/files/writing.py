@@ -78,7 +78,7 @@ class Writer:
         return [kind, self._value(fields), list(map(self._tree, tree.children))]
 
     def _node(self, tensor: Tensor) -> dict[str, Any]:
-        scope, source, forward, order, within, _ = tensor.place
+        scope, source, forward, order, within, *_ = tensor.place
         # A folder's name may be private, and means nothing on another machine.
         place = (scope, source and PurePath(source.file).name, source and source.line, order, within)
         node = {

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from pathlib import PurePath
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from opweave.graph.tensor import Tensor
@@ -28,9 +28,15 @@ class Place(NamedTuple):
     order: int = 0  # of the derivative; 0 in the forward graph
     within: str | None = None  # the outermost composite whose body this is part of
     written: Tensor | None = None  # in a plan, the tensor of the user's graph that this one computes
+    overrides: Any = None  # from ops to copies of them with other gradient rules
 
 
 _current: ContextVar[Place] = ContextVar("place", default=Place())  # noqa: B039 (it is immutable)
+
+
+def current() -> Place:
+    """What the enclosing blocks have set."""
+    return _current.get()
 
 
 def here() -> Place:

@@ -67,6 +67,15 @@ class Parameters:
         return flat, attrs
 
 
+def require_signature(function: Any, role: str, positional: Sequence[str], keywords: Sequence[str]) -> None:
+    """Where a function is declared, rather than when it is first called."""
+    try:
+        inspect.signature(function).bind(*positional, **dict.fromkeys(keywords))
+    except TypeError as error:
+        wanted = ", ".join([*positional, *(["*", *keywords] if keywords else [])])
+        raise TypeError(f"{role} must take ({wanted}): {error}") from None
+
+
 def _text(annotation: Any) -> str:
     return annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
 

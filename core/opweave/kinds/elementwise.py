@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from opweave.graph.leaves import FLOAT32, as_tensor, as_tensors, constant, is_scalar
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
-from opweave.kinds.op import Attrs, Inputs, Op, Sample, decorator
+from opweave.kinds.op import Attrs, Inputs, Op, decorator
 
 # From the inputs' dtypes and the attributes: the dtype that each input is cast to, then the result's.
 TypeRule = Callable[..., Sequence[Any]]
@@ -85,14 +85,6 @@ class Elementwise(Op):
 
     def infer_unknown(self, inputs: Inputs, attrs: Attrs) -> Spec:
         return Spec(None, self.dtypes(inputs, attrs)[-1])
-
-    def draw_samples(self, rng: np.random.Generator) -> Iterator[Sample]:
-        if self.sampler:
-            yield from super().draw_samples(rng)
-            return
-        count = len(self.parameters.tensors)
-        yield Sample(*(rng.normal(size=(3, 7)) for _ in range(count)))
-        yield Sample(*(rng.normal(size=shape) for shape in [(2, 19), *[(19,)] * (count - 1)]))
 
 
 @overload

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
 
 from opweave.graph.spec import Spec
+from opweave.kinds.arguments import require_signature
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
+from opweave.kinds.ownership import refuse_to_replace
 
 
 class General(Op):
@@ -26,14 +29,15 @@ class General(Op):
 
         A kernel with the keyword `part` runs several times at once, and loops over `ow.share(part, n)`.
         """
-        self.kernels["cpu"] = kernel
+        self._add("cpu", kernel)
         return kernel
 
     def cuda(self, kernel: Any = None, *, launch: Callable[..., Any] | None = None) -> Any:
         """Declare the `numba.cuda` kernel, with the same arguments as the CPU's."""
         if kernel is None:
             return lambda kernel: self.cuda(kernel, launch=launch)
-        self.kernels["cuda"], self.launch = kernel, launch
+        self._add("cuda", kernel)
+        self.launch = launch
         return kernel
 
     def scratch(self, rule: Declared) -> Declared:
@@ -46,8 +50,27 @@ class General(Op):
 
         The tape pauses for it, and gives it copies. Its shape rule may leave None a size that data decides.
         """
-        self.kernels["host"], self.kind = function, "host"
+        require_signature(
+            function, f"the host function of {self.name}", self.parameters.tensors, self.parameters.attributes
+        )
+        refuse_to_replace(self.kernels.get("cpu"), function, f"the kernel of {self.name}")
+        self._add("host", function)
+        self.kind = "host"
         return function
+
+    def _add(self, device: str, kernel: Callable[..., Any]) -> None:
+        """Any package may add a device's kernel, but only the one that declared it may replace it."""
+        refuse_to_replace(self.kernels.get(device), kernel, f"the {device} kernel of {self.name}")
+        parameters = inspect.signature(kernel).parameters.values()
+        tensors, known = self.parameters.tensors, {*self.parameters.attributes, "part"}
+        arrays = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY and p.name not in known]
+        unknown = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in known]
+        if device != "host" and (unknown or len(arrays) <= len(tensors)):
+            raise TypeError(
+                f"the {device} kernel of {self.name} must take ({', '.join([*tensors, 'out'])}, ...) and then "
+                f"only attributes of the op, not {inspect.signature(kernel)}"
+            )
+        self.kernels[device] = kernel
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec | tuple[Spec, ...]:
         found = self.invoke(self.function, inputs, attrs)

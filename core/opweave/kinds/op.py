@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
@@ -12,14 +13,15 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from opweave import registry
-from opweave.errors import ShapeError, UnknownSizeError
+from opweave.errors import PluginError, ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensors
 from opweave.graph.node_type import NodeType, results
 from opweave.graph.place import Place, here
 from opweave.graph.sizes import Computed, undecided_checks
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
-from opweave.kinds.arguments import Parameters, regroup
+from opweave.kinds.arguments import Parameters, regroup, require_signature
+from opweave.kinds.ownership import refuse_to_replace
 from opweave.kinds.trials import spec_by_trial
 
 Declared = TypeVar("Declared", bound=Callable[..., Any])
@@ -47,6 +49,8 @@ class Op(NodeType):
     """An op declared with one of the decorators. Call it to add it to a graph."""
 
     any_rank = False  # if so, its functions are called even while a rank is unknown
+    reference_function: Callable[..., Any] | None = None
+    checked_order, checked_in_float32 = sys.maxsize, True
 
     def __init__(self, function: Callable[..., Any], *, name: str | None = None, version: int = 1) -> None:
         functools.update_wrapper(self, function)
@@ -62,12 +66,39 @@ class Op(NodeType):
 
     def gradient(self, rule: Declared) -> Declared:
         """Declare `rule(upstream, output, *arguments)`, which gives one gradient per tensor parameter."""
-        self.gradient_rule = rule
+        hint = ": use ow.override_gradient"
+        if self.differentiable or self.kind == "composite":
+            refuse_to_replace(self.gradient_rule or self.function, rule, f"the gradient of {self.name}", hint)
+        self.gradient_rule = self.checked_rule(rule)
+        return rule
+
+    def checked_rule(self, rule: Declared) -> Declared:
+        keywords = ["axis"] if self.kind == "reduction" else self.parameters.attributes
+        require_signature(
+            rule, f"the gradient of {self.name}", ["dy", "y", *self.parameters.tensors], keywords
+        )
         return rule
 
     def no_gradient(self) -> None:
         """Declare that the result is piecewise constant, so that its gradient is zero."""
-        self.gradient_rule = lambda _dy, _y, *args, **_attrs: [None] * len(args)
+
+        def rule(_dy: Any, _y: Any, *args: Any, **_attrs: Any) -> list[None]:
+            return [None] * len(args)
+
+        rule.__module__ = sys._getframe(1).f_globals.get("__name__", "")
+        self.gradient(rule)
+
+    def reference(self, function: Declared) -> Declared:
+        """Declare `function(*arrays, **attrs)`, the same results in plain NumPy, for `ow.check`."""
+        require_signature(
+            function, f"the reference of {self.name}", self.parameters.tensors, self.parameters.attributes
+        )
+        self.reference_function = function
+        return function
+
+    def check_only(self, *, order: int = sys.maxsize, float32: bool = True) -> None:
+        """Have `ow.check` stop at a lower derivative, or not compare float32 with float64."""
+        self.checked_order, self.checked_in_float32 = order, float32
 
     def upgrade(self, version: int) -> Callable[[Declared], Declared]:
         """Declare `rule(**attrs)`, which gives today's attributes for those that an earlier version saved."""
@@ -194,15 +225,14 @@ def decorator(kind: Callable[..., Any], function: Any, options: Mapping[str, Any
 
 
 def published_ops(module: ModuleType) -> dict[str, Op]:
-    """The ops that a plugin's module and its imported submodules declare, by name."""
+    """The ops that a plugin's module and its imported submodules hold, by name; not other plugins'."""
     found: dict[str, Op] = {}
-    modules, prefix = [module], f"{module.__name__}."
+    modules, prefix, own = [module], f"{module.__name__}.", registry.plugin_of(module.__name__)
     for current in modules:
         for value in vars(current).values():
-            if isinstance(value, Op) and (
-                current is module or f"{value.function.__module__}.".startswith(prefix)
-            ):
-                found.setdefault(value.name, value)
+            if isinstance(value, Op) and value.plugin in (None, own):
+                if found.setdefault(value.name, value) is not value:
+                    raise PluginError(f"{module.__name__} has two ops named {value.name}: give one a name=")
             elif isinstance(value, ModuleType) and value.__name__.startswith(prefix) and value not in modules:
                 modules.append(value)
     return dict(sorted(found.items()))

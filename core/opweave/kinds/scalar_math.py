@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opweave.kinds.op import Declared
+from opweave.kinds.ownership import refuse_to_replace
 
-# For each function that authors may call: by dtype name, the body that is compiled in its place.
-BODIES: dict[Any, dict[str, Callable[..., Any]]] = {}
+# For each function that authors may call: by dtype name and count of arguments, the body that stands for it.
+BODIES: dict[Any, dict[tuple[str, int], Callable[..., Any]]] = {}
 
 
 def scalar_body(
@@ -24,8 +26,11 @@ def scalar_body(
     """
 
     def register(body: Declared) -> Declared:
-        for original in originals:
-            BODIES.setdefault(original, {}).update(dict.fromkeys(dtypes, body))
+        for original, dtype in itertools.product(originals, dtypes):
+            key = dtype, body.__code__.co_argcount
+            earlier = BODIES.setdefault(original, {}).get(key, original)
+            refuse_to_replace(earlier, body, f"the {dtype} code of {original.__name__}")
+            BODIES[original][key] = body
         return body
 
     return register

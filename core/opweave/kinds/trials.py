@@ -18,6 +18,7 @@ from opweave.graph.tensor import Tensor
 
 Rule = Callable[[tuple[Tensor, ...], Mapping[str, Any]], Spec | tuple[Spec, ...]]
 _MAX_RANK, _MAX_ELEMENTS = 6, 30_000
+_MAX_MIXED = 625
 _STAND_IN_SIZES = (1, 2, 12)
 
 
@@ -27,7 +28,7 @@ def spec_by_trial(
     found: list[Any] = []
     # A rank that holds for all stand-ins holds in general only if nothing but one rank was guessed.
     sure = sum(tensor.shape is None for tensor in inputs) == 1
-    for shapes in _ranks(inputs):
+    for shapes in _ranks(inputs, lambda: bool(found)):
         try:
             if any(isinstance(value, Computed) for value in attrs.values()):
                 raise UnknownSizeError
@@ -44,13 +45,17 @@ def spec_by_trial(
     return _agreed(tuple(found), sure)
 
 
-def _ranks(inputs: tuple[Tensor, ...]) -> Iterator[list[Any]]:
+def _ranks(inputs: tuple[Tensor, ...], succeeded: Callable[[], bool]) -> Iterator[list[Any]]:
     known = [tensor.ndim for tensor in inputs if tensor.shape is not None]
     unknown = len(inputs) - len(known)
     ranks = range(max(_MAX_RANK, *known, 0) + 2)
-    for choice in (
-        itertools.product(ranks, repeat=unknown) if unknown < 3 else ((r,) * unknown for r in ranks)
-    ):
+    choices: Iterator[tuple[int, ...]] = itertools.product(ranks, repeat=unknown)
+    if unknown >= 3:  # first all alike, and then mixed only until one works
+        mixed = itertools.islice(itertools.product(range(5), repeat=unknown), _MAX_MIXED)
+        choices = itertools.chain(
+            ((r,) * unknown for r in ranks), itertools.takewhile(lambda _: not succeeded(), mixed)
+        )
+    for choice in choices:
         guesses = iter(choice)
         yield [(None,) * next(guesses) if tensor.shape is None else tensor.shape for tensor in inputs]
 

@@ -72,3 +72,13 @@ def atanh(x: Any) -> Any:
 
 _register(SINGLE)
 _register(DOUBLE)
+
+
+@ow.scalar_body(math.log)
+def log_to_base(x: Any, base: Any) -> Any:
+    return np.log(x) / np.log(base)
+
+
+@ow.scalar_body(np.logaddexp)
+def logaddexp(a: Any, b: Any) -> Any:
+    return a + math.log(2.0) if a == b else (a if a > b else b) + math.log1p(math.exp(-abs(a - b)))

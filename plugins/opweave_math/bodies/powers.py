@@ -1,6 +1,7 @@
 """pow, hypot and fmod. For float32, pow and fmod work in float64; for float64 they call the C library."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import opweave as ow
 from opweave_math.bodies.formats import DOUBLE, SINGLE, Format
 
 
-@ow.scalar_body(math.pow, np.power, dtypes=("float32",))
+@ow.scalar_body(math.pow, np.power, operator.pow, dtypes=("float32",))
 def pow(base: Any, power: Any) -> Any:
     x, y = np.float32(base), np.float32(power)
     grown = np.float32(math.exp(np.float64(y) * math.log(np.float64(abs(x)))))

@@ -18,6 +18,7 @@ from benchmarks.targets import Limit
 
 _NEW_BATCHES = (32, 37, 100, 1)
 _LONGEST = 256
+_PLUGINS = 50
 _LARGE_TABLE, _SMALL_TABLE = 1_000_000, 10_000
 
 
@@ -71,6 +72,11 @@ def sparse(schedule: Schedule, models: list[str]) -> Iterator[Limit]:
     yield Limit(name, "µs", targets.LARGE_TABLE, pairs)
 
 
+def imports(schedule: Schedule, models: list[str]) -> Iterator[Limit]:
+    pairs = _repeated(schedule, "many_plugins", _PLUGINS)
+    yield Limit(f"import opweave with {_PLUGINS} plugins, against none", "ms", targets.MANY_PLUGINS, pairs)
+
+
 def _repeated(schedule: Schedule, experiment: str, *arguments: object) -> list[tuple[float, float]]:
     """The pairs of all rounds of a function of `worker`, or none if one fails. Each round starts afresh."""
     pairs = []
@@ -99,4 +105,5 @@ MEASURES = {
     "busy": Measure(busy),
     "idle": Measure(idle),
     "sparse": Measure(sparse),
+    "imports": Measure(imports),
 }

@@ -11,9 +11,11 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -58,6 +60,22 @@ def every_length(sizes: list[int], longest: int) -> Pairs:
     for tokens in range(1, longest + 1):
         step(draw.normal(batch, tokens, width), draw.one_hot(batch * tokens, models.VOCABULARY))
     return [(compiled_count(), for_one)]
+
+
+def many_plugins(count: int) -> Pairs:
+    """Milliseconds for a new process to import opweave with so many more plugins installed, and without."""
+    timer = "import time; t = time.perf_counter(); import opweave; print(time.perf_counter() - t)"
+    with tempfile.TemporaryDirectory() as full, tempfile.TemporaryDirectory() as empty:
+        for name in (f"plugin{n}" for n in range(count)):
+            Path(full, f"{name}.py").write_text("import opweave as ow\nop = ow.elementwise(lambda x: x)")
+            (info := Path(full, f"{name}-1.dist-info")).mkdir()
+            (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+            (info / "entry_points.txt").write_text(f"[opweave.plugins]\n{name} = {name}\n")
+
+        def milliseconds(folder: str) -> float:
+            return 1e3 * float(subprocess.check_output([sys.executable, "-c", timer], cwd=folder))
+
+        return [(milliseconds(full), milliseconds(empty)) for _ in range(5)]
 
 
 def busy_core(model: str, sizes: list[int], seconds: float) -> Pairs:
@@ -120,6 +138,7 @@ _EXPERIMENTS: Sequence[Callable[..., Pairs]] = (
     busy_core,
     idle_workers,
     large_table,
+    many_plugins,
 )
 
 if __name__ == "__main__":

@@ -119,6 +119,7 @@ CASES = [
     forward("elementwise sigmoid", lambda e, x: e.nn.sigmoid(x), normal(1023, 257)),
     forward("elementwise power", lambda e, x, y: x**y, positive(512, 512), normal(512, 512)),
     both("elementwise erf gelu", lambda e, x: e.exact_gelu(x), normal(1024, 512)),
+    both("elementwise mish from a plugin", lambda e, x: e.mish(x), normal(1000, 1000)),
     both("broadcast last axis", _scale_and_shift, normal(300_000, 3), normal(3), normal(3)),
     both("broadcast first axis", _scale_and_shift, normal(300_000, 3), normal(300_000, 1), normal(3)),
     forward("broadcast outer", lambda e, x, y: x * y, normal(1000, 1), normal(1, 1001)),

@@ -1,5 +1,6 @@
 """opweave, from NumPy arrays to new NumPy arrays."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,17 @@ from benchmarks.engines import on_opweave
 from benchmarks.engines.engine import EPSILON, Array
 from benchmarks.sweep.cases import Case
 from benchmarks.sweep.engines.primitives import Arrays, Call, Primitives, Shape
+
+
+@ow.elementwise
+def _mish(x: float) -> float:
+    return x * math.tanh(math.log1p(math.exp(x)))
+
+
+@_mish.gradient
+def _(dy: Array, _y: Array, x: Array) -> Array:
+    t = ow.tanh(ow.nn.softplus(x))
+    return dy * (t + x * (1 - t * t) * ow.nn.sigmoid(x))
 
 
 class Opweave(on_opweave.Opweave, Primitives):
@@ -28,6 +40,9 @@ class Opweave(on_opweave.Opweave, Primitives):
 
     def result_shape(self, case: Case, arrays: Arrays) -> Shape:
         return case.function(self, *_tensors(case, arrays)).shape
+
+    def mish(self, x: Array) -> Array:
+        return _mish(x)
 
     def scaled_layer_norm(self, x: Array, scale: Array, offset: Array) -> Array:
         return ow.nn.layer_norm(x, scale, offset, epsilon=EPSILON)

@@ -83,6 +83,9 @@ class Primitives(Engine):
         hidden = np.triu(np.full(tuple(scores.shape[-2:]), -np.inf, np.float32), 1)
         return self.nn.softmax(scores + hidden) @ values
 
+    def mish(self, x: Array) -> Array:
+        return x * self.math.tanh(self.math.log1p(self.math.exp(x)))
+
     def exact_gelu(self, x: Array) -> Array:
         return self.nn.gelu(x, approximate=False)
 

@@ -1,0 +1,1 @@
+"""Holds ops to their samples: `ow.check` and `opweave check`."""

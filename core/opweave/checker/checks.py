@@ -1,0 +1,156 @@
+"""Every check of one sample, in an order in which none runs a kernel that an earlier one would refuse."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave.checker import runs, values
+from opweave.checker.derivatives import check_derivatives
+from opweave.checker.memory import Trial
+from opweave.compiler.rewrite import without_plugins_rules
+
+Check = tuple[str, Callable[[], None]]
+_ORDINALS = {1: "first", 2: "second", 3: "third"}
+
+
+class Checks:
+    def __init__(self, op: ow.Op, sample: ow.Sample, order: int) -> None:
+        self.op, self.sample = op, sample
+        self.order = min(order, op.checked_order) if op.differentiable or op.kind == "composite" else 0
+        self._trials: list[Trial] = []
+
+    def __iter__(self) -> Iterator[Check]:
+        """A check's name, and a function that raises if it fails."""
+        yield "kernel's memory", self._memory
+        yield "one thread against several", self._threads
+        yield "shape rule", self._shapes
+        yield "expected values", self._expected
+        yield "fused against unfused", self._fusion
+        for level in range(1, self.order + 1):
+            name = f"{_ORDINALS.get(level, f'{level}th')} derivative"
+            yield name, functools.partial(self._derivatives, level)
+        for declared in ("unknown sizes", "unknown rank"):
+            yield declared, functools.partial(self._declared, declared)
+        if self.op.checked_in_float32:
+            yield "float32 against float64", self._single
+        if self.op.plugin is not None:
+            yield "saving and loading", self._saving
+
+    def _memory(self) -> None:
+        """Of the gradients' kernels too. Building those runs the op, so its own come first."""
+        seen = 0
+        for order in dict.fromkeys((0, self.order)):
+            graph = self._graph if order else runs.build(self.op, self.sample, 0)
+            nodes = [
+                node for node in ow.walk([y for level in graph.tensors for y in level]) if _is_kernel(node)
+            ]
+            for node in nodes[seen:]:
+                arrays = ow.evaluate(list(node.inputs), dict(zip(graph.inputs, graph.feeds, strict=True)))
+                self._trials.append(Trial(node, arrays))
+                self._trials[-1].check_memory()
+            seen = len(nodes)
+
+    @functools.cached_property
+    def _graph(self) -> runs.Graph:
+        return runs.build(self.op, self.sample, self.order)
+
+    @functools.cached_property
+    def _known(self) -> runs.Run:
+        return self._graph.run()
+
+    def _threads(self) -> None:
+        for trial in self._trials:
+            trial.check_parts()
+        if self.op.kind != "reduction":
+            return
+        # Lanes and threads each fold a part from `start`; the cumulative form takes one element at a time.
+        arrays = np.broadcast_arrays(*self._graph.feeds[: len(self.op.parameters.tensors)])
+        op: Any = self.op
+        for order in (slice(None), slice(None, None, -1)) if arrays[0].size else ():
+            rows = [array.ravel() for array in arrays]
+            whole, steps = ow.evaluate([op(*(row[order] for row in rows)), op.cumulative(*rows)])
+            values.check_equal(whole, steps[-1], "combined in another order, the result")
+
+    def _shapes(self) -> None:
+        values.check_shapes(self._known)
+        values.check_sizes_are_known(self._known)
+
+    def _expected(self) -> None:
+        if self.sample.expect is not None:
+            values.check_expected(self._known, self.sample)
+        if self.op.reference_function is not None:
+            given = self.op.parameters.defaults | runs.arguments(self.op, self.sample, np.copy)
+            tensors = [given.pop(name) for name in self.op.parameters.tensors]
+            with np.errstate(all="ignore"):
+                wanted = runs.as_list(self.op.reference_function(*tensors, **given))
+            for number, pair in enumerate(zip(self._known.values[0], wanted, strict=True)):
+                values.check_equal(*pair, f"against the reference, result {number}")
+
+    def _fusion(self) -> None:
+        with without_plugins_rules():
+            plain = self._graph.run(fuse=False)
+        values.check_same(self._known.values, plain)
+        # Rewrites look for patterns, so the op also meets its own result and a negated input.
+        x, y = self._graph.inputs[:1], self._graph.tensors[0][0]
+        if x and runs.is_float(x[0]) and self.op.plugin not in ow.registry.TOP_LEVEL and x[0].spec == y.spec:
+            given = runs.arguments(self.op, self.sample, ow.constant)
+            name = self.op.parameters.tensors[0]
+            if isinstance(given.get(name), ow.Tensor):
+                variants = [runs.as_list(self.op(**given | {name: first}))[0] for first in (y, -x[0])]
+                self._compare_fusion(variants)
+
+    def _compare_fusion(self, tensors: list[ow.Tensor]) -> None:
+        try:
+            with without_plugins_rules():
+                plain = ow.compile(self._graph.inputs, tensors, fuse=False)(*self._graph.feeds)
+        except (ValueError, ArithmeticError, IndexError):
+            return  # it is outside the op's domain
+        fused = ow.compile(self._graph.inputs, tensors)(*self._graph.feeds)
+        for what, a, b in zip(("its own result", "a negated input"), fused, plain, strict=True):
+            values.check_equal(a, b, f"on {what}, the result")
+
+    def _derivatives(self, level: int) -> None:
+        check_derivatives(self._known, level)
+
+    def _declared(self, declared: str) -> None:
+        found = runs.build(self.op, self.sample, self.order, declared).run()
+        values.check_shapes(found)
+        values.check_same(found.values, self._known)
+
+    def _single(self) -> None:
+        single = runs.build(self.op, self.sample, self.order, single=True).run()
+        values.check_shapes(single)
+        values.check_same(single.values, self._known.on(single.feeds))
+
+    def _saving(self) -> None:
+        found = runs.build(self.op, self.sample, self.order, "unknown sizes").run()
+        with tempfile.TemporaryDirectory() as folder:
+            ow.save(found.function, path := Path(folder, "op.safetensors"))
+            values.check_same(ow.load(path)(*found.feeds), found)
+
+
+def _is_kernel(node: ow.Tensor) -> bool:
+    specs = (*node.inputs, *(node.specs or (node,)))
+    known = all(s.shape is not None and all(type(n) is int for n in s.shape) for s in specs)
+    return node.op.kind == "general" and known and "cpu" in node.op.kernels  # type: ignore[attr-defined]
+
+
+def samples_of(op: ow.Op) -> list[ow.Sample]:
+    """The op's own, or for an elementwise op or a reduction without any, some within its domain."""
+    rng = np.random.default_rng(0)
+    if op.sampler is not None or op.kind not in ("elementwise", "reduction"):
+        return list(op.draw_samples(rng))
+    count = len(op.parameters.tensors)
+    if op.kind == "reduction":
+        return [ow.Sample(*rng.uniform(0.5, 2, (count, 3, 19)), axis=axis) for axis in (None, 0, 1)]
+    points = rng.normal(0, 1.5, (count, 400))
+    nearby = ow.evaluate([op(*(points + shift)) for shift in (-0.05, 0, 0.05)])
+    inside = points[:, np.isfinite(nearby).all(0)]
+    return [ow.Sample(*inside[:, :57].reshape(count, 3, 19))] if inside.shape[1] >= 57 else []

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+
+import opweave as ow
+
+pytestmark = pytest.mark.slow
+X, W = np.random.default_rng(0).normal(size=(2, 3, 3))
+
+
+@ow.elementwise
+def softsign(x, *, scale=1.0):
+    return scale * x / (1 + abs(x))
+
+
+@softsign.gradient
+def _(dy, y, x, *, scale):
+    return dy * scale / (1 + abs(x)) ** 2
+
+
+def ours(x, w, *, scale):
+    y = softsign(x @ w, scale)
+    return y, ow.argmax(y, 0)
+
+
+def theirs(x, w, *, scale):
+    y = scale * (x @ w) / (1 + abs(x @ w))
+    return y, y.argmax(0)
+
+
+def cubed(function):
+    return lambda x, w: (function(x, w, scale=2.0)[0] ** 3).sum()
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def jax():
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64():
+        yield jax
+
+
+def test_torch_to_second_order_in_both_modes(torch):
+    function, args = ow.to_torch(ours), [torch.tensor(a, requires_grad=True) for a in (X, W.T)]
+    torch.testing.assert_close(function(*args, scale=3), theirs(*args, scale=3))
+    assert torch.autograd.gradcheck(cubed(function), args, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(cubed(function), args, check_fwd_over_rev=True)
+    torch.testing.assert_close(
+        torch.func.hessian(cubed(function))(*args), torch.func.hessian(cubed(theirs))(*args)
+    )
+
+
+def test_torch_complex_gradients(torch):
+    z = torch.tensor(X + 1j * W, requires_grad=True)
+    assert torch.autograd.gradgradcheck(ow.to_torch(lambda z: ow.exp(z) * abs(z)), [z])
+    assert torch.autograd.gradcheck(ow.to_torch(lambda z: ow.exp(z) * abs(z)), [z])
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_under_torch_compile_to_second_order(torch, backend):
+    def penalty(function):
+        return lambda x, w: (torch.func.grad(cubed(function))(x, w) ** 2).sum()
+
+    compiled = torch.compile(penalty(ow.to_torch(ours)), fullgraph=True, backend=backend)
+    for rows in (3, 2):
+        args = [torch.tensor(a, requires_grad=True) for a in (X[:rows], W)]
+        torch.testing.assert_close(
+            torch.autograd.grad(compiled(*args), args), torch.autograd.grad(penalty(theirs)(*args), args)
+        )
+
+
+def test_torch_tensors_are_not_copied(torch, monkeypatch):
+    seen, call = [], ow.Function.__call__
+
+    def watched(function, *feeds):
+        seen.extend([*feeds, *call(function, *feeds)])
+        return seen[len(feeds) :]
+
+    monkeypatch.setattr(ow.Function, "__call__", watched)
+    y = ow.to_torch(softsign)(x := torch.ones(1000))
+    assert [array.ctypes.data for array in seen] == [x.data_ptr(), y.data_ptr()]
+
+
+def test_what_a_bridge_refuses(torch):
+    x = torch.ones(3)
+    with pytest.raises(ValueError, match="pass the noise as an argument"):
+        ow.to_torch(ow.nn.dropout)(x)
+    with pytest.raises(ow.ShapeError, match="shapes follow from those of the arguments"):
+        ow.to_torch(lambda x: x[x > 0])(x)
+    with pytest.raises(TypeError, match="no bfloat16"):
+        ow.to_torch(softsign)(x.bfloat16())
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_jax_transforms(jax, jit):
+    transforms = [
+        lambda f: lambda x, w: f(x, w, scale=3),
+        lambda f: jax.grad(cubed(f), (0, 1)),
+        lambda f: jax.hessian(cubed(f), 1),
+        lambda f: jax.grad(lambda x, w: (jax.grad(cubed(f))(x, w) ** 2).sum(), 1),
+        lambda f: jax.vmap(cubed(f), (1, None)),
+        lambda f: lambda x, w: jax.jvp(cubed(f), (x, w), (w, x)),
+    ]
+    args, function = tuple(map(jax.numpy.asarray, (X, W))), ow.to_jax(ours)
+    for transform in transforms:
+        found, wanted = ((jax.jit if jit else lambda f: f)(transform(f))(*args) for f in (function, theirs))
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-9, strict=True), found, wanted)
+
+
+def test_jax_without_64_bits():
+    jax = pytest.importorskip("jax")
+    y, top = jax.jit(lambda x: ow.to_jax(ours)(x, W, scale=1))(X)
+    assert (y.dtype, top.dtype) == ("float32", "int32")
+    np.testing.assert_allclose(y, theirs(X, W, scale=1)[0], 1e-4)
