@@ -1,0 +1,20 @@
+"""The converters of ONNX's own ops, a family to a file. An op without one goes by its function body."""
+
+from opweave_onnx.converters import (  # noqa: F401
+    activations,
+    arithmetic,
+    control,
+    convolution,
+    creation,
+    indexing,
+    losses,
+    normalization,
+    pooling,
+    products,
+    quantizing,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    shapes,
+)

@@ -1,0 +1,103 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+import opweave as ow
+from opweave import Sample, Tensor
+from opweave_onnx.dtypes import dtype_of
+from opweave_onnx.importing.layout import cast, pointwise
+from opweave_onnx.importing.node import Node
+from opweave_onnx.importing.table import converter
+
+SAME_MEANING = {
+    "Abs": ow.abs, "Acos": ow.acos, "Acosh": ow.acosh, "Add": ow.add, "And": ow.logical_and, "Asin": ow.asin,
+    "Asinh": ow.asinh, "Atan": ow.atan, "Atanh": ow.atanh, "BitwiseAnd": ow.bitwise_and,
+    "BitwiseNot": ow.bitwise_invert, "BitwiseOr": ow.bitwise_or, "BitwiseXor": ow.bitwise_xor,
+    "Ceil": ow.ceil, "Cos": ow.cos, "Cosh": ow.cosh, "Equal": ow.equal, "Erf": ow.erf, "Exp": ow.exp,
+    "Expm1": ow.expm1, "Floor": ow.floor, "Greater": ow.greater, "GreaterOrEqual": ow.greater_equal,
+    "IsNaN": ow.isnan, "Less": ow.less, "LessOrEqual": ow.less_equal, "Log": ow.log, "Log1p": ow.log1p,
+    "Mul": ow.multiply, "Neg": ow.negative, "Not": ow.logical_not, "Or": ow.logical_or,
+    "Reciprocal": ow.reciprocal, "Round": ow.rint, "Sign": ow.sign, "Sin": ow.sin, "Sinh": ow.sinh,
+    "Sqrt": ow.sqrt, "Sub": ow.subtract, "Tan": ow.tan, "Where": ow.where, "Xor": ow.logical_xor,
+}  # fmt: skip
+_FOLDED = {"Max": ow.maximum, "Min": ow.minimum, "Sum": ow.add, "Mean": ow.add}
+
+
+@converter(*SAME_MEANING, any_rank=True)
+def _(node: Node) -> Tensor:
+    return pointwise(SAME_MEANING[node.op], *node.inputs)
+
+
+@converter(*_FOLDED, any_rank=True)
+def _(node: Node) -> Tensor:
+    y = pointwise(lambda *inputs: functools.reduce(_FOLDED[node.op], inputs), *node.inputs)
+    return pointwise(lambda y: y / len(node.sources), y) if node.op == "Mean" else y
+
+
+@ow.composite
+def truncated_divide(x: Tensor, y: Tensor) -> Tensor:
+    """The quotient of integers, rounded towards 0."""
+    return ow.where((x % y != 0) & ((x < 0) != (y < 0)), x // y + 1, x // y)
+
+
+@truncated_divide.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array([7, -7, 7, -6]), np.array([2, 2, -2, 2]), expect=np.array([3, -3, -3, -3]))
+
+
+@converter("Div", any_rank=True)
+def _(node: Node) -> Tensor:
+    return pointwise(ow.divide if node[0].dtype.kind == "f" else truncated_divide, *node.inputs)
+
+
+def _truncated_remainder(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype.kind == "f":
+        return ow.copysign(abs(x) % abs(y), x)
+    return x - truncated_divide(x, y) * y
+
+
+@converter("Mod", any_rank=True)
+def _(node: Node) -> Tensor:
+    return pointwise(node.choice("fmod", {0: ow.remainder, 1: _truncated_remainder}), *node.inputs)
+
+
+@converter("Pow", any_rank=True)
+def _(node: Node) -> Tensor:
+    base, exponent = node[0], node.fixed(1)
+    common = base.dtype if base.dtype.kind == "f" else np.dtype("f8" if exponent.dtype.kind == "f" else "i8")
+    return pointwise(ow.pow, cast(base, common), cast(exponent, common))
+
+
+@converter("BitShift", any_rank=True)
+def _(node: Node) -> Tensor:
+    return pointwise(node.choice("direction", {"LEFT": ow.left_shift, "RIGHT": ow.right_shift}), *node.inputs)
+
+
+@converter("IsInf", any_rank=True)
+def _(node: Node) -> Tensor:
+    above, below = bool(node.attrs["detect_positive"]), bool(node.attrs["detect_negative"])
+    return pointwise(lambda x: ((x == math.inf) & above) | ((x == -math.inf) & below), node[0])
+
+
+@converter("Clip", any_rank=True)
+def _(node: Node) -> Tensor:
+    if node.opset < 11:
+        return pointwise(lambda x: ow.clip(x, node.attrs["min"], node.attrs["max"]), node[0])
+    y = node[0]
+    for limit, bound in ((ow.maximum, node.fixed("min")), (ow.minimum, node.fixed("max"))):
+        y = y if bound is None else pointwise(limit, y, bound)
+    return y
+
+
+@converter("Cast", any_rank=True)
+def _(node: Node) -> Tensor:
+    return cast(node[0], dtype_of(node.attrs["to"]))
+
+
+@converter("CastLike", any_rank=True)
+def _(node: Node) -> Tensor:
+    return cast(node[0], np.dtype(node.dtypes[1]))

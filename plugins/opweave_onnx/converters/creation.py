@@ -1,0 +1,81 @@
+"""Constants, ranges and random numbers."""
+
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+from opweave_onnx.errors import UnsupportedError
+from opweave_onnx.importing.limits import check_rank
+from opweave_onnx.importing.node import Node
+from opweave_onnx.importing.table import converter
+from opweave_onnx.importing.weights import Weight
+
+_COPIED_WEIGHT = 2**16  # elements
+
+
+@converter("Constant")
+def _(node: Node) -> Tensor:
+    ((name, value),) = node.attrs.items()
+    if "string" in name:
+        raise UnsupportedError("the type string")
+    dtype = "float32" if "float" in name else "int64" if "int" in name else value.dtype
+    return ow.constant(np.asarray(value, dtype))
+
+
+@converter("Identity", any_rank=True)
+def _(node: Node) -> Any:
+    (source,) = node.sources
+    if not isinstance(source, Weight) or source.array.size > _COPIED_WEIGHT or node.frame.depth:
+        return source
+    # PyTorch stores equal parameters once, such as fresh biases. Each must be free to train its own way.
+    node.budget.add_bytes(source.array.nbytes)
+    return Weight(node.proto.output[0], source.array)
+
+
+@converter("ConstantOfShape", reads=[0])
+def _(node: Node) -> Tensor:
+    value = node.attrs.get("value", np.zeros(1, "float32")).reshape(())
+    rank = node[0].size if isinstance(node[0].size, int) else None
+    check_rank(rank or 0)
+    node.expected = [ow.Spec(None if rank is None else (None,) * rank, value.dtype)]
+    return ow.full(node.sizes(0), ow.constant(value))
+
+
+@converter("Range", reads=[0, 1, 2])
+def _(node: Node) -> Tensor:
+    node.rank = 1
+    (start,), (stop,), (step,) = (node.sizes(k) for k in range(3))
+    return ow.arange(start, stop, step, np.dtype(node.dtypes[0]).name)
+
+
+@converter("EyeLike")
+def _(node: Node) -> Tensor:
+    rows, columns = node[0].shape
+    return ow.eye(rows, columns, node.attrs["k"], node.result_dtype(0) or node[0].dtype)
+
+
+@converter("OneHot", reads=["depth"])
+def _(node: Node) -> Tensor:
+    node.rank = node[0].ndim + 1
+    (depth,), indices, values = node.sizes("depth"), ow.astype(node[0], np.int64), node.fixed(2)
+    depth = int(depth) if isinstance(depth, float) else depth
+    if node.opset >= 11:
+        indices = ow.where(indices < 0, indices + depth, indices)
+    return ow.where(ow.one_hot(indices, depth, node.attrs["axis"], "bool"), values[1], values[0])
+
+
+def refuse_seed(node: Node) -> None:
+    if "seed" in node.attrs:
+        raise UnsupportedError("a seed, whose numbers opweave cannot repeat")
+
+
+@converter("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+def _(node: Node) -> Tensor:
+    refuse_seed(node)
+    attrs, dtype = node.attrs, node.result_dtype(0) or node[0].dtype
+    shape = attrs["shape"] if node[0] is None else node[0].shape
+    if "Normal" in node.op:
+        return ow.random.normal(attrs["mean"], attrs["scale"], shape, dtype)
+    return ow.random.uniform(attrs["low"], attrs["high"], shape, dtype)

@@ -1,0 +1,121 @@
+"""Resize, one axis at a time: each new pixel is a weighted sum of a few old ones."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+from opweave_onnx.dtypes import highest, lowest
+from opweave_onnx.importing.layout import Layout
+from opweave_onnx.importing.node import Node
+from opweave_onnx.importing.table import converter
+
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_BYTES_PER_TAP = 64  # with the arrays on the way
+
+
+class _Axis(NamedTuple):
+    old: int
+    new: int
+    scale: float
+    start: float  # of the region, as a fraction
+    end: float
+
+
+def _coordinates(node: Node, axis: _Axis) -> np.ndarray:
+    """Where each new pixel lies among the old."""
+    old, new, scale, start, end = axis
+    at = np.arange(new, dtype=np.float64)
+    centred, exact = (at + 0.5) / scale - 0.5, scale * old
+    across = at / (exact - 1) if exact > 1 else at * 0
+    modes = {
+        "half_pixel": centred,
+        "half_pixel_symmetric": centred + old / 2 * (1 - new / exact),
+        "pytorch_half_pixel": centred if new > 1 else at * 0,
+        "tf_half_pixel_for_nn": centred + 0.5,
+        "align_corners": across * (old - 1),
+        "asymmetric": at / scale,
+        "tf_crop_and_resize": (start + (across if new > 1 else at + 0.5) * (end - start)) * (old - 1),
+    }
+    return node.choice("coordinate_transformation_mode", modes, "asymmetric")
+
+
+def cubic_weight(distance: Any, a: float, where: Callable[..., Any] = np.where) -> Any:
+    """Keys's kernel."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return where(
+        distance <= 1, near, where(distance < 2, a * (((distance - 5) * distance + 8) * distance - 4), 0)
+    )
+
+
+def _resized(node: Node, x: Tensor, position: int, axis: _Axis) -> Tensor:
+    reach = node.choice("mode", {"nearest": 0, "linear": 1, "cubic": 2})
+    stretch = max(1 / axis.scale, 1) if node.attrs.get("antialias") else 1
+    half = math.ceil(reach * stretch)
+    node.budget.add_bytes(axis.new * (2 * half + 1) * _BYTES_PER_TAP)
+    at = _coordinates(node, axis)
+    trailing = (1,) * (x.ndim - position - 1)
+    if not reach:
+        # Before opset 11 the rounding is unspecified, and this is ONNX Runtime's.
+        rounding = node.choice("nearest_mode", _ROUNDINGS, "floor" if axis.scale >= 1 else "ceil")
+        y = ow.take(x, rounding(at.round(9)).clip(0, axis.old - 1).astype(np.int64), position)
+    else:
+        taps = np.floor(at)[:, None] + np.arange(1 - half, half + 1)
+        distances = abs(taps - at[:, None]) / stretch
+        weights = (
+            np.maximum(1 - distances, 0)
+            if reach == 1
+            else cubic_weight(distances, node.attrs["cubic_coeff_a"])
+        )
+        if node.attrs.get("exclude_outside"):
+            weights = weights * ((taps >= 0) & (taps < axis.old))
+        totals = weights.sum(1, keepdims=True)
+        weights = (weights / np.where(totals, totals, 1)).astype(np.promote_types(x.dtype, np.float32))
+        picked = ow.take(x, taps.clip(0, axis.old - 1).astype(np.int64), position)
+        y = ow.sum(picked * weights.reshape(*taps.shape, *trailing), position + 1)
+    if node.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize":
+        return y
+    inside = (at >= 0) & (at <= axis.old - 1)
+    return ow.where(inside.reshape(-1, *trailing), y, node.attrs["extrapolation_value"])
+
+
+@converter("Resize", "Upsample", reads=["roi", "scales", "sizes"])
+def _(node: Node) -> Tensor:
+    layout = Layout(node[0])
+    (x,), node.rank = layout.tensors, layout.rank
+    positions = layout.axes(node.attrs.get("axes", range(x.ndim)))
+    lengths, count = [x.shape[position] for position in positions], len(positions)
+    cropped = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    region = (node.sizes("roi") if cropped else None) or (0,) * count + (1,) * count
+    if sizes := node.sizes("sizes"):
+        scales = [1 if new == old else int(new) / int(old) for new, old in zip(sizes, lengths, strict=True)]
+        policies = {"stretch": None, "not_larger": min, "not_smaller": max}
+        if pick := node.choice("keep_aspect_ratio_policy", policies, "stretch"):
+            scales = [pick(scales)] * count
+            sizes = [int(scales[0] * int(old) + 0.5) for old in lengths]
+    else:
+        scales = node.sizes("scales")
+        # In float32, as the scales are: 10 * 0.7 is 7.
+        sizes = [
+            old if s == 1 else int(np.float32(s) * int(old)) for s, old in zip(scales, lengths, strict=True)
+        ]
+    for position, *facts in zip(
+        positions, lengths, sizes, scales, region[:count], region[count:], strict=True
+    ):
+        axis = _Axis(*facts)
+        if not axis.scale > 0:
+            raise ValueError(f"a scale must be positive, not {axis.scale}")
+        if axis[2:] != (1, 0, 1):
+            x = _resized(node, x, position, axis._replace(old=int(axis.old), new=int(axis.new)))
+    rounds = node[0].dtype.kind != "f" and x.dtype.kind == "f"
+    return layout.restored(
+        ow.clip(ow.rint(x), lowest(node[0].dtype), highest(node[0].dtype)) if rounds else x
+    )

@@ -1,0 +1,106 @@
+"""How a window slides over any number of image axes, for convolution and pooling."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import opweave as ow
+from opweave import Operand, Sample
+from opweave_onnx.importing.node import Node
+
+
+class Slide(NamedTuple):
+    """Along one axis."""
+
+    size: Any
+    stride: int
+    dilation: int
+    before: Any  # padding
+    after: Any
+    places: Any
+
+    @property
+    def span(self) -> Any:
+        return (self.size - 1) * self.dilation + 1
+
+
+def per_axis(node: Node, name: str, rank: int, least: int = 1) -> tuple[int, ...]:
+    """An attribute with a number for each axis, which defaults to the least allowed."""
+    values = node.attrs.get(name) or (least,) * rank
+    if len(values) != rank or min(values, default=least) < least:
+        raise ValueError(f"{name} must be {rank} numbers of at least {least}, not {values}")
+    return values
+
+
+def pads_of(node: Node, rank: int) -> list[tuple[int, int]]:
+    pads = per_axis(node, "pads", 2 * rank, 0)
+    return list(zip(pads[:rank], pads[rank:], strict=True))
+
+
+def odd_pixel_first(node: Node) -> bool | None:
+    """None unless the padding is to keep the image's size."""
+    modes = {"NOTSET": None, "": None, "VALID": None, "SAME_UPPER": False, "SAME_LOWER": True}
+    return node.choice("auto_pad", modes, "NOTSET")
+
+
+def slides_of(node: Node, lengths: Sequence[Any], sizes: Sequence[Any]) -> list[Slide]:
+    rank, first = len(lengths), odd_pixel_first(node)
+    if not rank or len(sizes) != rank or any(isinstance(size, int) and size < 1 for size in sizes):
+        raise ValueError(f"a window of {tuple(sizes)} does not suit an image of {tuple(lengths)}")
+    options = per_axis(node, "strides", rank), per_axis(node, "dilations", rank), pads_of(node, rank)
+    slides = []
+    for length, size, stride, dilation, (before, after) in zip(lengths, sizes, *options, strict=True):
+        span = (size - 1) * dilation + 1
+        if first is not None:
+            places = (length + stride - 1) // stride
+            total = ow.size_from(max, (places - 1) * stride + span - length, 0)
+            before = (total + first) // 2
+            after = total - before
+        elif node.attrs.get("ceil_mode") and node.attrs["auto_pad"] != "VALID":
+            places = (length + before + after - span + stride - 1) // stride + 1
+            places = ow.size_from(
+                min, places, (length + before - 1) // stride + 1
+            )  # none starts in the padding
+        else:
+            places = (length + before + after - span) // stride + 1
+        slides.append(Slide(size, stride, dilation, before, after, places))
+    return slides
+
+
+def plain_padding(slides: Sequence[Slide], lengths: Sequence[Any]) -> tuple[tuple[int, int], ...] | None:
+    """The padding under which `ow.nn`'s two-dimensional ops give these places, if there is one."""
+    if len(slides) != 2:
+        return None
+    pads = []
+    for slide, length in zip(slides, lengths, strict=True):
+        after = slide.after
+        if slide.places != (length + slide.before + after - slide.span) // slide.stride + 1:
+            after = (slide.places - 1) * slide.stride + slide.span - length - slide.before
+        pads.append((slide.before, after))
+    return tuple(pads) if all(isinstance(n, int) and n >= 0 for pair in pads for n in pair) else None
+
+
+def as_attribute(slides: Sequence[Slide]) -> tuple[Any, ...]:
+    return tuple(map(tuple, slides))
+
+
+def sources(slides: Any, places: Sequence[Any], taps: Sequence[Any]) -> list[Any]:
+    """The pixel that one tap reads at one place."""
+    axes = zip(map(Slide._make, slides), places, taps, strict=True)
+    return [place * slide.stride + tap * slide.dilation - slide.before for slide, place, tap in axes]
+
+
+@ow.index_map
+def sliding_windows(x: Operand, *, slides: Any, fill: Any = 0) -> Any:
+    """Every window of (batch, *pixels, channels), as (batch, *places, *taps, channels)."""
+    rank = len(slides)
+    shape = (x.shape[0], *(slide[-1] for slide in slides), *(slide[0] for slide in slides), x.shape[-1])
+    return shape, lambda n, *i: x[n, *sources(slides, i[:rank], i[rank:-1]), i[-1]].padded(fill)
+
+
+@sliding_windows.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(2, 4, 3))
+    expected = np.pad(x, ((0, 0), (1, 0), (0, 0)))[:, [[0, 2], [2, 4]]]
+    yield Sample(x, slides=((2, 2, 2, 1, 0, 2),), expect=expected)

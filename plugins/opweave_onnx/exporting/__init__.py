@@ -1,0 +1,1 @@
+"""From a function to an ONNX file: rules lower each op, until only nodes of ONNX are left."""

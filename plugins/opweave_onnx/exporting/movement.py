@@ -1,0 +1,122 @@
+"""Rules for the ops that move elements and have a counterpart in ONNX. `tracing` does the others."""
+
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+from opweave_onnx.exporting.reductions import summed_to
+from opweave_onnx.exporting.rules import native, rule
+
+_END = 2**63 - 1
+
+
+@rule("reshape", "expand_dims", "squeeze")
+def _(y: Tensor, x: Tensor, **_attrs: Any) -> Tensor:
+    if x.shape == y.shape[: y.ndim]:
+        return x
+    return native("Reshape", y, x, y.shape, allowzero=1)
+
+
+@rule("reshape_gradient", "expand_dims_gradient", "squeeze_gradient")
+def _(y: Tensor, _like: Tensor, values: Tensor, **_attrs: Any) -> Tensor | None:
+    return ow.reshape(values, y.shape) if values.size == y.size else None
+
+
+@rule("remeasure", "identity", "stop_gradient", "prevent_gradient")
+def _(_y: Tensor, x: Tensor, **_attrs: Any) -> Tensor:
+    return x
+
+
+def _order(x: Tensor, axes: Any) -> tuple[int, ...]:
+    return tuple(range(x.ndim))[::-1] if axes is None else ow.normalize_axes(axes, x.ndim)
+
+
+@rule("transpose")
+def _(y: Tensor, x: Tensor, *, axes: Any) -> Tensor:
+    return native("Transpose", y, x, perm=_order(x, axes)) if x.ndim > 1 else x
+
+
+@rule("transpose_gradient")
+def _(_y: Tensor, like: Tensor, values: Tensor, *, axes: Any) -> Tensor:
+    return ow.transpose(
+        ow.broadcast_to(values, ow.transpose(like, axes).shape), np.argsort(_order(like, axes))
+    )
+
+
+@rule("broadcast_to")
+def _(y: Tensor, x: Tensor, **_attrs: Any) -> Tensor:
+    return x if x.shape == y.shape[: y.ndim] else native("Expand", y, x, y.shape)
+
+
+@rule("broadcast_to_gradient")
+def _(y: Tensor, like: Tensor, values: Tensor, *, shape: Any) -> Tensor:
+    return summed_to(ow.broadcast_to(values, shape), y.shape[: y.ndim])
+
+
+@rule("positions")
+def _(y: Tensor, **_attrs: Any) -> Tensor:
+    bounds = (ow.constant(n, np.int64) for n in (0, y.size, 1))
+    return ow.reshape(native("Range", ow.Spec((y.size,), np.int64), *bounds), y.shape)
+
+
+@rule("take", "embedding")
+def _(y: Tensor, x: Tensor, indices: Tensor, *, axis: int | None = 0, mode: str = "raise") -> Tensor | None:
+    if mode != "raise":
+        return None
+    return native("Gather", y, ow.ravel(x) if axis is None or not x.ndim else x, indices, axis=axis or 0)
+
+
+@rule("concatenate")
+def _(y: Tensor, *arrays: Tensor, axis: int | None, **_attrs: Any) -> Tensor:
+    pieces = (ow.astype(ow.ravel(x) if axis is None else x, y.dtype) for x in arrays)
+    return native("Concat", y, *pieces, axis=axis or 0)
+
+
+@rule("pad")
+def _(y: Tensor, x: Tensor, *, pad_width: Any, mode: str, fill: Any) -> Tensor | None:
+    if mode not in ("constant", "edge") or not x.ndim:
+        return None
+    widths = np.broadcast_to(np.array(pad_width, object), (x.ndim, 2)).T.ravel().tolist()
+    return native("Pad", y, x, widths, ow.constant(0 if y.attrs.get("#linear") else fill, x.dtype), mode=mode)
+
+
+@rule("piece")
+def _(y: Tensor, x: Tensor, *, axis: int, start: Any, shape: Any) -> Tensor:
+    return native("Slice", y, x, (start,), (start + shape[axis],), (axis,))
+
+
+def cut(x: Tensor, slices: dict[int, tuple[Any, Any, Any]]) -> Tensor:
+    """`x` with Python's (start, stop, step) on some axes, which are then of unknown size."""
+    bounds = []
+    for axis, (start, stop, step) in slices.items():
+        backwards = step is not None and step < 0
+        first, last = (-1, -_END) if backwards else (0, _END)
+        if backwards and start is not None and start < 0 and start < -x.shape[axis]:
+            start = stop = 0  # which is empty, as in Python
+        bounds.append((first if start is None else start, last if stop is None else stop, axis, step or 1))
+    spec = ow.Spec([None if k in slices else n for k, n in enumerate(x.shape)], x.dtype)
+    return native("Slice", spec, x, *zip(*bounds, strict=True)) if bounds else x
+
+
+@rule("slice")
+def _(y: Tensor, x: Tensor, *, key: tuple[Any, ...]) -> Tensor:
+    items = [item for item in key if item != "new axis"]
+    at = items.index("...") if "..." in items else len(items)
+    placed = [*enumerate(items[:at]), *enumerate(items[at + 1 :], x.ndim - len(items) + at + 1)]
+    slices = {
+        axis: item if isinstance(item, tuple) else (item % x.shape[axis], item % x.shape[axis] + 1, 1)
+        for axis, item in placed
+        if item != (None, None, None)
+    }
+    return native("Reshape", y, cut(x, slices), y.shape, allowzero=1)
+
+
+@rule("slice_gradient", "slice_add", "slice_set")
+def _(y: Tensor, base: Tensor, values: Tensor, *, key: tuple[Any, ...]) -> Tensor:
+    mode, op = y.op.origin or ()
+    places = op(ow.positions(base.shape), key)
+    if mode == "gradient":
+        return ow.take.adjoint(base, values, places)
+    return (ow.take.add_into if mode == "add" else ow.take.set_into)(base, values, places)

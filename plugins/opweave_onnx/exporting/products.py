@@ -1,0 +1,102 @@
+"""Rules for matrix products, convolution and pooling. ONNX's have their channels first."""
+
+from typing import Any
+
+import opweave as ow
+from opweave import Tensor
+from opweave_onnx.exporting.reductions import summed_to
+from opweave_onnx.exporting.rules import native, rule
+
+_TO_NCHW, _TO_NHWC, _TO_OIHW = (0, 3, 1, 2), (0, 2, 3, 1), (3, 2, 0, 1)
+
+
+@rule("matmul")
+def _(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return native("MatMul", y, a, b)
+
+
+@rule("matmul_gradient_a", "matmul_gradient_b")
+def _(y: Tensor, a: Tensor, b: Tensor, dy: Tensor) -> Tensor | None:
+    if min(a.ndim, b.ndim) < 2:
+        return None
+    if y.op.name.endswith("a"):
+        product = dy @ b.mT
+    elif b.ndim == 2:
+        rows = a.size // a.shape[-1]
+        product = ow.reshape(a, (rows, a.shape[-1])).mT @ ow.reshape(dy, (rows, dy.shape[-1]))
+    else:
+        product = a.mT @ dy
+    return product if product.shape == y.shape else summed_to(product, y.shape)
+
+
+def _sliding(shape: Any, sizes: Any, strides: Any, dilations: Any, padding: Any) -> dict[str, Any]:
+    """The attributes that ONNX's convolution and pooling share."""
+    slides = ow.array.windows(shape, sizes, strides, dilations, padding)
+    attrs: dict[str, Any] = {
+        "kernel_shape": [int(s.size) for s in slides],
+        "strides": [s.stride for s in slides],
+    }
+    if any(slide.dilation > 1 for slide in slides):
+        attrs["dilations"] = [slide.dilation for slide in slides]
+    if not isinstance(padding, str) or padding.upper() == "VALID":
+        pixel = ow.array.windows((1, 1, 1, 1), 1, 1, 1, padding)  # which grows by just the padding
+        return attrs | {"pads": [s.before for s in pixel] + [s.count - 1 - s.before for s in pixel]}
+    totals = [
+        (s.count - 1) * s.stride + (s.size - 1) * s.dilation + 1 - n
+        for s, n in zip(slides, shape[1:3], strict=True)
+    ]
+    if not all(isinstance(total, int) for total in totals):
+        return attrs | {"auto_pad": "SAME_UPPER"}
+    return attrs | {"pads": [max(n, 0) // 2 for n in totals] + [(max(n, 0) + 1) // 2 for n in totals]}
+
+
+def _on_image(name: str, shape: Any, x: Tensor, *others: Tensor, **attrs: Any) -> Tensor:
+    spec = ow.Spec([shape[k] for k in _TO_NCHW], x.dtype)
+    return ow.transpose(native(name, spec, ow.transpose(x, _TO_NCHW), *others, **attrs), _TO_NHWC)
+
+
+@rule("conv2d", "convolve")
+def _(
+    y: Tensor, x: Tensor, filter: Tensor, *, strides: Any, padding: Any, dilations: Any, groups: int
+) -> Any:
+    attrs = _sliding(x.shape, filter.shape[:2], strides, dilations, padding)
+    if "auto_pad" in attrs and ("dilations" in attrs or max(attrs["strides"]) > min(attrs["kernel_shape"])):
+        return None  # SAME is not safe to leave to a runtime with these
+    x, filter = ow.astype(x, y.dtype), ow.transpose(ow.astype(filter, y.dtype), _TO_OIHW)
+    return ow.reshape(
+        _on_image("Conv", (*y.shape[:3], filter.shape[0]), x, filter, group=groups, **attrs), y.shape
+    )
+
+
+@rule("convolve_gradient_x")
+def _(
+    y: Tensor,
+    x: Tensor,
+    filter: Tensor,
+    dy: Tensor,
+    *,
+    strides: Any,
+    padding: Any,
+    dilations: Any,
+    groups: int,
+) -> Tensor | None:
+    attrs = _sliding(x.shape, filter.shape[:2], strides, dilations, padding)
+    if "pads" not in attrs:
+        return None
+    slides, pads = ow.array.windows(x.shape, filter.shape[:2], strides, dilations, padding), attrs["pads"]
+    extra = [
+        (n + pads[k] + pads[k + 2] - (s.size - 1) * s.dilation - 1) % s.stride
+        for k, (n, s) in enumerate(zip(x.shape[1:3], slides, strict=True))
+    ]
+    if not all(isinstance(n, int) for n in extra):
+        return None
+    dy, filter = ow.reshape(dy, (*dy.shape[:3], filter.shape[3])), ow.transpose(filter, _TO_OIHW)
+    return _on_image("ConvTranspose", y.shape, dy, filter, group=groups, output_padding=extra, **attrs)
+
+
+@rule("max_pool2d", "avg_pool2d")
+def _(y: Tensor, x: Tensor, *, window: Any, strides: Any, padding: Any) -> Tensor | None:
+    attrs = _sliding(x.shape, window, window if strides is None else strides, 1, padding)
+    if "pads" not in attrs or x.dtype.kind != "f":
+        return None
+    return _on_image("MaxPool" if y.op.name == "max_pool2d" else "AveragePool", y.shape, x, **attrs)

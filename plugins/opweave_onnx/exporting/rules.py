@@ -1,0 +1,46 @@
+"""The table of rules, and the tensors that stand for ONNX's own nodes.
+
+A rule is `rule(y, *inputs, **attrs)`. It gives a tensor equal to `y`, made of simpler ops and of `native` ones.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+
+OPSET, IR_VERSION = 18, 8
+BUILT_IN = ("array", "math", "nn", "onnx")
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+RULES: dict[str, Callable[..., Any]] = {}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    """Declare the rule for the built-in ops of these names. It may give None to leave a case to others."""
+
+    def declare(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return declare
+
+
+class Native:
+    """An op of ONNX."""
+
+    kind, plugin = "onnx", "onnx"
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+def native(name: str, like: Tensor | ow.Spec, *inputs: Any, **attrs: Any) -> Tensor:
+    """A node of ONNX whose result has the shape and dtype of `like`. A tuple or list is a vector of sizes.
+
+    With `result=1` it stands for the second result of the node.
+    """
+    op: Any = Native(name)
+    tensors = [ow.constant(x, np.int64) if isinstance(x, tuple | list) else ow.as_tensor(x) for x in inputs]
+    return Tensor(op, tuple(tensors), attrs, ow.Spec(like.shape, like.dtype))

@@ -1,0 +1,105 @@
+"""`ow.onnx.export`."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+from opweave_onnx.dtypes import code_of
+from opweave_onnx.errors import UnsupportedError
+from opweave_onnx.exporting.graph import GraphWriter
+from opweave_onnx.exporting.rules import IR_VERSION, OPSET
+from opweave_onnx.library import onnx, require
+
+_MOST_INLINE = 2**31 - 2**27  # bytes of weights, which leaves room for the graph below protobuf's limit
+
+
+def export(
+    function: ow.Function, path: str | os.PathLike[str] | None = None, *, external_data: bool = False
+) -> Any:
+    """The `ModelProto` of a compiled function, with its variables' present values; written to `path` if given.
+
+    The file is replaced whole or not at all. With `external_data`, or when they near 2 GiB, the weights go to a
+    second file beside it. An op that ONNX cannot express raises `UnsupportedError`, which names it.
+    """
+    require()
+    if not isinstance(function, ow.Function):
+        raise TypeError("ow.onnx.export takes a function from ow.compile, and then a path")
+    if function.updates:
+        raise UnsupportedError(
+            f"cannot export a function that updates {next(iter(function.updates)).name}, as an ONNX model has no "
+            "state: make the new values results, and leave out dropout and other random ops"
+        )
+    fed = {x.name for x in function.inputs}
+    names = [f"{name}#output" if name in fed else name for name in function.output_names]
+    writer = GraphWriter(function, names)
+    ends = [
+        onnx.helper.make_node("Identity", [writer.name_of(y)], [name], name)
+        for y, name in zip(function.outputs, names, strict=True)
+    ]
+    inputs = [_declared(x.name, x) for x in function.inputs]
+    outputs = list(map(_declared, names, function.outputs))
+    graph = onnx.helper.make_graph([*writer.nodes, *ends], function.name, inputs, outputs)
+    model = onnx.helper.make_model(
+        graph,
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="opweave",
+    )
+    _check_types(model, writer.arrays)
+    defaults = {x.name: x.attrs["default"] for x in function.inputs if "default" in x.attrs}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in defaults.items())
+    if external_data or sum(array.nbytes for array in writer.arrays.values()) > _MOST_INLINE:
+        if path is None:
+            raise ValueError("ow.onnx.export needs a path to write external data")
+        model.graph.initializer.extend(_written_beside(Path(path), writer.arrays))
+    else:
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(a, n) for n, a in writer.arrays.items())
+    if path is not None:
+        with ow.replacing(path) as draft:
+            draft.write_bytes(model.SerializeToString())
+    return model
+
+
+def _declared(name: str, x: Tensor) -> Any:
+    if x.shape is None:
+        raise UnsupportedError(f"cannot export {name!r} to ONNX unless its rank is known")
+    shape = [n if isinstance(n, int) else None if "?" in str(n) else str(n) for n in x.shape]
+    return onnx.helper.make_tensor_value_info(name, code_of(x.dtype), shape)
+
+
+def _check_types(model: Any, weights: Mapping[str, np.ndarray]) -> None:
+    """ONNX defines most ops for fewer dtypes than opweave does."""
+    trial = onnx.ModelProto()
+    trial.CopyFrom(model)
+    trial.graph.input.extend(
+        onnx.helper.make_tensor_value_info(name, code_of(array.dtype), array.shape)
+        for name, array in weights.items()
+    )
+    try:
+        onnx.shape_inference.infer_shapes(trial, check_type=True, strict_mode=True)
+    except onnx.shape_inference.InferenceError as error:
+        raise UnsupportedError(f"cannot export this function to ONNX: {str(error).splitlines()[0]}") from None
+
+
+def _written_beside(path: Path, arrays: Mapping[str, np.ndarray]) -> list[Any]:
+    """The file is named by its content, so the model that is being replaced keeps its own until the end."""
+    stored = [np.asarray(array, array.dtype.newbyteorder("<")) for array in arrays.values()]
+    digest = hashlib.sha256()
+    for array in stored:
+        digest.update(array.data)
+    location, tensors = f"{path.name}.{digest.hexdigest()[:12]}.data", []
+    with ow.replacing(path.with_name(location)) as draft, draft.open("wb") as file:
+        for name, array in zip(arrays, stored, strict=True):
+            tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=code_of(array.dtype))
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in {"location": location, "offset": file.tell(), "length": array.nbytes}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            file.write(array.data)
+            tensors.append(tensor)
+    return tensors

@@ -1,0 +1,1 @@
+"""From an ONNX file to a function: reading, checking, and converting node by node."""

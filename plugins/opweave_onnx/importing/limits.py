@@ -1,0 +1,40 @@
+"""How much a file may ask of the loader, so that a small one cannot take much time or memory."""
+
+MAX_FILE = 2**31 - 1  # bytes, which is protobuf's own limit
+MAX_RANK = 32
+MAX_NESTING = 32  # of function calls and subgraphs
+MAX_VALUES = 4096  # elements of a tensor that decides a shape
+MAX_ADDED_NODES = 100_000
+MAX_ADDED_BYTES = 2**28
+
+
+class Budget:
+    """What is left for nodes and arrays that the file does not hold one by one."""
+
+    def __init__(self) -> None:
+        self.nodes, self.bytes = MAX_ADDED_NODES, MAX_ADDED_BYTES
+
+    def check_nodes(self, count: int) -> None:
+        if count > self.nodes:
+            raise OverflowError(f"functions and unrolled loops may add at most {MAX_ADDED_NODES:,} nodes")
+
+    def add_nodes(self, count: int) -> None:
+        self.check_nodes(count)
+        self.nodes -= count
+
+    def add_bytes(self, count: int) -> None:
+        if count > self.bytes:
+            raise OverflowError(
+                f"arrays that the file does not hold may take at most {MAX_ADDED_BYTES:,} bytes"
+            )
+        self.bytes -= count
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise OverflowError(f"a tensor may have at most {MAX_RANK} axes, not {rank}")
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise OverflowError(f"functions and subgraphs may nest at most {MAX_NESTING} deep, and not recurse")

@@ -1,0 +1,140 @@
+"""Nodes whose conversion waits until the model is fed, because it needs a rank, a size or a value.
+
+Such a node travels in an attribute, as a model of its own in base64, so that a function with it can be saved.
+"""
+
+from __future__ import annotations
+
+import base64
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Sample, Tensor
+from opweave_onnx.errors import UnsupportedError
+from opweave_onnx.importing import graphs
+from opweave_onnx.importing.folding import is_intricate
+from opweave_onnx.importing.functions import all_nodes, subgraphs
+from opweave_onnx.importing.layout import channels_first, is_image
+from opweave_onnx.importing.limits import MAX_VALUES
+from opweave_onnx.importing.node import Node
+from opweave_onnx.library import onnx
+
+
+@ow.elementwise(types=lambda _dtype: (np.float64, np.int64))
+def float_bits(x: Any) -> Any:
+    """The bits of a float64, since only integers can decide a plan."""
+    return ow.to_bits(x)
+
+
+float_bits.no_gradient()
+
+
+@float_bits.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.integers(-9, 9, size=5) / 4
+    yield Sample(x, expect=x.view(np.int64))
+
+
+@ow.composite
+def when_fed(inputs: Sequence[Tensor], *, op: str, model: str, names: Any, values: Any, specs: Any) -> Any:
+    """The ONNX node in `model` on inputs of these `names`, of which some have `values`."""
+    for x, value in zip(inputs, values, strict=True):
+        for number in (*x.shape, *(value or ())):
+            operator.index(number)  # or wait for it
+    tensors = [x if value is None else _constant(value, x) for x, value in zip(inputs, values, strict=True)]
+    results = graphs.run_alone(base64.b64decode(model), dict(zip(names, tensors, strict=True)))
+    return results if len(specs) > 1 else results[0]
+
+
+@when_fed.shape
+def _(_inputs: Sequence[Tensor], *, specs: Any, **_attrs: Any) -> Any:
+    found = [ow.Spec(None if rank is None else (None,) * rank, dtype) for rank, dtype in specs]
+    return found if len(found) > 1 else found[0]
+
+
+@when_fed.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x, node = rng.normal(size=(3, 2)), onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])
+    attrs = {"op": "Reshape", "model": _packed(node, {"": 13}, ()), "names": ("x", "shape")}
+    yield Sample(
+        [x, np.array([2, 3])], values=(None, (2, 3)), specs=((2, "float64"),), expect=x.reshape(2, 3), **attrs
+    )
+
+
+def _constant(value: tuple[int, ...], like: Tensor) -> Tensor:
+    array = np.array(value, np.int64)
+    return ow.constant(
+        (array.view(np.float64) if like.dtype.kind == "f" else array).reshape(like.shape), like.dtype
+    )
+
+
+def _packed(node: Any, opsets: dict[str, int], functions: Sequence[Any]) -> str:
+    imports = [onnx.helper.make_opsetid(*entry) for entry in opsets.items()]
+    model = onnx.ModelProto(graph=onnx.GraphProto(node=[node]), opset_import=imports, functions=functions)
+    return base64.b64encode(model.SerializeToString()).decode()
+
+
+def _as_integers(node: Node, at: int) -> Any:
+    if (known := node.known(at)) is not None:
+        return (known.astype(np.float64).view(np.int64) if known.dtype.kind == "f" else known).ravel()
+    x = ow.ravel(node.fixed(at))
+    if x.shape is not None and isinstance(x.size, int) and x.size > MAX_VALUES:
+        raise UnsupportedError(f"more than {MAX_VALUES} values that decide a shape")
+    return float_bits(x) if x.dtype.kind == "f" else ow.astype(x, np.int64)
+
+
+def postponed(node: Node, reads: Sequence[int | str]) -> Sequence[Tensor]:
+    """The results of a node that is converted for each new set of shapes, and of values of `reads`."""
+    read = {node.proto.input[at]: at for key in reads if (at := node.position(key)) is not None}
+    inner = subgraphs(node.proto)
+    names = [name for each in all_nodes([node.proto]) for name in each.input]
+    names += [value.name for each in all_nodes([node.proto]) for g in subgraphs(each) for value in g.output]
+    names = [name for name in dict.fromkeys(names) if name in node.frame.values]
+    inputs = [node.fixed(read[n]) if n in read else node.tensor_of(node.frame.find(n)) for n in names]
+    fallback = next((dtype for dtype in node.dtypes if dtype is not None), np.dtype("float32"))
+    specs = [(None if s.shape is None else len(s.shape), s.dtype.name) for s in node.expected or ()] or [
+        (node.rank, (node.result_dtype(k) or fallback).name) for k in range(node.outputs)
+    ]
+    model = _packed(node.proto, node.frame.opsets, node.frame.model.functions.protos if inner else ())
+    node.budget.add_bytes(len(model))
+    values = [_as_integers(node, read[name]) if name in read else None for name in names]
+    found = when_fed(inputs, node.op, model, names, values, specs)
+    return found if isinstance(found, tuple) else (found,)
+
+
+@ow.composite(moves=True)
+def remeasure(x: Tensor, *, axes: Any) -> Tensor:
+    """`x`, with the sizes of some axes taken as new unknowns."""
+    for axis in axes:
+        operator.index(x.shape[axis])
+    return x
+
+
+@remeasure.shape
+def _(x: Tensor, *, axes: Any) -> ow.Spec:
+    return ow.Spec(x.shape and [None if k in axes else n for k, n in enumerate(x.shape)], x.dtype)
+
+
+@remeasure.gradient
+def _(dy: Tensor, _y: Tensor, x: Tensor, *, axes: Any) -> Tensor:
+    return ow.reshape(dy, x.shape)
+
+
+@remeasure.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 2))
+    yield Sample(x, axes=(0,), expect=x)
+
+
+def with_short_sizes(x: Tensor) -> Tensor:
+    """Each residual block of a net for images of any size would else double the formula for their height."""
+    if is_image(x):
+        return x if (inner := with_short_sizes(x.inputs[0])) is x.inputs[0] else channels_first(inner)
+    axes = tuple(
+        k for k, size in enumerate(x.shape or ()) if isinstance(size, ow.Size) and is_intricate(size)
+    )
+    return remeasure(x, axes) if axes else x
