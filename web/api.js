@@ -1,40 +1,75 @@
-/** The server's API. */
+/** The server's API. `archive.js` gives the same answers from an exported file. */
 
-/** @import { Update, View } from "./schema.js" */
-/** @typedef {{opened: string[], closed: string[], reduced?: boolean}} Folding */
+/** @import { Comparison, Details, Match, Plugin, Problem, Statistics, Update, View } from "./schema.js" */
+/** @import { State } from "./state.js" */
+/** @typedef {Record<string, string | number | boolean | null | string[]>} Query */
 
 const token = new URLSearchParams(location.search).get("token") ?? "";
 
-/** @param {string} path @param {Folding} folding */
-function address(path, { opened, closed, reduced }) {
+/** @param {string} path @param {Query} query */
+function address(path, query = {}) {
   const url = new URL(`api/${path}`, location.href);
-  url.searchParams.set("token", token);
-  for (const id of opened) url.searchParams.append("opened", id);
-  for (const id of closed) url.searchParams.append("closed", id);
-  if (reduced) url.searchParams.set("reduced", "true");
+  for (const [key, values] of Object.entries({ token, ...query })) {
+    for (const value of [values].flat()) if (value !== null) url.searchParams.append(key, String(value));
+  }
   return url;
 }
 
-/** @param {number} functionId @param {Folding} folding @returns {Promise<View>} */
-export async function fetchView(functionId, folding) {
-  const response = await fetch(address(`functions/${functionId}/view`, folding));
+/** @param {string} path @param {Query} [query] */
+async function get(path, query) {
+  const response = await fetch(address(path, query));
   if (response.ok) return response.json();
-  const body = await response.json().catch(() => ({}));
-  throw new Error(body.detail ?? `the server answered ${response.status}`);
+  const { detail } = await response.json().catch(() => ({}));
+  throw new Error(typeof detail === "string" ? detail : `the server answered ${response.status}`);
 }
 
-/**
- * Follows the stream, and reconnects when it breaks. Returns the way to stop.
- * @param {number | null} functionId
- * @param {Folding} folding
- * @param {(update: Update) => void} onUpdate
- * @param {(refused: boolean) => void} onBreak
- */
-export function follow(functionId, folding, onUpdate, onBreak) {
-  const url = address("stream", folding);
-  if (functionId !== null) url.searchParams.set("function", String(functionId));
-  const source = new EventSource(url);
-  source.onmessage = (event) => onUpdate(JSON.parse(event.data));
-  source.onerror = () => onBreak(source.readyState === EventSource.CLOSED);
-  return () => source.close();
+/** @param {State} state */
+function look({ plan, folds, around, hops }) {
+  const opened = folds.filter((change) => !change.startsWith("-"));
+  const closed = folds.filter((change) => change.startsWith("-")).map((change) => change.slice(1));
+  return { plan, opened, closed, around, hops };
 }
+
+export const server = {
+  offline: false,
+  /** @param {number} id @param {State} state @returns {Promise<View>} */
+  view: (id, state) => get(`functions/${id}/view`, look(state)),
+  /** @param {number} id @param {string} box @param {number | null} plan @returns {Promise<Details>} */
+  details: (id, box, plan) => get(`functions/${id}/boxes/${encodeURIComponent(box)}`, { plan }),
+  /** @param {number} id @param {string} text @param {number | null} plan @returns {Promise<Match[]>} */
+  search: (id, text, plan) => get(`functions/${id}/search`, { text, plan }),
+  /** @param {number} id @param {string} value @param {number | null} plan @returns {Promise<Statistics>} */
+  values: (id, value, plan) => get(`functions/${id}/values/${value}`, { plan }),
+  /** @param {number} id @returns {Promise<unknown>} */
+  profile: (id) => get(`functions/${id}/profile`),
+  /** @param {number} id @param {number} plan @param {number} index @returns {Promise<Record<string, string>>} */
+  code: (id, plan, index) => get(`functions/${id}/plans/${plan}/kernels/${index}/code`),
+  /** @param {number} id @returns {Promise<Problem | null>} */
+  problem: (id) => get(`functions/${id}/problem`),
+  /** @param {number} first @param {number} second @returns {Promise<Comparison>} */
+  compare: (first, second) => get("compare", { first, second }),
+  /** @returns {Promise<Plugin[]>} */
+  plugins: () => get("plugins"),
+
+  /** @param {number} id @param {string} suffix @returns {Promise<Blob>} */
+  async exported(id, suffix) {
+    const response = await fetch(address(`functions/${id}/export/${suffix}`));
+    if (!response.ok) throw new Error((await response.json()).detail);
+    return response.blob();
+  },
+
+  /**
+   * Follows the stream, and reconnects when it breaks. Returns the way to stop.
+   * @param {number | null} id @param {State} state @param {View | null} view
+   * @param {(update: Update) => void} onUpdate @param {(refused: boolean) => void} onBreak
+   */
+  follow(id, state, view, onUpdate, onBreak) {
+    const { table, timeline, profiled, selected } = state;
+    const wants = { table, timeline, profiled, selected };
+    const query = view ? { function: id, ...look(state), reduced: view.reduced, ...wants } : undefined;
+    const source = new EventSource(address("stream", query));
+    source.onmessage = (event) => onUpdate(JSON.parse(event.data));
+    source.onerror = () => onBreak(source.readyState === EventSource.CLOSED);
+    return () => source.close();
+  },
+};

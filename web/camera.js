@@ -7,7 +7,7 @@ const DRAG_THRESHOLD = 4;
 const [MIN_SCALE, MAX_SCALE, MAX_FITTED_SCALE] = [0.03, 4, 1.15];
 const READABLE_SCALE = 0.75;
 /** @type {[number, number]} */
-const SCROLLING_SCALES = [0.65, 0.9];
+const SCROLLING_SCALES = [0.62, 0.95];
 
 export class Camera {
   x = 0;
@@ -16,8 +16,9 @@ export class Camera {
   /** Whether the reader has placed it, after which it stays put when the pane is resized. */
   placed = false;
 
-  /** @param {SVGSVGElement} viewport @param {SVGGElement} scene */
-  constructor(viewport, scene) {
+  /** @param {SVGSVGElement} viewport @param {SVGGElement} scene @param {() => void} onMove */
+  constructor(viewport, scene, onMove) {
+    this.onMove = onMove;
     this.viewport = viewport;
     this.scene = scene;
     viewport.addEventListener("pointerdown", (event) => this.#drag(event));
@@ -37,16 +38,41 @@ export class Camera {
   fit(size) {
     const scale = this.scaleToFit(size);
     const { clientWidth, clientHeight } = this.viewport;
-    this.#move((clientWidth - size.width * scale) / 2, (clientHeight - size.height * scale) / 2, scale);
-    this.placed = true;
+    this.restore([(clientWidth - size.width * scale) / 2, (clientHeight - size.height * scale) / 2, scale]);
   }
 
-  /** The first look: all of a drawing if it stays readable, and else its top, around `focusX`.
-   * @param {{width: number, height: number}} size @param {number} wantedScale @param {number} focusX
+  /** @param {number[]} place */
+  restore([x, y, scale]) {
+    this.placed = true;
+    this.#move(x, y, clamp(scale, MIN_SCALE, MAX_SCALE));
+  }
+
+  /** The part of the drawing that is in the viewport. */
+  seen() {
+    const [{ clientWidth, clientHeight }, { x, y, scale }] = [this.viewport, this];
+    return { x: -x / scale, y: -y / scale, width: clientWidth / scale, height: clientHeight / scale };
+  }
+
+  /** @param {number} x @param {number} y a point of the drawing */
+  centre(x, y) {
+    const { width, height } = this.seen();
+    this.restore([(width / 2 - x) * this.scale, (height / 2 - y) * this.scale, this.scale]);
+  }
+
+  /** For a first look: all of a drawing if it stays readable, and else about its width.
+   * @param {{width: number, height: number}} size
    */
-  start({ width, height }, wantedScale, focusX) {
-    const across = clamp(this.scaleToFit({ width, height: 1 }), ...SCROLLING_SCALES);
-    const scale = wantedScale < READABLE_SCALE ? across : wantedScale;
+  scaleToStart(size) {
+    const whole = this.scaleToFit(size);
+    return whole < READABLE_SCALE
+      ? clamp(this.scaleToFit({ ...size, height: 1 }), ...SCROLLING_SCALES)
+      : whole;
+  }
+
+  /** Shows all of a drawing if it fits at this scale, and else its top, around `focusX`.
+   * @param {{width: number, height: number}} size @param {number} scale @param {number} focusX
+   */
+  start({ width, height }, scale, focusX) {
     const spare = this.viewport.clientWidth - width * scale;
     const focused = clamp(this.viewport.clientWidth / 2 - focusX * scale, spare - MARGIN, MARGIN);
     const y = Math.max((this.viewport.clientHeight - height * scale) / 2, MARGIN);
@@ -56,32 +82,37 @@ export class Camera {
   /** @param {number} factor @param {number} x @param {number} y the point of the viewport that stays */
   zoom(factor, x = this.viewport.clientWidth / 2, y = this.viewport.clientHeight / 2) {
     const ratio = clamp(this.scale * factor, MIN_SCALE, MAX_SCALE) / this.scale;
-    this.#move(x - (x - this.x) * ratio, y - (y - this.y) * ratio, this.scale * ratio);
-    this.placed = true;
+    this.restore([x - (x - this.x) * ratio, y - (y - this.y) * ratio, this.scale * ratio]);
   }
 
   /** @param {number} dx @param {number} dy in pixels of the viewport */
   pan(dx, dy) {
-    this.#move(this.x + dx, this.y + dy, this.scale);
-    this.placed = true;
+    this.restore([this.x + dx, this.y + dy, this.scale]);
   }
 
-  /** Centres `rect`, unless it is in view already.
-   * @param {Rect} rect
+  /** Centres `rect`, unless it is in view already, but shows no more than a margin beyond the drawing's end.
+   * @param {Rect} rect @param {{height: number}} drawing
    */
-  reveal({ x, y, width, height }) {
+  reveal({ x, y, width, height }, drawing) {
     const { clientWidth, clientHeight } = this.viewport;
     const [left, top] = [this.x + x * this.scale, this.y + y * this.scale];
-    const [right, bottom] = [left + width * this.scale, top + height * this.scale];
-    const dx = left < 0 || right > clientWidth ? (clientWidth - left - right) / 2 : 0;
+    // Of one that is taller than the viewport, the top. One that is wider may stay.
+    const tall = Math.min(height * this.scale, clientHeight - 2 * MARGIN);
+    const [right, bottom] = [left + width * this.scale, top + tall];
+    const isCut =
+      right - left > clientWidth ? right < 0 || left > clientWidth : left < 0 || right > clientWidth;
+    const dx = isCut ? (clientWidth - left - right) / 2 : 0;
     const dy = top < 0 || bottom > clientHeight ? (clientHeight - top - bottom) / 2 : 0;
-    if (dx || dy) this.pan(dx, dy);
+    const lowest = clientHeight - MARGIN - drawing.height * this.scale;
+    const settled = clamp(this.y + dy, Math.min(lowest, MARGIN), Math.max(lowest, MARGIN));
+    if (dx || dy) this.pan(dx, dy && settled - this.y);
   }
 
   /** @param {number} x @param {number} y @param {number} scale */
   #move(x, y, scale) {
     Object.assign(this, { x, y, scale });
     this.scene.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    this.onMove();
   }
 
   /** @param {WheelEvent} event */

@@ -1,6 +1,7 @@
 /** A laid-out pane as SVG. The measures are those that `layout/sizes.py` left room for. */
 
 import { svg } from "./elements.js";
+import { shortDtype } from "./format.js";
 
 /** @import { Box, Edge, Frame, Layout, Pane, Rect, Route, Row } from "./schema.js" */
 
@@ -10,6 +11,8 @@ const PADDING = 9;
 const TIME_WIDTH = 50;
 const TOGGLE_WIDTH = 14;
 const RADIUS = 5;
+const BADGE_LETTER = 5.3;
+const FAULTS = ["not finite", "conflict", "no gradient", "missing plugin"];
 
 /** @param {Pane} pane @param {Layout} layout */
 export function drawPane(pane, { rects, routes }) {
@@ -27,11 +30,13 @@ function drawFrame(frame, rect) {
 }
 
 /** @param {Frame} frame @param {Rect} rect */
-function drawFrameTitle(frame, { x, y }) {
+function drawFrameTitle(frame, { x, y, width }) {
   return svg(
     "g",
     { class: "frame-title", transform: `translate(${x} ${y})`, ...toggleAttributes("close", frame) },
-    svg("rect", { width: HEADER, height: HEADER - 4 }),
+    svg("title", {}, frame.name),
+    svg("rect", { width, height: HEADER - 4 }),
+    svg("text", { class: "frame-time", "data-of": frame.id, x: width - PADDING, y: 15 }),
     svg("path", { class: "chevron", d: "M9 9.5l3.5 3.5 3.5-3.5" }),
     svg("text", { x: PADDING + TOGGLE_WIDTH - 2, y: 15 }, frame.title),
   );
@@ -55,7 +60,7 @@ function drawEdge({ source, target, value, count }, { curve, tip, label }) {
   if (label) {
     const text = svg("text", { x: label[0] + 5, y: label[1] + 3.5 }, value.shape);
     if (!value.fixed) text.append(svg("tspan", { class: "last-shape", dx: 5, "data-value": value.id }));
-    if (value.dtype !== "float32") text.append(svg("tspan", { dx: 5 }, value.dtype));
+    text.append(svg("tspan", { class: "dtype", dx: 4 }, shortDtype(value.dtype)));
     if (count > 1) text.append(svg("tspan", { dx: 5 }, `+${count - 1}`));
     element.append(text);
   }
@@ -70,12 +75,15 @@ function drawBox(box, { x, y, width, height }) {
   const element = svg(
     "g",
     {
-      class: `box ${box.role} ${isTimed ? box.family : "terminal"}`,
+      class: `box ${box.role} ${isTimed ? box.family : box.role === "conflict" ? "" : "terminal"}`,
       "data-id": box.id,
       transform: `translate(${x} ${y})`,
       tabindex: 0,
     },
-    svg("title", {}, box.details.name),
+    svg("title", {}, box.name),
+    ...(box.stacked ? [6, 3] : []).map((at) =>
+      svg("rect", { class: "body", x: at, y: at, width, height, rx }),
+    ),
     svg("rect", { class: "halo", x: -3, y: -3, width: width + 6, height: height + 6, rx: rx + 3 }),
     svg("rect", { class: "body", width, height, rx }),
     box.rows.length
@@ -99,7 +107,30 @@ function drawBox(box, { x, y, width, height }) {
       ),
     );
   }
+  drawBadge(element, box.badge, height);
   return element;
+}
+
+/** A pill on a box's lower left corner, which needs no room in the layout. It replaces the one that is there.
+ * @param {SVGElement} box @param {string} text @param {number} height the box's
+ */
+export function drawBadge(box, text, height) {
+  const old = box.querySelector(".badge");
+  if ((old?.textContent ?? "") === text) return;
+  old?.remove();
+  if (!text) return;
+  const wide = text.length * BADGE_LETTER + 12;
+  box.append(
+    svg(
+      "g",
+      {
+        class: FAULTS.includes(text) ? "badge fault" : "badge",
+        transform: `translate(-14 ${height - 4})`,
+      },
+      svg("rect", { width: wide, height: 14, rx: 7 }),
+      svg("text", { x: wide / 2, y: 10.3 }, text),
+    ),
+  );
 }
 
 /** @param {number} width */

@@ -46,3 +46,33 @@ export function byId(id) {
 export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
+
+/** Likewise for an attribute.
+ * @param {Element} element @param {string} name @param {string | number | boolean} value
+ */
+export function setAttribute(element, name, value) {
+  if (element.getAttribute(name) !== String(value)) element.setAttribute(name, String(value));
+}
+
+/** @param {[string, string | Node][]} entries */
+export function pairs(entries) {
+  return html("dl", {}, ...entries.flatMap(([key, text]) => [html("dt", {}, key), html("dd", {}, text)]));
+}
+
+/** Nothing if there is no content.
+ * @param {string} title @param {Element[]} content
+ */
+export function section(title, content) {
+  return content.length ? [html("h3", {}, title), html("div", {}, ...content)] : [];
+}
+
+/** Fills `element` with what `draw` makes of an answer, or with the reason that there is none.
+ * @template Answer
+ * @param {Element} element @param {Promise<Answer>} answer @param {(answer: Answer) => (Node | string)[]} draw
+ */
+export async function fill(element, answer, draw, waiting = "Loading…") {
+  const placeholder = html("p", { class: "footnote" }, waiting);
+  element.replaceChildren(placeholder);
+  const content = await answer.then(draw, (error) => [html("p", { class: "error" }, error.message)]);
+  if (placeholder.parentNode === element) element.replaceChildren(...content);
+}

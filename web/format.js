@@ -26,3 +26,28 @@ export function gigaflops(flops, seconds) {
 export function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
+
+/** @param {number} count */
+export function compact(count) {
+  return count.toLocaleString("en", { notation: count < 1e4 ? "standard" : "compact" });
+}
+
+/** @param {number} count */
+export function bytes(count) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), 4);
+  return power ? `${threeDigits(count / 1024 ** power)} ${"KMGT"[power - 1]}iB` : `${count} B`;
+}
+
+/** @param {number | null} value */
+export function number(value) {
+  if (value === null) return "–";
+  const size = Math.abs(value);
+  return size && (size < 1e-3 || size >= 1e6) ? value.toExponential(2) : String(Number(value.toPrecision(4)));
+}
+
+/** `f32` for `float32`.
+ * @param {string} dtype
+ */
+export function shortDtype(dtype) {
+  return dtype.replace(/(?<=^[a-z])[a-z]+(?=\d)/, "");
+}

@@ -1,138 +1,347 @@
-/** The page's state, and what changes it. A view is fetched on a click; the stream only repaints it. */
+/** What a click or a key does. A view is fetched for a click; the stream only repaints it. */
 
-import { fetchView, follow } from "./api.js";
-import { showConnection, showFunctions, showTotals, startBar } from "./bar.js";
-import { byId, setText } from "./elements.js";
-import { KernelTable } from "./kernels.js";
-import { showPanel } from "./panel.js";
-import { marksFor } from "./selection.js";
+import { notify, showChoices, showConnection, showFunctions, showTotals, startBar } from "./bar.js";
+import { showComparison } from "./compare.js";
+import { Dock } from "./dock.js";
+import { button, byId, html, setText } from "./elements.js";
+import { bytes, duration } from "./format.js";
+import { startKeys } from "./keys.js";
+import { drawPanel } from "./panel.js";
+import { showPlugins } from "./plugins.js";
+import { startSearch } from "./search.js";
+import { boxTowards, holds, marksFor } from "./selection.js";
+import { source } from "./source.js";
 import { Stage } from "./stage.js";
+import { forgetView, noteClosed, noteOpened, saveState, state } from "./state.js";
+import { showTimeline } from "./timeline.js";
 
-/** @import { Folding } from "./api.js" */
-/** @import { Box, Live, Update } from "./schema.js" */
+/** @import { Box, Details, FunctionSummary, Live, Problem, Update, View } from "./schema.js" */
+/** @import { State } from "./state.js" */
 
-const state = {
-  functionId: /** @type {number | null} */ (null),
-  picked: /** @type {number | null} */ (null),
-  folding: /** @type {Folding} */ ({ opened: [], closed: [] }),
-  boxes: /** @type {Map<string, Box>} */ (new Map()),
-  selected: /** @type {string | null} */ (null),
+/** What the source has answered. */
+const shown = {
+  functions: /** @type {FunctionSummary[]} */ ([]),
+  id: /** @type {number | null} */ (null),
+  view: /** @type {View | null} */ (null),
+  boxes: /** @type {Box[]} */ ([]),
+  details: /** @type {Details | null} */ (null),
   live: /** @type {Live | null} */ (null),
+  /** The folds of the view that is drawn, to go back to if another cannot be loaded. */
+  folds: /** @type {string[]} */ ([]),
 };
 let stopFollowing = () => {};
-let latestLoad = 0;
+let [latestLoad, latestSelection] = [0, 0];
 
 const actions = {
   select,
-  open: (/** @type {string} */ id) => refold(id, "opened"),
-  close: (/** @type {string} */ id) => refold(id, "closed"),
+  show,
+  choose,
+  switchStage,
+  showProblem,
+  turnTo,
+  open(/** @type {string} */ id) {
+    noteOpened(id);
+    state.around = null;
+    return load(id);
+  },
+  close(/** @type {string} */ id) {
+    noteClosed(id);
+    state.around = null;
+    return load(id);
+  },
+  openSelected() {
+    const box = selectedBox();
+    if (box?.role === "group") actions.open(box.id).then(() => show([box.span[0]], false));
+  },
+  closeAround() {
+    const frame = selectedBox()?.frame;
+    if (frame) actions.close(frame).then(() => select(frame));
+  },
+  step(/** @type {[number, number]} */ direction) {
+    const next =
+      shown.view && state.selected ? boxTowards(shown.view, state.selected, direction) : shown.boxes[0]?.id;
+    if (next) select(next);
+  },
+  cross() {
+    select(selectedBox()?.counterparts[0] ?? state.selected);
+  },
+  async around(/** @type {string | null} */ id, hops = state.hops) {
+    if (source.offline || (!id && !state.around)) return;
+    Object.assign(state, { around: id, hops: Math.min(Math.max(hops, 1), 8), cameras: {} });
+    if (await load(null)) select(state.selected);
+  },
+  want(/** @type {Partial<State>} */ change) {
+    Object.assign(state, change);
+    if (change.table && shown.live) shown.live.times = null; // its rows are those of another table
+    changed();
+    paint();
+    listen();
+  },
+  async profile(/** @type {boolean} */ wanted) {
+    if (!wanted || shown.id === null) return actions.want({ profiled: false });
+    if (state.plan !== null) await switchStage();
+    if (await attempt("Timing each op on its own…", source.profile(shown.id)))
+      actions.want({ profiled: true });
+  },
+  async save(/** @type {string} */ suffix) {
+    const file =
+      shown.id === null ? undefined : await attempt("Exporting…", source.exported(shown.id, suffix));
+    if (!file) return;
+    const href = URL.createObjectURL(file);
+    html("a", { href, download: `graph.${suffix}` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  },
 };
+/** @typedef {typeof actions} Actions */
+
 const stage = new Stage(byId("panes"), byId("pane-switches"), actions);
-const kernelTable = new KernelTable(byId("kernels"), (kernel) => select(kernel.boxes[0] ?? null));
+const dock = new Dock(byId("dock"), actions);
 
-/** @param {number | null} functionId */
-function choose(functionId) {
-  Object.assign(state, { functionId, folding: { opened: [], closed: [] }, boxes: new Map(), live: null });
-  stopFollowing();
-  stage.clear();
-  select(null);
-  notify(functionId === null ? "" : "Laying out the graph…");
-  load(null);
+/** @template Answer @param {string} waiting @param {Promise<Answer>} answer */
+async function attempt(waiting, answer) {
+  notify(waiting);
+  try {
+    const found = await answer;
+    notify("");
+    return found;
+  } catch (error) {
+    return void complain(/** @type {Error} */ (error).message);
+  }
 }
 
-/** @param {string} id @param {"opened" | "closed"} list */
-function refold(id, list) {
-  const [opened, closed] = [state.folding.opened, state.folding.closed].map((ids) =>
-    ids.filter((i) => i !== id),
+/** @param {string} message */
+function complain(message) {
+  notify(
+    `${message}.`,
+    button("×", "Dismiss", () => notify("")),
   );
-  state.folding = { opened, closed };
-  state.folding[list].push(id);
-  load(id);
 }
 
-/** @param {string | null} anchor the group that was just opened or closed */
+/** The reader did something, so the page now stays with this function. */
+function changed() {
+  state.function = shown.id;
+  saveState();
+  showChoices();
+}
+
+/** @param {number} id @param {number[]} nodes of the graph as written, to show in it */
+async function choose(id, nodes = []) {
+  if (nodes.length) turnTo("graph");
+  if (id !== shown.id || (nodes.length && state.plan !== null)) {
+    forgetView();
+    Object.assign(state, { function: id, plan: null, switched: [] });
+    await start(id);
+  }
+  changed();
+  await show(nodes);
+}
+
+/** @param {number | null} id */
+async function start(id) {
+  Object.assign(shown, { id, view: null, boxes: [], live: null, folds: [] });
+  stage.clear();
+  notify(id === null ? "Waiting for a compiled function…" : "Laying out the graph…");
+  showFunctions(shown.functions, id, actions);
+  describeSelection();
+  turnTo(state.page);
+  listen();
+  if (id === null || !(await load(null)) || state.selected) return;
+  if (shown.boxes.some(({ badge }) => badge === "conflict")) showProblem(id);
+}
+
+/** @param {string} page */
+function turnTo(page) {
+  state.page = page;
+  saveState();
+  showChoices();
+  if (page === "plugins") showPlugins(byId("sheet"));
+  if (page === "compare") showComparison(byId("sheet"), shown.functions, shown.id ?? 0, actions);
+}
+
+/** Whether the view is now the one that the state asks for.
+ * @param {string | null} anchor what was just opened or closed; without one, the panes start afresh
+ */
 async function load(anchor) {
   const ticket = ++latestLoad;
-  if (state.functionId === null) return listen(state.folding);
+  if (shown.id === null) return false;
   byId("stage").ariaBusy = "true";
-  const view = await fetchView(state.functionId, state.folding).catch((/** @type {Error} */ error) => error);
-  if (ticket !== latestLoad) return;
+  const view = await source.view(shown.id, state).catch((/** @type {Error} */ error) => error);
+  if (ticket !== latestLoad) return false;
   byId("stage").ariaBusy = "false";
   if (view instanceof Error) {
-    notify(`The graph could not be loaded: ${view.message}.`);
-    if (anchor === null) listen(state.folding); // for the list of functions
-    return;
+    const wasUnusual = !shown.view && (state.plan !== null || state.folds.length > 0);
+    Object.assign(state, { folds: shown.folds, plan: shown.view?.plan ?? null });
+    if (wasUnusual) await load(null); // an old link must still show something
+    complain(`The view could not be loaded: ${view.message}`);
+    return false;
   }
   notify(view.reduced ? "The layout took too long, so fewer groups are open." : "");
-  state.boxes = new Map(view.panes.flatMap((pane) => pane.boxes.map((box) => [box.id, box])));
+  const wasDrawn = shown.view !== null;
+  Object.assign(shown, { view, boxes: view.panes.flatMap((pane) => pane.boxes), folds: state.folds });
+  state.plan = view.plan;
+  if (!selectedBox()) state.selected = null;
+  if (wasDrawn) changed();
+  else showChoices();
   stage.draw(view, anchor);
   describeSelection();
-  listen({ ...state.folding, reduced: view.reduced });
+  listen();
+  return true;
 }
 
-/** @param {Folding} folding */
-function listen(folding) {
+/** Between the graph as written and as run, keeping the selection. */
+async function switchStage() {
+  const [before, twin] = [{ ...state }, shown.details?.twin ?? null];
+  forgetView();
+  state.plan = before.plan === null ? 0 : null;
+  if (await load(null)) await show(twin === null ? [] : [twin]);
+  else Object.assign(state, before);
+}
+
+/** Selects the first of `nodes`, after opening the groups that hide any of them.
+ * @param {number[]} nodes @param {boolean} unfold if false, a group that holds it will do
+ */
+async function show(nodes, unfold = true) {
+  if (!nodes.length) return;
+  const holder = (/** @type {number} */ node) => shown.boxes.find((box) => holds(box, node));
+  if (unfold && nodes.some((node) => holder(node)?.id !== `n${node}`)) {
+    for (const node of nodes.toReversed()) noteOpened(`n${node}`);
+    const wasNarrowed = state.around !== null;
+    state.around = null;
+    await load(wasNarrowed ? null : `n${nodes[0]}`);
+  }
+  select(holder(nodes[0])?.id ?? null);
+}
+
+/** @param {number} id */
+async function showProblem(id) {
+  const problem = await attempt("", source.problem(id));
+  const nodes = [problem?.node, problem?.forward].flatMap((node) => node ?? []);
+  await choose(id, nodes);
+}
+
+/** @param {string | null} id */
+function select(id) {
+  state.selected = id;
+  changed();
+  describeSelection();
+  listen();
+  const box = selectedBox();
+  if (box) stage.reveal([box.id, ...box.counterparts, ...box.saved]);
+}
+
+function selectedBox() {
+  return shown.boxes.find(({ id }) => id === state.selected);
+}
+
+async function describeSelection() {
+  const [ticket, box, { id }, panel] = [++latestSelection, selectedBox(), shown, byId("panel")];
+  shown.details = null;
+  stage.mark(marksFor(box, null, shown.boxes));
+  paint();
+  if (!box || id === null) {
+    panel.hidden = true;
+    return;
+  }
+  const hasProblem = state.plan === null && shown.functions.some((one) => one.id === id && one.problem);
+  const asked = Promise.all([source.details(id, box.id, state.plan), hasProblem ? source.problem(id) : null]);
+  const answer = await asked.catch((/** @type {Error} */ error) => error);
+  if (ticket !== latestSelection) return;
+  panel.hidden = false;
+  if (answer instanceof Error) return panel.replaceChildren(html("p", { class: "error" }, answer.message));
+  /** @type {[Details, Problem | null]} */
+  const [details, problem] = answer;
+  const isCulprit = [problem?.node, problem?.forward].some((node) => box.id === `n${node}`);
+  shown.details = details;
+  panel.replaceChildren(...drawPanel(id, box, details, isCulprit ? problem : null, shown.boxes, actions));
+  panel.scrollTop = 0;
+  stage.mark(marksFor(box, details, shown.boxes));
+  paint();
+}
+
+/** A hidden tab lets go of its stream: it costs the training nothing, and a browser allows only six. */
+function listen() {
   stopFollowing();
-  stopFollowing = follow(state.functionId, folding, receive, (refused) => {
+  if (document.hidden && shown.view) return;
+  stopFollowing = source.follow(shown.id, state, shown.view, receive, (refused) => {
     showConnection("disconnected");
-    if (refused)
-      notify("The token is missing or out of date. Open the whole address that the inspector printed.");
+    if (refused) notify("The token is missing or out of date. Open the whole address that was printed.");
   });
 }
 
 /** @param {Update} update */
 function receive({ functions, live }) {
   showConnection("connected");
-  // Until the reader picks one, show the training step, even if it is compiled after the page has loaded.
+  const isNewList = functions.length !== shown.functions.length;
+  shown.functions = functions;
+  // Until the reader does something, show a failure or else the training step, even if it comes later.
   const wanted =
-    functions.find(({ id }) => id === state.picked) ??
+    functions.find(({ id }) => id === state.function) ??
+    functions.findLast(({ problem }) => problem) ??
     functions.find(({ updates }) => updates) ??
     functions[0];
-  showFunctions(functions, wanted?.id ?? null);
-  if ((wanted?.id ?? null) !== state.functionId) return choose(wanted?.id ?? null);
+  if ((wanted?.id ?? null) !== shown.id) {
+    if (shown.id !== null) {
+      forgetView();
+      state.plan = null;
+    }
+    return void start(wanted?.id ?? null);
+  }
   if (!wanted) notify("Waiting for a compiled function…");
-  state.live = live;
+  if (isNewList && state.page === "compare") turnTo("compare");
+  showFunctions(functions, shown.id, actions);
+  const hasNewPlan = live?.plan !== shown.live?.plan;
+  shown.live = live;
+  if (hasNewPlan && shown.details && !shown.details.kernels.length && live?.plan) describeSelection();
+  if (hasNewPlan && state.plan !== null && live) offerPlan(live.plan);
   paint();
 }
 
-/** @param {string | null} id */
-function select(id) {
-  state.selected = id;
-  describeSelection();
-  const box = selectedBox();
-  if (box) stage.reveal([box.id, ...box.counterparts, ...box.saved]);
-}
-
-function selectedBox() {
-  return state.boxes.get(state.selected ?? "");
-}
-
-function describeSelection() {
-  showPanel(byId("panel"), selectedBox(), state.boxes, actions);
-  paint();
+/** The stream never lays a graph out again, so the graph as run stays with its plan until the reader asks.
+ * @param {number | null} plan
+ */
+function offerPlan(plan) {
+  const follow = () => {
+    forgetView();
+    state.plan = 0;
+    load(null);
+  };
+  if (plan === state.plan) notify("");
+  else notify("The function now runs another plan.", button("Show it", "Show the latest plan", follow));
 }
 
 /** Writes all that changes as the function runs into the elements that are there. */
 function paint() {
-  const { live } = state;
+  const { live } = shown;
   showTotals(live);
-  kernelTable.show(live?.kernels ?? [], state.selected);
-  stage.mark(marksFor(selectedBox(), live?.kernels ?? []));
-  if (live) stage.showLive(live);
-  for (const element of document.querySelectorAll("[data-value]")) {
-    setText(element, live?.shapes[element.getAttribute("data-value") ?? ""] ?? "");
+  dock.show(live, selectedBox());
+  if (state.timeline) showTimeline(byId("lanes"), live?.timeline, selectedBox(), actions);
+  if (!live) return;
+  stage.showLive(live);
+  write("data-value", (id) => live.shapes[id] ?? "");
+  write("data-bytes", (id) => (id in live.bytes ? bytes(live.bytes[id]) : ""));
+  write("data-time", (id) => {
+    const [own, backward] = [live.heat[id], live.backward[id]];
+    const text =
+      own === undefined ? "none of its own" : own === null ? "fused into another's" : duration(own);
+    return live.calls
+      ? text + (backward ? `, and ${duration(backward)} in its gradient` : "")
+      : "not run yet";
+  });
+}
+
+/** @param {string} attribute @param {(id: string) => string} text */
+function write(attribute, text) {
+  for (const element of document.querySelectorAll(`[${attribute}]`)) {
+    setText(element, text(element.getAttribute(attribute) ?? ""));
   }
 }
 
-/** @param {string} message */
-function notify(message) {
-  byId("notice").hidden = !message;
-  setText(byId("notice"), message);
-}
-
-startBar((functionId) => {
-  state.picked = functionId;
-  choose(functionId);
-});
-document.addEventListener("keydown", (event) => event.key === "Escape" && select(null));
-choose(null);
+startBar(actions);
+startKeys(actions, stage);
+startSearch(
+  async (text) => (shown.id === null ? [] : source.search(shown.id, text, state.plan)),
+  (node) => show([node]),
+);
+document.addEventListener("visibilitychange", listen);
+turnTo(state.page);
+listen();

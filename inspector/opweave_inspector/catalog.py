@@ -1,60 +1,77 @@
 """The functions that an inspector shows."""
 
-import functools
 import itertools
 import threading
 import weakref
+from collections import deque
 
-from opweave import Function
+from opweave import Conflict, Function
+from opweave_inspector.errors import NotFoundError
+from opweave_inspector.measures.problems import find_conflict
 from opweave_inspector.schema import FunctionSummary
-from opweave_inspector.view.folding import Outline, outline_of
-from opweave_inspector.view.graph import Graph, read_graph
+from opweave_inspector.subject import Subject
 
-NEWEST_KEPT = BUSIEST_KEPT = 4
+NEWEST_KEPT = BUSIEST_KEPT = _CONFLICTS_KEPT = 4
+Shown = Function | BaseException
 
 
-class Entry:
-    """One function. Its graph is read when first looked at, not as it is added."""
-
-    def __init__(self, summary: FunctionSummary, function: Function) -> None:
-        self.summary, self.function = summary, weakref.ref(function)
-        self._signature = (function.inputs, function.outputs, function.updates)
-
-    @functools.cached_property
-    def structure(self) -> tuple[Graph, Outline]:
-        graph = read_graph(*self._signature)
-        return graph, outline_of(graph)
+def showable(shown: object) -> Function | tuple[str, Conflict]:
+    if isinstance(shown, Function):
+        return shown
+    if isinstance(shown, BaseException) and (conflict := find_conflict(shown)):
+        return conflict
+    raise TypeError(
+        "the inspector shows a function made by ow.compile, or an error from building a graph, "
+        f"not a {type(shown).__name__}"
+    )
 
 
 class Catalog:
     """Lists functions for as long as they live, and keeps a few alive so that a script's outlast it."""
 
     def __init__(self) -> None:
-        self._entries: weakref.WeakKeyDictionary[Function, Entry] = weakref.WeakKeyDictionary()
+        self._functions: weakref.WeakKeyDictionary[Function, Subject] = weakref.WeakKeyDictionary()
+        self._conflicts: deque[Subject] = deque(maxlen=_CONFLICTS_KEPT)
         self._kept: list[Function] = []
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
 
-    def add(self, function: Function) -> None:
+    def add(self, shown: Shown) -> None:
+        found = showable(shown)
+        if not isinstance(found, Function):
+            with self._lock:
+                self._conflicts.append(Subject(next(self._ids), found))
+            return
+        if found in self._functions:
+            return
+        found.start_timing()
+        if found.failure is None:  # watching again would forget it
+            found.watch_numerics()
         with self._lock:
-            if function in self._entries:
-                return
-            function.start_timing()
-            summary = FunctionSummary(next(self._ids), function.name, len(function.updates))
-            self._entries[function] = Entry(summary, function)
-            self._kept.append(function)
+            self._functions.setdefault(found, Subject(next(self._ids), found))
+            self._kept.append(found)
             if len(self._kept) > NEWEST_KEPT + BUSIEST_KEPT:
-                self._kept.remove(min(self._kept[:-NEWEST_KEPT], key=lambda older: older.timings().calls))
+                self._kept.remove(min(self._kept[:-NEWEST_KEPT], key=_interest))
+
+    def subjects(self) -> list[Subject]:
+        with self._lock:
+            return sorted([*self._functions.values(), *self._conflicts], key=lambda subject: subject.id)
 
     def summaries(self) -> list[FunctionSummary]:
-        with self._lock:
-            return [entry.summary for entry in self._entries.values()]
+        return [subject.summary() for subject in self.subjects()]
 
-    def find(self, function_id: int) -> Entry | None:
-        with self._lock:
-            return next((entry for entry in self._entries.values() if entry.summary.id == function_id), None)
+    def find(self, function_id: int) -> Subject:
+        for subject in self.subjects():
+            if subject.id == function_id:
+                return subject
+        raise NotFoundError(f"there is no function {function_id}, or no longer")
 
     def clear(self) -> None:
         with self._lock:
-            self._entries.clear()
+            self._functions.clear()
+            self._conflicts.clear()
             self._kept.clear()
+
+
+def _interest(function: Function) -> tuple[bool, int]:
+    return function.failure is not None, function.timings().calls

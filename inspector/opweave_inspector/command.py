@@ -2,14 +2,19 @@
 
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
-from opweave import is_model, run_script
+from opweave import is_model, on_compile, run_script
 from opweave.cli.model import preview
 from opweave_inspector import inspector
+from opweave_inspector.catalog import Catalog, Shown
+from opweave_inspector.errors import LayoutError, RefusedError
+from opweave_inspector.exports.files import suffix_of, write
+from opweave_inspector.measures.problems import find_conflict
 
 
 class _Stop(KeyboardInterrupt, SystemExit):
@@ -28,6 +33,14 @@ def inspect(
         int, typer.Option(min=0, max=65535, help="The port to serve on; 0 picks a free one.")
     ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+    export: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            readable=False,
+            help="Serve nothing, and write this file at the end: .html, .svg, .dot, or .json for Perfetto.",
+        ),
+    ] = None,
 ) -> None:
     """Run a script and show its compiled functions live, or show a saved function. Serves until Ctrl-C.
 
@@ -35,6 +48,8 @@ def inspect(
     """
     if not Path(script).is_file():
         _fail(f"cannot run {script}: there is no such file")
+    if export is not None:
+        raise typer.Exit(_export(script, args or [], export))
     try:
         server = inspector.inspect(port=port, open_browser=browser)
     except OSError as error:
@@ -44,7 +59,7 @@ def inspect(
         try:
             stops = _stop_on_signals()
             typer.echo(f"Inspector: {server.url}")
-            status = preview(script, args or []) if is_model(script) else run_script(script, args or [])
+            status = _run(script, args or [], server.add)
             if not stops:
                 _stop_on_signals()  # the script may have set its own handlers
                 ending = f"failed with status {status}" if status else "ended"
@@ -59,6 +74,33 @@ def inspect(
         except KeyboardInterrupt:
             pass
     raise typer.Exit(status)
+
+
+def _run(script: str, args: list[str], show: Callable[[Shown], None]) -> int:
+    if is_model(script):
+        return preview(script, args)
+    return run_script(script, args, on_error=lambda error: show(error) if find_conflict(error) else None)
+
+
+def _export(script: str, args: list[str], path: Path) -> int:
+    """Gives the script's status. What it compiled is written even if it fails or is interrupted."""
+    catalog, target = Catalog(), path.absolute()  # the script may change directory
+    try:
+        suffix_of(path)
+        if not target.parent.is_dir():
+            raise ValueError(f"cannot export to {path}: there is no folder {path.parent}")
+        if target.exists() and target.samefile(script):
+            raise ValueError(f"the export would overwrite {script}")
+        stop_following = on_compile(catalog.add)
+        status = _run(script, args, catalog.add)
+        stop_following()
+        write(catalog.subjects(), target)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}")
+    except (ValueError, RefusedError, LayoutError) as error:
+        _fail(str(error))
+    typer.echo(f"Wrote {path}")
+    return status
 
 
 def _stop_on_signals() -> list[int]:

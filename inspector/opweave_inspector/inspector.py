@@ -1,5 +1,6 @@
 """Starting and stopping the server."""
 
+import atexit
 import errno
 import os
 import secrets
@@ -10,12 +11,10 @@ import webbrowser
 from collections.abc import Callable
 from typing import Self
 
-import uvicorn
-
-from opweave import Function, on_compile
-from opweave_inspector.catalog import Catalog
+from opweave import on_compile
+from opweave_inspector.catalog import Catalog, Shown, showable
 from opweave_inspector.layout.worker import LayoutWorker
-from opweave_inspector.server.app import create_app
+from opweave_inspector.measures.probes import Prober
 
 _LOOPBACK = "127.0.0.1"
 
@@ -24,11 +23,17 @@ class Inspector:
     """A server on a background thread, at `url` until `close()` or the end of the process."""
 
     def __init__(self, port: int = 0) -> None:
+        # These take a while to import, and a notebook's picture or an export needs neither.
+        import uvicorn  # noqa: PLC0415
+
+        from opweave_inspector.server.app import create_app  # noqa: PLC0415
+
         listener, token = _listen(port), secrets.token_urlsafe(24)
         self.url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
         self._catalog, self._worker, self._closing = Catalog(), LayoutWorker(), threading.Event()
+        self._prober, self._process = Prober(), os.getpid()
         self._stop_following: Callable[[], None] | None = None
-        app = create_app(self._catalog, self._worker, token, self._closing)
+        app = create_app(self._catalog, self._worker, self._prober, token, self._closing)
         config = uvicorn.Config(
             app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2
         )
@@ -37,10 +42,10 @@ class Inspector:
             target=self._server.run, args=([listener],), name="opweave inspector", daemon=True
         )
         self._thread.start()
+        atexit.register(self._settle)
 
-    def add(self, function: Function) -> None:
-        """Show a compiled function too, and start timing it."""
-        _require_function(function)
+    def add(self, function: Shown) -> None:
+        """Show a compiled function too, time it and watch it for NaNs. A shape error is drawn as well."""
         if self._closing.is_set():
             raise RuntimeError("this inspector is closed: start another with ow.inspect")
         self._catalog.add(function)
@@ -58,8 +63,14 @@ class Inspector:
             self._stop_following = None
         self._server.should_exit = True
         self._worker.close()
+        self._prober.close()
         self._thread.join()
         self._catalog.clear()
+        atexit.unregister(self._settle)
+
+    def _settle(self) -> None:
+        if os.getpid() == self._process:  # a forked child may have copied a lock that is held
+            self._prober.close()
 
     def __enter__(self) -> Self:
         return self
@@ -71,13 +82,13 @@ class Inspector:
         return f"<Inspector {'(closed)' if self._closing.is_set() else f'at {self.url}'}>"
 
 
-def inspect(function: Function | None = None, *, port: int = 0, open_browser: bool = False) -> Inspector:
+def inspect(function: Shown | None = None, *, port: int = 0, open_browser: bool = False) -> Inspector:
     """Serve the live graph of `function`, or without one of every function compiled from now on.
 
     Returns at once; the page is at the result's `url`. With `port` 0 the system picks a free one.
     """
     if function is not None:
-        _require_function(function)
+        showable(function)
     inspector = Inspector(port)
     if function is None:
         inspector.follow()
@@ -86,11 +97,6 @@ def inspect(function: Function | None = None, *, port: int = 0, open_browser: bo
     if open_browser and _has_display():
         threading.Thread(target=webbrowser.open, args=(inspector.url,), daemon=True).start()
     return inspector
-
-
-def _require_function(function: object) -> None:
-    if not isinstance(function, Function):
-        raise TypeError(f"the inspector shows a function made by ow.compile, not a {type(function).__name__}")
 
 
 def _listen(port: int) -> socket.socket:

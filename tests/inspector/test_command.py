@@ -3,7 +3,10 @@ import socket
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+
+import opweave as ow
 
 COMMAND = [sys.executable, "-c", "from opweave.cli.main import main; main()", "inspect", "--no-browser"]
 SCRIPT = """
@@ -68,3 +71,33 @@ def test_a_busy_port_is_one_line(start):
 def test_a_missing_script_is_one_line(tmp_path):
     done = subprocess.run([*COMMAND, "absent.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (2, "error: cannot run absent.py: there is no such file\n")
+
+
+def test_a_script_that_fails_on_a_shape_is_served_and_exported_up_to_the_conflict(start, connect, tmp_path):
+    ending = "ow.input('a', (2, 3)) @ ow.input('b', (4, 5))"
+    process = start(ending)
+    client = connect(process.stdout.readline().split()[-1])
+    process.stdout.readline()
+    assert "failed with status 1" in process.stdout.readline()
+    assert client.get("/api/functions/2/problem").json()["source"]["lines"][-1] == [8, ending]
+    assert start(ending, "--export", tmp_path / "graph.dot").wait(60) == 1
+    assert "matmul\\n(conflict)" in (tmp_path / "graph.dot").read_text()
+
+
+def test_a_saved_function_is_exported_with_its_times(model, tmp_path):
+    ow.save(model.step, tmp_path / "model.safetensors")
+    np.save(tmp_path / "x.npy", model.batch)
+    arguments = ["model.safetensors", "--export", "trace.json", "--input", "x.npy"]
+    done = subprocess.run([*COMMAND, *arguments], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "Wrote trace.json\n", "")
+    assert "matmul + relu" in (tmp_path / "trace.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"), [("graph.png", "must end in"), ("absent/graph.svg", "no folder")]
+)
+def test_a_bad_export_is_refused_before_the_script_runs(start, target, reason):
+    process = start("", "--export", target)
+    output, errors = process.communicate(timeout=60)
+    assert (process.returncode, output, errors.count("\n")) == (2, "", 1)
+    assert reason in errors

@@ -3,11 +3,11 @@ import itertools
 import pytest
 
 import opweave as ow
+from opweave_inspector.errors import LayoutError
 from opweave_inspector.layout.dot import write_dot
-from opweave_inspector.layout.worker import LayoutError, LayoutWorker
-from opweave_inspector.view.boxes import panes_of
-from opweave_inspector.view.folding import fold, open_groups, outline_of
-from opweave_inspector.view.graph import read_graph
+from opweave_inspector.layout.worker import LayoutWorker
+from opweave_inspector.subject import Subject
+from opweave_inspector.view.scene import Look
 
 
 @pytest.fixture
@@ -18,9 +18,7 @@ def worker():
 
 
 def panes(inputs, outputs):
-    graph = read_graph(inputs, outputs, {})
-    outline = outline_of(graph)
-    return panes_of(graph, fold(outline, open_groups(outline)))
+    return Subject(1, ow.compile(inputs, outputs)).scene(Look()).panes
 
 
 def test_forward_flows_down_and_gradients_up_inside_their_frames(worker, model):
@@ -42,7 +40,7 @@ def test_names_never_reach_graphviz(worker, odd_name):
     (pane,) = panes([x], [y])
     assert not any(part in write_dot(pane) for part in ("img", "\\", "名"))
     assert len(worker.lay_out(pane).rects) == len(pane.boxes) + 1
-    assert pane.boxes[0].details.name == odd_name
+    assert pane.boxes[0].name == odd_name
 
 
 def test_a_layout_over_the_limit_is_stopped_and_the_next_one_works(worker):
@@ -54,3 +52,17 @@ def test_a_layout_over_the_limit_is_stopped_and_the_next_one_works(worker):
         worker.lay_out(large)
     worker.seconds = 60
     assert worker.lay_out(panes([x], [x + 1])[0]).height > 0
+
+
+def test_the_edges_of_a_residual_block_stay_inside_its_frame(worker):
+    x = ow.input("x", ("batch", 3))
+    with ow.scope("net"):
+        y = ow.exp(x)
+        for name in ("first", "second"):
+            with ow.scope(name):
+                y = ow.sin(y + ow.tanh(ow.cos(ow.sin(y))))
+    (pane,) = panes([x], [y])
+    layout, frames = worker.lay_out(pane), {box.id: box.frame for box in pane.boxes}
+    for edge in (edge for edge in pane.edges if frames[edge.source] == frames[edge.target] is not None):
+        frame = layout.rects[frames[edge.source]]
+        assert all(frame.x <= x <= frame.x + frame.width for x, _ in layout.routes[edge.id].curve)

@@ -1,29 +1,24 @@
+import contextlib
 import gc
 import json
+import re
+import socket
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import EntryPoint
 
 import httpx
 import pytest
 from pydantic import TypeAdapter
 
 import opweave as ow
+from opweave_inspector import schema
 from opweave_inspector.catalog import BUSIEST_KEPT, NEWEST_KEPT
-from opweave_inspector.layout.worker import LayoutError, LayoutWorker
+from opweave_inspector.errors import LayoutError
+from opweave_inspector.layout.worker import LayoutWorker
 from opweave_inspector.schema import Update, View
 from opweave_inspector.view.wording import shape_text
-
-DATA_PATHS = [
-    "/api/functions",
-    "/api/functions/1/view",
-    "/api/functions/1/live",
-    "/api/stream",
-    "/api/openapi.json",
-]
-
-
-@pytest.fixture
-def client(inspector, connect):
-    return connect(inspector.url)
 
 
 def small_function():
@@ -41,13 +36,16 @@ def test_the_page_is_served_on_loopback_under_a_strict_policy(inspector, client)
     assert client.get("/web/%2e%2e/pyproject.toml").status_code == 404
 
 
-def test_all_data_needs_the_token(inspector):
+def test_all_data_needs_the_token(inspector, client):
+    paths = [re.sub("{.*?}", "1", path) for path in client.get("/api/openapi.json").json()["paths"]]
     url = httpx.URL(inspector.url)
     wrong = [{}, {"token": ""}, {"token": url.params["token"][:-1]}, {"token": "名"}]
     with httpx.Client(base_url=url.copy_with(query=None), trust_env=False) as client:
-        assert {client.get(path, params=params).status_code for path in DATA_PATHS for params in wrong} == {
-            403
-        }
+        assert {
+            client.get(path, params=params).status_code
+            for path in [*paths, "/api/openapi.json"]
+            for params in wrong
+        } == {403}
 
 
 @pytest.mark.parametrize(
@@ -100,8 +98,8 @@ def test_the_stream_follows_training(client, model):
             model.step(model.batch)
         live = next(live for live in updates if live.calls == 3)
     assert live.shapes[view["panes"][0]["edges"][0]["value"]["id"]] == shape_text((5, 4))
-    assert {"forward", "gradient1"} <= {kernel.pane for kernel in live.kernels}
-    assert {box for kernel in live.kernels for box in kernel.boxes} <= boxes
+    assert live.heat["forward"] > 0 < live.heat["gradient1"]
+    assert boxes & set(live.heat)
     assert client.get("/api/functions/1/live").json()["calls"] == 3
 
 
@@ -123,7 +121,7 @@ def test_bad_arguments_are_named(inspector, model):
         ow.inspect(model.step, port=port)
     with pytest.raises(ValueError, match="0 to 65535"):
         ow.inspect(model.step, port=70000)
-    with pytest.raises(TypeError, match=r"made by ow\.compile, not a Tensor"):
+    with pytest.raises(TypeError, match=r"made by ow\.compile, .* not a Tensor"):
         ow.inspect(model.step.outputs[0])
 
 
@@ -147,3 +145,103 @@ def test_only_a_few_dropped_functions_are_kept_and_the_busiest_among_them(connec
     gc.collect()
     assert not any(ref() for ref in dropped)
     assert held is not None
+
+
+def test_every_answer_has_its_declared_type(client, model):
+    model.train()
+    value = client.get("/api/functions/1/boxes/n1").json()["outputs"][0]["id"]
+    answers = {
+        "functions": list[schema.FunctionSummary],
+        "functions/1/view?plan=0": View,
+        "functions/1/boxes/n1": schema.Details,
+        "functions/1/search?text=relu": list[schema.Match],
+        f"functions/1/values/{value}": schema.Statistics,
+        "functions/1/problem": schema.Problem | None,
+        "compare?first=1&second=1": schema.Comparison,
+        **{f"functions/1/live?timeline=1&table={t}": schema.Live for t in ("ops", "memory", "variables")},
+    }
+    for path, declared in answers.items():
+        text, adapter = client.get(f"/api/{path}").raise_for_status().text, TypeAdapter(declared)
+        assert json.loads(adapter.dump_json(adapter.validate_json(text, strict=True))) == json.loads(text)
+
+
+def test_every_value_of_the_graph_as_run_is_given_or_refused(client, model):
+    model.train()
+    details = client.get("/api/functions/1/boxes/n1?plan=0").json()
+    values = (*details["inputs"], *details["outputs"])
+    answers = {v["name"]: client.get(f"/api/functions/1/values/{v['id']}?plan=0") for v in values}
+    assert answers["x"].json()["high"] == model.batch.max()
+    assert {answer.status_code for answer in answers.values()} <= {200, 409}
+
+
+def test_malformed_requests_get_4xx(inspector, client):
+    huge = "9" * 5000
+    paths = f"""functions/x/view functions/{huge}/view functions/-1/live functions/1/view?plan=-1
+        functions/1/view?plan=0 functions/1/view?plan=7 functions/1/view?hops=0 functions/1/view?reduced=%ff
+        functions/1/live?table=nope functions/1/boxes/n99 functions/1/boxes/n{huge} functions/1/boxes/%00
+        functions/1/boxes/scope1-1-99 functions/1/boxes/n%D9%A1 functions/1/values/t
+        functions/1/values/t{huge}
+        functions/1/values/t99999999999 functions/1/values/b0 functions/1/values/b0?plan=0 functions/1/search
+        functions/1/profile functions/1/plans/-1/kernels/0/code functions/1/plans/0/kernels/-1/code
+        functions/1/export/exe functions/1/export/json compare?first=1 compare?first=1&second=9
+        stream?function=x ../web/%00 ../web/{huge} ../web/..%2f..%2fpyproject.toml nothing"""
+    answers = {path[:60]: client.get(f"/api/{path}").status_code for path in paths.split()}
+    answers |= {method: client.request(method, "/api/functions").status_code for method in ("POST", "DELETE")}
+    answers["range"] = client.get("/", headers={"range": "bytes=9-1"}).status_code
+    assert {path: status for path, status in answers.items() if not 400 <= status < 500} == {}
+    url = httpx.URL(inspector.url)
+    for junk in (b"\xff\x00\r\n\r\n", b"GET / HTTP/1.0\r\n\r\n", b"GET /\xff HTTP/1.1\r\nHost: \xff\r\n\r\n"):
+        with socket.create_connection((url.host, url.port)) as raw:
+            raw.sendall(junk)
+            assert raw.recv(10) == b"HTTP/1.1 4"
+    assert client.get("/api/functions/1/view?opened=%ff&closed=n1&around=scope9-0-0").status_code == 200
+
+
+def test_training_goes_on_under_twenty_browsers_and_stalled_ones(inspector, client, model):
+    url, done = httpx.URL(inspector.url), threading.Event()
+    model.train()
+
+    def train():
+        while not done.is_set():
+            model.train(100)
+
+    def browse(number):
+        table = ("kernels", "memory", "variables")[number % 3]
+        with client.stream("GET", "/api/stream", params={"function": 1, "table": table}) as response:
+            calls = (json.loads(line[5:])["live"]["calls"] for line in response.iter_lines() if line)
+            first = next(calls)
+            return next(later for later in calls if later > first) - first
+
+    with contextlib.ExitStack() as stack:
+        request = f"GET /api/stream?function=1&{url.query.decode()} HTTP/1.1\r\nHost: localhost\r\n\r\n"
+        flood = "GET /web/main.js HTTP/1.1\r\nHost: localhost\r\n\r\n" * 500
+        for sent in (request, request[:20], flood):  # none of them ever reads
+            stalled = stack.enter_context(socket.socket())
+            stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+            stalled.connect((url.host, url.port))
+            stalled.sendall(sent.encode())
+        pool = stack.enter_context(ThreadPoolExecutor(21))
+        stack.callback(done.set)
+        training = pool.submit(train)
+        assert min(pool.map(browse, range(20))) > 0
+    assert training.exception() is None
+
+
+def test_a_failure_that_was_already_raised_is_shown(connect):
+    x = ow.input("x", (2,))
+    function = ow.compile([x], ow.log(x), check_numerics=True)
+    for feed, bad in (([1, -1], "log gives nan"), ([1, float("nan")], "the feed of 'x' holds nan")):
+        function.failure = None
+        with pytest.raises(ow.NumericsError, match=bad):
+            function(feed)
+        with ow.inspect(function) as inspector:
+            problem = connect(inspector.url).get("/api/functions/1/problem").json()
+        assert (problem["node"], problem["result"]["nans"]) == (int("log" in bad), 1)
+
+
+def test_a_broken_plugin_is_listed_beside_the_others(client, monkeypatch):
+    entries = ow.registry.entries(ow.registry.PLUGINS)
+    monkeypatch.setitem(entries, "gone", ow.registry.Entry(EntryPoint("gone", "no_such_module", "")))
+    plugins = {plugin["name"]: plugin for plugin in client.get("/api/plugins").json()}
+    assert "No module named 'no_such_module'" in plugins["gone"]["error"]
+    assert "conv2d" in [op["name"] for op in plugins["nn"]["ops"]]

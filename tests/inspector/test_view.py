@@ -1,24 +1,27 @@
+import contextlib
+
 import numpy as np
 import pytest
 
 import opweave as ow
-from opweave_inspector.view.boxes import panes_of
-from opweave_inspector.view.folding import MAX_BOXES, fold, open_groups, outline_of
-from opweave_inspector.view.graph import read_graph
-from opweave_inspector.view.live import changing_values, live_of
+from opweave_inspector.measures.problems import find_conflict
+from opweave_inspector.subject import Subject
+from opweave_inspector.view.folding import MAX_BOXES
+from opweave_inspector.view.repeats import find_repeats
+from opweave_inspector.view.scene import Look
 from opweave_inspector.view.wording import shape_text
 
 
 class Viewer:
     def __init__(self, inputs, outputs, updates=None):
-        self.graph = read_graph(inputs, outputs, updates or {})
-        self.outline = outline_of(self.graph)
-
-    def fold(self, opened=(), closed=()):
-        return fold(self.outline, open_groups(self.outline, opened, closed))
+        self.function = ow.compile(inputs, outputs[0] if len(outputs) == 1 else outputs, updates)
+        self.subject = Subject(1, self.function)
 
     def panes(self, opened=(), closed=()):
-        return {pane.id: pane for pane in panes_of(self.graph, self.fold(opened, closed))}
+        return {pane.id: pane for pane in self.subject.scene(Look(None, tuple(opened), tuple(closed))).panes}
+
+    def details(self, box):
+        return self.subject.details(None, box.id)
 
 
 @pytest.fixture
@@ -75,7 +78,7 @@ def test_a_composite_is_one_node_even_where_gradients_read_inside_it():
 
     y = bumpy(x)
     panes = Viewer([x], [y, ow.gradients(y, x)]).panes()
-    assert titles(panes["forward"]) == ["x", "add", "bumpy", "output 0"]
+    assert titles(panes["forward"]) == ["x", "add", "bumpy", "output_0"]
     node = box_titled(panes["forward"], "bumpy")
     assert sum(edge.target == node.id for edge in panes["forward"].edges) == 2
     assert node.id in box_titled(panes["gradient1"], "∇ bumpy").saved
@@ -87,9 +90,10 @@ def test_an_op_with_several_results_is_one_node():
         return a + 1, ow.sum(a)
 
     x = ow.input("x", (3,))
-    pane = Viewer([x], list(both(x))).panes()["forward"]
-    assert titles(pane) == ["x", "both", "output 0", "output 1"]
-    assert [value.shape for value in box_titled(pane, "both").details.outputs] == ["3", "scalar"]
+    viewer = Viewer([x], list(both(x)))
+    pane = viewer.panes()["forward"]
+    assert titles(pane) == ["x", "both", "output_0", "output_1"]
+    assert [value.shape for value in viewer.details(box_titled(pane, "both")).outputs] == ["3", "scalar"]
 
 
 def test_each_order_of_derivative_has_a_pane_and_the_loss_shows_without_being_returned():
@@ -111,7 +115,7 @@ def test_an_optimizers_state_goes_with_its_weight():
 def test_outputs_and_updates_may_be_bare_leaves():
     x, w = ow.input("x", None), ow.Variable(1.0, "w")
     panes = Viewer([x], [x, w, ow.constant(2)], {w: ow.constant(3.0)}).panes()
-    assert titles(panes["forward"]) == ["x", "output 0", "output 1", "output 2"]
+    assert titles(panes["forward"]) == ["x", "x", "w", "output_2"]
     assert [edge.value.shape for edge in panes["forward"].edges] == ["any shape"]
     assert titles(panes["updates"]) == ["w"]
     assert Viewer([], []).panes() == {}
@@ -140,7 +144,7 @@ def test_a_large_graph_stays_within_the_limit_whatever_is_opened(scoped):
         assert len(boxes) <= MAX_BOXES
         assert set(opened[-1:]) <= {frame.id for pane in panes for frame in pane.frames}
         opened.append(next(box.id for box in boxes if box.role == "group" and box.id not in opened))
-    assert len(viewer.fold().box_of) == sum(map(len, viewer.graph.panes.values()))
+    assert [box.span[0] for box in boxes[1:]] == [box.span[1] for box in boxes[:-1]]
 
 
 def test_a_hubs_long_edges_become_rows():
@@ -155,17 +159,88 @@ def test_a_hubs_long_edges_become_rows():
     assert [(row.label, row.detail) for row in steps[-1].rows] == [("reads", "x")]
 
 
-def test_a_fused_kernel_is_charged_once_to_the_op_it_is_built_around():
-    x, w = ow.input("x", ("batch", 4)), ow.Variable(np.ones((4, 2), "float32"), "w")
-    product = x @ w
-    y = ow.nn.relu(product)
-    viewer = Viewer([x], [y])
-    pane = viewer.panes()["forward"]
-    inside = ow.walk([product, y])  # with the tensors in composites' bodies
-    kernel = ow.Kernel(tuple(tensor for tensor in inside if tensor.inputs), 80)
-    timings = ow.Timings(1, 1.0, 0.5, 1.0, [(kernel, 0.25)], {x: (5, 4), w: (4, 2)})
-    live = live_of(timings, viewer.graph, viewer.fold(), changing_values([pane]))
-    (timed,) = live.kernels
-    assert (timed.label, timed.seconds) == ("matmul + relu", 0.25)
-    assert timed.boxes == [box_titled(pane, "matmul").id, box_titled(pane, "relu").id]
-    assert live.shapes == {pane.edges[0].value.id: shape_text((5, 4))}
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("xabcabcabcy", [(1, 3, 3)]), ("aaaabababa", [(0, 1, 3), (3, 2, 3)]), ("abab", []), ("", [])],
+)
+def test_repeats_are_the_longest_stretches_of_three_or_more(text, expected):
+    assert find_repeats(list(map(ord, text))) == expected
+
+
+def test_one_step_of_a_loop_is_shown_beside_a_stack_of_the_rest(loop):
+    viewer = Viewer(loop.inputs, loop.outputs)
+    forward = viewer.panes()["forward"]
+    assert titles(forward) == ["x", "sin", "multiply", "tanh", "29 more steps", "output_0"]
+    assert [frame.title for frame in forward.frames] == ["1 of 30 steps"]
+    last = forward.boxes[-2].span[1] - 1
+    opened = viewer.panes([f"n{last}"])["forward"]
+    assert (opened.frames[-1].title, opened.boxes[-2].id) == ("step 30", f"n{last}")
+
+
+def test_sections_are_cut_between_residual_blocks():
+    x = y = ow.input("x", (3,))
+    for number in range(40):
+        y = y + ow.sin(ow.cos(ow.tanh(y).named(f"inner{number}")))
+    forward = Viewer([x], [y]).panes()["forward"]
+    assert len(forward.boxes) > 4
+    assert {edge.count for edge in forward.edges} == {1}
+
+
+def test_an_identity_is_drawn_only_if_it_has_a_name():
+    x, seen = ow.input("x", (3,)), ow.Variable(0.0, "seen")
+    y = ow.tanh(ow.with_update(x, seen, lambda old: old + 1)).named("squashed")
+    forward = Viewer([x], [y * 2]).panes()["forward"]
+    assert titles(forward) == ["x", "tanh", "squashed", "multiply", "output"]
+    assert len(forward.edges) == 4
+
+
+def test_a_gradient_is_spelled_out_from_either_side():
+    x = ow.input("x", (3,))
+    viewer = Viewer([x], [ow.gradients(ow.sum(ow.tanh(x)), x)])
+    forward, backward = viewer.panes().values()
+    for box in (box_titled(forward, "tanh"), box_titled(backward, "∇ tanh")):
+        steps = [step.text for step in viewer.details(box).gradient]
+        assert steps == ["a = multiply(tanh, tanh)", "b = subtract(1, a)", "c = multiply(dy, b)"]
+
+
+def test_search_finds_ops_by_scope_and_by_variable(viewer):
+    search = viewer.subject.index(None).search
+    assert search("HEAD log_soft")[0].name.startswith("head/log_softmax")
+    assert search("first forward")[0].name.startswith("hidden/matmul")
+    assert search("absent") == search(" ") == []
+
+
+def test_a_conflict_that_waits_for_the_feeds_is_drawn_as_written():
+    x, y = ow.input("x", (None, None)), ow.input("y", (None, None))
+    with pytest.raises(ow.ShapeError) as caught:
+        ow.compile([x, y], ow.exp(ow.tanh(x) @ y))(np.ones((2, 3)), np.ones((4, 5)))
+    (pane,) = Subject(1, find_conflict(caught.value)).scene(Look()).panes
+    assert titles(pane) == ["x", "y", "tanh", "matmul"]
+    assert [edge.target for edge in pane.edges].count(pane.boxes[-1].id) == 2
+
+
+def test_a_saved_op_whose_plugin_is_missing_is_marked_and_no_source_is_read(tmp_path):
+    @ow.elementwise
+    def unpublished(x):
+        return x + 1
+
+    x = ow.input("x", (3,))
+    with pytest.warns(UserWarning, match="unpublished"):
+        ow.save(ow.compile([x], unpublished(x)), tmp_path / "model.safetensors")
+    saved = (tmp_path / "model.safetensors").read_bytes()
+    (tmp_path / "model.safetensors").write_bytes(saved.replace(b"unpublished", b"unavailable"))
+    loaded = ow.load(tmp_path / "model.safetensors", strict=False)
+    viewer = Viewer(loaded.inputs, loaded.outputs)
+    box = box_titled(viewer.panes()["forward"], "unavailable")
+    details = viewer.details(box)
+    assert (box.badge, details.source.lines) == ("missing plugin", [])
+    assert "unavailable" in dict(details.facts)["needs"]
+
+
+def test_scopes_of_any_depth_do_not_recurse():
+    x = y = ow.input("x", (3,))
+    with contextlib.ExitStack() as scopes:
+        for _ in range(1500):
+            scopes.enter_context(ow.scope("deeper"))
+        y = ow.tanh(ow.sin(y))
+    assert titles(Viewer([x], [y]).panes()["forward"]) == ["x", "sin", "tanh", "output"]

@@ -12,12 +12,12 @@ from typing import Any
 import graphviz
 
 from opweave_inspector.layout.sizes import LABEL_HEIGHT, box_size, edge_label_width, frame_title_width
+from opweave_inspector.layout.tidy import tidied
 from opweave_inspector.schema import Layout, Pane, Point, Rect, Route
 
 _POINTS_PER_INCH = 72
 _CLUSTER = "cluster_"
 _RANK_DIRECTIONS = {"down": "TB", "up": "BT", "right": "LR"}
-_SLIGHT_BEND = 16
 
 
 def write_dot(pane: Pane) -> str:
@@ -76,18 +76,7 @@ def read_layout(pane: Pane, placed: Mapping[str, Any]) -> Layout:
             edge = edges[item["id"]]
             tip, *curve = map(point, item["pos"].removeprefix("e,").split())
             middle = point(item["lp"]) if "lp" in item else None
-            route = Route(curve, tip, middle and (middle[0] - edge_label_width(edge) / 2, middle[1]))
-            routes[edge.id] = _straightened(route, rects[edge.source], rects[edge.target])
-    return Layout(width, height, rects, routes)
-
-
-def _straightened(route: Route, source: Rect, target: Rect) -> Route:
-    """Graphviz bends an edge a little around its own label, which makes a plain chain look crooked."""
-    x = target.x + target.width / 2
-    points = [*route.curve, route.tip, *([route.label] if route.label else [])]
-    if (
-        any(abs(point[0] - x) > _SLIGHT_BEND for point in points)
-        or not source.x < x < source.x + source.width
-    ):
-        return route
-    return Route([(x, y) for _, y in route.curve], (x, route.tip[1]), route.label and (x, route.label[1]))
+            routes[edge.id] = Route(
+                curve, tip, middle and (middle[0] - edge_label_width(edge) / 2, middle[1])
+            )
+    return tidied(pane, Layout(width, height, rects, routes))

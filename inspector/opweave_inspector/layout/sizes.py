@@ -3,6 +3,7 @@
 import unicodedata
 
 from opweave_inspector.schema import Box, Edge, Frame
+from opweave_inspector.view.wording import short_dtype
 
 HEADER_HEIGHT, ROW_HEIGHT, LABEL_HEIGHT = 24, 15, 12
 _PADDING, _TIME_WIDTH, _TOGGLE_WIDTH, _WIDEST_LABEL = 9, 56, 14, 600
@@ -30,7 +31,7 @@ def box_size(box: Box) -> tuple[float, float]:
 
 
 def frame_title_width(frame: Frame) -> float:
-    return text_width(frame.title, _TITLE_FONT) + _TOGGLE_WIDTH + _PADDING
+    return text_width(frame.title, _TITLE_FONT) + _TOGGLE_WIDTH + _TIME_WIDTH
 
 
 def edge_label_width(edge: Edge) -> float:
@@ -38,8 +39,7 @@ def edge_label_width(edge: Edge) -> float:
     words = [value.shape]
     if not value.fixed:
         words.append(value.shape)  # stands in for the shape as last run
-    if value.dtype != "float32":
-        words.append(value.dtype)
+    words.append(short_dtype(value.dtype))
     if edge.count > 1:
         words.append(f"+{edge.count - 1}")
-    return min(text_width("  ".join(words), _SMALL_FONT) + 2 * _PADDING, _WIDEST_LABEL)
+    return min(text_width("  ".join(words), _SMALL_FONT) + _PADDING, _WIDEST_LABEL)

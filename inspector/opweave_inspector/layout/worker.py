@@ -9,12 +9,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from opweave_inspector.errors import LayoutError
 from opweave_inspector.layout.dot import read_layout, write_dot
 from opweave_inspector.schema import Layout, Pane
-
-
-class LayoutError(RuntimeError):
-    """Graphviz ran out of time, or failed."""
 
 
 class LayoutWorker:
@@ -29,6 +26,15 @@ class LayoutWorker:
 
     def lay_out(self, pane: Pane) -> Layout:
         return read_layout(pane, self._place(write_dot(pane)))
+
+    def prepare(self) -> None:
+        """Start the process now, so that it loads Graphviz while the browser loads the page."""
+        if self._lock.acquire(blocking=False):
+            try:
+                if self._process is None and not self._closed:
+                    self._process = _start()
+            finally:
+                self._lock.release()
 
     def close(self) -> None:
         self._closed = True

@@ -1,128 +1,136 @@
-"""The routes. The server keeps no state per page: each request says which groups are open."""
+"""The routes. The server keeps no state per page: each request says what it wants to see."""
 
-import asyncio
-import json
+import contextlib
 import mimetypes
 import threading
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, HTTPException, Query
-from fastapi.concurrency import run_in_threadpool
+from fastapi import FastAPI, Path, Query, Request
 from fastapi.responses import FileResponse, Response, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 
-from opweave_inspector.catalog import Catalog, Entry
-from opweave_inspector.layout.worker import LayoutError, LayoutWorker
-from opweave_inspector.schema import FunctionSummary, Live, Update, View
+from opweave_inspector import schema
+from opweave_inspector.catalog import Catalog
+from opweave_inspector.comparison import compare
+from opweave_inspector.errors import LayoutError, NotFoundError, RefusedError
+from opweave_inspector.exports.files import FORMATS, Suffix, rendered
+from opweave_inspector.exports.page import WEB
+from opweave_inspector.layout.worker import LayoutWorker
+from opweave_inspector.measures.probes import Prober
+from opweave_inspector.plugins import installed_plugins
 from opweave_inspector.server.guard import Guard
-from opweave_inspector.view.boxes import panes_of
-from opweave_inspector.view.folding import MAX_BOXES, Folded, fold, open_groups
-from opweave_inspector.view.live import changing_values, live_of
+from opweave_inspector.server.queries import LookQuery, PlanQuery, WantsQuery
+from opweave_inspector.server.stream import Streams
 
-WEB = (Path(__file__).parent.parent / "web").resolve()
-_STREAM_SECONDS = 0.5
-
-
-@dataclass(frozen=True)
-class Folding:
-    """The query parameters that pick a view."""
-
-    opened: Annotated[list[str] | None, Query(description="Ids of groups to open, the latest last")] = None
-    closed: Annotated[list[str] | None, Query(description="Ids of groups to close")] = None
-    reduced: Annotated[bool, Query(description="Open nothing but the latest group")] = False
-
-    def apply(self, entry: Entry) -> Folded:
-        _, outline = entry.structure
-        limit = 0 if self.reduced else MAX_BOXES
-        return fold(outline, open_groups(outline, self.opened or (), self.closed or (), limit))
+_STATUSES: dict[type[Exception], int] = {NotFoundError: 404, RefusedError: 409, LayoutError: 503}
+_FUNCTION = "/api/functions/{function_id}"
 
 
-FoldingQuery = Annotated[Folding, Depends()]
-
-
-def create_app(catalog: Catalog, worker: LayoutWorker, token: str, closing: threading.Event) -> FastAPI:
+def create_app(
+    catalog: Catalog, worker: LayoutWorker, prober: Prober, token: str, closing: threading.Event
+) -> FastAPI:
     app = FastAPI(title="opweave inspector", docs_url=None, redoc_url=None, openapi_url="/api/openapi.json")
     app.add_middleware(Guard, token=token)
+    for kind in _STATUSES:
+        app.add_exception_handler(kind, _refusal)
     mimetypes.add_type("text/javascript", ".js")  # some systems' tables say otherwise, which stops modules
     app.mount("/web", StaticFiles(directory=WEB))
-
-    def find(function_id: int) -> Entry:
-        entry = catalog.find(function_id)
-        if entry is None:
-            raise HTTPException(404, f"there is no function {function_id}, or no longer")
-        return entry
+    streams = Streams(closing)
 
     @app.get("/", include_in_schema=False)
     def page() -> Response:
-        return FileResponse(WEB / "index.html")
+        worker.prepare()
+        # Without this, the browser would learn of the modules one level of imports at a time.
+        modules = ", ".join(f"<web/{file.name}>; rel=modulepreload" for file in WEB.glob("*.js"))
+        return FileResponse(WEB / "index.html", headers={"Link": modules})
 
-    @app.get("/api/functions", response_model=list[FunctionSummary])
+    @app.get("/api/functions", response_model=list[schema.FunctionSummary])
     def functions() -> Response:
         """The functions on show, oldest first."""
-        return _json_response(catalog.summaries())
+        return _json(catalog.summaries())
 
-    @app.get("/api/functions/{function_id}/view", response_model=View)
-    def view(function_id: int, folding: FoldingQuery) -> Response:
+    @app.get(f"{_FUNCTION}/view", response_model=schema.View)
+    def view(function_id: int, look: LookQuery) -> Response:
         """The visible boxes and edges of every pane, laid out."""
-        entry = find(function_id)
-        try:
-            try:
-                return _json_response(_view(entry, folding, worker))
-            except LayoutError:
-                return _json_response(_view(entry, replace(folding, reduced=True), worker))
-        except LayoutError as error:
-            raise HTTPException(503, str(error)) from None
+        return _json(catalog.find(function_id).view(look, worker))
 
-    @app.get("/api/functions/{function_id}/live", response_model=Live | None)
-    def live(function_id: int, folding: FoldingQuery) -> Response:
+    @app.get(f"{_FUNCTION}/live", response_model=schema.Live)
+    def live(function_id: int, look: LookQuery, wants: WantsQuery) -> Response:
         """A view's timings and last shapes, once."""
-        return _json_response(_live_reader(find(function_id), folding)())
+        return _json(catalog.find(function_id).live(look, wants))
 
-    @app.get("/api/stream", response_class=StreamingResponse)
-    def stream(folding: FoldingQuery, function: int | None = None) -> Response:
+    @app.get(f"{_FUNCTION}/boxes/{{box}}", response_model=schema.Details)
+    def details(function_id: int, box: str, plan: PlanQuery = None) -> Response:
+        """All about a node or a group."""
+        return _json(catalog.find(function_id).details(plan, box))
+
+    @app.get(f"{_FUNCTION}/search", response_model=list[schema.Match])
+    def search(
+        function_id: int, text: Annotated[str, Query(max_length=500)], plan: PlanQuery = None
+    ) -> Response:
+        """The nodes that have every word of `text`."""
+        return _json(catalog.find(function_id).index(plan).search(text))
+
+    @app.get(f"{_FUNCTION}/values/{{value}}", response_model=schema.Statistics)
+    def values(
+        function_id: int, value: Annotated[str, Path(pattern=r"^[tb][0-9]{1,18}$")], plan: PlanQuery = None
+    ) -> Response:
+        """A tensor's statistics, from a run on recent feeds that changes no variable."""
+        return _json(catalog.find(function_id).statistics(plan, value, prober))
+
+    @app.get(f"{_FUNCTION}/profile", response_model=schema.Times)
+    def profile(function_id: int) -> Response:
+        """Times every op on its own, on recent feeds. No variable changes."""
+        return _json(catalog.find(function_id).profile(prober))
+
+    @app.get(f"{_FUNCTION}/plans/{{plan}}/kernels/{{index}}/code", response_model=dict[str, str])
+    def code(function_id: int, plan: int, index: int) -> Response:
+        """What was generated for a kernel, by language."""
+        return _json(catalog.find(function_id).code(plan, index, prober))
+
+    @app.get(f"{_FUNCTION}/problem", response_model=schema.Problem | None)
+    def problem(function_id: int) -> Response:
+        """Where the first value that was not finite began, or the shape conflict."""
+        return _json(catalog.find(function_id).problem())
+
+    @app.get(f"{_FUNCTION}/export/{{suffix}}", response_class=Response)
+    def export(function_id: int, suffix: Suffix) -> Response:
+        """The function as a file."""
+        content = rendered([catalog.find(function_id)], suffix, worker)
+        disposition = {"Content-Disposition": f'attachment; filename="graph.{suffix}"'}
+        return Response(content, headers=disposition, media_type=FORMATS[suffix])
+
+    @app.get("/api/compare", response_model=schema.Comparison)
+    def comparison(first: int, second: int) -> Response:
+        """Two functions' ops, paired, with their shapes and times."""
+        return _json(compare(catalog.find(first), catalog.find(second)))
+
+    @app.get("/api/plugins", response_model=list[schema.Plugin])
+    def plugins() -> Response:
+        """The installed plugins and their ops."""
+        return _json(installed_plugins())
+
+    @app.get("/api/stream", response_class=StreamingResponse, responses={200: {"model": schema.Update}})
+    async def stream(look: LookQuery, wants: WantsQuery, function: int | None = None) -> Response:
         """Server-sent events: the functions and a view's timings and shapes, whenever they change."""
-        entry = None if function is None else catalog.find(function)
-        read_live = _live_reader(entry, folding) if entry else lambda: None
-        events = _events(lambda: _json(Update(catalog.summaries(), read_live())), closing)
-        return StreamingResponse(events, media_type="text/event-stream")
+
+        def read() -> str:
+            found = None
+            with contextlib.suppress(NotFoundError, RefusedError):  # the list of functions is still news
+                subject = catalog.find(function or 0)
+                found = subject.live(look, wants)
+                if wants.table == "variables":
+                    subject.sample_norms(prober)
+            return schema.to_json(schema.Update(catalog.summaries(), found))
+
+        return StreamingResponse(streams.events(read), media_type="text/event-stream")
 
     return app
 
 
-def _view(entry: Entry, folding: Folding, worker: LayoutWorker) -> View:
-    panes = panes_of(entry.structure[0], folding.apply(entry))
-    return View(panes, {pane.id: worker.lay_out(pane) for pane in panes}, folding.reduced)
+def _json(value: Any, status: int = 200) -> Response:
+    return Response(schema.to_json(value), status, media_type="application/json")
 
 
-def _live_reader(entry: Entry, folding: Folding) -> Callable[[], Live | None]:
-    graph, folded = entry.structure[0], folding.apply(entry)
-    values = changing_values(panes_of(graph, folded))
-
-    def read() -> Live | None:
-        function = entry.function()
-        return None if function is None else live_of(function.timings(), graph, folded, values)
-
-    return read
-
-
-async def _events(read: Callable[[], str], closing: threading.Event) -> AsyncIterator[str]:
-    """Nothing is queued: a browser that stalls holds up only this loop, and then gets the latest state."""
-    last = None
-    while not closing.is_set():
-        data = await run_in_threadpool(read)
-        if data != last:
-            yield f"data: {data}\n\n"
-        last = data
-        await asyncio.sleep(_STREAM_SECONDS)
-
-
-def _json(value: Any) -> str:
-    # Validating our own dataclasses would only take the GIL from the training for longer.
-    return json.dumps(value, default=vars, separators=(",", ":"))
-
-
-def _json_response(value: Any) -> Response:
-    return Response(_json(value), media_type="application/json")
+async def _refusal(_request: Request, error: Exception) -> Response:
+    return _json({"detail": str(error)}, _STATUSES[type(error)])

@@ -2,182 +2,156 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+import numpy as np
 
 from opweave import Tensor
-from opweave_inspector.schema import Box, Edge, Family, Flow, Frame, Pane, Row
-from opweave_inspector.view.details import group_details, node_details
-from opweave_inspector.view.folding import Folded, Group, nodes_in
-from opweave_inspector.view.graph import FORWARD, UPDATES, Graph, Node
+from opweave_inspector.schema import Box, Edge, Flow, Frame, Pane, Row
+from opweave_inspector.view.folding import Folded
+from opweave_inspector.view.graph import FAMILIES, FORWARD, UPDATES, Buffer, Graph, Node, Wire
+from opweave_inspector.view.links import Link, Links
+from opweave_inspector.view.outline import Group, Item
 from opweave_inspector.view.wording import (
+    TIMES,
     attribute_text,
     clipped,
     counted,
+    full_name,
     gradient_title,
     listed,
-    node_title,
+    pane_title,
+    rule_title,
     shape_text,
     short_name,
     value_of,
 )
 
-_MOST_ROWS, _LONGEST_NOTE = 6, 30
-_HUB_EDGES, _FAR = 6, 4
+_MOST_ROWS, _LONGEST_NOTE, _LONGEST_READS, _SAMPLED = 6, 30, 24, 500
 # Gradients flow up, to stand in the order of their forward ops. Updates are many and short, so they stack.
 _FLOWS: dict[str, Flow] = {FORWARD: "down", UPDATES: "right"}
-# A box takes the colour of the first of these kinds that it holds.
-_FAMILIES: dict[str, Family] = {
-    "contraction": "contraction",
-    "general": "other",
-    "host": "other",
-    "reduction": "reduction",
-    "cumulative": "reduction",
-    "elementwise": "elementwise",
-    "index map": "movement",
-}
 
 
-@dataclass
-class _Links:
-    """How one box meets the others. The dicts are sets that keep their order."""
-
-    inputs: dict[Tensor, None] = field(default_factory=dict)
-    outputs: dict[Tensor, None] = field(default_factory=dict)
-    counterparts: dict[str, None] = field(default_factory=dict)
-    drawn: set[str] = field(default_factory=set)  # the boxes with an edge to this one
-
-
-def panes_of(graph: Graph, folded: Folded) -> list[Pane]:
-    links = _links(graph, folded)
-    return [_pane(pane, links, graph, folded) for pane in graph.panes]
-
-
-def _pane(pane: str, links: dict[str, _Links], graph: Graph, folded: Folded) -> Pane:
-    edges = _edges(pane, links, graph, folded)
-    if pane != UPDATES:  # whose hub is one step from all its readers
-        edges = _without_hubs(edges, [item.id for item, _ in folded.boxes[pane]])
-    for edge in edges:
-        links[edge.target].drawn.add(edge.source)
-    return Pane(
-        id=pane,
-        title=_pane_title(pane),
-        flow=_FLOWS.get(pane, "up"),
-        ops=sum(node.role == "op" for node in graph.panes[pane]),
-        boxes=[_box(item, frame, links[item.id], graph, folded) for item, frame in folded.boxes[pane]],
-        frames=[Frame(group.id, clipped(group.title), frame) for group, frame in folded.frames[pane]],
-        edges=edges,
-    )
+def panes_of(graph: Graph, folded: Folded, links: Links) -> list[Pane]:
+    painter = _Boxes(graph, folded, links)
+    panes = {
+        pane: Pane(pane, pane_title(pane), _FLOWS.get(pane, "up"), graph.ops_in(s.start, s.stop), [], [], [])
+        for pane, s in graph.panes.items()
+    }
+    starts = np.array([folded.boxes[position][0].start for position in links.visible])
+    for position in links.visible:
+        panes[graph.nodes[folded.boxes[position][0].start].pane].boxes.append(painter.box(position))
+    for group, outer in folded.frames:
+        if ((group.start <= starts) & (starts < group.stop)).any():
+            frame = Frame(group.id, clipped(group.title), group.title, outer.id if outer else None)
+            panes[graph.nodes[group.start].pane].frames.append(frame)
+    for link in links.drawn:
+        source, target = folded.boxes[link.source][0], folded.boxes[link.target][0]
+        edge = Edge(f"{source.id}_{target.id}", source.id, target.id, value_of(link.wire), link.wires)
+        panes[graph.nodes[source.start].pane].edges.append(edge)
+    return [pane for pane in panes.values() if pane.boxes]
 
 
-def _pane_title(pane: str) -> str:
-    order = pane.removeprefix("gradient")
-    return pane.title() if order == pane else "Gradient" if order == "1" else f"Gradient, order {order}"
+class _Boxes:
+    def __init__(self, graph: Graph, folded: Folded, links: Links) -> None:
+        self.graph, self.folded, self.links, self.visible = graph, folded, links, set(links.visible)
+        self.badges = {int(folded.box_of[node]): badge for node, badge in reversed(graph.badges.items())}
+        self.saved: dict[int, list[Link]] = defaultdict(list)
+        self.far_readers: Counter[int] = Counter()
+        for link in links.undrawn:
+            self.saved[link.target].append(link)
+            self.far_readers[link.source] += self._pane(link.source) == self._pane(link.target)
 
+    def box(self, position: int) -> Box:
+        item, frame = self.folded.boxes[position]
+        first, is_group = self.graph.nodes[item.start], isinstance(item, Group)
+        is_rule = item.kind == "rule" if isinstance(item, Group) else first.forward is not None
+        is_rule = is_rule and not (frame and frame.kind == "rule")
+        title = rule_title(first) if is_rule else item.title
+        rows = [Row("note", clipped(note)) for note in self._notes(item, frame, is_rule) if note]
+        if isinstance(item, Node) or item.kind in ("rule", "update"):
+            rows += self._rows(item, self.saved[position])
+        elif far := [link for link in self.saved[position] if self._pane(link.source) == first.pane]:
+            rows.append(self._reads_row(far))
+        if self.far_readers[position]:
+            rows.append(Row("saved", "read by", f"{self.far_readers[position]:,} more"))
+        return Box(
+            id=item.id,
+            role="group" if is_group else first.role,
+            family=FAMILIES[self._rank(item, is_rule)],
+            title=clipped(title),
+            name=item.title if is_group else full_name(first),
+            span=(item.start, item.stop),
+            rows=rows,
+            frame=frame.id if frame else None,
+            counterparts=self._ids(self.links.counterparts[position]),
+            saved=self._ids([link.source for link in self.saved[position]]),
+            badge=self.badges.get(position, ""),
+            stacked=isinstance(item, Group) and item.kind == "repeats",
+        )
 
-def _links(graph: Graph, folded: Folded) -> dict[str, _Links]:
-    links: dict[str, _Links] = defaultdict(_Links)
-    for node, box in folded.box_of.items():
-        for tensor in node.reads:
-            source = folded.box_of[graph.node_of[tensor]] if tensor in graph.node_of else None
-            if source != box:
-                links[box].inputs[tensor] = None
-                if source is not None:
-                    links[source].outputs[tensor] = None
-        if node.forward is not None and node.forward in graph.node_of:
-            forward = folded.box_of[graph.node_of[node.forward]]
-            links[box].counterparts[forward] = links[forward].counterparts[box] = None
-    return links
+    def _pane(self, position: int) -> str:
+        return self.graph.nodes[self.folded.boxes[position][0].start].pane
 
+    def _ids(self, positions: Sequence[int]) -> list[str]:
+        return [self.folded.boxes[position][0].id for position in positions if position in self.visible]
 
-def _edges(pane: str, links: dict[str, _Links], graph: Graph, folded: Folded) -> list[Edge]:
-    carried: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
-    for item, _ in folded.boxes[pane]:
-        for tensor in links[item.id].inputs:
-            source = graph.node_of.get(tensor)
-            if source is not None and source.pane == pane:
-                carried[folded.box_of[source], item.id].append(tensor)
-    return [Edge(f"{a}_{b}", a, b, value_of(tensors[0]), len(tensors)) for (a, b), tensors in carried.items()]
+    def _rank(self, item: Item, is_rule: bool) -> int:
+        if is_rule or (isinstance(item, Group) and self.graph.forwards[item.start] >= 0):
+            origins = self.graph.origins[item.start : item.stop]  # so that the panes match in colour
+            return int(self.graph.ranks[origins].min())
+        return int(self.graph.ranks[item.start : item.stop].min())
 
+    def _notes(self, item: Item, frame: Group | None, is_rule: bool) -> list[str]:
+        first, ops = self.graph.nodes[item.start], self.graph.ops_in(item.start, item.stop)
+        if isinstance(item, Node) or is_rule:
+            unframed = frame is None or frame.kind != "rule"
+            scope = first.scope[frame.depth if frame else 0 :] if unframed and first.pane != UPDATES else ()
+            made_of = listed(node.title for node in self.graph.nodes[item.start : item.stop]) * is_rule
+            where = "" if rule_title(first).lstrip("∇ ") == "/".join(scope) else "/".join(scope)
+            what = made_of if len(where + made_of) <= _LONGEST_NOTE else counted(ops, "op") * is_rule
+            return [" · ".join(filter(None, (where, what)))]
+        size = counted(ops // item.copies, "op")
+        if item.kind == "update":
+            return [size]
+        return [f"{item.copies:,} {TIMES} {size}" if item.copies > 1 else size, self._heaviest(item)]
 
-def _without_hubs(edges: list[Edge], order: Sequence[str]) -> list[Edge]:
-    """A hub's long edges, such as from an input to every step of a loop, would take seconds to lay out."""
-    position = {box: index for index, box in enumerate(order)}
-    leaving, arriving = Counter(edge.source for edge in edges), Counter(edge.target for edge in edges)
-    return [
-        edge
-        for edge in edges
-        if max(leaving[edge.source], arriving[edge.target]) <= _HUB_EDGES
-        or position[edge.target] - position[edge.source] <= _FAR
-    ]
+    def _heaviest(self, group: Group) -> str:
+        """The ops that say most about a group: its contractions, if it has any."""
+        ranks = self.graph.ranks[self.graph.origins[group.start : group.stop]]
+        heavy = group.start + np.flatnonzero(ranks == ranks.min())[:_SAMPLED]
+        titles = Counter(rule_title(self.graph.nodes[number]) for number in heavy.tolist())
+        return clipped(listed(title for title, _ in titles.most_common(3)), _LONGEST_NOTE)
 
+    def _rows(self, item: Item, saved: Sequence[Link]) -> list[Row]:
+        graph, nodes = self.graph, self.graph.nodes[item.start : item.stop]
+        inline = dict.fromkeys(wire for node in nodes for wire in node.reads if wire not in graph.node_of)
+        gives = [wire for node in nodes for wire in node.gives]
+        updated = [wire.name for wire in gives if isinstance(wire, Buffer) and wire.memory.role == "update"]
+        read = (wire for wire in inline if not updated or wire.name not in updated)
+        rows = [row for wire in read if (row := self._inline_row(wire, isinstance(item, Node)))]
+        if saved:
+            rows.append(self._reads_row(saved))
+        for wire in gives:
+            if wire in graph.gradient_of:
+                title = gradient_title(graph.gradient_of[wire])
+                rows.append(Row("gradient", clipped(title), clipped(shape_text(wire.shape))))
+        if updated:
+            more = f" +{len(updated) - 1}" if len(updated) > 1 else ""
+            name = min((name.rpartition("/")[2] for name in updated), key=len)  # not the optimizer's state
+            rows.append(Row("gradient", "updates", clipped(name) + more))
+        if len(rows) > _MOST_ROWS:
+            rows[_MOST_ROWS - 1 :] = [Row("note", f"and {len(rows) - _MOST_ROWS + 1:,} more")]
+        return rows
 
-def _box(item: Group | Node, frame: str | None, links: _Links, graph: Graph, folded: Folded) -> Box:
-    nodes = nodes_in(item)
-    sources = [graph.node_of[tensor] for tensor in links.inputs if tensor in graph.node_of]
-    saved = list(dict.fromkeys(source for source in sources if folded.box_of[source] not in links.drawn))
-    if isinstance(item, Group):
-        title, details = item.title, group_details(item, list(links.inputs), list(links.outputs))
-        is_rule = item.kind == "rule"
-        note = listed(map(node_title, nodes))
-        if not is_rule or len(note) > _LONGEST_NOTE:
-            note = counted(sum(node.role == "op" for node in nodes), "op")
-    else:
-        title, details, note = node_title(item), node_details(item), ""
-        is_rule = item.forward is not None and not _is_in_open_rule(item, frame, folded)
-        if is_rule and item.forward is not None:
-            title, note = gradient_title(item.forward), title
-    rows = [Row("note", clipped(note))] if note else []
-    if isinstance(item, Node) or item.kind in ("rule", "update"):
-        rows += _rows(links, saved, graph, with_constants=isinstance(item, Node))
-    elif far := [source for source in saved if source.pane == nodes[0].pane]:
-        rows.append(_reads_row(far))
-    return Box(
-        id=item.id,
-        role="group" if isinstance(item, Group) else item.role,
-        family=_family(graph, nodes, is_rule),
-        title=clipped(title),
-        rows=rows,
-        frame=frame,
-        counterparts=list(links.counterparts),
-        saved=list(dict.fromkeys(folded.box_of[source] for source in saved)),
-        details=details,
-    )
+    def _inline_row(self, wire: Wire, with_constants: bool) -> Row | None:
+        tensor = wire if isinstance(wire, Tensor) else wire.memory.tensor
+        if tensor is not None and tensor.op.kind == "variable":
+            name, shape = clipped(short_name(tensor)), clipped(shape_text(wire.shape))
+            return Row("starved" if tensor in self.graph.starved else "variable", name, shape)
+        if isinstance(wire, Tensor) and with_constants:
+            return Row("constant", "constant", clipped(attribute_text(wire.attrs.get("value"))))
+        return None
 
-
-def _is_in_open_rule(node: Node, frame: str | None, folded: Folded) -> bool:
-    return any(group.id == frame and group.kind == "rule" for group, _ in folded.frames[node.pane])
-
-
-def _rows(links: _Links, saved: Sequence[Node], graph: Graph, *, with_constants: bool) -> list[Row]:
-    inline = [tensor for tensor in links.inputs if tensor not in graph.node_of]
-    rows = [
-        Row("variable", clipped(short_name(tensor)), clipped(shape_text(tensor.shape)))
-        for tensor in inline
-        if tensor.op.kind == "variable"
-    ]
-    if with_constants:
-        values = (tensor.attrs["value"] for tensor in inline if tensor.op.kind != "variable")
-        rows += [Row("constant", "constant", clipped(attribute_text(value))) for value in values]
-    if saved:
-        rows.append(_reads_row(saved))
-    rows += [
-        Row("gradient", clipped(gradient_title(graph.gradient_of[tensor])), clipped(shape_text(tensor.shape)))
-        for tensor in links.outputs
-        if tensor in graph.gradient_of
-    ]
-    if len(rows) > _MOST_ROWS:
-        rows[_MOST_ROWS - 1 :] = [Row("note", f"and {len(rows) - _MOST_ROWS + 1:,} more")]
-    return rows
-
-
-def _reads_row(sources: Sequence[Node]) -> Row:
-    names = (node_title(node) if node.forward is None else gradient_title(node.forward) for node in sources)
-    return Row("saved", "reads", clipped(listed(names)))
-
-
-def _family(graph: Graph, nodes: Sequence[Node], is_rule: bool) -> Family:
-    forward = nodes[0].forward
-    if is_rule and forward is not None and forward in graph.node_of:
-        nodes = [graph.node_of[forward]]  # so that the two panes match in colour
-    kinds = {tensor.op.kind for node in nodes for tensor in node.members}
-    return next((family for kind, family in _FAMILIES.items() if kind in kinds), "movement")
+    def _reads_row(self, links: Sequence[Link]) -> Row:
+        names = (rule_title(self.graph.node_of[link.wire]) for link in links)
+        return Row("saved", "reads", clipped(listed(names), _LONGEST_READS))

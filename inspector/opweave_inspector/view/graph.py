@@ -1,152 +1,134 @@
-"""A function's tensors as the nodes that a person wrote, each in its pane.
+"""A graph as the inspector holds it: numbered nodes, pane after pane, and arrays of what each reads.
 
-A composite and all in its body are one node, as are an op with several results and the tensors that
-pick them. Variables and constants are no nodes: they appear as rows in the boxes that read them.
+A group is a range of those numbers, so a view of any size is a few array operations.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, groupby
+from typing import Any, get_args
 
-from opweave import Tensor, Variable, walk
-from opweave_inspector.schema import Role
+import numpy as np
+
+from opweave import Memory, Tensor
+from opweave_inspector.schema import Family, Role
 
 FORWARD, UPDATES = "forward", "updates"
-INLINE_KINDS = ("variable", "constant", "size")
+FAMILIES: tuple[Family, ...] = get_args(Family)  # a box takes the colour of the first that it holds
+_PLAINEST = len(FAMILIES) - 1
+_RANKS = {"contraction": 0, "general": 1, "host": 1, "reduction": 2, "cumulative": 2, "elementwise": 3}
 
 
 @dataclass(frozen=True, eq=False)
+class Buffer:
+    """In the graph as run, what one kernel wrote to a piece of memory."""
+
+    serial: int
+    name: str
+    memory: Memory
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.memory.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.memory.dtype
+
+
+Wire = Tensor | Buffer
+
+
+@dataclass(eq=False, slots=True)
 class Node:
-    id: str
     role: Role
     pane: str
-    tensor: Tensor  # for an output or an update, the value that it takes
-    reads: Sequence[Tensor]
-    members: Sequence[Tensor] = ()  # every tensor that it stands for
+    title: str
+    reads: Sequence[Wire]
+    gives: Sequence[Wire] = ()  # every wire that it stands for
+    scope: tuple[str, ...] = ()
+    tensor: Tensor | None = None  # as written: its own, or the value that an output or update takes
     forward: Tensor | None = None  # in a gradient, the node's or variable's tensor that it differentiates
     variable: Tensor | None = None  # in the updates, the one variable that it works towards
-    name: str = ""
+    rank: int = _PLAINEST  # in FAMILIES
+    start: int = 0  # its number
+
+    @property
+    def stop(self) -> int:
+        return self.start + 1
+
+    @property
+    def id(self) -> str:
+        return f"n{self.start}"
 
 
-@dataclass(frozen=True)
+def rank_of(tensors: Iterable[Tensor]) -> int:
+    return min([_RANKS.get(tensor.op.kind, _PLAINEST) for tensor in tensors], default=_PLAINEST)
+
+
+@dataclass(eq=False)
 class Graph:
-    panes: Mapping[str, Sequence[Node]]  # in the order they are shown; nodes in the order they were built
-    node_of: Mapping[Tensor, Node]
-    gradient_of: Mapping[Tensor, Tensor]  # the variable that a gradient goes on to update
+    """`nodes` are sorted into their panes and numbered. Within a pane they keep their order."""
 
+    nodes: list[Node]
+    gradient_of: dict[Any, Tensor] = field(default_factory=dict)  # from a gradient to its variable
+    starved: set[Any] = field(default_factory=set)  # variables whose gradient is zero for want of a path
+    badges: dict[int, str] = field(default_factory=dict)
 
-def read_graph(
-    inputs: Sequence[Tensor], outputs: Sequence[Tensor], updates: Mapping[Variable, Tensor]
-) -> Graph:
-    tensors = walk([*inputs, *outputs, *updates.values()], _related)
-    owner, reads = _owners(tensors)
-    members: dict[Tensor, list[Tensor]] = defaultdict(list)
-    for tensor in tensors:
-        members[owner[tensor]].append(tensor)
+    def __post_init__(self) -> None:
+        panes = {node.pane for node in self.nodes}
+        places = {pane: (pane != FORWARD, pane == UPDATES, len(pane), pane) for pane in panes}
+        self.nodes.sort(key=lambda node: places[node.pane])
+        for number, node in enumerate(self.nodes):
+            node.start = number
+        self.panes: dict[str, range] = {}
+        for pane, grouped in groupby(self.nodes, lambda node: node.pane):
+            run = list(grouped)
+            self.panes[pane] = range(run[0].start, run[-1].stop)
+        self.node_of: Mapping[Any, Node] = {wire: node for node in self.nodes for wire in node.gives}
+        # One entry for each read. A variable or a constant has no node, and the source -1.
+        self.wires: list[Wire] = list(chain.from_iterable(node.reads for node in self.nodes))
+        self.readers = np.repeat(np.arange(len(self.nodes)), [len(node.reads) for node in self.nodes])
+        self.sources = self.numbers(self.wires)
+        self.serials = np.array([wire.serial for wire in self.wires], int)
+        self.forwards = self.numbers([node.forward for node in self.nodes])
+        self.ranks = np.array([node.rank for node in self.nodes], int)
+        self._ops = np.cumsum([0, *(node.role == "op" for node in self.nodes)])
 
-    heads = [tensor for tensor in tensors if owner[tensor] is tensor and tensor.op.kind not in INLINE_KINDS]
-    gradients = [tensor for tensor in heads if tensor.place.order]
-    in_passes = set(walk([*inputs, *outputs, *gradients], _related))
-    updating = [tensor for tensor in heads if tensor not in in_passes]
-    goal = _goals(updating, updates.items(), owner, reads)
+    def numbers(self, wires: Iterable[Wire | None]) -> np.ndarray:
+        return np.array([node.start if node else -1 for node in map(self.node_of.get, wires)], int)
 
-    nodes, node_of = [], {}
-    for tensor in sorted(heads, key=lambda tensor: tensor.op.kind != "input"):
-        role: Literal["input", "op"] = "input" if tensor.op.kind == "input" else "op"
-        pane = _pane(tensor) if tensor in in_passes else UPDATES
-        forward = None if tensor.place.forward is None else owner[tensor.place.forward]
-        node = Node(
-            f"n{tensor.serial}", role, pane, tensor, reads[tensor], members[tensor], forward, goal.get(tensor)
-        )
-        nodes.append(node)
-        node_of.update(dict.fromkeys(node.members, node))
-    for index, tensor in enumerate(outputs):
-        name = "output" if len(outputs) == 1 else f"output {index}"
-        nodes.append(Node(f"o{index}", "output", _pane(owner[tensor]), tensor, (tensor,), name=name))
-    for index, (variable, tensor) in enumerate(updates.items()):
-        towards = goal.get(owner[tensor])
-        nodes.append(
-            Node(f"u{index}", "update", UPDATES, tensor, (tensor,), (), None, towards, variable.name)
-        )
+    def ops_in(self, start: int, stop: int) -> int:
+        return int(self._ops[stop] - self._ops[start])
 
-    gradient_of = {
-        tensor: node.variable
-        for node in nodes
-        if node.variable is not None
-        for tensor in node.reads
-        if tensor.place.order and tensor.shape == node.variable.shape
-    }
-    return Graph(_by_pane(nodes), node_of, gradient_of)
+    def node_for(self, wire: Wire) -> Node | None:
+        """The node that gives it, or for a variable or a constant the first that reads it."""
+        return self.node_of.get(wire) or self.first_readers.get(wire)
 
+    @cached_property
+    def first_readers(self) -> dict[Any, Node]:
+        reads = np.flatnonzero(self.sources < 0)[::-1].tolist()
+        return {self.wires[read]: self.nodes[self.readers[read]] for read in reads}
 
-def _related(tensor: Tensor) -> Iterable[Tensor]:
-    # Following `forward` keeps the loss in the picture where a function returns only its gradients.
-    forward = tensor.place.forward
-    return (*tensor.inputs, *tensor.sources(), *(() if forward is None else (forward,)))
+    @cached_property
+    def by_serial(self) -> dict[int, Wire]:
+        return {wire.serial: wire for wire in chain(self.node_of, self.wires)}
 
+    @cached_property
+    def origins(self) -> np.ndarray:
+        """For each node the forward one that it comes from, through any number of derivatives."""
+        own = np.arange(len(self.nodes))
+        origins = np.where(self.forwards < 0, own, self.forwards)
+        for _ in self.panes:
+            origins = origins[origins]
+        return origins
 
-def _owners(tensors: Sequence[Tensor]) -> tuple[dict[Tensor, Tensor], dict[Tensor, Sequence[Tensor]]]:
-    """For each tensor the one that stands for it, and for each of those what it reads from outside."""
-    owner: dict[Tensor, Tensor] = {}
-    reads: dict[Tensor, Sequence[Tensor]] = {}
-    for tensor in reversed(tensors):  # so an outer composite claims the inner ones
-        if tensor not in owner and tensor.op.kind != "output":
-            inside, captured = _body_of(tensor)
-            owner.update(dict.fromkeys((*inside, tensor), tensor))
-            reads[tensor] = (*tensor.inputs, *captured)
-    for tensor in tensors:
-        if tensor not in owner:
-            owner[tensor] = owner[tensor.inputs[0]]
-    return owner, reads
-
-
-def _body_of(composite: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """The tensors that a composite built, and those that it used without taking them as arguments."""
-    if composite.body is None:
-        return [], []
-    arguments = set(composite.inputs)
-
-    def is_inside(tensor: Tensor) -> bool:
-        built_here = tensor.place.source == composite.place.source
-        return built_here and tensor not in arguments and tensor.op.kind not in ("input", "variable")
-
-    def parts(tensor: Tensor) -> Iterable[Tensor]:
-        if not is_inside(tensor):
-            return ()
-        return tensor.inputs if tensor.body is None else (*tensor.inputs, tensor.body)
-
-    found = [tensor for tensor in walk([composite.body], parts) if tensor not in arguments]
-    return [t for t in found if is_inside(t)], [t for t in found if not is_inside(t)]
-
-
-def _goals(
-    updating: Sequence[Tensor],
-    updates: Iterable[tuple[Tensor, Tensor]],
-    owner: Mapping[Tensor, Tensor],
-    reads: Mapping[Tensor, Sequence[Tensor]],
-) -> dict[Tensor, Tensor | None]:
-    """The variable whose update a tensor ends in, None if several. Adam's moments go with their weight."""
-    assigned = {owner[value]: variable for variable, value in updates}
-    among, goal = set(updating), dict[Tensor, Tensor | None]()
-    for tensor in reversed(updating):
-        variable = goal.setdefault(tensor, assigned.get(tensor))
-        for source in (owner[read] for read in reads[tensor]):
-            if source in among and goal.setdefault(source, variable) is not variable:
-                goal[source] = None
-    return goal
-
-
-def _pane(tensor: Tensor) -> str:
-    return f"gradient{tensor.place.order}" if tensor.place.order else FORWARD
-
-
-def _by_pane(nodes: Iterable[Node]) -> dict[str, list[Node]]:
-    panes: dict[str, list[Node]] = defaultdict(list)
-    for node in nodes:
-        panes[node.pane].append(node)
-    if UPDATES in panes:
-        panes[UPDATES].sort(key=lambda node: -1 if node.variable is None else node.variable.serial)
-    return {
-        pane: panes[pane] for pane in sorted(panes, key=lambda p: (p != FORWARD, p == UPDATES, len(p), p))
-    }
+    @cached_property
+    def crossings(self) -> np.ndarray:
+        """For each node, how many of those before it are still read by it or a later one of their pane."""
+        pane = np.repeat(np.arange(len(self.panes)), [len(numbers) for numbers in self.panes.values()])
+        within = (self.sources >= 0) & (pane[self.sources] == pane[self.readers])
+        last = np.arange(len(self.nodes))
+        np.maximum.at(last, self.sources[within], self.readers[within])
+        return np.arange(len(last)) - np.searchsorted(np.sort(last), np.arange(len(last)))

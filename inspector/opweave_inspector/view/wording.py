@@ -1,5 +1,6 @@
 """What tensors, nodes and attributes are called on the page."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from opweave import Tensor
 from opweave_inspector.schema import Value
-from opweave_inspector.view.graph import Node
+from opweave_inspector.view.graph import Buffer, Node, Wire
 
 TIMES = "\N{MULTIPLICATION SIGN}"
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def shape_text(shape: Sequence[Any] | None) -> str:
@@ -19,13 +21,18 @@ def shape_text(shape: Sequence[Any] | None) -> str:
     return TIMES.join(sizes) or "scalar"
 
 
-def value_id(tensor: Tensor) -> str:
-    return f"t{tensor.serial}"
+def short_dtype(dtype: str) -> str:
+    """`f32` for `float32`."""
+    return re.sub(r"(?<=^[a-z])[a-z]+(?=\d)", "", dtype)
 
 
-def value_of(tensor: Tensor) -> Value:
-    fixed = tensor.shape is not None and all(isinstance(size, int) for size in tensor.shape)
-    return Value(value_id(tensor), tensor.name, shape_text(tensor.shape), str(tensor.dtype), fixed)
+def value_id(wire: Wire) -> str:
+    return f"{'b' if isinstance(wire, Buffer) else 't'}{wire.serial}"
+
+
+def value_of(wire: Wire) -> Value:
+    fixed = wire.shape is not None and all(isinstance(size, int) for size in wire.shape)
+    return Value(value_id(wire), wire.name, shape_text(wire.shape), str(wire.dtype), fixed)
 
 
 def short_name(tensor: Tensor) -> str:
@@ -34,11 +41,27 @@ def short_name(tensor: Tensor) -> str:
 
 
 def gradient_title(forward: Tensor) -> str:
-    return f"∇ {short_name(forward)}"
+    marks = 1
+    while forward.place.forward is not None:
+        forward, marks = forward.place.forward, marks + 1
+    name = forward.label or forward.place.within or forward.op.name
+    return f"{'∇' * marks if marks < 4 else f'∇^{marks}'} {name}"
 
 
-def node_title(node: Node) -> str:
-    return node.name or short_name(node.tensor)
+def rule_title(node: Node) -> str:
+    """A gradient's op goes by the op that it differentiates."""
+    return node.title if node.forward is None else gradient_title(node.forward)
+
+
+def full_name(node: Node) -> str:
+    if node.role in ("op", "input") and node.tensor is not None:
+        return node.tensor.name
+    return "/".join((*node.scope, node.title))
+
+
+def pane_title(pane: str) -> str:
+    order = pane.removeprefix("gradient")
+    return pane.title() if order == pane else "Gradient" if order == "1" else f"Gradient, order {order}"
 
 
 def listed(names: Iterable[str], separator: str = ", ") -> str:
@@ -49,10 +72,20 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def clipped(text: str, length: int = 30) -> str:
+def clipped(text: str, length: int = 36) -> str:
     """`text` as one short line. The panel has it in full."""
     line = text.replace("\n", "↵")
     return line if len(line) <= length else f"{line[: length - 1]}…"
+
+
+def printable(text: str) -> str:
+    """With a visible stand-in for each character that XML or DOT cannot hold."""
+    return _UNPRINTABLE.sub(lambda c: chr(0x2400 + ord(c[0])) if c[0] < " " else "\ufffd", text)
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.{0 if seconds * scale >= 99.95 else 1}f} {unit}"
 
 
 def attribute_text(value: Any) -> str:
@@ -61,3 +94,7 @@ def attribute_text(value: Any) -> str:
             return f"{shape_text(value.shape)} {value.dtype}"
         return f"{value.item():.4g}" if value.dtype.kind in "fc" else str(value.item())
     return clipped(str(value), 200)
+
+
+def attributes_of(tensor: Tensor) -> list[tuple[str, str]]:
+    return [(key, attribute_text(value)) for key, value in tensor.attrs.items() if not key.startswith("#")]

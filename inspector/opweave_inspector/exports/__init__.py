@@ -1,0 +1,1 @@
+"""Functions as files that need no server."""

@@ -1,0 +1,92 @@
+"""How the training goes: the curves of scalar results, and of each variable's gradient norm."""
+
+import threading
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import opweave as ow
+from opweave_inspector.errors import RefusedError
+from opweave_inspector.measures.probes import Prober
+from opweave_inspector.measures.values import finite_or_none
+from opweave_inspector.schema import Curve, Progress, Training, VariableRow
+from opweave_inspector.view.graph import UPDATES, Graph
+from opweave_inspector.view.wording import value_of
+
+Point = TypeVar("Point")
+_SHARE = 0.02  # of the time, at most, goes to sampling norms
+_MOST_VARIABLES, _MOST_CURVES = 200, 8
+_SAMPLES_KEPT, _CURVE_POINTS, _NORM_POINTS = 256, 256, 40
+_ORDER: Sequence[Training] = ("no gradient", "trained", "not trained", "state")
+
+
+class ProgressLog:
+    def __init__(self, graph: Graph, function: ow.Function) -> None:
+        gradients = {variable: gradient for gradient, variable in graph.gradient_of.items()}
+        in_passes = {wire for node in graph.nodes if node.pane != UPDATES for wire in node.reads}
+
+        def training(variable: ow.Variable) -> Training:
+            if variable in gradients:
+                return "no gradient" if variable in graph.starved else "trained"
+            return "state" if variable in function.updates else "not trained"
+
+        # An optimizer's own state is no part of the model.
+        found = [v for v in function.variables if v in in_passes and not isinstance(v, ow.RandomStream)]
+        found = list(dict.fromkeys([*found, *(v for v in gradients if isinstance(v, ow.Variable))]))
+        rows = sorted(((v, training(v)) for v in found), key=lambda row: _ORDER.index(row[1]))
+        self.parameters = sum(variable.size for variable in found)
+        self._graph, self._rows, self._omitted = graph, rows[:_MOST_VARIABLES], len(rows[_MOST_VARIABLES:])
+        self._gradients = {v: gradients[v] for v, state in self._rows if state == "trained"}
+        self._samples: list[tuple[int, dict[ow.Variable, float | None]]] = []
+        self._due, self._note, self._sampling = 0.0, "", threading.Lock()
+
+    def progress(self, function: ow.Function) -> Progress:
+        points, samples = _thinned(function.curves(), _CURVE_POINTS), _thinned(self._samples, _NORM_POINTS)
+        results = [
+            Curve(name, [(call, finite_or_none(values[n])) for call, values in points if n in values])
+            for n, name in enumerate(function.output_names)
+            if points and n in points[-1][1]
+        ]
+        rows = []
+        for variable, training in self._rows:
+            norms = [(call, norms[variable]) for call, norms in samples if variable in norms]
+            node = self._graph.node_for(variable)
+            rows.append(VariableRow(value_of(variable), training, norms, [node.start] if node else []))
+        return Progress(results[:_MOST_CURVES], rows, self._omitted, self._note)
+
+    def sample_soon(self, function: ow.Function, calls: int, prober: Prober) -> None:
+        """Takes a sample on a thread of its own, if one is due."""
+        if self._is_due(calls) and not self._sampling.locked():
+            threading.Thread(target=self.sample, args=(function, calls, prober), daemon=True).start()
+
+    def sample(self, function: ow.Function, calls: int, prober: Prober) -> None:
+        with self._sampling:
+            if not self._is_due(calls):
+                return
+            started = time.monotonic()
+            try:
+                norms = [finite_or_none(float(norm)) for norm in prober.values(function, self._norms)]
+            except RefusedError as error:
+                self._note = f"No gradient norms: {error}"
+            else:
+                sample = calls, dict(zip(self._gradients, norms, strict=True))
+                kept = self._samples[::2] if len(self._samples) >= _SAMPLES_KEPT else self._samples
+                self._samples, self._note = [*kept, sample], ""
+            compiled = len(self._samples) == 1 and not self._note  # which will not happen again
+            self._due = time.monotonic() + (0 if compiled else (time.monotonic() - started) / _SHARE)
+
+    def _is_due(self, calls: int) -> bool:
+        has_moved = calls > (self._samples[-1][0] if self._samples else 0)
+        return bool(self._gradients) and has_moved and time.monotonic() >= self._due
+
+    @cached_property
+    def _norms(self) -> list[ow.Tensor]:
+        # In float64, so that a gradient that explodes is seen to before its square overflows.
+        sizes = (ow.astype(abs(gradient), "float64") for gradient in self._gradients.values())
+        return [ow.sqrt(ow.sum(size * size)) for size in sizes]
+
+
+def _thinned(points: Sequence[Point], most: int) -> Sequence[Point]:
+    """Evenly, and with the last."""
+    return points[:: -max(-(-len(points) // most), 1)][::-1]

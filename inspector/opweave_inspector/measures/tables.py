@@ -1,0 +1,68 @@
+"""A plan's times by kernel, by forward op and by scope. A gradient counts for the op that it comes from."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from opweave_inspector.measures.plan import Placement, Plan
+from opweave_inspector.schema import TimeRow, Times
+from opweave_inspector.view.graph import FORWARD, UPDATES, Node
+from opweave_inspector.view.wording import shape_text
+
+MOST_ROWS = 100
+_Heading = tuple[str, str, int]  # a label, a place, and what tells it from others with the same
+
+
+class TimeTable:
+    """The kernels are sorted into rows once. Each update then only sums."""
+
+    def __init__(self, plan: Plan, by: str) -> None:
+        self.plan, self.by = plan, by
+        rows: dict[_Heading, list[int]] = defaultdict(list)
+        for index, lead in enumerate(plan.leads):
+            for heading in self._headings(index, lead):
+                rows[heading].append(index)
+        self.rows = list(rows.items())
+        self._row = np.repeat(np.arange(len(rows)), [len(kernels) for kernels in rows.values()])
+        self._kernel = np.array([index for kernels in rows.values() for index in kernels], int)
+        self._flops = self._summed(np.array([kernel.flops for kernel in plan.kernels], float))
+        self._backward = np.array([bool(n and n.pane not in (FORWARD, UPDATES)) for n in plan.leads])
+
+    def times(self, placement: Placement, calls: int) -> Times:
+        each = self.plan.seconds
+        seconds, backward = self._summed(each), self._summed(each * self._backward)
+        p95 = self._summed(np.array(self.plan.timings.kernel_p95))
+        rows = []
+        for n in np.argsort(-seconds, kind="stable")[:MOST_ROWS].tolist():
+            (label, place, key), kernels = self.rows[n]
+            is_op = self.by == "ops" and key >= 0 and placement is self.plan.written
+            nodes = [key] if is_op else placement.nodes(kernels[0])
+            count, flops = calls * len(kernels), int(self._flops[n])
+            rows.append(TimeRow(label, place, seconds[n], p95[n], count, flops, backward[n], nodes))
+        return Times(rows, len(self.rows) - len(rows), float(each.sum()))
+
+    def _summed(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._row, values[self._kernel], len(self.rows))
+
+    def _headings(self, index: int, lead: Node | None) -> Iterator[_Heading]:
+        graph = self.plan.written.graph
+        if self.by == "kernels":
+            yield self.plan.labels[index], _place(lead), index
+        elif lead is None or lead.pane == UPDATES:
+            yield "copies" if lead is None else "updates", "", -1
+        elif self.by == "ops":
+            origin = graph.nodes[graph.origins[lead.start]]
+            title = origin.title if origin.forward is None else origin.forward.name
+            shape = "" if origin.tensor is None else shape_text(origin.tensor.shape)
+            yield title, "/".join(origin.scope) or shape, origin.start
+        else:
+            yield from (("/".join(lead.scope[:n]), "", 0) for n in range(1, len(lead.scope) + 1))
+            if not lead.scope:
+                yield "outside any scope", "", -1
+
+
+def _place(lead: Node | None) -> str:
+    if lead is None:
+        return ""
+    return "/".join(lead.scope) if lead.variable is None else f"update · {lead.variable.name}"

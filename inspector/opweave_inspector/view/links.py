@@ -1,0 +1,96 @@
+"""How the visible boxes meet. A box is named by its position in `Folded.boxes`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from opweave_inspector.view.folding import Folded
+from opweave_inspector.view.graph import UPDATES, Graph, Wire
+
+_HUB_EDGES, _FAR = 6, 4
+_MOST_NEIGHBOURS = 48
+
+
+class Link(NamedTuple):
+    source: int
+    target: int
+    wire: Wire  # the first that goes this way
+    wires: int
+
+
+@dataclass(frozen=True)
+class Links:
+    visible: Sequence[int]
+    drawn: Sequence[Link]
+    undrawn: Sequence[Link]  # between panes, across a hub, or out of the neighbourhood
+    counterparts: dict[int, list[int]]
+
+
+def links_of(graph: Graph, folded: Folded, around: int | None = None, hops: int = 2) -> Links:
+    """With `around`, only the boxes within `hops` of that one or of its counterparts are visible."""
+    links, counterparts = _all_links(graph, folded), _counterparts(graph, folded)
+    panes = [graph.nodes[item.start].pane for item, _ in folded.boxes]
+    within = [link for link in links if panes[link.source] == panes[link.target]]
+    if around is None:
+        visible = set(range(len(panes)))
+        drawn = _without_hubs(within, panes)
+    else:
+        centres = [around, *counterparts[around]]
+        saved = [link.source for link in links if link.target in centres]
+        visible = _neighbourhood(centres, saved, within, hops)
+        near = [link for link in within if link.source in visible and link.target in visible]
+        drawn = near if len(near) <= 2 * _MOST_NEIGHBOURS else _without_hubs(near, panes)
+    ends = {link[:2] for link in drawn}
+    return Links(sorted(visible), drawn, [link for link in links if link[:2] not in ends], counterparts)
+
+
+def _all_links(graph: Graph, folded: Folded) -> list[Link]:
+    sources, targets, count = folded.box_of[graph.sources], folded.box_of[graph.readers], len(folded.boxes)
+    reads = np.flatnonzero((sources >= 0) & (sources != targets))
+    pairs = targets[reads] * count + sources[reads]
+    _, distinct = np.unique(pairs * (graph.serials.max(initial=0) + 1) + graph.serials[reads], True)
+    found, first, wires = np.unique(pairs[distinct], return_index=True, return_counts=True)
+    columns = (found.tolist(), reads[distinct[first]].tolist(), wires.tolist())
+    return [
+        Link(pair % count, pair // count, graph.wires[read], n)
+        for pair, read, n in zip(*columns, strict=True)
+    ]
+
+
+def _counterparts(graph: Graph, folded: Folded) -> dict[int, list[int]]:
+    count, forwards = len(folded.boxes), folded.box_of[graph.forwards]
+    found: dict[int, list[int]] = defaultdict(list)
+    for pair in np.unique((forwards * count + folded.box_of[:-1])[forwards >= 0]).tolist():
+        forward, backward = divmod(pair, count)
+        if forward != backward:
+            found[forward].append(backward)
+            found[backward].append(forward)
+    return found
+
+
+def _without_hubs(links: Sequence[Link], panes: Sequence[str]) -> list[Link]:
+    """A hub's long edges, such as from an input to every step of a loop, would take seconds to lay out."""
+    leaving, arriving = Counter(link.source for link in links), Counter(link.target for link in links)
+    return [
+        link
+        for link in links
+        if max(leaving[link.source], arriving[link.target]) <= _HUB_EDGES
+        or abs(link.target - link.source) <= _FAR
+        or panes[link.source] == UPDATES  # whose hub is one step from all its readers
+    ]
+
+
+def _neighbourhood(
+    centres: Sequence[int], saved: Sequence[int], links: Sequence[Link], hops: int
+) -> set[int]:
+    """Up the edges and down them, but not down again from a box above: that would bring in every sibling."""
+    found = dict.fromkeys([*centres, *saved])
+    above = below = set(centres)
+    for _ in range(hops):
+        above = {link.source for link in links if link.target in above}
+        below = {link.target for link in links if link.source in below}
+        found.update(dict.fromkeys(sorted(above | below)))
+    return set(list(found)[:_MOST_NEIGHBOURS])

@@ -1,0 +1,210 @@
+"""A function's tensors as the nodes that a person wrote, each in its pane.
+
+A composite and all in its body are one node, as are an op with several results and the tensors that
+pick them. Variables and constants are no nodes: they appear as rows in the boxes that read them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from opweave import Conflict, Tensor, Variable, walk
+from opweave_inspector.view.graph import FORWARD, UPDATES, Graph, Node, rank_of
+from opweave_inspector.view.wording import short_name
+
+_INLINE_KINDS = ("variable", "constant", "size")
+Reads = dict[Tensor, Sequence[Tensor]]
+
+
+def read_graph(
+    inputs: Sequence[Tensor], outputs: Sequence[tuple[str, Tensor]], updates: Mapping[Variable, Tensor]
+) -> Graph:
+    results = [tensor for _, tensor in outputs]
+    nodes, owner = _nodes([*inputs, *results], updates)
+    for name, tensor in outputs:
+        nodes.append(Node("output", _pane(owner[tensor]), name, (_unwrapped(tensor),), tensor=tensor))
+    goals = {node.tensor: node.variable for node in nodes if node.pane == UPDATES}
+    for variable, tensor in updates.items():
+        goal = goals.get(owner[tensor])
+        nodes.append(
+            Node("update", UPDATES, variable.name, (_unwrapped(tensor),), tensor=tensor, variable=goal)
+        )
+    nodes.sort(key=lambda node: -1 if node.variable is None else node.variable.serial)
+    graph = Graph(nodes)
+    _find_gradients(graph)
+    _add_badges(graph)
+    return graph
+
+
+def read_conflict(conflict: Conflict) -> Graph:
+    """All that leads to an op that could not be made, and a node for that op."""
+    place, title, inputs = conflict.place, conflict.op.name, conflict.inputs
+    if (written := place.written) is not None:  # it was found while planning, so the user's graph has the op
+        place, title, inputs = written.place, written.op.name, written.inputs
+    nodes, _ = _nodes(inputs, {})
+    pane = f"gradient{place.order}" if place.order else FORWARD
+    graph = Graph([*nodes, Node("conflict", pane, title, tuple(map(_unwrapped, inputs)), scope=place.scope)])
+    _add_badges(graph)
+    return graph
+
+
+def _nodes(
+    roots: Sequence[Tensor], updates: Mapping[Variable, Tensor]
+) -> tuple[list[Node], dict[Tensor, Tensor]]:
+    tensors = walk([*roots, *updates.values()], _related)
+    owner, reads = _owners(tensors)
+    parts: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for tensor in tensors:
+        if tensor not in reads:
+            parts[owner[tensor]].append(tensor)
+
+    heads = [tensor for tensor in reversed(reads) if tensor.op.kind not in _INLINE_KINDS]
+    updating = _updating(heads, roots, owner, reads) if updates else []
+    goal = _goals(updating, updates.items(), owner, reads)
+    nodes = []
+    for tensor in sorted(heads, key=lambda tensor: tensor.op.kind != "input"):
+        place, is_input = tensor.place, tensor.op.kind == "input"
+        forward = None if place.forward is None else owner[place.forward]
+        # Summing a hidden identity's gradients belongs with the op before it, not in its own scope.
+        scope = forward.place.scope if forward is not None and _is_wrapper(place.forward) else place.scope
+        members = (*parts.get(tensor, ()), tensor)
+        node = Node(
+            "input" if is_input else "op",
+            UPDATES if tensor in goal else _pane(tensor),
+            short_name(tensor),
+            reads[tensor],
+            members,
+            () if is_input else scope,
+            tensor,
+            forward,
+            goal.get(tensor),
+            rank_of(members),
+        )
+        nodes.append(node)
+    return nodes, owner
+
+
+def _related(tensor: Tensor) -> Iterable[Tensor]:
+    # Following `forward` keeps the loss in the picture where a function returns only its gradients.
+    forward = tensor.place.forward
+    found = tensor.sources() if tensor.body is None else (*tensor.inputs, *tensor.sources())
+    return found if forward is None else (*found, forward)
+
+
+def _is_wrapper(tensor: Tensor | None) -> bool:
+    """An identity without a name, such as `ow.with_update` makes."""
+    return (
+        tensor is not None
+        and tensor.op.name == "identity"
+        and tensor.label is None
+        and len(tensor.inputs) == 1
+    )
+
+
+def _unwrapped(tensor: Tensor) -> Tensor:
+    while _is_wrapper(tensor):
+        tensor = tensor.inputs[0]
+    return tensor
+
+
+def _owners(tensors: Sequence[Tensor]) -> tuple[dict[Tensor, Tensor], Reads]:
+    """For each tensor the one that stands for it, and for each of those, last first, what it reads."""
+    owner: dict[Tensor, Tensor] = {}
+    reads: Reads = {}
+    wrappers = set(filter(_is_wrapper, tensors))
+    for tensor in reversed(tensors):  # so an outer composite claims the inner ones
+        if tensor in owner or tensor.op.kind == "output" or tensor in wrappers:
+            continue
+        owner[tensor], read = tensor, tensor.inputs
+        if tensor.body is not None:
+            inside, captured = _body_of(tensor, tensor.body)
+            owner.update(dict.fromkeys(inside, tensor))
+            read = (*read, *captured)
+        reads[tensor] = read if wrappers.isdisjoint(read) else tuple(map(_unwrapped, read))
+    for tensor in tensors:
+        if tensor not in owner:
+            owner[tensor] = owner[tensor.inputs[0]]
+    return owner, reads
+
+
+def _body_of(composite: Tensor, body: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """The tensors that a composite built, and those that it used without taking them as arguments."""
+    seen, pending, source = set(composite.inputs), [body], composite.place.source
+    inside, captured = [], []
+    while pending:
+        if (tensor := pending.pop()) in seen:
+            continue
+        seen.add(tensor)
+        if tensor.place.source == source and tensor.op.kind not in ("input", "variable"):
+            inside.append(tensor)
+            pending += tensor.inputs if tensor.body is None else (*tensor.inputs, tensor.body)
+        else:
+            captured.append(tensor)
+    return inside, captured
+
+
+def _updating(
+    heads: Sequence[Tensor], roots: Sequence[Tensor], owner: Mapping[Tensor, Tensor], reads: Reads
+) -> list[Tensor]:
+    """Those that neither a result nor a gradient needs."""
+    needed, found = {owner[root] for root in roots}, []
+    for tensor in reversed(heads):
+        if tensor in needed or tensor.place.order or tensor.op.kind == "input":
+            needed.update(map(owner.__getitem__, reads[tensor]))
+            if tensor.place.forward is not None:
+                needed.add(owner[tensor.place.forward])
+        else:
+            found.append(tensor)
+    return found[::-1]
+
+
+def _goals(
+    updating: Sequence[Tensor],
+    updates: Iterable[tuple[Tensor, Tensor]],
+    owner: Mapping[Tensor, Tensor],
+    reads: Reads,
+) -> dict[Tensor, Tensor | None]:
+    """The variable whose update a tensor ends in, None if several. Adam's moments go with their weight."""
+    assigned = {owner[value]: variable for variable, value in updates}
+    among, goal = set(updating), dict[Tensor, Tensor | None]()
+    for tensor in reversed(updating):
+        variable = goal.setdefault(tensor, assigned.get(tensor))
+        for source in (owner[read] for read in reads[tensor]):
+            if source in among and goal.setdefault(source, variable) is not variable:
+                goal[source] = None
+    return goal
+
+
+def _pane(tensor: Tensor) -> str:
+    return f"gradient{tensor.place.order}" if tensor.place.order else FORWARD
+
+
+def _find_gradients(graph: Graph) -> None:
+    """A variable's gradient is one that leaves the gradient panes, for its update or as a result."""
+    for node in graph.nodes:
+        if node.pane != UPDATES and node.role != "output":
+            continue
+        for wire in node.reads:
+            maker = graph.node_of.get(wire)
+            if maker is None or maker.forward is None:
+                continue
+            differentiated = graph.node_of.get(maker.forward)
+            read = differentiated.reads if differentiated else (maker.forward,)
+            fitting = [v for v in read if isinstance(v, Variable) and v.shape == wire.shape]
+            if node.variable is not None and node.variable.shape == wire.shape:
+                graph.gradient_of[wire] = node.variable
+            elif len(fitting) == 1:
+                graph.gradient_of.setdefault(wire, fitting[0])
+            if (
+                differentiated is None and maker.title == "zeros_like"
+            ):  # what `ow.gradients` gives for no path
+                graph.starved.update(fitting)
+
+
+def _add_badges(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.role == "conflict":
+            graph.badges[node.start] = "conflict"
+        elif node.tensor is not None and node.role == "op" and hasattr(node.tensor.op, "lack"):
+            graph.badges[node.start] = "missing plugin"
+        elif graph.starved and node.pane != UPDATES and not graph.starved.isdisjoint(node.reads):
+            graph.badges[node.start] = "no gradient"
