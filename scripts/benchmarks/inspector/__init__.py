@@ -1,0 +1,1 @@
+"""How fast the inspector shows a large graph, and what it costs the training."""
