@@ -17,4 +17,5 @@ from opweave_onnx.converters import (  # noqa: F401
     resizing,
     sampling,
     shapes,
+    softmax,
 )

@@ -1,13 +1,12 @@
-"""Activations, softmax and dropout."""
+"""Activations and dropout."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import opweave as ow
 from opweave import Tensor
 from opweave_onnx.converters.creation import refuse_seed
-from opweave_onnx.importing.layout import Layout, pointwise
+from opweave_onnx.importing.layout import pointwise
 from opweave_onnx.importing.node import Node
 from opweave_onnx.importing.table import converter
 
@@ -49,25 +48,6 @@ def _(node: Node) -> Tensor:
 @converter("PRelu", any_rank=True)
 def _(node: Node) -> Tensor:
     return pointwise(lambda x, slope: ow.where(x < 0, slope * x, x), *node.inputs)
-
-
-def _softmax_axes(node: Node) -> tuple[int, ...]:
-    """Before opset 13, all axes from `axis` on count as one."""
-    axis = ow.normalize_axis(node.attrs["axis"], node[0].ndim)
-    return (axis,) if node.opset >= 13 else tuple(range(axis, node[0].ndim))
-
-
-@converter("Softmax", "LogSoftmax")
-def _(node: Node) -> Tensor:
-    layout, function = Layout(node[0]), ow.nn.softmax if node.op == "Softmax" else ow.nn.log_softmax
-    return layout.restored(function(layout.tensors[0], layout.axes(_softmax_axes(node))))
-
-
-@converter("Hardmax")
-def _(node: Node) -> Tensor:
-    x, axes = node[0], _softmax_axes(node)
-    rows = ow.reshape(x, (*x.shape[: axes[0]], math.prod(x.shape[a] for a in axes), *x.shape[axes[-1] + 1 :]))
-    return ow.reshape(ow.one_hot(ow.argmax(rows, axes[0]), rows.shape[axes[0]], axes[0]), x.shape)
 
 
 @converter("Dropout", reads=["ratio", "training_mode"])

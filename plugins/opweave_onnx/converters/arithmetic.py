@@ -19,7 +19,7 @@ SAME_MEANING = {
     "BitwiseNot": ow.bitwise_invert, "BitwiseOr": ow.bitwise_or, "BitwiseXor": ow.bitwise_xor,
     "Ceil": ow.ceil, "Cos": ow.cos, "Cosh": ow.cosh, "Equal": ow.equal, "Erf": ow.erf, "Exp": ow.exp,
     "Expm1": ow.expm1, "Floor": ow.floor, "Greater": ow.greater, "GreaterOrEqual": ow.greater_equal,
-    "IsNaN": ow.isnan, "Less": ow.less, "LessOrEqual": ow.less_equal, "Log": ow.log, "Log1p": ow.log1p,
+    "IsNaN": ow.isnan, "Less": ow.less, "LessOrEqual": ow.less_equal, "Log1p": ow.log1p,
     "Mul": ow.multiply, "Neg": ow.negative, "Not": ow.logical_not, "Or": ow.logical_or,
     "Reciprocal": ow.reciprocal, "Round": ow.rint, "Sign": ow.sign, "Sin": ow.sin, "Sinh": ow.sinh,
     "Sqrt": ow.sqrt, "Sub": ow.subtract, "Tan": ow.tan, "Where": ow.where, "Xor": ow.logical_xor,

@@ -71,11 +71,10 @@ def refuse_seed(node: Node) -> None:
         raise UnsupportedError("a seed, whose numbers opweave cannot repeat")
 
 
-@converter("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+@converter("RandomNormal", "RandomNormalLike")
 def _(node: Node) -> Tensor:
     refuse_seed(node)
-    attrs, dtype = node.attrs, node.result_dtype(0) or node[0].dtype
-    shape = attrs["shape"] if node[0] is None else node[0].shape
-    if "Normal" in node.op:
-        return ow.random.normal(attrs["mean"], attrs["scale"], shape, dtype)
-    return ow.random.uniform(attrs["low"], attrs["high"], shape, dtype)
+    shape = node.attrs["shape"] if node[0] is None else node[0].shape
+    return ow.random.normal(
+        node.attrs["mean"], node.attrs["scale"], shape, node.result_dtype(0) or node[0].dtype
+    )

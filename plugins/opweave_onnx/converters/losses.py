@@ -4,6 +4,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
+from opweave_onnx.converters.softmax import log_softmax
 from opweave_onnx.importing.node import Node
 from opweave_onnx.importing.table import converter
 
@@ -12,7 +13,7 @@ from opweave_onnx.importing.table import converter
 def _(node: Node) -> list[Tensor]:
     scores, labels, weights = node[0], ow.astype(node[1], np.int64), node.fixed(2)
     if node.op == "SoftmaxCrossEntropyLoss":
-        scores = ow.nn.log_softmax(scores, 1)
+        scores = log_softmax(scores, (1,))
     counted = (
         labels != node.attrs["ignore_index"] if "ignore_index" in node.attrs else ow.ones(labels.shape, bool)
     )

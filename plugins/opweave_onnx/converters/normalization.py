@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 import opweave as ow
 from opweave import Tensor
 from opweave_onnx.converters.sliding import sliding_windows
@@ -77,6 +79,7 @@ def _(node: Node) -> Tensor:
 @converter("LRN")
 def _(node: Node) -> Tensor:
     x, attrs, size = channels_last(node[0]), node.attrs, node.attrs["size"]
+    x = ow.astype(x, np.promote_types(x.dtype, np.float32))  # squares soon overflow float16
     squares = ow.reshape(x * x, (math.prod(x.shape[:-1]), x.shape[-1], 1))
     windows = sliding_windows(squares, ((size, 1, 1, (size - 1) // 2, size // 2, x.shape[-1]),))
     totals = ow.reshape(ow.sum(windows, 2), x.shape)

@@ -65,6 +65,13 @@ def _(node: Node) -> list[Tensor]:
 @converter("AveragePool")
 def _(node: Node) -> Tensor:
     x, slides = _image_and_slides(node)
+    if (
+        node.attrs["count_include_pad"]
+        and node.attrs.get("ceil_mode")
+        and any(s.dilation > 1 for s in slides)
+    ):
+        # ONNX's own cases count what overhangs the padding, and ONNX Runtime does not.
+        raise UnsupportedError("ceil_mode, count_include_pad and dilations together")
     counts_padding = node.attrs["count_include_pad"] and any(s.before != 0 or s.after != 0 for s in slides)
     if not counts_padding and (options := _plain_options(x, slides)):
         return as_image(ow.nn.avg_pool2d(x, *options))

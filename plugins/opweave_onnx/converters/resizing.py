@@ -35,7 +35,7 @@ def _coordinates(node: Node, axis: _Axis) -> np.ndarray:
     old, new, scale, start, end = axis
     at = np.arange(new, dtype=np.float64)
     centred, exact = (at + 0.5) / scale - 0.5, scale * old
-    across = at / (exact - 1) if exact > 1 else at * 0
+    across = at / max(new - 1, 1)
     modes = {
         "half_pixel": centred,
         "half_pixel_symmetric": centred + old / 2 * (1 - new / exact),

@@ -105,17 +105,17 @@ def _(node: Node) -> Tensor:
     pads, axes = node.sizes("pads"), layout.axes(node.integers("axes", range(x.ndim)))
     given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     widths = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
-    if any(n < 0 for n in pads):
-        x = x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths)]
-        widths = [(max(before, 0), max(after, 0)) for before, after in widths]
     mode = node.choice("mode", {mode: mode for mode in ("constant", "reflect", "edge", "wrap")})
     value = node.attrs.get("value") if node.opset < 11 else node.fixed("constant_value")
-    if mode != "constant":
-        value = None
-    elif isinstance(value, Tensor):
+    if isinstance(value, Tensor):
         known = node.known("constant_value")
         value = ow.reshape(value, ()) if known is None or known.dtype == object else known.item()
-    return layout.restored(ow.pad(x, widths, mode, constant_values=value))
+    crop = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths)
+    crops, widths = min(pads, default=0) < 0, [(max(before, 0), max(after, 0)) for before, after in widths]
+    if mode != "constant":  # the border mirrors what is left, whereas a constant one can itself be cropped
+        return layout.restored(ow.pad(x[crop] if crops else x, widths, mode))
+    y = ow.pad(x, widths, constant_values=value)
+    return layout.restored(y[crop] if crops else y)
 
 
 @converter("DepthToSpace", "SpaceToDepth")

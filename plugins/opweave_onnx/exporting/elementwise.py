@@ -22,7 +22,7 @@ _NAMES |= {
     "tanh": "Tanh",
 }
 _NAMES |= {"relu": "Relu", "leaky_relu": "LeakyRelu", "elu": "Elu", "sigmoid": "Sigmoid"}
-_NAMES |= {"softplus": "Softplus", "softsign": "Softsign"}
+_NAMES |= {"log": "Log", "softplus": "Softplus", "softsign": "Softsign"}
 _ON_BOOLS = {"add": "Or", "maximum": "Or", "bitwise_or": "Or", "bitwise_xor": "Xor", "bitwise_invert": "Not"}
 _ON_BOOLS |= {"multiply": "And", "minimum": "And", "bitwise_and": "And"}
 _LINEAR, _CUBIC = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715  # of GELU's tanh form

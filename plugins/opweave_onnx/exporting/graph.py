@@ -63,7 +63,7 @@ class GraphWriter:
 
     def _simpler(self, y: Tensor, written: Tensor) -> Any:
         op = y.op
-        if op.kind == "size":
+        if op.kind == "size" and y.body is None:
             return self._sizes.lowered(y)
         if op.kind == "bundle":
             return y.inputs

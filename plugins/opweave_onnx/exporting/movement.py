@@ -20,8 +20,9 @@ def _(y: Tensor, x: Tensor, **_attrs: Any) -> Tensor:
 
 
 @rule("reshape_gradient", "expand_dims_gradient", "squeeze_gradient")
-def _(y: Tensor, _like: Tensor, values: Tensor, **_attrs: Any) -> Tensor | None:
-    return ow.reshape(values, y.shape) if values.size == y.size else None
+def _(y: Tensor, like: Tensor, values: Tensor, **attrs: Any) -> Tensor:
+    _, op = y.op.origin or ()
+    return ow.reshape(ow.broadcast_to(values, op(like, **attrs).shape), y.shape)
 
 
 @rule("remeasure", "identity", "stop_gradient", "prevent_gradient")

@@ -34,6 +34,9 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "covered": lambda places, span, stride, padding: ow.where(
         places == 0, 0, (places - 1) * stride + span - padding
     ),
+    "diagonal_length": lambda rows, columns, k: ow.maximum(
+        ow.minimum(rows + ow.minimum(k, 0), columns - ow.maximum(k, 0)), 0
+    ),
     "floordiv": ow.floor_divide,
     "max": lambda *sizes: functools.reduce(ow.maximum, sizes),
     "min": lambda *sizes: functools.reduce(ow.minimum, sizes),

@@ -24,19 +24,23 @@ from opweave_onnx.importing.node import Node
 from opweave_onnx.library import onnx
 
 
-@ow.elementwise(types=lambda _dtype: (np.float64, np.int64))
-def float_bits(x: Any) -> Any:
-    """The bits of a float64, since only integers can decide a plan."""
-    return ow.to_bits(x)
+@ow.op
+def float_bits(x: Tensor) -> ow.Spec:
+    """The bits of `x` in float64, since only integers can decide a plan."""
+    return ow.Spec(x.shape, np.int64)
+
+
+@float_bits.host
+def _bits(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.float64).view(np.int64)
 
 
 float_bits.no_gradient()
 
 
 @float_bits.samples
-def _(rng: np.random.Generator) -> Iterator[Sample]:
-    x = rng.integers(-9, 9, size=5) / 4
-    yield Sample(x, expect=x.view(np.int64))
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array([0.0, 2.0, -2.0]), expect=np.array([0, 2**62, -(2**62)]))
 
 
 @ow.composite
@@ -80,7 +84,7 @@ def _packed(node: Any, opsets: dict[str, int], functions: Sequence[Any]) -> str:
 
 def _as_integers(node: Node, at: int) -> Any:
     if (known := node.known(at)) is not None:
-        return (known.astype(np.float64).view(np.int64) if known.dtype.kind == "f" else known).ravel()
+        return (_bits(known) if known.dtype.kind == "f" else known).ravel()
     x = ow.ravel(node.fixed(at))
     if x.shape is not None and isinstance(x.size, int) and x.size > MAX_VALUES:
         raise UnsupportedError(f"more than {MAX_VALUES} values that decide a shape")

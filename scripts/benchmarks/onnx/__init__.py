@@ -1,0 +1,1 @@
+"""Times models from ONNX files beside ONNX Runtime."""

@@ -1,0 +1,168 @@
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx_plugin.models import assert_agree, convnet, floats, heads, runtime
+
+import opweave as ow
+
+
+def exported(function):
+    model = ow.onnx.export(function)
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def test_a_convnet_and_its_gradients_export_for_any_batch(rng):
+    x, labels = ow.input("x", ("batch", 9, 8, 2)), ow.input("labels", ("batch",), "int64")
+    first, second = (
+        ow.Variable(floats(rng, 3, 3, 2, 4), "first"),
+        ow.Variable(floats(rng, 2, 2, 2, 6), "second"),
+    )
+    with ow.scope("features"):
+        hidden = ow.nn.max_pool2d(
+            ow.nn.relu(ow.nn.batch_norm(ow.nn.conv2d(x, first, strides=2))), 2, 1, "SAME"
+        )
+        hidden = ow.nn.avg_pool2d(ow.nn.conv2d(hidden, second, padding="VALID", groups=2), 2)
+    loss = ow.mean(ow.nn.softmax_cross_entropy(ow.mean(hidden, (1, 2)), labels))
+    function = ow.compile([x, labels], [loss, *ow.gradients(loss, [x, first, second])])
+    model = exported(function)
+    assert {"/features/Conv", "/features/MaxPool"} <= {node.name for node in model.graph.node}
+    for batch in (1, 3):
+        assert_agree(function, model, {"x": floats(rng, batch, 9, 8, 2), "labels": np.arange(batch)})
+
+
+def test_attention_and_its_gradients_export_for_any_length(rng):
+    ids = ow.input("ids", ("batch", "length"), "int64")
+    table, places = ow.Variable(floats(rng, 7, 4), "table"), ow.Variable(floats(rng, 6, 4), "places")
+    h = ow.nn.layer_norm(ow.nn.embedding(table, ids) + places[: ids.shape[1]])
+    y = ow.nn.gelu(ow.nn.attention(h, h, h, causal=True)) @ table.T
+    function = ow.compile([ids], [y, *ow.gradients(ow.mean(y[:, -1] ** 2), [table, places])])
+    model = exported(function)
+    for shape in [(2, 5), (1, 1)]:
+        assert_agree(function, model, {"ids": rng.integers(7, size=shape)})
+
+
+def test_a_second_derivative_exports(rng):
+    x, w = ow.input("x", ("batch", 3)), ow.Variable(floats(rng, 3, 3), "w")
+    slope = ow.gradients(ow.nn.silu(ow.tanh(x @ w) @ w), x)
+    function = ow.compile([x], ow.gradients(ow.mean((ow.vector_norm(slope, 1) - 1) ** 2), w))
+    assert_agree(function, exported(function), {"x": floats(rng, 4, 3)})
+
+
+@pytest.mark.parametrize(("make", "shape"), [(convnet, (2, 3, 8, 8)), (heads, (2, 5, 6))])
+def test_a_loaded_model_exports_with_its_present_weights_and_loads_again(rng, make, shape):
+    function, feeds = ow.onnx.load(make(rng)), {"x": floats(rng, *shape)}
+    function.variables[0].assign(2 * function.variables[0].numpy())
+    model = exported(function)
+    assert_agree(function, model, feeds)
+    assert_agree(ow.onnx.load(model), model, feeds)
+
+
+def test_a_third_partys_index_map_and_contraction_export_with_their_gradients(rng):
+    @ow.index_map
+    def take(x, *, by):  # with the name of a built-in op
+        return x.shape, lambda i: x[i - by].padded(1.5)
+
+    @ow.contraction
+    def correlate(signal, taps):
+        return (signal.size - taps.size + 1,), taps.shape, lambda i, t: signal[i + t] * taps[t]
+
+    x, taps = ow.input("x", (7,)), ow.input("taps", (3,))
+    y = correlate(take(x, by=2), taps)
+    function = ow.compile([x, taps], [y, *ow.gradients(y * y, [x, taps])])
+    assert_agree(function, exported(function), {"x": floats(rng, 7), "taps": floats(rng, 3)})
+
+
+bounds = st.none() | st.integers(-6, 6)
+items = st.builds(slice, bounds, bounds, st.sampled_from([None, 2, -1, -2])) | st.integers(-3, 2) | st.none()
+
+
+@settings(max_examples=60)
+@given(st.lists(items, max_size=3), st.booleans())
+def test_slices_and_their_gradients_export_as_numpy_has_them(key, from_end):
+    key, x = (*[...] * from_end, *key), ow.input("x", (4, 5, 3))
+    array, expected = floats(np.random.default_rng(0), 4, 5, 3), np.zeros((4, 5, 3), "float32")
+    expected[key] = 1
+    y, slope = runtime(exported(ow.compile([x], [x[key], ow.gradients(x[key], x)])), {"x": array})
+    np.testing.assert_array_equal(y, array[key], strict=True)
+    np.testing.assert_array_equal(slope, expected)
+
+
+def samples(plugin):
+    """Each sample of the plugin's ops that has an expected value, as a graph with its feeds."""
+    for op in ow.published_ops(plugin).values():
+        for sample in op.sampler(np.random.default_rng(0)) if op.sampler else ():
+            if getattr(sample, "expect", None) is None:
+                continue
+            feeds = {}
+
+            def fed(value, feeds=feeds):
+                if not isinstance(value, np.ndarray):
+                    return list(map(fed, value)) if isinstance(value, list) else value
+                array = value.astype("float32") if value.dtype.kind == "f" else value
+                feeds[x := ow.input(f"x{len(feeds)}", array.shape, array.dtype)] = array
+                return x
+
+            yield op.name, op(*map(fed, sample.args), **sample.attrs), feeds, sample.expect
+
+
+@pytest.mark.parametrize(("plugin", "fewest"), [("math", 85), ("array", 60), ("nn", 35)])
+def test_every_op_exports_to_its_expected_values_or_is_refused(plugin, fewest):
+    passed = set()
+    for name, y, feeds, expected in samples(getattr(ow, plugin)):
+        try:
+            model = exported(ow.compile(list(feeds), y))
+        except ow.onnx.UnsupportedError:
+            continue
+        found = runtime(model, {x.name: array for x, array in feeds.items()})
+        for a, b in zip(found, expected if isinstance(y, tuple) else [expected], strict=True):
+            np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4, err_msg=name)
+        passed.add(name)
+    assert len(passed) >= fewest
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("plugin", "fewest"), [("math", 60), ("array", 50), ("nn", 30)])
+def test_every_gradient_exports_to_the_engines_values_or_is_refused(plugin, fewest):
+    passed = set()
+    for name, y, feeds, _ in samples(getattr(ow, plugin)):
+        targets = [t * t for t in ow.tree_flatten(y)[0] if t.dtype.kind == "f"]
+        if not targets or not (sources := [x for x in feeds if x.dtype.kind == "f"]):
+            continue
+        try:
+            function = ow.compile(list(feeds), ow.gradients(targets, sources))
+            model = exported(function)
+        except (ow.onnx.UnsupportedError, ow.GradientError):
+            continue
+        print(name)
+        assert_agree(function, model, {x.name: array for x, array in feeds.items()}, 1e-4)
+        passed.add(name)
+    assert len(passed) >= fewest
+
+
+def test_what_cannot_be_exported_is_named_and_leaves_the_old_file(tmp_path):
+    @ow.elementwise
+    def relu(x):  # with the name of a built-in op
+        return 2 * x
+
+    (path := tmp_path / "model.onnx").write_bytes(b"old")
+    x, w, small = ow.input("x", (3,)), ow.Variable([1.0], "w"), ow.input("small", (2, 2), "int8")
+    for function, reason in [
+        (ow.compile([x], relu(x)), r"cannot export relu .*test_export\.py"),
+        (ow.compile([x], x, {w: w + 1}), "updates w"),
+        (ow.compile([small], small @ small), "MatMul.*int8"),
+    ]:
+        with pytest.raises(ow.onnx.UnsupportedError, match=reason):
+            ow.onnx.export(function, path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_weights_can_go_to_a_file_of_their_own(rng, tmp_path):
+    function, feeds = ow.onnx.load(convnet(rng)), {"x": floats(rng, 2, 3, 8, 8)}
+    ow.onnx.export(function, path := tmp_path / "net.onnx", external_data=True)
+    (data,) = tmp_path.glob("net.onnx.*.data")
+    assert data.stat().st_size == sum(variable.numpy().nbytes for variable in function.variables)
+    assert_agree(function, path, feeds)
+    assert_agree(ow.load(path), path, feeds)
