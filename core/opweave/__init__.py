@@ -14,7 +14,9 @@ from opweave.autodiff.reverse import gradients
 from opweave.checker.failure import CheckError
 from opweave.checker.verdict import check, op_names
 from opweave.compiler.rewrite import rewrite
+from opweave.cuda.arrays import CudaArray
 from opweave.errors import (
+    DeviceError,
     FeedError,
     FileError,
     GradientError,
@@ -27,11 +29,12 @@ from opweave.execution.function import Function, compile, evaluate
 from opweave.execution.kernels import Kernel, Memory
 from opweave.execution.scripts import run_script
 from opweave.execution.timings import Timings, on_compile
+from opweave.files.atomic import replacing
 from opweave.files.models import is_model, load, save
 from opweave.files.weights import load_weights, save_weights
 from opweave.graph.arrays import as_array
 from opweave.graph.leaves import as_tensor, as_tensors, constant, input
-from opweave.graph.place import scope
+from opweave.graph.place import device, scope
 from opweave.graph.seeds import RandomStream, host_rng, seed
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
 from opweave.graph.spec import Spec, as_dtype, broadcast_shapes, normalize_axes, normalize_axis
@@ -55,7 +58,9 @@ from opweave.transforms.jit import jit
 from opweave.transforms.slices import IndexedSlices
 
 if TYPE_CHECKING:
+    import opweave_mpi as mpi  # noqa: F401
     import opweave_nn as nn  # noqa: F401
+    import opweave_onnx as onnx  # noqa: F401
     import opweave_train as train  # noqa: F401
     from opweave_array import *  # noqa: F403
     from opweave_bridges import to_jax, to_torch  # noqa: F401
@@ -63,17 +68,17 @@ if TYPE_CHECKING:
     from opweave_math import *  # noqa: F403
 
 __all__ = [
-    "CheckError", "Conflict", "Dim", "Element", "FeedError", "FileError", "Function", "GradientError",
-    "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory", "NumericsError", "Op", "Operand",
-    "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec", "Subscript", "Tensor", "Timings",
-    "UnknownSizeError", "Variable", "as_array", "as_dtype", "as_tensor", "as_tensors", "broadcast_shapes",
-    "check", "compile", "composite", "constant", "contraction", "custom_gradient", "elementwise", "evaluate",
-    "floating", "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input",
-    "is_fed", "is_model", "jacobian", "jit", "jvp", "load", "load_weights", "normalize_axes",
-    "normalize_axis", "on_compile", "op", "op_names", "override_gradient", "polynomial", "primitives",
-    "promoted", "published_ops", "ravel_index", "reduction", "rewrite", "run_script", "same_size", "save",
-    "save_weights", "scalar_body", "scope", "seed", "share", "size_from", "size_function", "to_bits",
-    "tree_flatten", "value_and_grad", "walk", "with_update",
+    "CheckError", "Conflict", "CudaArray", "DeviceError", "Dim", "Element", "FeedError", "FileError",
+    "Function", "GradientError", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
+    "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
+    "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "as_array", "as_dtype", "as_tensor",
+    "as_tensors", "broadcast_shapes", "check", "compile", "composite", "constant", "contraction",
+    "custom_gradient", "device", "elementwise", "evaluate", "floating", "fma", "from_bits", "grad",
+    "gradients", "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacobian", "jit", "jvp",
+    "load", "load_weights", "normalize_axes", "normalize_axis", "on_compile", "op", "op_names",
+    "override_gradient", "polynomial", "primitives", "promoted", "published_ops", "ravel_index", "reduction",
+    "replacing", "rewrite", "run_script", "same_size", "save", "save_weights", "scalar_body", "scope", "seed",
+    "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad", "walk", "with_update",
 ]  # fmt: skip
 
 

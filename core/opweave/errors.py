@@ -5,6 +5,10 @@ class ShapeError(ValueError):
     """An op's arguments do not fit together."""
 
 
+class DeviceError(RuntimeError):
+    """A device was asked for that this machine or this installation lacks."""
+
+
 class FeedError(ValueError, TypeError):
     """A compiled function was called with a missing, surplus, misshapen or mistyped feed."""
 

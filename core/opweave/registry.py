@@ -133,6 +133,13 @@ def load(group: str, name: str) -> Any:
     return entries(group)[name].load()
 
 
+def require_device(name: str) -> None:
+    if name not in entries(DEVICES):
+        raise ValueError(f"no device is named {name!r} (installed: {', '.join(entries(DEVICES))})")
+    if name != "cpu":
+        getattr(load(DEVICES, name), "require", lambda: None)()
+
+
 @functools.cache
 def load_extensions() -> None:
     """Import every package's rewrites and kernels, in name order. A third party's may fail with a warning."""

@@ -66,6 +66,9 @@ def windows(image: tuple[Any, ...], sizes: Any, strides: Any, dilations: Any, pa
         span = (size - 1) * dilation + 1
         if mode == "SAME":
             place = ow.size_from(_same_before, length, span, stride), (length + stride - 1) // stride
+        elif isinstance(span, int) and before + after >= span - 1 and stride == 1:
+            # The window fits, so the size is a polynomial, which a residual sum knows to equal its input's.
+            place = before, length + before + after - span + 1
         else:
             place = before, ow.size_from(_places, length + before + after, span, stride)
         found.append(Window(size, stride, dilation, *place))

@@ -18,6 +18,7 @@ from opweave_math.samples import ANY, sample_along_axes
 
 _WORKSPACES = 64  # at most this many threads sort at once
 _COUNTED = 64  # up to this length, comparing all pairs without branches beats a radix sort
+_RANKED = 1 << 16  # up to this length, each thread of a GPU counts the keys before its own
 _SPARE = 32  # candidates beyond those wanted that are gathered before the next sort
 _DIGITS = 256
 _KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")  # NumPy's; a stable sort serves them all
@@ -106,7 +107,7 @@ def _sort_by_digits(keys: Any, places: Any, length: int, starts: Any) -> int:
 
 
 @_order.cpu
-def _(rows: Any, out: Any, all_keys: Any, all_places: Any, all_starts: Any, *, part: Any) -> None:
+def _sort_rows(rows: Any, out: Any, all_keys: Any, all_places: Any, all_starts: Any, part: Any) -> None:
     # Candidates gather on side 0. When it is full, the best stay, and the worst of them bars what follows.
     length, count, room = rows.shape[1], out.shape[1], all_keys.shape[2]
     for space in ow.share(part, len(all_keys)):
@@ -133,6 +134,21 @@ def _(rows: Any, out: Any, all_keys: Any, all_places: Any, all_starts: Any, *, p
                     seen += 1
             for i in range(count):
                 out[r, i] = places[side, i]
+
+
+@_order.cuda(launch=lambda keys, *, count: keys.size if keys.shape[1] <= _RANKED else _WORKSPACES)
+def _(rows: Any, out: Any, all_keys: Any, all_places: Any, all_starts: Any, *, part: Any) -> None:
+    length = rows.shape[1]
+    if length > _RANKED:
+        _sort_rows(rows, out, all_keys, all_places, all_starts, part)
+        return
+    r, i = part[0] // length, part[0] % length
+    key, rank = rows[r, i], 0
+    for j in range(length):
+        if rows[r, j] < key or (rows[r, j] == key and j < i):
+            rank += 1
+    if rank < out.shape[1]:
+        out[r, rank] = i
 
 
 def _first_places(x: Tensor, axis: int, count: Any, descending: bool) -> Tensor:

@@ -52,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--engines", default=",".join(ENGINES), metavar="A,B", help="default: %(default)s")
     add("--sizes", type=Path, metavar="FILE", help='other sizes as JSON, such as {"pinn": [500, 20, 20]}')
     add("--random-sizes", type=int, metavar="SEED", help="draw batches and widths at random")
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="default: %(default)s")
     add("--keep-caches", action="store_true", help="use the usual caches of machine code, not empty ones")
     options.add_shared(parser, seconds=1.5)
     return parser

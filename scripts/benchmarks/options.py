@@ -47,7 +47,14 @@ def schedule(parser: ArgumentParser, options: Namespace, engines: list[str], *, 
     peer_python = options.peer_python or sys.executable
     if not options.peer_python and engines != [OURS]:
         peer_python = str(environment.prepare(".venv-peers", ["peers"], with_opweave=False))
-    return Schedule(engines, options.rounds, getattr(options, "seconds", 0), peer_python, cold)
+    return Schedule(
+        engines,
+        options.rounds,
+        getattr(options, "seconds", 0),
+        peer_python,
+        cold,
+        getattr(options, "device", "cpu"),
+    )
 
 
 def write_json(options: Namespace, **contents: object) -> None:

@@ -16,7 +16,12 @@ from benchmarks.worker import Measurement
 def report(results: dict[str, Rounds], schedule: Schedule, flops: dict[str, int], peak_rate: float) -> str:
     """`flops` are those of one step of each model, and `peak_rate` is the machine's FLOP/s."""
     versions = (run.version for rounds in results.values() for runs in rounds.values() for run in runs)
-    sections = [heading(versions, schedule.rounds), *_step_times(results, schedule, flops, peak_rate)]
+    times = (
+        _step_times(results, schedule, flops, peak_rate)
+        if schedule.device == "cpu"
+        else _gpu_times(results, schedule)
+    )
+    sections = [heading(versions, schedule.rounds), *times]
     caches = "empty caches" if schedule.cold else "the caches as they were"
     tables: dict[str, Callable[[list[Measurement]], str]] = {
         f"First step in seconds, with {caches} (and in later rounds):": _first_step,
@@ -34,7 +39,7 @@ def report(results: dict[str, Rounds], schedule: Schedule, flops: dict[str, int]
     limits: list[targets.Limit] = []
     for model, rounds in results.items():
         limits += [*targets.of_starts(model, rounds, cold=schedule.cold), *targets.of_memory(model, rounds)]
-    if limits:
+    if limits and schedule.device == "cpu":
         sections += ["Targets for the first step and for memory:", targets.table(limits)]
     return "\n\n".join(sections)
 
@@ -45,7 +50,6 @@ def _step_times(
     rows, ratios = [], []
     for model, rounds in results.items():
         faulty, result, target = faults(rounds), score(rounds), targets.SPEEDUPS[model]
-        times = [faulty.get(engine) or figure(1e3 * median_seconds(runs)) for engine, runs in rounds.items()]
         counts = OURS in rounds and OURS not in faulty
         share = flops[model] / median_seconds(rounds[OURS]) / peak_rate if counts else 0
         best_peer = ratio = met = ""
@@ -53,7 +57,17 @@ def _step_times(
             best_peer, ratio = result.best_peer, f"{result.ratio:.2f}x"
             met = verdict(result.ratio >= target or share >= targets.SHARE_OF_PEAK)
             ratios.append(result.ratio)
-        rows.append([model, *times, best_peer, ratio, f"{share:.0%}" if counts else "", f"{target:g}x", met])
+        rows.append(
+            [
+                model,
+                *_milliseconds(rounds),
+                best_peer,
+                ratio,
+                f"{share:.0%}" if counts else "",
+                f"{target:g}x",
+                met,
+            ]
+        )
     yield "Training step in milliseconds:"
     yield table(["model", *schedule.engines, "best peer", "ratio", "of peak", "target", "verdict"], rows)
     yield (
@@ -67,6 +81,27 @@ def _step_times(
             f"target {targets.MEAN_SPEEDUP}x, {verdict(mean >= targets.MEAN_SPEEDUP)}. "
             f"Slower than the best peer: {sum(ratio < 1 for ratio in ratios)}."
         )
+
+
+def _gpu_times(results: dict[str, Rounds], schedule: Schedule) -> Iterator[str]:
+    """The processor's peak and the targets that rest on it say nothing here."""
+    rows = []
+    for model, rounds in results.items():
+        result = score(rounds)
+        rows.append(
+            [
+                model,
+                *_milliseconds(rounds),
+                *((result.best_peer, f"{result.ratio:.2f}x") if result else ("", "")),
+            ]
+        )
+    yield "Training step on the GPU in milliseconds:"
+    yield table(["model", *schedule.engines, "best peer", "ratio"], rows)
+
+
+def _milliseconds(rounds: Rounds) -> list[str]:
+    faulty = faults(rounds)
+    return [faulty.get(engine) or figure(1e3 * median_seconds(runs)) for engine, runs in rounds.items()]
 
 
 def _first_step(runs: list[Measurement]) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from benchmarks.engines import OURS
+from benchmarks.engines.engine import DEVICE_VARIABLE
 from benchmarks.worker import Measurement
 
 Rounds: TypeAlias = dict[str, list[Measurement]]  # by engine; an empty list if the engine failed
@@ -28,6 +29,7 @@ class Schedule:
     seconds: float  # for which each worker times steps
     peer_python: str
     cold: bool  # whether the first round starts with empty caches of machine code
+    device: str = "cpu"
 
     def turns(self) -> Iterator[tuple[int, str]]:
         """Round and engine. Each round starts with another engine, so none always has a rested machine."""
@@ -53,7 +55,9 @@ class Workers:
 def workers_for(schedule: Schedule) -> Iterator[Workers]:
     # OPENBLAS_CORETYPE and its kin can hold a BLAS to slow kernels.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    environment["PYTHONPATH"] = str(Path(__file__).parent.parent)
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
+    environment["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent.parent), *inherited])
+    environment[DEVICE_VARIABLE] = schedule.device
     environment["TF_ENABLE_ONEDNN_OPTS"] = "1"
     with tempfile.TemporaryDirectory(prefix="opweave-benchmark-") as folder:
         if schedule.cold:

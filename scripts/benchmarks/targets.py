@@ -25,6 +25,7 @@ SPEEDUPS = {
 }
 MEAN_SPEEDUP = 2
 EPOCH = 1.7  # of the cnn with layers and Adam, over PyTorch
+RANKS = 1.5  # of two single-threaded ranks, over one
 SHARE_OF_PEAK = 0.8  # a model that reaches it has met its target, whatever the peers do
 
 # The most that opweave may take, as a multiple of what it is compared with

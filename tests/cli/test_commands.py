@@ -41,7 +41,7 @@ def test_a_broken_command_spoils_only_itself(source, reason, install, opweave):
 def test_a_mistyped_command_gets_a_suggestion(opweave):
     result = opweave("plugin")
     assert result.returncode == 2
-    assert "Did you mean 'plugins'?" in result.stderr
+    assert "Did you mean 'plugins'" in result.stderr
 
 
 def test_version(opweave):

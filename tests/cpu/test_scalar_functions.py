@@ -159,3 +159,11 @@ def test_an_edited_global_or_helper_is_compiled_anew(monkeypatch):
     assert run(op, np.array(2.0)) == 6
     monkeypatch.setitem(globals(), "helper", lambda x: -x)
     assert run(op, np.array(2.0)) == -6
+
+
+def test_bits_as_the_result():
+    bits = ow.elementwise(types=lambda _: (np.float64, np.int64))(lambda x: ow.to_bits(x) if x > 0 else 7)
+    plain = ow.elementwise(types=lambda _: (np.float64, np.int64))(lambda x: ow.to_bits(x))
+    x = np.array([1.5, -2.0])
+    assert ow.evaluate(plain(x)).tolist() == x.view(np.int64).tolist()
+    assert ow.evaluate(bits(x)).tolist() == [x.view(np.int64)[0], 7]

@@ -82,3 +82,10 @@ def test_an_integer_beyond_the_dtype_compares_by_value_but_does_not_add():
 def test_a_tensor_has_no_truth_value():
     with pytest.raises(TypeError, match=r"ow\.where"):
         bool(ow.input("x", ()) > 0)
+
+
+def test_residual_blocks_keep_their_sizes_plain():
+    y = x = ow.input("x", (1, "h", "w", 2))
+    for _ in range(50):
+        y = y + ow.nn.conv2d(y, np.zeros((3, 3, 2, 2), "f"), padding=1)
+    assert y.shape == x.shape

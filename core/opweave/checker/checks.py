@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -40,7 +41,9 @@ class Checks:
             yield declared, functools.partial(self._declared, declared)
         if self.op.checked_in_float32:
             yield "float32 against float64", self._single
-        if self.op.plugin is not None:
+        if has_cuda():
+            yield "CPU against CUDA", self._on_cuda
+        if self.op.plugin is not None and importlib.util.find_spec("safetensors"):
             yield "saving and loading", self._saving
 
     def _memory(self) -> None:
@@ -129,11 +132,24 @@ class Checks:
         values.check_shapes(single)
         values.check_same(single.values, self._known.on(single.feeds))
 
+    def _on_cuda(self) -> None:
+        values.check_same(self._graph.run(device="cuda").values, self._known)
+
     def _saving(self) -> None:
         found = runs.build(self.op, self.sample, self.order, "unknown sizes").run()
         with tempfile.TemporaryDirectory() as folder:
             ow.save(found.function, path := Path(folder, "op.safetensors"))
             values.check_same(ow.load(path)(*found.feeds), found)
+
+
+@functools.cache
+def has_cuda() -> bool:
+    """A GPU, or its simulator."""
+    try:
+        ow.registry.require_device("cuda")
+    except ow.DeviceError:
+        return False
+    return True
 
 
 def _is_kernel(node: ow.Tensor) -> bool:

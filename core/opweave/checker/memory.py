@@ -49,9 +49,8 @@ class Trial:
         self.op: Any = node.op
         self.node, self.arrays, self.kernel = node, arrays, node.op.kernels["cpu"]  # type: ignore[attr-defined]
         self.specs: Sequence[Any] = node.specs or (node.spec,)
-        self.real = next(
-            (x.dtype for x in (*arrays, *self.specs) if x.dtype.kind == "f"), np.dtype("float64")
-        )
+        dtypes = [array.dtype for array in arrays] + [spec.dtype for spec in self.specs]
+        self.real = next((dtype for dtype in dtypes if dtype.kind == "f"), np.dtype("float64"))
         self.compiled = Retyper(self.real, integers=False, checked=True).compiled(self.kernel)
         self.names = list(inspect.signature(self.kernel).parameters)
 

@@ -30,12 +30,15 @@ def op_names(target: str) -> list[str]:
     return [f"{plugin}.{found}" for found in ([name] if name else ops)]
 
 
-def check(target: ow.Op | str, *, order: int = 2) -> None:
-    """Raise `ow.CheckError` unless an op, `"plugin.op"`, or every op of `"plugin"` passes every check."""
+def check(target: ow.Op | str, *, order: int = 2, only: str | None = None) -> None:
+    """Raise `ow.CheckError` unless an op, `"plugin.op"`, or every op of `"plugin"` passes every check.
+
+    `only` names the one check to make, such as `"CPU against CUDA"`.
+    """
     __tracebackhide__ = True  # for pytest
     if isinstance(target, str):
         for plugin, _, name in (name.rpartition(".") for name in op_names(target)):
-            check(ow.published_ops(registry.load(registry.PLUGINS, plugin))[name], order=order)
+            check(ow.published_ops(registry.load(registry.PLUGINS, plugin))[name], order=order, only=only)
         return
     if not isinstance(target, ow.Op):
         raise TypeError(f"ow.check takes an op or the name of one, not {target!r}")
@@ -46,18 +49,21 @@ def check(target: ow.Op | str, *, order: int = 2) -> None:
     if not samples:
         raise CheckError(f"{target.name} has no samples: declare some with @{target.name}.samples")
     for sample in samples:
-        if (failure := _first_failure(target, sample, order)) is not None:
-            raise _smallest(target, sample, order, *failure)
+        if only is not None and only not in (names := dict(Checks(target, sample, order))):
+            raise ValueError(f"{target.name} has no check named {only!r} here; it has: {', '.join(names)}")
+        if (failure := _first_failure(target, sample, order, only)) is not None:
+            raise _smallest(target, sample, order, only, *failure)
 
 
 def _first_failure(
-    op: ow.Op, sample: ow.Sample, order: int, last: str | None = None
+    op: ow.Op, sample: ow.Sample, order: int, only: str | None, last: str | None = None
 ) -> tuple[str, Exception] | None:
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for name, run in Checks(op, sample, order):
             try:
-                run()
+                if only in (None, name):
+                    run()
             except Exception as error:
                 return name, error
             if name == last:
@@ -65,11 +71,13 @@ def _first_failure(
     return None
 
 
-def _smallest(op: ow.Op, sample: ow.Sample, order: int, name: str, error: Exception) -> CheckError:
+def _smallest(
+    op: ow.Op, sample: ow.Sample, order: int, only: str | None, name: str, error: Exception
+) -> CheckError:
     errors = [error]
 
     def fails(candidate: ow.Sample) -> bool:
-        found = _first_failure(op, candidate, order, name)
+        found = _first_failure(op, candidate, order, only, name)
         if found is None or found[0] != name or _gist(found[1]) != _gist(error):
             return False
         errors.append(found[1])

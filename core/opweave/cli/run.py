@@ -25,6 +25,7 @@ def run(
     try:
         if ow.is_model(target):
             as_command("run", run_model)([target, *(args or [])], prog_name="opweave run")
+        ow.registry.load_extensions()  # one may have to know how the script ends
         stop_watching = ow.on_compile(profile.watch)
         try:
             status = ow.run_script(target, args or [])

@@ -13,7 +13,8 @@ class Program:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     updates: tuple[tuple[Variable, Tensor], ...] = ()
+    effects: tuple[Tensor, ...] = ()  # they run even if a rewrite leaves nothing that reads them
 
     @property
     def roots(self) -> tuple[Tensor, ...]:
-        return (*self.outputs, *(value for _, value in self.updates))
+        return (*self.outputs, *(value for _, value in self.updates), *self.effects)

@@ -33,7 +33,8 @@ class Rebuilder:
         for tensor in walk(program.roots):
             self.rebuild(tensor)
         updates = tuple((variable, self.done[value]) for variable, value in program.updates)
-        return Program(program.inputs, tuple(self.done[tensor] for tensor in program.outputs), updates)
+        effects = tuple(t for t, found in self.done.items() if found is t and t.op.effectful)
+        return Program(program.inputs, tuple(self.done[t] for t in program.outputs), updates, effects)
 
     def rebuild(self, root: Tensor) -> Tensor:
         done, stack = self.done, [root]
@@ -67,9 +68,9 @@ class Rebuilder:
         return value
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
-        if tensor.op is CONSTANT or (
-            tensor.place.written is not None and _same(inputs, tensor.inputs) and self.rule
-        ):
+        # Effects run in the order of their making, so all are made anew.
+        unchanged = tensor.place.written is not None and _same(inputs, tensor.inputs) and self.rule
+        if tensor.op is CONSTANT or (unchanged and not tensor.op.effectful):
             return tensor
         return Tensor(tensor.op, inputs, attrs, tensor.op.infer(inputs, attrs))
 

@@ -7,6 +7,7 @@ goes on with a copy of the specialiser that knows it. Each such stop ends a segm
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -53,11 +54,16 @@ class Specialiser(Rebuilder):
         for variable, new in program.updates:
             if new.spec != variable.spec:  # only if a shape rule was wrong, but it would write past a buffer
                 raise ShapeError(f"the new value of {variable!r} turned out as {new.shape} {new.dtype}")
-        return self._without_earlier_segments(Program(self.inputs, program.outputs, program.updates))
+        return self._without_earlier_segments(dataclasses.replace(program, inputs=self.inputs))
 
     def segment(self, wanted: Wanted) -> Program:
         """The program that gives what is wanted, and then the results of its host ops."""
         order = walk(wanted.needs, lambda tensor: () if tensor in self.earlier else tensor.inputs)
+        if last := max((t.serial for t in order if t.op.effectful and t not in self.earlier), default=0):
+            before = [
+                t for t, found in self.done.items() if found is t and t.op.effectful and t.serial < last
+            ]
+            order = walk([*wanted.needs, *before], lambda t: () if t in self.earlier else t.inputs)
         wanted.carried = [
             t for t in order if (t.op.kind == "host" or t.op.effectful) and t not in self.earlier
         ]

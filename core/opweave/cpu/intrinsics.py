@@ -1,4 +1,7 @@
-"""What Numba compiles for `ow.fma` and its kin: single instructions, which cost it next to no time."""
+"""What Numba compiles for `ow.fma` and its kin: single instructions, which cost it next to no time.
+
+Each is the definition that a dialect's `intrinsic` takes.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,6 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from opweave.kinds import scalar_math
 
@@ -18,7 +20,6 @@ def _multiply_add(builder: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-@intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     common = typing.unify_types(a, b, c)
     if not isinstance(common, types.Float):
@@ -26,7 +27,6 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return common(common, common, common), lambda _context, builder, _, args: _multiply_add(builder, *args)
 
 
-@intrinsic
 def polynomial(_typing: Any, x: Any, coefficients: Any) -> Any:
     if not isinstance(x, types.Float) or not isinstance(coefficients, types.BaseTuple):
         return None
@@ -41,7 +41,6 @@ def polynomial(_typing: Any, x: Any, coefficients: Any) -> Any:
     return x(x, coefficients), emit
 
 
-@intrinsic
 def to_bits(_typing: Any, x: Any) -> Any:
     if not isinstance(x, types.Float):
         return None
@@ -49,7 +48,6 @@ def to_bits(_typing: Any, x: Any) -> Any:
     return bits(x), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(bits))
 
 
-@intrinsic
 def from_bits(_typing: Any, bits: Any, like: Any) -> Any:
     if not isinstance(bits, types.Integer) or not isinstance(like, types.Float):
         return None

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from opweave.compiler.nest import Buffer
 from opweave.cpu.code import Code, Value
-from opweave.cpu.signatures import Functions
+from opweave.cpu.signatures import Functions, raised_by
+from opweave.errors import NotFiniteError
 
 SIGNATURE = {
     "words": "ptr",
@@ -46,6 +47,14 @@ class Fault(NamedTuple):
 
 
 NOT_FINITE = Fault("finite", None, None)
+
+
+def error_for(fault: Fault, value: int) -> Exception:
+    if fault is NOT_FINITE:
+        return NotFiniteError()
+    if fault.size is None:
+        return raised_by(fault.op, value, fault.source)
+    return IndexError(f"{fault.op}: index {value} is out of range for size {fault.size}, at {fault.source}")
 
 
 class PerRow:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opweave.compiler.products import as_sum, leads
 from opweave.cpu.registers import tile_for
 from opweave.cpu.scatters import arrange_scatter
 from opweave.cpu.target import machine_cpus, partial_tasks, target
@@ -17,7 +18,6 @@ from opweave.graph.indices import ALWAYS, Axis, Index, along, axes_of, offset_al
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor
 from opweave.kinds.primitives import DOT, GATHER, gather, reshaped, view_over
-from opweave.registry import core_ops
 
 _FAR = 2048  # bytes between an operand's lines at which they crowd into few cache sets
 _SPARSE = 8  # widths of a panel between its lines, at which it can use only that part of a cache
@@ -56,7 +56,7 @@ def arrange(node: Tensor) -> Tensor | None:
         kept.append(columns.pop(0))  # such as the heads of attention: an outer loop costs less than a copy
     contiguous = _unit_stride(b_offset, columns)
     if node.dtype.kind != "f" or not summed or not columns or (rows == 1 and not contiguous):
-        return reshaped(_as_sum(node, kept + columns, summed), node.shape)
+        return as_sum(node, kept + columns, summed)
 
     # Read the first operand forwards and in order, so that a flipped filter's axes can still merge.
     flips = {k: indices.number(k.extent - 1) - along(k) for k in summed if a_offset.terms.get(k, 0) < 0}
@@ -69,7 +69,7 @@ def arrange(node: Tensor) -> Tensor | None:
     width = tile_for(column.extent, node.dtype, single_row=rows == 1).width
     sizes = _Sizes(a.size * size, b.size * size, node.size * size, rows, depth)
     wide = not outer and column.extent >= width * machine_cpus()
-    leading = _leads(summed[0], a_offset, b_offset)
+    leading = leads(summed[0], a_offset, b_offset)
     shared = _shared(sizes, summed[0], leading=leading, wide=wide)
     shared = "rows" if shared == "depth" and not contiguous else shared
     if shared == "rows" and wide and leading and kept and _uneven(kept[0].extent):
@@ -138,22 +138,6 @@ def _uneven(extent: int) -> bool:
 
 def _unit_stride(offset: Index, axes: Sequence[Axis]) -> bool:
     return Index({axis: offset.terms[axis] for axis in axes}) == offset_along(axes)
-
-
-def _as_sum(node: Tensor, kept: Sequence[Axis], summed: Sequence[Axis]) -> Tensor:
-    """A product in which a tile would reuse nothing, as an elementwise product and a sum."""
-    # A summed axis that leads in both operands stays in front, so that threads can share it.
-    offsets = node.attrs["offsets"]
-    front = [axis for axis in summed if _leads(axis, *offsets)]
-    order = [*front, *kept, *(axis for axis in summed if axis not in front)]
-    terms = core_ops.multiply(*map(gather, node.inputs, [view_over(order, offset) for offset in offsets]))
-    if not summed:
-        return terms
-    return as_tensor(core_ops.sum(terms, tuple(map(order.index, summed))), node.dtype)
-
-
-def _leads(axis: Axis, *offsets: Index) -> bool:
-    return all(offset.terms.get(axis) == max(offset.terms.values(), default=0) for offset in offsets)
 
 
 def _packed(

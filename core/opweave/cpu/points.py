@@ -208,7 +208,7 @@ class Points(Positions):
             return self.active(guard, lanes) or self.code.constant(vector(lanes, "i1"), 1)
 
         if parsed := widen.parse(function.source, function.name):
-            results = widen.widen(self.code, parsed, parts, active)
+            results = widen.widen(self.code, parsed, parts, _result_types(function), active)
         else:
             results = self._call_in_each_lane(scalar.op, function, parts, active())
         return cast_state(assembled(function.result, iter(results)), type)
@@ -218,11 +218,7 @@ class Points(Positions):
     ) -> list[Value]:
         code = self.code
         code.libraries[function.source] = None
-        types = [
-            numbers.register_type(d)
-            for d in numbers.dtypes_of(function.result)
-            for _ in range(numbers.part_count(d))
-        ]
+        types = _result_types(function)
         places = [code.stack(type) for type in (*types, "i64")]
 
         def one(scalars: list[Value]) -> list[Value]:
@@ -297,3 +293,8 @@ class Points(Positions):
         result = assembled(type, (choose(first, alone, both) for alone, both in pairs))
         for buffer, number in zip(buffers, numbers.numbers_of(result), strict=True):
             self.store(buffer, offset, ALWAYS, number)
+
+
+def _result_types(function: Compiled) -> list[str]:
+    dtypes = numbers.dtypes_of(function.result)
+    return [numbers.register_type(dtype) for dtype in dtypes for _ in range(numbers.part_count(dtype))]

@@ -56,7 +56,24 @@ def bodies_for(value: Any) -> dict[tuple[str, int], Callable[..., Any]]:
     return BODIES.get(value, {}) if callable(value) and isinstance(value, Hashable) else {}
 
 
-def fingerprint(function: Callable[..., Any]) -> str:
+def helpers_of(function: Any) -> list[Any]:
+    """`function`, and every Python function that it may call."""
+    found = [function]
+    for current in found:
+        values = [
+            *globals_read(current).values(),
+            *(cell.cell_contents for cell in current.__closure__ or ()),
+        ]
+        values += [
+            v for m in values if isinstance(m, ModuleType) for v in attributes_read(m, current).values()
+        ]
+        found += [
+            helper for helper in dict.fromkeys(map(as_helper, values)) if helper and helper not in found
+        ]
+    return found
+
+
+def fingerprint(function: Any) -> str:
     hasher = hashlib.sha256()
     seen: dict[tuple[int, int], int] = {}
     stack: list[tuple[Any, Any]] = [(function, function)]

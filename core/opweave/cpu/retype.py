@@ -7,10 +7,12 @@ calls, every literal, global and closure cell has the dtype, and `math.exp` is a
 from __future__ import annotations
 
 import dis
+import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -25,35 +27,119 @@ from opweave.cpu import narrowing
 from opweave.cpu.intrinsics import INTRINSICS
 from opweave.cpu.reads import as_helper, attributes_read, bodies_for, globals_read
 
-OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_stand_ins: dict[Any, Callable[..., Any]] = {}
 _POWERS = (operator.pow, math.pow, np.power)
 
 
+@dataclass(eq=False)
+class Dialect:
+    """Numba or numba-cuda, which each have their own of all these."""
+
+    jit: Callable[[Any], Any]
+    overload: Callable[..., Any]
+    intrinsic: Callable[..., Any]
+    refresh: Callable[[], None]
+    ir: ModuleType
+    rewrites: ModuleType
+    natives: Mapping[tuple[Any, str], Callable[..., Any]] = field(default_factory=dict)  # before any body
+    untouched: tuple[ModuleType, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.intrinsics = {
+            original: self.intrinsic(definition) for original, definition in INTRINSICS.items()
+        }
+        self._replaced = {original for original, _ in self.natives}
+        self._stand_ins: dict[Any, Callable[..., Any]] = {}
+        narrowing.register(self.ir, self.rewrites, types, self.intrinsic, self.stand_in)
+
+    def replaces(self, value: Any) -> bool:
+        return isinstance(value, Hashable) and callable(value) and value in self._replaced
+
+    def stand_in(self, original: Any, *, bodies: bool = True) -> Callable[..., Any]:
+        """A function that compiles to what is registered for its arguments' dtype, or else to `original`."""
+        registered = bodies_for(original) if bodies else {}
+        key = original, tuple(registered.items())
+        if key not in self._stand_ins:
+
+            def stand_in(*args: Any) -> Any:
+                return original(*args)
+
+            self.overload(stand_in)(lambda *args: self._implementation(original, dict(key[1]), args))
+            stand_in.__name__, vars(stand_in)["original"] = original.__name__, original
+            self._stand_ins[key] = stand_in
+            self.refresh()  # it may be in the middle of a compilation
+        return self._stand_ins[key]
+
+    def _implementation(self, original: Any, bodies: Mapping[Any, Any], args: Sequence[Any]) -> Any:
+        if all(isinstance(arg, types.Number | types.Boolean) for arg in args):
+            dtype = np.result_type(*(str(types.unliteral(arg)) for arg in args))
+            body = bodies.get((dtype.name, len(args)))
+            if (
+                original in _POWERS
+                and isinstance(args[0], types.Float)
+                and isinstance(args[1], types.Integer)
+            ):
+                dtype, body = np.dtype(str(args[0])), _whole_power
+            elif original is not math.log or len(args) == 1:
+                native = self.natives.get((original, dtype.kind)) or self.natives.get(
+                    (original, dtype.str[1:])
+                )
+                original, body = (native, None) if native else (original, body)
+            if body is not None:
+                return Retyper(dtype, keeps=body, dialect=self).copy(body)
+        return lambda *args: original(*args)
+
+
+CPU = Dialect(
+    jit=functools.partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True),
+    overload=functools.partial(overload, strict=False, jit_options={"error_model": "numpy"}),
+    intrinsic=intrinsic,
+    refresh=cpu_target.typing_context.refresh,
+    ir=ir,
+    rewrites=rewrites,
+)
+
+
 class Retyper:
+    """With `checked`, the result can be called from Python, and checks its bounds."""
+
     def __init__(
-        self, dtype: np.dtype, *, integers: bool = True, keeps: Any = None, checked: bool = False
+        self,
+        dtype: np.dtype,
+        *,
+        integers: bool = True,
+        keeps: Any = None,
+        checked: bool = False,
+        dialect: Dialect = CPU,
     ) -> None:
-        self.options = {"error_model": "numpy", "boundscheck": True} if checked else OPTIONS
-        self.dtype, self.integers, self.keeps = dtype, integers, keeps
+        self.dtype, self.integers, self.keeps, self.checked, self.dialect = (
+            dtype,
+            integers,
+            keeps,
+            checked,
+            dialect,
+        )
         self.real = np.finfo(dtype).dtype.type if dtype.kind in "fc" else np.float64
         self._helpers: dict[Any, Any] = {}
 
     def compiled(self, function: Any) -> Any:
         """A Numba dispatcher for the copy."""
-        if (body := bodies_for(function).get((self.dtype.name, function.__code__.co_argcount))) not in (
-            None,
-            function,
-            self.keeps,
-        ):
-            return Retyper(self.dtype, keeps=body).compiled(body)
+        body = bodies_for(function).get((self.dtype.name, function.__code__.co_argcount))
+        if body not in (None, function, self.keeps):
+            return Retyper(self.dtype, keeps=body, checked=self.checked, dialect=self.dialect).compiled(body)
         if function not in self._helpers:
             copy, fill = self._hollow_copy(function)
-            self._helpers[function] = numba.njit(
-                copy, **self.options
-            )  # before its globals, which may call it
+            # Before its globals, which may call it.
+            jit = numba.njit(error_model="numpy", boundscheck=True) if self.checked else self.dialect.jit
+            self._helpers[function] = jit(copy)
             fill()
         return self._helpers[function]
+
+    @staticmethod
+    def positional(function: Any) -> Any:
+        """The same function without keyword-only parameters, which Numba does not take."""
+        code = function.__code__
+        code = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
+        return FunctionType(code, function.__globals__, function.__name__, None, function.__closure__)
 
     def copy(self, function: Any) -> Any:
         copy, fill = self._hollow_copy(function)
@@ -61,10 +147,8 @@ class Retyper:
         return copy
 
     def _hollow_copy(self, function: Any) -> tuple[Any, Callable[[], None]]:
-        code = self._value(function.__code__, function)
-        # Numba takes no keyword-only parameters.
-        keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
-        code = code.replace(co_argcount=code.co_argcount + len(keywords), co_kwonlyargcount=0)
+        code = self._value(self.positional(function).__code__, function)
+        keywords = code.co_varnames[function.__code__.co_argcount : code.co_argcount]
         given = function.__kwdefaults__ or {}
         defaults = (
             (*(function.__defaults__ or ()), *map(given.get, keywords))
@@ -96,7 +180,7 @@ class Retyper:
             return value.astype(self.real)
         if isinstance(value, CodeType):
             return _with_constants(value, self._value(value.co_consts, reader))
-        if isinstance(value, ModuleType) and value not in within:
+        if isinstance(value, ModuleType) and value not in (*within, *self.dialect.untouched):
             proxy = ModuleType(value.__name__)
             found = attributes_read(value, reader)
             vars(proxy).update({name: self._value(v, reader, (*within, value)) for name, v in found.items()})
@@ -104,11 +188,12 @@ class Retyper:
         if value is pow:
             value = operator.pow
         if isinstance(value, FunctionType) and value in INTRINSICS:
-            return INTRINSICS[value]
+            return self.dialect.intrinsics[value]
         if (helper := as_helper(value)) is not None:
             return self.compiled(helper)
+        bodies = bool(bodies_for(value)) and self.keeps not in bodies_for(value).values()
         return (
-            _stand_in(value) if bodies_for(value) and self.keeps not in bodies_for(value).values() else value
+            self.dialect.stand_in(value, bodies=bodies) if bodies or self.dialect.replaces(value) else value
         )
 
     def _number(self, value: Any) -> Any:
@@ -139,34 +224,3 @@ def _whole_power(x: Any, n: Any) -> Any:
     while left:
         result, x, left = result * x if left & 1 else result, x * x, left >> 1
     return 1.0 / result if n < 0 else result
-
-
-def _stand_in(original: Any) -> Callable[..., Any]:
-    """A function that compiles to the registered body for its arguments' dtype, or else to `original`."""
-    key = original, tuple(bodies_for(original).items())
-    if key not in _stand_ins:
-
-        def stand_in(*args: Any) -> Any:
-            return original(*args)
-
-        @overload(stand_in, strict=False, jit_options={"error_model": "numpy"})
-        def _(*args: Any) -> Any:
-            if all(isinstance(arg, types.Number | types.Boolean) for arg in args):
-                dtype = np.result_type(*(str(types.unliteral(arg)) for arg in args))
-                if (
-                    original in _POWERS
-                    and isinstance(args[0], types.Float)
-                    and isinstance(args[1], types.Integer)
-                ):
-                    return Retyper(np.dtype(str(args[0])), keeps=_whole_power).copy(_whole_power)
-                if (body := bodies_for(original).get((dtype.name, len(args)))) is not None:
-                    return Retyper(dtype, keeps=body).copy(body)
-            return lambda *args: original(*args)
-
-        stand_in.__name__, vars(stand_in)["original"] = original.__name__, original
-        _stand_ins[key] = stand_in
-        cpu_target.typing_context.refresh()  # it may be in the middle of a compilation
-    return _stand_ins[key]
-
-
-narrowing.register(ir, rewrites, types, intrinsic, _stand_in)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -91,8 +91,13 @@ def is_host(job: Job) -> bool:
     return isinstance(job.item, Call) and job.item.node.op.kind == "host"
 
 
-def schedule(jobs: Sequence[Job], *, chain: bool = True) -> list[list[Sweep]]:
-    """Phases of sweeps that do not depend on each other. Each job runs as early as it can."""
+def schedule(
+    jobs: Sequence[Job], *, chain: bool = True, after_all: Callable[[Job], bool] = lambda _: False
+) -> list[list[Sweep]]:
+    """Phases of sweeps that do not depend on each other. Each job runs as early as it can.
+
+    One that `after_all` accepts also waits for every job that is listed before it.
+    """
     order = {job: position for position, job in enumerate(jobs)}
     writers: dict[Buffer, list[Job]] = defaultdict(list)
     readers: dict[Buffer, set[Job]] = defaultdict(set)
@@ -105,7 +110,7 @@ def schedule(jobs: Sequence[Job], *, chain: bool = True) -> list[list[Sweep]]:
     commits = [job for job in jobs if isinstance(job.item, Nest) and job.item.in_place]
     home = {job: Sweep([job], Cut.of(job)) for job in jobs if job not in commits}
     followers = _preparations(home, writers, readers) if chain else set()
-    effects = 0
+    effects = highest = 0
     for job in [job for job in home if job not in followers]:
         sweep = home[job]
         links = [
@@ -125,10 +130,13 @@ def schedule(jobs: Sequence[Job], *, chain: bool = True) -> list[list[Sweep]]:
         for other in others:
             cut = cut and cut.joined(other.cut)
         sweep.phase = max(top + 1, fed)
-        if isinstance(job.item, Call) and job.item.node.op.effectful:
+        if after_all(job):
+            sweep.phase = effects = max(sweep.phase, highest + 1)
+        elif isinstance(job.item, Call) and job.item.node.op.effectful:
             sweep.phase = effects = max(sweep.phase, effects + 1)
         elif cut:
             _merge([*others, sweep], cut, top, home)
+        highest = max(highest, home[job].phase)
         for buffer in {
             buffer
             for _, _, buffer in links

@@ -19,26 +19,26 @@ from opweave.cpu.jobs import Job
 from opweave.cpu.kernel import (
     ARENA_SLOT,
     FIXED_SLOTS,
-    NOT_FINITE,
     STATUS_SLOT,
     Fault,
     KernelCode,
     Location,
     PerRow,
+    error_for,
 )
 from opweave.cpu.lookahead import Lookahead, streams
 from opweave.cpu.loops import write_loops
 from opweave.cpu.placement import Arena, Placement
 from opweave.cpu.pool import pool_address
 from opweave.cpu.records import LINE, Status, Tape
-from opweave.cpu.signatures import Functions, raised_by
+from opweave.cpu.signatures import Functions
 from opweave.cpu.sweeps import Sweep, is_host
 from opweave.cpu.target import target, thread_count
 from opweave.cpu.tiles import write_tiles
-from opweave.errors import NotFiniteError
 from opweave.execution.kernels import HOST, Kernel, described
 from opweave.execution.timings import Sample
 from opweave.graph.spec import Spec
+from opweave.graph.variable import MIRRORED
 
 _FAR_BYTES = 1 << 20  # a buffer that will not be in a core's own cache
 
@@ -71,6 +71,11 @@ class NativeTape:
         self._part_rows = {sweep: tasks[0][2] for sweep, tasks in cuts.items()}
         self._far: dict[Sweep, Any] = {}
         self._placement = Placement(phases, self._part_rows, len(feeds), len(results))
+        self._variables = {buffer.owner for buffer in self._placement.variable_slots}
+        accesses = (access for sweep in cuts for job in sweep.jobs for access in job.item.accesses)
+        self._updated = {
+            a.buffer.owner for a in accesses if a.writes and a.buffer in self._placement.variable_slots
+        }
         self.arena_bytes = self._placement.nbytes
         self._reserve()
         self._slots = np.zeros(self._placement.slot_count, np.int64)
@@ -88,6 +93,8 @@ class NativeTape:
 
     def run(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
         """The results, or None if the feeds are not plain arrays of this tape's shapes and dtypes."""
+        if MIRRORED.data:
+            self._bring_variables_home()
         results = (self._only(),) if self._only else tuple([make() for make in self._makers])
         status = (
             self._run_with_pauses(feeds, results) if self._hosts else self._run(self._address, feeds, results)
@@ -113,6 +120,10 @@ class NativeTape:
         return results, Sample(
             busy, np.where(phase >= 0, total * wall[phase] / np.maximum(totals[phase], 1e-12), total)
         )
+
+    def _bring_variables_home(self) -> None:
+        for variable in self._variables:
+            variable.current(changing=variable in self._updated)
 
     def _reserve(self) -> None:
         try:
@@ -254,13 +265,7 @@ class NativeTape:
         for _, cell in self._faults:
             cell[0] = 0
         self._slots[STATUS_SLOT] = 0
-        if fault is NOT_FINITE:
-            return NotFiniteError()
-        if fault.size is None:
-            return raised_by(fault.op, value, fault.source)
-        return IndexError(
-            f"{fault.op}: index {value} is out of range for size {fault.size}, at {fault.source}"
-        )
+        return error_for(fault, value)
 
 
 def write_kernel(job: Job, functions: Functions) -> KernelCode:

@@ -138,13 +138,21 @@ def _instruction(line: str, arguments: Sequence[str]) -> Instruction:
 
 
 def widen(
-    code: Code, function: Parsed, arguments: Sequence[Value], active: Callable[[], Value]
+    code: Code,
+    function: Parsed,
+    arguments: Sequence[Value],
+    types: Sequence[str],
+    active: Callable[[], Value],
 ) -> list[Value]:
-    """Emit `function` on vectors. `active()` gives the lanes that matter, and is called only if needed."""
+    """Emit `function` on vectors, with results of those `types`.
+
+    `active()` gives the lanes that matter, and is called only if needed.
+    """
     lanes, _ = split_type(arguments[0].type)
     values = dict(zip(function.arguments, arguments, strict=False))
     edges: dict[tuple[str, str], Value] = {}
     results: dict[str, Value] = {}
+    wanted = dict(zip(function.arguments[len(arguments) : -1], types, strict=True))
 
     def get(operand: Operand) -> Value:
         type, name = operand
@@ -167,7 +175,8 @@ def widen(
                 for value, origin in zip(args[1:], labels[1:], strict=True):
                     values[result] = edges[origin, label].select(value, values[result])
             elif opcode == "store":
-                results[result] = mask.select(args[0], results[result]) if result in results else args[0]
+                stored = args[0].convert("bitcast", wanted.get(result, type))  # LLVM folds that into a store
+                results[result] = mask.select(stored, results[result]) if result in results else stored
             elif opcode.startswith("@"):
                 needed = mask.select(get(only_if[0]).equals(int(only_if[1])), 0) if only_if else mask
                 values[result] = _call(code, opcode, type, operands, args, active, needed)
@@ -179,7 +188,7 @@ def widen(
                 if opcode in ("sdiv", "udiv", "srem", "urem") and operands[1][1].startswith("%"):
                     args[1] = mask.select(args[1], 1)  # a division traps even in a lane that is not taken
                 values[result] = code.emit(wide, f"{opcode} {args[0]}, {args[1].name}")
-    return [results[name] for name in function.arguments[len(arguments) : -1]]
+    return [results[name] for name in wanted]
 
 
 def _call(

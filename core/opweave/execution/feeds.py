@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from opweave.cuda.arrays import borrowed
 from opweave.errors import FeedError
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.sizes import Measured, Named, Size, Unknown, resolve, unknowns_in
@@ -28,14 +27,23 @@ def match(inputs: Sequence[Tensor], args: Sequence[Any], kwargs: Mapping[str, An
     return given
 
 
-def arrays_for(inputs: Sequence[Tensor], given: Mapping[Tensor, Any]) -> tuple[np.ndarray, ...]:
-    arrays = []
+def arrays_for(inputs: Sequence[Tensor], given: Mapping[Tensor, Any], device: str) -> tuple[Any, ...]:
+    arrays: list[Any] = []
     for tensor in inputs:
         value = given.get(tensor)
         if value is None and (value := tensor.attrs.get("default")) is None:
             raise FeedError(f"input {tensor.name!r} is not fed (it takes {_shape(tensor)} {tensor.dtype})")
         try:
-            arrays.append(cast_within_kind(value, tensor.dtype))
+            if (lent := borrowed(value)) is None:
+                arrays.append(cast_within_kind(value, tensor.dtype))
+            elif device == "cuda" and lent.dtype == tensor.dtype:
+                arrays.append(lent)
+            elif device == "cuda":
+                raise TypeError(
+                    f"an array on the GPU is read in place, so it must be {tensor.dtype}, not {lent.dtype}"
+                )
+            else:
+                raise TypeError('the array is on a GPU: copy it to the CPU, or compile with device="cuda"')
         except (TypeError, ValueError, OverflowError, BufferError) as error:
             raise FeedError(f"input {tensor.name!r}: {error}") from None
     return tuple(arrays)

@@ -80,7 +80,7 @@ class Function:
         return results[0] if self.nesting is LEAF else self.nesting.fill(results)
 
     def _arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arrays:
-        return feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs))
+        return feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs), self._plans.device)
 
     def _run(self, given: Arrays) -> Arrays:
         try:
@@ -227,10 +227,7 @@ def compile(
     values, or none if the call fails. `fuse=False` runs every op in a loop of its own. With
     `check_numerics`, a result or update that is not finite raises `ow.NumericsError`, which names its source.
     """
-    if device not in registry.entries(registry.DEVICES):
-        raise ValueError(
-            f"no device is named {device!r} (installed: {', '.join(registry.entries(registry.DEVICES))})"
-        )
+    registry.require_device(device)
     inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     updates = dict(updates or {})
     roots = [leaf for leaf in flatten((outputs, list(updates.values())))[0] if isinstance(leaf, Tensor)]

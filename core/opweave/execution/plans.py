@@ -19,7 +19,7 @@ from opweave.execution.kernels import Kernel
 from opweave.execution.timings import Sample
 from opweave.graph.collector import young_collections_only
 from opweave.graph.leaves import INPUT
-from opweave.graph.tensor import Tensor
+from opweave.graph.tensor import Tensor, walk
 from opweave.numerics.checks import with_checks
 from opweave.numerics.report import NumericsError, explain
 
@@ -57,8 +57,12 @@ class Plans:
     def __init__(self, written: Program, device: str, fuse: bool, *, checked: bool = False) -> None:
         self.written, self.fuse, self.checked = written, fuse, checked
         self.compile_seconds = 0.0
-        self._device = device
-        self._shared: dict[str, Any] = {}
+        # A device other than the CPU runs the whole plan, and hands the CPU its share.
+        asked = (
+            tensor.place.device for tensor in walk(written.roots) if tensor.place.device not in (None, "cpu")
+        )
+        self.device = next(asked, None) or device if device == "cpu" else device
+        self._shared: dict[str, Any] = {"default device": device}
         self._cache: OrderedDict[Hashable, Plan | _Segment] = OrderedDict()
 
     def find(self, feeds: Arrays) -> tuple[Plan, Arrays]:
@@ -71,7 +75,10 @@ class Plans:
         while isinstance(stage, _Segment):
             wanted, results = stage.wanted, stage.executable.run(feeds)
             assert results is not None
-            needed, carried = results[: len(wanted.needs)], results[len(wanted.needs) :]
+            needed, carried = (
+                tuple(map(np.asarray, results[: len(wanted.needs)])),
+                results[len(wanted.needs) :],
+            )
             if wanted.host is None:
                 found: Sequence[np.ndarray] = needed
                 key, feeds = (key, found[0].tobytes()), (*feeds, *carried)
@@ -111,7 +118,7 @@ class Plans:
 
     def _build(self, program: Program, *, checked: bool = False) -> Executable:
         program = with_checks(rewritten(program)) if checked else rewritten(program)
-        return registry.load(registry.DEVICES, self._device)(program, self._shared, fuse=self.fuse)
+        return registry.load(registry.DEVICES, self.device)(program, self._shared, fuse=self.fuse)
 
 
 class Replay(Plans):
@@ -121,7 +128,7 @@ class Replay(Plans):
         super().__init__(written, device, fuse=False)
 
     def explain(self, feeds: Arrays) -> NumericsError | None:
-        _, arrays = self.find(feeds)
+        _, arrays = self.find(tuple(map(np.asarray, feeds)))
         program, done = self._found
         written = (t for t in reversed(done) if t.place.written is None and done[t] is not t)
         leaves = {done[t]: t for t in written if done[t].op is INPUT}

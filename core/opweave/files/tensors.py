@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import numpy as np
-import safetensors.numpy
 
 from opweave.errors import FileError
 from opweave.files.atomic import AnyPath, replacing
@@ -16,6 +15,8 @@ _DOUBLE_COMPLEX = " (complex128)"  # ends the key of an array of pairs, as safet
 def write_tensors(
     path: AnyPath, arrays: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None
 ) -> None:
+    import safetensors.numpy  # noqa: PLC0415 (all else runs without it)
+
     stored = {}
     for key, array in arrays.items():
         if array.dtype == np.complex128:
@@ -31,6 +32,8 @@ def write_tensors(
 
 
 def read_tensors(path: AnyPath) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    import safetensors  # noqa: PLC0415
+
     with open(path, "rb"):  # for the usual errors, which name the file
         pass
     arrays = {}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 ALIGNMENT = 64  # a cache line, and the widest vector
+_CPU = 1  # among DLPack's kinds of device
 _CASTS_INTO = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
@@ -20,7 +21,11 @@ def as_array(value: Any) -> np.ndarray:
         return np.asarray(value)
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise TypeError("a masked array has no value at its masked places: fill them with .filled()")
-    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+    if (
+        hasattr(value, "__dlpack__")
+        and not isinstance(value, np.ndarray)
+        and value.__dlpack_device__()[0] == _CPU
+    ):
         return np.from_dlpack(value)
     return np.asarray(value)
 

@@ -9,6 +9,8 @@ from pathlib import PurePath
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from opweave import registry
+
 if TYPE_CHECKING:
     from opweave.graph.tensor import Tensor
 
@@ -29,6 +31,7 @@ class Place(NamedTuple):
     within: str | None = None  # the outermost composite whose body this is part of
     written: Tensor | None = None  # in a plan, the tensor of the user's graph that this one computes
     overrides: Any = None  # from ops to copies of them with other gradient rules
+    device: str | None = None  # where it was asked to run
 
 
 _current: ContextVar[Place] = ContextVar("place", default=Place())  # noqa: B039 (it is immutable)
@@ -61,6 +64,12 @@ class At(AbstractContextManager[None]):
 
     def __exit__(self, *_: object) -> None:
         _current.reset(self.token)
+
+
+def device(name: str) -> At:
+    """Put the ops and variables that are built in a `with` block, and their gradients, on that device."""
+    registry.require_device(name)
+    return At(_current.get()._replace(device=name))
 
 
 def scope(name: str) -> At:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -15,6 +16,7 @@ from opweave.graph.tensor import Tensor
 from opweave.graph.turns import Turn
 
 VARIABLE = Leaf("variable")
+MIRRORED: Any = weakref.WeakSet()  # the variables that another device has a copy of
 
 
 class Variable(Tensor):
@@ -24,7 +26,7 @@ class Variable(Tensor):
     native code swaps them when a step has succeeded.
     """
 
-    __slots__ = ("_buffers", "cell", "turn")
+    __slots__ = ("_buffers", "cell", "mirror", "turn")
 
     def __init__(self, value: Any, name: str | None = None, dtype: Any = None) -> None:
         array = plain_array(value, dtype)
@@ -33,6 +35,7 @@ class Variable(Tensor):
         self._buffers[0][...] = array
         self.cell = np.array([self._buffers[0].ctypes.data, 0], np.int64)
         self.turn = Turn()
+        self.mirror: Any = None
 
     def numpy(self) -> np.ndarray:
         """A copy of the value."""
@@ -46,11 +49,16 @@ class Variable(Tensor):
             raise type(error)(f"cannot assign to {self.name}: {error}") from None
         if array.shape != self.shape:
             raise ValueError(f"cannot assign shape {array.shape} to {self.name}, which has {self.shape}")
-        self.turn.take(lambda: np.copyto(self.current(), array))
+        self.turn.take(lambda: np.copyto(self.current(changing=True), array))
 
-    def current(self) -> np.ndarray:
-        """The live buffer. Only the holder of `turn` may touch it."""
-        return self._buffers[0 if self._buffers[0].ctypes.data == self.cell[0] else 1]
+    def current(self, *, changing: bool = False) -> np.ndarray:
+        """The live buffer, brought up to date. Only the holder of `turn` may touch it."""
+        buffer = self._buffers[0 if self._buffers[0].ctypes.data == self.cell[0] else 1]
+        if self.mirror is not None:
+            if self.mirror.ahead:
+                self.mirror.fetch(buffer)
+            self.mirror.behind |= changing
+        return buffer
 
     def spare(self) -> np.ndarray:
         """The buffer that the next update writes, made when first needed."""

@@ -33,7 +33,11 @@ class General(Op):
         return kernel
 
     def cuda(self, kernel: Any = None, *, launch: Callable[..., Any] | None = None) -> Any:
-        """Declare the `numba.cuda` kernel, with the same arguments as the CPU's."""
+        """Declare the `numba.cuda` kernel, with the same arguments as the CPU's.
+
+        It gets a thread for each element of its first output, or as many as `launch(*inputs, **attrs)` gives:
+        a number, or `(blocks, threads)`. Each thread is a `part` of its own.
+        """
         if kernel is None:
             return lambda kernel: self.cuda(kernel, launch=launch)
         self._add("cuda", kernel)
@@ -59,7 +63,7 @@ class General(Op):
         return function
 
     def _add(self, device: str, kernel: Callable[..., Any]) -> None:
-        """Any package may add a device's kernel, but only the one that declared it may replace it."""
+        """Any package may add a kernel, but only the one that declared it may replace it."""
         refuse_to_replace(self.kernels.get(device), kernel, f"the {device} kernel of {self.name}")
         parameters = inspect.signature(kernel).parameters.values()
         tensors, known = self.parameters.tensors, {*self.parameters.attributes, "part"}
@@ -67,8 +71,8 @@ class General(Op):
         unknown = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in known]
         if device != "host" and (unknown or len(arrays) <= len(tensors)):
             raise TypeError(
-                f"the {device} kernel of {self.name} must take ({', '.join([*tensors, 'out'])}, ...) and then "
-                f"only attributes of the op, not {inspect.signature(kernel)}"
+                f"the {device} kernel of {self.name} must take ({', '.join([*tensors, 'out'])}, ...) and "
+                f"then only attributes of the op, not {inspect.signature(kernel)}"
             )
         self.kernels[device] = kernel
 

@@ -10,7 +10,7 @@ from opweave.kinds.primitives import FINITE, SCATTER
 
 def with_checks(program: Program) -> Program:
     updates = tuple((variable, _checked_update(variable, new)) for variable, new in program.updates)
-    return Program(program.inputs, tuple(map(_checked, program.outputs)), updates)
+    return Program(program.inputs, tuple(map(_checked, program.outputs)), updates, program.effects)
 
 
 def _checked(tensor: Tensor) -> Tensor:

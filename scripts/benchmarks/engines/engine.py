@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 Array: TypeAlias = Any  # an engine's own tensor
 Step: TypeAlias = Callable[[], SupportsFloat]
 
+DEVICE_VARIABLE = "OPWEAVE_BENCHMARK_DEVICE"  # tells a worker where to run
+DEVICE = os.environ.get(DEVICE_VARIABLE, "cpu")
 LEARNING_RATE = 1e-3
 EPSILON = 1e-5  # of both normalisations
 

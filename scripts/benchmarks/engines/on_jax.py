@@ -6,8 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from benchmarks.engines.engine import LEARNING_RATE, Array, Engine, Step
+from benchmarks.engines.engine import DEVICE, LEARNING_RATE, Array, Engine, Step
 from benchmarks.models import Model
+
+jax.config.update("jax_platforms", DEVICE)
+jax.config.update("jax_default_matmul_precision", "highest")  # on a GPU, float32 and not TF32
 
 
 class Jax(Engine):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 import opweave as ow
-from benchmarks.engines.engine import LEARNING_RATE, Array, Engine, Step
+from benchmarks.engines.engine import DEVICE, LEARNING_RATE, Array, Engine, Step
 from benchmarks.models import Model
 
 
@@ -20,8 +20,11 @@ class Opweave(Engine):
         variables = [ow.Variable(array) for array in model.parameters]
         inputs = [ow.input(f"x{i}", shape, model.batch[i].dtype) for i, shape in enumerate(shapes)]
         loss = model.loss(self, variables, *inputs)
-        pairs = zip(variables, ow.gradients(loss, variables), strict=True)
-        return ow.compile(inputs, loss, updates={w: w - LEARNING_RATE * dw for w, dw in pairs})
+        pairs = zip(variables, self.gradients(loss, variables), strict=True)
+        return ow.compile(inputs, loss, updates={w: w - LEARNING_RATE * dw for w, dw in pairs}, device=DEVICE)
+
+    def gradients(self, loss: Array, variables: list[ow.Variable]) -> list[Array]:
+        return ow.gradients(loss, variables)
 
     def gradient(self, function: Callable[[Array], Array], x: Array) -> Array:
         return ow.gradients(ow.sum(function(x)), [x])[0]

@@ -6,10 +6,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from benchmarks.engines.engine import EPSILON, LEARNING_RATE, Array, Engine, Step
+from benchmarks.engines.engine import DEVICE, EPSILON, LEARNING_RATE, Array, Engine, Step
 from benchmarks.models import Model
 
 IMAGE_AXES, FILTER_AXES = (0, 3, 1, 2), (3, 2, 0, 1)  # from NHWC and HWIO
+
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
 
 
 class _Torch(Engine):
@@ -27,7 +30,7 @@ class _Torch(Engine):
             gradients = torch.autograd.grad(loss, parameters)
             with torch.no_grad():
                 torch._foreach_add_(parameters, gradients, alpha=-LEARNING_RATE)
-            return loss.detach()
+            return loss.detach().cpu()
 
         return step
 
@@ -90,7 +93,7 @@ class Eager(_Torch):
 
 class Compiled(_Torch):
     def prepare(self, loss: Callable[..., Array]) -> Callable[..., Array]:
-        return torch.compile(loss)
+        return torch.compile(loss, mode="reduce-overhead" if DEVICE == "cuda" else None)  # CUDA graphs
 
     def gradient(self, function: Callable[[Array], Array], x: Array) -> Array:
         return torch.func.grad(lambda x: function(x).sum())(x)
@@ -114,7 +117,7 @@ def _padded_conv(x: Array, filters: Array, stride: int) -> Array:
 
 def channels_last(array: np.ndarray, axes: tuple[int, ...]) -> Array:
     """`array` as a tensor. If it has four axes, they are put in the order `axes`."""
-    tensor = torch.tensor(array)
+    tensor = torch.tensor(array, device=DEVICE)
     if array.ndim != 4:
         return tensor
     return tensor.permute(axes).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,1 @@
+"""The CUDA device: fused groups printed as `numba.cuda` kernels."""

@@ -1,0 +1,101 @@
+"""A plan's stages, and the transfers between them, as one list of kernels for tools."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opweave.compiler.listing import listing
+from opweave.compiler.program import Program
+from opweave.cuda.launches import Launch
+from opweave.cuda.placement import Stage
+from opweave.cuda.tape import Tape, listings
+from opweave.execution.kernels import Kernel, Memory, described
+from opweave.graph.tensor import Tensor
+
+TRANSFER = "transfer"  # in the place of a device
+
+
+@dataclass(frozen=True, eq=False)
+class _Joined(Kernel):
+    """A kernel of a stage, with its memory named as the whole plan knows it."""
+
+    _title: str | None = None
+    _reads: tuple[Memory, ...] = ()
+    _writes: tuple[Memory, ...] = ()
+    _code: Callable[[], dict[str, str]] = field(default=dict, repr=False)
+
+    @property
+    def label(self) -> str:
+        return self._title or super().label
+
+    @property
+    def reads(self) -> tuple[Memory, ...]:
+        return self._reads
+
+    @property
+    def writes(self) -> tuple[Memory, ...]:
+        return self._writes
+
+    def code(self) -> dict[str, str]:
+        return self._code()
+
+
+class Description:
+    def __init__(self, program: Program, stages: Sequence[tuple[Stage, Any]]) -> None:
+        self.kernels: list[Kernel] = []
+        self.firsts: list[int] = []  # the number of each stage's first kernel
+        self.transfers: dict[tuple[Tensor, str], int] = {}  # by where a tensor goes
+        self._program, self._keys = program, dict[tuple[Tensor, str], int]()
+        homes = dict.fromkeys(program.inputs, "cpu")
+        for stage, part in stages:
+            for tensor in stage.needs:
+                self._transfer(tensor, homes[tensor], stage.device)
+            self.firsts.append(len(self.kernels))
+            if isinstance(part, Tape):
+                for launch in part.launches:
+                    members = [described(item, 0, "cuda", None, lambda _: False) for item in launch.items]
+                    self._add(stage, members, functools.partial(_code, launch))
+            else:
+                for kernel in part.kernels:
+                    self._add(stage, [kernel], kernel.code)
+            homes.update(dict.fromkeys(stage.gives, stage.device))
+        for tensor in program.outputs:
+            self._transfer(tensor, homes[tensor], "cpu")
+
+    def _add(self, stage: Stage, members: Sequence[Kernel], code: Callable[[], dict[str, str]]) -> None:
+        def renamed(memory: Memory) -> Memory:
+            ends = {"input": stage.needs, "result": stage.gives}.get(memory.role)
+            return memory if ends is None else self._memory(ends[memory.position or 0], stage.device)
+
+        writes = {m.key: m for kernel in members for m in map(renamed, kernel.writes)}
+        reads = (m for kernel in members for m in map(renamed, kernel.reads) if m.key not in writes)
+        tensors = tuple(dict.fromkeys(tensor for kernel in members for tensor in kernel.tensors))
+        self._append(
+            tensors, members[0].flops, members[0].device, None, tuple(reads), tuple(writes.values()), code
+        )
+
+    def _transfer(self, tensor: Tensor, source: str, target: str) -> None:
+        if source != target and (tensor, target) not in self.transfers:
+            self.transfers[tensor, target] = len(self.kernels)
+            ends = ((self._memory(tensor, device),) for device in (source, target))
+            self._append((), 0, TRANSFER, f"{source} → {target}", *ends, dict)
+
+    def _append(self, tensors: tuple[Tensor, ...], flops: int, device: str, *rest: Any) -> None:
+        nothing: Any = None
+        self.kernels.append(_Joined(tensors, flops, len(self.kernels), device, nothing, None, nothing, *rest))
+
+    def _memory(self, tensor: Tensor, device: str) -> Memory:
+        role, position = "work", None
+        for name, ends in (("result", self._program.outputs), ("input", self._program.inputs)):
+            found = [number for number, end in enumerate(ends) if end is tensor and device == "cpu"]
+            role, position = (name, found[0]) if found else (role, position)
+        key = self._keys.setdefault((tensor, device), len(self._keys))
+        size = tensor.size * tensor.dtype.itemsize
+        return Memory(key, role, position, tensor.place.written, tensor.shape, tensor.dtype.name, size, False)
+
+
+def _code(launch: Launch) -> dict[str, str]:
+    return {"steps": "\n\n".join(map(listing, launch.items)), **listings(launch)}

@@ -1,0 +1,70 @@
+"""`ow.tf` against results recorded from TensorFlow; see NOTICE.
+
+A case is a line of JSON with `op`, `args` and `outputs`, in which an array is {dtype, shape, data}. If it has
+`wrt`, a list of (argument, place in its list), it has two derivatives. With w(t, p) = cos(p + 0, 1, ...):
+
+    first  = d/dx Σ w(y, 1) * y * (1 + y)
+    second = d/dx Σ w(x, 2) * first
+"""
+
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+
+import opweave as ow
+
+TOLERANCE = {"float64": 2e-6, "float32": 5e-4}  # of the largest wanted magnitude, or of 1
+
+# The arguments that are tensors in TensorFlow, but lists or numbers in the cases.
+TENSORS_IN_TENSORFLOW = """begin block_shape concat_dim crops depth dims end filter_sizes hypothesis_shape
+    input_sizes multiples num_lower num_segments num_upper orig_input_shape paddings perm shape size
+    size_splits truth_shape axis strides num_bits ksize ksizes rates""".split()
+
+with gzip.open(Path(__file__).with_name("tf_ops.jsonl.gz")) as lines:
+    CASES = {case["id"]: case for case in map(json.loads, lines)}
+
+
+def decoded(value, dtype):
+    if isinstance(value, dict):
+        array = np.array(value["data"], dtype if value["dtype"] == "float64" else value["dtype"])
+        return array.reshape(value["shape"])
+    return [decoded(item, dtype) for item in value] if isinstance(value, list) else value
+
+
+def weighted(tensors, like, phase):
+    waves = (np.cos(np.arange(a.size) + phase).reshape(a.shape).astype(a.dtype) for a in like)
+    return [wave * tensor for wave, tensor in zip(waves, tensors, strict=True)]
+
+
+def check(case, dtype="float64", declare=lambda shape: shape, feed_lists=False, call=None, device="cpu"):
+    feeds = {}
+
+    def fed(value):
+        if isinstance(value, np.ndarray):
+            x = ow.input(f"x{len(feeds)}", declare(value.shape), value.dtype)
+            feeds[x] = value
+            return x
+        return list(map(fed, value)) if isinstance(value, list) else value
+
+    def argument(name, value):
+        value = decoded(value, dtype)
+        if feed_lists and name in TENSORS_IN_TENSORFLOW and "dtype" not in str(case["args"][name]):
+            value = np.array(value, np.int32)
+        return fed(value)
+
+    args = {name: argument(name, value) for name, value in case["args"].items()}
+    wanted = {part: decoded(case[part], dtype) for part in ("outputs", "first", "second") if part in case}
+    ys = (call or getattr(ow.tf, case["op"]))(**args)
+    found = {"outputs": list(ys) if isinstance(ys, tuple) else [ys]}
+    if "wrt" in case:
+        xs = [args[name] if place is None else args[name][place] for name, place in case["wrt"]]
+        losses = weighted([y * (1 + y) for y in found["outputs"]], wanted["outputs"], 1)
+        found["first"] = ow.gradients(losses, xs)
+        found["second"] = ow.gradients(weighted(found["first"], wanted["first"], 2), xs)
+    for part, arrays in ow.compile(list(feeds), found, device=device)(*feeds.values()).items():
+        for array, expected in zip(arrays, wanted[part], strict=True):
+            assert (array.shape, array.dtype) == (expected.shape, expected.dtype), part
+            limit = TOLERANCE[dtype] * np.abs(expected).max(initial=1)
+            np.testing.assert_allclose(array, expected, rtol=0, atol=limit, err_msg=part)
