@@ -21,6 +21,7 @@ export class PaneView {
   #boxes = new Map();
   /** @type {Map<string, Element>} */
   #miniatures = new Map();
+  #picture = "";
   #scene = svg("g");
   #summary = html("span", { class: "summary" });
 
@@ -58,6 +59,10 @@ export class PaneView {
     const [before, after] = [this.layout, layout].map(({ rects }) => (anchor ? rects[anchor] : undefined));
     this.pane = pane;
     this.layout = layout;
+    // Opening a group seldom changes the other panes' pictures, only what their boxes link to.
+    const picture = JSON.stringify([layout, pane.frames, pane.boxes.map(({ title, rows }) => [title, rows])]);
+    if (picture === this.#picture) return;
+    this.#picture = picture;
     this.#scene.replaceChildren(...drawPane(pane, layout));
     this.#boxes = new Map(this.#all(".box").map((element) => [element.dataset.id ?? "", element]));
     this.minimap.draw(pane, layout);

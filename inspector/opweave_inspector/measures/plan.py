@@ -13,7 +13,7 @@ from opweave_inspector.view.outline import Item, Outline
 from opweave_inspector.view.planned import TRANSFER, read_plan
 from opweave_inspector.view.wording import clipped, listed, rule_title
 
-_MOST_NODES, _MOST_KERNELS = 64, 8
+_MOST_NODES, _MOST_KERNELS, _MOST_UNFRAMED = 64, 8, 80
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,8 @@ class Plan:
 
     @cached_property
     def outline(self) -> Outline:
-        return Outline(self.run.graph)
+        # Kernels cut across scopes, so frames spread a plan wide. They pay only where there is much to fold.
+        return Outline(self.run.graph, framed=len(self.kernels) > _MOST_UNFRAMED)
 
     def kernels_of(self, item: Item, placement: Placement) -> list[KernelSummary]:
         """The slowest of those that compute a part of `item`."""
@@ -98,10 +99,12 @@ def _members(kernel: Kernel, graph: Graph) -> list[int]:
 
     def weight(tensor: Tensor) -> tuple[bool, bool, bool, int]:
         # A forward loop that also stores its result for a gradient's product is not that product.
-        is_product = tensor.op.kind == "contraction" and (kernel.flops > 0 or tensor.place.order == earliest)
+        is_product = tensor.op.kind == "contraction" and tensor.place.order == earliest
         return is_product, tensor.op.kind == "reduction", tensor.op.kind != "contraction", tensor.serial
 
     lead = [max(tensors, key=weight)] if tensors else []
+    if kernel.flops:  # a later contraction that sums nothing, such as an outer product, may be its epilogue
+        lead = [tensor for tensor in tensors if tensor.op.kind == "contraction"][:1] or lead
     return list(dict.fromkeys(graph.node_of[tensor].start for tensor in (*lead, *tensors)))
 
 

@@ -54,8 +54,7 @@ class TimeTable:
         elif self.by == "ops":
             origin = graph.nodes[graph.origins[lead.start]]
             title = origin.title if origin.forward is None else origin.forward.name
-            shape = "" if origin.tensor is None else shape_text(origin.tensor.shape)
-            yield title, "/".join(origin.scope) or shape, origin.start
+            yield title, _place(origin), origin.start
         else:
             yield from (("/".join(lead.scope[:n]), "", 0) for n in range(1, len(lead.scope) + 1))
             if not lead.scope:
@@ -65,4 +64,6 @@ class TimeTable:
 def _place(lead: Node | None) -> str:
     if lead is None:
         return ""
-    return "/".join(lead.scope) if lead.variable is None else f"update · {lead.variable.name}"
+    if lead.variable is not None:
+        return f"update · {lead.variable.name}"
+    return "/".join(lead.scope) or ("" if lead.tensor is None else shape_text(lead.tensor.shape))

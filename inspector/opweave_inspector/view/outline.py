@@ -53,8 +53,9 @@ Item = Group | Node
 
 
 class Outline:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, *, framed: bool = True) -> None:
+        """Unless `framed`, scopes make no groups, and are rows in the boxes."""
+        self.graph, self._deepest = graph, _DEEPEST_SCOPE if framed else 0
         forward = graph.panes.get(FORWARD, range(0))
         self._folds_repeats = graph.ops_in(forward.start, forward.stop) > _FLAT_OPS
         self.panes = {pane: self._nest(span.start, span.stop, 0) for pane, span in graph.panes.items()}
@@ -86,7 +87,9 @@ class Outline:
     def _nest(self, start: int, stop: int, depth: int) -> Sequence[Item]:
         items: list[Item] = []
         nested, flat = self._nested, self._flat  # shared, since there may be 50,000 groups
-        for key, grouped in itertools.groupby(self.graph.nodes[start:stop], partial(_key, depth)):
+        for key, grouped in itertools.groupby(
+            self.graph.nodes[start:stop], partial(_key, depth, self._deepest)
+        ):
             run = list(grouped)
             first, span = run[0], (run[0].start, run[-1].stop)
             if isinstance(key, str) and not (depth and _is_one_op(run)):
@@ -189,13 +192,13 @@ class Outline:
         return " … ".join(end.title for end in (ends[::-1] if is_gradient else ends))
 
 
-def _key(depth: int, node: Node) -> str | int | tuple[str, ...] | None:
+def _key(depth: int, deepest: int, node: Node) -> str | int | tuple[str, ...] | None:
     """Equal for the nodes of one group: a scope's name, or else what they work towards."""
     if node.variable is not None:
         return node.variable.serial
     if node.pane == UPDATES:
         return node.scope if node.role == "op" and node.tensor is not None else None
-    if depth < len(node.scope) and depth < _DEEPEST_SCOPE:
+    if depth < len(node.scope) and depth < deepest:
         return node.scope[depth]
     return None if node.forward is None else node.forward.serial
 
