@@ -79,7 +79,8 @@ def test_sliding_windows_match_the_runtime(data):
 
 
 def test_a_bidirectional_lstm_respects_the_lengths_of_sequences(rng):
-    text = """g (float[t, n, 3] x, int32[n] lengths) => (float[t, 2, n, 2] y, float[2, n, 2] h, float[2, n, 2] c) {
+    text = """g (float[t, n, 3] x, int32[n] lengths) =>
+        (float[t, 2, n, 2] y, float[2, n, 2] h, float[2, n, 2] c) {
         y, h, c = LSTM <hidden_size = 2, direction = "bidirectional"> (x, w, r, b, lengths) }"""
     model = model_of(text, w=floats(rng, 2, 8, 3), r=floats(rng, 2, 8, 2), b=floats(rng, 2, 16))
     assert_agree(

@@ -136,7 +136,6 @@ def test_every_gradient_exports_to_the_engines_values_or_is_refused(plugin, fewe
             model = exported(function)
         except (ow.onnx.UnsupportedError, ow.GradientError):
             continue
-        print(name)
         assert_agree(function, model, {x.name: array for x, array in feeds.items()}, 1e-4)
         passed.add(name)
     assert len(passed) >= fewest

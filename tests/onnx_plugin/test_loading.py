@@ -64,9 +64,11 @@ def test_parameters_that_an_exporter_merged_are_variables_of_their_own():
 
 
 def test_a_filter_that_is_also_read_plainly_is_one_variable(rng):
-    text = "g (float[1, 2, 3, 3] x) => (float[1, 3, 2, 2] y, float[3, 2, 2, 2] z) { y = Conv (x, w) z = Neg (w) }"
+    text = """g (float[1, 2, 3, 3] x) => (float[1, 3, 2, 2] y, float[3, 2, 2, 2] z) {
+        y = Conv (x, w) z = Neg (w) }"""
     model = model_of(text, w=floats(rng, 3, 2, 2, 2))
-    assert len((function := ow.onnx.load(model)).variables) == 1
+    function = ow.onnx.load(model)
+    assert len(function.variables) == 1
     assert_agree(function, model, {"x": floats(rng, 1, 2, 3, 3)})
 
 
@@ -80,7 +82,8 @@ def test_functions_branches_and_loops_survive_saving(rng, tmp_path, flag):
 
 def test_a_gradient_passes_a_node_that_waits_for_the_feeds(rng):
     text = """g (float[3] x, bool flag) => (float[3] y) { y = If (flag) <
-        then_branch = yes () => (float[3] p) { p = Mul (x, w) }, else_branch = no () => (float[3] q) { q = Neg (w) }> }"""
+        then_branch = yes () => (float[3] p) { p = Mul (x, w) },
+        else_branch = no () => (float[3] q) { q = Neg (w) }> }"""
     function, x = ow.onnx.load(model_of(text, w=np.ones(3))), floats(rng, 3)
     slope = ow.compile(function.inputs, ow.gradients(function.outputs[0], function.variables[0]))
     assert (slope(x, True).tolist(), slope(x, False).tolist()) == (x.tolist(), [-1, -1, -1])

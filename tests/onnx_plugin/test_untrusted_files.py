@@ -88,7 +88,8 @@ def doubling_functions(depth):
     return f"y = acme.F0 (x) }} {' '.join(functions)} {header} F{depth} (x) => (y) {{ y = Neg (x)"
 
 
-LOOP = "<body = b (int64 i, bool go, float[1, 1] s) => (bool on, float[1, 1] t) { on = Identity (go) t = Neg (s) }>"
+LOOP = """<body = b (int64 i, bool go, float[1, 1] s) => (bool on, float[1, 1] t) {
+    on = Identity (go) t = Neg (s) }>"""
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Linear quantization to integers of 8 bits or more. Products are summed in float64, which is exact for them."""
+"""Linear quantization to 8 bits or more. Products are summed in float64, which is exact for them."""
 
 from typing import Any
 

@@ -19,7 +19,7 @@ _PARAMETERS = {"Elu": 1, "HardSigmoid": 2, "LeakyRelu": 1, "ThresholdedRelu": 1,
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: ACTIVATIONS[name] for name in "Relu Tanh Sigmoid Softsign Softplus".split()},
     **{name: ACTIVATIONS[name] for name in _PARAMETERS if name in ACTIVATIONS},
-    "Affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "Affine": lambda x, alpha, beta: alpha * x + beta,
     "ScaledTanh": lambda x, alpha, beta: alpha * ow.tanh(beta * x),
 }
 

@@ -10,7 +10,7 @@ import opweave as ow
 from opweave import Tensor
 from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.exporting import elementwise, movement, products, reductions, tracing  # noqa: F401
-from opweave_onnx.exporting.rules import BUILT_IN, RULES, Native
+from opweave_onnx.exporting.rules import BUILT_IN, RULES, Native, origin_of
 from opweave_onnx.exporting.sizes import Sizes
 from opweave_onnx.library import onnx
 
@@ -72,7 +72,7 @@ class GraphWriter:
             while isinstance(results, Tensor):
                 results = self._lower(results, written)
             return results[y.attrs["index"]]
-        if _is_built_in(op) and op.name in RULES:
+        if _is_built_in(y) and op.name in RULES:
             attrs = {name: value for name, value in y.attrs.items() if not name.startswith("#")}
             if (found := RULES[op.name](y, *y.inputs, **attrs)) is not None:
                 return found
@@ -119,10 +119,9 @@ class GraphWriter:
         return name
 
 
-def _is_built_in(op: Any) -> bool:
+def _is_built_in(y: Tensor) -> bool:
     """A script's op has no plugin, like the core's, and may have any name."""
-    declared = op.origin[1] if op.origin else op
-    return op.plugin in BUILT_IN or getattr(declared, "__module__", "").startswith("opweave.")
+    return y.op.plugin in BUILT_IN or origin_of(y)[1].__module__.startswith("opweave.")
 
 
 def _refusal(y: Tensor, written: Tensor, reason: str) -> UnsupportedError:

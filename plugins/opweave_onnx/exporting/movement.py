@@ -7,7 +7,7 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_onnx.exporting.reductions import summed_to
-from opweave_onnx.exporting.rules import native, rule
+from opweave_onnx.exporting.rules import native, origin_of, rule
 
 _END = 2**63 - 1
 
@@ -21,7 +21,7 @@ def _(y: Tensor, x: Tensor, **_attrs: Any) -> Tensor:
 
 @rule("reshape_gradient", "expand_dims_gradient", "squeeze_gradient")
 def _(y: Tensor, like: Tensor, values: Tensor, **attrs: Any) -> Tensor:
-    _, op = y.op.origin or ()
+    _, op = origin_of(y)
     return ow.reshape(ow.broadcast_to(values, op(like, **attrs).shape), y.shape)
 
 
@@ -116,7 +116,7 @@ def _(y: Tensor, x: Tensor, *, key: tuple[Any, ...]) -> Tensor:
 
 @rule("slice_gradient", "slice_add", "slice_set")
 def _(y: Tensor, base: Tensor, values: Tensor, *, key: tuple[Any, ...]) -> Tensor:
-    mode, op = y.op.origin or ()
+    mode, op = origin_of(y)
     places = op(ow.positions(base.shape), key)
     if mode == "gradient":
         return ow.take.adjoint(base, values, places)

@@ -1,6 +1,6 @@
 """The table of rules, and the tensors that stand for ONNX's own nodes.
 
-A rule is `rule(y, *inputs, **attrs)`. It gives a tensor equal to `y`, made of simpler ops and of `native` ones.
+A rule is `rule(y, *inputs, **attrs)`. It gives a tensor equal to `y`, of simpler ops and `native` ones.
 """
 
 from collections.abc import Callable
@@ -25,6 +25,11 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
         return function
 
     return declare
+
+
+def origin_of(y: Tensor) -> tuple[str, Any]:
+    """What the op of `y` is to the declared op that it derives from, such as "gradient", and that op."""
+    return y.op.origin or ("", y.op)
 
 
 class Native:

@@ -22,17 +22,17 @@ _MOST_INLINE = 2**31 - 2**27  # bytes of weights, which leaves room for the grap
 def export(
     function: ow.Function, path: str | os.PathLike[str] | None = None, *, external_data: bool = False
 ) -> Any:
-    """The `ModelProto` of a compiled function, with its variables' present values; written to `path` if given.
+    """The `ModelProto` of a compiled function, with its variables' present values. `path` gets a copy.
 
-    The file is replaced whole or not at all. With `external_data`, or when they near 2 GiB, the weights go to a
-    second file beside it. An op that ONNX cannot express raises `UnsupportedError`, which names it.
+    The file is replaced whole or not at all. With `external_data`, or when they near 2 GiB, the weights go to
+    a second file beside it. An op that ONNX cannot express raises `UnsupportedError`, which names it.
     """
     require()
     if not isinstance(function, ow.Function):
         raise TypeError("ow.onnx.export takes a function from ow.compile, and then a path")
     if function.updates:
         raise UnsupportedError(
-            f"cannot export a function that updates {next(iter(function.updates)).name}, as an ONNX model has no "
+            f"cannot export a function that updates {next(iter(function.updates)).name}, as ONNX has no "
             "state: make the new values results, and leave out dropout and other random ops"
         )
     fed = {x.name for x in function.inputs}

@@ -16,7 +16,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_onnx.exporting.rules import BUILT_IN, native
+from opweave_onnx.exporting.rules import BUILT_IN, native, origin_of
 
 
 def _method(function: Callable[[Any, Any], Tensor], swap: bool = False) -> Callable[..., _Index]:
@@ -161,7 +161,7 @@ def index_map(y: Tensor) -> Tensor:
 
 
 def scatter(y: Tensor) -> Tensor:
-    (mode, op), (base, values, *tables) = y.op.origin or (), y.inputs
+    (mode, op), (base, values, *tables) = origin_of(y), y.inputs
     shape, function = _declared(op, (base, *tables), y.attrs, tables=True)
     base = ow.zeros(base.shape, values.dtype) if mode == "gradient" else base
     values = ow.broadcast_to(values, shape)
@@ -184,7 +184,7 @@ def _summed(factors: Sequence[Tensor], sizes: Sequence[Any], kept: Sequence[bool
 
 
 def contraction(y: Tensor) -> Tensor:
-    role, op = y.op.origin or ("", y.op)
+    role, op = origin_of(y)
     shape, summed, term = _declared(op, y.inputs[:2], y.attrs, tables=False)
     sizes = (*shape, *summed)
     pair = sorted(term(*_indices(sizes)), key=lambda element: element.operand.position)

@@ -13,9 +13,10 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_onnx.importing.limits import MAX_VALUES
+from opweave_onnx.importing.limits import MAX_VALUES, Budget
 
 _MAX_PARTS = 48
+_ELEMENT_BYTES = 256  # about what a symbolic size takes
 
 
 def is_intricate(size: Any) -> bool:
@@ -69,8 +70,9 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "maximum": _of_counts(functools.partial(ow.size_from, max)),
     "minimum": _of_counts(functools.partial(ow.size_from, min)),
 }
-_ON_NUMBERS = """add subtract multiply divide negative floor_divide remainder maximum minimum abs sign floor ceil
-sqrt equal not_equal less less_equal greater greater_equal logical_and logical_or logical_not where""".split()
+_ON_NUMBERS = """add subtract multiply divide negative floor_divide remainder maximum minimum abs sign
+floor ceil sqrt equal not_equal less less_equal greater greater_equal logical_and logical_or logical_not
+where""".split()
 
 
 def _sliced(x: np.ndarray, *, key: tuple[Any, ...]) -> Any:
@@ -106,7 +108,8 @@ def _has_rule(tensor: Tensor) -> bool:
 
 
 class Folder:
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self._values: dict[Tensor, np.ndarray | None] = {}
 
     def value(self, tensor: Tensor) -> np.ndarray | None:
@@ -118,6 +121,8 @@ class Folder:
                         self._values[step] = _settled(self._computed(step), step.dtype)
                 except (TypeError, ValueError, IndexError, ArithmeticError):
                     self._values[step] = None  # the engine computes it, or says what is wrong
+                if (found := self._values[step]) is not None and step.inputs:
+                    self._budget.add_bytes(found.size * _ELEMENT_BYTES)
         return self._values[tensor]
 
     def _needs(self, tensor: Tensor) -> tuple[Tensor, ...]:

@@ -22,6 +22,11 @@ def all_nodes(nodes: Iterable[Any]) -> Iterator[Any]:
         stack.extend(inner for graph in subgraphs(node) for inner in graph.node)
 
 
+def cost_of(nodes: Iterable[Any]) -> int:
+    """Their number, where one with many inputs or outputs counts as several."""
+    return sum(1 + (len(node.input) + len(node.output)) // 8 for node in nodes)
+
+
 def opsets_of(holder: Any) -> dict[str, int]:
     return {plain_domain(entry.domain): entry.version for entry in holder.opset_import}
 
@@ -58,9 +63,12 @@ def schema_function(schema: Any, opset: int, node: Any, inputs: Sequence[Tensor 
             text = schema.get_function_with_opset_version(version)
         else:
             types = [_type_of(tensor).SerializeToString() for tensor in inputs]
-            text = schema.get_context_dependent_function_with_opset_version(
-                version, node.SerializeToString(), types
-            )
+            try:
+                text = schema.get_context_dependent_function_with_opset_version(
+                    version, node.SerializeToString(), types
+                )
+            except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+                raise ValueError(str(error)) from None
         if text:
             function = onnx.FunctionProto.FromString(text)
             defaults = (attribute.default_value for attribute in schema.attributes.values())

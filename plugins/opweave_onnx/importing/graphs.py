@@ -19,7 +19,7 @@ from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.importing import waiting
 from opweave_onnx.importing.arrays import Arrays
 from opweave_onnx.importing.folding import Folder
-from opweave_onnx.importing.functions import LocalFunctions, bound_nodes, opsets_of, schema_function
+from opweave_onnx.importing.functions import LocalFunctions, bound_nodes, cost_of, opsets_of, schema_function
 from opweave_onnx.importing.layout import cast
 from opweave_onnx.importing.limits import Budget, check_nesting, check_rank
 from opweave_onnx.importing.missing import stand_ins
@@ -40,8 +40,9 @@ class Model:
 
     def __init__(self, proto: Any, path: Path | None) -> None:
         ow.registry.load_extensions()
-        self.budget, self.folder, self.functions = Budget(), Folder(), LocalFunctions(proto.functions)
-        self.arrays = Arrays(path, self.budget)
+        self.budget = Budget(sum(part.ByteSize() for part in (*proto.graph.node, *proto.functions)))
+        self.arrays, self.folder = Arrays(path, self.budget), Folder(self.budget)
+        self.functions = LocalFunctions(proto.functions)
         self.declared = {value.name: value.type for value in (*proto.graph.value_info, *proto.graph.output)}
         self.lacks: dict[str, None] = {}
 
@@ -72,8 +73,6 @@ class Frame:
                 self.model.lacks[lack := f"{error} of the initializer {name!r}"] = None
                 (self.values[name],) = stand_ins(name, lack, [], [ow.Spec(tensor.dims, "float32")])
                 continue
-            if self.depth:
-                self.model.budget.add_bytes(array.nbytes)
             is_weight = array.dtype.kind == "f" and array.ndim and not self.depth
             self.values[name] = Weight(name, array) if is_weight else ow.constant(array)
 
@@ -89,7 +88,8 @@ class Frame:
     def run_subgraph(self, graph: Any, inputs: Sequence[Tensor]) -> list[Value]:
         if len(inputs) != len(graph.input):
             raise ValueError(f"its subgraph takes {len(graph.input)} inputs, not {len(inputs)}")
-        self.model.budget.add_nodes(len(graph.node) + len(graph.initializer) + len(inputs) + 1)
+        self.model.budget.add_nodes(cost_of(graph.node) + len(graph.initializer) + len(graph.output) + 1)
+        self.model.budget.add_bytes(graph.ByteSize())
         given: dict[str, Value] = {value.name: x for value, x in zip(graph.input, inputs, strict=True)}
         inner = replace(self, values=ChainMap(given, self.values), depth=self.depth + 1)
         inner.add_initializers(graph)
@@ -148,7 +148,7 @@ class Frame:
     def _call(self, function: Any, call: Any) -> list[Any]:
         if len(call.input) > len(function.input) or len(call.output) > len(function.output):
             raise ValueError(f"the function {function.name} has fewer inputs or outputs than its call")
-        self.model.budget.add_nodes(len(function.node))
+        self.model.budget.add_nodes(cost_of(function.node))
         given = {
             formal: self.find(name) for formal, name in zip(function.input, call.input, strict=False) if name
         }

@@ -11,8 +11,9 @@ MAX_ADDED_BYTES = 2**28
 class Budget:
     """What is left for nodes and arrays that the file does not hold one by one."""
 
-    def __init__(self) -> None:
-        self.nodes, self.bytes = MAX_ADDED_NODES, MAX_ADDED_BYTES
+    def __init__(self, node_bytes: int) -> None:
+        # A branch may hold a whole model's weights, and is read a few times over.
+        self.nodes, self.bytes = MAX_ADDED_NODES, MAX_ADDED_BYTES + 4 * node_bytes
 
     def check_nodes(self, count: int) -> None:
         if count > self.nodes:

@@ -19,7 +19,7 @@ _LACKS_SHOWN = 10
 def load(model: Any, *, strict: bool = True, **options: Any) -> ow.Function:
     """The function of an ONNX file, or of a `ModelProto`. It gives one array, or a list of several.
 
-    Weights become variables, named sizes stay symbolic, and node names become scopes. What cannot be converted
+    Weights become variables, named sizes stay symbolic, and node names give scopes. What cannot be converted
     raises `UnsupportedError`; with `strict=False` only a call does, so that the graph can be inspected. A
     damaged file raises `ow.FileError`. `options`, such as `device`, go to `ow.compile`.
     """

@@ -18,7 +18,7 @@ def _absent(name: str, lack: str) -> Any:
     def refuse(*_args: Any, **_attrs: Any) -> Any:
         raise UnsupportedError(f"this function needs {lack}")
 
-    op: Any = ow.op(rule, name=name)
+    op: Any = ow.op(name=name)(rule)
     op.any_rank, op.lack, op.expand = True, lack, refuse
     op.gradient(refuse)
     return op

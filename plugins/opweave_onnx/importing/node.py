@@ -105,10 +105,7 @@ class Node:
     def fixed(self, key: int | str) -> Any:
         """An input that is not to be trained: a constant in the place of a variable."""
         source = self._source(key)
-        if not isinstance(source, Weight):
-            return source
-        self.budget.add_bytes(source.array.nbytes)
-        return ow.constant(source.array)
+        return source.constant if isinstance(source, Weight) else source
 
     def known(self, key: int | str) -> np.ndarray | None:
         """The value of an input, maybe with symbolic sizes in it, if that is known at loading."""
@@ -125,7 +122,7 @@ class Node:
         return value
 
     def value(self, key: int | str, default: Any = None) -> Any:
-        """The array of an input listed in `reads`, or of the attribute that older opsets have in its place."""
+        """The array of an input listed in `reads`, or of the attribute that older opsets have instead."""
         value = self._read(key)
         if value is not None and value.dtype == object:
             raise ow.UnknownSizeError(f"the value of input {key!r} depends on sizes that are not known")

@@ -1,5 +1,6 @@
 """A model's initializers, which become variables in the layout that their first reader wants."""
 
+import functools
 import re
 from collections.abc import Sequence
 
@@ -17,6 +18,10 @@ class Weight:
         self._variable: ow.Variable | None = None
         self._axes: tuple[int, ...] = ()
 
+    @functools.cached_property
+    def constant(self) -> Tensor:
+        return ow.constant(self.array)
+
     def transposed(self, axes: Sequence[int], scoped: bool) -> Tensor:
         """With its axes in this order. Under a scope, the last part of its name is enough."""
         if self._variable is None:
@@ -28,6 +33,6 @@ class Weight:
 
 
 def trainable(model: ow.Function) -> list[ow.Variable]:
-    """The variables of a loaded model that an optimizer should train: not moving statistics or random state."""
+    """The variables of a loaded model to give an optimizer: all but moving statistics and random state."""
     graph = ow.walk(model.outputs, lambda tensor: () if tensor.op is ow.stop_gradient else tensor.inputs)
     return [tensor for tensor in graph if isinstance(tensor, ow.Variable) and tensor.dtype.kind == "f"]

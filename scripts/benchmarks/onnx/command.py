@@ -75,7 +75,7 @@ def _medians(calls: Sequence[Callable[[], Any]], rounds: int, seconds: float) ->
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark onnx",
-        description="Time inference beside ONNX Runtime. Exits with 1 if the results differ by more than 1e-4.",
+        description="Time inference beside ONNX Runtime. Exits with 1 if results differ by over 1e-4.",
     )
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help=f"default: all of {', '.join(MODELS)}")
