@@ -35,6 +35,17 @@ def test_shape_arithmetic_becomes_symbolic_sizes(rng):
     assert_agree(function, model, {"x": floats(rng, 2, 5, 6)})
 
 
+def test_adding_a_slice_of_positions_keeps_the_length(rng):
+    text = """g (float[n, 2] x) => (float[n, 2] y) {
+        n = Shape <end = 1> (x) rows = Slice (table, zero, n) y = Add (x, rows) }"""
+    model = model_of(text, table=floats(rng, 4, 2), zero=[0])
+    function = ow.onnx.load(model)
+    assert function.outputs[0].shape == function.inputs[0].shape
+    assert_agree(function, model, {"x": floats(rng, 3, 2)})
+    with pytest.raises(ow.ShapeError, match="do not broadcast"):
+        function(floats(rng, 5, 2))
+
+
 def test_a_deep_residual_net_for_any_image_size_keeps_short_formulas(rng):
     blocks = "".join(
         f"c{k} = Conv <pads = [1, 1, 1, 1]> (x{k}, w) x{k + 1} = Add (x{k}, c{k}) " for k in range(40)

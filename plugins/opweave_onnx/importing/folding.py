@@ -4,6 +4,7 @@ Values are NumPy arrays, which hold Python objects where a size is not a number 
 """
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -33,6 +34,23 @@ def is_intricate(size: Any) -> bool:
         else:
             stack.extend(part for part in getattr(item, "arguments", ()) if isinstance(part, ow.Size))
     return True
+
+
+def _arguments(size: Any, function: str) -> tuple[Any, ...]:
+    """Those of a size that is just one call of a size function."""
+    atoms = [atom for term in getattr(size, "terms", ()) for atom, _ in term]
+    if len(atoms) != 1 or size != ow.Size.of(atoms[0]) or not hasattr(atoms[0], "function"):
+        return ()
+    return atoms[0].arguments if atoms[0].function.__name__.lstrip("_") == function else ()
+
+
+def simplified(size: Any) -> Any:
+    """`x + table[:n]` has the `n` rows of `x`, if it has any. Every transformer adds its positions so."""
+    for n, other in itertools.permutations(_arguments(size, "broadcast"), 2):
+        match _arguments(other, "slice_length"):
+            case (int(rows), 0 | None, stop, 1 | None) if rows > 0 and stop == n:
+                return n
+    return size
 
 
 def _not_negative(size: Any) -> bool:

@@ -16,7 +16,7 @@ import opweave as ow
 from opweave import Sample, Tensor
 from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.importing import graphs
-from opweave_onnx.importing.folding import is_intricate
+from opweave_onnx.importing.folding import is_intricate, simplified
 from opweave_onnx.importing.functions import all_nodes, subgraphs
 from opweave_onnx.importing.layout import channels_first, is_image
 from opweave_onnx.importing.limits import MAX_VALUES
@@ -138,6 +138,8 @@ def with_short_sizes(x: Tensor) -> Tensor:
     """Each residual block of a net for images of any size would else double the formula for their height."""
     if is_image(x):
         return x if (inner := with_short_sizes(x.inputs[0])) is x.inputs[0] else channels_first(inner)
+    if x.shape and (shape := tuple(map(simplified, x.shape))) != x.shape:
+        x = ow.reshape(x, shape)
     axes = tuple(
         k for k, size in enumerate(x.shape or ()) if isinstance(size, ow.Size) and is_intricate(size)
     )
