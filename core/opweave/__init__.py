@@ -77,8 +77,9 @@ __all__ = [
     "gradients", "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacobian", "jit", "jvp",
     "load", "load_weights", "normalize_axes", "normalize_axis", "on_compile", "op", "op_names",
     "override_gradient", "polynomial", "primitives", "promoted", "published_ops", "ravel_index", "reduction",
-    "replacing", "rewrite", "run_script", "same_size", "save", "save_weights", "scalar_body", "scope", "seed",
-    "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad", "walk", "with_update",
+    "registry", "replacing", "rewrite", "run_script", "same_size", "save", "save_weights", "scalar_body",
+    "scope", "seed", "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad",
+    "walk", "with_update",
 ]  # fmt: skip
 
 

@@ -53,7 +53,7 @@ def test_gpu_check_from_a_plain_checkout(tmp_path):
     command = [
         HERE.parents[1] / "scripts" / "gpu-check",
         "--only",
-        "Relu6",
+        "Relu",
         "--sizes",
         sizes,
         "--",

@@ -11,6 +11,7 @@ from pathlib import Path
 
 MAX_BYTES = 512 << 20
 _CHECKSUM = 16
+_untrimmed = [MAX_BYTES]  # written since the last trim, so that a process trims at its first write
 
 
 def digest(*parts: str | bytes) -> str:
@@ -52,7 +53,10 @@ def read(key: str) -> bytes | None:
 def write(key: str, data: bytes) -> None:
     if (folder := _folder()) is None:
         return
-    _trim(folder)
+    _untrimmed[0] += len(data)
+    if _untrimmed[0] > MAX_BYTES // 8:
+        _untrimmed[0] = 0
+        _trim(folder)
     with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as private:
         draft = Path(private, key)
         draft.write_bytes(_checksum(key, data) + data)
@@ -63,9 +67,8 @@ def _checksum(key: str, data: bytes) -> bytes:
     return digest(key, data).encode()[:_CHECKSUM]
 
 
-@functools.cache
 def _trim(folder: Path) -> None:
-    """Once in a process that writes: past the limit, drop the entries used longest ago."""
+    """Past the limit, drop the entries used longest ago."""
     with contextlib.suppress(OSError):
         entries = [(entry.stat(), entry.path) for entry in os.scandir(folder) if entry.is_file()]
         total = sum(status.st_size for status, _ in entries)

@@ -48,6 +48,7 @@ class Placement:
                 for position, job in enumerate(sweep.jobs):
                     for buffer in job.aligned:
                         uses[buffer].append((number, sweep, position, job))
+        self._computed = [buffer for buffer in uses if buffer.role in ("work", "result")]
         shared: dict[Buffer, Life] = {}
         local: dict[Sweep, dict[Buffer, Life]] = defaultdict(dict)
         self._row_bytes: dict[Buffer, int] = {}
@@ -92,4 +93,4 @@ class Placement:
         return buffer in self._row_bytes
 
     def largest(self) -> list[Buffer]:
-        return sorted((b for b in self.offsets if b not in self._row_bytes), key=lambda b: -b.nbytes)[:3]
+        return sorted((b for b in self._computed if b not in self._row_bytes), key=lambda b: -b.nbytes)[:3]

@@ -20,6 +20,8 @@ class Tape(IntEnum):
     CLOCK_STRIDE = 13
     POOL = 14
     ARRAY_TYPE = 15
+    NEXT_LOOK = 16  # when to look for Ctrl-C again, in nanoseconds
+    INTERRUPTED = 17
 
 
 class Feed(IntEnum):
@@ -42,6 +44,7 @@ class Phase(IntEnum):
     TASK_COUNT = 1
     THREADED = 2
     CLOCK = 3
+    STOPPABLE = 4  # whether Ctrl-C may leave it half done
 
 
 class Task(IntEnum):
@@ -81,3 +84,4 @@ class Status(IntEnum):
     DONE = 0
     FAULT = 1
     OTHER_FEEDS = 2
+    INTERRUPTED = 3

@@ -1,4 +1,4 @@
-"""The native code that runs a tape, and that its workers wait in. It holds no GIL and allocates nothing.
+"""The native code that runs a tape, and that its workers wait in. It needs no GIL and allocates nothing.
 
 Each thread has a queue of neighbouring tasks, so that it meets the same rows in every phase. It takes
 from the front of its own and then from the back of the others'. A worker that is slow to come is never
@@ -21,6 +21,7 @@ from opweave.cpu.target import target
 
 _AWAKE_NS = 1_000_000  # that an idle worker spins before it sleeps
 _SPINS_PER_YIELD = 64
+_LOOK_NS = 200_000_000  # between looks for Ctrl-C, each of which may wait 5 ms for the GIL
 # Words into a NumPy array object, as its stable C layout has them, and into a tuple.
 _HEADER = object.__basicsize__ // 8
 _TYPE, _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEADER + word for word in (-1, 0, 1, 2, 5, 6))
@@ -79,6 +80,24 @@ class _Runtime(Code):
             self.call("void", "llvm.x86.sse2.pause")
         return due
 
+    def look_for_interrupt(self, tape: Value, phase: Value) -> None:
+        """On the caller's thread. Python answers only its main thread, and forgets the signal when it has."""
+        with (
+            self.when(self.word(phase, Phase.STOPPABLE).differs(0), rare=True),
+            self.when(self.now() > self.word(tape, Tape.NEXT_LOOK)),
+        ):
+            state = self.call("i32", "PyGILState_Ensure")
+            with self.when(self.call("i32", "PyOS_InterruptOccurred").differs(0)):
+                self.atomic_store(tape, Tape.INTERRUPTED, 1)
+            self.call("void", "PyGILState_Release", state)
+            self.set_word(tape, Tape.NEXT_LOOK, self.now() + _LOOK_NS)
+
+    def calls_for_a_part(self, tape: Value, phase: Value, task: Value, thread: Value) -> Value:
+        """How many kernels to run: the task's, or none after Ctrl-C."""
+        with self.when(thread.equals(0)):
+            self.look_for_interrupt(tape, phase)
+        return self.atomic_load(tape, Tape.INTERRUPTED).equals(0).select(self.word(task, Task.CALL_COUNT), 0)
+
     def run_task(self, tape: Value, phase: Value, number: Value, thread: Value) -> None:
         task, slots = self.row(self.field(phase, Phase.TASKS), Task, number), self.field(tape, Tape.SLOTS)
         scratch = (
@@ -87,7 +106,10 @@ class _Runtime(Code):
             + thread * self.word(tape, Tape.SCRATCH_STRIDE)
         )
         start, stop, step = (self.word(task, field) for field in (Task.LOW, Task.HIGH, Task.STEP))
-        with self.loop(start, stop, step) as low, self.loop(0, self.word(task, Task.CALL_COUNT)) as position:
+        with (
+            self.loop(start, stop, step) as low,
+            self.loop(0, self.calls_for_a_part(tape, phase, task, thread)) as position,
+        ):
             call = self.row(self.field(task, Task.CALLS), KernelCall, position)
             stretch = (
                 low,
@@ -145,7 +167,8 @@ class _Runtime(Code):
         with self.repeat() as finished:
             with self.when(self.atomic_load(pool, Pool.DONE).equals(count)):
                 self.jump(finished)
-            self.relax(spins)
+            with self.when(self.relax(spins)):
+                self.look_for_interrupt(tape, phase)
 
     def run_phase(self, tape: Value, phase: Value) -> None:
         pool, alone = self.field(tape, Tape.POOL), Cell(self.constant("i1", 1))
@@ -220,6 +243,8 @@ def run_tape() -> Callable[[int, tuple[Any, ...], tuple[Any, ...]], int]:
         code.timed(
             tape, code.integer(0), lambda: code.word(phase, Phase.CLOCK), lambda: code.run_phase(tape, phase)
         )
+        with code.when(code.word(tape, Tape.INTERRUPTED).differs(0), rare=True):
+            code.leave(Status.INTERRUPTED)
         with code.when(code.word(code.field(tape, Tape.SLOTS), STATUS_SLOT).differs(0), rare=True):
             code.leave(Status.FAULT)
     with code.when(code.word(tape, Tape.COMMITS).differs(0)):

@@ -18,6 +18,7 @@ from opweave.cpu.jobs import Job
 from opweave.cpu.target import cache_bytes, machine_cpus, target
 
 _PER_CALL = 400  # cycles of work that make one more call of a kernel negligible
+_LONGEST_PART = 1 << 28  # cycles; Ctrl-C is only seen between parts
 _TASKS_PER_CPU = 4
 _MANY = 16  # writers of one buffer, beyond which not each is compared with each reader
 
@@ -76,7 +77,8 @@ class Sweep:
         )
         count = cut.tasks or (count if count < cpus else count - count % cpus)
         # A part should touch no more than half of a core's cache.
-        parts = max(count, min(cut.most_parts, worthwhile, math.ceil(2 * cut.nbytes / cache_bytes())))
+        wanted = math.ceil(max(2 * cut.nbytes / cache_bytes(), cut.cycles / _LONGEST_PART))
+        parts = max(count, min(cut.most_parts, worthwhile, wanted))
         # Boundaries on round numbers keep vectors and tiles whole.
         grain = next(
             g for g in (64, 16, 4, 2, 1) if cut.rows % (g * count) == 0 or cut.rows >= 8 * g * count or g == 1

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import math
+import signal
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -41,6 +42,7 @@ from opweave.graph.spec import Spec
 from opweave.graph.variable import MIRRORED
 
 _FAR_BYTES = 1 << 20  # a buffer that will not be in a core's own cache
+_LONG_CYCLES = 1 << 26  # a shorter tape ends soon enough after Ctrl-C
 
 
 class NativeTape:
@@ -77,14 +79,21 @@ class NativeTape:
             a.buffer.owner for a in accesses if a.writes and a.buffer in self._placement.variable_slots
         }
         self.arena_bytes = self._placement.nbytes
-        self._reserve()
+        self._reserve(results)
         self._slots = np.zeros(self._placement.slot_count, np.int64)
         count = sum(len(sweep.jobs) for sweep in cuts)
         records = []
+        # A step that is stopped may have to start again, so it must not have had an effect.
+        nodes = (job.item.node for sweep in cuts for job in sweep.jobs if isinstance(job.item, Call))
+        long = sum(sweep.cut.cycles for sweep in cuts) >= _LONG_CYCLES
+        stoppable = long and all(node.op.repeatable or not node.op.effectful for node in nodes)
         for number, phase in enumerate(phases):
             tasks = self._tasks(number, phase, cuts, functions)
+            commits = any(isinstance(j.item, Nest) and j.item.in_place for sweep in phase for j in sweep.jobs)
             shared = threaded[number] and len(tasks) > 1 and thread_count() > 1
-            records.append((self._table(tasks), len(tasks), shared, count + number))
+            records.append(
+                (self._table(tasks), len(tasks), shared, count + number, stoppable and not commits)
+            )
         self._phase_count = len(records)
         self._phase_of = np.array([-1 if k.device == HOST else k.phase for k in self.kernels], np.intp)
         self._clocks = np.zeros((thread_count(), count + len(records) + LINE), np.int64)
@@ -103,7 +112,14 @@ class NativeTape:
             return results
         if status == Status.FAULT:
             raise self._fault()
-        return None
+        return self._after_interrupt(feeds) if status == Status.INTERRUPTED else None
+
+    def _after_interrupt(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
+        """No variable has changed. If the signal's handler raises nothing, the step starts again."""
+        self._tape[Tape.INTERRUPTED] = 0
+        self._clear_faults()
+        signal.raise_signal(signal.SIGINT)
+        return self.run(feeds)
 
     def run_timed(self, feeds: tuple[Any, ...]) -> tuple[tuple[np.ndarray, ...] | None, Sample]:
         self._clocks[:] = 0
@@ -125,13 +141,15 @@ class NativeTape:
         for variable in self._variables:
             variable.current(changing=variable in self._updated)
 
-    def _reserve(self) -> None:
+    def _reserve(self, results: Sequence[Spec]) -> None:
+        needed = self._placement.nbytes + sum(math.prod(s.shape) * s.dtype.itemsize for s in results)
         try:
+            np.empty(needed, np.uint8)  # untouched, it costs nothing; the system refuses what could never fit
             self._arena.reserve(self._placement.nbytes)
         except (MemoryError, ValueError):
             largest = ", ".join(f"{_name(b)} ({b.nbytes / 2**30:.1f} GiB)" for b in self._placement.largest())
             raise MemoryError(
-                f"the plan needs {self._placement.nbytes / 2**30:.1f} GiB; the largest tensors are {largest}"
+                f"the plan needs {needed / 2**30:.1f} GiB; the largest tensors are {largest}"
             ) from None
 
     def _table(self, rows: Any) -> int:
@@ -262,10 +280,13 @@ class NativeTape:
 
     def _fault(self) -> Exception:
         fault, value = next((fault, int(cell[1])) for fault, cell in self._faults if cell[0])
+        self._clear_faults()
+        return error_for(fault, value)
+
+    def _clear_faults(self) -> None:
         for _, cell in self._faults:
             cell[0] = 0
         self._slots[STATUS_SLOT] = 0
-        return error_for(fault, value)
 
 
 def write_kernel(job: Job, functions: Functions) -> KernelCode:

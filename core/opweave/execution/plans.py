@@ -15,6 +15,7 @@ from opweave.compiler.program import Program
 from opweave.compiler.rewrite import rewritten
 from opweave.compiler.specialise import Specialiser, Wanted
 from opweave.execution.feeds import named_sizes
+from opweave.execution.forks import no_fork
 from opweave.execution.kernels import Kernel
 from opweave.execution.timings import Sample
 from opweave.graph.collector import young_collections_only
@@ -117,8 +118,9 @@ class Plans:
         return Plan(self._build(program, checked=self.checked), specialiser.shapes(), whole)
 
     def _build(self, program: Program, *, checked: bool = False) -> Executable:
-        program = with_checks(rewritten(program)) if checked else rewritten(program)
-        return registry.load(registry.DEVICES, self.device)(program, self._shared, fuse=self.fuse)
+        with no_fork():
+            program = with_checks(rewritten(program)) if checked else rewritten(program)
+            return registry.load(registry.DEVICES, self.device)(program, self._shared, fuse=self.fuse)
 
 
 class Replay(Plans):

@@ -136,7 +136,10 @@ class Reader:
             layout = {name: value for name, value in attrs.items() if name.startswith("#")}
             attrs = {**declared.upgrades[version](**regroup((), {**attrs, LAYOUT: ()})[1]), **layout}
         parameters = getattr(op if isinstance(op, Op) else declared, "parameters", None)
-        if parameters is not None:  # an attribute that the op has gained since takes its default
+        if parameters is not None:
+            if not parameters.allow(attrs.get(LAYOUT, ())):
+                raise ValueError(f"{op.name} has other tensor arguments than the file gives it")
+            # An attribute that the op has gained since takes its default.
             attrs = {
                 n: parameters.defaults[n] for n in parameters.attributes if n in parameters.defaults
             } | attrs

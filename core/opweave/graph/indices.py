@@ -183,7 +183,7 @@ def combination(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
     return Index(terms, constant)
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=1024)
 def along(axis: Axis) -> Index:
     return ZERO if axis.extent == 1 else Index({axis: 1})
 
@@ -217,7 +217,7 @@ def _unravel(offset: Index, shape: tuple[int, ...]) -> list[Index]:
     return indices
 
 
-_unravel_plain = functools.lru_cache(maxsize=4096)(_unravel)
+_unravel_plain = functools.lru_cache(maxsize=1024)(_unravel)
 
 
 def nonnegative(index: Index) -> Index:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -12,13 +14,14 @@ Result = TypeVar("Result")
 class Turn:
     """A lock that can be merged into another, which from then on stands for both."""
 
-    __slots__ = ("_gate", "lock", "merged", "plain")
+    __slots__ = ("__weakref__", "_gate", "lock", "merged", "plain")
 
     def __init__(self) -> None:
         self.lock: Any = threading.RLock()
         self.merged: Turn | None = None
         self.plain = True  # whoever gets `lock` may go ahead: it is not merged, and nobody waits in `take`
         self._gate = threading.Lock()
+        _TURNS.add(self)
 
     def root(self) -> Turn:
         turn = self
@@ -49,6 +52,20 @@ class Turn:
                     self.lock.acquire()
             finally:
                 self.plain = self.merged is None
+
+
+_TURNS: weakref.WeakSet[Turn] = weakref.WeakSet()
+
+
+def _forget_other_threads() -> None:
+    """In a forked child, which has none of them. A step that one had begun has not happened."""
+    for turn in _TURNS:
+        turn._gate = threading.Lock()
+        if not turn.lock._is_owned():
+            turn.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def shared_turn(turns: Iterable[Turn]) -> Turn:

@@ -66,6 +66,15 @@ class Parameters:
             attrs[LAYOUT] = tuple(layout)
         return flat, attrs
 
+    def allow(self, layout: Sequence[Any]) -> bool:
+        """Whether `bind` could have made this layout. Optional tensors at the end may be left out."""
+        return len(layout) <= len(self.tensors) and all(
+            entry >= 0
+            if name in self.lists
+            else entry == SINGLE or (entry == ABSENT and self.defaults.get(name, ...) is None)
+            for name, entry in zip(self.tensors, layout, strict=False)
+        )
+
 
 def require_signature(function: Any, role: str, positional: Sequence[str], keywords: Sequence[str]) -> None:
     """Where a function is declared, rather than when it is first called."""
