@@ -45,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark",
         description="Time whole SGD training steps. Exits with 1 if an engine fails or losses differ.",
-        epilog="`%(prog)s sweep` times single ops, `overheads` the costs around a step, `epochs` a loop.",
+        epilog="Other benchmarks: %(prog)s sweep, overheads, epochs, inspector, onnx and ranks.",
     )
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help=f"default: all of {', '.join(sizes.STANDARD)}")

@@ -131,7 +131,8 @@ step = ow.compile([x], [y, ow.gradients(y, x)])
 y, slope = step([0.3, 1])
 ow.save(step, sys.argv[1])
 loaded = ow.load(sys.argv[1])
-print(np.allclose(y, np.sin(y) / 2 + [0.3, 1]), np.allclose(slope, 1 / (1 - np.cos(y) / 2)), len(loaded.outputs))
+print(np.allclose(y, np.sin(y) / 2 + [0.3, 1]))
+print(np.allclose(slope, 1 / (1 - np.cos(y) / 2)), len(loaded.outputs))
 del step, loaded
 gc.collect()
 """

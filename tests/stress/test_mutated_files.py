@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from processes import output
 from safetensors import safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import opweave as ow
 
@@ -71,10 +71,7 @@ def places(node):
 
 def mutate_saved(whole, path, chance):
     with safe_open(whole, "np") as file:
-        arrays, document = (
-            {key: file.get_tensor(key) for key in file.keys()},
-            json.loads(file.metadata()["opweave"]),
-        )
+        arrays, document = load_file(whole), json.loads(file.metadata()["opweave"])
     attributes = [node["attrs"] for node in document["nodes"] if "attrs" in node]
     parent, key = chance.choice(list(places(chance.choice([document, attributes]))))
     if type(parent[key]) is int and chance.random() < 0.5:

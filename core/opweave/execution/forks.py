@@ -1,4 +1,4 @@
-"""A fork waits until no other thread is planning: a child could never get the locks that Numba and LLVM hold."""
+"""A fork waits until no other thread is planning: a child could never get Numba's and LLVM's locks."""
 
 import os
 import threading
