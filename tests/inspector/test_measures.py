@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import numpy as np
@@ -55,13 +54,16 @@ def test_the_graph_as_run_has_a_node_for_each_kernel(subject, model):
     assert subject.details(None, boxes(subject)["relu"].id).twin == found["matmul + relu"].span[0]
 
 
-def test_other_devices_are_badges_and_a_transfer_is_a_node(subject, model, monkeypatch):
-    timings = model.step.timings()
-    (first, seconds), *rest = timings.kernels
-    kernels = [(dataclasses.replace(first, device="transfer", tensors=()), seconds)]
-    kernels += [(dataclasses.replace(kernel, device="cuda"), seconds) for kernel, seconds in rest]
-    monkeypatch.setattr(model.step, "timings", lambda: dataclasses.replace(timings, kernels=kernels))
-    assert subject.live(Look(), Wants()).badges[boxes(subject)["mean"].id] == "cuda"
+def test_other_devices_are_badges_and_a_transfer_is_a_node():
+    pytest.importorskip("numba_cuda")
+    x = ow.input("x", (3,))
+    with ow.device("cuda"):
+        y = ow.tanh(x)
+    function = ow.compile([x], ow.sin(y))
+    function.start_timing()
+    function(np.ones(3))
+    subject = Subject(1, function)
+    assert subject.live(Look(), Wants()).badges[boxes(subject)["tanh"].id] == "cuda"
     assert subject.live(Look(0), Wants()).badges[boxes(subject, plan=0)["transfer"].id] == "transfer"
 
 
