@@ -39,13 +39,20 @@ class _Index:
     __mul__ = __rmul__ = _method(operator.mul)
     __sub__, __rsub__ = _method(operator.sub), _method(operator.sub, swap=True)
     __floordiv__, __mod__ = _method(operator.floordiv), _method(operator.mod)
-    __and__ = __rand__ = minimum = _method(lambda a, b: ow.minimum(a, b))
-    __or__ = __ror__ = maximum = _method(lambda a, b: ow.maximum(a, b))
     __ge__, __le__ = _method(operator.ge), _method(operator.le)
     __gt__, __lt__ = _method(operator.gt), _method(operator.lt)
     __eq__: Any = _method(operator.eq)
     __ne__: Any = _method(operator.ne)
     __hash__ = None  # type: ignore[assignment]
+
+    def minimum(self, other: Any) -> _Index:
+        return _Index(ow.minimum(self.tensor, _tensor(other)))
+
+    def maximum(self, other: Any) -> _Index:
+        return _Index(ow.maximum(self.tensor, _tensor(other)))
+
+    __and__ = __rand__ = minimum
+    __or__ = __ror__ = maximum
 
     def __neg__(self) -> _Index:
         return self * -1
