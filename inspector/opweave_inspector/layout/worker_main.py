@@ -3,20 +3,21 @@
 It runs as a script, so it imports neither opweave nor the user's `__main__`.
 """
 
-import faulthandler
 import json
+import signal
 import sys
 
 import pygraphviz
 
 
 def main() -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
     for line in sys.stdin:
         dot, seconds = json.loads(line)
-        # This watchdog fires inside Graphviz's C code, and even if the parent is gone.
-        faulthandler.dump_traceback_later(seconds, exit=True)
+        # The alarm ends the process inside Graphviz's C code, and even if the parent is gone.
+        signal.setitimer(signal.ITIMER_REAL, seconds)
         placed = pygraphviz.AGraph(string=dot).draw(format="json0", prog="dot")
-        faulthandler.cancel_dump_traceback_later()
+        signal.setitimer(signal.ITIMER_REAL, 0)
         print(json.dumps(json.loads(placed)), flush=True)
 
 
