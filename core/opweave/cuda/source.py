@@ -25,6 +25,7 @@ from opweave.cpu.kernel import NOT_FINITE, Fault
 from opweave.cpu.numbers import dtypes_of
 from opweave.cpu.points import addition, compiled, step_types
 from opweave.cpu.signatures import Functions
+from opweave.cuda import driver
 from opweave.graph.indices import ALWAYS, Axis, Call, Index, conjuncts
 
 Names = list[str]  # of a value, or of the parts of a reduction's state
@@ -79,7 +80,13 @@ class Source:
             return self.named(np.array(value).astype(dtype).astype(computed_as(dtype))[()])
 
     def shared(self, size: int, dtype: np.dtype) -> str:
-        return self.let(f"cuda.shared.array({size}, {computed_as(dtype).name}_type)")
+        """All threads of a block must come here."""
+        # The simulator's threads race to make the array, so there they ask again once all have tried.
+        with self.block("for _ in range(2)" if driver.simulated() else None):
+            name = self.let(f"cuda.shared.array({size}, {computed_as(dtype).name}_type)")
+            if driver.simulated():
+                self.sync()
+        return name
 
     def sync(self) -> None:
         self.line("cuda.syncthreads()")
