@@ -14,6 +14,8 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
+    if page.name == "cuda.md":
+        pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
     monkeypatch.chdir(tmp_path)
     exec(
         compile("\n".join(EXAMPLE.findall(page.read_text("utf-8"))), page.name, "exec"),
