@@ -104,11 +104,14 @@ def _listen(port: int) -> socket.socket:
     if not isinstance(port, int) or not 0 <= port <= 65535:
         raise ValueError(f"the inspector's port must be an integer from 0 to 65535, not {port!r}")
     try:
-        return socket.create_server((_LOOPBACK, port))
+        listener = socket.create_server((_LOOPBACK, port))
     except OSError as error:
         why = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
         message = f"the inspector cannot listen on port {port}: {why}. Choose another, or 0 for any free one"
         raise OSError(error.errno, message) from None
+    # asyncio leaves this off on such a socket, and each body would wait 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _has_display() -> bool:

@@ -52,12 +52,8 @@ class Subject:
         if isinstance(shown, Function):
             inputs, updates = shown.inputs, shown.updates
             outputs = list(zip(shown.output_names, shown.outputs, strict=True))
-            self.name, self.device, self.function, self._conflict = (
-                shown.name,
-                shown.device,
-                weakref.ref(shown),
-                None,
-            )
+            self.name, self.device = shown.name, shown.device
+            self.function, self._conflict = weakref.ref(shown), None
             self._read = lambda: read_graph(inputs, outputs, updates)
             self._names = [tensor.name for tensor in inputs], [name for name, _ in outputs]
             self._updates = sum(not isinstance(variable, RandomStream) for variable in updates)
@@ -112,7 +108,8 @@ class Subject:
         return self._kept(plan)
 
     def scene(self, look: Look) -> Scene:
-        return self._scene(self._outline_of(look.plan), replace(look, plan=None))
+        with self._lock:  # so that pages which ask together share the work, and the groups that it makes
+            return self._scene(self._outline_of(look.plan), replace(look, plan=None))
 
     def view(self, look: Look, worker: LayoutWorker) -> schema.View:
         look = replace(look, plan=None if look.plan is None else self.plan(look.plan).number)
@@ -170,7 +167,8 @@ class Subject:
         return details_of(outline.graph, path[-1], kernels, twins[0] if twins else None)
 
     def index(self, plan: int | None) -> Index:
-        return self._index(self._outline_of(plan).graph)
+        with self._lock:
+            return self._index(self._outline_of(plan).graph)
 
     def problem(self) -> schema.Problem | None:
         if self._conflict:

@@ -13,9 +13,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
-from pathlib import Path
 from typing import Any, get_args
 
+from opweave_inspector.assets import assets, modules
 from opweave_inspector.comparison import compare
 from opweave_inspector.layout.worker import LayoutWorker
 from opweave_inspector.measures.live import byte_sizes, last_shapes
@@ -24,7 +24,6 @@ from opweave_inspector.schema import Table, to_json
 from opweave_inspector.subject import Subject, Wants
 from opweave_inspector.view.scene import Look
 
-WEB = (Path(__file__).parent.parent / "web").resolve()
 _BOX_BUDGET = 6000  # over all views of all functions
 _MOST_COMPARED = 4
 
@@ -75,15 +74,13 @@ def _graph(subject: Subject, first: Look, worker: LayoutWorker, budget: float) -
 def _page(answers: str) -> str:
     """`index.html`, with its styles, icon and modules as data addresses. No name of the user's is in it."""
 
-    def inlined(name: str) -> str:
-        kind = {".css": "text/css", ".svg": "image/svg+xml", ".js": "text/javascript"}[Path(name).suffix]
+    def inlined(address: str) -> str:
+        text, kind = assets()[address]
         # A data address has no folder to be relative to, so modules name each other through the import map.
-        text = (WEB / name).read_text("utf-8").replace(' from "./', ' from "web/')
+        text = text.replace(' from "./', ' from "web/')
         return f"data:{kind};charset=utf-8;base64,{base64.b64encode(text.encode()).decode()}"
 
-    imports = json.dumps(
-        {"imports": {f"web/{file.name}": inlined(file.name) for file in sorted(WEB.glob("*.js"))}}
-    )
+    imports = json.dumps({"imports": {address: inlined(address) for address in modules()}})
     digest = base64.b64encode(hashlib.sha256(imports.encode()).digest()).decode()
     policy = f"default-src 'none'; script-src data: 'sha256-{digest}'; style-src data:; img-src data:"
     head = (
@@ -91,5 +88,5 @@ def _page(answers: str) -> str:
         f'<script type="importmap">{imports}</script>\n'
         f'<script type="application/octet-stream" id="archive">{answers}</script>\n'
     )
-    page = re.sub(r'"web/([\w.]+)"', lambda m: f'"{inlined(m[1])}"', (WEB / "index.html").read_text("utf-8"))
+    page = re.sub(r'"(web/[\w.]+)"', lambda m: f'"{inlined(m[1])}"', assets()["web/index.html"].text)
     return page.replace("<title>", f"{head}<title>", 1)

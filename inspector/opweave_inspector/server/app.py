@@ -1,20 +1,18 @@
 """The routes. The server keeps no state per page: each request says what it wants to see."""
 
 import contextlib
-import mimetypes
 import threading
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Path, Query, Request
-from fastapi.responses import FileResponse, Response, StreamingResponse
-from fastapi.staticfiles import StaticFiles
+from fastapi.responses import HTMLResponse, Response, StreamingResponse
 
 from opweave_inspector import schema
+from opweave_inspector.assets import assets, modules
 from opweave_inspector.catalog import Catalog
 from opweave_inspector.comparison import compare
 from opweave_inspector.errors import LayoutError, NotFoundError, RefusedError
 from opweave_inspector.exports.files import FORMATS, Suffix, rendered
-from opweave_inspector.exports.page import WEB
 from opweave_inspector.layout.worker import LayoutWorker
 from opweave_inspector.measures.probes import Prober
 from opweave_inspector.plugins import installed_plugins
@@ -33,16 +31,21 @@ def create_app(
     app.add_middleware(Guard, token=token)
     for kind in _STATUSES:
         app.add_exception_handler(kind, _refusal)
-    mimetypes.add_type("text/javascript", ".js")  # some systems' tables say otherwise, which stops modules
-    app.mount("/web", StaticFiles(directory=WEB))
     streams = Streams(closing)
 
     @app.get("/", include_in_schema=False)
     def page() -> Response:
         worker.prepare()
         # Without this, the browser would learn of the modules one level of imports at a time.
-        modules = ", ".join(f"<web/{file.name}>; rel=modulepreload" for file in WEB.glob("*.js"))
-        return FileResponse(WEB / "index.html", headers={"Link": modules})
+        links = ", ".join(f"<{address}>; rel=modulepreload" for address in modules())
+        return HTMLResponse(assets()["web/index.html"].text, headers={"Link": links})
+
+    # From memory and on no other thread: a page has forty, and each switch takes the GIL from the training.
+    @app.get("/web/{name}", include_in_schema=False)
+    async def asset(name: str) -> Response:
+        if (found := assets().get(f"web/{name}")) is None:
+            raise NotFoundError("the page has no such file")
+        return Response(found.text, media_type=found.media_type)
 
     @app.get("/api/functions", response_model=list[schema.FunctionSummary])
     def functions() -> Response:
