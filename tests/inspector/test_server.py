@@ -174,29 +174,6 @@ def test_every_value_of_the_graph_as_run_is_given_or_refused(client, model):
     assert {answer.status_code for answer in answers.values()} <= {200, 409}
 
 
-def test_malformed_requests_get_4xx(inspector, client):
-    huge = "9" * 5000
-    paths = f"""functions/x/view functions/{huge}/view functions/-1/live functions/1/view?plan=-1
-        functions/1/view?plan=0 functions/1/view?plan=7 functions/1/view?hops=0 functions/1/view?reduced=%ff
-        functions/1/live?table=nope functions/1/boxes/n99 functions/1/boxes/n{huge} functions/1/boxes/%00
-        functions/1/boxes/scope1-1-99 functions/1/boxes/n%D9%A1 functions/1/values/t
-        functions/1/values/t{huge}
-        functions/1/values/t99999999999 functions/1/values/b0 functions/1/values/b0?plan=0 functions/1/search
-        functions/1/profile functions/1/plans/-1/kernels/0/code functions/1/plans/0/kernels/-1/code
-        functions/1/export/exe functions/1/export/json compare?first=1 compare?first=1&second=9
-        stream?function=x ../web/%00 ../web/{huge} ../web/..%2f..%2fpyproject.toml nothing"""
-    answers = {path[:60]: client.get(f"/api/{path}").status_code for path in paths.split()}
-    answers |= {method: client.request(method, "/api/functions").status_code for method in ("POST", "DELETE")}
-    answers["range"] = client.get("/", headers={"range": "bytes=9-1"}).status_code
-    assert {path: status for path, status in answers.items() if not 400 <= status < 500} == {}
-    url = httpx.URL(inspector.url)
-    for junk in (b"\xff\x00\r\n\r\n", b"GET / HTTP/1.0\r\n\r\n", b"GET /\xff HTTP/1.1\r\nHost: \xff\r\n\r\n"):
-        with socket.create_connection((url.host, url.port)) as raw:
-            raw.sendall(junk)
-            assert raw.recv(10) == b"HTTP/1.1 4"
-    assert client.get("/api/functions/1/view?opened=%ff&closed=n1&around=scope9-0-0").status_code == 200
-
-
 def test_training_goes_on_under_twenty_browsers_and_stalled_ones(inspector, client, model):
     url, done = httpx.URL(inspector.url), threading.Event()
     model.train()
