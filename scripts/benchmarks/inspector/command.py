@@ -10,6 +10,7 @@ from benchmarks.inspector import costs, showing
 _MEASURES = {
     "showing": showing.rows,
     "watching": costs.watching,
+    "crowd": costs.crowded,
     "checking": costs.checking,
     "memory": costs.memory,
 }

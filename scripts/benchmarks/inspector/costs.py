@@ -1,17 +1,20 @@
 """What a training step pays for being watched or checked. The two ways take turns, so drift cancels."""
 
-import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import opweave as ow
 from benchmarks import models, sizes
 from benchmarks.engines.on_opweave import Opweave
+from benchmarks.inspector import crowd
 from benchmarks.inspector.browser import Figure, chromium
+from benchmarks.timing import call_times
 
 _WATCHING_LIMITS = {"cnn": 3, "mlp_small": 15}
+_CROWD_LIMIT, _STALL_LIMIT = 25, 250
 _CHECKING_LIMIT, _GROWTH_LIMIT = 10, 1
 _SETTLING, _WINDOW, _SHORT_WINDOW = 3.0, 4.0, 0.5  # seconds
 _MILLION = 1_000_000
@@ -33,6 +36,29 @@ def watching(rounds: int) -> Iterator[Figure]:
                     _mean_seconds(plain, batch, _SHORT_WINDOW)  # while the page closes
                     ratios.append(2 * during / (before + _mean_seconds(plain, batch, _WINDOW / 2)))
             yield f"{name} step with a browser attached", 100 * (median(ratios) - 1), limit, "%"
+
+
+def crowded(rounds: int) -> Iterator[Figure]:
+    """While twenty readers load the page and click through it."""
+    for name in _WATCHING_LIMITS:
+        (plain, batch), ratios, longest = _training(name), [], []
+        watched = _copy(plain)
+        with ow.inspect(watched) as inspector:
+            _mean_seconds(watched, batch, _SHORT_WINDOW)
+            with chromium() as browser:
+                visit = crowd.recorded(browser, inspector.url)
+            for _ in range(rounds):
+                before, times = _mean_seconds(plain, batch, _WINDOW / 2), list[float]()
+                with crowd.start(visit) as readers:
+                    while readers.poll() is None:
+                        times += call_times(partial(watched, *batch), _SHORT_WINDOW)
+                if readers.returncode:
+                    raise RuntimeError("a reader's request failed")
+                ratios.append(2 * fmean(times) / (before + _mean_seconds(plain, batch, _WINDOW / 2)))
+                longest.append(max(times))
+        title = f"{name} step with {crowd.READERS} readers clicking"
+        yield title, 100 * (median(ratios) - 1), _CROWD_LIMIT, "%"
+        yield f"{title}: the longest", 1000 * median(longest), _STALL_LIMIT, "ms"
 
 
 def checking(rounds: int) -> Iterator[Figure]:
@@ -77,11 +103,7 @@ def _attached(browser: Any, url: str) -> Any:
 
 def _mean_seconds(step: ow.Function, batch: list[Any], seconds: float) -> float:
     step(*batch)
-    started, calls = time.perf_counter(), 0
-    while (spent := time.perf_counter() - started) < seconds:
-        step(*batch)
-        calls += 1
-    return spent / calls
+    return fmean(call_times(partial(step, *batch), seconds))
 
 
 def _resident_mebibytes() -> float:
