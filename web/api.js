@@ -16,11 +16,16 @@ function address(path, query = {}) {
 }
 
 /** @param {string} path @param {Query} [query] */
-async function get(path, query) {
+async function answer(path, query) {
   const response = await fetch(address(path, query));
-  if (response.ok) return response.json();
+  if (response.ok) return response;
   const { detail } = await response.json().catch(() => ({}));
   throw new Error(typeof detail === "string" ? detail : `the server answered ${response.status}`);
+}
+
+/** @param {string} path @param {Query} [query] */
+async function get(path, query) {
+  return (await answer(path, query)).json();
 }
 
 /** @param {State} state */
@@ -50,13 +55,8 @@ export const server = {
   compare: (first, second) => get("compare", { first, second }),
   /** @returns {Promise<Plugin[]>} */
   plugins: () => get("plugins"),
-
   /** @param {number} id @param {string} suffix @returns {Promise<Blob>} */
-  async exported(id, suffix) {
-    const response = await fetch(address(`functions/${id}/export/${suffix}`));
-    if (!response.ok) throw new Error((await response.json()).detail);
-    return response.blob();
-  },
+  exported: async (id, suffix) => (await answer(`functions/${id}/export/${suffix}`)).blob(),
 
   /**
    * Follows the stream, and reconnects when it breaks. Returns the way to stop.

@@ -1,7 +1,7 @@
 /** The bars along the top: the choice of function and page, totals, the connection, exports and the theme. */
 
 import { button, byId, html, setAttribute, setText } from "./elements.js";
-import { duration } from "./format.js";
+import { duration, whole } from "./format.js";
 import { source } from "./source.js";
 import { saveState, state } from "./state.js";
 
@@ -91,7 +91,7 @@ export function showTotals(live) {
   byId("totals").hidden = !live?.calls;
   if (!live) return;
   const totals = {
-    calls: live.calls.toLocaleString("en"),
+    calls: whole(live.calls),
     step: duration(live.step_seconds),
     p95: duration(live.step_p95),
     compile: duration(live.compile_seconds),

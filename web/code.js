@@ -8,7 +8,7 @@ import { source } from "./source.js";
 /** @param {number} functionId @param {KernelSummary} kernel */
 export function showCode(functionId, { plan, index, label }) {
   const dialog = /** @type {HTMLDialogElement} */ (byId("code"));
-  const body = html("div", { class: "listings" });
+  const body = html("div");
   const close = button("×", "Close the code", () => dialog.close());
   dialog.replaceChildren(html("header", {}, html("h2", {}, label), close), body);
   dialog.showModal();

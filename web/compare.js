@@ -2,14 +2,13 @@
 
 import { functionOptions } from "./bar.js";
 import { button, fill, html } from "./elements.js";
-import { bytes, duration } from "./format.js";
+import { bytes, duration, whole } from "./format.js";
 import { source } from "./source.js";
 import { saveState, state } from "./state.js";
 
 /** @import { Actions } from "./main.js" */
 /** @import { Comparison, FunctionSummary, Pairing, Side, Totals } from "./schema.js" */
 
-const whole = (/** @type {number} */ count) => count.toLocaleString("en");
 /** @type {[string, Exclude<keyof Totals, "name">, (value: number) => string][]} */
 const TOTALS = [
   ["ops", "ops", whole],

@@ -22,9 +22,14 @@ export function gigaflops(flops, seconds) {
   return flops && seconds ? threeDigits(flops / seconds / 1e9) : "";
 }
 
+/** @param {number} count */
+export function whole(count) {
+  return count.toLocaleString("en");
+}
+
 /** @param {number} count @param {string} noun */
 export function counted(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+  return `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 /** @param {number} count */

@@ -271,7 +271,7 @@ function listen() {
 /** @param {Update} update */
 function receive({ functions, live }) {
   showConnection("connected");
-  const isNewList = functions.length !== shown.functions.length;
+  const isNewList = String(functions.map(({ id }) => id)) !== String(shown.functions.map(({ id }) => id));
   shown.functions = functions;
   // Until the reader does something, show a failure or else the training step, even if it comes later.
   const wanted =

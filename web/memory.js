@@ -2,7 +2,7 @@
 
 import { axis, barChart } from "./charts.js";
 import { html, pairs, setText } from "./elements.js";
-import { bytes, shortDtype } from "./format.js";
+import { bytes, shortDtype, whole } from "./format.js";
 import { figure, fillName, Table } from "./table.js";
 
 /** @import { Actions } from "./main.js" */
@@ -38,7 +38,7 @@ export class MemoryTab {
     this.#drawn = key;
     this.#most = Math.max(1, ...(memory?.rows ?? []).map((row) => row.bytes));
     this.#table.show(memory?.rows ?? [], isLit);
-    const more = memory?.omitted ? `and ${memory.omitted.toLocaleString("en")} more` : "";
+    const more = memory?.omitted ? `and ${whole(memory.omitted)} more` : "";
     setText(this.#footnote, memory ? more : "Memory is planned when the function runs.");
   }
 

@@ -2,7 +2,7 @@
 
 import { showCode } from "./code.js";
 import { button, fill, html, pairs, section } from "./elements.js";
-import { shortDtype } from "./format.js";
+import { shortDtype, whole } from "./format.js";
 import { source } from "./source.js";
 import { state } from "./state.js";
 import { drawStatistics } from "./values.js";
@@ -85,7 +85,7 @@ function describeProblem({ message, call, source, inputs, result }) {
     html("div", { class: "value" }, value.name, html("span", { class: "type" }, value.shape)),
     drawStatistics(value),
   ];
-  const when = call === null ? "" : `In call ${call.toLocaleString("en")}, `;
+  const when = call === null ? "" : `In call ${whole(call)}, `;
   return [
     html("p", { class: "problem" }, when + message),
     ...(source ? drawExcerpt(source) : []),

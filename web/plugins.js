@@ -36,7 +36,7 @@ function drawPlugin({ name, distribution, error, ops }) {
     );
   return html(
     "section",
-    { "data-plugin": name },
+    {},
     html("h2", {}, `ow.${name}`, html("span", { class: "summary" }, summary)),
     error ? html("p", { class: "error" }, error) : html("table", { class: "ops" }, ...ops.map(row)),
   );

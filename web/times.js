@@ -1,7 +1,7 @@
 /** The table of times: by kernel, or by forward op or scope with their gradients. */
 
 import { button, html, setAttribute, setText } from "./elements.js";
-import { compact, duration, gigaflops, percent } from "./format.js";
+import { compact, duration, gigaflops, percent, whole } from "./format.js";
 import { heatLevel } from "./heat.js";
 import { state } from "./state.js";
 import { figure, fillName, Table } from "./table.js";
@@ -46,7 +46,7 @@ export class TimesTab {
     setText(this.#summary, rows.length ? `${duration(seconds)} ${where}` : "");
     setAttribute(this.#profile, "aria-pressed", state.profiled);
     this.#profile.hidden = !rows.length;
-    const more = omitted ? `and ${omitted.toLocaleString("en")} faster ones` : "";
+    const more = omitted ? `and ${whole(omitted)} faster ones` : "";
     setText(this.#footnote, live?.calls ? more : "Times appear when the function runs.");
   }
 

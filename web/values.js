@@ -2,7 +2,7 @@
 
 import { axis, barChart } from "./charts.js";
 import { button, html } from "./elements.js";
-import { number, percent } from "./format.js";
+import { number, percent, whole } from "./format.js";
 
 /** @import { Image, Statistics } from "./schema.js" */
 
@@ -22,10 +22,10 @@ export function drawStatistics(value) {
     ["max", number(high)],
     ["mean", number(value.mean)],
     ["deviation", number(value.deviation)],
-    ["elements", size.toLocaleString("en")],
+    ["elements", whole(size)],
     ["zeros", percent(size ? zeros / size : 0)],
-    ["NaN", nans.toLocaleString("en"), nans > 0],
-    ["infinite", infinities.toLocaleString("en"), infinities > 0],
+    ["NaN", whole(nans), nans > 0],
+    ["infinite", whole(infinities), infinities > 0],
   ];
   const grid = figures.map(([name, text, isBad]) =>
     html(

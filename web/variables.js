@@ -2,7 +2,7 @@
 
 import { axis, lineChart } from "./charts.js";
 import { html, setAttribute, setText } from "./elements.js";
-import { number } from "./format.js";
+import { number, whole } from "./format.js";
 import { figure, fillName, Table } from "./table.js";
 
 /** @import { Actions } from "./main.js" */
@@ -33,7 +33,7 @@ export class VariablesTab {
     const { results, variables, omitted, note } = live?.progress ?? { results: [], variables: [] };
     this.#curves.replaceChildren(...results.flatMap(curve));
     this.#table.show(variables, isLit);
-    const more = omitted ? `and ${omitted.toLocaleString("en")} more` : "";
+    const more = omitted ? `and ${whole(omitted)} more` : "";
     setText(this.#footnote, note || (variables.length ? more : "This function has no variables."));
   }
 }
@@ -42,7 +42,7 @@ export class VariablesTab {
 function curve({ name, points }) {
   const { element, low, high, isLog } = lineChart(points, `${name} over the calls`);
   const range = low <= high ? `${number(low)} to ${number(high)}${isLog ? ", log scale" : ""}` : "";
-  const [first, last] = [points[0], points[points.length - 1]].map(([call]) => call.toLocaleString("en"));
+  const [first, last] = [points[0], points[points.length - 1]].map(([call]) => whole(call));
   return [
     html("div", { class: "value" }, html("b", {}, name), html("span", { class: "type" }, latest(points))),
     element,

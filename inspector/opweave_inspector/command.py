@@ -1,5 +1,6 @@
 """`opweave inspect`: a script, with the inspector attached."""
 
+import argparse
 import signal
 import time
 from collections.abc import Callable
@@ -8,13 +9,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from opweave import is_model, on_compile, run_script
-from opweave.cli.model import preview
+from opweave import is_model, load, load_with_feeds, on_compile, run_script
 from opweave_inspector import inspector
 from opweave_inspector.catalog import Catalog, Shown
 from opweave_inspector.errors import LayoutError, RefusedError
 from opweave_inspector.exports.files import suffix_of, write
 from opweave_inspector.measures.problems import find_conflict
+
+_MODEL_CALLS = 5  # enough for the times to outvote the cold first call
 
 
 class _Stop(KeyboardInterrupt, SystemExit):
@@ -78,8 +80,26 @@ def inspect(
 
 def _run(script: str, args: list[str], show: Callable[[Shown], None]) -> int:
     if is_model(script):
-        return preview(script, args)
+        _open_model(script, args)
+        return 0
     return run_script(script, args, on_error=lambda error: show(error) if find_conflict(error) else None)
+
+
+def _open_model(path: str, args: list[str]) -> None:
+    """Loads it, missing plugins or not, for whatever watches `ow.compile`. With inputs, calls it too."""
+    parser = argparse.ArgumentParser("opweave inspect MODEL", allow_abbrev=False)
+    parser.add_argument("--input", "-i", action="append", default=[], metavar="[NAME=]FILE[:KEY]")
+    parser.add_argument("--function", metavar="KEY")
+    options = parser.parse_args(args)
+    try:
+        if options.input or options.function:
+            function, feeds = load_with_feeds(path, options.input, options.function, strict=False)
+            for _ in range(_MODEL_CALLS):
+                function(*feeds)
+        else:
+            load(path, strict=False)
+    except Exception as error:
+        _fail(str(error))
 
 
 def _export(script: str, args: list[str], path: Path) -> int:

@@ -10,7 +10,7 @@ from opweave_inspector.schema import Box, Edge, Layout, Live, Pane, Rect, Route
 from opweave_inspector.subject import Subject, Wants
 from opweave_inspector.view.graph import UPDATES
 from opweave_inspector.view.scene import Look
-from opweave_inspector.view.wording import clipped, duration, pane_title, printable, short_dtype
+from opweave_inspector.view.wording import clipped, duration, printable, short_dtype
 
 COLOURS = {
     "contraction": "#33568f",
@@ -58,7 +58,7 @@ def _draw_function(root: Element, subject: Subject, worker: LayoutWorker, y: flo
     x, height = float(_MARGIN), 0.0
     for pane in panes:
         layout = view.layouts[pane.id]
-        _add(root, "text", pane_title(pane.id), x=x, y=y + 26, font_size=12, font_weight=700)
+        _add(root, "text", pane.title, x=x, y=y + 26, font_size=12, font_weight=700)
         _draw_pane(_add(root, "g", transform=f"translate({x:g} {y + 42:g})"), pane, layout, live, most)
         x, height = x + max(layout.width, 110) + _GAP, max(height, layout.height)
     return max(width, x - _GAP + _MARGIN), y + 42 + height + _MARGIN
@@ -103,22 +103,13 @@ def _draw_box(parent: Element, box: Box, rect: Rect, live: Live, most: float) ->
         _add(group, "rect", x=offset, y=offset, **card, fill="#fff", stroke="#c3c9d4")
     _add(group, "rect", **card | {"height": HEADER_HEIGHT}, fill=colour, stroke=colour)
     if box.rows:
-        _add(
-            group,
-            "rect",
-            y=HEADER_HEIGHT / 2,
-            width=width,
-            height=HEADER_HEIGHT / 2,
-            fill=colour,
-            stroke=colour,
-        )
+        half = HEADER_HEIGHT / 2  # the header's lower corners are square above rows
+        _add(group, "rect", y=half, width=width, height=half, fill=colour, stroke=colour)
     place = {"x": width / 2, "text_anchor": "middle"} if is_end else {"x": _PADDING, "fill": "#fff"}
     _add(group, "text", box.title, y=16, font_size=12, font_weight=700, **place)
     if seconds := live.heat.get(box.id):
-        heat, left = (
-            _HEAT[min(int((seconds / most) ** 0.5 * len(_HEAT)), len(_HEAT) - 1)],
-            width - _TIME_WIDTH - 4,
-        )
+        heat = _HEAT[min(int((seconds / most) ** 0.5 * len(_HEAT)), len(_HEAT) - 1)]
+        left = width - _TIME_WIDTH - 4
         _add(group, "rect", x=left, y=4, width=_TIME_WIDTH, height=16, rx=3, fill=heat)
         _add(group, "text", duration(seconds), x=left + _TIME_WIDTH / 2, y=15.5, text_anchor="middle")
     for index, row in enumerate(box.rows):

@@ -10,7 +10,7 @@ from opweave_inspector.schema import TimeRow, Times
 from opweave_inspector.view.graph import FORWARD, UPDATES, Node
 from opweave_inspector.view.wording import shape_text
 
-MOST_ROWS = 100
+_MOST_ROWS = 100
 _Heading = tuple[str, str, int]  # a label, a place, and what tells it from others with the same
 
 
@@ -34,7 +34,7 @@ class TimeTable:
         seconds, backward = self._summed(each), self._summed(each * self._backward)
         p95 = self._summed(np.array(self.plan.timings.kernel_p95))
         rows = []
-        for n in np.argsort(-seconds, kind="stable")[:MOST_ROWS].tolist():
+        for n in np.argsort(-seconds, kind="stable")[:_MOST_ROWS].tolist():
             (label, place, key), kernels = self.rows[n]
             is_op = self.by == "ops" and key >= 0 and placement is self.plan.written
             nodes = [key] if is_op else placement.nodes(kernels[0])

@@ -11,10 +11,10 @@ import numpy as np
 from opweave_inspector.measures.plan import Placement, Plan
 from opweave_inspector.schema import Span, Timeline
 
-MOST_SPANS = 600
+_MOST_SPANS = 600
 
 
-def timeline_of(plan: Plan, placement: Placement, most: int | None = MOST_SPANS) -> Timeline | None:
+def timeline_of(plan: Plan, placement: Placement, most: int | None = _MOST_SPANS) -> Timeline | None:
     sample = plan.timings.last
     if sample is None:
         return None

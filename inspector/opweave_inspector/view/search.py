@@ -7,7 +7,7 @@ from opweave_inspector.schema import Match
 from opweave_inspector.view.graph import Graph, Node
 from opweave_inspector.view.wording import full_name, pane_title, rule_title, shape_text
 
-MOST_MATCHES = 40
+_MOST_MATCHES = 40
 
 
 class Index:
@@ -31,6 +31,6 @@ class Index:
         numbers = list(range(len(self.entries) if words else 0))
         for word in words:
             numbers = [number for number in numbers if word in self._texts[number]]
-        numbers = numbers[: 50 * MOST_MATCHES]
+        numbers = numbers[: 50 * _MOST_MATCHES]
         numbers.sort(key=lambda number: not all(word in self.entries[number][0].lower() for word in words))
-        return [Match(number, *self.entries[number]) for number in numbers[:MOST_MATCHES]]
+        return [Match(number, *self.entries[number]) for number in numbers[:_MOST_MATCHES]]

@@ -21,7 +21,9 @@ def read_graph(
     results = [tensor for _, tensor in outputs]
     nodes, owner = _nodes([*inputs, *results], updates)
     for name, tensor in outputs:
-        nodes.append(Node("output", _pane(owner[tensor]), name, (_unwrapped(tensor),), tensor=tensor))
+        nodes.append(
+            Node("output", _pane(owner[tensor].place.order), name, (_unwrapped(tensor),), tensor=tensor)
+        )
     goals = {node.tensor: node.variable for node in nodes if node.pane == UPDATES}
     for variable, tensor in updates.items():
         goal = goals.get(owner[tensor])
@@ -41,7 +43,7 @@ def read_conflict(conflict: Conflict) -> Graph:
     if (written := place.written) is not None:  # it was found while planning, so the user's graph has the op
         place, title, inputs = written.place, written.op.name, written.inputs
     nodes, _ = _nodes(inputs, {})
-    pane = f"gradient{place.order}" if place.order else FORWARD
+    pane = _pane(place.order)
     graph = Graph([*nodes, Node("conflict", pane, title, tuple(map(_unwrapped, inputs)), scope=place.scope)])
     _add_badges(graph)
     return graph
@@ -69,7 +71,7 @@ def _nodes(
         members = (*parts.get(tensor, ()), tensor)
         node = Node(
             "input" if is_input else "op",
-            UPDATES if tensor in goal else _pane(tensor),
+            UPDATES if tensor in goal else _pane(place.order),
             short_name(tensor),
             reads[tensor],
             members,
@@ -174,8 +176,8 @@ def _goals(
     return goal
 
 
-def _pane(tensor: Tensor) -> str:
-    return f"gradient{tensor.place.order}" if tensor.place.order else FORWARD
+def _pane(order: int) -> str:
+    return f"gradient{order}" if order else FORWARD
 
 
 def _find_gradients(graph: Graph) -> None:
@@ -194,9 +196,7 @@ def _find_gradients(graph: Graph) -> None:
                 graph.gradient_of[wire] = node.variable
             elif len(fitting) == 1:
                 graph.gradient_of.setdefault(wire, fitting[0])
-            if (
-                differentiated is None and maker.title == "zeros_like"
-            ):  # what `ow.gradients` gives for no path
+            if differentiated is None and maker.title == "zeros_like":  # `ow.gradients` found no path
                 graph.starved.update(fitting)
 
 
