@@ -30,6 +30,7 @@ from opweave.execution.kernels import Kernel, Memory
 from opweave.execution.scripts import run_script
 from opweave.execution.timings import Timings, on_compile
 from opweave.files.atomic import replacing
+from opweave.files.feeds import load_with_feeds
 from opweave.files.models import is_model, load, save
 from opweave.files.weights import load_weights, save_weights
 from opweave.graph.arrays import as_array
@@ -75,11 +76,11 @@ __all__ = [
     "as_tensors", "broadcast_shapes", "check", "compile", "composite", "constant", "contraction",
     "custom_gradient", "device", "elementwise", "evaluate", "floating", "fma", "from_bits", "grad",
     "gradients", "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacobian", "jit", "jvp",
-    "load", "load_weights", "normalize_axes", "normalize_axis", "on_compile", "op", "op_names",
-    "override_gradient", "polynomial", "primitives", "promoted", "published_ops", "ravel_index", "reduction",
-    "registry", "replacing", "rewrite", "run_script", "same_size", "save", "save_weights", "scalar_body",
-    "scope", "seed", "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad",
-    "walk", "with_update",
+    "load", "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op",
+    "op_names", "override_gradient", "polynomial", "primitives", "promoted", "published_ops", "ravel_index",
+    "reduction", "registry", "replacing", "rewrite", "run_script", "same_size", "save", "save_weights",
+    "scalar_body", "scope", "seed", "share", "size_from", "size_function", "to_bits", "tree_flatten",
+    "value_and_grad", "walk", "with_update",
 ]  # fmt: skip
 
 

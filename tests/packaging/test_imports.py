@@ -15,9 +15,7 @@ OUTSIDE = sorted(path.parent for path in ROOT.glob("*/opweave_*/__init__.py"))
 
 
 def nodes(folder):
-    files = [path for path in folder.rglob("*.py") if "scaffold" not in path.parts] or [
-        folder.with_suffix(".py")
-    ]
+    files = [*folder.rglob("*.py")] or [folder.with_suffix(".py")]
     return [node for path in files for node in ast.walk(ast.parse(path.read_text("utf-8")))]
 
 
@@ -33,7 +31,7 @@ def imported(folder):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_the_core_imports_only_what_lies_below(layer):
-    names = imported(ROOT / "core" / "opweave" / layer) - {"opweave.cuda.arrays.borrowed"}  # a kind of feed
+    names = imported(ROOT / "core" / "opweave" / layer)
     later = {f"opweave.{name}" for name in LAYERS[LAYERS.index(layer) + 1 :]}
     assert not {
         name for name in names if name.startswith("opweave_") or ".".join(name.split(".")[:2]) in later
@@ -43,7 +41,7 @@ def test_the_core_imports_only_what_lies_below(layer):
 @pytest.mark.parametrize("package", OUTSIDE, ids=lambda path: path.name)
 def test_a_plugin_uses_only_public_names(package):
     used = {name.removeprefix("opweave.") for name in imported(package) if name.startswith("opweave.")}
-    assert used <= {*ow.__all__, "cli.model.preview"}
+    assert used <= {*ow.__all__}
     attributes = (
         n.attr for n in nodes(package) if isinstance(n, ast.Attribute) and ast.unparse(n.value) == "ow"
     )

@@ -23,6 +23,12 @@ def table(*headers: str, numeric: int = 0) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
 
 
+def described(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or type(error).__name__
+
+
 def complain(message: str) -> None:
     console(stderr=True).print(Text.assemble(("error: ", "bold red"), message), soft_wrap=True)
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from opweave.cuda import driver
+from opweave.execution.feeds import dlpack_on_gpu
 
-_CUDA, _MANAGED = 2, 13  # DLPack's kinds of device
+_CUDA = 2  # among DLPack's kinds of device
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}  # and its codes of dtypes
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -80,11 +81,11 @@ class CudaArray:
         return f"<CudaArray {self.shape} {self.dtype}>"
 
 
-def borrowed(value: Any) -> CudaArray | None:
-    """`value`, if it lies on a GPU."""
-    if isinstance(value, CudaArray | np.ndarray):
-        return value if isinstance(value, CudaArray) else None
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in (_CUDA, _MANAGED):
+def borrowed(value: Any) -> CudaArray:
+    """Any library's array on the GPU, in place."""
+    if isinstance(value, CudaArray):
+        return value
+    if dlpack_on_gpu(value):
         capsule = value.__dlpack__()  # which frees the tensor when it is dropped, as nobody consumes it
         found = _DLTensor.from_address(_pointer_in(capsule, b"dltensor"))
         if found.code not in _KINDS or found.lanes != 1:
@@ -92,8 +93,7 @@ def borrowed(value: Any) -> CudaArray | None:
         dtype, shape = np.dtype(f"{_KINDS[found.code]}{found.bits // 8}"), tuple(found.shape[: found.rank])
         strides = [n * dtype.itemsize for n in found.strides[: found.rank]] if found.strides else None
         return _contiguous(CudaArray((found.data or 0) + found.offset, shape, dtype, capsule), strides)
-    if (interface := getattr(value, "__cuda_array_interface__", None)) is None:
-        return None
+    interface = value.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise TypeError("a masked array has no value at its masked places")
     array = CudaArray(interface["data"][0], tuple(interface["shape"]), np.dtype(interface["typestr"]), value)

@@ -11,7 +11,7 @@ import numpy as np
 from opweave.compiler.program import Program
 from opweave.cpu.device import build as build_for_cpu
 from opweave.cuda import driver
-from opweave.cuda.arrays import CudaArray
+from opweave.cuda.arrays import CudaArray, borrowed
 from opweave.cuda.description import Description
 from opweave.cuda.memory import Arena, rounded
 from opweave.cuda.placement import Stage, stages_of
@@ -27,7 +27,7 @@ def build(program: Program, shared: dict[str, Any], *, fuse: bool = True) -> Pla
     return Plan(program, shared, fuse)
 
 
-vars(build)["require"] = driver.require
+vars(build).update(require=driver.require, borrowed=borrowed)
 
 
 class Plan:

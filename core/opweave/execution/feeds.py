@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opweave.cuda.arrays import borrowed
+import numpy as np
+
+from opweave import registry
 from opweave.errors import FeedError
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.sizes import Measured, Named, Size, Unknown, resolve, unknowns_in
 from opweave.graph.tensor import Tensor
+
+_GPU = (2, 13)  # among DLPack's kinds of device: CUDA's memory, plain and managed
 
 
 def match(inputs: Sequence[Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Tensor, Any]:
@@ -34,19 +38,25 @@ def arrays_for(inputs: Sequence[Tensor], given: Mapping[Tensor, Any], device: st
         if value is None and (value := tensor.attrs.get("default")) is None:
             raise FeedError(f"input {tensor.name!r} is not fed (it takes {_shape(tensor)} {tensor.dtype})")
         try:
-            if (lent := borrowed(value)) is None:
-                arrays.append(cast_within_kind(value, tensor.dtype))
-            elif device == "cuda" and lent.dtype == tensor.dtype:
-                arrays.append(lent)
-            elif device == "cuda":
-                raise TypeError(
-                    f"an array on the GPU is read in place, so it must be {tensor.dtype}, not {lent.dtype}"
-                )
-            else:
-                raise TypeError('the array is on a GPU: copy it to the CPU, or compile with device="cuda"')
+            arrays.append(_array(value, tensor.dtype, device))
         except (TypeError, ValueError, OverflowError, BufferError) as error:
             raise FeedError(f"input {tensor.name!r}: {error}") from None
     return tuple(arrays)
+
+
+def _array(value: Any, dtype: np.dtype, device: str) -> Any:
+    if not dlpack_on_gpu(value) and getattr(value, "__cuda_array_interface__", None) is None:
+        return cast_within_kind(value, dtype)
+    if device != "cuda":
+        raise TypeError('the array is on a GPU: copy it to the CPU, or compile with device="cuda"')
+    lent = registry.load(registry.DEVICES, device).borrowed(value)
+    if lent.dtype != dtype:
+        raise TypeError(f"an array on the GPU is read in place, so it must be {dtype}, not {lent.dtype}")
+    return lent
+
+
+def dlpack_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _GPU
 
 
 def named_sizes(inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
