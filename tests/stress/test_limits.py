@@ -14,15 +14,19 @@ step(np.zeros(9000, "f"))
 """
 
 
-@pytest.mark.parametrize("threads", ["1", "2"])
-def test_ctrl_c_stops_a_run_and_leaves_the_variables_whole(threads):
-    script = """
+INTERRUPT = """
 def interrupt():
-    while sys._current_frames()[threading.main_thread().ident].f_code.co_name != "run":
+    while not sys._current_frames()[threading.main_thread().ident].f_code.co_filename.endswith("tape.py"):
         time.sleep(0.1)
     time.sleep(0.3)
     os.kill(os.getpid(), signal.SIGINT)
 threading.Thread(target=interrupt).start()
+"""
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_ctrl_c_stops_a_run_and_leaves_the_variables_whole(threads):
+    script = """
 try:
     step(np.zeros(3_000_000, "f"))
 except KeyboardInterrupt:
@@ -30,7 +34,34 @@ except KeyboardInterrupt:
 step(np.zeros(9000, "f"))
 print(steps.numpy(), table.numpy().sum())
 """
-    assert finish(start(ENDLESS + script, OPWEAVE_THREADS=threads), 60) == ["1", "2.0", "2", "4.0"]
+    assert finish(start(ENDLESS + INTERRUPT + script, OPWEAVE_THREADS=threads), 60) == [
+        "1",
+        "2.0",
+        "2",
+        "4.0",
+    ]
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        "ow.sin(x[:, :, None] * x[:, None]).sum((1, 2))",
+        "ow.sin(x[:, :, None] * ow.print(x[:1, :1] + 1) * x[:, None]).sum((1, 2))",
+        "ow.nn.conv2d(x.reshape(2, 1, -1, 16), x.reshape(1, -1, 16, 16)[:, ::2])",
+    ],
+    ids=["two long sums", "after an effect", "two long products"],
+)
+def test_ctrl_c_stops_work_that_cannot_be_cut_into_parts(total):
+    script = f"""
+x, steps = ow.input("x", (2, 2**24)), ow.Variable(0)
+step = ow.compile([x], {total}, {{steps: steps + 1}})
+{INTERRUPT}
+try:
+    step(np.zeros(x.shape, "f"))
+except KeyboardInterrupt:
+    print("stopped", steps.numpy())
+"""
+    assert finish(start(script), 60)[-2:] == ["stopped", "0"]
 
 
 def test_a_step_goes_on_after_a_handler_that_raises_nothing():

@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -259,6 +260,23 @@ class Code:
 
     def set_word(self, base: Value, index: Any, value: Any) -> None:
         self.do(f"store {self.integer(value)}, {self.element(base, 'i64', index)}")
+
+    def atomic_load(self, record: Value, field: int) -> Value:
+        return self.emit("i64", f"load atomic i64, {self.element(record, 'i64', field)} acquire, align 8")
+
+    def atomic_store(self, record: Value, field: int, value: Any) -> None:
+        self.do(f"store atomic {self.integer(value)}, {self.element(record, 'i64', field)} release, align 8")
+
+    def atomic(self, operation: str, record: Value, field: int, value: Any) -> Value:
+        return self.emit(
+            "i64",
+            f"atomicrmw {operation} {self.element(record, 'i64', field)}, {self.integer(value)} seq_cst",
+        )
+
+    def now(self) -> Value:
+        clock = self.stack("i64", 2)
+        self.call("i32", "clock_gettime", self.constant("i32", time.CLOCK_MONOTONIC), clock)
+        return self.word(clock, 0) * 1_000_000_000 + self.word(clock, 1)
 
     def call(self, result: str, function: str | Value, *arguments: Value) -> Value:
         if isinstance(function, str):

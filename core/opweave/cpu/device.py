@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from opweave.compiler.fuse import fused
 from opweave.compiler.lower import Lowering
-from opweave.compiler.nest import Buffer, Call
 from opweave.compiler.program import Program
 from opweave.compiler.rebuild import Rebuilder
 from opweave.cpu.jobs import Job, jobs_for
 from opweave.cpu.operands import arrange
 from opweave.cpu.placement import Arena
 from opweave.cpu.signatures import Functions
-from opweave.cpu.sweeps import Sweep, is_host, schedule
+from opweave.cpu.steady import Resting, on_constants, on_resting_variables
+from opweave.cpu.sweeps import Phases, schedule, schedule_effects_last
 from opweave.cpu.tape import NativeTape
 from opweave.cpu.winograd import fewer_multiplications, has_shortcut
 from opweave.errors import NotFiniteError
@@ -60,60 +60,33 @@ class _Hopeful:
 
 
 def _tape(program: Program, shared: dict[str, Any], fuse: bool, *, hopeful: bool = False) -> NativeTape:
-    program = Rebuilder(arrange).program(program)
+    updated = {variable for variable, _ in program.updates}
+    # With neither feeds nor updates, a function is as a rule called once.
+    keeps = fuse and bool(program.inputs or updated)
+    program = Rebuilder(functools.partial(arrange, Resting(updated) if keeps else None)).program(program)
     functions = Functions()
     work = fused(Lowering(program, fuse=fuse).work(), join=fuse)
-    jobs = _fold_constants([job for item in work for job in jobs_for(item, functions)], functions)
+    once, jobs = on_constants([job for item in work for job in jobs_for(item, functions)])
+    _fold(once, functions)
+    kept, jobs = on_resting_variables(jobs, updated) if keeps else ([], jobs)
     feeds, results = ([tensor.spec for tensor in tensors] for tensors in (program.inputs, program.outputs))
-    phases = _effects_last(jobs) if hopeful and any(map(_has_effect, jobs)) else schedule(jobs, chain=fuse)
-    return NativeTape(phases, feeds, results, shared.setdefault("arena", Arena()), functions)
+    risky = hopeful and any(job.has_effect for job in jobs)
+    phases = _checked_before_effects(jobs) if risky else schedule(jobs, chain=fuse)
+    return NativeTape(schedule(kept), phases, feeds, results, shared.setdefault("arena", Arena()), functions)
 
 
-def _effects_last(jobs: list[Job]) -> list[list[Sweep]]:
-    """Phases in which every shortcut has been checked before the first effect."""
-    early: list[Job] = []
-    late: list[Job] = []
-    written: set[Buffer] = set()
-    touched: set[Buffer] = set()
-    for job in jobs:
-        accesses = job.item.accesses
-        waits = _has_effect(job) or any(a.buffer in (touched if a.writes else written) for a in accesses)
-        (late if waits else early).append(job)
-        if waits:
-            touched.update(access.buffer for access in accesses)
-            written.update(access.buffer for access in accesses if access.writes)
-    phases = schedule(early + late, after_all=_has_effect)
-    first = next(n for n, phase in enumerate(phases) if any(_has_effect(j) for s in phase for j in s.jobs))
+def _checked_before_effects(jobs: Sequence[Job]) -> Phases:
+    phases = schedule_effects_last(jobs)
+    first = next(n for n, phase in enumerate(phases) if any(j.has_effect for s in phase for j in s.jobs))
     rest = (job for phase in phases[first:] for sweep in phase for job in sweep.jobs)
     if any(tensor.op is FINITE for job in rest for tensor in job.item.tensors):
         raise _TooLateError
     return phases
 
 
-def _has_effect(job: Job) -> bool:
-    """A host op counts: nothing is known of what it does."""
-    return is_host(job) or (isinstance(job.item, Call) and job.item.node.op.effectful)
-
-
-def _fold_constants(jobs: list[Job], functions: Functions) -> list[Job]:
-    """Run now, once, the jobs that read only constants. Gives the others."""
-    writes: dict[Buffer, int] = {}
-    for access in (access for job in jobs for access in job.item.accesses if access.writes):
-        writes[access.buffer] = writes.get(access.buffer, 0) + 1
-    once, others = [], []
-    for job in jobs:
-        written = [access.buffer for access in job.item.accesses if access.writes]
-        constant = all(access.writes or access.buffer.role == "constant" for access in job.item.accesses)
-        if (
-            constant
-            and not _has_effect(job)
-            and all(buffer.role == "work" and writes[buffer] == 1 for buffer in written)
-        ):
-            for buffer in written:
-                buffer.role, buffer.owner = "constant", aligned_empty((buffer.size,), buffer.dtype)
-            once.append(job)
-        else:
-            others.append(job)
-    if once:
-        NativeTape(schedule(once, chain=False), (), (), Arena(), functions).run(())
-    return others
+def _fold(jobs: Sequence[Job], functions: Functions) -> None:
+    """Run these now, once. What they write is constant from then on."""
+    for buffer in {buffer for job in jobs for buffer in job.written}:
+        buffer.role, buffer.owner = "constant", aligned_empty((buffer.size,), buffer.dtype)
+    if jobs:
+        NativeTape((), schedule(jobs, chain=False), (), (), Arena(), functions).run(())

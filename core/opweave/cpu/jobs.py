@@ -35,6 +35,23 @@ class Job:
     def units(self) -> int:
         return math.ceil(self.split.extent / self.scale) if self.split else 1
 
+    @property
+    def on_host(self) -> bool:
+        return isinstance(self.item, Call) and self.item.node.op.kind == "host"
+
+    @property
+    def has_effect(self) -> bool:
+        """A host op counts: nothing is known of what it does."""
+        return self.on_host or (isinstance(self.item, Call) and self.item.node.op.effectful)
+
+    @property
+    def commits(self) -> bool:
+        return isinstance(self.item, Nest) and self.item.in_place
+
+    @cached_property
+    def written(self) -> frozenset[Buffer]:
+        return frozenset(access.buffer for access in self.item.accesses if access.writes)
+
     @cached_property
     def aligned(self) -> dict[Buffer, bool]:
         """For each buffer: whether every unit of the job touches only its own equal slice of it."""

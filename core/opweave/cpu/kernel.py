@@ -9,10 +9,13 @@ its sweep, as a part of `task`; `first` says whether it is that task's first par
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opweave.compiler.nest import Buffer
-from opweave.cpu.code import Code, Value
+from opweave.cpu import interrupts
+from opweave.cpu.code import Cell, Code, Value
+from opweave.cpu.records import Slot
 from opweave.cpu.signatures import Functions, raised_by
 from opweave.errors import NotFiniteError
 
@@ -25,7 +28,7 @@ SIGNATURE = {
     "task": "i64",
     "first": "i64",
 }
-STATUS_SLOT, ZERO_SLOT, ARENA_SLOT, FIXED_SLOTS = 0, 1, 2, 3
+_POINTS_PER_LOOK = 1 << 22
 
 
 class Location(NamedTuple):
@@ -62,12 +65,25 @@ class PerRow:
 
 
 class KernelCode(Code):
-    def __init__(self, functions: Functions) -> None:
+    def __init__(self, functions: Functions, *, long: bool = False) -> None:
+        """A kernel whose single parts are `long` looks for Ctrl-C itself."""
         super().__init__("void", SIGNATURE)
         self.functions = functions
         self.words: list[Any] = []
         self._count = 0
         self._addresses: dict[Location, Value] = {}
+        self._until_look = Cell(self.integer(_POINTS_PER_LOOK)) if long else None
+
+    def spend(self, points: Callable[[], Value]) -> None:
+        """Count work that is about to be done, and leave if Ctrl-C has been pressed."""
+        if self._until_look is None:
+            return
+        self._until_look.set(self._until_look.get() - points())
+        with self.when(self._until_look.get() < 0, rare=True):
+            self._until_look.set(_POINTS_PER_LOOK)
+            interrupts.look(self, self.arguments["slots"])
+            with self.when(interrupts.happened(self, self.arguments["slots"])):
+                self.leave()
 
     def parameter(self, word: Any) -> Value:
         """A number that the kernel reads at run time."""
@@ -100,4 +116,4 @@ class KernelCode(Code):
         place = self.pointer(self.parameter(fault))
         self.set_word(place, 0, 1)
         self.set_word(place, 1, value)
-        self.set_word(self.arguments["slots"], STATUS_SLOT, 1)
+        self.set_word(self.arguments["slots"], Slot.STATUS, 1)

@@ -11,6 +11,7 @@ import numpy as np
 from opweave.compiler.products import as_sum, leads
 from opweave.cpu.registers import tile_for
 from opweave.cpu.scatters import arrange_scatter
+from opweave.cpu.steady import Resting
 from opweave.cpu.target import machine_cpus, partial_tasks, target
 from opweave.cpu.tiles import GATHERED_BYTES, TILE_DEPTH, TILE_ROWS, Tiling
 from opweave.graph import indices
@@ -27,7 +28,9 @@ _REUSED = 48  # rows or columns over which a copy pays for itself
 _LARGE = 256 << 10  # bytes of an operand that no longer stays in a core's cache beside the other
 
 
-def arrange(node: Tensor) -> Tensor | None:
+def arrange(resting: Resting | None, node: Tensor) -> Tensor | None:
+    if resting:
+        resting.see(node)
     if node.op is not DOT:
         return arrange_scatter(node)
     if "tiling" in node.attrs:
@@ -68,11 +71,16 @@ def arrange(node: Tensor) -> Tensor | None:
     depth, size = math.prod(axis.extent for axis in summed), node.dtype.itemsize
     width = tile_for(column.extent, node.dtype, single_row=rows == 1).width
     sizes = _Sizes(a.size * size, b.size * size, node.size * size, rows, depth)
-    wide = not outer and column.extent >= width * machine_cpus()
+    divisible = column.extent >= width * machine_cpus()
+    wide = divisible and not outer
     leading = leads(summed[0], a_offset, b_offset)
     shared = _shared(sizes, summed[0], leading=leading, wide=wide)
     shared = "rows" if shared == "depth" and not contiguous else shared
     if shared == "rows" and wide and leading and kept and _uneven(kept[0].extent):
+        shared = "columns"
+    # Weights that rest are packed once, and then stream from memory in the order that they are read.
+    free = resting is not None and resting.has(b) and sizes.b > _LARGE and divisible
+    if free and (shared == "depth" or (kept and _uneven(kept[0].extent))):
         shared = "columns"
     if leading and shared != "depth" and summed[-1].extent < _SHORT_LOOP:
         summed.sort(key=lambda axis: axis.extent)  # small images: the batch makes the better inner loop
@@ -85,7 +93,7 @@ def arrange(node: Tensor) -> Tensor | None:
     crowded |= column.extent * size % target().vector_bytes != 0 and min(rows, depth) >= 1.5 * _REUSED
     # A panel that one task reads alone is best copied there and then.
     own = shared == "depth" or (shared == "columns" and depth * width * size <= GATHERED_BYTES)
-    packed = not contiguous or (crowded and not own)
+    packed = not contiguous or (crowded and not own) or free
     tiling = Tiling(width if packed else 0, shared, gathers=crowded and not packed)
     if packed:
         b, b_offset = _packed(b, b_offset, outer, summed, column, width)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import weakref
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
 from opweave.compiler.memory import Life, lay_out
 from opweave.compiler.nest import Buffer
 from opweave.cpu.jobs import Job
-from opweave.cpu.kernel import ARENA_SLOT, FIXED_SLOTS, ZERO_SLOT, Location
+from opweave.cpu.kernel import Location
+from opweave.cpu.records import ArenaCell, Slot
 from opweave.cpu.results import Results
-from opweave.cpu.sweeps import Sweep
+from opweave.cpu.sweeps import Phases, Sweep
 from opweave.cpu.target import thread_count
 from opweave.graph.arrays import aligned_empty
+from opweave.graph.spec import Spec
 
 _PAGE = 4096
 
@@ -26,22 +30,28 @@ class Arena:
     def __init__(self) -> None:
         self.memory = aligned_empty((0,), np.uint8)
         self.results = Results()
-        self.cell = np.array([self.memory.ctypes.data], np.int64)
+        self.cell = np.array([self.memory.ctypes.data, 0, 0], np.int64)
+        self._numbers: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
+        self._counter = itertools.count(1)
 
     def reserve(self, nbytes: int) -> None:
         if nbytes > self.memory.size:
             self.memory = aligned_empty((nbytes,), np.uint8)
-            self.cell[0] = self.memory.ctypes.data
+            self.cell[[ArenaCell.MEMORY, ArenaCell.RECIPE]] = self.memory.ctypes.data, 0
+
+    def number_for(self, recipe: Hashable) -> np.ndarray:
+        """Equal recipes get the same number, for as long as a tape holds it."""
+        return self._numbers.setdefault(recipe, np.array(next(self._counter)))
 
 
 class Placement:
     def __init__(
-        self, phases: Sequence[Sequence[Sweep]], part_rows: Mapping[Sweep, int], feeds: int, results: int
+        self, phases: Phases, kept_phases: int, part_rows: Mapping[Sweep, int], feeds: int, results: int
     ) -> None:
-        self.result_slot = FIXED_SLOTS + feeds
+        self.result_slot = len(Slot) + feeds
         self.slot_count = self.result_slot + results
         self.variable_slots: dict[Buffer, int] = {}
-        self.arrays: dict[Buffer, np.ndarray] = {}  # constants, and what was folded from them
+        self.kept: set[Buffer] = set()  # they outlast the call
         uses: dict[Buffer, list[tuple[int, Sweep, int, Job]]] = defaultdict(list)
         for number, phase in enumerate(phases):
             for sweep in phase:
@@ -57,10 +67,11 @@ class Placement:
             if buffer.role in ("variable", "update"):
                 self.variable_slots[buffer] = self.slot_count
                 self.slot_count += 1
-            elif buffer.role == "constant":
-                self.arrays[buffer] = buffer.owner
             elif buffer.role != "work":
                 continue
+            elif first < kept_phases <= last:
+                self.kept.add(buffer)
+                shared[buffer] = Life(buffer.nbytes, -1, len(phases))
             elif (
                 buffer.size
                 and len(sweep.jobs) > 1
@@ -82,15 +93,29 @@ class Placement:
     def words(self, location: Location) -> tuple[int, int, int]:
         buffer, offset = location.buffer, location.element * location.buffer.dtype.itemsize
         if buffer.role == "work":
-            return ARENA_SLOT, self.offsets[buffer] + offset, self._row_bytes.get(buffer, 0)
+            return Slot.ARENA, self.offsets[buffer] + offset, self._row_bytes.get(buffer, 0)
         if buffer.role == "constant":
-            return ZERO_SLOT, buffer.owner.ctypes.data + offset, 0
-        first = {"input": FIXED_SLOTS, "result": self.result_slot}.get(buffer.role)
+            return Slot.ZERO, buffer.owner.ctypes.data + offset, 0
+        first = {"input": len(Slot), "result": self.result_slot}.get(buffer.role)
         return self.variable_slots[buffer] if first is None else first + buffer.owner, offset, 0
 
     def is_passing(self, buffer: Buffer) -> bool:
         """Whether only a few rows of it exist at a time."""
         return buffer in self._row_bytes
 
-    def largest(self) -> list[Buffer]:
-        return sorted((b for b in self._computed if b not in self._row_bytes), key=lambda b: -b.nbytes)[:3]
+    def reserve(self, arena: Arena, results: Sequence[Spec]) -> None:
+        needed = self.nbytes + sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in results)
+        try:
+            np.empty(needed, np.uint8)  # untouched, it costs nothing; the system refuses what could never fit
+            arena.reserve(self.nbytes)
+        except (MemoryError, ValueError):
+            whole = sorted((b for b in self._computed if not self.is_passing(b)), key=lambda b: -b.nbytes)
+            largest = ", ".join(f"{_name(b)} ({b.nbytes / 2**30:.1f} GiB)" for b in whole[:3])
+            raise MemoryError(
+                f"the plan needs {needed / 2**30:.1f} GiB; the largest tensors are {largest}"
+            ) from None
+
+
+def _name(buffer: Buffer) -> str:
+    written = None if buffer.tensor is None else buffer.tensor.place.written
+    return "a partial result" if written is None else f"{written.name} at {written.place.source}"

@@ -100,6 +100,7 @@ class Points(Positions):
                 visit(code.integer(column))
             return
         start, stop = span or self.span(axis)
+        code.spend(lambda: stop - start)
         if axis != self.along:
             with code.loop(start, stop, runs=runs) as index:
                 self._fetch_ahead(axis, index, stop)

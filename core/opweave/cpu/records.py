@@ -20,8 +20,37 @@ class Tape(IntEnum):
     CLOCK_STRIDE = 13
     POOL = 14
     ARRAY_TYPE = 15
-    NEXT_LOOK = 16  # when to look for Ctrl-C again, in nanoseconds
-    INTERRUPTED = 17
+    STOPPABLE = 16  # whether Ctrl-C may leave it half done
+    ARENA = 17  # the address of the ArenaCell
+    KEPT_PHASES = 18  # so many at the start leave their results in the arena for later calls
+    RECIPE = 19  # the same number for all tapes whose kept phases are alike
+    WATCHED = 20  # the address of the addresses of the versions of the variables that those phases read
+    WATCHED_COUNT = 21
+    CHANGED = 22  # likewise, of those that it updates
+    CHANGED_COUNT = 23
+
+
+class Slot(IntEnum):
+    """The first of a tape's slots. Then come the addresses of its feeds, results and variables."""
+
+    STATUS = 0
+    ZERO = 1
+    ARENA = 2
+    LOOKER = 3  # the thread that looks for Ctrl-C, or 0
+    NEXT_LOOK = 4  # in nanoseconds
+    INTERRUPTED = 5
+
+
+class ArenaCell(IntEnum):
+    MEMORY = 0
+    RECIPE = 1  # of the kept results that it holds, or 0
+    VERSIONS = 2  # the sum of those of the variables that they were made from
+
+
+class VariableCell(IntEnum):
+    LIVE = 0
+    SPARE = 1
+    VERSION = 2
 
 
 class Feed(IntEnum):
@@ -44,7 +73,7 @@ class Phase(IntEnum):
     TASK_COUNT = 1
     THREADED = 2
     CLOCK = 3
-    STOPPABLE = 4  # whether Ctrl-C may leave it half done
+    COMMITS = 4  # it changes a variable in place, so nothing may stop it
 
 
 class Task(IntEnum):

@@ -9,19 +9,16 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import time
 from collections.abc import Callable
 from typing import Any
 
-from opweave.cpu import machine, records
+from opweave.cpu import interrupts, machine, records
 from opweave.cpu.code import Cell, Code, Value
-from opweave.cpu.kernel import ARENA_SLOT, STATUS_SLOT
-from opweave.cpu.records import LINE, Feed, KernelCall, Phase, Pool, Seat, Status, Tape, Task
+from opweave.cpu.records import LINE, ArenaCell, Feed, KernelCall, Phase, Pool, Seat, Slot, Status, Tape, Task
 from opweave.cpu.target import target
 
 _AWAKE_NS = 1_000_000  # that an idle worker spins before it sleeps
 _SPINS_PER_YIELD = 64
-_LOOK_NS = 200_000_000  # between looks for Ctrl-C, each of which may wait 5 ms for the GIL
 # Words into a NumPy array object, as its stable C layout has them, and into a tuple.
 _HEADER = object.__basicsize__ // 8
 _TYPE, _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEADER + word for word in (-1, 0, 1, 2, 5, 6))
@@ -39,23 +36,6 @@ class _Runtime(Code):
 
     def seat(self, pool: Value, thread: Value) -> Value:
         return self.element(pool, "i64", thread * LINE + Pool.SEATS.value)
-
-    def atomic_load(self, record: Value, field: int) -> Value:
-        return self.emit("i64", f"load atomic i64, {self.element(record, 'i64', field)} acquire, align 8")
-
-    def atomic_store(self, record: Value, field: int, value: Any) -> None:
-        self.do(f"store atomic {self.integer(value)}, {self.element(record, 'i64', field)} release, align 8")
-
-    def atomic(self, operation: str, record: Value, field: int, value: Any) -> Value:
-        return self.emit(
-            "i64",
-            f"atomicrmw {operation} {self.element(record, 'i64', field)}, {self.integer(value)} seq_cst",
-        )
-
-    def now(self) -> Value:
-        clock = self.stack("i64", 2)
-        self.call("i32", "clock_gettime", self.constant("i32", time.CLOCK_MONOTONIC), clock)
-        return self.word(clock, 0) * 1_000_000_000 + self.word(clock, 1)
 
     def timed(self, tape: Value, thread: Value, clock: Callable[[], Value], body: Callable[[], Any]) -> None:
         clocks, started = self.word(tape, Tape.CLOCKS), Cell(self.integer(0))
@@ -80,35 +60,18 @@ class _Runtime(Code):
             self.call("void", "llvm.x86.sse2.pause")
         return due
 
-    def look_for_interrupt(self, tape: Value, phase: Value) -> None:
-        """On the caller's thread. Python answers only its main thread, and forgets the signal when it has."""
-        with (
-            self.when(self.word(phase, Phase.STOPPABLE).differs(0), rare=True),
-            self.when(self.now() > self.word(tape, Tape.NEXT_LOOK)),
-        ):
-            state = self.call("i32", "PyGILState_Ensure")
-            with self.when(self.call("i32", "PyOS_InterruptOccurred").differs(0)):
-                self.atomic_store(tape, Tape.INTERRUPTED, 1)
-            self.call("void", "PyGILState_Release", state)
-            self.set_word(tape, Tape.NEXT_LOOK, self.now() + _LOOK_NS)
-
-    def calls_for_a_part(self, tape: Value, phase: Value, task: Value, thread: Value) -> Value:
-        """How many kernels to run: the task's, or none after Ctrl-C."""
-        with self.when(thread.equals(0)):
-            self.look_for_interrupt(tape, phase)
-        return self.atomic_load(tape, Tape.INTERRUPTED).equals(0).select(self.word(task, Task.CALL_COUNT), 0)
-
     def run_task(self, tape: Value, phase: Value, number: Value, thread: Value) -> None:
         task, slots = self.row(self.field(phase, Phase.TASKS), Task, number), self.field(tape, Tape.SLOTS)
         scratch = (
-            self.word(slots, ARENA_SLOT)
+            self.word(slots, Slot.ARENA)
             + self.word(tape, Tape.SCRATCH)
             + thread * self.word(tape, Tape.SCRATCH_STRIDE)
         )
         start, stop, step = (self.word(task, field) for field in (Task.LOW, Task.HIGH, Task.STEP))
         with (
             self.loop(start, stop, step) as low,
-            self.loop(0, self.calls_for_a_part(tape, phase, task, thread)) as position,
+            self.loop(0, self.word(task, Task.CALL_COUNT)) as position,
+            self.when(~interrupts.happened(self, slots)),  # a kernel that it cut short has left rubbish
         ):
             call = self.row(self.field(task, Task.CALLS), KernelCall, position)
             stretch = (
@@ -125,6 +88,7 @@ class _Runtime(Code):
                 lambda: self.word(call, KernelCall.CLOCK),
                 lambda: self.call("void", function, *arguments),
             )
+            interrupts.look(self, slots)
 
     def take_tasks(self, pool: Value, thread: Value) -> None:
         """Run tasks until no queue has any. A claimed task keeps its tape alive: the caller waits for it."""
@@ -168,7 +132,7 @@ class _Runtime(Code):
             with self.when(self.atomic_load(pool, Pool.DONE).equals(count)):
                 self.jump(finished)
             with self.when(self.relax(spins)):
-                self.look_for_interrupt(tape, phase)
+                interrupts.look(self, self.field(tape, Tape.SLOTS))
 
     def run_phase(self, tape: Value, phase: Value) -> None:
         pool, alone = self.field(tape, Tape.POOL), Cell(self.constant("i1", 1))
@@ -221,7 +185,40 @@ class _Runtime(Code):
                 self.word(self.field(cell, records.Cell.ADDRESS), 0),
             )
 
+    def choose_looker(self, tape: Value, phase: Value, caller: Value) -> None:
+        slots, looker = (
+            self.field(tape, Tape.SLOTS),
+            self.word(phase, Phase.COMMITS).equals(0).select(caller, 0),
+        )
+        with self.when(
+            self.word(slots, Slot.LOOKER).differs(looker), rare=True
+        ):  # the workers share the line
+            self.set_word(slots, Slot.LOOKER, looker)
+
+    def watched_versions(self, tape: Value) -> Value:
+        """No version ever falls, so this sum changes whenever one of the variables does."""
+        total = Cell(self.integer(0))
+        with self.loop(0, self.word(tape, Tape.WATCHED_COUNT)) as number:
+            total.set(total.get() + self.word(self.field(self.field(tape, Tape.WATCHED), number), 0))
+        return total.get()
+
+    def first_phase(self, tape: Value) -> Value:
+        """Past the kept ones, if the arena still has what they would give."""
+        arena, first = self.field(tape, Tape.ARENA), Cell(self.word(tape, Tape.KEPT_PHASES))
+        versions = self.watched_versions(tape)
+        with self.when(
+            self.word(arena, ArenaCell.RECIPE).differs(self.word(tape, Tape.RECIPE))
+            | self.word(arena, ArenaCell.VERSIONS).differs(versions)
+        ):
+            self.set_word(arena, ArenaCell.RECIPE, 0)
+            self.set_word(arena, ArenaCell.VERSIONS, versions)
+            first.set(0)
+        return first.get()
+
     def commit(self, tape: Value) -> None:
+        with self.loop(0, self.word(tape, Tape.CHANGED_COUNT)) as number:
+            version = self.field(self.field(tape, Tape.CHANGED), number)
+            self.set_word(version, 0, self.word(version, 0) + 1)
         with self.loop(0, self.word(tape, Tape.CELL_COUNT)) as number:
             cell = self.row(self.field(tape, Tape.CELLS), records.Cell, number)
             with self.when(self.word(cell, records.Cell.SWAPS).differs(0)):
@@ -236,17 +233,23 @@ def run_tape() -> Callable[[int, tuple[Any, ...], tuple[Any, ...]], int]:
     """`run(address of a Tape, feeds, results)`, which gives a Status."""
     code = _Runtime("i64", {"tape": "ptr", "feeds": "ptr", "results": "ptr"})
     tape, feeds, results = code.arguments.values()
-    with code.when(code.word(tape, Tape.BEGIN).equals(0)):
+    slots, first = code.field(tape, Tape.SLOTS), Cell(code.word(tape, Tape.BEGIN))
+    caller = code.word(tape, Tape.STOPPABLE).differs(0).select(interrupts.this_thread(code), 0)
+    with code.when(first.get().equals(0)):
         code.take_in(tape, feeds, results)
-    with code.loop(code.word(tape, Tape.BEGIN), code.word(tape, Tape.END)) as number:
+        first.set(code.first_phase(tape))
+    with code.loop(first.get(), code.word(tape, Tape.END)) as number:
         phase = code.row(code.field(tape, Tape.PHASES), Phase, number)
+        code.choose_looker(tape, phase, caller)
         code.timed(
             tape, code.integer(0), lambda: code.word(phase, Phase.CLOCK), lambda: code.run_phase(tape, phase)
         )
-        with code.when(code.word(tape, Tape.INTERRUPTED).differs(0), rare=True):
+        with code.when(interrupts.happened(code, slots), rare=True):
             code.leave(Status.INTERRUPTED)
-        with code.when(code.word(code.field(tape, Tape.SLOTS), STATUS_SLOT).differs(0), rare=True):
+        with code.when(code.word(slots, Slot.STATUS).differs(0), rare=True):
             code.leave(Status.FAULT)
+        with code.when((number + 1).equals(code.word(tape, Tape.KEPT_PHASES)), rare=True):
+            code.set_word(code.field(tape, Tape.ARENA), ArenaCell.RECIPE, code.word(tape, Tape.RECIPE))
     with code.when(code.word(tape, Tape.COMMITS).differs(0)):
         code.commit(tape)
     code.leave(Status.DONE)

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opweave.compiler.nest import Buffer, Call, Nest
+from opweave.cpu.interrupts import LONGEST_PART
 from opweave.cpu.jobs import Job
 from opweave.cpu.target import cache_bytes, machine_cpus, target
 
 _PER_CALL = 400  # cycles of work that make one more call of a kernel negligible
-_LONGEST_PART = 1 << 28  # cycles; Ctrl-C is only seen between parts
 _TASKS_PER_CPU = 4
 _MANY = 16  # writers of one buffer, beyond which not each is compared with each reader
 
@@ -77,7 +77,7 @@ class Sweep:
         )
         count = cut.tasks or (count if count < cpus else count - count % cpus)
         # A part should touch no more than half of a core's cache.
-        wanted = math.ceil(max(2 * cut.nbytes / cache_bytes(), cut.cycles / _LONGEST_PART))
+        wanted = math.ceil(max(2 * cut.nbytes / cache_bytes(), cut.cycles / LONGEST_PART))
         parts = max(count, min(cut.most_parts, worthwhile, wanted))
         # Boundaries on round numbers keep vectors and tiles whole.
         grain = next(
@@ -89,13 +89,27 @@ class Sweep:
         return [(low, high, math.ceil(step / grain) * grain) for low, high in itertools.pairwise(edges)]
 
 
-def is_host(job: Job) -> bool:
-    return isinstance(job.item, Call) and job.item.node.op.kind == "host"
+Phases = Sequence[Sequence[Sweep]]
+
+
+def schedule_effects_last(jobs: Sequence[Job]) -> Phases:
+    """Phases in which all that does not depend on an effect comes before the first."""
+    early: list[Job] = []
+    late: list[Job] = []
+    written: set[Buffer] = set()
+    touched: set[Buffer] = set()
+    for job in jobs:
+        waits = job.has_effect or any(b in (touched if b in job.written else written) for b in job.aligned)
+        (late if waits else early).append(job)
+        if waits:
+            touched.update(job.aligned)
+            written.update(job.written)
+    return schedule(early + late, after_all=lambda job: job.has_effect)
 
 
 def schedule(
     jobs: Sequence[Job], *, chain: bool = True, after_all: Callable[[Job], bool] = lambda _: False
-) -> list[list[Sweep]]:
+) -> Phases:
     """Phases of sweeps that do not depend on each other. Each job runs as early as it can.
 
     One that `after_all` accepts also waits for every job that is listed before it.
@@ -109,8 +123,8 @@ def schedule(
                 readers[access.buffer].add(job)
             elif job not in writers[access.buffer][-1:]:
                 writers[access.buffer].append(job)
-    commits = [job for job in jobs if isinstance(job.item, Nest) and job.item.in_place]
-    home = {job: Sweep([job], Cut.of(job)) for job in jobs if job not in commits}
+    commits = [job for job in jobs if job.commits]
+    home = {job: Sweep([job], Cut.of(job)) for job in jobs if not job.commits}
     followers = _preparations(home, writers, readers) if chain else set()
     effects = highest = 0
     for job in [job for job in home if job not in followers]:
@@ -203,7 +217,7 @@ def _preparations(
                 continue
             for maker in writers[operand]:
                 copies = isinstance(maker.item, Nest) and not maker.item.folded
-                alone = all(access.buffer is operand for access in maker.item.accesses if access.writes)
+                alone = maker.written == {operand}
                 whole = len(writers[operand]) == 1 or (isinstance(maker.item, Nest) and maker.item.piece)
                 cut = home[job].cut.joined(home[maker].cut)
                 if copies and alone and whole and cut and maker.aligned[operand]:

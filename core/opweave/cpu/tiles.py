@@ -121,9 +121,9 @@ class _Panels:
         ]
         # A product that is only stored goes from the registers straight to its place.
         self.direct = by_row[0] if len(steps) == 2 and by_row and steps[1].kind == "store" else None
-        depth = functools.reduce(Value.__mul__, map(self._extent, roles.summed))
+        self.depth = functools.reduce(Value.__mul__, map(self._extent, roles.summed))
         capacity = GATHERED_BYTES // self.step.dtype.itemsize // self.tile.width
-        self.gathers = depth <= capacity if self.step.detail[2].gathers else None
+        self.gathers = self.depth <= capacity if self.step.detail[2].gathers else None
         self.gathered = code.stack(self.type, capacity * self.tile.vectors) if self.gathers else self.kept
         self.loops = self._describe_loops()
 
@@ -178,6 +178,7 @@ class _Panels:
                 panel = self.gathers.select(self.gathered, panel)
             row, remaining = [Cell(start) for start, _ in spans], Cell(rows)
             with code.repeat() as done:
+                code.spend(lambda: self.depth)
                 height = self._height(remaining.get())
                 count, first = height.minimum(remaining.get()), [cell.get() for cell in row]
                 with points.at(corner):

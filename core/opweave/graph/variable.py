@@ -23,7 +23,7 @@ class Variable(Tensor):
     """A tensor whose value compiled functions read and update. It copies the array that it is given.
 
     An update is written to a second buffer. `cell` holds the two addresses, the current one first, and
-    native code swaps them when a step has succeeded.
+    native code swaps them when a step has succeeded. Its third word grows with every change of the value.
     """
 
     __slots__ = ("_buffers", "cell", "mirror", "turn")
@@ -33,7 +33,7 @@ class Variable(Tensor):
         super().__init__(VARIABLE, (), {}, Spec(array.shape, array.dtype), label=name)
         self._buffers = [aligned_empty(self.shape, self.dtype)]
         self._buffers[0][...] = array
-        self.cell = np.array([self._buffers[0].ctypes.data, 0], np.int64)
+        self.cell = np.array([self._buffers[0].ctypes.data, 0, 0], np.int64)
         self.turn = Turn()
         self.mirror: Any = None
 
@@ -54,8 +54,10 @@ class Variable(Tensor):
     def current(self, *, changing: bool = False) -> np.ndarray:
         """The live buffer, brought up to date. Only the holder of `turn` may touch it."""
         buffer = self._buffers[0 if self._buffers[0].ctypes.data == self.cell[0] else 1]
+        self.cell[2] += changing
         if self.mirror is not None:
             if self.mirror.ahead:
+                self.cell[2] += 1
                 self.mirror.fetch(buffer)
             self.mirror.behind |= changing
         return buffer
