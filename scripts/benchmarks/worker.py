@@ -34,7 +34,7 @@ class Measurement:
 
 def measure(engine_name: str, model_name: str, sizes: list[int], seconds: float) -> Measurement:
     engine = engines.load(engine_name)
-    idle_bytes = _peak_bytes()
+    idle_bytes = peak_bytes()
     model = models.build(model_name, sizes)
     start = perf_counter()
     step = engine.training_step(model)
@@ -42,14 +42,14 @@ def measure(engine_name: str, model_name: str, sizes: list[int], seconds: float)
     first_seconds = perf_counter() - start
     losses += [float(step()) for _ in range(_CHECKED_STEPS - 1)]
     step_seconds = statistics.median(call_times(step, seconds))
-    peak_bytes = _peak_bytes() - idle_bytes
+    used_bytes = peak_bytes() - idle_bytes
     if stand_in := engine.stand_in(model):
         step = stand_in.training_step(model)
         losses = [float(step()) for _ in range(_CHECKED_STEPS)]
-    return Measurement(engine.version, step_seconds, first_seconds, peak_bytes, losses)
+    return Measurement(engine.version, step_seconds, first_seconds, used_bytes, losses)
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux, ru_maxrss starts at the peak of the parent process.

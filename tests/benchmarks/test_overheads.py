@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.overheads import worker
+from benchmarks.overheads import chains, stopping, worker
 
 MLP = ("mlp_small", [5, 3, 7, 4], 0)
 
@@ -21,6 +21,19 @@ def test_an_experiment_gives_its_pairs(experiment, arguments, count):
     pairs = experiment(*arguments)
     assert len(pairs) == count
     assert all(ours >= 0 and other > 0 for ours, other in pairs)
+
+
+@pytest.mark.slow
+def test_a_chain_has_a_time_and_a_peak_for_each_stage():
+    times, peaks = zip(*chains.costs(30), strict=True)
+    assert len(times) == len(chains.STAGES)
+    assert min(times) > 0
+    assert list(peaks) == sorted(peaks)
+
+
+@pytest.mark.slow
+def test_each_kind_of_work_is_stopped():
+    assert [wait > 0 for wait, _ in worker.ctrl_c(1, [0.1])] == [True] * len(stopping.WORK)
 
 
 def test_a_measure_whose_peer_fails_is_reported(run_command):

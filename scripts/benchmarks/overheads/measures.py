@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,6 +10,8 @@ from typing import NamedTuple
 
 from benchmarks import targets
 from benchmarks.engines import OURS
+from benchmarks.overheads.chains import STAGES
+from benchmarks.overheads.stopping import WORK
 from benchmarks.rounds import Schedule, failure, log, run_rounds, workers_for
 from benchmarks.scores import faults
 from benchmarks.sizes import STANDARD
@@ -20,6 +23,8 @@ _NEW_BATCHES = (32, 37, 100, 1)
 _LONGEST = 256
 _PLUGINS = 50
 _LARGE_TABLE, _SMALL_TABLE = 1_000_000, 10_000
+_LONG_CHAIN = 100_000
+_STOPPED_SIZE, _DELAYS = 128, (0.3, 1, 2.1, 4.3)
 
 
 def call(schedule: Schedule, models: list[str]) -> Iterator[Limit]:
@@ -77,6 +82,21 @@ def imports(schedule: Schedule, models: list[str]) -> Iterator[Limit]:
     yield Limit(f"import opweave with {_PLUGINS} plugins, against none", "ms", targets.MANY_PLUGINS, pairs)
 
 
+def chain(schedule: Schedule, models: list[str]) -> Iterator[Limit]:
+    pairs = _repeated(replace(schedule, rounds=1), "long_chain", _LONG_CHAIN, _LONG_CHAIN // 10)
+    for position, (stage, unit) in enumerate(itertools.product(STAGES, ("s", "MiB"))):
+        name = f"{stage} a chain of {_LONG_CHAIN:,} ops, against a tenth of it"
+        yield Limit(name, unit, targets.TEN_TIMES_THE_OPS, pairs[position : position + 1])
+
+
+def stop(schedule: Schedule, models: list[str]) -> Iterator[Limit]:
+    pairs = _repeated(replace(schedule, rounds=1), "ctrl_c", _STOPPED_SIZE, _DELAYS)
+    for position, work in enumerate(WORK):
+        yield Limit(
+            f"Ctrl-C in {work}, against a second", "s", targets.CTRL_C, pairs[position : position + 1]
+        )
+
+
 def _repeated(schedule: Schedule, experiment: str, *arguments: object) -> list[tuple[float, float]]:
     """The pairs of all rounds of a function of `worker`, or none if one fails. Each round starts afresh."""
     pairs = []
@@ -106,4 +126,6 @@ MEASURES = {
     "idle": Measure(idle),
     "sparse": Measure(sparse),
     "imports": Measure(imports),
+    "chain": Measure(chain),
+    "stop": Measure(stop),
 }

@@ -24,6 +24,7 @@ import opweave as ow
 from benchmarks import models
 from benchmarks.engines.engine import LEARNING_RATE, Step
 from benchmarks.engines.on_opweave import Opweave
+from benchmarks.overheads import stopping
 from benchmarks.timing import call_times
 from opweave.cpu.machine import compiled_count
 
@@ -103,6 +104,19 @@ def large_table(large: int, small: int, seconds: float) -> Pairs:
     return [(1e6 * times[0], 1e6 * times[1])]
 
 
+def long_chain(long: int, short: int) -> Pairs:
+    """For each stage of a chain's life: its seconds with many ops and with few, and then its MiB."""
+    command = [sys.executable, "-m", "benchmarks.overheads.chains"]
+    both = [json.loads(subprocess.check_output([*command, str(ops)])) for ops in (long, short)]
+    return [pair for stage in zip(*both, strict=True) for pair in zip(*stage, strict=True)]
+
+
+def ctrl_c(size: int, delays: Sequence[float]) -> Pairs:
+    """For each kind of work: the longest wait in seconds after a Ctrl-C at each delay, and one second."""
+    works = (make(size) for make in stopping.WORK.values())
+    return [(max(stopping.seconds_to_stop(work, delay) for delay in delays), 1) for work in works]
+
+
 def _embedding_step(rows: int) -> Step:
     """Each call reads other rows, so that those of a large table are not in the processor's caches."""
     rng = np.random.default_rng(0)
@@ -139,6 +153,8 @@ _EXPERIMENTS: Sequence[Callable[..., Pairs]] = (
     idle_workers,
     large_table,
     many_plugins,
+    long_chain,
+    ctrl_c,
 )
 
 if __name__ == "__main__":
