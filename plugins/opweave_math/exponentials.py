@@ -166,6 +166,11 @@ def _(x: Any, y: Any) -> Any:
     return result
 
 
+@ow.scalar_body(pow.function, dtypes=COMPLEX)
+def _(x: Any, y: Any) -> Any:
+    return x if (x == 0) & (y.real > 0) else np.power(x, y)  # Numba's is NaN there unless y is real
+
+
 @pow.gradient
 def _(dy: Tensor, y: Tensor, x: Tensor, power: Tensor) -> Any:
     # x**0 is constant and 0**p is flat in p, though the formulas would give 0 * inf for them.

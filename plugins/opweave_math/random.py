@@ -29,14 +29,18 @@ __all__ = ["categorical", "integers", "normal", "uniform"]
 
 def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None) -> Tensor:
     """Floats spread evenly from `low` up to, but never at, `high`. Differentiable in both."""
-    if all(type(bound) in (int, float) for bound in (low, high)) and not 0 <= high - low < math.inf:
-        raise ValueError(f"random.uniform: needs finite bounds with low <= high, not {low} and {high}")
-    return _uniform(ow.RandomStream(), *_floats("uniform", low, high, size, dtype), size)
+    bounds = _floats("uniform", low, high, size, dtype)
+    (start, end), dtype = map(ow.primitives.uniform_value, bounds), bounds[0].dtype
+    if None not in (start, end) and not 0 <= end - start <= float(np.finfo(at_least_single(dtype)).max):
+        raise ValueError(
+            f"random.uniform: needs low <= high and a range that {dtype} holds, not {start:g} to {end:g}"
+        )
+    return _uniform(ow.RandomStream(), *bounds, size)
 
 
 def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Tensor:
     """Gaussian floats with mean `loc` and standard deviation `scale`. Differentiable in both."""
-    if type(scale) in (int, float) and scale < 0:
+    if isinstance(scale, int | float | np.number) and scale < 0:
         raise ValueError(f"random.normal: scale must not be negative, not {scale}")
     return _normal(ow.RandomStream(), *_floats("normal", loc, scale, size, dtype), size)
 

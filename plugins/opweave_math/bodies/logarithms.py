@@ -9,6 +9,7 @@ import numpy as np
 import opweave as ow
 from opweave_math.bodies.coefficients import LOG
 from opweave_math.bodies.formats import DOUBLE, LN2, LN10, SINGLE, Format
+from opweave_math.exponentials import logaddexp
 
 
 def _logarithm(format: Format, log_of_base: Fraction) -> Any:
@@ -79,6 +80,4 @@ def log_to_base(x: Any, base: Any) -> Any:
     return np.log(x) / np.log(base)
 
 
-@ow.scalar_body(np.logaddexp)
-def logaddexp(a: Any, b: Any) -> Any:
-    return a + math.log(2.0) if a == b else (a if a > b else b) + math.log1p(math.exp(-abs(a - b)))
+ow.scalar_body(np.logaddexp)(logaddexp.function)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from oracles import run
+from oracles import derivatives, run
 
 import opweave as ow
 
@@ -108,9 +108,15 @@ def test_corners_of_every_dtype(name):
         compare(name, *[dtype] * arity(name), values=values)
 
 
-@pytest.mark.parametrize("name", ["less", "equal"])
+@pytest.mark.parametrize("name", ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"])
 def test_signed_and_unsigned_compare_exactly(name):
-    compare(name, "int64", "uint64")
+    def values(dtype):  # with neighbours that are one and the same float64
+        return np.append(corners(dtype), np.array([2**53, 2**53 + 1, 2**63 - 2], dtype))
+
+    compare(name, "int64", "uint64", values=values)
+    compare(name, "uint64", "int64", values=values)
+    a, b = np.int64(2**63 - 1), np.uint64(2**63)
+    assert ow.evaluate(getattr(ow, name)(a, b)) == getattr(np, name)(a, b)
 
 
 @pytest.mark.parametrize("name", ["less", "greater_equal", "maximum"])
@@ -151,6 +157,18 @@ def test_integer_powers_wrap_and_refuse_negative_exponents():
         run(ow.pow, base, -power)
 
 
+@pytest.mark.parametrize("power", [1, 2, 3.0, 4 + 0j])
+def test_small_powers_of_complex_numbers(power):
+    z = np.complex64([1 + 2j, -3j, 0.5])
+    y, slope = derivatives(lambda z: z**power, z)
+    np.testing.assert_allclose(y, z**power, rtol=1e-6, strict=True)
+    np.testing.assert_allclose(slope, power * z ** (power - 1), rtol=1e-6)
+
+
+def test_zero_to_a_complex_power():
+    assert run(ow.pow, np.complex64(0), np.complex64([1 + 2j, 2.5, 0])).tolist() == [0, 0, 1]
+
+
 def test_nextafter_for_every_float16():
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)
     for y in np.float16([np.inf, -np.inf]):
@@ -185,14 +203,6 @@ def test_round_to_decimals(dtype, decimals):
     np.testing.assert_array_equal(run(lambda x: ow.round(x, decimals), x), np.round(x, decimals), strict=True)
 
 
-def derivatives(function, at, orders, dtype="float32"):
-    x = ow.input("x", (), dtype)
-    found = [function(x)]
-    for _ in range(orders):
-        found.append(ow.gradients(found[-1], x))
-    return ow.evaluate(found[1:], {x: at})
-
-
 @pytest.mark.parametrize(
     ("function", "at", "wanted"),
     [
@@ -220,7 +230,7 @@ def derivatives(function, at, orders, dtype="float32"):
     ],
 )
 def test_derivatives_at_edges(function, at, wanted):
-    np.testing.assert_allclose(derivatives(function, at, len(wanted)), wanted, rtol=1e-6)
+    np.testing.assert_allclose(derivatives(function, np.float32(at), len(wanted))[1:], wanted, rtol=1e-6)
 
 
 def test_the_mixed_derivative_of_a_power_at_exponent_zero():
