@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import opweave as ow
-from opweave import Operand, Sample, Tensor
-from opweave_array.padding import pad, widths
+from opweave import Sample, Tensor
+from opweave_array.padding import crop, pad, widths
 from opweave_array.shapes import as_shape, exact_quotient, reshape, transpose
 
 
@@ -41,20 +41,6 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     x = rng.normal(size=(2, 5, 3))
     padded = np.pad(x, ((0, 0), (1, 0), (0, 0)))
     yield Sample(x, block_shape=(2,), paddings=((1, 0),), expect=np.r_[padded[:, ::2], padded[:, 1::2]])
-
-
-@ow.index_map
-def crop(x: Operand, *, pad_width: Any) -> Any:
-    """`x` without the border that `pad` would add."""
-    pairs = widths(pad_width, x.ndim)
-    shape = [n - before - after for n, (before, after) in zip(x.shape, pairs, strict=True)]
-    return shape, lambda *index: x[[i + before for i, (before, _) in zip(index, pairs, strict=True)]]
-
-
-@crop.samples
-def _(rng: np.random.Generator) -> Iterator[Sample]:
-    x = rng.normal(size=(5, 7))
-    yield Sample(x, pad_width=(1, 2), expect=x[1:-2, 1:-2])
 
 
 @ow.composite

@@ -110,8 +110,10 @@ def band_part(m: Operand, *, lowest: int | None = None, highest: int | None = No
         raise ValueError("needs at least two axes")
 
     def element(*index: Any) -> Any:
-        k = index[-1] - index[-2]
-        return m[index].where(lowest is None or k >= lowest).where(highest is None or k <= highest)
+        k, reach = index[-1] - index[-2], max(m.shape[-2:])
+        # A limit near the end of int64 would overflow in the comparison.
+        low, high = (n and min(max(n, -reach), reach) for n in (lowest, highest))
+        return m[index].where(low is None or k >= low).where(high is None or k <= high)
 
     return m.shape, element
 

@@ -12,11 +12,10 @@ import numpy as np
 
 import opweave as ow
 from opweave import Operand, Sample, Tensor
-from opweave_array.checks import required
+from opweave_array.checks import required, within_kind
 from opweave_array.creation import full, positions, positions_along, zeros
 from opweave_array.shapes import broadcast_index, expand_dims, ravel, replaced, reshape
 
-_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _MODES = {
     "raise": lambda i, size: i.from_end(size),
     "wrap": lambda i, size: i % size if size else i,
@@ -125,22 +124,16 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(x, i, expect=x[tuple(i.T)])
 
 
-def _within_kind(updates: Tensor, x: Tensor) -> Tensor:
-    if _KINDS[updates.dtype.kind] > _KINDS[x.dtype.kind]:
-        raise TypeError(f"{updates.dtype} updates cannot go into {x.dtype}: convert them first")
-    return updates
-
-
 @ow.composite
 def scatter_add(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int | None = 0) -> Tensor:
     """`x` with `updates` added to the slices that `take(x, indices, axis)` reads. Repeats add up."""
-    return take.add_into(x, _within_kind(updates, x), indices, axis=axis)
+    return take.add_into(x, within_kind(updates, x), indices, axis=axis)
 
 
 @ow.composite
 def scatter_set(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int | None = 0) -> Tensor:
     """`x` with `updates` in the place of the slices that `take(x, indices, axis)` reads. The last wins."""
-    return take.set_into(x, _within_kind(updates, x), indices, axis=axis)
+    return take.set_into(x, within_kind(updates, x), indices, axis=axis)
 
 
 @ow.composite
@@ -154,7 +147,7 @@ def scatter_nd_add(x: Tensor, indices: Tensor, updates: Tensor, *, mode: str = "
     """`x` with `updates` added to the slices that `gather_nd(x, indices, mode)` reads."""
     if updates.ndim and (wanted := gather_nd(x, indices, mode).shape) is not None:
         _same_shape(updates.shape, wanted, "updates")
-    return gather_nd.add_into(x, _within_kind(updates, x), indices, mode=mode)
+    return gather_nd.add_into(x, within_kind(updates, x), indices, mode=mode)
 
 
 @scatter_add.shape

@@ -14,6 +14,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Operand, Sample, Tensor
+from opweave_array.checks import within_kind
 from opweave_array.measures import sizes_of
 from opweave_array.searching import flatnonzero
 from opweave_array.shapes import at_least_zero, broadcast_index
@@ -184,6 +185,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 def index_add(x: Any, key: Any, values: Any) -> Tensor:
     """`x` with `values` added to `x[key]`. Repeated indices add up. Write a key as `np.s_[1:, i]`."""
     op, *args = _parsed(key)
+    within_kind(ow.as_tensor(values), ow.as_tensor(x))
     return op.add_into(x, values, *args)
 
 

@@ -16,6 +16,7 @@ from opweave_array.shapes import exact_quotient, expand_dims, ravel, replaced, r
 
 _MAX_UNKNOWNS = 32  # each start is a sum of all unknown sizes before it, which costs their square
 _MISMATCH = "the pieces must have equal sizes along axis {}, not {{}} and {{}}"
+_PLACES = "the axis has {} places, not {}"
 
 
 @ow.index_map
@@ -162,7 +163,7 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 @ow.index_map
 def layer(x: Operand, *, axis: int, at: int, count: int) -> Any:
     """`x` at one place along an axis that must have `count` places."""
-    ow.same_size(x.shape[axis], count, "the axis has {} places, not {}")
+    ow.same_size(x.shape[axis], count, _PLACES)
     return replaced(x.shape, axis), lambda *index: x[*index[:axis], at, *index[axis:]]
 
 
@@ -176,6 +177,8 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 def _unstack(x: Tensor, *, axis: int, num: int) -> list[Tensor]:
     """`unstack` into a known number of results."""
     axis = ow.normalize_axis(axis, x.ndim)
+    if num < 1:  # no `layer` would check it
+        ow.same_size(x.shape[axis], num, _PLACES)
     return [layer(x, axis, at, num) for at in range(num)]
 
 

@@ -96,13 +96,24 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     return pad_with(array, ow.as_tensor(constant_values, array.dtype), pad_width)
 
 
+@ow.index_map
+def crop(x: Operand, *, pad_width: Any) -> Any:
+    """`x` without the border that `pad` would add."""
+    pairs = widths(pad_width, x.ndim)
+    shape = [n - before - after for n, (before, after) in zip(x.shape, pairs, strict=True)]
+    return shape, lambda *index: x[[i + before for i, (before, _) in zip(index, pairs, strict=True)]]
+
+
+@crop.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(5, 7))
+    yield Sample(x, pad_width=(1, 2), expect=x[1:-2, 1:-2])
+
+
 @ow.composite
 def pad_gradient(dy: Tensor, *, pad_width: Any, mode: str = "constant") -> Tensor:
     """The gradient of `pad`: the inside of `dy`, with its border added to the places that it copies."""
-    inside = [
-        n - before - after for n, (before, after) in zip(dy.shape, widths(pad_width, dy.ndim), strict=True)
-    ]
-    return _pad.adjoint(zeros(inside, dy.dtype), dy, pad_width, mode)
+    return _pad.adjoint(zeros(crop(dy, pad_width).shape, dy.dtype), dy, pad_width, mode)
 
 
 @pad_gradient.samples

@@ -11,7 +11,12 @@ from opweave import Operand, Sample, Tensor
 
 
 def as_shape(shape: Any) -> tuple[Any, ...]:
-    return shape if isinstance(shape, tuple) else (shape,)
+    """One integer or several as a tuple."""
+    items = shape if isinstance(shape, tuple) else (shape,)
+    if not all(isinstance(item, int | ow.Size) for item in items):
+        hint = "; take an unknown size from a tensor's shape" if items is shape and None in items else ""
+        raise TypeError(f"needs an integer or a list of integers, not {shape!r}{hint}")
+    return items
 
 
 def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:

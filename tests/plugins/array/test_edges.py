@@ -189,6 +189,7 @@ def test_edit_distance_against_the_recurrence(rng):
         (lambda x: ow.concatenate([]), "at least one"),
         (lambda x: ow.stack([x, x[:1]]), "stack.*equal sizes"),
         (lambda x: ow.unstack(x, num=3), "2 places, not 3"),
+        (lambda x: ow.unstack(np.ones(2), num=0), "2 places, not 0"),
         (lambda x: ow.split(x, 2, 1), "3 does not divide evenly by 2"),
         (lambda x: ow.split_with_sizes(x, (1, 1), 1), "add up to 2, not 3"),
         (lambda x: ow.split_with_sizes(x, (4, -1), 1), "negative"),
@@ -219,6 +220,27 @@ def test_floats_are_no_indices_and_go_into_no_integers():
         lambda: ow.take([1], [0.0]),
         lambda: ow.one_hot([0.0], 2),
         lambda: ow.scatter_add([1], [0], 0.5),
+        lambda: ow.index_add([1], 0, 0.5),
     ):
         with pytest.raises(TypeError, match="float32"):
             build()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        ow.zeros,
+        lambda s: ow.reshape(np.ones(6), s),
+        lambda s: ow.tile([1], s),
+        lambda s: ow.random.normal(size=s),
+    ],
+)
+def test_none_is_no_size(build):
+    with pytest.raises(TypeError, match=r"list of integers, not \(None, 3\); take an unknown size from"):
+        build((None, 3))
+
+
+def test_a_band_may_reach_to_the_ends_of_int64():
+    x, (lowest, highest) = np.arange(1.0, 7).reshape(2, 3), (-(2**63), 2**63 - 1)
+    found = ow.evaluate([ow.triu(x, lowest), ow.tril(x, highest), ow.tril(x, lowest), ow.triu(x, highest)])
+    np.testing.assert_array_equal(found, [x, x, 0 * x, 0 * x])
