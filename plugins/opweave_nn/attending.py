@@ -7,8 +7,14 @@ import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
-from opweave_nn.operands import refuse_complex
+from opweave_nn.operands import real_floating, widened
 from opweave_nn.softmax import softmax, softmax_or_zeros
+
+
+def _widened_together(*tensors: Tensor) -> tuple[np.dtype, list[Tensor]]:
+    """The result's dtype, and the tensors in a common one in which the scores do not overflow."""
+    dtype = real_floating(*(x.dtype for x in tensors))[0]
+    return dtype, [widened(ow.astype(x, dtype)) for x in tensors]
 
 
 @ow.composite
@@ -30,9 +36,7 @@ def attention(
     if min(query.ndim, key.ndim, value.ndim) < 2:
         raise ValueError("query, key and value must each have the axes tokens and features")
     ow.same_size(key.shape[-2], value.shape[-2], "there are {} keys but {} values")
-    refuse_complex(query.dtype, key.dtype, value.dtype)
-    dtype = ow.floating(query.dtype, key.dtype, value.dtype)[0]
-    query, key, value = (ow.astype(x, np.promote_types(dtype, np.float32)) for x in (query, key, value))
+    dtype, (query, key, value) = _widened_together(query, key, value)
     return ow.astype(attention_weights(query, key, mask, causal, scale) @ value, dtype)
 
 
@@ -49,13 +53,14 @@ def attention_weights(
     if min(query.ndim, key.ndim) < 2:
         raise ValueError("query and key must each have the axes tokens and features")
     features = ow.same_size(query.shape[-1], key.shape[-1], "the queries have {} features but the keys {}")
+    dtype, (query, key) = _widened_together(query, key)
     scores = query @ key.mT * (ow.size_from(max, features, 1) ** -0.5 if scale is None else scale)
     if mask is not None:
         scores = _masked(scores, mask)
     if causal:
         queries, keys = scores.shape[-2:]
         scores = ow.where(ow.positions((queries, 1)) >= ow.positions((keys,)), scores, -math.inf)
-    return softmax(scores) if mask is None else softmax_or_zeros(scores)
+    return ow.astype(softmax(scores) if mask is None else softmax_or_zeros(scores), dtype)
 
 
 @attention_weights.samples

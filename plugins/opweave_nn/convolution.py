@@ -161,9 +161,10 @@ def conv1d(
     _require_count("strides", strides)
     _require_count("dilations", dilations)
     sides = padding if isinstance(padding, tuple) else (padding, padding)
-    if len(sides) != 2 or not all(isinstance(side, str | int | ow.Size) for side in sides):
+    named = isinstance(padding, str) and padding.upper() in ("SAME", "VALID")
+    if not named and (len(sides) != 2 or not all(isinstance(side, int | ow.Size) for side in sides)):
         raise ValueError(f"padding must be 'SAME', 'VALID', a number or (left, right), not {padding!r}")
-    padding = padding if isinstance(padding, str) else (0, padding)
+    padding = padding if named else (0, padding)
     return conv2d(x[:, None], filter[None], (1, strides), padding, (1, dilations), groups)[:, 0]
 
 

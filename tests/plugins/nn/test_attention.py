@@ -53,6 +53,12 @@ def test_huge_scores(dtype):
     assert_array_equal(run(nn.attention, query, query, value), value, strict=True)
 
 
+@pytest.mark.parametrize(("dtype", "result"), [("uint8", "float32"), ("float16", "float16")])
+def test_weights_of_scores_that_their_dtype_cannot_hold(dtype, result):
+    query = np.array([[255, 255], [200, 200]], dtype)
+    assert_array_equal(run(nn.attention_weights, query, query), np.array([[1, 0]] * 2, result), strict=True)
+
+
 @pytest.mark.parametrize(
     ("queries", "keys", "features", "wanted"), [(0, 3, 2, 0), (2, 0, 2, 0), (2, 4, 0, 1)]
 )

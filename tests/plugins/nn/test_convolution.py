@@ -152,6 +152,7 @@ X, W = np.ones((1, 4, 4, 4)), np.ones((3, 3, 4, 4))
             lambda: nn.conv1d(X[0], W[0], padding=(1, 2, 3)),
             r"padding must be .* \(left, right\), not \(1, 2, 3\)",
         ),
+        (lambda: nn.conv1d(X[0], W[0], padding="causal"), r"\(left, right\), not 'causal'"),
         (lambda: nn.conv2d_transpose(X, W[..., :3]), "x has 4 channels but the filter's last axis has 3"),
         (
             lambda: nn.conv2d_transpose(X, W, 2, output_size=(9, 8)),
