@@ -95,8 +95,6 @@ def synchronize(variables: Iterable[ow.Variable], root: int = 0) -> None:
 
 def shard(*arrays: Any) -> tuple[np.ndarray, ...]:
     """This rank's rows of each array. So that all ranks take equally many steps, the first few may repeat."""
-    data = [ow.as_array(array) for array in arrays]
-    if not data or any(not array.ndim or len(array) != len(data[0]) for array in data):
-        raise ValueError(f"shard: needs arrays with equally many rows, not {[a.shape for a in data]}")
+    data = ow.train.as_data_set(*arrays)
     rows = world.rank() + world.size() * np.arange(-(-len(data[0]) // world.size()))
     return tuple(array[rows % len(array)] for array in data)

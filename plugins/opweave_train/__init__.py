@@ -4,7 +4,7 @@ from opweave_train.attending import Attention, KeyValueCache
 from opweave_train.clipping import clip_by_global_norm, global_norm
 from opweave_train.containers import Sequential
 from opweave_train.convolution import Conv2D, Conv2DTranspose
-from opweave_train.datasets import Images, load_digits, load_mnist
+from opweave_train.datasets import Images, as_data_set, load_digits, load_mnist
 from opweave_train.dense import Dense, Flatten
 from opweave_train.dropping import Dropout
 from opweave_train.embedding import Embedding
@@ -39,9 +39,8 @@ from opweave_train.schedules import (
 __all__ = [
     "SGD", "Adam", "AdamW", "Attention", "AvgPool2D", "BatchNorm", "Conv2D", "Conv2DTranspose", "Dense",
     "Dropout", "Embedding", "Flatten", "Images", "Initializer", "KeyValueCache", "Layer", "LayerNorm",
-    "MaxPool2D", "Objective",
-    "Optimizer", "RMSProp", "Schedule", "Sequential", "batches", "clip_by_global_norm",
-    "cosine_decay", "exponential_decay", "fit", "global_norm", "glorot_normal", "glorot_uniform", "he_normal",
-    "he_uniform", "linear_decay", "load_digits", "load_mnist", "normal", "ones", "piecewise_constant",
-    "predict", "truncated_normal", "uniform", "warmup", "zeros",
+    "MaxPool2D", "Objective", "Optimizer", "RMSProp", "Schedule", "Sequential", "as_data_set", "batches",
+    "clip_by_global_norm", "cosine_decay", "exponential_decay", "fit", "global_norm", "glorot_normal",
+    "glorot_uniform", "he_normal", "he_uniform", "linear_decay", "load_digits", "load_mnist", "normal",
+    "ones", "piecewise_constant", "predict", "truncated_normal", "uniform", "warmup", "zeros",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import opweave as ow
+from opweave_train import arguments
 from opweave_train.initializers import Initializer, glorot_uniform, zeros
 from opweave_train.layer import Layer
 
@@ -30,10 +31,11 @@ class Affine(Layer):
         dtype: Any = None,
     ) -> None:
         super().__init__(name=name, dtype=dtype)
-        if activation is not None and not callable(activation):
-            raise TypeError(
-                f"{self._title}: activation must be a function such as ow.nn.relu, not {activation!r}"
-            )
+        if activation is not None:
+            arguments.function(self._title, "activation", activation, "ow.nn.relu")
+        arguments.function(self._title, "initializer", initializer, "ow.train.he_normal")
+        if use_bias:
+            arguments.function(self._title, "bias_initializer", bias_initializer, "ow.train.zeros")
         self.activation, self.use_bias = activation, use_bias
         self.initializer, self.bias_initializer = initializer, bias_initializer
 

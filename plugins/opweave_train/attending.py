@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import opweave as ow
+from opweave_train import arguments
 from opweave_train.dense import Dense
 from opweave_train.dropping import Dropout
 from opweave_train.layer import Layer
@@ -19,9 +20,8 @@ class KeyValueCache:
     """
 
     def __init__(self, length: int) -> None:
-        if not isinstance(length, int | np.integer) or length < 1:
-            raise ValueError(f"KeyValueCache: length must be a positive integer, not {length!r}")
-        self.length, self.filled = int(length), ow.Variable(0, "cached tokens", "int64")
+        self.length = arguments.count("KeyValueCache", "length", length)
+        self.filled = ow.Variable(0, "cached tokens", "int64")
         self._stores: list[ow.Variable] = []
 
     def positions(self, tokens: Any) -> ow.Tensor:
@@ -71,8 +71,8 @@ class Attention(Layer):
         **options: Any,
     ) -> None:
         super().__init__(name=name, dtype=dtype)
-        self.heads, self.causal = self._count("heads", heads), causal
-        self.width = None if features is None else self._count("features", features)
+        self.heads, self.causal = arguments.count(self._title, "heads", heads), causal
+        self.width = None if features is None else arguments.count(self._title, "features", features)
         self.dropout, self._options = Dropout(dropout), options
         Dense(1, **options)  # so that a wrong option raises here
         self._cached: dict[KeyValueCache, Any] = {}
@@ -110,7 +110,7 @@ class Attention(Layer):
             key, value = map(cache.extended, self._cached[cache], (key, value))
             seen = cache.positions(x.shape[-2])[:, None] >= ow.arange(cache.length)
             causal, mask = False, seen if mask is None else _both(seen, ow.as_tensor(mask))
-        if self.dropout.rate and (isinstance(training, ow.Tensor) or training):
+        if all(isinstance(switch, ow.Tensor) or switch for switch in (self.dropout.rate, training)):
             y = self.dropout(ow.nn.attention_weights(query, key, mask, causal), training=training) @ value
         else:
             y = ow.nn.attention(query, key, value, mask, causal)

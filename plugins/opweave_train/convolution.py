@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import opweave as ow
+from opweave_train import arguments
 from opweave_train.affine import Activation, Affine
 
 
@@ -31,9 +32,9 @@ class Conv2D(Affine):
         sizes = window if isinstance(window, tuple | list) else (window, window)
         if len(sizes) != 2:
             raise ValueError(f"{self._title}: window must be a size or (height, width), not {window!r}")
-        self.window = tuple(self._count("window", size) for size in sizes)
-        self.filters = self.units = self._count("filters", filters)
-        self.groups = self._count("groups", groups)
+        self.window = tuple(arguments.count(self._title, "window", size) for size in sizes)
+        self.filters = self.units = arguments.count(self._title, "filters", filters)
+        self.groups = arguments.count(self._title, "groups", groups)
         self.strides, self.padding, self.dilations = strides, padding, dilations
 
     def weights_shape(self, features: int) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Labelled images: the digits that ship with opweave, and files in MNIST's format."""
+"""Data sets: any arrays of equal length, the digits that ship with opweave, and files in MNIST's format."""
 
 import gzip
 import math
@@ -7,7 +7,7 @@ import re
 import zlib
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,19 @@ _HELD_OUT = 360
 class Images(NamedTuple):
     images: np.ndarray  # (count, height, width, 1) float32, from 0 to 1
     labels: np.ndarray  # (count,) int64
+
+
+def as_data_set(*arrays: Any) -> list[np.ndarray]:
+    """Each argument as an array. They must have equally many rows."""
+    try:
+        data = [ow.as_array(array) for array in arrays]
+    except ValueError as error:
+        raise ValueError(
+            "a data set has rows of unequal shapes; give each array as an argument of its own"
+        ) from error
+    if not data or any(not array.ndim or len(array) != len(data[0]) for array in data):
+        raise ValueError(f"needs arrays with equally many rows, but got the shapes {[a.shape for a in data]}")
+    return data
 
 
 def load_digits() -> tuple[Images, Images]:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import opweave as ow
+from opweave_train import arguments
 from opweave_train.affine import Activation, Affine
 from opweave_train.layer import Layer
 
@@ -16,7 +17,7 @@ class Dense(Affine):
 
     def __init__(self, units: int, activation: Activation | None = None, **options: Any) -> None:
         super().__init__(activation, **options)
-        self.units = self._count("units", units)
+        self.units = arguments.count(self._title, "units", units)
 
     def weights_shape(self, features: int) -> tuple[int, ...]:
         return features, self.units

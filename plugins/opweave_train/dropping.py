@@ -3,6 +3,7 @@
 from typing import Any
 
 import opweave as ow
+from opweave_train import arguments
 from opweave_train.layer import Layer
 
 
@@ -14,8 +15,10 @@ class Dropout(Layer):
 
     def __init__(self, rate: Any = 0.5, *, shared: int | tuple[int, ...] = (), **options: Any) -> None:
         super().__init__(**options)
-        self.rate = rate if isinstance(rate, ow.Tensor) else self._number("rate", rate, 0, 1)
+        self.rate = rate if isinstance(rate, ow.Tensor) else arguments.up_to(self._title, "rate", rate, 1)
         self.shared = shared
+        if isinstance(rate, ow.Variable):  # a setting, though a gradient reaches it
+            self._untrained |= {rate}
 
     def forward(self, x: ow.Tensor, *, training: Any) -> ow.Tensor:
         shape = None

@@ -3,6 +3,7 @@
 from typing import Any
 
 import opweave as ow
+from opweave_train import arguments
 from opweave_train.initializers import Initializer, normal
 from opweave_train.layer import Layer
 
@@ -16,8 +17,12 @@ class Embedding(Layer):
         self, count: int, features: int, *, initializer: Initializer | None = None, **options: Any
     ) -> None:
         super().__init__(**options)
-        self.shape = self._count("count", count), self._count("features", features)
-        self.initializer = initializer or normal(features**-0.5)
+        self.shape = (
+            arguments.count(self._title, "count", count),
+            arguments.count(self._title, "features", features),
+        )
+        chosen = normal(features**-0.5) if initializer is None else initializer
+        self.initializer = arguments.function(self._title, "initializer", chosen, "lambda shape: table")
 
     def build(self, x: ow.Tensor) -> None:
         self.table = self.new_variable("table", self.shape, self.initializer)

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 import opweave as ow
+from opweave_train import arguments
 
 Shape: TypeAlias = tuple[int, ...]
 Initializer: TypeAlias = Callable[[Shape], np.ndarray]
@@ -74,8 +75,7 @@ def truncated_normal(deviation: float = 0.02, mean: float = 0.0) -> Initializer:
 def _require_deviation(name: str, deviation: float) -> None:
     if isinstance(deviation, tuple):
         raise TypeError(f"{name} makes an initializer: pass {name}(0.02), not {name}")
-    if not 0 <= deviation < math.inf:
-        raise ValueError(f"{name}: the deviation must be finite and not negative, not {deviation!r}")
+    arguments.below(name, "the deviation", deviation, math.inf)
 
 
 def _fans(shape: Shape) -> tuple[int, int]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -126,18 +125,6 @@ class Layer:
     @property
     def variable_dtype(self) -> np.dtype:
         return self._variable_dtype if self.dtype is None else self.dtype
-
-    def _count(self, role: str, value: Any) -> int:
-        """An argument that must be a positive integer."""
-        if not isinstance(value, Integral) or int(value) < 1:
-            raise ValueError(f"{self._title}: {role} must be a positive integer, not {value!r}")
-        return int(value)
-
-    def _number(self, role: str, value: Any, low: float, high: float) -> float:
-        """An argument that must lie between two bounds."""
-        if not isinstance(value, Real) or not low <= float(value) <= high:
-            raise ValueError(f"{self._title}: {role} must be a number from {low} to {high}, not {value!r}")
-        return float(value)
 
     def features(self, x: ow.Tensor) -> int:
         """The size of the last axis of `x`, which variables' shapes may depend on."""

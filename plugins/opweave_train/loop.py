@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 import opweave as ow
+from opweave_train import arguments
+from opweave_train.datasets import as_data_set
+from opweave_train.layer import Layer
 from opweave_train.progress import Bar
 
 _SHUFFLING = "shuffling"  # among a function's extras
 _FOLD_EVERY = 256  # batches whose results are kept until they are added up
+_ONE_RESULT = ow.tree_flatten(0)[1]
 
 
 def batches(
     *arrays: Any, batch_size: int, shuffle: bool | np.random.Generator = False, drop_remainder: bool = False
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """The same rows of each array, `batch_size` at a time. `shuffle=True` draws from `ow.host_rng()`."""
-    data = _data_set(arrays)
+    data, batch_size = as_data_set(*arrays), arguments.count("batches", "batch_size", batch_size)
     starts = _starts(len(data[0]), batch_size, drop_remainder)
     if not shuffle:
         return (tuple([array[start : start + batch_size] for array in data]) for start in starts)
@@ -35,7 +39,7 @@ def fit(
     *arrays: Any,
     epochs: int = 1,
     batch_size: int = 32,
-    shuffle: bool = True,
+    shuffle: bool | np.random.Generator = True,
     drop_remainder: bool = False,
     progress: bool = True,
     after_epoch: Callable[[int, Any], Any] | None = None,
@@ -45,7 +49,8 @@ def fit(
     `after_epoch(number, means)` may stop the training by returning True. The order of the batches is part
     of a compiled function's state, so a saved and loaded one goes on as it would have.
     """
-    data = _data_set(arrays)
+    _refuse_layer("fit", step)
+    data, batch_size = as_data_set(*arrays), arguments.count("fit", "batch_size", batch_size)
     count = len(_starts(len(data[0]), batch_size, drop_remainder))
     if not count:
         raise ValueError(f"fit: {len(data[0])} rows make no batch of {batch_size}")
@@ -56,7 +61,7 @@ def fit(
     with Bar(epochs, count, shown=progress) as bar:
         for epoch in range(1, epochs + 1):
             means = _Means()
-            order = shuffle and _next_order(step)
+            order = shuffle if isinstance(shuffle, np.random.Generator) else shuffle and _next_order(step)
             for number, batch in enumerate(
                 batches(*data, batch_size=batch_size, shuffle=order, drop_remainder=drop_remainder)
             ):
@@ -74,7 +79,8 @@ def fit(
 
 def predict(function: Callable[..., Any], *arrays: Any, batch_size: int = 256) -> Any:
     """The results of `function` on all batches, joined along their first axis."""
-    data = _data_set(arrays)
+    _refuse_layer("predict", function)
+    data = as_data_set(*arrays)
     found = [
         ow.tree_flatten(function(*batch))
         for batch in list(batches(*data, batch_size=batch_size)) or [tuple(data)]
@@ -94,15 +100,22 @@ class _Means:
         self._weights: list[int] = []
         self._totals: Any = 0.0
         self._rows = 0
+        self._nesting: Any = None
 
     def add(self, results: Any, rows: int) -> None:
         if type(results) is not np.ndarray or results.ndim:
-            leaves, self._nesting = ow.tree_flatten(results)
+            leaves, nesting = ow.tree_flatten(results)
             results = [
                 leaf if not np.ndim(leaf) else np.mean(leaf) if np.size(leaf) else math.nan for leaf in leaves
             ]
-        elif not self._weights:
-            self._nesting = ow.tree_flatten(results)[1]
+        else:
+            nesting = _ONE_RESULT
+        if self._nesting not in (None, nesting):
+            raise ValueError(
+                f"fit: every step must give the same results in the same order, but one gave "
+                f"{self._nesting.paths()} and another {nesting.paths()}"
+            )
+        self._nesting = nesting
         self._waiting.append(results)
         self._weights.append(rows)
         if len(self._weights) == _FOLD_EVERY:
@@ -124,16 +137,12 @@ class _Means:
         return dict(zip(self._nesting.paths(), self._fold().tolist(), strict=True))
 
 
-def _data_set(arrays: Sequence[Any]) -> list[np.ndarray]:
-    data = [ow.as_array(array) for array in arrays]
-    if not data or any(not array.ndim or len(array) != len(data[0]) for array in data):
-        raise ValueError(f"needs arrays with equally many rows, but got the shapes {[a.shape for a in data]}")
-    return data
+def _refuse_layer(name: str, function: Any) -> None:
+    if isinstance(function, Layer):
+        raise TypeError(f"{name}: a layer only builds a graph; give the function that ow.compile makes of it")
 
 
 def _starts(rows: int, batch_size: int, drop_remainder: bool) -> range:
-    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
-        raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}")
     return range(0, rows - (rows % batch_size if drop_remainder else 0), batch_size)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import opweave as ow
+from opweave_train import arguments
 from opweave_train.initializers import ones, zeros
 from opweave_train.layer import Layer
 
@@ -21,7 +22,7 @@ class _Norm(Layer):
         self, epsilon: float = 1e-5, *, use_scale: bool = True, use_offset: bool = True, **options: Any
     ) -> None:
         super().__init__(**options)
-        self.epsilon = self._number("epsilon", epsilon, 0, math.inf)
+        self.epsilon = arguments.up_to(self._title, "epsilon", epsilon, math.inf)
         self.use_scale, self.use_offset = use_scale, use_offset
 
     def build(self, x: ow.Tensor) -> None:
@@ -46,7 +47,7 @@ class BatchNorm(_Norm):
 
     def __init__(self, momentum: float = 0.1, epsilon: float = 1e-5, **options: Any) -> None:
         super().__init__(epsilon, **options)
-        self.momentum = self._number("momentum", momentum, 0, 1)
+        self.momentum = arguments.up_to(self._title, "momentum", momentum, 1)
 
     def build(self, x: ow.Tensor) -> None:
         super().build(x)

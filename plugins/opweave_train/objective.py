@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import opweave as ow
+from opweave_train import arguments
 
 
 class Objective:
@@ -20,9 +21,7 @@ class Objective:
     def __init__(
         self, inputs: Sequence[ow.Tensor], loss: ow.Tensor, variables: Iterable[ow.Variable]
     ) -> None:
-        self.variables = list(dict.fromkeys(variables))
-        if not self.variables or any(variable.dtype.kind != "f" for variable in self.variables):
-            raise TypeError("Objective: needs one or more variables, all of a float dtype")
+        self.variables = list(dict.fromkeys(arguments.trainable("Objective", variables)))
         slopes = [ow.astype(slope, "float64").reshape(-1) for slope in ow.gradients(loss, self.variables)]
         self.function = ow.compile(inputs, [ow.sum(loss), ow.concatenate(slopes)], name="objective")
         self._edges = [0, *itertools.accumulate(variable.size for variable in self.variables)]

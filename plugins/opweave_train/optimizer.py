@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import opweave as ow
+from opweave_train import arguments
 from opweave_train.clipping import clip_by_global_norm
 from opweave_train.scaling import scaled
 
@@ -36,8 +37,8 @@ class Optimizer:
         self.name = name or type(self).__name__.lower()
         self.weight_decay = self.checked("weight_decay", weight_decay, below=math.inf)
         for role, limit in (("clip_norm", clip_norm), ("clip_value", clip_value)):
-            if limit is not None and not limit > 0:
-                raise ValueError(f"{self.name}: {role} must be positive, not {limit!r}")
+            if limit is not None:
+                arguments.positive(self.name, role, limit)
         self.clip_norm, self.clip_value = clip_norm, clip_value
         self._state: dict[tuple[str, ow.Variable], ow.Variable] = {}
         self._clock: list[ow.Variable] = []  # the steps that a schedule has seen, if there is one
@@ -68,12 +69,12 @@ class Optimizer:
 
     def updates(self, loss: ow.Tensor, variables: Iterable[ow.Variable]) -> Updates:
         """The new values of `variables` and of the optimizer's state after one step down `loss`."""
-        variables = list(dict.fromkeys(self._trainable(variables)))
+        variables = list(dict.fromkeys(arguments.trainable(self.name, variables)))
         return self.apply(ow.gradients(loss, variables), variables)
 
     def apply(self, gradients: Iterable[ow.Tensor], variables: Iterable[ow.Variable]) -> Updates:
         """Like `updates`, from gradients that the caller has computed, and maybe changed."""
-        gradients, variables = list(gradients), self._trainable(variables)
+        gradients, variables = list(gradients), arguments.trainable(self.name, variables)
         if len(gradients) != len(variables):
             raise ValueError(f"{self.name}: {len(gradients)} gradients for {len(variables)} variables")
         if len(set(variables)) < len(variables):
@@ -117,9 +118,7 @@ class Optimizer:
         return {variable: self._state["steps", variable] for variable in variables}
 
     def checked(self, role: str, value: float, *, below: float) -> float:
-        if not 0 <= value < below:
-            raise ValueError(f"{self.name}: {role} must lie in [0, {below}), not {value!r}")
-        return float(value)
+        return arguments.below(self.name, role, value, below)
 
     def _fitted(self, gradient: Any, variable: ow.Variable) -> ow.Tensor:
         gradient = ow.as_tensor(gradient, _working_dtype(variable))
@@ -131,15 +130,6 @@ class Optimizer:
         if self.clip_value is not None:
             gradients = [ow.clip(gradient, -self.clip_value, self.clip_value) for gradient in gradients]
         return gradients if self.clip_norm is None else clip_by_global_norm(gradients, self.clip_norm)
-
-    def _trainable(self, variables: Iterable[ow.Variable]) -> list[ow.Variable]:
-        listed: list[Any] = [variables] if isinstance(variables, ow.Tensor) else list(variables)
-        if not listed:
-            raise ValueError(f"{self.name}: there are no variables to update")
-        for variable in listed:
-            if not isinstance(variable, ow.Variable) or variable.dtype.kind != "f":
-                raise TypeError(f"{self.name}: can only update variables of a float dtype, not {variable!r}")
-        return listed
 
 
 def _working_dtype(variable: ow.Variable) -> np.dtype:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import opweave as ow
+from opweave_train import arguments
 from opweave_train.optimizer import Gradients, Optimizer, Updates
 from opweave_train.scaling import flushed
 
@@ -133,7 +134,7 @@ class AdamW(Adam):
         **options: Any,
     ) -> None:
         super().__init__(*args, weight_decay=weight_decay, **options)
-        self.decays = decays
+        self.decays = arguments.function(self.name, "decays", decays, "lambda w: w.ndim > 1")
 
     def decayed(self, variable: ow.Variable, gradient: ow.Tensor) -> ow.Tensor:
         return gradient

@@ -8,25 +8,27 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import opweave as ow
+from opweave_train import arguments
 
 Schedule: TypeAlias = Callable[[ow.Tensor], Any]
 
 
 def linear_decay(rate: float, steps: int, end: float = 0.0) -> Schedule:
     """From `rate` to `end` in a straight line over `steps`, and then `end`."""
-    _require_positive("linear_decay", steps=steps)
+    arguments.positive("linear_decay", "steps", steps)
     return lambda step: end + (rate - end) * ow.maximum(1 - step / steps, 0)
 
 
 def cosine_decay(rate: float, steps: int, end: float = 0.0) -> Schedule:
     """From `rate` to `end` along half a cosine over `steps`, and then `end`."""
-    _require_positive("cosine_decay", steps=steps)
+    arguments.positive("cosine_decay", "steps", steps)
     return lambda step: end + (rate - end) * (1 + ow.cos(math.pi * ow.minimum(step / steps, 1))) / 2
 
 
 def exponential_decay(rate: float, steps: int, factor: float, *, staircase: bool = False) -> Schedule:
     """`rate`, times `factor` for every `steps`: smoothly, or with `staircase` in jumps."""
-    _require_positive("exponential_decay", steps=steps, factor=factor)
+    arguments.positive("exponential_decay", "steps", steps)
+    arguments.positive("exponential_decay", "factor", factor)
     return lambda step: rate * factor ** (step // steps if staircase else step / steps)
 
 
@@ -34,21 +36,15 @@ def piecewise_constant(rates: Sequence[float], boundaries: Sequence[int]) -> Sch
     """`rates[0]` until `boundaries[0]` steps have been taken, then `rates[1]`, and so on."""
     if len(rates) != len(boundaries) + 1 or any(a >= b for a, b in itertools.pairwise(boundaries)):
         raise ValueError("piecewise_constant: needs rising boundaries, and one rate more than boundaries")
-    return lambda step: ow.constant(rates, step.dtype)[ow.sum(step >= ow.constant(boundaries, step.dtype))]
+    return lambda step: ow.constant(rates, "float64")[ow.sum(step >= ow.constant(boundaries, "float64"))]
 
 
 def warmup(rate: float | Schedule, steps: int) -> Schedule:
     """Rises evenly over `steps` to a rate or the start of a schedule, which takes over from there."""
-    _require_positive("warmup", steps=steps)
+    arguments.positive("warmup", "steps", steps)
 
     def schedule(step: ow.Tensor) -> ow.Tensor:
         full = rate(ow.maximum(step - steps, 0)) if callable(rate) else rate
         return full * ow.minimum((step + 1) / steps, 1)
 
     return schedule
-
-
-def _require_positive(name: str, **numbers: float) -> None:
-    for role, number in numbers.items():
-        if not number > 0:
-            raise ValueError(f"{name}: {role} must be positive, not {number!r}")

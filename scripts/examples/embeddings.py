@@ -31,9 +31,7 @@ def main(text: Path | None = None, epochs: int = 10) -> dict[str, list[str]]:
     strangers = ow.take(ids, ow.random.integers(len(ids), size=(pair.shape[0], NEGATIVES)))
     others = contexts(ow.concatenate([pair[:, 1:], strangers], 1))
     scores = ow.sum(meanings(pair[:, :1]) * others, -1)
-    losses = ow.sum(
-        ow.nn.sigmoid_cross_entropy(scores, ow.broadcast_to(ow.arange(1 + NEGATIVES) == 0, scores.shape)), 1
-    )
+    losses = ow.sum(ow.nn.sigmoid_cross_entropy(scores, ow.arange(1 + NEGATIVES) == 0), 1)
     sgd = ow.train.SGD(ow.train.linear_decay(0.05, epochs * len(pairs) // BATCH))
     step = ow.compile(
         [pair], losses.mean(), sgd.updates(losses, meanings.variables + contexts.variables), name="train"

@@ -35,3 +35,11 @@ def test_the_seed_decides_the_values():
 
     assert np.array_equal(draw(3), draw(3))
     assert not np.array_equal(draw(3), draw(4))
+
+
+def test_initializers_with_bounds():
+    ow.seed(0)
+    cut, even = ow.train.truncated_normal(2, mean=1)((300, 300)), ow.train.uniform(1, 3)((300, 300))
+    assert -3 <= cut.min() < -2.99 < 4.99 < cut.max() <= 5
+    assert (cut.mean(), cut.std()) == pytest.approx((1, 2 * 0.8796), abs=0.02)
+    assert (even.min(), even.mean(), even.max()) == pytest.approx((1, 2, 3), abs=0.01)

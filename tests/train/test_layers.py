@@ -137,6 +137,8 @@ def test_training_reaches_nested_layers():
         (lambda: Dense(0), ValueError, "units must be a positive integer, not 0"),
         (lambda: Dense(2.5), ValueError, "units must be a positive integer"),
         (lambda: Dense(2, "relu"), TypeError, "such as ow.nn.relu"),
+        (lambda: Dense(2, initializer="he_normal"), TypeError, "initializer must be a function such as"),
+        (lambda: ow.train.Embedding(2, 2, initializer=np.eye(2)), TypeError, "must be a function"),
         (lambda: Dense(2, dtype="int32"), TypeError, "must be a float"),
         (
             lambda: Dense(2, name="head")(ow.input("x", (3, "n"))),

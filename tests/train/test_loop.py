@@ -1,6 +1,3 @@
-import gzip
-import struct
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -71,76 +68,29 @@ def test_predict_joins_the_batches(rows):
     assert found["twice"].tolist() == list(range(0, 2 * rows, 2))
 
 
+def test_a_generator_decides_the_order():
+    seen = []
+    T.fit(seen.extend, np.arange(9), shuffle=np.random.default_rng(1), progress=False)
+    assert seen == np.random.default_rng(1).permutation(9).tolist()
+
+
+def test_a_batch_size_of_a_narrow_dtype():
+    assert [len(rows) for (rows,) in T.batches(np.ones(250), batch_size=np.int8(100))] == [100, 100, 50]
+
+
 @pytest.mark.parametrize(
-    ("schedule", "rates"),
+    ("mistake", "message"),
     [
-        (T.linear_decay(1, 4, 0.2), [1, 0.8, 0.6, 0.4, 0.2, 0.2]),
-        (T.cosine_decay(2, 3), [2, 1.5, 0.5, 0, 0, 0]),
-        (T.exponential_decay(1, 2, 0.25), [1, 0.5, 0.25, 0.125, 0.0625, 0.03125]),
-        (T.exponential_decay(1, 2, 0.5, staircase=True), [1, 1, 0.5, 0.5, 0.25, 0.25]),
-        (T.piecewise_constant([3, 2, 1], [1, 4]), [3, 2, 2, 2, 1, 1]),
-        (T.warmup(T.linear_decay(1, 2), 2), [0.5, 1, 1, 0.5, 0, 0]),
-        (T.warmup(3, 3), [1, 2, 3, 3, 3, 3]),
-        (lambda step: 7, [7] * 6),
+        (lambda x: T.fit(T.Dense(2), x), "fit: a layer only builds a graph"),
+        (lambda x: T.predict(T.Dense(2), x), "predict: a layer only builds a graph"),
+        (lambda x: T.fit(print, (x, x[:, 0])), "each array as an argument of its own"),
+        (lambda x: T.fit(print, x, batch_size=None), "fit: batch_size must be a positive integer, not None"),
+        (
+            lambda x: T.fit(lambda a: {"a": 1, "b": 2} if len(a) == 2 else {"b": 2, "a": 1}, x, batch_size=2),
+            "the same results in the same order",
+        ),
     ],
 )
-def test_schedules(schedule, rates):
-    w = ow.Variable(0.0, dtype="float64")
-    step = ow.compile([], w, T.SGD(schedule).updates(-w, [w]))
-    np.testing.assert_allclose(np.diff([step() for _ in range(7)]), rates, atol=1e-14)
-
-
-def test_clipping_survives_gradients_whose_squares_overflow():
-    big, small = ow.constant([3e30, 4e30]), ow.constant([0.3, 0.4])
-    np.testing.assert_allclose(ow.evaluate(T.clip_by_global_norm([big], 2)), [[1.2, 1.6]], 1e-6)
-    np.testing.assert_array_equal(ow.evaluate(T.clip_by_global_norm([small], 2)), ow.evaluate([small]))
-
-
-def test_a_schedule_keeps_an_embedding_step_sparse():
-    layer, ids = T.Embedding(50_000, 8, initializer=T.ones), ow.input("ids", (3,), "int64")
-    step = ow.compile([ids], [], T.SGD(T.linear_decay(0.5, 10)).updates(layer(ids).sum(), layer.variables))
-    step([7, 9, 7])
-    assert layer.table.numpy()[6:10, 0].tolist() == [1, 0, 1, 0.5]
-    assert step.timings().arena_bytes < 100_000
-    assert len(layer.table._buffers) == 1
-
-
-def test_state_that_decays_reaches_zero():
-    w, g = ow.Variable(0.0), ow.input("g", ())
-    adam = T.Adam()
-    step = ow.compile([g], [], adam.apply([g], [w]))
-    for number in range(1000):
-        step(number == 0)
-    assert adam.named_variables()["m/0"].numpy() == 0
-
-
-def test_more_initializers():
-    ow.seed(0)
-    cut, even = T.truncated_normal(2, mean=1)((300, 300)), T.uniform(1, 3)((300, 300))
-    assert -3 <= cut.min() < -2.99 < 4.99 < cut.max() <= 5
-    assert (cut.mean(), cut.std()) == pytest.approx((1, 2 * 0.8796), abs=0.02)
-    assert (even.min(), even.mean(), even.max()) == pytest.approx((1, 2, 3), abs=0.01)
-
-
-def idx(array):
-    return bytes([0, 0, 8, array.ndim]) + struct.pack(f">{array.ndim}I", *array.shape) + array.tobytes()
-
-
-@pytest.mark.parametrize(
-    ("dash", "ending", "pack"),
-    [("-", "", bytes), ("-", ".gz", gzip.compress), (".", "", bytes), ("-", ".gz", bytes)],
-)
-def test_mnist_folders_as_they_are_found(tmp_path, rng, dash, ending, pack):
-    images, labels = rng.integers(256, size=(5, 4, 3), dtype="u1"), np.arange(5, dtype="u1")
-    for part, rows in (("train", slice(3)), ("t10k", slice(3, 5))):
-        (tmp_path / f"{part}-images{dash}idx3-ubyte{ending}").write_bytes(pack(idx(images[rows])))
-        (last := tmp_path / f"{part}-labels{dash}idx1-ubyte{ending}").write_bytes(pack(idx(labels[rows])))
-    training, test = T.load_mnist(tmp_path)
-    np.testing.assert_array_equal(np.rint(255 * np.r_[training.images, test.images])[..., 0], images)
-    assert test.labels.tolist() == [3, 4]
-    last.write_bytes(last.read_bytes()[:-1])
-    with pytest.raises(ow.FileError, match=r"t10k-labels.* is damaged"):
-        T.load_mnist(tmp_path)
-    last.unlink()
-    with pytest.raises(ow.FileError, match="must have one file like t10k-labels-idx1-ubyte"):
-        T.load_mnist(tmp_path)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mistake(np.ones((3, 2)))

@@ -115,10 +115,14 @@ def test_updates_and_state_lie_in_the_optimizers_scope():
 @pytest.mark.parametrize(
     ("mistake", "error", "message"),
     [
-        (lambda w: SGD(-1), ValueError, "learning_rate must lie in"),
-        (lambda w: SGD(float("nan")), ValueError, "learning_rate must lie in"),
+        (lambda w: SGD(-1), ValueError, "learning_rate must be a number in"),
+        (lambda w: SGD(float("nan")), ValueError, "learning_rate must be a number in"),
         (lambda w: SGD(w), ow.ShapeError, "must be a scalar"),
-        (lambda w: SGD(0.1, momentum=1), ValueError, r"momentum must lie in \[0, 1\)"),
+        (lambda w: SGD(0.1, momentum=1), ValueError, r"momentum must be a number in \[0, 1\)"),
+        (lambda w: SGD([w], 0.1), ValueError, r"learning_rate must be a number in .*, not \[<Variable"),
+        (lambda w: Adam(0.1, (0.9, 0.99)), ValueError, "beta1 must be a number"),
+        (lambda w: Adam(clip_norm="1"), ValueError, "clip_norm must be a positive number"),
+        (lambda w: ow.train.Objective([], loss_of(w), [w * 2]), TypeError, "Objective: can only update"),
         (lambda w: Adam(beta2=1.5), ValueError, "beta2"),
         (lambda w: Adam().updates(loss_of(w), []), ValueError, "no variables"),
         (lambda w: Adam().updates(loss_of(w), [w * 2]), TypeError, "only update variables"),
@@ -131,3 +135,12 @@ def test_updates_and_state_lie_in_the_optimizers_scope():
 def test_mistakes_are_named(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake(ow.Variable(START))
+
+
+def test_state_that_decays_reaches_zero():
+    w, g = ow.Variable(0.0), ow.input("g", ())
+    optimizer = Adam()
+    step = ow.compile([g], [], optimizer.apply([g], [w]))
+    for number in range(1000):
+        step(number == 0)
+    assert optimizer.named_variables()["m/0"].numpy() == 0

@@ -85,6 +85,17 @@ def test_dropout_along_shared_axes():
     assert set(found.flat) == {0, 2}
 
 
+@pytest.mark.parametrize("make", [T.Dropout, lambda rate: T.Attention(1, dropout=rate)])
+def test_a_dropout_rate_in_a_variable_is_read_and_saved_but_not_trained(make):
+    layer = make(rate := ow.Variable(0.0))
+    function = ow.compile([], layer(np.eye(3), training=True))
+    assert rate not in set(layer.variables)
+    assert rate in set(layer.named_variables().values())
+    assert function().any()
+    rate.assign(1.0)
+    assert not function().any()
+
+
 def test_an_embedding_takes_the_dtype_of_the_layer_around_it():
     model = T.Sequential(table := T.Embedding(5, 2), T.LayerNorm(use_scale=False), dtype="float64")
     found = ow.evaluate(model(np.array([[4, 0]])))
