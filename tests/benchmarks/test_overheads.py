@@ -24,11 +24,8 @@ def test_an_experiment_gives_its_pairs(experiment, arguments, count):
 
 
 @pytest.mark.slow
-def test_a_chain_has_a_time_and_a_peak_for_each_stage():
-    times, peaks = zip(*chains.costs(30), strict=True)
-    assert len(times) == len(chains.STAGES)
-    assert min(times) > 0
-    assert list(peaks) == sorted(peaks)
+def test_a_chain_has_a_time_for_each_stage():
+    assert [seconds > 0 for seconds, _ in chains.costs(30)] == [True] * len(chains.STAGES)
 
 
 @pytest.mark.slow

@@ -61,3 +61,33 @@ def test_a_similar_batch_size_compiles_nothing(rng):
     before = compiled_count()
     step(np.zeros((100, 12, 12, 3)), np.zeros(100, int))
     assert compiled_count() == before
+
+
+def test_the_steps_of_an_unrolled_loop_read_their_own_slices_and_report_their_own_lines(rng):
+    @ow.elementwise
+    def refusing(x):
+        if x > 100:
+            raise ValueError("too large")
+        return x
+
+    x, data = ow.input("x", (3, 5, 5)), rng.normal(size=(3, 5, 5)).astype("f")
+    first = refusing(x[0] @ x[1])
+    second = refusing(x[1] @ x[2])
+    function = ow.compile([x], [first, second])
+    for found, wanted in zip(function(data), data[:2] @ data[1:], strict=True):
+        oracles.assert_close(found, wanted, 1e-5)
+    for tensor, large in [(first, 0), (second, 2)]:
+        feed = np.ones_like(data)
+        feed[large] = 100
+        with pytest.raises(ValueError, match=f"too large, at {tensor.place.source}$"):
+            function(feed)
+
+
+def test_attributes_that_are_equal_but_act_otherwise_get_their_own_code():
+    @ow.elementwise
+    def over(x, *, divisors=(1.0,)):
+        return x / divisors[0]
+
+    x = ow.input("x", (2,))
+    found = ow.evaluate([over(x, divisors=(0.0,)), over(x, divisors=(-0.0,))], {x: [1, 2]})
+    assert np.array(found).tolist() == [[np.inf] * 2, [-np.inf] * 2]

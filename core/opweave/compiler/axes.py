@@ -6,7 +6,17 @@ import functools
 import math
 from collections.abc import Collection, Sequence
 
-from opweave.graph.indices import ZERO, Axis, Index, along, conjuncts, minimum, nonnegative, offset_along
+from opweave.graph.indices import (
+    ZERO,
+    Axis,
+    Index,
+    along,
+    conjuncts,
+    minimum,
+    nonnegative,
+    offset_along,
+    sign_tested,
+)
 
 _SHORT = 64  # an axis that leaves enough lanes idle to be worth merging even at the price of a mask
 
@@ -64,17 +74,10 @@ def _tests_on_both(condition: Index, outer: Axis, inner: Axis) -> Index:
     """`w >= 1` as `3*w + c >= 3`: a test on the outer axis alone, in a form that survives the merge."""
     parts = conjuncts(condition)
     for number, part in enumerate(parts):
-        call = next(part.calls(), None)
-        if (
-            call
-            and call.kind == "nonnegative"
-            and part == Index({call: 1})
-            and call.arguments[0].axes == {outer}
-        ):
-            tested = call.arguments[0]
-            if (sign := tested.stride(outer)) in (1, -1):
-                within = along(inner) if sign == 1 else along(inner) * -1 + (inner.extent - 1)
-                parts[number] = nonnegative(tested * inner.extent + within)
+        tested = sign_tested(part)
+        if tested and tested.axes == {outer} and (sign := tested.stride(outer)) in (1, -1):
+            within = along(inner) if sign == 1 else along(inner) * -1 + (inner.extent - 1)
+            parts[number] = nonnegative(tested * inner.extent + within)
     return condition if parts == conjuncts(condition) else functools.reduce(minimum, parts)
 
 

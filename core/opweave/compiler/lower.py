@@ -11,6 +11,7 @@ import numpy as np
 from opweave.compiler.nest import Buffer, Call, Fold, Nest, Scalar, Step, Steps
 from opweave.compiler.pieces import pieces_among
 from opweave.compiler.program import Program
+from opweave.compiler.rebuild import frozen
 from opweave.compiler.storage import is_number, stored_tensors
 from opweave.compiler.views import seen_through
 from opweave.graph.indices import ALWAYS, ZERO, Axis, Index, Table, axes_of, minimum, offset_along, unravel
@@ -263,7 +264,7 @@ class _Loop:
                 bound.append((position, node.attrs[name]))
             else:
                 args.append(self.number(node.attrs[name], dtype))
-        scalar = Scalar(op.name, op.function, literals, tuple(bound))
+        scalar = Scalar(op.name, op.function, literals, tuple(bound), frozen(tuple(bound)))
         return self.steps.add(Step("apply", node.dtype, tuple(args), (guard,), scalar))
 
     def fold(self, node: Tensor) -> Nest:

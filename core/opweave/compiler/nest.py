@@ -13,7 +13,7 @@ axes i0<128 i1<10, folded i1          # the loops may run in any order
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -47,6 +47,7 @@ class Scalar(NamedTuple):
     function: Callable[..., Any]
     dtype: np.dtype
     bound: tuple[tuple[int, Any], ...] = ()  # (position among the arguments, value)
+    exactly: Hashable = ()  # tells bound values apart that are equal but act otherwise: 1 and 1.0
 
 
 class Fold(NamedTuple):
@@ -131,6 +132,11 @@ class Nest:
     @property
     def points(self) -> int:
         return math.prod(axis.extent for axis in self.axes)
+
+    @property
+    def source(self) -> Any:
+        """The user's line that its faults are reported at."""
+        return self.tensors[0].place.source if self.tensors else None
 
     @cached_property
     def product(self) -> Step | None:

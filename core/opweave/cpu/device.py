@@ -14,6 +14,7 @@ from opweave.compiler.lower import Lowering
 from opweave.compiler.program import Program
 from opweave.compiler.rebuild import Rebuilder
 from opweave.cpu.jobs import Job, jobs_for
+from opweave.cpu.linking import Linked
 from opweave.cpu.operands import arrange
 from opweave.cpu.placement import Arena
 from opweave.cpu.signatures import Functions
@@ -72,7 +73,8 @@ def _tape(program: Program, shared: dict[str, Any], fuse: bool, *, hopeful: bool
     feeds, results = ([tensor.spec for tensor in tensors] for tensors in (program.inputs, program.outputs))
     risky = hopeful and any(job.has_effect for job in jobs)
     phases = _checked_before_effects(jobs) if risky else schedule(jobs, chain=fuse)
-    return NativeTape(schedule(kept), phases, feeds, results, shared.setdefault("arena", Arena()), functions)
+    arena = shared.setdefault("arena", Arena())
+    return NativeTape(Linked(schedule(kept), phases, feeds, results, arena, functions))
 
 
 def _checked_before_effects(jobs: Sequence[Job]) -> Phases:
@@ -89,4 +91,4 @@ def _fold(jobs: Sequence[Job], functions: Functions) -> None:
     for buffer in {buffer for job in jobs for buffer in job.written}:
         buffer.role, buffer.owner = "constant", aligned_empty((buffer.size,), buffer.dtype)
     if jobs:
-        NativeTape((), schedule(jobs, chain=False), (), (), Arena(), functions).run(())
+        NativeTape(Linked((), schedule(jobs, chain=False), (), (), Arena(), functions)).run(())

@@ -11,20 +11,17 @@ from typing import Any
 import numpy as np
 
 from opweave.compiler.nest import Buffer, Call, Nest
-from opweave.cpu import machine
-from opweave.cpu.calls import write_call
+from opweave.cpu import writing
 from opweave.cpu.interrupts import LONGEST_PART
 from opweave.cpu.jobs import Job
-from opweave.cpu.kernel import Fault, KernelCode, Location, PerRow
+from opweave.cpu.kernel import Fault, Location, PerRow
 from opweave.cpu.lookahead import Lookahead, streams
-from opweave.cpu.loops import write_loops
 from opweave.cpu.placement import Arena, Placement
 from opweave.cpu.pool import pool_address
 from opweave.cpu.records import LINE, Slot, Tape, VariableCell
 from opweave.cpu.signatures import Functions
 from opweave.cpu.sweeps import Phases, Sweep
 from opweave.cpu.target import target, thread_count
-from opweave.cpu.tiles import write_tiles
 from opweave.execution.kernels import Kernel, described
 from opweave.graph.spec import Spec
 
@@ -45,6 +42,7 @@ class Linked:
     ) -> None:
         phases = [*kept, *phases]
         self.phase_count, self._kept_count = len(phases), len(kept)
+        self.arena, self.results = arena, results
         self.kernels: list[Kernel] = []
         self.faults: list[tuple[Fault, np.ndarray]] = []
         self.hosts: dict[int, list[tuple[int, Call]]] = {}  # with clocks, by the phase that they come before
@@ -65,31 +63,31 @@ class Linked:
         self.slots = np.zeros(self.placement.slot_count, np.int64)
         self.clocks = np.zeros((thread_count(), len(self.jobs) + len(phases) + LINE), np.int64)
         self.updated = {b.owner for job in self.jobs for b in job.written if b.role in ("variable", "update")}
-        records = []
+        records, writer = [], writing.Writer(functions)
         for number, phase in enumerate(phases):
-            tasks = self._tasks(number, phase, functions)
+            tasks = self._tasks(number, phase, writer)
             shared = threaded[number] and len(tasks) > 1 and thread_count() > 1
             commits = any(job.commits for sweep in phase for job in sweep.jobs)
             records.append((self._table(tasks), len(tasks), shared, len(self.jobs) + number, commits))
-        self.header = self._header(records, feeds, arena, kept)
+        self.header = self._header(records, feeds, kept)
 
     def _table(self, rows: Any) -> int:
         self._held.append(np.array(rows, np.int64))
         return self._held[-1].ctypes.data
 
-    def _tasks(self, number: int, phase: Sequence[Sweep], functions: Functions) -> list[tuple[int, ...]]:
+    def _tasks(self, number: int, phase: Sequence[Sweep], writer: writing.Writer) -> list[tuple[int, ...]]:
         tasks = []
         for position, sweep in enumerate(phase):
             calls = []
             for job in sweep.jobs:
                 clock = len(self.kernels)
-                listings = None if job.on_host else functools.partial(_listings, job)
+                listings = None if job.on_host else functools.partial(writing.listings, job)
                 self.kernels.append(described(job.item, number, "cpu", listings, self.placement.is_passing))
                 if job.on_host:
                     assert isinstance(job.item, Call)
                     self.hosts.setdefault(number, []).append((clock, job.item))
                 else:
-                    calls.append((*self._link(job, sweep, functions, number < self._kept_count), clock))
+                    calls.append((*self._link(job, sweep, writer, number < self._kept_count), clock))
             table, count = self._table(calls), len(self._cuts[sweep])
             # Sorted by this, a thread's tasks cover the same rows in every sweep.
             where = [
@@ -102,10 +100,9 @@ class Linked:
             ]
         return [record for _, record in sorted(tasks, key=lambda pair: pair[0])]
 
-    def _link(self, job: Job, sweep: Sweep, functions: Functions, kept: bool) -> tuple[int, int]:
+    def _link(self, job: Job, sweep: Sweep, writer: writing.Writer, kept: bool) -> tuple[int, int]:
         long = job.cycles * self._part_rows[sweep] / sweep.cut.rows > 2 * LONGEST_PART
-        code = _kernel(job, functions, long=long)
-        address = machine.address_of(code.sources())
+        code = writer.write(job, long=long)
         words: list[int] = []
         for word in code.words:
             if isinstance(word, Location):
@@ -118,8 +115,8 @@ class Linked:
             else:
                 words.append(job.units // sweep.cut.rows * job.scale if word is PerRow else word)
         if kept:
-            self._recipe.append((address, self._part_rows[sweep], *map(self._meaning, code.words)))
-        return address, self._table(words)
+            self._recipe.append((code.address, self._part_rows[sweep], *map(self._meaning, code.words)))
+        return code.address, self._table(words)
 
     def _meaning(self, word: Any) -> Hashable:
         """What a word stands for, in terms that another plan of the function would use too."""
@@ -151,10 +148,8 @@ class Linked:
             tiles *= math.ceil(sweep.cut.rows / self._part_rows[sweep])
         return streams(far, sweep.cut.rows, tiles, reached[job] - job.cycles / total, job.cycles / total)
 
-    def _header(
-        self, phases: Sequence[tuple[int, ...]], feeds: Sequence[Spec], arena: Arena, kept: Phases
-    ) -> np.ndarray:
-        placement = self.placement
+    def _header(self, phases: Sequence[tuple[int, ...]], feeds: Sequence[Spec], kept: Phases) -> np.ndarray:
+        placement, arena = self.placement, self.arena
         cells = [(arena.cell.ctypes.data, Slot.ARENA.value, False)]
         for buffer, slot in placement.variable_slots.items():
             if swaps := buffer.role == "update":
@@ -196,19 +191,3 @@ class Linked:
 
 def _field(variable: Any, field: VariableCell) -> int:
     return variable.cell.ctypes.data + variable.cell.itemsize * field
-
-
-def _kernel(job: Job, functions: Functions, *, long: bool = False) -> KernelCode:
-    code = KernelCode(functions, long=long)
-    if isinstance(job.item, Call):
-        write_call(code, job.item, job.split)
-    elif job.layout is None:
-        write_tiles(code, job.item, job.split)
-    else:
-        write_loops(code, job.item, job.layout, job.split)
-    return code
-
-
-def _listings(job: Job) -> dict[str, str]:
-    module = machine.optimised(_kernel(job, Functions()).sources(), machine.ENTRY)
-    return {"LLVM IR": str(module), "assembly": machine.target_machine().emit_assembly(module)}

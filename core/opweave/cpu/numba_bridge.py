@@ -18,13 +18,26 @@ from numba.core import cgutils
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
+from numba.extending import models, register_model
 
+from opweave.compiler.rebuild import frozen
 from opweave.cpu import machine
 from opweave.cpu.retype import Retyper
 from opweave.cpu.signatures import Array, Bound, Compiled
 from opweave.errors import KernelError
 
 _WORD, _POINTER = ir.IntType(64), ir.IntType(8).as_pointer()
+
+
+class _Exactly(types.Omitted):
+    """Numba keeps one type for all equal values, and would compile in `(1,)` where `(1.0,)` was given."""
+
+    @property
+    def key(self) -> Any:
+        return frozen(self.value)
+
+
+register_model(_Exactly)(models.OmittedArgDataModel)
 
 
 def load_runtime() -> None:
@@ -68,7 +81,7 @@ def compile_function(
 
 def _numba_type(item: Any) -> Any:
     if isinstance(item, Bound):
-        return types.Omitted(item.value)
+        return _Exactly(item.value)
     if isinstance(item, Array):
         return types.Array(numba.from_dtype(item.dtype), item.rank, "C", readonly=not item.writable)
     return types.Tuple(list(map(_numba_type, item))) if isinstance(item, tuple) else numba.from_dtype(item)

@@ -14,10 +14,10 @@ from opweave.cpu import numbers, widen
 from opweave.cpu.code import Value, vector
 from opweave.cpu.kernel import NOT_FINITE, Fault, KernelCode
 from opweave.cpu.numbers import Number, State, alike, assembled, cast_state, choose, lanes_of, parts_of
-from opweave.cpu.positions import Positions, sign_tested
+from opweave.cpu.positions import Positions
 from opweave.cpu.signatures import Bound, Compiled, Functions
 from opweave.cpu.target import target
-from opweave.graph.indices import ALWAYS, Axis, Index, conjuncts
+from opweave.graph.indices import ALWAYS, Axis, Index, conjuncts, sign_tested
 from opweave.registry import core_ops
 
 SPECIALISED = 1 << 15  # points of a nest from which compiling sizes in is worth another kernel
@@ -61,7 +61,7 @@ class Points(Positions):
         super().__init__(code, along, lanes)
         self.nest, self.split = nest, split
         self.types = step_types(nest, code.functions)
-        self.source = nest.tensors[0].place.source if nest.tensors else None
+        self.source = nest.source
         self.given: set[int] = set()  # steps whose values the loops supply
         self._ranges: dict[Axis, tuple[Value, Value]] = {}
         every = frozenset().union(*(index.axes for step in nest.steps for index in step.indices))

@@ -21,16 +21,9 @@ from opweave.cpu.numbers import (
     to_memory,
 )
 from opweave.cpu.strides import is_short, load_rows, load_strided, pick_column, store_strided
-from opweave.graph.indices import ALWAYS, INT64, Axis, Call, Index, along, conjuncts
+from opweave.graph.indices import ALWAYS, Axis, Call, Index, along, conjuncts, sign_tested
 
 _EXACT_IN_DOUBLE = 2**52
-
-
-def sign_tested(condition: Index) -> Index | None:
-    """The index of which `condition` says that it is not negative, if that is all that it says."""
-    call = next(condition.calls(), None)
-    plain = call and call.kind == "nonnegative" and condition == Index({call: 1})
-    return call.arguments[0] if call and plain and call.arguments[0].bounds != INT64 else None
 
 
 class Positions:

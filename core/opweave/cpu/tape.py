@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import signal
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,32 +13,19 @@ from opweave.compiler.nest import Buffer, Call
 from opweave.cpu import runtime
 from opweave.cpu.kernel import Location, error_for
 from opweave.cpu.linking import Linked
-from opweave.cpu.placement import Arena
 from opweave.cpu.records import Slot, Status, Tape
-from opweave.cpu.signatures import Functions
-from opweave.cpu.sweeps import Phases
 from opweave.execution.kernels import HOST
 from opweave.execution.timings import Sample
-from opweave.graph.spec import Spec
 from opweave.graph.variable import MIRRORED
 
 _LONG_CYCLES = 1 << 26  # a shorter tape ends soon enough after Ctrl-C
 
 
 class NativeTape:
-    def __init__(
-        self,
-        kept: Phases,
-        phases: Phases,
-        feeds: Sequence[Spec],
-        results: Sequence[Spec],
-        arena: Arena,
-        functions: Functions,
-    ) -> None:
-        self._arena, self._run = arena, runtime.run_tape()
-        self._makers = [arena.results.maker(position, spec) for position, spec in enumerate(results)]
-        self._only = self._makers[0] if len(results) == 1 else None
-        self._linked = linked = Linked(kept, phases, feeds, results, arena, functions)
+    def __init__(self, linked: Linked) -> None:
+        self._linked, self._run = linked, runtime.run_tape()
+        self._makers = [linked.arena.results.maker(n, spec) for n, spec in enumerate(linked.results)]
+        self._only = self._makers[0] if len(self._makers) == 1 else None
         self._tape, self._address, self._hosts = linked.header, linked.header.ctypes.data, linked.hosts
         self._busy = False
         self._variables = {buffer.owner for buffer in linked.placement.variable_slots}

@@ -319,22 +319,30 @@ def _range_through_divisions(index: Index) -> tuple[int, int]:
     return math.ceil(low), math.floor(high)
 
 
+def _arguments_of(index: Index, kind: str) -> tuple[Index, ...]:
+    """If `index` is one call of that kind and no more."""
+    atom = next(iter(index.terms), None)
+    return (
+        atom.arguments if isinstance(atom, Call) and atom.kind == kind and index == Index({atom: 1}) else ()
+    )
+
+
 def conjuncts(condition: Index) -> list[Index]:
     """The conditions whose `and` this is."""
-    atom = next(iter(condition.terms), None)
-    if isinstance(atom, Call) and atom.kind == "min" and condition == Index({atom: 1}):
-        return [*conjuncts(atom.arguments[0]), *conjuncts(atom.arguments[1])]
+    if both := _arguments_of(condition, "min"):
+        return [*conjuncts(both[0]), *conjuncts(both[1])]
     return [] if condition == ALWAYS else [condition]
+
+
+def sign_tested(condition: Index) -> Index | None:
+    """The index of which `condition` says only that it is not negative, unless that index may wrap around."""
+    return next((index for index in _arguments_of(condition, "nonnegative") if index.bounds != INT64), None)
 
 
 def bounds_where(index: Index, guard: Index) -> tuple[int, int]:
     """The bounds of `index` at the points where `guard` holds, or wider."""
     ranges: dict[Index, tuple[int, int]] = {}
-    for condition in conjuncts(guard):
-        atom = next(iter(condition.terms), None)
-        if not isinstance(atom, Call) or atom.kind != "nonnegative" or condition != Index({atom: 1}):
-            continue
-        (tested,) = atom.arguments
+    for tested in (index for part in conjuncts(guard) for index in _arguments_of(part, "nonnegative")):
         sign = 1 if tested.terms[min(tested.terms, key=repr)] > 0 else -1
         part = Index(tested.terms) * sign
         low, high = ranges.get(part, part.bounds)

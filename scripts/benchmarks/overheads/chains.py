@@ -21,7 +21,7 @@ from benchmarks.timing import call_times
 from benchmarks.worker import peak_bytes
 
 STAGES = ("build", "differentiate", "compile", "run", "save", "load", "free")
-_WARMING_OPS = 1000
+_WARMING_OPS = 300
 
 
 def _stages(ops: int, path: Path) -> Iterator[float | None]:
@@ -49,11 +49,17 @@ def costs(ops: int) -> list[tuple[float, float]]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "chain.safetensors")
         list(_stages(_WARMING_OPS, path))  # imports and machine code, which would flatter the ratio
+        _forget_peak()
         idle, found, start = peak_bytes(), [], time.perf_counter()
         for seconds in _stages(ops, path):
             found.append((seconds or time.perf_counter() - start, (peak_bytes() - idle) / 2**20))
+            _forget_peak()
             start = time.perf_counter()
     return found
+
+
+def _forget_peak() -> None:
+    Path("/proc/self/clear_refs").write_text("5")
 
 
 if __name__ == "__main__":
