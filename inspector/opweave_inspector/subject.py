@@ -186,7 +186,7 @@ class Subject:
         if wire is None or isinstance(wire, Buffer) != value.startswith("b"):
             raise NotFoundError(f"{self.name} has no value {value!r}")
         function = self._running()
-        tensor = wire if isinstance(wire, Tensor) else _written_tensor(wire, function)
+        tensor = wire if isinstance(wire, Tensor) else _written_tensor(wire, function, self.plan(plan or 0))
         return statistics(wire.name, prober.value(function, tensor))
 
     def profile(self, prober: Prober) -> schema.Times:
@@ -237,12 +237,12 @@ class Subject:
         return figures
 
 
-def _written_tensor(buffer: Buffer, function: Function) -> Tensor:
+def _written_tensor(buffer: Buffer, function: Function, plan: Plan) -> Tensor:
     memory = buffer.memory
     ends = {"input": function.inputs, "result": function.outputs}.get(memory.role, [])
     if memory.position is not None and memory.position < len(ends):
         return ends[memory.position]
-    if memory.tensor is None:
+    if memory.tensor is None or plan.is_unfinished(memory):
         raise RefusedError("this memory is the compiler's own, and holds no tensor of the graph")
     if memory.role == "update" and isinstance(memory.tensor, Variable):
         return function.updates[memory.tensor]

@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import opweave as ow
+from opweave_inspector import notebook
 from opweave_inspector.comparison import compare
 from opweave_inspector.errors import RefusedError
 from opweave_inspector.measures.probes import Prober
@@ -52,6 +54,36 @@ def test_the_graph_as_run_has_a_node_for_each_kernel(subject, model):
     found = boxes(subject, plan=0)
     assert (found["x"].id, found["matmul + relu"].id) in [(e.source, e.target) for e in panes[0].edges]
     assert subject.details(None, boxes(subject)["relu"].id).twin == found["matmul + relu"].span[0]
+
+
+def test_kernels_that_are_skipped_have_no_time_and_no_runs(subject, model, monkeypatch):
+    timings = model.step.timings()
+    skipped = replace(
+        timings,
+        kernels=[(kernel, 0.0) for kernel, _ in timings.kernels],
+        last=timings.last._replace(busy=0 * timings.last.busy, shares=0 * timings.last.shares),
+    )
+    assert {row.count for row in subject.live(Look(), Wants()).times.rows} == {6}
+    monkeypatch.setattr(model.step, "timings", lambda: skipped)
+    live = subject.live(Look(), Wants(timeline=True))
+    assert {(row.seconds, row.count) for row in live.times.rows} == {(0, 0)}
+    assert (set(live.heat.values()), live.timeline.spans) == ({0, None}, [])
+    assert "µs" not in notebook(model.step)["image/svg+xml"]
+
+
+def test_a_packed_operand_is_not_shown_with_the_value_of_its_product(rng):
+    x, y = ow.input("x", (64, 64)), ow.input("y", (64, 64))
+    function, (a, b) = ow.compile([x, y], ow.tanh(x @ y.T) @ y), rng.normal(size=(2, 64, 64))
+    function.start_timing()
+    function(a, b)
+    subject, prober = Subject(1, function), Prober()
+    packed, hidden = (
+        subject.details(0, boxes(subject, plan=0)[title].id).outputs[0].id
+        for title in ("matmul, auxiliary", "matmul + tanh")
+    )
+    with pytest.raises(RefusedError, match="the compiler's own"):
+        subject.statistics(0, packed, prober)
+    assert subject.statistics(0, hidden, prober).mean == pytest.approx(np.tanh(a @ b.T).mean(), abs=1e-6)
 
 
 def test_other_devices_are_badges_and_a_transfer_is_a_node():

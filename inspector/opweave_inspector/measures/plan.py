@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from opweave import Kernel, Tensor, Timings
+from opweave import Kernel, Memory, Tensor, Timings
 from opweave_inspector.schema import KernelSummary
 from opweave_inspector.view.graph import UPDATES, Graph, Node
 from opweave_inspector.view.outline import Item, Outline
@@ -81,6 +81,14 @@ class Plan:
     def outline(self) -> Outline:
         # Kernels cut across scopes, so frames spread a plan wide. They pay only where there is much to fold.
         return Outline(self.run.graph, framed=len(self.kernels) > _MOST_UNFRAMED)
+
+    def is_unfinished(self, memory: Memory) -> bool:
+        """Packed operands and partial sums go by the tensor that their reader is still to compute."""
+        return memory.role == "work" and any(
+            memory.key in {read.key for read in kernel.reads} - {written.key for written in kernel.writes}
+            for kernel in self.kernels
+            if kernel.device != TRANSFER and any(tensor is memory.tensor for tensor in kernel.tensors)
+        )
 
     def kernels_of(self, item: Item, placement: Placement) -> list[KernelSummary]:
         """The slowest of those that compute a part of `item`."""

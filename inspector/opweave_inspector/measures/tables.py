@@ -33,12 +33,13 @@ class TimeTable:
         each = self.plan.seconds
         seconds, backward = self._summed(each), self._summed(each * self._backward)
         p95 = self._summed(np.array(self.plan.timings.kernel_p95))
+        runs = calls * self._summed(each > 0)  # the engine skips a kernel while its variables rest
         rows = []
         for n in np.argsort(-seconds, kind="stable")[:_MOST_ROWS].tolist():
             (label, place, key), kernels = self.rows[n]
             is_op = self.by == "ops" and key >= 0 and placement is self.plan.written
             nodes = [key] if is_op else placement.nodes(kernels[0])
-            count, flops = calls * len(kernels), int(self._flops[n])
+            count, flops = int(runs[n]), int(self._flops[n])
             rows.append(TimeRow(label, place, seconds[n], p95[n], count, flops, backward[n], nodes))
         return Times(rows, len(self.rows) - len(rows), float(each.sum()))
 

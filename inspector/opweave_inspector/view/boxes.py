@@ -110,7 +110,7 @@ class _Boxes:
             where = "" if rule_title(first).lstrip("∇ ") == "/".join(scope) else "/".join(scope)
             what = made_of if len(where + made_of) <= _LONGEST_NOTE else counted(ops, "op") * is_rule
             return [" · ".join(filter(None, (where, what)))]
-        size = counted(ops // item.copies, "op")
+        size = counted(ops // item.copies, self.graph.noun)
         if item.kind == "update":
             return [size]
         return [f"{item.copies:,} {TIMES} {size}" if item.copies > 1 else size, self._heaviest(item)]

@@ -95,7 +95,7 @@ def _node_facts(node: Node, tensor: Tensor | None) -> dict[str, Any]:
 
 def _group_facts(graph: Graph, group: Group) -> dict[str, Any]:
     ops = [node.title for node in graph.nodes[group.start : group.stop] if node.role == "op"]
-    return {"kind": _KINDS.get(group.kind, group.kind), "ops": _tally(ops)}
+    return {"kind": _KINDS.get(group.kind, group.kind), f"{graph.noun}s": _tally(ops)}
 
 
 def _tally(names: Sequence[str]) -> str:

@@ -75,6 +75,7 @@ class Graph:
     gradient_of: dict[Any, Tensor] = field(default_factory=dict)  # from a gradient to its variable
     starved: set[Any] = field(default_factory=set)  # variables whose gradient is zero for want of a path
     badges: dict[int, str] = field(default_factory=dict)
+    noun: str = "op"  # for a node that computes
 
     def __post_init__(self) -> None:
         panes = {node.pane for node in self.nodes}

@@ -178,7 +178,8 @@ class Outline:
         start, stop = items[0].start, items[-1].stop
         base = self.graph.panes[self.graph.nodes[start].pane].start
         before, through = self.graph.ops_in(base, start), self.graph.ops_in(base, stop)
-        title = f"ops {before + 1:,} to {through:,}" if through > before else f"{stop - start:,} tensors"
+        numbers = f"{self.graph.noun}s {before + 1:,} to {through:,}"
+        title = numbers if through > before else f"{stop - start:,} tensors"
         return Group("section", self._named_range(items) or title, start, stop, depth, lambda _: items)
 
     def _named_range(self, items: Sequence[Item]) -> str | None:

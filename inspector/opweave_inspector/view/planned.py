@@ -60,7 +60,7 @@ def read_plan(
         for position, buffers in sorted(results.items())
     ]
     # In the order of the written graph, so that a scope's kernels stand together.
-    graph = Graph([*fed, *(nodes[n] for n in np.argsort(places, kind="stable")), *ends])
+    graph = Graph([*fed, *(nodes[n] for n in np.argsort(places, kind="stable")), *ends], noun="kernel")
     kernel_of = {number: node for node, numbers in zip(nodes, members, strict=True) for number in numbers}
     kernel_of |= {numbers[0]: node for node, numbers in zip(nodes, members, strict=True) if numbers}
     for node, place in zip(nodes, places, strict=True):
