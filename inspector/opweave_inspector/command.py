@@ -25,7 +25,7 @@ class _Stop(KeyboardInterrupt, SystemExit):
 
 def inspect(
     script: Annotated[
-        str, typer.Argument(metavar="SCRIPT|MODEL", help="A Python file, or a saved function.")
+        str, typer.Argument(metavar="SCRIPT|MODEL", help="A Python file, or one that ow.load opens.")
     ],
     args: Annotated[
         list[str] | None,
@@ -55,7 +55,7 @@ def inspect(
     try:
         server = inspector.inspect(port=port, open_browser=browser)
     except OSError as error:
-        _fail(error.strerror or str(error))
+        _fail(error)
     status = 0
     with server:
         try:
@@ -98,13 +98,13 @@ def _open_model(path: str, args: list[str]) -> None:
                 function(*feeds)
         else:
             load(path, strict=False)
-    except Exception as error:
-        _fail(str(error))
+    except Exception as error:  # no code of the user's has run, so a traceback would show nothing to mend
+        _fail(error)
 
 
 def _export(script: str, args: list[str], path: Path) -> int:
     """Gives the script's status. What it compiled is written even if it fails or is interrupted."""
-    catalog, target = Catalog(), path.absolute()  # the script may change directory
+    catalog, target = Catalog(), path.expanduser().absolute()  # the script may change directory
     try:
         suffix_of(path)
         if not target.parent.is_dir():
@@ -115,10 +115,8 @@ def _export(script: str, args: list[str], path: Path) -> int:
         status = _run(script, args, catalog.add)
         stop_following()
         write(catalog.subjects(), target)
-    except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}")
-    except (ValueError, RefusedError, LayoutError) as error:
-        _fail(str(error))
+    except (OSError, ValueError, RefusedError, LayoutError) as error:
+        _fail(error)
     typer.echo(f"Wrote {path}")
     return status
 
@@ -136,6 +134,8 @@ def _stop_on_signals() -> list[int]:
     return received
 
 
-def _fail(message: str) -> NoReturn:
-    typer.echo(f"error: {message}", err=True)
+def _fail(reason: str | Exception) -> NoReturn:
+    if isinstance(reason, OSError) and reason.strerror:
+        reason = f"{reason.filename}: {reason.strerror}" if reason.filename else reason.strerror
+    typer.echo(f"error: {reason}", err=True)
     raise typer.Exit(2)

@@ -93,6 +93,25 @@ def test_a_saved_function_is_exported_with_its_times(model, tmp_path):
     assert "matmul + relu" in (tmp_path / "trace.json").read_text()
 
 
+def test_an_onnx_file_is_served_with_its_times_and_a_bad_input_is_one_line(model, connect, tmp_path):
+    ow.onnx.export(ow.compile(model.step.inputs, model.step.outputs), tmp_path / "model.onnx")
+    np.save(tmp_path / "x.npy", model.batch)
+    command = [*COMMAND, "model.onnx", "--input"]
+    with subprocess.Popen([*command, "x=x.npy"], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            client = connect(process.stdout.readline().split()[-1])
+            assert process.stdout.readline() == "Serving; Ctrl-C stops.\n"
+            (pane,) = client.get("/api/functions/1/view").json()["panes"]
+            live = client.get("/api/functions/1/live").json()
+        finally:
+            process.terminate()
+    assert [frame["title"] for frame in pane["frames"]] == ["hidden", "head"]
+    assert live["calls"] == 5
+    assert live["heat"][next(box["id"] for box in pane["boxes"] if box["title"] == "matmul")] > 0
+    done = subprocess.run([*command, "absent.npy"], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (2, "error: absent.npy: No such file or directory\n")
+
+
 @pytest.mark.parametrize(
     ("target", "reason"), [("graph.png", "must end in"), ("absent/graph.svg", "no folder")]
 )

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from opweave import Function
+from opweave import Function, replacing
 from opweave_inspector.catalog import Shown, showable
 from opweave_inspector.exports.dot import as_dot
 from opweave_inspector.exports.page import as_page
@@ -47,7 +47,9 @@ def write(subjects: Sequence[Subject], path: str | os.PathLike[str]) -> None:
     if not subjects:
         raise ValueError("there is no function to export")
     with closing(LayoutWorker()) as worker:
-        Path(path).write_bytes(rendered(subjects, suffix, worker))
+        content = rendered(subjects, suffix, worker)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
 def suffix_of(path: str | os.PathLike[str]) -> Suffix:
