@@ -1,9 +1,10 @@
 """What a training step pays for being watched or checked. The two ways take turns, so drift cancels."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 from typing import Any
 
 import opweave as ow
@@ -50,11 +51,13 @@ def crowded(rounds: int) -> Iterator[Figure]:
             for _ in range(rounds):
                 before, times = _mean_seconds(plain, batch, _WINDOW / 2), list[float]()
                 with crowd.start(visit) as readers:
+                    started = time.perf_counter()
                     while readers.poll() is None:
                         times += call_times(partial(watched, *batch), _SHORT_WINDOW)
+                    during = (time.perf_counter() - started) / len(times)
                 if readers.returncode:
                     raise RuntimeError("a reader's request failed")
-                ratios.append(2 * fmean(times) / (before + _mean_seconds(plain, batch, _WINDOW / 2)))
+                ratios.append(2 * during / (before + _mean_seconds(plain, batch, _WINDOW / 2)))
                 longest.append(max(times))
         title = f"{name} step with {crowd.READERS} readers clicking"
         yield title, 100 * (median(ratios) - 1), _CROWD_LIMIT, "%"
@@ -103,7 +106,11 @@ def _attached(browser: Any, url: str) -> Any:
 
 def _mean_seconds(step: ow.Function, batch: list[Any], seconds: float) -> float:
     step(*batch)
-    return fmean(call_times(partial(step, *batch), seconds))
+    started, calls = time.perf_counter(), 0
+    while (spent := time.perf_counter() - started) < seconds:
+        step(*batch)
+        calls += 1
+    return spent / calls
 
 
 def _resident_mebibytes() -> float:
