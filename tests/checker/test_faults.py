@@ -105,6 +105,10 @@ def test_kernels(op, check, message, shape):
     assert shape is None or error.sample.attrs["x"].shape == shape
 
 
+def test_a_check_that_is_made_alone_finds_the_same():
+    assert "several parts write" in str(failure(general(ignores_its_part), only="one thread against several"))
+
+
 def test_a_shape_rule_that_does_not_fit_its_kernel():
     def rows(x, out):
         for i in range(len(x)):
@@ -135,6 +139,7 @@ def cube_with(rule):
     [
         (lambda dy, y, x: dy * 3.0001 * x * x, "first derivative"),
         (lambda dy, y, x: dy * np.nan, "first derivative"),
+        (lambda dy, y, x: dy * 3 * x * x / (x < x.max()), "first derivative"),
         (lambda dy, y, x: dy * 3 * x * abs(x), "first derivative"),
         (lambda dy, y, x: dy * 3 * x * ow.stop_gradient(x), "second derivative"),
         (lambda dy, y, x: ow.stop_gradient(dy) * 3 * x * x, "second derivative"),

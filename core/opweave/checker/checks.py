@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,7 +16,7 @@ from opweave.checker.derivatives import check_derivatives
 from opweave.checker.memory import Trial
 from opweave.compiler.rewrite import without_plugins_rules
 
-Check = tuple[str, Callable[[], None]]
+Check = tuple[str, Callable[[], object]]
 _ORDINALS = {1: "first", 2: "second", 3: "third"}
 
 
@@ -25,11 +24,10 @@ class Checks:
     def __init__(self, op: ow.Op, sample: ow.Sample, order: int) -> None:
         self.op, self.sample = op, sample
         self.order = min(order, op.checked_order) if op.differentiable or op.kind == "composite" else 0
-        self._trials: list[Trial] = []
 
     def __iter__(self) -> Iterator[Check]:
         """A check's name, and a function that raises if it fails."""
-        yield "kernel's memory", self._memory
+        yield "kernel's memory", lambda: self._trials
         yield "one thread against several", self._threads
         yield "shape rule", self._shapes
         yield "expected values", self._expected
@@ -43,22 +41,23 @@ class Checks:
             yield "float32 against float64", self._single
         if has_cuda():
             yield "CPU against CUDA", self._on_cuda
-        if self.op.plugin is not None and importlib.util.find_spec("safetensors"):
+        if self.op.plugin is not None:
             yield "saving and loading", self._saving
 
-    def _memory(self) -> None:
-        """Of the gradients' kernels too. Building those runs the op, so its own come first."""
-        seen = 0
+    @functools.cached_property
+    def _trials(self) -> list[Trial]:
+        """Each with its memory checked. Building the gradients runs the op, so its own kernels come first."""
+        trials: list[Trial] = []
         for order in dict.fromkeys((0, self.order)):
             graph = self._graph if order else runs.build(self.op, self.sample, 0)
             nodes = [
                 node for node in ow.walk([y for level in graph.tensors for y in level]) if _is_kernel(node)
             ]
-            for node in nodes[seen:]:
+            for node in nodes[len(trials) :]:
                 arrays = ow.evaluate(list(node.inputs), dict(zip(graph.inputs, graph.feeds, strict=True)))
-                self._trials.append(Trial(node, arrays))
-                self._trials[-1].check_memory()
-            seen = len(nodes)
+                trials.append(Trial(node, arrays))
+                trials[-1].check_memory()
+        return trials
 
     @functools.cached_property
     def _graph(self) -> runs.Graph:

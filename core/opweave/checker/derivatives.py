@@ -22,7 +22,7 @@ def check_derivatives(found: Run, level: int) -> None:
             terms = _products(gradient, direction)
             wanted, size = _slope(found, level - 1, source, direction, STEP[bits])
             require(
-                abs(terms.sum() - wanted) <= SLOPE_ERROR[bits] * (np.abs(terms).sum() + 0.1 * size),
+                abs(terms.sum() - wanted) <= SLOPE_ERROR[bits] * (np.abs(terms).sum() + 0.1 * size) < np.inf,
                 f"along a random direction of {found.name_of(source)}, the rules give {terms.sum():.12g} "
                 f"but differences give {wanted:.12g}",
             )
