@@ -25,8 +25,10 @@ def prepare(folder: str, groups: list[str], *, with_opweave: bool = True) -> Pat
     """The interpreter of an environment that holds `groups` and, in editable form, opweave."""
     home, project = ROOT / folder, (ROOT / "pyproject.toml").read_text(encoding="utf-8")
     python = home / "bin" / "python"
-    if not (python.exists() and (home / "bin" / "pip").exists()):
+    if not python.exists():
         _run(f"Making {folder}", sys.executable, "-m", "venv", "--clear", str(home))
+    if not (home / "bin" / "pip").exists():  # uv leaves it out, and so does a run that was interrupted
+        _run(f"Installing pip in {folder}", str(python), "-m", "ensurepip", "--default-pip")
     table = tomllib.loads(project)["dependency-groups"]
     wanted = {group: requirements(table, group) for group in groups}
     if with_opweave:

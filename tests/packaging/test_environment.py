@@ -39,6 +39,15 @@ def test_only_what_is_new_or_changed_is_installed(installs, tmp_path):
     assert installs == [[str(tmp_path)], ["pytest>=8", "ruff"], [str(tmp_path), "pytest>=9"]]
 
 
+def test_an_environment_that_lacks_pip_is_kept(installs, tmp_path, monkeypatch):
+    environment.prepare("env", [])
+    (tmp_path / "env" / "bin" / "pip").unlink()
+    modules = []
+    monkeypatch.setattr(environment, "_run", lambda _purpose, *command: modules.append(command[2]))
+    environment.prepare("env", [])
+    assert modules == ["ensurepip"]
+
+
 def test_an_environment_without_opweave(installs, tmp_path):
     assert environment.prepare("env", ["test"], with_opweave=False) == tmp_path / "env" / "bin" / "python"
     assert installs == [["pytest>=8"]]
