@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     import opweave_mpi as mpi  # noqa: F401
     import opweave_nn as nn  # noqa: F401
     import opweave_onnx as onnx  # noqa: F401
+    import opweave_tf as tf  # noqa: F401
     import opweave_train as train  # noqa: F401
     from opweave_array import *  # noqa: F403
     from opweave_bridges import to_jax, to_torch  # noqa: F401
@@ -93,6 +94,5 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     top_level = (name for plugin in registry.TOP_LEVEL for name in __getattr__(plugin).__all__)
-    return sorted(
-        {*globals(), *top_level, *registry.entries(registry.PLUGINS), *registry.entries(registry.VIEWERS)}
-    )
+    published = (name for group in registry.UNDER_OW for name in registry.entries(group))
+    return sorted({*globals(), *top_level, *published})

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 PLUGINS, EXTENSIONS, DEVICES = "opweave.plugins", "opweave.extensions", "opweave.devices"
 COMMANDS, VIEWERS, FORMATS = "opweave.commands", "opweave.viewers", "opweave.formats"
 BRIDGES = "opweave.bridges"
+UNDER_OW = (VIEWERS, BRIDGES, PLUGINS)  # the groups whose names follow `ow.`
 API = 1  # what a plugin may declare as `OPWEAVE_API`
 _OURS = "opweave "  # starts the description of our own distribution
 
@@ -49,6 +50,7 @@ class Entry:
         return _distribution(self.point)
 
     def load(self) -> Any:
+        self._require_own_name()
         try:
             found = self.point.load()
             if self.point.group in (PLUGINS, EXTENSIONS):
@@ -58,7 +60,7 @@ class Entry:
             raise PluginError(f"{self.name!r} from {self.distribution} failed to load: {cause}") from error
         return found
 
-    def require_own_name(self) -> None:
+    def _require_own_name(self) -> None:
         """Of two third parties that publish one name, neither gets it: which one won would be chance."""
         if self.distribution.startswith(_OURS):
             return
@@ -81,24 +83,16 @@ def _require_api(module: Any) -> None:
 def _is_built_in(name: str) -> bool:
     # Not `vars`, which also has the plugins that were loaded.
     core = sys.modules[__package__]
-    taken = (
-        *core.__all__,
-        *entries(VIEWERS),
-        *entries(BRIDGES),
-        *(m.name for m in pkgutil.iter_modules(core.__path__)),
-    )
+    modules = (module.name for module in pkgutil.iter_modules(core.__path__))
+    taken = (*core.__all__, *entries(VIEWERS), *entries(BRIDGES), *modules)
     return name in taken or any(name in load(PLUGINS, plugin).__all__ for plugin in TOP_LEVEL)
 
 
 def holder_of(name: str) -> str | None:
     """Whom `ow.<name>` belongs to, if anyone."""
-    return (
-        entries(PLUGINS)[name].distribution
-        if name in entries(PLUGINS)
-        else "opweave"
-        if _is_built_in(name)
-        else None
-    )
+    if name in entries(PLUGINS):
+        return entries(PLUGINS)[name].distribution
+    return "opweave" if _is_built_in(name) else None
 
 
 def _distribution(point: EntryPoint) -> str:
@@ -129,7 +123,6 @@ def load(group: str, name: str) -> Any:
     if name not in entries(group):
         installed = ", ".join(entries(group)) or "none; is opweave itself installed?"
         raise PluginError(f"nothing named {name!r} is installed in {group} (installed: {installed})")
-    entries(group)[name].require_own_name()
     return entries(group)[name].load()
 
 
@@ -172,7 +165,7 @@ def public_name(name: str) -> Any:
     for plugin in TOP_LEVEL:
         if name != plugin and name in load(PLUGINS, plugin).__all__:
             return getattr(load(PLUGINS, plugin), name)
-    for group in (VIEWERS, BRIDGES, PLUGINS):
+    for group in UNDER_OW:
         if name in entries(group):
             return load(group, name)
     raise AttributeError(f"opweave has no function or installed plugin named {name!r}")

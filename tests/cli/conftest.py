@@ -16,9 +16,10 @@ def site(tmp_path):
 @pytest.fixture
 def python(tmp_path, site):
     """Runs Python in a temporary folder, with a wide terminal that has no colours."""
-    environment = {**os.environ, "PYTHONPATH": str(site), "COLUMNS": "200", "TERM": "dumb", "NO_COLOR": "1"}
+    settings = {"PYTHONPATH": str(site), "COLUMNS": "200", "TERM": "dumb", "NO_COLOR": "1"}
 
-    def run(*args):
+    def run(*args, **more):
+        environment = os.environ | settings | more
         command = [sys.executable, *map(str, args)]
         return subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300, check=False
@@ -29,7 +30,7 @@ def python(tmp_path, site):
 
 @pytest.fixture
 def opweave(python):
-    return lambda *args: python("-m", "opweave", *args)
+    return lambda *args, **settings: python("-m", "opweave", *args, **settings)
 
 
 @pytest.fixture

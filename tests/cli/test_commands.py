@@ -38,6 +38,18 @@ def test_a_broken_command_spoils_only_itself(source, reason, install, opweave):
     assert f"'bad' from bad-tool 1.0 {reason}" in result.stderr
 
 
+def test_neither_of_two_rivals_gets_a_command(install, opweave):
+    for distribution in ("one", "two"):
+        install(distribution, "opweave.commands", f"greet = {distribution}:greet", GREET)
+    assert opweave("greet", "ab").stderr == "error: 'greet' from one 1.0 has a name that two 1.0 has too\n"
+
+
+def test_a_refusal_by_the_system_is_one_line(install, opweave):
+    install("reader", "opweave.commands", "read = reader:read", "def read(path: str): open(path)")
+    result = opweave("read", "absent")
+    assert (result.returncode, result.stderr) == (1, "error: absent: No such file or directory\n")
+
+
 def test_a_mistyped_command_gets_a_suggestion(opweave):
     result = opweave("plugin")
     assert result.returncode == 2

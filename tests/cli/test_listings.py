@@ -42,6 +42,11 @@ def test_ops_filters_by_name(opweave):
     assert "no installed op has 'nonesuch' in its name" in result.stderr
 
 
+def test_letters_that_the_terminal_lacks_are_escaped(install, opweave):
+    install("greek", "opweave.plugins", "greek = greek", ACME.replace("[bold]", r"\N{PLUS-MINUS SIGN}"))
+    assert r"and is \xb1 about it" in opweave("ops", "greek", PYTHONIOENCODING="ascii").stdout
+
+
 def test_plugins_reports_a_broken_one_and_goes_on(opweave):
     result = opweave("plugins")
     assert result.returncode == 0

@@ -59,6 +59,19 @@ def test_several_functions_and_results(run, name, load):
     assert {key: value.tolist() for key, value in dict(load(name)).items()} == {"file": 15, "top": [3, 4, 5]}
 
 
+def test_files_in_the_home_folder(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert run("one.safetensors --input=x=~/x.npy --output=~/y.npy")[0] == 0
+    np.testing.assert_array_equal(np.load("y.npy"), X)
+
+
+def test_a_missing_device_is_one_line(run, opweave):
+    hidden = {"NUMBA_ENABLE_CUDASIM": "0", "CUDA_VISIBLE_DEVICES": ""}
+    done = opweave("run", "one.safetensors", "-i", "x.npy", "--device", "cuda", **hidden)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert done.stderr.startswith("error: the device cuda needs")
+
+
 def test_without_an_output_the_values_are_printed(run):
     assert run("one.safetensors -i x.npy") == (0, f"output: (2, 3) float32\n{X}\n")
 

@@ -98,6 +98,18 @@ def test_a_new_plugin_needs_a_free_name_and_folder(opweave, site, name, message)
     assert [path.name for path in site.parent.rglob("*")] == ["site", "mine"]
 
 
+def test_a_new_plugin_goes_to_the_home_folder(opweave, tmp_path):
+    opweave("new-plugin", "acme", "--folder=~/ops", HOME=str(tmp_path / "home"))
+    assert (tmp_path / "home/ops/pyproject.toml").exists()
+
+
+def test_an_op_that_needs_a_missing_extra_is_skipped(opweave, site):
+    (site / "onnx.py").write_text("raise ImportError")
+    done = opweave("check", "onnx.when_fed")
+    assert done.returncode == 0
+    assert re.fullmatch(r"skip +onnx.when_fed: .*\[onnx\].*\n0 passed, 0 failed, 1 skipped\n", done.stdout)
+
+
 def test_the_example_plugin(install, site, opweave, python):
     (site / "example_ops").symlink_to(EXAMPLE / "example_ops")
     install("example-ops", "opweave.plugins", "example = example_ops", "")

@@ -44,6 +44,8 @@ def check(target: ow.Op | str, *, order: int = 2, only: str | None = None) -> No
         raise TypeError(f"ow.check takes an op or the name of one, not {target!r}")
     try:
         samples = samples_of(target)
+    except ow.PluginError:
+        raise  # it needs an extra, which is no fault of the op's
     except Exception as error:
         raise CheckError(f"{target.name}: drawing samples failed: {_cause(error)}") from error
     if not samples:

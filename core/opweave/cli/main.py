@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -12,15 +13,19 @@ from rich.markup import escape
 from typer.core import TyperGroup
 
 from opweave import registry
-from opweave.cli.terminal import fail
+from opweave.cli.terminal import complain, described, fail
 from opweave.errors import PluginError
 
 
 def main() -> None:
     app = typer.Typer(cls=_PublishedGroup, add_completion=False, no_args_is_help=True)
     app.callback()(_opweave)
-    # Calling the app itself would replace sys.excepthook, and restyle the tracebacks of users' scripts.
-    typer.main.get_command(app)(prog_name="opweave")
+    try:
+        # Calling the app itself would replace sys.excepthook, and restyle the tracebacks of users' scripts.
+        typer.main.get_command(app)(prog_name="opweave")
+    except OSError as error:
+        complain(described(error))
+        sys.exit(1)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,6 +1,7 @@
 """`opweave new-plugin`: a package to start from."""
 
 import keyword
+import os
 import re
 import shlex
 from importlib.resources import files
@@ -26,7 +27,7 @@ def new_plugin(
     folder: Annotated[Path | None, typer.Option(help="Where to write it.", show_default="NAME")] = None,
 ) -> None:
     """Write a package with one op, a test and its entry point."""
-    folder, name = folder or Path(name), name.replace("-", "_")
+    folder, name = Path(os.path.expanduser(folder or name)), name.replace("-", "_")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or keyword.iskeyword(name):
         fail(f"{name!r} cannot follow `ow.`: use letters, digits and _, and start with a letter", status=2)
     if holder := registry.holder_of(name):

@@ -9,7 +9,7 @@ import opweave as ow
 from opweave import registry
 from opweave.cli.main import load_command
 from opweave.cli.ops import ops_of
-from opweave.cli.terminal import complain, console, table
+from opweave.cli.terminal import complain, console, counted, table
 
 _KINDS = {
     registry.PLUGINS: "plugin",
@@ -37,12 +37,8 @@ def plugins(
                 problems.append(str(error))
             rows.add_row(entry.name, kind, entry.distribution, status)
             for rival in map(registry.Entry, entry.rivals):
-                rows.add_row(
-                    rival.name,
-                    kind,
-                    rival.distribution,
-                    Text(f"hidden by {entry.distribution}", style="yellow"),
-                )
+                hidden = Text(f"hidden by {entry.distribution}", style="yellow")
+                rows.add_row(rival.name, kind, rival.distribution, hidden)
                 problems.append(
                     f"{rival.name!r} from {rival.distribution} has a name that {entry.distribution} has too"
                 )
@@ -55,9 +51,8 @@ def plugins(
 
 def _load(group: str, entry: registry.Entry) -> str:
     """Loads the entry as its users would, and gives its status."""
-    entry.require_own_name()
     if group == registry.PLUGINS and (count := len(ops_of(entry))):
-        return f"ok, {count} op{'' if count == 1 else 's'}"
+        return f"ok, {counted(count, 'op')}"
     if group == registry.COMMANDS:
         load_command(entry)
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 import opweave as ow
-from opweave.cli.terminal import table
+from opweave.cli.terminal import counted, table
 
 _FUNCTIONS_SHOWN, _KERNELS_SHOWN = 10, 8
 _FUNCTIONS_KEPT = 256  # a watched function cannot be freed, and a script may compile them in a loop
@@ -32,7 +33,7 @@ class Profile:
             self._count += 1
 
     def show(self, console: Console) -> None:
-        if not sys.stdout.closed:
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # it may be absent, full or closed
             sys.stdout.flush()  # so that the script's output comes first where both streams share a file
         for function in self._busiest(_FUNCTIONS_SHOWN):
             timings = function.timings()
@@ -41,7 +42,7 @@ class Profile:
             if timings.kernels:
                 console.print(_kernel_table(timings))
         if self._count > _FUNCTIONS_SHOWN:
-            console.print(f"\n{_counted(self._count - _FUNCTIONS_SHOWN, 'more function')} took less time.")
+            console.print(f"\n{counted(self._count - _FUNCTIONS_SHOWN, 'more function')} took less time.")
         if not self._count:
             console.print("opweave: the script compiled no function.")
 
@@ -53,7 +54,7 @@ def _summary(timings: ow.Timings) -> str:
     if not timings.calls:
         return "never called"
     return (
-        f"{_counted(timings.calls, 'call')} in {duration(timings.seconds)}, "
+        f"{counted(timings.calls, 'call')} in {duration(timings.seconds)}, "
         f"median {duration(timings.step_seconds)}, compiled in {duration(timings.compile_seconds)}"
     )
 
@@ -86,7 +87,3 @@ def duration(seconds: float) -> str:
             value = seconds / size
             break
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

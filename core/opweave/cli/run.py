@@ -21,21 +21,25 @@ def run(
 
     For a saved function: opweave run MODEL --input NAME=FILE --output FILE. See opweave run MODEL --help.
     """
-    profile = Profile()
     try:
-        if ow.is_model(target):
-            as_command("run", run_model)([target, *(args or [])], prog_name="opweave run")
-        ow.registry.load_extensions()  # one may have to know how the script ends
-        stop_watching = ow.on_compile(profile.watch)
-        try:
-            status = ow.run_script(target, args or [])
-        finally:
-            stop_watching()
+        if not ow.is_model(target):
+            raise typer.Exit(_profile(target, args or []))
     except OSError as error:
         fail(f"cannot run {target}: {error.strerror}", status=2)
-    profile.show(console(stderr=True))  # stdout stays the script's alone
-    raise typer.Exit(status)
+    as_command("run", run_model)([target, *(args or [])], prog_name="opweave run")
 
 
 # Everything after SCRIPT is the script's, even `--help`.
 run.context_settings = {"allow_interspersed_args": False}  # type: ignore[attr-defined]
+
+
+def _profile(script: str, args: list[str]) -> int:
+    ow.registry.load_extensions()  # one may have to know how the script ends
+    profile = Profile()
+    stop_watching = ow.on_compile(profile.watch)
+    try:
+        status = ow.run_script(script, args)
+    finally:
+        stop_watching()
+    profile.show(console(stderr=True))  # stdout stays the script's alone
+    return status

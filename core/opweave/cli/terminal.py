@@ -1,5 +1,7 @@
 """How commands write to the terminal."""
 
+import io
+import sys
 from typing import NoReturn
 
 import typer
@@ -11,6 +13,8 @@ from rich.text import Text
 
 def console(*, stderr: bool = False) -> Console:
     """A console that prints text as it is: a user's `[red]` or `:smile:` is not an instruction."""
+    if not stderr and isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it, for what the encoding lacks
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
@@ -21,6 +25,10 @@ def table(*headers: str, numeric: int = 0) -> Table:
         for position, header in enumerate(headers)
     ]
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def described(error: Exception) -> str:
