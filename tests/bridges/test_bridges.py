@@ -7,18 +7,8 @@ pytestmark = pytest.mark.slow
 X, W = np.random.default_rng(0).normal(size=(2, 3, 3))
 
 
-@ow.elementwise
-def softsign(x, *, scale=1.0):
-    return scale * x / (1 + abs(x))
-
-
-@softsign.gradient
-def _(dy, y, x, *, scale):
-    return dy * scale / (1 + abs(x)) ** 2
-
-
 def ours(x, w, *, scale):
-    y = softsign(x @ w, scale)
+    y = scale * ow.nn.softsign(x @ w)
     return y, ow.argmax(y, 0)
 
 
@@ -80,7 +70,7 @@ def test_torch_tensors_are_not_copied(torch, monkeypatch):
         return seen[len(feeds) :]
 
     monkeypatch.setattr(ow.Function, "__call__", watched)
-    y = ow.to_torch(softsign)(x := torch.ones(1000))
+    y = ow.to_torch(ow.nn.softsign)(x := torch.ones(1000))
     assert [array.ctypes.data for array in seen] == [x.data_ptr(), y.data_ptr()]
 
 
@@ -91,7 +81,7 @@ def test_what_a_bridge_refuses(torch):
     with pytest.raises(ow.ShapeError, match="shapes follow from those of the arguments"):
         ow.to_torch(lambda x: x[x > 0])(x)
     with pytest.raises(TypeError, match="no bfloat16"):
-        ow.to_torch(softsign)(x.bfloat16())
+        ow.to_torch(ow.nn.softsign)(x.bfloat16())
 
 
 @pytest.mark.parametrize("jit", [False, True])
