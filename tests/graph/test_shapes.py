@@ -72,9 +72,10 @@ def test_a_scalar_keeps_full_precision_beside_float64():
     assert ow.constant(0.1).dtype == np.float32
 
 
-def test_an_integer_beyond_the_dtype_compares_by_value_but_does_not_add():
+def test_an_integer_beyond_the_dtype_compares_and_divides_by_value_but_does_not_add():
     x = ow.constant(np.uint8([0, 255]))
     assert np.all(ow.evaluate([x != -1, x < 300]))
+    assert ow.evaluate(x / 256).tolist() == [0, 255 / 256]
     with pytest.raises(OverflowError, match=r"add: .*300"):
         x + 300
 

@@ -19,15 +19,26 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 def as_array(value: Any) -> np.ndarray:
     if type(value) in (np.ndarray, float, int):
         return np.asarray(value)
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise TypeError("a masked array has no value at its masked places: fill them with .filled()")
     if (
         hasattr(value, "__dlpack__")
         and not isinstance(value, np.ndarray)
         and value.__dlpack_device__()[0] == _CPU
     ):
-        return np.from_dlpack(value)
-    return np.asarray(value)
+        try:  # PyTorch may keep a minus sign apart from the memory that it lends
+            return np.from_dlpack(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
+        except RuntimeError as error:
+            raise TypeError(f"NumPy cannot read this {getattr(value, 'dtype', 'array')}: {error}") from None
+    array = np.asarray(value)
+    _refuse_masks(value, array.ndim)
+    return array
+
+
+def _refuse_masks(value: Any, rank: int) -> None:
+    if isinstance(value, list | tuple):
+        for row in value if rank > 1 else ():
+            _refuse_masks(row, rank - 1)
+    elif isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise TypeError("a masked array has no value at its masked places: fill them with .filled()")
 
 
 def cast_within_kind(value: Any, dtype: np.dtype) -> np.ndarray:
@@ -35,7 +46,9 @@ def cast_within_kind(value: Any, dtype: np.dtype) -> np.ndarray:
     array = as_array(value)
     if array.dtype != dtype and array.size:
         if array.dtype.kind not in _CASTS_INTO[dtype.kind]:
-            raise TypeError(f"{array.dtype} values cannot stand for {dtype}: convert them first")
+            if dtype.kind == "b" or not _is_python_integers(value):
+                raise TypeError(f"{array.dtype} values cannot stand for {dtype}: convert them first")
+            array = np.array(value, object)
         if dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
             limits = np.iinfo(dtype)
             for extreme in (int(array.min()), int(array.max())):
@@ -44,3 +57,8 @@ def cast_within_kind(value: Any, dtype: np.dtype) -> np.ndarray:
     array = np.asarray(array, dtype, order="C")
     # Equal dtypes may differ in their scalar type (long and long long), which native code compares.
     return (array if array.flags.aligned else array.copy()).view(dtype)
+
+
+def _is_python_integers(value: Any) -> bool:
+    """Of which NumPy makes floats or objects if one is beyond int64."""
+    return all(map(_is_python_integers, value)) if isinstance(value, list | tuple) else type(value) is int

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import numbers
+import reprlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opweave.graph.arrays import as_array, cast_within_kind
+from opweave.graph.indices import INT64
 from opweave.graph.node_type import NodeType
 from opweave.graph.sizes import Named, Size, Symbolic
 from opweave.graph.spec import Spec, as_dtype
@@ -40,7 +43,7 @@ def input(name: str, shape: Iterable[Any] | None, dtype: Any = "float32", *, def
     """
     if not isinstance(name, str) or not name:
         raise TypeError(f"an input's name must be a non-empty string, not {name!r}")
-    if isinstance(shape, str | int):
+    if isinstance(shape, str | int | np.integer):
         raise TypeError(f"the shape of input {name!r} must be a tuple of sizes, such as ({shape!r},)")
     if shape is not None:
         shape = [Size.of(Named(size)) if isinstance(size, str) else size for size in shape]
@@ -52,24 +55,59 @@ def input(name: str, shape: Iterable[Any] | None, dtype: Any = "float32", *, def
     return Tensor(INPUT, (), attrs, spec, label=name)
 
 
+def _among_numbers(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """An operator and its reflection. As in Python, two numbers give a number, computed in 64 bits."""
+
+    def apply(a: Any, b: Any) -> Tensor:
+        op = getattr(core_ops, name)
+        if not (is_scalar(a) and is_scalar(b)):
+            return op(a, b)
+        dtype = np.result_type(_example(a), _example(b), 0.0 if name == "divide" else 0)
+        return FedNumber(op(constant(a, dtype), constant(b, dtype)))
+
+    return apply, lambda a, b: apply(b, a)
+
+
 class FedNumber(Tensor):
-    """An input for a Python number. Like one, it takes the dtype of the tensors beside it."""
+    """A Python number that is fed, or computed from such. It takes the dtype of the tensors beside it.
 
-    __slots__ = ()
+    `limits` is the range of all integer dtypes that it has been given.
+    """
 
-    def __init__(self, name: str, dtype: np.dtype) -> None:
-        super().__init__(INPUT, (), {}, Spec((), dtype), label=name)
+    __slots__ = ("limits",)
+
+    def __init__(self, value: Tensor) -> None:
+        super().__init__(core_ops.identity, (value,), {}, value.spec, body=value, label=value.label)
+        self.limits = INT64
+
+    def as_tensor(self, dtype: np.dtype) -> Tensor:
+        if dtype.kind in "iu":
+            self.limits = max(self.limits[0], np.iinfo(dtype).min), min(self.limits[1], np.iinfo(dtype).max)
+        return core_ops.astype(self.named(self.name), dtype)
+
+    __add__, __radd__ = _among_numbers("add")
+    __sub__, __rsub__ = _among_numbers("subtract")
+    __mul__, __rmul__ = _among_numbers("multiply")
+    __truediv__, __rtruediv__ = _among_numbers("divide")
+    __floordiv__, __rfloordiv__ = _among_numbers("floor_divide")
+    __mod__, __rmod__ = _among_numbers("remainder")
+    __pow__, __rpow__ = _among_numbers("pow")
+
+    def __neg__(self) -> Tensor:
+        return self * -1
 
 
 def plain_array(value: Any, dtype: Any = None) -> np.ndarray:
     """A contiguous copy of `value`. Arrays keep their dtype; Python floats become float32."""
     array = as_array(value)
+    if array.dtype.kind in "OSU" and not all(isinstance(item, numbers.Number) for item in array.flat):
+        raise TypeError(f"a tensor is made of numbers, not of {reprlib.repr(value)}")
     if dtype is None:
         dtype = array.dtype
         if not isinstance(value, np.ndarray | np.generic) and not hasattr(value, "dtype"):
             dtype = _python_dtype(value, dtype)
-    elif type(value) is int:
-        return np.array(value, as_dtype(dtype))  # which checks the range
+    elif type(value) is int or (isinstance(value, list | tuple) and as_dtype(dtype).kind in "iu"):
+        return np.array(value, as_dtype(dtype), order="C")  # which checks the range
     return np.array(array, as_dtype(dtype), order="C")
 
 
@@ -82,7 +120,7 @@ def _python_dtype(value: Any, found: np.dtype) -> Any:
 def constant(value: Any, dtype: Any = None) -> Tensor:
     """A tensor with a fixed value, copied from an array, a nested list, a number or symbolic sizes."""
     if isinstance(value, FedNumber):
-        return core_ops.astype(value.named(value.name), scalar_dtype(value, ()) if dtype is None else dtype)
+        return value.as_tensor(scalar_dtype(value, ()) if dtype is None else as_dtype(dtype))
     if isinstance(value, Symbolic):
         spec = Spec((), scalar_dtype(value, ()) if dtype is None else dtype)
         return Tensor(SIZE, (), {"value": value, "dtype": spec.dtype}, spec)
@@ -119,7 +157,8 @@ def _example(value: Any) -> Any:
         return 0 if isinstance(value, Size) else 0.0
     if type(value) in (bool, int, float, complex):
         return type(value)()
-    return (value if isinstance(value, FedNumber) else np.asarray(value)).dtype.type().item()
+    kind = (value if isinstance(value, FedNumber) else np.asarray(value)).dtype.kind
+    return {"b": False, "f": 0.0, "c": 0j}.get(kind, 0)
 
 
 def as_tensor(value: Any, dtype: Any = None) -> Tensor:
@@ -144,9 +183,13 @@ def as_tensors(values: Sequence[Any], *, weak_integers: bool = False) -> list[Te
     for i, value in python.items():
         weak = weak_integers or not isinstance(examples[i], int)
         dtype = scalar_dtype(examples[i], beside if weak and not isinstance(examples[i], bool) else ())
-        # A list of integers is data, which must not be cut down to a narrower integer.
-        tensors[i] = constant(value, dtype if is_scalar(value) or dtype.kind in "fc" else None)
+        tensors[i] = constant(value, dtype if dtype.kind in "fc" or _has_a_range_check(value) else None)
     return [tensors[i] for i in range(len(values))]
+
+
+def _has_a_range_check(value: Any) -> bool:
+    """Without one, a list of integers or a computed integer must not be cut down to a narrower dtype."""
+    return value.inputs[0].op is INPUT if isinstance(value, FedNumber) else is_scalar(value)
 
 
 def _is_python(value: Any) -> bool:

@@ -30,6 +30,8 @@ def promoted(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
 
 
 def type_rule(types: TypeRule | np.ufunc) -> TypeRule:
+    if not callable(types):
+        raise TypeError(f"types= takes a NumPy ufunc or a function of dtypes, not {types!r}")
     if not isinstance(types, np.ufunc):
         return types
 
@@ -64,9 +66,9 @@ class Elementwise(Op):
             try:
                 inputs = as_tensors(values, weak_integers=True)
             except OverflowError:
-                # A comparison goes by an integer's value, even one beyond the other side's dtype.
+                # Comparisons and quotients go by an integer's value, even one beyond the other side's dtype.
                 inputs = as_tensors(values)
-                if self.dtypes(inputs, attrs)[-1].kind != "b":
+                if self.dtypes(inputs, attrs)[-1].kind in "iu":
                     raise
         if self.casts:
             return tuple(inputs)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from opweave.execution.function import Function, compile
 from opweave.graph.arrays import as_array
 from opweave.graph.leaves import FedNumber, input
 from opweave.graph.tensor import Tensor
-from opweave.graph.trees import flatten
+from opweave.graph.trees import Tree, flatten
 from opweave.transforms.tracing import builds_graph, is_array, tracing
 
 _MAX_TRACES = 256
@@ -29,27 +31,44 @@ class _Static:
         self.value = value
 
 
+class _Compiled(NamedTuple):
+    function: Function
+    limits: dict[int, tuple[int, int]]  # of the leaves that are Python integers, by position
+
+
 class Jitted:
     def __init__(
         self, function: Callable[..., Any], numbers: Iterable[int], names: Iterable[str], device: str
     ) -> None:
+        if not callable(function):
+            raise TypeError(f"jit takes a function, not {function!r}")
         functools.update_wrapper(self, function)
         self._function, self._device = function, device
         self._numbers, self._names = set(numbers), set(names)
         if self._numbers or self._names:
-            parameters = list(inspect.signature(function).parameters)
-            self._names |= {parameters[n] for n in self._numbers if n < len(parameters)}
-            self._numbers |= {parameters.index(name) for name in self._names if name in parameters}
-        self._traces: OrderedDict[Any, Function] = OrderedDict()
+            parameters = inspect.signature(function).parameters.values()
+            named = [p.name for p in itertools.takewhile(lambda p: p.kind != p.VAR_POSITIONAL, parameters)]
+            if min(self._numbers, default=0) < (-len(named) if len(named) == len(parameters) else 0):
+                raise ValueError(f"jit: static_argnums={min(self._numbers)} names no parameter")
+            self._names |= {named[n] for n in self._numbers if n < len(named)}
+            self._numbers |= {named.index(name) for name in self._names if name in named}
+        self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    def __reduce__(self) -> Any:
+        """By name where it has taken its function's, and else without its traces."""
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Jitted, (self._function, self._numbers, self._names, self._device)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not (kwargs or self._numbers) and all([type(arg) is np.ndarray for arg in args]):  # noqa: C419 (faster)
             key: Any = tuple([(arg.shape, arg.dtype) for arg in args])
-            if key in self._traces and not builds_graph(()):
-                return self._traces[key](*args)
+            if (trace := self._traces.get(key)) is not None and not builds_graph(()):
+                return trace.function(*args)
         else:
             key = None
         marked = [_Static(a) if n in self._numbers else a for n, a in enumerate(args)]
@@ -58,33 +77,51 @@ class Jitted:
         )
         if builds_graph(leaves):
             return self._function(*args, **kwargs)
-        leaves = [as_array(leaf) if is_array(leaf) else leaf for leaf in leaves]
+        return self._run([as_array(leaf) if is_array(leaf) else leaf for leaf in leaves], tree, key)
+
+    def _run(self, leaves: list[Any], tree: Tree, key: Any = None) -> Any:
         key = (tree, *map(_signature, leaves)) if key is None else key
         try:
-            function = self._traces.get(key)
+            trace = self._traces.get(key)
         except TypeError as error:
             raise TypeError(
-                f"jit: an argument is no array, number or container of them, and {error}"
+                f"jit: an argument that is static, or is no array, number or container, has an {error}"
             ) from None
-        if function is None:
-            function = self._traces[key] = self._trace(leaves, tree)
+        if trace is None:
+            trace = self._traces[key] = self._trace(leaves, tree)
             if len(self._traces) > _MAX_TRACES:
                 self._traces.popitem(last=False)
-        return function(*[np.asarray(leaf, _NUMBERS.get(type(leaf))) for leaf in leaves if _is_fed(leaf)])
+        for number, (low, high) in trace.limits.items():
+            if not low <= leaves[number] <= high:  # fed, it would wrap around
+                return self._run([*leaves[:number], _Static(leaves[number]), *leaves[number + 1 :]], tree)
+        return trace.function(
+            *[np.asarray(leaf, _NUMBERS.get(type(leaf))) for leaf in leaves if _is_fed(leaf)]
+        )
 
-    def _trace(self, leaves: list[Any], tree: Any) -> Function:
-        inputs, traced = [], []
+    def _trace(self, leaves: list[Any], tree: Tree) -> _Compiled:
+        inputs = []
+        traced = [leaf.value if isinstance(leaf, _Static) else leaf for leaf in leaves]
         for number, leaf in enumerate(leaves):
             if _is_fed(leaf):
-                name, plain = f"argument {number}", type(leaf) in _NUMBERS
+                plain = _NUMBERS.get(type(leaf))
                 inputs.append(
-                    FedNumber(name, _NUMBERS[type(leaf)]) if plain else input(name, leaf.shape, leaf.dtype)
+                    input(f"argument {number}", np.shape(leaf), leaf.dtype if plain is None else plain)
                 )
-            traced.append(inputs[-1] if _is_fed(leaf) else leaf.value if isinstance(leaf, _Static) else leaf)
+                traced[number] = inputs[-1] if plain is None else FedNumber(inputs[-1])
         args, kwargs = tree.fill(traced)
-        with tracing():
-            outputs = self._function(*args, **kwargs)
-        return compile(inputs, outputs, device=self._device, name=getattr(self._function, "__name__", None))
+        try:
+            with tracing():
+                outputs = self._function(*args, **kwargs)
+        except TypeError as error:
+            if any(type(leaf) in _NUMBERS for leaf in leaves):
+                error.add_note("Under ow.jit a Python number is a tensor, unless static_argnums lists it.")
+            raise
+        function = compile(
+            inputs, outputs, device=self._device, name=getattr(self._function, "__name__", None)
+        )
+        return _Compiled(
+            function, {n: traced[n].limits for n, leaf in enumerate(leaves) if type(leaf) is int}
+        )
 
 
 def _is_fed(leaf: Any) -> bool:
@@ -96,7 +133,15 @@ def _signature(leaf: Any) -> Any:
         return leaf.shape, leaf.dtype
     if type(leaf) in _NUMBERS:
         return type(leaf)
-    value = leaf.value if isinstance(leaf, _Static) else leaf
+    return _exactly(leaf.value if isinstance(leaf, _Static) else leaf)
+
+
+def _exactly(value: Any) -> Any:
+    """A key that tells apart what is equal and yet acts otherwise: `(1,)` and `(1.0,)`, 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return type(value), *map(_exactly, value)
+    if isinstance(value, float | complex | np.inexact):
+        return type(value), repr(value)
     return type(value), value.serial if isinstance(value, Tensor) else value
 
 

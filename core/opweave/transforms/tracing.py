@@ -34,7 +34,9 @@ def builds_graph(leaves: Sequence[Any]) -> bool:
 
 
 def is_array(leaf: Any) -> bool:
-    return not isinstance(leaf, Tensor) and (hasattr(leaf, "__array__") or hasattr(leaf, "__dlpack__"))
+    return not isinstance(leaf, Tensor | type | str) and (
+        hasattr(leaf, "__array__") or hasattr(leaf, "__dlpack__")
+    )
 
 
 def stand_in(value: Any, name: str, given: dict[Tensor, np.ndarray]) -> Tensor:

@@ -1,0 +1,44 @@
+"""What is no plain array of numbers gives the right value or is refused."""
+
+import numpy as np
+import pytest
+
+import opweave as ow
+
+
+def fed(value, dtype):
+    x = ow.input("x", None, dtype)
+    return ow.evaluate(x, {x: value})
+
+
+def as_constant(value, dtype):
+    return ow.evaluate(ow.constant(value, dtype))
+
+
+@pytest.mark.parametrize("way", [fed, as_constant])
+@pytest.mark.parametrize(("value", "dtype"), [([2**64 - 1, 1], "uint64"), ([[2**70], [1]], "float32")])
+def test_python_integers_beyond_int64(way, value, dtype):
+    assert way(value, dtype).tolist() == value
+
+
+@pytest.mark.parametrize("way", [fed, as_constant])
+@pytest.mark.parametrize(
+    ("value", "dtype", "message"),
+    [
+        ([1, None], "float32", "numbers|cannot stand"),
+        ("1.5", "float32", "numbers|cannot stand"),
+        ([300], "int8", "300 .*out of"),
+        ([2**63, -1], "int64", "out of range|too large"),
+        ([np.ma.masked_less([1.0, 2.0], 2)], "float32", "masked"),
+    ],
+)
+def test_no_value_is_made_up(way, value, dtype, message):
+    with pytest.raises((TypeError, OverflowError), match=message):
+        way(value, dtype)
+
+
+def test_tensors_of_pytorch_that_dlpack_misses():
+    torch = pytest.importorskip("torch")
+    assert fed(torch.tensor([2j]).conj().imag, "float32") == -2
+    with pytest.raises(ow.FeedError, match=r"cannot read this torch\.bfloat16"):
+        fed(torch.ones(1, dtype=torch.bfloat16), "float32")
