@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -18,8 +17,8 @@ def override_gradient(op: Op, rule: Callable[..., Any]) -> At:
     """
     if not isinstance(op, Op):
         raise TypeError(f"override_gradient takes an op, such as ow.nn.relu, not {op!r}")
-    variant = copy.copy(op)
-    variant.gradient_rule = op.checked_rule(rule)
+    variant = object.__new__(type(op))
+    vars(variant).update(vars(op), gradient_rule=op.checked_rule(rule))
     return At(current()._replace(overrides={**(current().overrides or {}), op: variant}))
 
 

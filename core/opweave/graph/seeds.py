@@ -47,6 +47,11 @@ class RandomStream(Variable):
     def advanced(self) -> Any:
         return self + np.array([0, 1], np.uint64)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RandomStream, (), self.numpy()
+
+    __setstate__ = Variable.assign
+
 
 _seed = _Seed()
 

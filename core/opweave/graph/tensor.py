@@ -90,11 +90,21 @@ class Tensor:
 
     def named(self, name: str) -> Tensor:
         """An equal tensor under a name, for `probe` and the inspector."""
+        if not isinstance(name, str):
+            raise TypeError(f"a tensor's name must be a string, not {name!r}")
         return Tensor(core_ops.identity, (self,), {}, self.spec, body=self, label=name)
 
     def __repr__(self) -> str:
         shape = "any shape" if self.shape is None else self.shape
         return f"<{type(self).__name__} {self.name}: {shape} {self.dtype}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.op.kind != "constant":
+            raise TypeError(
+                f"{self!r} is part of a graph, which cannot be copied or pickled: "
+                "build it again, or keep a compiled function with ow.save"
+            )
+        return core_ops.identity, (self.attrs["value"],)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(f"{self!r} has no truth value while the graph is built: choose with ow.where")

@@ -48,8 +48,10 @@ class Contraction(Op):
     def declare(
         self, inputs: Inputs, attrs: Attrs
     ) -> tuple[tuple[Any, ...], tuple[Any, ...], Callable[..., Any]]:
-        shape, summed, term = self.invoke(self.function, [Operand(t, i) for i, t in enumerate(inputs)], attrs)
-        return Spec(shape, bool).shape, Spec(summed, bool).shape, term
+        match self.invoke(self.function, [Operand(t, i) for i, t in enumerate(inputs)], attrs):
+            case (shape, summed, term) if callable(term):
+                return Spec(shape, bool).shape, Spec(summed, bool).shape, term
+        raise TypeError("its function must return the result's shape, the summed sizes and a term")
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
         return Spec(self.declare(inputs, attrs)[0], inputs[0].dtype)
@@ -61,7 +63,7 @@ class Contraction(Op):
         if 0 in shape + summed or not inputs[0].size or not inputs[1].size:
             return shape, axes, []
         pair = term(*subscripts(shape + summed))
-        if not isinstance(pair, tuple) or {element.operand for element in pair} != {0, 1}:
+        if not isinstance(pair, tuple) or [getattr(e, "operand", None) for e in pair] not in ([0, 1], [1, 0]):
             raise TypeError("the term must be an element of one input times one of the other")
         if any(element.fill != 0 for element in pair):
             raise ValueError("a contraction pads with zeros only")

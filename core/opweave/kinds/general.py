@@ -8,6 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from opweave.graph.arrays import cast_within_kind
 from opweave.graph.spec import Spec
 from opweave.kinds.arguments import require_signature
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
@@ -101,7 +102,10 @@ class General(Op):
             raise TypeError(f"{self.name}: the host function must return {len(specs)} array(s)")
         checked = []
         for value, spec in zip(values, specs, strict=True):
-            array = np.asarray(value).astype(spec.dtype, order="C", casting="same_kind")
+            try:
+                array = cast_within_kind(value, spec.dtype).copy()
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"{self.name}: in the host function's result, {error}") from None
             fits = spec.shape is None or (
                 array.ndim == len(spec.shape)
                 and all(

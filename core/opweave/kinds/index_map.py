@@ -42,8 +42,10 @@ class IndexMap(Op):
 
     def declare(self, inputs: Inputs, attrs: Attrs) -> tuple[tuple[Any, ...], Callable[..., Any]]:
         operands = [Operand(tensor, max(i - 1, 0), table=i > 0) for i, tensor in enumerate(inputs)]
-        shape, element = self.invoke(self.function, operands, attrs)
-        return Spec(shape, bool).shape, element
+        match self.invoke(self.function, operands, attrs):
+            case (shape, element) if callable(element):
+                return Spec(shape, bool).shape, element
+        raise TypeError("its function must return the result's shape and a function of indices")
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
         return Spec(self.declare(inputs, attrs)[0], inputs[0].dtype if inputs else np.int64)
@@ -111,7 +113,7 @@ class Scatter(NodeType):
             if not waits_for_feeds(inputs, attrs):
                 self._fit(inputs[1], self.map.apply((base, *tables), attrs).shape)
             return self.apply(inputs, attrs)
-        except (ValueError, TypeError, IndexError) as error:
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
             raise explained(error, self, inputs, {}) from None
 
     @staticmethod

@@ -44,6 +44,10 @@ class Conflict(NamedTuple):
     inputs: Inputs  # while specialising, each has the user's tensor in `place.written`, and so has `place`
     place: Place
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The error goes to another process without it."""
+        return type(None), ()
+
 
 class Op(NodeType):
     """An op declared with one of the decorators. Call it to add it to a graph."""
@@ -53,12 +57,18 @@ class Op(NodeType):
     checked_order, checked_in_float32 = sys.maxsize, True
 
     def __init__(self, function: Callable[..., Any], *, name: str | None = None, version: int = 1) -> None:
+        if isinstance(function, np.ufunc) or not (name or hasattr(function, "__name__")):
+            raise TypeError(f"an op is declared by a Python function, not by {function!r}")
         functools.update_wrapper(self, function)
         self.function, self.name, self.version = function, name or function.__name__, version
         self.parameters = Parameters(function)
         self.gradient_rule: Callable[..., Any] | None = None
         self.sampler: Callable[[np.random.Generator], Iterable[Any]] | None = None
         DECLARED[self] = None
+
+    def __reduce__(self) -> str:
+        """Like a function, an op is pickled by its name and is its own copy."""
+        return getattr(self, "__qualname__", self.name)
 
     @property
     def plugin(self) -> str | None:
@@ -170,12 +180,8 @@ class Op(NodeType):
         args, _ = regroup(node.inputs, node.attrs)
         if not isinstance(found, list | tuple):
             found = [found]
-        elif (
-            len(args) == 1
-            and isinstance(args[0], list)
-            and not (found and isinstance(found[0], list | tuple))
-        ):
-            found = [found if len(found) == len(args[0]) else None]
+        elif len(args) == 1 and isinstance(args[0], list):  # its gradients may come without an outer list
+            found = found if len(found) == 1 and isinstance(found[0], list | tuple | None) else [found]
         if len(found) != len(args):
             raise TypeError(
                 f"the gradient of {self.name} must give one result for each of "
@@ -183,10 +189,15 @@ class Op(NodeType):
             )
         flat: list[Any] = []
         for gradient, arg in zip(found, args, strict=True):
-            if isinstance(arg, list):
+            if not isinstance(arg, list):
+                flat += [] if arg is None else [gradient]
+            elif gradient is None or len(gradient) == len(arg):
                 flat.extend([None] * len(arg) if gradient is None else gradient)
-            elif arg is not None:
-                flat.append(gradient)
+            else:
+                raise TypeError(
+                    f"the gradient of {self.name} must give one result for each tensor of a list "
+                    f"of {len(arg)}, not {len(gradient)}"
+                )
         return flat
 
 

@@ -38,6 +38,10 @@ class Reduction(Op):
         super().__init__(combine, **options)
         if len(self.parameters.names) != 2:
             raise TypeError(f"{self.name}: a reduction's function takes two states and returns one")
+        if not callable(start) and np.asarray(start).dtype.kind not in "biufc":
+            raise TypeError(
+                f"{self.name}: start= takes a number, a tuple of them or a function, not {start!r}"
+            )
         self.parameters = Parameters(_reduce)
         self.start, self.types, self.empty = start, type_rule(types), empty
         self.enter_function: Callable[..., Any] | None = None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import numbers
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -30,6 +32,13 @@ def _equal(a: Index, b: Index) -> Index:
     return indices.minimum(nonnegative(a - b), nonnegative(b - a))
 
 
+def _condition(index: Index) -> Index:
+    """What is computed from comparisons or index tensors is taken on trust: its bounds may be too wide."""
+    if not index.within(2) and not any(call.kind in ("read", "nonnegative") for call in index.calls()):
+        raise TypeError("&, |, ~ and choose take conditions, such as i % 2 == 1, and do not work on bits")
+    return index
+
+
 class Subscript:
     """A symbolic integer. Comparisons give 0 or 1, and combine with `&`, `|` and `~`."""
 
@@ -41,8 +50,9 @@ class Subscript:
     __add__ = __radd__ = _operator(operator.add)
     __mul__ = __rmul__ = _operator(operator.mul)
     __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, swap=True)
-    __and__ = __rand__ = minimum = _operator(indices.minimum)
-    __or__ = __ror__ = maximum = _operator(indices.maximum)
+    minimum, maximum = _operator(indices.minimum), _operator(indices.maximum)
+    __and__ = __rand__ = _operator(lambda a, b: indices.minimum(_condition(a), _condition(b)))
+    __or__ = __ror__ = _operator(lambda a, b: indices.maximum(_condition(a), _condition(b)))
     __ge__ = _operator(lambda a, b: nonnegative(a - b))
     __le__ = _operator(lambda a, b: nonnegative(b - a))
     __gt__ = _operator(lambda a, b: nonnegative(a - b - 1))
@@ -61,7 +71,7 @@ class Subscript:
         return self * -1
 
     def __invert__(self) -> Subscript:
-        return 1 - self
+        return Subscript(ALWAYS - _condition(self.index))
 
     def __abs__(self) -> Subscript:
         return Subscript(indices.maximum(self.index, self.index * -1))
@@ -72,7 +82,7 @@ class Subscript:
         )
 
     def choose(self, if_true: Any, if_false: Any) -> Subscript:
-        return self * (Subscript(index_of(if_true)) - if_false) + if_false
+        return Subscript(_condition(self.index)) * (Subscript(index_of(if_true)) - if_false) + if_false
 
     def clip(self, low: Any, high: Any) -> Subscript:
         return Subscript(indices.minimum(indices.maximum(self.index, index_of(low)), index_of(high)))
@@ -94,13 +104,20 @@ class Element:
 
     def where(self, condition: Any, fill: Any = 0) -> Element:
         """This element where `condition` holds, and `fill` elsewhere."""
-        return replace(self, guard=indices.minimum(self.guard, index_of(condition)), fill=fill)
+        return self._guarded([index_of(condition)], fill)
 
     def padded(self, fill: Any = 0) -> Element:
         """This element, or `fill` where its index is out of range."""
-        guard = self.guard
-        for index, size in zip(self.index, self.shape, strict=True):
-            guard = indices.minimum(guard, indices.inside(index, size))
+        return self._guarded(map(indices.inside, self.index, self.shape), fill)
+
+    def _guarded(self, conditions: Iterable[Index], fill: Any) -> Element:
+        guard = functools.reduce(indices.minimum, conditions, self.guard)
+        if guard == self.guard:
+            return self
+        if not isinstance(fill, numbers.Number | np.generic | np.ndarray):
+            raise TypeError(f"a fill must be a number, not {fill!r}")
+        if self.guard != ALWAYS and not np.array_equal(np.asarray(fill), self.fill, equal_nan=True):
+            raise ValueError(f"an element has one fill, but this one is given {self.fill} and {fill}")
         return replace(self, guard=guard, fill=fill)
 
     @property

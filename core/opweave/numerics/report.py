@@ -27,6 +27,10 @@ class NumericsError(FloatingPointError):
     inputs: list[tuple[str, np.ndarray]]  # ... and the names and values of that op's inputs
     call: int | None = None  # the function's timed calls up to this one, if it was being timed
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It goes to another process without its tensors."""
+        return type(self), self.args, {k: v for k, v in vars(self).items() if not isinstance(v, Tensor)}
+
 
 def explain(
     program: Program, written: Mapping[Tensor, Tensor], evaluate: Evaluate, feeds: dict[str, np.ndarray]
