@@ -33,3 +33,33 @@ def test_a_captured_tensor_gets_an_error_rather_than_zero():
     assert ow.evaluate(ow.gradients(y, x), {x: 1}) == 1
     with pytest.raises(ow.GradientError, match="reads w"):
         ow.gradients(y, w)
+
+
+def test_a_captured_constant_does_too():
+    scale = ow.constant(2.0)
+    with pytest.raises(ow.GradientError, match="reads constant"):
+        ow.gradients(ow.custom_gradient(lambda x: (x * scale, lambda dy: dy))(1.0), scale)
+
+
+@pytest.mark.parametrize(
+    ("nest", "rule", "wanted"),
+    [
+        (lambda a, b: [{"a": a, "b": b}], lambda dy: {"b": 7 * dy, "a": 5 * dy}, [5, 7]),
+        (lambda a, b: [[a, b]], lambda dy: [5 * dy, 7 * dy], [5, 7]),
+        (lambda a, b: [[[a], [b]]], lambda dy: [[5 * dy], [7 * dy]], [5, 7]),
+        (lambda a, b: [a, None, [b, b]], lambda dy: (5 * dy, None, None), [5, 0]),
+    ],
+)
+def test_gradients_are_nested_like_the_arguments(nest, rule, wanted):
+    a, b = ow.constant(1.0), ow.constant(2.0)
+    y = ow.custom_gradient(lambda *args: (sum(ow.tree_flatten(args)[0]), rule))(*nest(a, b))
+    assert ow.evaluate(ow.gradients(y, [a, b])) == wanted
+
+
+@pytest.mark.parametrize(
+    ("count", "rule"), [(1, lambda dy: (dy, dy)), (2, lambda dy: dy), (2, lambda dy: None)]
+)
+def test_a_wrong_count_of_gradients_is_refused(count, rule):
+    x = ow.constant(1.0)
+    with pytest.raises(TypeError, match=f"must give {count} gradient"):
+        ow.gradients(ow.custom_gradient(lambda *xs: (sum(xs), rule))(*[x] * count), x)

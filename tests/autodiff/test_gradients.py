@@ -72,3 +72,32 @@ def test_a_long_chain_needs_no_recursion():
     for _ in range(3000):
         y = y * 1.0001
     np.testing.assert_allclose(ow.evaluate(ow.gradients(y, x), {x: [1, 2, 3]}), 1.0001**3000)
+
+
+def test_upstream_gradients_in_a_dict_go_by_key():
+    a, b = ow.constant([1.0, 1.0]), ow.constant(2.0)
+    targets = {"a": a * a, "b": b * b}
+    found = ow.evaluate(ow.gradients(targets, [a, b], {"b": 10, "a": [1, 3]}))
+    assert [gradient.tolist() for gradient in found] == [[2, 6], 40]
+    with pytest.raises(ValueError, match="nested like the 2 target"):
+        ow.gradients(targets, a, {"a": 1, "c": 1})
+
+
+@pytest.mark.parametrize(
+    ("rule", "error", "message"),
+    [
+        (lambda dy, y, xs: [dy], TypeError, "a list of 2, not 1"),
+        (lambda dy, y, xs: [[dy, dy, dy]], TypeError, "a list of 2, not 3"),
+        (lambda dy, y, xs: [dy, "dy"], TypeError, "rule of both: a tensor is made of numbers"),
+        (lambda dy, y, xs: [dy, dy[1:]], ow.ShapeError, r"rule of both: a gradient of shape \(2,\)"),
+    ],
+)
+def test_what_a_rule_returns_is_checked(rule, error, message):
+    @ow.composite
+    def both(xs: list):
+        return xs[0] + xs[1]
+
+    both.gradient(rule)
+    x = ow.input("x", (3,))
+    with pytest.raises(error, match=message):
+        ow.gradients(both([x, x]), x)

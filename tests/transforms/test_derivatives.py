@@ -48,6 +48,7 @@ def test_aux_values(mode):
         (lambda: ow.grad(ow.exp, argnums=1)(2.0), "argnums=1"),
         (lambda: ow.grad(ow.exp, has_aux=True)(2.0), "a pair"),
         (lambda: ow.jvp(ow.exp, (1.0,), (1.0, 2.0)), "nested like"),
+        (lambda: ow.jacobian(lambda x: x * 1j)(1.0), "needs complex arguments"),
         (lambda: ow.jit(ow.exp)({1.0}), "no array"),
     ],
 )
@@ -61,6 +62,10 @@ def test_jvp(mode, rng):
     value, tangent = mode(lambda p, t: ow.jvp(lambda a, b: ow.exp(a @ b), p, t))((a, b), (da, db))
     np.testing.assert_allclose(value, np.exp(a @ b))
     np.testing.assert_allclose(tangent, np.exp(a @ b) * (da @ b + a @ db))
+
+
+def test_tangents_in_a_dict_go_by_key():
+    assert ow.jvp(lambda p: p["a"] * p["b"], ({"a": 3.0, "b": 2.0},), ({"b": 1.0, "a": 0.0},)) == (6, 3)
 
 
 def test_jacobian_and_hessian(mode, rng):

@@ -9,7 +9,7 @@ from typing import Any
 from opweave.errors import GradientError
 from opweave.graph.leaves import CONSTANT, as_tensor, as_tensors
 from opweave.graph.tensor import Tensor, walk
-from opweave.graph.trees import flatten
+from opweave.graph.trees import Tree, flatten
 from opweave.kinds.composite import Composite
 from opweave.registry import core_ops
 
@@ -31,12 +31,12 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
         ys, result_tree = flatten(found[0])
         ys = list(map(as_tensor, ys))
         captured = [_refusing(function.__name__)(tensor) for tensor in _captured(ys, xs)]
-        return result_tree.fill(_with_rule(function.__name__, found[1])(xs, ys, captured))
+        return result_tree.fill(_with_rule(function.__name__, found[1], tree)(xs, ys, captured))
 
     return call
 
 
-def _with_rule(name: str, rule: Callable[..., Any]) -> Composite:
+def _with_rule(name: str, rule: Callable[..., Any], arguments: Tree) -> Composite:
     def choose(xs: list[Tensor], ys: list[Tensor], captured: list[Tensor]) -> list[Tensor]:
         return ys
 
@@ -44,22 +44,19 @@ def _with_rule(name: str, rule: Callable[..., Any]) -> Composite:
 
     @op.gradient
     def _(dys: tuple[Tensor, ...], _y: Any, xs: list[Tensor], _ys: Any, captured: list[Tensor]) -> Any:
-        found = rule(*dys)
-        gradients = _leaves(found)
-        if len(gradients) != len(xs):
-            raise TypeError(f"the rule of {name} must give {len(xs)} gradient(s), not {len(gradients)}")
-        return gradients, None, [0] * len(captured)
+        return _per_leaf(name, rule(*dys), arguments), None, [0] * len(captured)
 
     return op
 
 
-def _leaves(value: Any) -> list[Any]:
-    """As `flatten`, but None counts."""
-    items = value.values() if isinstance(value, dict) else value
-    return (
-        [leaf for item in items for leaf in _leaves(item)]
-        if isinstance(value, list | tuple | dict)
-        else [value]
+def _per_leaf(name: str, found: Any, arguments: Tree) -> list[Any]:
+    """A rule's result, which for a single argument may be that argument's gradient alone."""
+    for candidate in [(found,), found] if isinstance(found, list | tuple) else [(found,)]:
+        gradients = arguments.leaves_of(candidate)
+        if gradients is not None and not any(isinstance(one, list | tuple | dict) for one in gradients):
+            return gradients
+    raise TypeError(
+        f"the rule of {name} must give {len(arguments.children)} gradient(s), each nested like its argument"
     )
 
 
@@ -68,12 +65,10 @@ def _captured(ys: list[Tensor], xs: list[Tensor]) -> list[Tensor]:
     given, first = set(xs), min((x.serial for x in xs), default=0)
 
     def outside(tensor: Tensor) -> bool:
-        return tensor.serial < first or not tensor.inputs
+        return tensor.serial < first or not (tensor.inputs or tensor.op is CONSTANT)
 
     reached = walk(ys, lambda tensor: () if tensor in given or outside(tensor) else tensor.inputs)
-    return [
-        t for t in reached if t not in given and outside(t) and t.op is not CONSTANT and t.dtype.kind in "fc"
-    ]
+    return [t for t in reached if t not in given and outside(t) and t.dtype.kind in "fc"]
 
 
 def _refusing(name: str) -> Composite:

@@ -32,12 +32,13 @@ def gradients(targets: Any, sources: Any, upstream: Any = None) -> Any:
     `upstream`, nested like `targets`, weights each target's elements. A source that no path reaches gets
     zeros. For complex tensors the convention is JAX's: the gradient is not conjugated.
     """
-    ys, (xs, tree) = flatten(targets)[0], flatten(sources)
+    (ys, nesting), (xs, tree) = flatten(targets), flatten(sources)
     for role, tensors in (("target", ys), ("source", xs)):
         for tensor in tensors:
             if not isinstance(tensor, Tensor):
                 raise TypeError(f"gradients: each {role} must be a tensor, not {type(tensor).__name__}")
-    seeds = _seeds(targets, upstream, len(ys))
+    if (seeds := nesting.leaves_of(upstream)) is None:
+        raise ValueError(f"gradients: the upstream gradients must be nested like the {len(ys)} target(s)")
     token = _active.set(current().overrides)
     try:
         return tree.fill(_backward(ys, xs, seeds))
@@ -81,18 +82,6 @@ def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any]) -> list[Any]
             with _backward_place(x):
                 found[x] = core_ops.zeros_like(x)
     return [found[x] for x in xs]
-
-
-def _seeds(targets: Any, upstream: Any, count: int) -> list[Any]:
-    if upstream is None:
-        return [None] * count
-    if isinstance(targets, Tensor):
-        return [upstream]
-    flat = isinstance(upstream, list | tuple) and all(isinstance(target, Tensor) for target in targets)
-    seeds = list(upstream) if flat else flatten(upstream)[0]
-    if len(seeds) != count:
-        raise ValueError(f"gradients: {count} targets but {len(seeds)} upstream gradients")
-    return seeds
 
 
 def _seed_flow(y: Tensor, seed: Any) -> Flow:
@@ -158,8 +147,9 @@ def _through_results(node: Tensor, flows: list[Flow | None]) -> Iterator[tuple[A
 def _checked_flow(node: Tensor, tensor: Tensor, gradient: Any, mask: Tensor | None) -> Flow:
     try:
         return flow_into(tensor, gradient, mask)
-    except ShapeError as error:
-        raise ShapeError(f"the gradient rule of {node.op.name}: {error}, at {node.place.source}") from None
+    except (ShapeError, TypeError) as error:
+        kind = ShapeError if isinstance(error, ShapeError) else TypeError
+        raise kind(f"the gradient rule of {node.op.name}: {error}, at {node.place.source}") from None
 
 
 def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:

@@ -25,6 +25,33 @@ class Tree(NamedTuple):
             (key, *path) for key, child in zip(keys, self.children, strict=True) for path in child.paths()
         ]
 
+    def leaves_of(self, value: Any) -> list[Any] | None:
+        """What `value` has for each leaf, if it is nested like this or is a flat list of as many.
+
+        Dicts go by key, and None stands for all the leaves in its place.
+        """
+        found = self._matched(value)
+        flat = value if isinstance(value, list | tuple) else [value]
+        if found is None and len(flat) == len(self.paths()) and not any(isinstance(v, dict) for v in flat):
+            return list(flat)
+        return found
+
+    def _matched(self, value: Any) -> list[Any] | None:
+        if self.container is None:
+            return [value]
+        if value is None or not self.children:
+            items = [None] * len(self.children)
+        elif self.container is dict and isinstance(value, dict) and value.keys() == set(self.keys):
+            items = [value[key] for key in self.keys]
+        elif self.container is not dict and isinstance(value, list | tuple):
+            items = list(value)
+        else:
+            return None
+        parts: list[Any] = [child._matched(item) for child, item in zip(self.children, items, strict=False)]
+        if len(items) != len(self.children) or any(part is None for part in parts):
+            return None
+        return [leaf for part in parts for leaf in part]
+
     def _take(self, leaves: Iterator[Any]) -> Any:
         if self.container is None:
             return next(leaves)

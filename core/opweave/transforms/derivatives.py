@@ -36,12 +36,14 @@ class _Trace:
     ) -> None:
         self.name, self.given = name, dict[Tensor, np.ndarray]()
         self.symbolic = builds_graph(flatten((list(args), kwargs, also))[0])
-        numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-        if not all(-len(args) <= number < len(args) for number in numbers):
-            raise TypeError(f"{name}: argnums={argnums}, but the call has {len(args)} positional argument(s)")
+        numbers = np.ravel(argnums).tolist()
+        if not all(number in range(-len(args), len(args)) for number in numbers):
+            raise TypeError(
+                f"{name}: argnums={argnums!r}, but the call has {len(args)} positional argument(s)"
+            )
         numbers = [number % len(args) for number in numbers]
         traced = [self._traced(arg, wanted=number in numbers) for number, arg in enumerate(args)]
-        self.sources = traced[numbers[0]] if isinstance(argnums, int) else tuple(traced[n] for n in numbers)
+        self.sources = tuple(traced[n] for n in numbers) if np.ndim(argnums) else traced[numbers[0]]
         with tracing():
             self.result = function(*traced, **kwargs)
 
@@ -114,8 +116,8 @@ def jvp(
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp: primals and tangents must be tuples, with one entry for each argument")
     trace = _Trace("jvp", function, primals, {}, range(len(primals)), also=tangents)
-    (xs, structure), (directions, found) = flatten(trace.sources), flatten(tuple(tangents))
-    if structure != found:
+    xs, structure = flatten(trace.sources)
+    if (directions := structure.leaves_of(tangents)) is None:
         raise TypeError("jvp: the tangents must be nested like the primals")
     directions = [as_tensor(direction, x.dtype) for direction, x in zip(directions, xs, strict=True)]
     for x, direction in zip(xs, directions, strict=True):
@@ -140,6 +142,10 @@ def jacobian(function: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool =
         (ys, outer), (xs, inner) = flatten(value), flatten(trace.sources)
         if any(y.shape is None or any(isinstance(size, Size) for size in y.shape) for y in ys):
             raise UnknownSizeError("jacobian: the sizes of the function's results must be known")
+        if any(y.dtype.kind == "c" for y in ys) and any(x.dtype.kind != "c" for x in xs):
+            raise TypeError(
+                "jacobian: a complex result needs complex arguments; take its real and imag apart"
+            )
         found = outer.fill(
             inner.fill(_in_graph(y, xs) if trace.symbolic else _by_calls(y, xs, trace)) for y in ys
         )
