@@ -1,7 +1,10 @@
 """The CUDA device in numba-cuda's simulator, against the CPU."""
 
+import collections
+import gc
 import itertools
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -11,6 +14,8 @@ from hypothesis import strategies as st
 import opweave as ow
 from opweave.cuda import driver
 from opweave.cuda.arrays import borrowed
+from opweave.cuda.source import Source
+from opweave.cuda.tape import Tape
 from opweave.graph.spec import DTYPES
 
 pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
@@ -239,3 +244,51 @@ def test_the_checker_compares_the_devices():
     with pytest.raises(ow.CheckError, match="CPU against CUDA") as caught:
         ow.check(op)
     assert caught.value.sample.attrs["x"].item() < 0
+
+
+def test_an_outgrown_arena_is_freed():
+    x = ow.input("x", ("n",))
+    function = ow.compile([x], x - x.sum(), device="cuda")
+    function(np.ones(2))
+    first = weakref.ref(function._plans._shared["cuda arena"].memory)
+    function(np.ones(200))
+    gc.collect()
+    assert first() is None
+    assert function(np.ones(2)).tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex64"])
+def test_an_overflow_fails_the_check_and_the_next_step_passes(dtype):
+    x = ow.input("x", (2,), dtype)
+    function = ow.compile([x], x * x, device="cuda", check_numerics=True)
+    with pytest.raises(ow.NumericsError, match="multiply gives"):
+        function([1, np.finfo(dtype).max])
+    assert function([2, 3]).tolist() == [4, 9]
+
+
+def test_a_hand_written_kernel_that_can_raise_runs_on_the_cpu():
+    def kernel(x, out, *, part):
+        for i in ow.share(part, len(x)):
+            if x[i] < 0:
+                raise ValueError("negative")
+            out[i] = x[i]
+
+    op = ow.op(lambda x: x.spec, name="guarded")
+    op.cuda(op.cpu(kernel))
+    assert devices(agree(lambda x: [op(x)], np.ones(2))) == ["cpu"]
+
+
+def test_many_sums_in_one_kernel_fit_a_real_gpus_shared_memory(monkeypatch):
+    declared = collections.Counter()
+    shared = Source.shared
+
+    def counted(source, size, dtype):
+        declared[source] += size * dtype.itemsize
+        return shared(source, size, dtype)
+
+    monkeypatch.setattr(driver, "SIMULATOR", driver.GPU)
+    monkeypatch.setattr(Source, "shared", counted)
+    monkeypatch.setattr(Tape, "_launch", lambda *args, **options: None)
+    x = ow.input("x", (512, 1024), "complex128")
+    ow.compile([x], [(x + k).sum(1) for k in range(16)], device="cuda")(np.ones(x.shape))
+    assert 24 * 1024 < max(declared.values()) <= 48 * 1024

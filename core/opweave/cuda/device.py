@@ -51,8 +51,6 @@ class Plan:
                 self._offsets[tensor] = self.arena_bytes
                 self.arena_bytes += rounded(tensor.size * tensor.dtype.itemsize)
         self._arena.reserve(self.arena_bytes)
-        self._views: dict[Tensor, Any] = {}
-        self._viewed: Any = None
         self._description = Description(program, self._stages)
         self.kernels = self._description.kernels
 
@@ -129,24 +127,19 @@ class Plan:
             if y in taken and lent:
                 array, source = self._room(y, own=True), array
                 array.copy_to_device(source, stream=driver.stream())
-            results.append(
-                CudaArray(driver.address_of(array), y.shape, y.dtype, array)
-                if lent
-                else array.copy()
-                if y in taken
-                else array
-            )
+            elif y in taken:
+                array = array.copy()
+            results.append(CudaArray(driver.address_of(array), y.shape, y.dtype, array) if lent else array)
             taken.add(y)
         return tuple(results)
 
     def _room(self, tensor: Tensor, *, own: bool) -> Any:
         if own:
             return driver.allocate((tensor.size,), tensor.dtype)
-        if self._viewed is not self._arena.memory:
-            self._views, self._viewed = {}, self._arena.memory
-        if tensor not in self._views:
-            self._views[tensor] = self._arena.view(self._offsets[tensor], (tensor.size,), tensor.dtype)
-        return self._views[tensor]
+        views = self._arena.views.setdefault(self, {})
+        if tensor not in views:
+            views[tensor] = self._arena.view(self._offsets[tensor], (tensor.size,), tensor.dtype)
+        return views[tensor]
 
 
 def _exact(arrays: Sequence[np.ndarray], tensors: Sequence[Tensor]) -> tuple[np.ndarray, ...]:

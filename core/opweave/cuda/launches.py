@@ -30,6 +30,7 @@ from opweave.kinds.primitives import DOT, SCATTER
 
 _SERIAL = 256  # terms that one thread adds, at most: beyond that it is slow, and its sum inaccurate
 _MAX_CHAIN = 6
+_SHARED_BYTES = 48 * 1024  # that a block may declare, on every GPU
 
 
 class Launch(NamedTuple):
@@ -135,12 +136,19 @@ class _Planner:
         elif head.product:
             yield from self._product(head)
         elif folds_of(head):
-            yield from self._folds(chain)
+            yield from self._narrowed(chain)._folds(chain)
         else:
             for body in passes_of(head) if may_collide(head) else [None]:
                 yield self._by_rows(
                     chain, self._team(head.points, 1), lambda rows, body=body: rows.plain(head, body)
                 )
+
+    def _narrowed(self, chain: Sequence[Nest]) -> _Planner:
+        """With no more threads to a block than can keep all of their states in shared memory."""
+        types = (step_types(nest, self.functions)[n] for nest in chain for n in folds_of(nest))
+        each = sum(computed_as(dtype).itemsize for type in types for dtype in dtypes_of(type))
+        most = power_of_two(_SHARED_BYTES // each + 1) // 2
+        return _Planner(self.functions, self.limits._replace(threads=min(self.limits.threads, most)))
 
     def _team(self, rows: int, columns: int, *, adjacent: bool = True) -> Team:
         """Enough threads to a row to keep the device busy, read whole lines, and keep each sum short."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,13 @@ class Arena:
     def __init__(self) -> None:
         self.memory: Any = None
         self.nbytes = 0
+        # What each plan has made of `memory`. Held by the plans, it would keep every outgrown arena alive.
+        self.views: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
     def reserve(self, nbytes: int) -> None:
         if self.memory is None or nbytes > self.nbytes:
             self.memory, self.nbytes = driver.allocate((max(nbytes, 1),), np.uint8), nbytes
+            self.views.clear()
 
     def view(self, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return driver.at(driver.address_of(self.memory) + offset, shape, dtype, self.memory)

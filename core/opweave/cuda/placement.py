@@ -85,7 +85,7 @@ def _device_of(node: Tensor, default: str) -> str:
     if (
         op.kind == "host"
         or (op.kind == "general" and "cuda" not in op.kernels)
-        or any(map(can_raise, _scalars(op)))
+        or any(map(can_raise, _functions(op)))
     ):
         return "cpu"
     if op.kind == "general" and "cpu" not in op.kernels:
@@ -95,8 +95,11 @@ def _device_of(node: Tensor, default: str) -> str:
     return node.place.device or next(placed, default)
 
 
-def _scalars(op: Any) -> list[Any]:
+def _functions(op: Any) -> list[Any]:
+    """The author's code that a GPU would run, where the CPU can take its place."""
     op = getattr(op, "reduction", op)
+    if op.kind == "general":
+        return [op.kernels["cuda"]] if "cpu" in op.kernels else []
     if op.kind == "reduction":
         return [function for function in (op.function, op.enter_function, op.finish_function) if function]
     return [op.function] if op.kind == "elementwise" and op is not FINITE else []

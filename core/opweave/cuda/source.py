@@ -96,9 +96,9 @@ class Source:
         self.line(f"status[{2 * len(self.faults)}], status[{2 * len(self.faults) + 1}] = 1, {value}")
         self.faults.append(fault)
 
-    def unravel(self, flat: str, axes: Sequence[Axis], bound: int | None = None) -> dict[Axis, str]:
-        """Each axis's index at the row-major position `flat`, which lies below `bound`."""
-        found, bound = {}, math.prod(axis.extent for axis in axes) if bound is None else bound
+    def unravel(self, flat: str, axes: Sequence[Axis]) -> dict[Axis, str]:
+        """Each axis's index at the row-major position `flat`."""
+        found, bound = {}, math.prod(axis.extent for axis in axes)
         for axis in reversed(axes[1:]):
             outer = self.let(quotient(flat, axis.extent, bound))
             found[axis], flat = self.let(f"{flat} - {outer} * {axis.extent}"), outer
@@ -214,9 +214,11 @@ class Point:
     def _cast(self, step: Step, dtype: np.dtype, value: Names) -> Names:
         return [self.source.let(cast(value[0], self.types[step.args[0]], dtype))]
 
-    def _finite(self, _step: Step, _dtype: np.dtype, value: Names) -> Names:
-        difference = self.source.let(f"{value[0]} - {value[0]}")
-        with self.source.block(f"if {difference} != {difference}"):
+    def _finite(self, _step: Step, dtype: np.dtype, value: Names) -> Names:
+        # Not `v - v`: a GPU would fuse that with a product that made v, and then miss its overflow.
+        parts = [f"{value[0]}.real", f"{value[0]}.imag"] if dtype.kind == "c" else value
+        infinity = self.source.number(np.inf, np.finfo(dtype).dtype)
+        with self.source.block(f"if not ({' and '.join(f'abs({part}) < {infinity}' for part in parts)})"):
             self.source.report(NOT_FINITE)
         return value
 

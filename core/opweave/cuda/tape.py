@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,12 +35,10 @@ class Tape:
         self._constants = {b: uploaded(b.owner) for b in uses if b.role == "constant"}
         self._variables = list(dict.fromkeys(b.owner for b in uses if b.role in ("variable", "update")))
         self._swapped = [b.owner for b in uses if b.role == "update"]
-        self._updated = [variable for variable, _ in program.updates if variable in set(self._variables)]
+        self._updated = dict(program.updates).keys() & self._variables
         self._faults = [fault for launch in self.launches for fault in launch.source.faults]
         self._clear = np.zeros(2 * len(self._faults) + 1, np.int64)
         self._status = uploaded(self._clear)
-        self._fixed: list[list[Any]] = []
-        self._bound_to: Any = None
 
     def start(self, feeds: Sequence[Any], results: Sequence[Any], mark: Callable[[], None]) -> None:
         """The arrays are flat and on the GPU. `mark` is called after each launch."""
@@ -52,36 +49,32 @@ class Tape:
             "variable": {variable: mirror.buffers[0] for variable, mirror in mirrors.items()},
             "update": {variable: mirrors[variable].spare() for variable in self._swapped},
         }
-        if self._bound_to is not self._arena.memory:
-            self._bind()
+        if self._faults:
+            driver.upload(self._status, self._clear)
         self._launch(mark, commits=False)
         if self._faults and (status := driver.download(self._status, self._clear.copy())).any():
-            driver.upload(self._status, self._clear)
             first = int(np.flatnonzero(status[::2])[0])
             raise error_for(self._faults[first], int(status[2 * first + 1]))
 
     def commit(self, mark: Callable[[], None]) -> None:
+        for variable in self._updated:  # first, so that Ctrl-C cannot leave the host with a stale value
+            variable.mirror.ahead = True
         self._launch(mark, commits=True)
         for variable in self._swapped:
             variable.mirror.buffers.reverse()
-        for variable in self._updated:
-            variable.mirror.ahead = True
         self._changing = {}
 
     def _launch(self, mark: Callable[[], None], *, commits: bool) -> None:
-        for launch, run, arguments in zip(self.launches, self._runs, self._fixed, strict=True):
+        if self not in self._arena.views:
+            self._arena.views[self] = list(self._arguments())
+        for launch, run, arguments in zip(self.launches, self._runs, self._arena.views[self], strict=True):
             if launch.commits == commits:
-                run(
-                    *[
-                        argument() if isinstance(argument, functools.partial) else argument
-                        for argument in arguments
-                    ]
-                )
+                run(*[self._changed(*one) if type(one) is tuple else one for one in arguments])
                 mark()
 
-    def _bind(self) -> None:
-        """Again whenever the arena has grown."""
-        self._fixed, self._bound_to, faults = [], self._arena.memory, 0
+    def _arguments(self) -> Iterator[list[Any]]:
+        """For each launch its arrays, or for one that differs from call to call, a tuple for `_changed`."""
+        faults = 0
         for launch in self.launches:
             status = driver.at(
                 driver.address_of(self._status) + 16 * faults,
@@ -89,7 +82,7 @@ class Tape:
                 np.dtype(np.int64),
                 self._status,
             )
-            self._fixed.append([status, *(self._argument(*key) for key in launch.source.arguments)])
+            yield [status, *(self._argument(*key) for key in launch.source.arguments)]
             faults += len(launch.source.faults)
 
     def _argument(self, buffer: Buffer, dtype: np.dtype, shape: tuple[int, ...]) -> Any:
@@ -97,7 +90,7 @@ class Tape:
             return self._arena.view(self._offsets[buffer], shape, dtype)
         if buffer.role == "constant":
             return _viewed(self._constants[buffer], dtype, shape)
-        return functools.partial(self._changed, buffer, dtype, shape)
+        return buffer, dtype, shape
 
     def _changed(self, buffer: Buffer, dtype: np.dtype, shape: tuple[int, ...]) -> Any:
         return _viewed(self._changing[buffer.role][buffer.owner], dtype, shape)  # type: ignore[index]
