@@ -42,3 +42,30 @@ def test_tensors_of_pytorch_that_dlpack_misses():
     assert fed(torch.tensor([2j]).conj().imag, "float32") == -2
     with pytest.raises(ow.FeedError, match=r"cannot read this torch\.bfloat16"):
         fed(torch.ones(1, dtype=torch.bfloat16), "float32")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_a_condition_has_no_say_in_the_dtype_of_numbers(dtype):
+    condition = np.array([0, 2], dtype)
+    found = ow.evaluate([ow.where(condition, -1, 300), ow.where(condition, np.int8([5, 6]), -1)])
+    assert [(y.tolist(), y.dtype) for y in found] == [([300, -1], np.int64), ([-1, 6], np.int8)]
+
+
+@pytest.mark.parametrize("value", [300, [-1]])
+def test_a_number_that_is_written_into_an_array_must_fit(value):
+    with pytest.raises(ValueError, match="is out of range for uint8"):
+        ow.scatter_set(np.zeros(3, "uint8"), [0], value)
+
+
+@pytest.mark.parametrize("shift", [-(2**63), 1 - 2**63, 2**63 - 1])
+def test_index_arithmetic_does_not_wrap_on_the_way_to_a_small_result(shift):
+    fed = ow.input("shift", (), "int64")
+    assert (
+        ow.evaluate(ow.roll(np.arange(7), fed), {fed: shift}).tolist()
+        == np.roll(range(7), shift % 7).tolist()
+    )
+
+
+def test_feeds_are_a_dict():
+    with pytest.raises(ow.FeedError, match="must be a dict"):
+        ow.evaluate(ow.input("x", (1,)), [1])

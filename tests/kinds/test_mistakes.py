@@ -27,6 +27,11 @@ def on_host(function):
     [
         (lambda: ow.elementwise(np.sin), "by a Python function"),
         (lambda: ow.elementwise(lambda x: x, types="float32"), "types= takes a NumPy ufunc"),
+        (lambda: ow.elementwise(lambda x: (x, x))(X), "returns 2 numbers, not 1"),
+        (
+            lambda: ow.elementwise(lambda x, *, table: x)(X, table={}),
+            "table is compiled in, so it cannot be a dict",
+        ),
         (lambda: ow.reduction(start=None)(lambda a, b: a + b), "start= takes a number"),
         (lambda: ow.index_map(lambda x: x.shape)(X), "must return the result's shape and a function"),
         (lambda: mapped(lambda x, i: x[i & 1]), "do not work on bits"),

@@ -17,6 +17,7 @@ from opweave.cpu.numbers import Number, State, alike, assembled, cast_state, cho
 from opweave.cpu.positions import Positions
 from opweave.cpu.signatures import Bound, Compiled, Functions
 from opweave.cpu.target import target
+from opweave.errors import KernelError
 from opweave.graph.indices import ALWAYS, Axis, Index, conjuncts, sign_tested
 from opweave.registry import core_ops
 
@@ -204,6 +205,11 @@ class Points(Positions):
         types = [tuple(n.dtype for n in arg) if isinstance(arg, list) else arg.dtype for arg in args]
         function, parts = compiled(self.code.functions, scalar, types), alike(parts_of(args))
         lanes = lanes_of(parts[0])
+        if len(numbers.dtypes_of(function.result)) != len(numbers.dtypes_of(type)):
+            given, wanted = (len(numbers.dtypes_of(each)) for each in (function.result, type))
+            raise KernelError(
+                f"{scalar.op}: the function returns {given} numbers, not {wanted}, at {self.source}"
+            )
 
         def active() -> Value:
             return self.active(guard, lanes) or self.code.constant(vector(lanes, "i1"), 1)

@@ -247,6 +247,10 @@ def compile(
 
 def evaluate(tensors: Any, feeds: Mapping[Any, Any] | None = None, *, device: str = "cpu") -> Any:
     """The values of `tensors`, nested as they are. `feeds` maps inputs, or their names, to arrays."""
+    if not isinstance(feeds, Mapping | None):
+        raise FeedError(
+            f"feeds must be a dict from inputs or their names to arrays, not {type(feeds).__name__}"
+        )
     leaves, tree = flatten(tensors)
     outputs = [as_tensor(leaf) for leaf in leaves]
     given = {key: value for key, value in (feeds or {}).items() if not isinstance(key, str)}

@@ -99,6 +99,10 @@ class Index:
             return self * -1 // -divisor
         whole = {atom: factor // divisor for atom, factor in self.terms.items() if factor % divisor == 0}
         rest = Index({a: f for a, f in self.terms.items() if a not in whole}, self.constant % divisor)
+        if (
+            whole and not self.affine and rest.bounds == INT64 != self.bounds
+        ):  # the part alone may wrap around
+            return _call("div", self, detail=divisor)
         return Index(whole, self.constant // divisor) + _divide(rest, divisor)
 
     def __mod__(self, divisor: int) -> Index:

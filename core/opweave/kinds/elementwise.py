@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -60,19 +60,21 @@ class Elementwise(Op):
         return [np.dtype(dtype) for dtype in self.types(*(tensor.dtype for tensor in inputs), **attrs)]
 
     def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
-        if all(type(value) is Tensor for value in values):
-            inputs = list(values)
-        else:
-            try:
-                inputs = as_tensors(values, weak_integers=True)
-            except OverflowError:
-                # Comparisons and quotients go by an integer's value, even one beyond the other side's dtype.
-                inputs = as_tensors(values)
-                if self.dtypes(inputs, attrs)[-1].kind in "iu":
-                    raise
-        if self.casts:
+        plain, overflow = all(type(value) is Tensor for value in values), None
+        try:
+            inputs = list(values) if plain else as_tensors(values, weak_integers=True)
+        except OverflowError as error:
+            # Comparisons and quotients go by an integer's value, even one beyond the other side's dtype.
+            inputs, overflow = as_tensors(values), error
+        if self.casts and not overflow:
             return tuple(inputs)
         dtypes = self.dtypes(inputs, attrs)
+        if not plain and (
+            truths := _conditions(values, inputs, dtypes)
+        ):  # they have no say in a number's dtype
+            return self.convert([truths.get(n, value) for n, value in enumerate(values)], attrs)
+        if overflow and dtypes[-1].kind in "iu":
+            raise overflow
         floats = [is_scalar(value) for value, x in zip(values, inputs, strict=True) if x.dtype.kind in "fc"]
         if dtypes[-1].kind in "fc" and floats and all(floats):  # integer tensors and a Python float
             dtypes = [_SINGLE.get(dtype.name, dtype) for dtype in dtypes]
@@ -83,10 +85,24 @@ class Elementwise(Op):
         )
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        for name, value in attrs.items():
+            if not isinstance(value, Hashable):
+                raise TypeError(f"{name} is compiled in, so it cannot be a {type(value).__name__}")
         return Spec(broadcast_shapes(*(tensor.shape for tensor in inputs)), self.dtypes(inputs, attrs)[-1])
 
     def infer_unknown(self, inputs: Inputs, attrs: Attrs) -> Spec:
         return Spec(None, self.dtypes(inputs, attrs)[-1])
+
+
+def _conditions(
+    values: Sequence[Any], inputs: Sequence[Tensor], dtypes: Sequence[np.dtype]
+) -> dict[int, Tensor]:
+    """By position, as booleans, the tensors that only count as true or false."""
+    return {
+        n: as_tensor(x, dtypes[n])
+        for n, x in enumerate(inputs)
+        if dtypes[n].kind == "b" != x.dtype.kind and not is_scalar(values[n])
+    }
 
 
 @overload

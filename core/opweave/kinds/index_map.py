@@ -13,8 +13,9 @@ import numpy as np
 
 from opweave.errors import ShapeError
 from opweave.graph import indices
+from opweave.graph.arrays import cast_within_kind
 from opweave.graph.indices import ALWAYS, NEVER, Axis, Index, Table, along, axes_of
-from opweave.graph.leaves import as_tensor
+from opweave.graph.leaves import CONSTANT, as_tensor
 from opweave.graph.node_type import NodeType
 from opweave.graph.place import here
 from opweave.graph.spec import Spec, broadcast_shapes
@@ -109,6 +110,14 @@ class Scatter(NodeType):
         try:
             arguments, attrs = self.map.parameters.bind((base, *args), keywords)
             base, *tables = self.map.convert(arguments, attrs)
+            if (
+                isinstance(values, Tensor)
+                and values.op is CONSTANT
+                and {values.dtype.kind, base.dtype.kind} <= {*"iu"}
+            ):
+                values = cast_within_kind(
+                    values.attrs["value"], base.dtype
+                )  # as NumPy checks Python's integers
             inputs = (base, as_tensor(values, base.dtype), *tables)
             if not waits_for_feeds(inputs, attrs):
                 self._fit(inputs[1], self.map.apply((base, *tables), attrs).shape)
