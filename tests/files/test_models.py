@@ -147,6 +147,10 @@ def test_what_a_file_cannot_hold_is_refused_and_the_old_file_stays(path):
         ow.save(ow.compile([x], x / ow.size_from(lambda n: n, x.shape[0])), path)
     with pytest.raises(TypeError, match=r"ow\.save_weights"):
         ow.save(ow.train.Dense(2), path)
+    with pytest.raises(ow.FileError, match=r"would open .*model\.onnx as onnx"):
+        ow.save(ow.compile([x], x), path.with_name("model.onnx"))
+    with pytest.raises(ow.FileError, match="reserves the name"):
+        ow.save(ow.compile([], ow.Variable([1.0, 2.0], "w (complex128)")), path)
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
 
 
@@ -174,6 +178,42 @@ def test_cut_and_foreign_files_get_clear_errors(path):
         ow.load(path)
     with pytest.raises(FileNotFoundError, match="nowhere"):
         ow.load(path.parent / "nowhere")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ('"alpha":0.25', '"beta":0.25', r"node 1 \(leaky_relu\): it has no attribute 'beta'"),
+        ('"inputs":[0],"attrs"', '"inputs":[],"attrs"', r"node 1 \(leaky_relu\): it has other tensor"),
+        ('"keepdims":false', '"keepdims":"no"', r"node 2 \(sum\): keepdims must be a bool"),
+    ],
+)
+def test_a_node_that_makes_no_sense_is_named_at_loading(path, old, new, reason):
+    x = ow.input("x", (2,))
+    ow.save(ow.compile([x], ow.nn.leaky_relu(x, 0.25).sum()), path)
+    edit(path, lambda text: text.replace(old, new))
+    with pytest.raises(ow.FileError, match=reason):
+        ow.load(path)
+
+
+def test_operands_of_another_dtype_are_cast_as_in_a_call(path):
+    x, rows = ow.input("x", (2, 2)), ow.input("rows", (3,), "int64")
+    ow.save(ow.compile([x, rows], ow.take(x @ np.eye(2, dtype="f"), rows, 0)), path)
+    edit(path, lambda text: text.replace('"spec":["int64"', '"spec":["int8"'))
+    assert ow.load(path)([[1, 2], [3, 4]], [1, 0, 1]).tolist() == [[3, 4], [1, 2], [3, 4]]
+
+
+def test_what_only_a_call_finds_names_the_op(path):
+    x = ow.input("x", ("n",))
+    ow.save(ow.compile([x], ow.broadcast_to(x, (77, x.shape[0])).sum()), path)
+    edit(path, lambda text: text.replace("[77,", f"[{2**62},"))
+    with pytest.raises(ow.ShapeError, match=r"more elements than an index .*, at test_models\.py"):
+        ow.load(path)([1, 2])
+    choose = ow.composite(lambda x, *, mode: {"a": x}[mode] if x.ndim else x, name="choose")
+    choose.shape(lambda x, mode: x.spec)
+    y = choose(ow.input("x", None), "b")
+    with pytest.raises(ow.ShapeError, match=r"choose: KeyError\('b'\) .*, at test_models\.py"):
+        ow.evaluate(y, {"x": [1.0]})
 
 
 def test_a_kill_during_a_save_leaves_a_whole_file(path):

@@ -14,11 +14,12 @@ from opweave import registry
 from opweave.errors import FileError, PluginError
 from opweave.execution.function import Function, compile
 from opweave.files.atomic import AnyPath
-from opweave.files.reading import Reader, checked
+from opweave.files.reading import FAULTS, Reader, cause_of, checked, source_in
 from opweave.files.tensors import read_tensors, write_tensors
 from opweave.files.weights import GRAPH
 from opweave.files.writing import FORMAT, Writer
 from opweave.graph.collector import young_collections_only
+from opweave.graph.place import At, current
 from opweave.graph.variable import Variable
 
 MAX_DOCUMENT = 80_000_000  # bytes, of the 100 million that safetensors allows a header
@@ -38,6 +39,8 @@ def save(functions: Function | Mapping[str, Function], path: AnyPath) -> None:
         )
     if named is functions and not all(isinstance(key, str) for key in named):
         raise TypeError("ow.save: the keys of a dict of functions must be strings")
+    if suffix := _other_format(path):
+        raise FileError(f"ow.save writes safetensors, but ow.load would open {path} as {suffix}: rename it")
     writer = Writer(named)
     if twice := [name for name, count in Counter(writer.needed.values()).items() if count > 1]:
         raise ValueError(f"cannot save two different ops that are both named {twice[0]}: give each a name=")
@@ -53,9 +56,15 @@ def save(functions: Function | Mapping[str, Function], path: AnyPath) -> None:
         )
 
 
+def _other_format(path: AnyPath) -> str | None:
+    """The suffix, if a plugin opens such files."""
+    suffix = Path(path).suffix[1:].lower()
+    return suffix if suffix in registry.entries(registry.FORMATS) else None
+
+
 def is_model(path: AnyPath) -> bool:
     """Whether `load` is the way to open this file. A script has no zero byte, and a header's length has."""
-    if Path(path).suffix[1:].lower() in {"safetensors", *registry.entries(registry.FORMATS)}:
+    if Path(path).suffix.lower() == ".safetensors" or _other_format(path):
         return True
     if not os.path.isfile(path):  # reading a pipe would use it up
         return False
@@ -70,18 +79,21 @@ def load(path: AnyPath, *, strict: bool = True, **options: Any) -> Any:
     A plugin that the file needs and this process lacks raises `ow.PluginError`. With `strict=False` only a
     call does, so that the graph can be inspected. `options`, such as `device`, go to `ow.compile`.
     """
-    if (suffix := Path(path).suffix[1:].lower()) in registry.entries(registry.FORMATS):
-        return registry.load(registry.FORMATS, suffix)(path, strict=strict, **options)
+    if suffix := _other_format(path):
+        with At(current()._replace(source=source_in(path, Path(path).name, 0))):
+            return registry.load(registry.FORMATS, suffix)(path, strict=strict, **options)
     arrays, metadata = read_tensors(path)
     if GRAPH not in metadata:
         raise FileError(f"{path} holds tensors but no opweave function: ow.load_weights reads those")
     try:
+        if len(metadata[GRAPH]) > MAX_DOCUMENT:
+            raise ValueError(f"its graph takes more than {MAX_DOCUMENT:,} bytes")
         document = checked(json.loads(metadata[GRAPH]), dict)
         if checked(document["format"], int) != FORMAT:
             raise FileError(
                 f"{path} has format {document['format']}, and this opweave reads {FORMAT}: upgrade it"
             )
-        reader = Reader(document, arrays, os.path.abspath(path))
+        reader = Reader(document, arrays, path)
         if strict and reader.lacks:
             raise PluginError(f"{path} needs {'; and '.join(reader.lacks)}")
         parts = {checked(saved["key"], str | None): _parts(reader, saved) for saved in document["functions"]}
@@ -91,16 +103,8 @@ def load(path: AnyPath, *, strict: bool = True, **options: Any) -> Any:
             raise ValueError("it lists no function")
     except FileError:
         raise
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RuntimeError,
-        StopIteration,
-    ) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+    except (*FAULTS, StopIteration) as error:
+        cause = "a function lacks a result" if isinstance(error, StopIteration) else cause_of(error)
         raise FileError(f"{path} is damaged: {cause}") from error
     functions = {}
     for key, (inputs, outputs, updates, name, extras) in parts.items():

@@ -4,28 +4,42 @@ from __future__ import annotations
 
 import collections
 import functools
-import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opweave import registry
+from opweave.files.atomic import AnyPath
 from opweave.files.op_names import CORE, SCRIPT, Absent, OpName, find
 from opweave.files.writing import size_function_owner
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE, constant, input
 from opweave.graph.node_type import OUTPUT, NodeType, bundle
 from opweave.graph.place import At, Place, Source
 from opweave.graph.seeds import RandomStream
-from opweave.graph.sizes import SIZE_FUNCTIONS, Computed, Formula, Measured, Named, Real, Size, unknowns_in
+from opweave.graph.sizes import (
+    SIZE_FUNCTIONS,
+    Computed,
+    Formula,
+    Measured,
+    Named,
+    Real,
+    Size,
+    same_size,
+    unknowns_in,
+)
 from opweave.graph.spec import Spec, as_dtype
 from opweave.graph.tensor import Tensor
 from opweave.graph.trees import LEAF, MAX_DEPTH, Tree
 from opweave.graph.variable import VARIABLE, Variable
-from opweave.kinds.arguments import LAYOUT, regroup
+from opweave.kinds.arguments import LAYOUT, SINGLE
 from opweave.kinds.op import Op
 
-MAX_FORMULA_DEPTH, MAX_FORMULA_TERMS, MAX_POWER = 100, 1_000_000, 64
+MAX_FORMULA_DEPTH, MAX_FORMULA_TERMS, MAX_POWER, MAX_ORDER = 100, 1_000_000, 64, 64
+# What a document that makes no sense can raise.
+FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError)
+_OP_TYPES = (str, int, str, str, str, bool, str)  # of the fields of `OpName`
 _CONTAINERS = {"list": list, "tuple": tuple, "dict": dict, "NoneType": type(None)}
 
 
@@ -35,6 +49,10 @@ def checked(value: Any, kind: Any) -> Any:
     return value
 
 
+def cause_of(error: Exception) -> str:
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+
+
 def _at(items: Sequence[Any], number: Any) -> Any:
     if not 0 <= checked(number, int) < len(items):
         raise IndexError(f"it refers to number {number} of {len(items)}")
@@ -42,7 +60,7 @@ def _at(items: Sequence[Any], number: Any) -> Any:
 
 
 class Reader:
-    def __init__(self, document: Mapping[str, Any], arrays: Mapping[str, np.ndarray], path: str) -> None:
+    def __init__(self, document: Mapping[str, Any], arrays: Mapping[str, np.ndarray], path: AnyPath) -> None:
         self.lacks: dict[str, None] = {}  # what running the graph would need
         self._arrays = dict(arrays)
         self._names = [
@@ -52,13 +70,15 @@ class Reader:
         self._ops = list(map(find, self._names))
         self._places = [_place(path, *fields) for fields in document["places"]]
         self._items: list[Tensor | Formula] = []
-        self._extents: dict[
-            int, tuple[int, int]
-        ] = {}  # of each formula: its depth, and its terms written out
+        self._extents: dict[int, tuple[int, int]] = {}  # each formula's depth, and its terms written out
         self._depth = self._terms = 0
-        for node in document["nodes"]:
+        for number, node in enumerate(document["nodes"]):
             self._depth = self._terms = 0
-            self._items.append(self._formula(node) if "formula" in node else self._tensor(node))
+            name = node["formula"] if "formula" in node else _at(self._names, node["op"]).name
+            try:
+                self._items.append(self._formula(node) if "formula" in node else self._tensor(node))
+            except FAULTS as error:
+                raise ValueError(f"node {number} ({name!s:.80}): {cause_of(error)}") from error
 
     def tensor(self, number: Any, kind: type[Tensor] = Tensor) -> Any:
         """A tensor that has one value."""
@@ -93,25 +113,21 @@ class Reader:
             if op in (INPUT, VARIABLE, CONSTANT, SIZE):
                 return self._leaf(op, node, attrs, label)
             inputs = tuple(map(self.tensor, node.get("inputs", ())))
+            saved, layout = self._names[node["op"]], attrs.get(LAYOUT, ())
+            if sum(1 if n == SINGLE else max(checked(n, int), 0) for n in layout) > len(inputs):
+                raise ValueError("it lacks an input")
             if "body" in node:
                 body = checked(_at(self._items, node["body"]), Tensor)
-                saved = self._names[node["op"]]
                 # Its rule is another function's if the name is a script's, such as that of a closure.
-                same = op.kind == "composite" and saved.plugin != SCRIPT and op.version == saved.version
-                op = (
-                    op
-                    if same
-                    else Absent(
-                        saved._replace(kind="composite"),
-                        f"the rule of {saved.name}, which is not in the file",
-                    )
-                )
+                if op.kind != "composite" or saved.plugin == SCRIPT or op.version != saved.version:
+                    lack = f"the rule of {saved.name}, which is not in the file"
+                    op = Absent(saved._replace(kind="composite"), lack)
                 return Tensor(op, inputs, attrs, body.specs or body.spec, body=body, label=label)
             if isinstance(op, Absent):
                 self.lacks[op.lack] = None
                 specs = tuple(map(_spec, node["specs"])) if "specs" in node else _spec(node["spec"])
                 return Tensor(op, inputs, attrs, specs, label=label)
-            return self._applied(op, self._names[node["op"]].version, inputs, attrs)
+            return _applied(op, saved.version, inputs, attrs)
 
     def _leaf(self, op: NodeType, node: Mapping[str, Any], attrs: Mapping[str, Any], label: Any) -> Tensor:
         if op is INPUT:
@@ -128,24 +144,6 @@ class Reader:
         stream.assign(value)
         return stream
 
-    def _applied(
-        self, op: NodeType, version: int, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
-    ) -> Tensor:
-        declared = op.origin[1] if op.origin else op
-        if version != declared.version:
-            layout = {name: value for name, value in attrs.items() if name.startswith("#")}
-            attrs = {**declared.upgrades[version](**regroup((), {**attrs, LAYOUT: ()})[1]), **layout}
-        parameters = getattr(op if isinstance(op, Op) else declared, "parameters", None)
-        if parameters is not None:
-            if not parameters.allow(attrs.get(LAYOUT, ())):
-                raise ValueError(f"{op.name} has other tensor arguments than the file gives it")
-            # An attribute that the op has gained since takes its default.
-            attrs = {
-                n: parameters.defaults[n] for n in parameters.attributes if n in parameters.defaults
-            } | attrs
-        found = op.apply(inputs, attrs) if op.kind != "bundle" else bundle(inputs)
-        return found[0].inputs[0] if isinstance(found, tuple) else found
-
     def _formula(self, node: Mapping[str, Any]) -> Formula:
         plugin, _, name = checked(node["formula"], str).rpartition(".")
         arguments = checked(self._value(node["arguments"]), tuple)
@@ -159,6 +157,8 @@ class Reader:
             registry.load(registry.PLUGINS, plugin)
         for function, known in reversed(SIZE_FUNCTIONS.items()):
             if known == name and size_function_owner(function) == plugin:
+                if function is same_size and len(arguments) > 2:
+                    checked(arguments[2], str)  # it is a pattern, and a computed one would go unchecked
                 return Formula(function, arguments, node["pattern"])
         lack = f"the size function {node['formula'].lstrip('.')}"
         self.lacks[lack] = None
@@ -192,9 +192,8 @@ class Reader:
             case "formula":
                 formula = checked(_at(self._items, content), Formula)
                 nested, terms = self._extents[content]
-                self._depth, self._terms = max(self._depth, nested), self._terms + terms
-                if self._terms > MAX_FORMULA_TERMS:
-                    raise ValueError(f"a size has more than {MAX_FORMULA_TERMS:,} terms")
+                self._depth = max(self._depth, nested)
+                self._add_terms(terms)
                 return formula
             case "named":
                 return Named(checked(content, str))
@@ -218,22 +217,52 @@ class Reader:
     def _term(self, depth: int, factor: Any, *powers: Any) -> Any:
         if not all(checked(power, int) > 0 for _, power in powers) or sum(p for _, p in powers) > MAX_POWER:
             raise ValueError(f"a size has a power outside 1 to {MAX_POWER}")
-        atoms = [
-            checked(self._value(atom, depth + 1), Named | Measured | Computed | Formula) for atom, _ in powers
-        ]
-        sizes = (Size.of(atom) ** power for atom, (_, power) in zip(atoms, powers, strict=True))
-        return math.prod(sizes, start=checked(factor, int))
+        product = checked(factor, int)
+        for saved, power in powers:
+            before = self._terms
+            atom = checked(self._value(saved, depth + 1), Named | Measured | Computed | Formula)
+            self._add_terms((self._terms - before) * (power - 1))  # or powers of powers would have no bound
+            product *= Size.of(atom) ** power
+        return product
+
+    def _add_terms(self, count: int) -> None:
+        self._terms += count
+        if self._terms > MAX_FORMULA_TERMS:
+            raise ValueError(f"a size has more than {MAX_FORMULA_TERMS:,} terms")
 
 
-_OP_TYPES = (str, int, str, str, str, bool, str)
+def _applied(op: NodeType, version: int, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> Tensor:
+    declared = op.origin[1] if op.origin else op
+    own = {name: value for name, value in attrs.items() if not name.startswith("#")}
+    internal = {name: value for name, value in attrs.items() if name not in own}
+    if version != declared.version:
+        own = declared.upgrades[version](**own)
+    if parameters := getattr(op if isinstance(op, Op) else declared, "parameters", None):
+        count = len(inputs) if isinstance(op, Op) else len(inputs) - 1  # an adjoint also takes the upstream
+        layout = attrs.get(LAYOUT, (SINGLE,) * count)
+        if not parameters.allow(layout) or {*parameters.tensors[len(layout) :]} - parameters.defaults.keys():
+            raise ValueError("it has other tensor arguments than the file gives it")
+        if unknown := own.keys() - parameters.attributes:
+            raise ValueError(f"it has no attribute {min(unknown)!r:.80}")
+        given = parameters.defaults | own  # an attribute that the op has gained since takes its default
+        own = {name: given[name] for name in parameters.attributes}
+    attrs = own | internal
+    if isinstance(op, Op):
+        inputs = op.convert(inputs, attrs)  # rewrites and kernels rely on its casts
+    found = op.apply(inputs, attrs) if op.kind != "bundle" else bundle(inputs)
+    return found[0].inputs[0] if isinstance(found, tuple) else found
 
 
-def _place(path: str, scope: Any, file: Any, line: Any, order: Any, within: Any) -> Place:
-    # Under the model's own path, so that no tool takes the name for that of a file which it may show.
-    name = (checked(file, str | None) or "").replace("/", "_").replace("\0", "").lstrip(".")
-    source = Source(f"{path}/{name or 'unknown'}", checked(line or 0, int))
-    if not 0 <= checked(order, int) <= MAX_POWER:
-        raise ValueError(f"a derivative has the order {order}")
+def source_in(path: AnyPath, name: str, line: int) -> Source:
+    """Under the model's own path, so that no tool takes the name for that of a file which it may show."""
+    name = name.replace("/", "_").replace("\0", "").lstrip(".")
+    return Source(f"{os.path.abspath(path)}/{name or 'unknown'}", line)
+
+
+def _place(path: AnyPath, scope: Any, file: Any, line: Any, order: Any, within: Any) -> Place:
+    source = source_in(path, checked(file or "", str), checked(line or 0, int))
+    if not 0 <= checked(order, int) <= MAX_ORDER:
+        raise ValueError(f"a derivative has the order {order}, outside 0 to {MAX_ORDER}")
     return Place(
         tuple(checked(part, str) for part in checked(scope, list)),
         source,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -19,10 +20,10 @@ def write_tensors(
 
     stored = {}
     for key, array in arrays.items():
+        if key == "__metadata__" or key.endswith(_DOUBLE_COMPLEX):
+            raise FileError(f"cannot write {path}: the format reserves the name {key}")
         if array.dtype == np.complex128:
             key, array = key + _DOUBLE_COMPLEX, np.stack([array.real, array.imag], -1)
-        if key == "__metadata__":
-            raise FileError(f"cannot write {path}: safetensors reserves the name {key}")
         stored[key] = np.asarray(array, order="C")
     with replacing(path) as draft:
         try:
@@ -34,6 +35,8 @@ def write_tensors(
 def read_tensors(path: AnyPath) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     import safetensors  # noqa: PLC0415
 
+    if Path(path).is_fifo():  # opening it may never end
+        raise FileError(f"{path} is not a regular file")
     with open(path, "rb"):  # for the usual errors, which name the file
         pass
     arrays = {}
@@ -41,11 +44,17 @@ def read_tensors(path: AnyPath) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         with safetensors.safe_open(path, "np") as file:
             metadata = file.metadata() or {}
             for key in file.offset_keys():
-                arrays[key] = file.get_tensor(key)
+                try:
+                    arrays[key] = file.get_tensor(key)
+                except (TypeError, AttributeError):
+                    raise FileError(
+                        f"{path}: the tensor {key!r} is {file.get_slice(key).get_dtype()}, "
+                        "which NumPy lacks: convert it to float32 first"
+                    ) from None
+                except ValueError as error:
+                    raise FileError(f"{path}: NumPy cannot hold the tensor {key!r} ({error})") from None
     except safetensors.SafetensorError as error:
         raise FileError(f"{path} is cut short, damaged, or no safetensors file ({error})") from None
-    except (TypeError, AttributeError, ValueError) as error:
-        raise FileError(f"{path}: NumPy cannot hold the tensor {key!r} ({error})") from None
     for key, array in list(arrays.items()):
         if key.endswith(_DOUBLE_COMPLEX) and array.dtype == np.float64 and array.shape[-1:] == (2,):
             arrays[key.removesuffix(_DOUBLE_COMPLEX)] = arrays.pop(key).view(np.complex128)[..., 0]
