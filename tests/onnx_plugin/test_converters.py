@@ -93,3 +93,8 @@ def test_dropout_in_training_gives_its_mask():
     y, mask = ow.onnx.load(model_of(text, ratio=0.75, on=True))(np.ones(1000))
     assert (y == 4 * mask).all()
     assert 150 < mask.sum() < 350
+
+
+def test_a_scaled_product_of_integers_is_exact():
+    model = model_of("g (int64[1, 1] x) => (int64[1, 1] y) { y = Gemm <alpha = 2.0> (x, w) }", w=[[1]])
+    assert ow.onnx.load(model)([[2**25 + 1]]).tolist() == [[2**26 + 2]]

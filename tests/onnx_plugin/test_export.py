@@ -151,6 +151,7 @@ def test_what_cannot_be_exported_is_named_and_leaves_the_old_file(tmp_path):
     for function, reason in [
         (ow.compile([x], relu(x)), r"cannot export relu .*test_export\.py"),
         (ow.compile([x], x, {w: w + 1}), "updates w"),
+        (ow.compile([x, twin := ow.input("x", (3,))], x - twin), "both named 'x'"),
         (ow.compile([small], small @ small), "MatMul.*int8"),
     ]:
         with pytest.raises(ow.onnx.UnsupportedError, match=reason):

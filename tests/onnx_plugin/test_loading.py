@@ -158,6 +158,21 @@ def test_a_registered_converter_is_used_and_can_wait_for_a_value(request):
     assert ow.onnx.load(model)([1.5], [3]).tolist() == [3, 3, 3]
     with pytest.raises(ow.PluginError, match="Relu already has a converter"):
         ow.onnx.converter("Relu")(lambda node: node[0])
+    ow.onnx.converter("Repeat", domain="acme")(_)
+    with pytest.raises(ow.FileError, match="not listed in reads="):
+        ow.onnx.load(model)
+
+
+def test_an_error_that_waited_for_the_feeds_names_the_node_and_the_file(tmp_path):
+    model = model_of("g (float[2] x, int64[1] shape) => (float[n] y) { [flat] y = Reshape (x, shape) }")
+    onnx.save(model, tmp_path / "net.onnx")
+    with pytest.raises(ow.ShapeError, match=r"Reshape node 'flat': 2 elements do not fit .*, at net\.onnx"):
+        ow.load(tmp_path / "net.onnx")([1, 2], [3])
+
+
+def test_attributes_that_a_tool_left_are_passed_over():
+    model = model_of("g (float[2] x) => (float[2] y) { y = Relu <__origin = 7> (x) }")
+    assert ow.onnx.load(model)([-1, 2]).tolist() == [0, 2]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
+from opweave_onnx.converters.shapes import rank_from
 from opweave_onnx.errors import UnsupportedError
-from opweave_onnx.importing.limits import check_rank
 from opweave_onnx.importing.node import Node
 from opweave_onnx.importing.table import converter
 from opweave_onnx.importing.weights import Weight
@@ -37,8 +37,7 @@ def _(node: Node) -> Any:
 @converter("ConstantOfShape", reads=[0])
 def _(node: Node) -> Tensor:
     value = node.attrs.get("value", np.zeros(1, "float32")).reshape(())
-    rank = node[0].size if isinstance(node[0].size, int) else None
-    check_rank(rank or 0)
+    rank = rank_from(node[0])
     node.expected = [ow.Spec(None if rank is None else (None,) * rank, value.dtype)]
     return ow.full(node.sizes(0), ow.constant(value))
 

@@ -13,15 +13,18 @@ def _(node: Node) -> Tensor:
     return node[0] @ node[1]
 
 
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    # Beside a Python float, integers would be rounded to float32.
+    return x if factor == 1 else factor * (x if x.dtype.kind == "f" else ow.astype(x, "float64"))
+
+
 @converter("Gemm")
 def _(node: Node) -> Tensor:
     attrs = node.attrs
     a = node[0].mT if attrs["transA"] and node[0].ndim > 1 else node[0]
     b = node.transposed(1, (1, 0) if attrs["transB"] else (0, 1))
-    y = a @ b if attrs["alpha"] == 1 else attrs["alpha"] * (a @ b)
-    if node[2] is None or not attrs["beta"]:
-        return y
-    return y + (node[2] if attrs["beta"] == 1 else attrs["beta"] * node[2])
+    y = _scaled(a @ b, attrs["alpha"])
+    return y if node[2] is None or not attrs["beta"] else y + _scaled(node[2], attrs["beta"])
 
 
 @converter("Einsum")

@@ -13,10 +13,12 @@ from opweave_onnx.importing.node import Node
 from opweave_onnx.importing.table import converter
 
 
-def _length(x: Tensor) -> int | None:
-    """Of a vector that holds a shape."""
-    check_rank(x.size if isinstance(x.size, int) else 0)
-    return x.size if isinstance(x.size, int) else None
+def rank_from(x: Tensor) -> int | None:
+    """The length of a vector that holds a shape, if it is known."""
+    if not isinstance(x.size, int):
+        return None
+    check_rank(x.size)
+    return x.size
 
 
 @converter("Shape")
@@ -31,7 +33,7 @@ def _(node: Node) -> Tensor:
 
 @converter("Reshape", reads=["shape"])
 def _(node: Node) -> Tensor:
-    x, node.rank = node[0], _length(node[1])
+    x, node.rank = node[0], rank_from(node[1])
     copies = not node.attrs.get("allowzero")
     return ow.reshape(x, [x.shape[k] if copies and n == 0 else n for k, n in enumerate(node.sizes("shape"))])
 
@@ -66,7 +68,7 @@ def _(node: Node) -> Tensor:
 
 @converter("Expand", reads=["shape"])
 def _(node: Node) -> Tensor:
-    x, length = node[0], _length(node[1])
+    x, length = node[0], rank_from(node[1])
     node.rank = None if length is None else max(length, x.ndim)
     return ow.broadcast_to(x, ow.broadcast_shapes(x.shape, node.sizes("shape")))
 

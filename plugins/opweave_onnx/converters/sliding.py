@@ -59,9 +59,8 @@ def slides_of(node: Node, lengths: Sequence[Any], sizes: Sequence[Any]) -> list[
             after = total - before
         elif node.attrs.get("ceil_mode") and node.attrs["auto_pad"] != "VALID":
             places = (length + before + after - span + stride - 1) // stride + 1
-            places = ow.size_from(
-                min, places, (length + before - 1) // stride + 1
-            )  # none starts in the padding
+            # None starts in the padding.
+            places = ow.size_from(min, places, (length + before - 1) // stride + 1)
         else:
             places = (length + before + after - span) // stride + 1
         slides.append(Slide(size, stride, dilation, before, after, places))

@@ -13,16 +13,9 @@ from opweave_onnx.dtypes import code_of
 from opweave_onnx.exporting.rules import native, rule
 
 _NAMES = {op.name: name for name, op in SAME_MEANING.items() if name not in ("Expm1", "Log1p")}
-_NAMES |= {
-    "divide": "Div",
-    "maximum": "Max",
-    "minimum": "Min",
-    "pow": "Pow",
-    "isinf": "IsInf",
-    "tanh": "Tanh",
-}
+_NAMES |= {"divide": "Div", "maximum": "Max", "minimum": "Min", "pow": "Pow", "isinf": "IsInf"}
 _NAMES |= {"relu": "Relu", "leaky_relu": "LeakyRelu", "elu": "Elu", "sigmoid": "Sigmoid"}
-_NAMES |= {"log": "Log", "softplus": "Softplus", "softsign": "Softsign"}
+_NAMES |= {"log": "Log", "tanh": "Tanh", "softplus": "Softplus", "softsign": "Softsign"}
 _ON_BOOLS = {"add": "Or", "maximum": "Or", "bitwise_or": "Or", "bitwise_xor": "Xor", "bitwise_invert": "Not"}
 _ON_BOOLS |= {"multiply": "And", "minimum": "And", "bitwise_and": "And"}
 _LINEAR, _CUBIC = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715  # of GELU's tanh form

@@ -84,9 +84,9 @@ class GraphWriter:
             raise _refusal(y, written, "as ONNX has nothing like it")
         try:
             return tracing.BY_KIND[op.kind](y)
+        except ow.UnknownSizeError:
+            raise
         except TypeError as error:
-            if isinstance(error, ow.UnknownSizeError):
-                raise
             raise _refusal(y, written, f"as its indices cannot be traced ({error})") from None
 
     def _write(self, y: Tensor, written: Tensor) -> str:

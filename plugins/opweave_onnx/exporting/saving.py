@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ def export(
         )
     fed = {x.name for x in function.inputs}
     names = [f"{name}#output" if name in fed else name for name in function.output_names]
+    if twice := [name for name, n in Counter([*(x.name for x in function.inputs), *names]).items() if n > 1]:
+        raise UnsupportedError(f"cannot export two inputs or results that are both named {twice[0]!r}")
     writer = GraphWriter(function, names)
     ends = [
         onnx.helper.make_node("Identity", [writer.name_of(y)], [name], name)

@@ -28,7 +28,7 @@ def _method(function: Callable[[Any, Any], Tensor], swap: bool = False) -> Calla
 
 
 class _Index:
-    """Acts as `ow.Subscript` does."""
+    """Acts as `ow.Subscript` does, whose indices cannot have symbolic sizes."""
 
     __array_ufunc__ = None
 
@@ -54,11 +54,11 @@ class _Index:
     __and__ = __rand__ = minimum
     __or__ = __ror__ = maximum
 
-    def __neg__(self) -> _Index:
-        return self * -1
-
-    def __invert__(self) -> _Index:
-        return 1 - self
+    # These are written in terms of the operators above.
+    __neg__: Any = ow.Subscript.__neg__
+    __invert__: Any = ow.Subscript.__invert__
+    __bool__: Any = ow.Subscript.__bool__
+    from_end: Any = ow.Subscript.from_end
 
     def __abs__(self) -> _Index:
         return self.maximum(-self)
@@ -68,9 +68,6 @@ class _Index:
 
     def clip(self, low: Any, high: Any) -> _Index:
         return self.maximum(low).minimum(high)
-
-    def from_end(self, size: Any) -> _Index:
-        return self + (self < 0) * size
 
 
 def _tensor(index: Any) -> Tensor:

@@ -1,6 +1,7 @@
 """Reads a model's tensors: inline, sparse, or from files beside it."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,16 @@ class Arrays:
         else:
             array[tuple(indices.T)] = values
         return array
+
+    def inline(self, message: Any) -> None:
+        """Put into a part of the model all external data that it names."""
+        if not isinstance(message, onnx.TensorProto):
+            for field, value in message.ListFields():
+                if field.message_type:
+                    for part in value if isinstance(value, Sequence) else [value]:
+                        self.inline(part)
+        elif message.data_location == onnx.TensorProto.EXTERNAL:
+            message.CopyFrom(onnx.numpy_helper.from_array(self.dense(message), message.name))
 
     def _beside(self, location: str) -> Path:
         if self.path is None:

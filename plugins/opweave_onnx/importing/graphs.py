@@ -56,6 +56,7 @@ class Frame:
     values: MutableMapping[str, Value]
     depth: int = 0
     scoped: bool = False
+    fed: bool = False  # if so, its node has waited for the feeds, and there is nothing more to wait for
 
     def find(self, name: str) -> Value:
         if name not in self.values:
@@ -82,7 +83,7 @@ class Frame:
         for proto, scope in zip(nodes, scopes_of(nodes, weights), strict=True):
             with _within(scope):
                 frame = replace(self, scoped=True) if scope else self
-                results = frame._results(proto) if self.depth else frame._results_or_stand_ins(proto)
+                results = frame.results(proto) if self.depth else frame._results_or_stand_ins(proto)
             self.values.update((name, y) for name, y in zip(proto.output, results, strict=False) if name)
 
     def run_subgraph(self, graph: Any, inputs: Sequence[Tensor]) -> list[Value]:
@@ -91,7 +92,7 @@ class Frame:
         self.model.budget.add_nodes(cost_of(graph.node) + len(graph.initializer) + len(graph.output) + 1)
         self.model.budget.add_bytes(graph.ByteSize())
         given: dict[str, Value] = {value.name: x for value, x in zip(graph.input, inputs, strict=True)}
-        inner = replace(self, values=ChainMap(given, self.values), depth=self.depth + 1)
+        inner = replace(self, values=ChainMap(given, self.values), depth=self.depth + 1, fed=False)
         inner.add_initializers(graph)
         inner.run(graph.node)
         return [inner.find(value.name) for value in graph.output]
@@ -100,14 +101,13 @@ class Frame:
         domain = plain_domain(proto.domain)
         op = f"the ONNX op {domain}{'.' * bool(domain)}{proto.op_type}"
         try:
-            return self._results(proto)
+            return self.results(proto)
         except UnsupportedError as error:
             lack = f"{op} with {error}" if str(error) else f"a converter for {op}"
             self.model.lacks[lack] = None
         except FAULTS as error:
             if not self.model.lacks or isinstance(error, OverflowError):
-                name = proto.name or next(iter(proto.output), "")
-                raise ValueError(f"{proto.op_type} node {name!r}: {error}") from error
+                raise _in_node(proto, error) from error
             lack = next(iter(self.model.lacks))  # a stand-in's guessed shape or dtype may be to blame
         inputs = [x for x in Node(proto, None, 0, self, self.scoped).inputs if x is not None]
         specs = [self._declared(name, inputs) for name in proto.output or [""]]
@@ -119,7 +119,7 @@ class Frame:
             return ow.Spec(shape and [n if isinstance(n, int) else None for n in shape], dtype)
         return ow.Spec(None, inputs[0].dtype if inputs else "float32")
 
-    def _results(self, proto: Any) -> Sequence[Value]:
+    def results(self, proto: Any) -> Sequence[Value]:
         domain = plain_domain(proto.domain)
         converter = CONVERTERS.get((domain, proto.op_type))
         if (function := self.model.functions.called_by(proto)) is not None and not (domain and converter):
@@ -141,8 +141,11 @@ class Frame:
                 raise UnsupportedError("these attributes and shapes")
             return self._call(function, proto)
         if ranked or converter.any_rank:
-            with contextlib.suppress(ow.UnknownSizeError):
+            try:
                 return _checked(node, converter.function(node))
+            except ow.UnknownSizeError:
+                if self.fed:
+                    raise
         return waiting.postponed(node, converter.reads)
 
     def _call(self, function: Any, call: Any) -> list[Any]:
@@ -162,6 +165,11 @@ class Frame:
             inner.find(formal) if name else None
             for formal, name in zip(function.output, call.output, strict=False)
         ]
+
+
+def _in_node(proto: Any, cause: Any) -> ValueError:
+    name = proto.name or next(iter(proto.output), "")
+    return ValueError(f"{proto.op_type} node {name!r}: {cause}")
 
 
 @contextlib.contextmanager
@@ -211,15 +219,15 @@ def parsed(content: bytes) -> Any:
         raise ValueError("it is no ONNX model, or is cut short") from error
 
 
-def run_alone(content: bytes, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+def run_alone(content: bytes, inputs: Mapping[str, Tensor]) -> list[Any]:
     """The results of the only node of a serialised model. One that it leaves out is a scalar."""
     proto = parsed(content)
-    frame = Frame(Model(proto, None), opsets_of(proto), dict(inputs), depth=1)
+    frame = Frame(Model(proto, None), opsets_of(proto), dict(inputs), depth=1, fed=True)
     (node,) = proto.graph.node
-    node.name = ""
     try:
-        frame.run([node])
+        found = frame.results(node)
     except UnsupportedError as error:
         raise UnsupportedError(f"this function needs the ONNX op {node.op_type} with {error}") from None
-    results: list[Any] = [frame.find(name) if name else ow.constant(0) for name in node.output]
-    return results
+    except FAULTS as error:
+        raise _in_node(node, getattr(error, "cause", error)) from error  # `when_fed` adds shapes and line
+    return [found[k] if name else ow.constant(0) for k, name in enumerate(node.output)]

@@ -12,7 +12,7 @@ import opweave as ow
 from opweave import Tensor
 from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.importing.limits import MAX_VALUES
-from opweave_onnx.importing.schemas import result_dtype
+from opweave_onnx.importing.schemas import is_note, result_dtype
 from opweave_onnx.importing.weights import Weight
 from opweave_onnx.library import onnx
 
@@ -39,10 +39,8 @@ class Node:
         """With the schema's defaults. Lists are tuples, texts strings and tensors arrays."""
         declared = self.schema.attributes.values() if self.schema else ()
         defaults = [attribute.default_value for attribute in declared if attribute.default_value.type]
-        return {
-            a.name: self._plain(onnx.helper.get_attribute_value(a))
-            for a in (*defaults, *self.proto.attribute)
-        }
+        given = [a for a in self.proto.attribute if not (self.schema and is_note(a))]
+        return {a.name: self._plain(onnx.helper.get_attribute_value(a)) for a in (*defaults, *given)}
 
     def _plain(self, value: Any) -> Any:
         if isinstance(value, list):

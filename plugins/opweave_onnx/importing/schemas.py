@@ -11,8 +11,8 @@ from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.library import onnx
 
 OLDEST_OPSET, NEWEST_OPSET = 9, 29  # that the converters are written for
-_FIXED_TYPES = {"tensor(int64)": "int64", "tensor(int32)": "int32", "tensor(bool)": "bool"}
-_FIXED_TYPES |= {"tensor(float)": "float32", "tensor(uint8)": "uint8"}
+_FIXED_TYPES = {f"tensor({name})": name for name in ("int64", "int32", "uint8", "bool")}
+_FIXED_TYPES["tensor(float)"] = "float32"
 
 
 @functools.lru_cache(maxsize=1024)
@@ -34,6 +34,11 @@ def _formal(parameters: Sequence[Any], position: int) -> Any:
     return parameters[min(position, len(parameters) - 1)]
 
 
+def is_note(attribute: Any) -> bool:
+    """Whether it is one that a tool has added for itself, which ONNX allows on any op."""
+    return attribute.name[:1] == "_"
+
+
 def check_node(schema: Any, node: Any, dtypes: Sequence[np.dtype | None]) -> None:
     """Converters and the package's native code both rely on this."""
     if not schema.min_input <= len(node.input) <= schema.max_input:
@@ -42,7 +47,7 @@ def check_node(schema: Any, node: Any, dtypes: Sequence[np.dtype | None]) -> Non
         raise ValueError(f"it cannot give {len(node.output)} outputs")
     declared, formals = schema.attributes, schema.inputs
     for attribute in node.attribute:
-        if attribute.name not in declared and not attribute.name.startswith("_"):
+        if attribute.name not in declared and not is_note(attribute):
             raise ValueError(f"it has no attribute {attribute.name!r}")
         if attribute.name in declared and attribute.type != int(declared[attribute.name].type):
             raise ValueError(f"its attribute {attribute.name!r} has the wrong type")

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -51,7 +50,7 @@ def scopes_of(nodes: Sequence[Any], initializers: Collection[str]) -> list[Scope
         filled = (node.output for node in nodes if node.op_type == "ConstantOfShape")
         weights = {*initializers, *itertools.chain(*filled)}
         told = [tuple(_flat_words(node, weights)) or None for node in nodes]
-        while len(Counter(scope[0] for scope in told if scope)) == 1 and all(len(s) > 1 for s in told if s):
+        while len({scope[0] for scope in told if scope}) == 1 and all(len(s) > 1 for s in told if s):
             told = [scope and scope[1:] for scope in told]  # a word that all share says nothing
     found: list[Scope] = []
     makers: dict[str, int] = {}

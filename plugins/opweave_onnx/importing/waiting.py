@@ -63,7 +63,7 @@ def _(_inputs: Sequence[Tensor], *, specs: Any, **_attrs: Any) -> Any:
 @when_fed.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x, node = rng.normal(size=(3, 2)), onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])
-    attrs = {"op": "Reshape", "model": _packed(node, {"": 13}, ()), "names": ("x", "shape")}
+    attrs = {"op": "Reshape", "model": _packed(_model_of(node, {"": 13}, ())), "names": ("x", "shape")}
     yield Sample(
         [x, np.array([2, 3])], values=(None, (2, 3)), specs=((2, "float64"),), expect=x.reshape(2, 3), **attrs
     )
@@ -76,9 +76,12 @@ def _constant(value: tuple[int, ...], like: Tensor) -> Tensor:
     )
 
 
-def _packed(node: Any, opsets: dict[str, int], functions: Sequence[Any]) -> str:
+def _model_of(node: Any, opsets: dict[str, int], functions: Sequence[Any]) -> Any:
     imports = [onnx.helper.make_opsetid(*entry) for entry in opsets.items()]
-    model = onnx.ModelProto(graph=onnx.GraphProto(node=[node]), opset_import=imports, functions=functions)
+    return onnx.ModelProto(graph=onnx.GraphProto(node=[node]), opset_import=imports, functions=functions)
+
+
+def _packed(model: Any) -> str:
     return base64.b64encode(model.SerializeToString()).decode()
 
 
@@ -103,8 +106,9 @@ def postponed(node: Node, reads: Sequence[int | str]) -> Sequence[Tensor]:
     specs = [(None if s.shape is None else len(s.shape), s.dtype.name) for s in node.expected or ()] or [
         (node.rank, (node.result_dtype(k) or fallback).name) for k in range(node.outputs)
     ]
-    model = _packed(node.proto, node.frame.opsets, node.frame.model.functions.protos if inner else ())
-    node.budget.add_bytes(len(model))
+    alone = _model_of(node.proto, node.frame.opsets, node.frame.model.functions.protos if inner else ())
+    node.frame.model.arrays.inline(alone)
+    node.budget.add_bytes(len(model := _packed(alone)))
     values = [_as_integers(node, read[name]) if name in read else None for name in names]
     found = when_fed(inputs, node.op, model, names, values, specs)
     return found if isinstance(found, tuple) else (found,)
