@@ -109,6 +109,15 @@ def test_the_peak_is_that_of_the_tensors_alive_together():
     assert dict(memory.totals)["feeds"] == 4000
 
 
+def test_what_is_kept_between_calls_stays_alive():
+    x, w = ow.input("x", (3, 1000)), ow.Variable(np.ones(1000, "f"))
+    function = ow.compile([x], ow.sort(ow.sort(x * ow.sort(w))))
+    function.start_timing()
+    function(np.ones((3, 1000), "f"))
+    assert Subject(1, function).live(Look(), Wants("memory")).memory.alive[-1] >= 12_000 + 4000
+    assert {m.nbytes for kernel, _ in function.timings().kernels for m in kernel.reads if m.kept} == {4000}
+
+
 def test_probes_and_profiles_change_no_variable_or_random_stream():
     x, w = ow.input("x", (4,)), ow.Variable(np.ones(4, "f"), "w")
     noisy = ow.random.normal(size=(4,)) * x * w

@@ -30,6 +30,20 @@ def test_eight_threads_on_shared_and_own_functions(rng):
     assert (total.numpy() == wanted).all()
 
 
+def test_training_goes_on_while_a_probe_is_planned():
+    @ow.composite
+    def training_meanwhile(x):
+        if x.shape[0] == 2:  # only once it is fed
+            pool.submit(step, [1, 1]).result(timeout=20)
+        return x * int(x.shape[0])
+
+    x, w = ow.input("x", ("n",)), ow.Variable(1.0)
+    step, pool = ow.compile([x], x * w, {w: w + 1}), ThreadPoolExecutor(1)
+    found = step.probe(training_meanwhile(x * w), [1, 2])
+    assert w.numpy() > 1
+    assert found.tolist() == [2 * w.numpy(), 4 * w.numpy()]
+
+
 def test_a_spawned_child_works_after_the_parent_has_run():
     assert ow.evaluate(ow.ones((999, 999)).sum()) == 999**2
     script = "__import__('opweave').evaluate(__import__('opweave').arange(2000.0).sum())"

@@ -76,13 +76,15 @@ class Linked:
         return self._held[-1].ctypes.data
 
     def _tasks(self, number: int, phase: Sequence[Sweep], writer: writing.Writer) -> list[tuple[int, ...]]:
-        tasks = []
+        tasks, placement = [], self.placement
         for position, sweep in enumerate(phase):
             calls = []
             for job in sweep.jobs:
                 clock = len(self.kernels)
                 listings = None if job.on_host else functools.partial(writing.listings, job)
-                self.kernels.append(described(job.item, number, "cpu", listings, self.placement.is_passing))
+                self.kernels.append(
+                    described(job.item, number, "cpu", listings, placement.passing, placement.kept)
+                )
                 if job.on_host:
                     assert isinstance(job.item, Call)
                     self.hosts.setdefault(number, []).append((clock, job.item))

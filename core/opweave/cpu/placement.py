@@ -61,7 +61,7 @@ class Placement:
         self._computed = [buffer for buffer in uses if buffer.role in ("work", "result")]
         shared: dict[Buffer, Life] = {}
         local: dict[Sweep, dict[Buffer, Life]] = defaultdict(dict)
-        self._row_bytes: dict[Buffer, int] = {}
+        self.passing: dict[Buffer, int] = {}  # only a few rows of these exist at a time: a row's bytes
         for buffer, found in uses.items():
             (first, sweep, start, _), (last, _, end, _) = found[0], found[-1]
             if buffer.role in ("variable", "update"):
@@ -77,8 +77,8 @@ class Placement:
                 and len(sweep.jobs) > 1
                 and all(s is sweep and job.aligned[buffer] for _, s, _, job in found)
             ):
-                self._row_bytes[buffer] = buffer.nbytes // sweep.cut.rows
-                local[sweep][buffer] = Life(self._row_bytes[buffer] * part_rows[sweep], start, end)
+                self.passing[buffer] = buffer.nbytes // sweep.cut.rows
+                local[sweep][buffer] = Life(self.passing[buffer] * part_rows[sweep], start, end)
             else:
                 shared[buffer] = Life(buffer.nbytes, first, last)
         self.offsets, size = lay_out(shared)
@@ -93,15 +93,11 @@ class Placement:
     def words(self, location: Location) -> tuple[int, int, int]:
         buffer, offset = location.buffer, location.element * location.buffer.dtype.itemsize
         if buffer.role == "work":
-            return Slot.ARENA, self.offsets[buffer] + offset, self._row_bytes.get(buffer, 0)
+            return Slot.ARENA, self.offsets[buffer] + offset, self.passing.get(buffer, 0)
         if buffer.role == "constant":
             return Slot.ZERO, buffer.owner.ctypes.data + offset, 0
         first = {"input": len(Slot), "result": self.result_slot}.get(buffer.role)
         return self.variable_slots[buffer] if first is None else first + buffer.owner, offset, 0
-
-    def is_passing(self, buffer: Buffer) -> bool:
-        """Whether only a few rows of it exist at a time."""
-        return buffer in self._row_bytes
 
     def reserve(self, arena: Arena, results: Sequence[Spec]) -> None:
         needed = self.nbytes + sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in results)
@@ -109,7 +105,7 @@ class Placement:
             np.empty(needed, np.uint8)  # untouched, it costs nothing; the system refuses what could never fit
             arena.reserve(self.nbytes)
         except (MemoryError, ValueError):
-            whole = sorted((b for b in self._computed if not self.is_passing(b)), key=lambda b: -b.nbytes)
+            whole = sorted((b for b in self._computed if b not in self.passing), key=lambda b: -b.nbytes)
             largest = ", ".join(f"{_name(b)} ({b.nbytes / 2**30:.1f} GiB)" for b in whole[:3])
             raise MemoryError(
                 f"the plan needs {needed / 2**30:.1f} GiB; the largest tensors are {largest}"

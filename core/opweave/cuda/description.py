@@ -56,7 +56,7 @@ class Description:
             self.firsts.append(len(self.kernels))
             if isinstance(part, Tape):
                 for launch in part.launches:
-                    members = [described(item, 0, "cuda", None, lambda _: False) for item in launch.items]
+                    members = [described(item, 0, "cuda") for item in launch.items]
                     self._add(stage, members, functools.partial(_code, launch))
             else:
                 for kernel in part.kernels:

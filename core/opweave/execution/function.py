@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -75,8 +76,10 @@ class Function:
                 except NotFiniteError:
                     results = self._not_finite(args)
         if results is None:
-            self._turn = turn.root()
-            results = turn.take(self._run, self._arrays(args, kwargs))
+            self._turn, arrays = turn.root(), self._arrays(args, kwargs)
+            with suppress(NotFiniteError):  # among the constants; it is raised again and explained below
+                self._plans.prepare(arrays)
+            results = turn.take(self._run, arrays)
         return results[0] if self.nesting is LEAF else self.nesting.fill(results)
 
     def _arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arrays:

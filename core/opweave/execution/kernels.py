@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -27,6 +27,7 @@ class Memory(NamedTuple):
     dtype: str
     nbytes: int
     passing: bool  # only a few rows of it exist at a time, in a thread's cache
+    kept: bool = False  # it stays from one call to the next
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,8 @@ class Kernel:
     device: str
     _item: Nest | Call = field(repr=False)
     _listings: Listings | None = field(repr=False)
-    _is_passing: Callable[[Buffer], bool] = field(repr=False)
+    _passing: Container[Buffer] = field(repr=False)
+    _kept: Container[Buffer] = field(repr=False)
 
     @property
     def label(self) -> str:
@@ -73,7 +75,8 @@ class Kernel:
                 (b.size,) if b.tensor is None else b.tensor.shape,
                 b.dtype.name,
                 b.nbytes,
-                self._is_passing(b),
+                b in self._passing,
+                b in self._kept,
             )
             for b in buffers
         )
@@ -83,12 +86,13 @@ def described(
     item: Nest | Call,
     phase: int,
     device: str,
-    listings: Listings | None,
-    is_passing: Callable[[Buffer], bool],
+    listings: Listings | None = None,
+    passing: Container[Buffer] = (),
+    kept: Container[Buffer] = (),
 ) -> Kernel:
     work = [t for t in item.tensors if t.op is not GATHER] or item.tensors  # a view costs nothing
     written = (tensor.place.written for tensor in sorted(work, key=lambda tensor: tensor.serial))
     tensors = tuple(dict.fromkeys(tensor for tensor in written if tensor is not None))
     flops = 2 * item.points if isinstance(item, Nest) and item.product else 0
     on_host = isinstance(item, Call) and item.node.op.kind == HOST
-    return Kernel(tensors, flops, phase, HOST if on_host else device, item, listings, is_passing)
+    return Kernel(tensors, flops, phase, HOST if on_host else device, item, listings, passing, kept)

@@ -21,6 +21,7 @@ from opweave.execution.timings import Sample
 from opweave.graph.collector import young_collections_only
 from opweave.graph.leaves import INPUT
 from opweave.graph.tensor import Tensor, walk
+from opweave.graph.turns import Turn
 from opweave.numerics.checks import with_checks
 from opweave.numerics.report import NumericsError, explain
 
@@ -65,14 +66,21 @@ class Plans:
         self.device = next(asked, None) or device if device == "cpu" else device
         self._shared: dict[str, Any] = {"default device": device}
         self._cache: OrderedDict[Hashable, Plan | _Segment] = OrderedDict()
+        self._starting = Turn()
+
+    def prepare(self, feeds: Arrays) -> None:
+        """Make the very first plan. That needs no turn with other functions, unless there are updates."""
+        if not self._cache and not self.written.updates:
+            self._starting.take(lambda: self._cache or self._start(tuple([array.shape for array in feeds])))
+
+    def _start(self, shapes: Any) -> Plan | _Segment:
+        inputs = self.written.inputs
+        return self._make(shapes, Specialiser(inputs, shapes, named_sizes(inputs, shapes)), whole=True)
 
     def find(self, feeds: Arrays) -> tuple[Plan, Arrays]:
         """The plan for these feeds, and what to run it on: the feeds, then what earlier segments gave."""
         key: Hashable = tuple([array.shape for array in feeds])
-        stage = self._cached(key)
-        if stage is None:
-            shapes, inputs = [array.shape for array in feeds], self.written.inputs
-            stage = self._make(key, Specialiser(inputs, shapes, named_sizes(inputs, shapes)), whole=True)
+        stage = self._cached(key) or self._starting.take(self._start, key)
         while isinstance(stage, _Segment):
             wanted, results = stage.wanted, stage.executable.run(feeds)
             assert results is not None

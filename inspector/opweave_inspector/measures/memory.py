@@ -26,7 +26,10 @@ def memory_use(plan: Plan, placement: Placement) -> MemoryUse:
     for index, kernel in enumerate(plan.kernels):
         for memory in (*kernel.reads, *kernel.writes):
             memories[memory.key] = memory
-            lives[memory.key] = lives.get(memory.key, (index,))[0], index
+            lives[memory.key] = (
+                lives.get(memory.key, (index,))[0],
+                len(plan.kernels) - 1 if memory.kept else index,
+            )
 
     held = {key for key, memory in memories.items() if memory.role == "work" and not memory.passing}
     changes = np.zeros(len(plan.kernels) + 1, int)
