@@ -1,15 +1,7 @@
-import re
-from pathlib import Path
+"""Each page's examples, as one script. tests/packaging runs them from a wheel, with the page's commands."""
 
 import pytest
-
-ROOT = Path(__file__).parents[1]
-EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if EXAMPLE.search(page.read_text("utf-8"))
-]
+from pages import PAGES, blocks
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -17,7 +9,4 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     if page.name == "cuda.md":
         pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
     monkeypatch.chdir(tmp_path)
-    exec(
-        compile("\n".join(EXAMPLE.findall(page.read_text("utf-8"))), page.name, "exec"),
-        {"__name__": "example"},
-    )
+    exec(compile(blocks(page, "python"), page.name, "exec"), {"__name__": "example"})

@@ -1,5 +1,6 @@
-"""Installs opweave the ways that users do, away from the checkout, and runs the demo."""
+"""Installs opweave the ways that users do, away from the checkout, and runs the demo and the manual."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -11,16 +12,24 @@ import zipfile
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
+from pages import PAGES, ROOT, blocks, commands
+
+import opweave as ow
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
-ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+@pytest.fixture(autouse=True)
+def _a_new_users_shell(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("OPWEAVE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("BROWSER", "true")
 
 
 def run(*command, cwd):
-    result = subprocess.run(command, cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True, check=False)
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -41,7 +50,7 @@ def repository(tmp_path):
     return copy
 
 
-def test_from_a_wheel(repository, tmp_path):
+def test_from_a_wheel(repository, tmp_path, monkeypatch):
     run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=repository)  # by way of the sdist
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -50,6 +59,10 @@ def test_from_a_wheel(repository, tmp_path):
     assert all(package.startswith("opweave") and f"{package}/py.typed" in names for package in packages)
     assert {"LICENSE", "NOTICE"} <= {Path(name).name for name in names if "/licenses/" in name}
     check_install(wheel, repository, tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path / "venv" / "bin"), prepend=os.pathsep)
+    run("pip", "install", "--no-compile", f"{wheel}[cuda,examples,mpi,onnx]", "mpich", "pytest", cwd=tmp_path)
+    for page in PAGES:
+        check_manual(page, tmp_path / page.stem)
 
 
 def test_from_a_git_url(repository, tmp_path):
@@ -69,32 +82,55 @@ def check_install(requirement, repository, folder):
     check_demo([programs / "opweave", "demo"], folder)
 
 
+def check_manual(page, folder):
+    """A page's examples are the script that its commands name, and a small function is their model."""
+    folder.mkdir()
+    for name in ("train.py", "script.py"):
+        (folder / name).write_text(blocks(page, "python"), "utf-8")
+    x = ow.input("x", ("batch", 3))
+    ow.save(square := ow.compile([x], x * x), folder / "model.safetensors")
+    ow.onnx.export(square, folder / "model.onnx")
+    for name in ("x.npy", "batch.npy"):
+        np.save(folder / name, np.ones((4, 3)))
+    run("python", "train.py", cwd=folder)
+    for command in commands(page):
+        if command[1] == "inspect":
+            with serving(command, folder) as (process, _):
+                read_until(process, "(Ctrl-C stops)")
+        else:
+            run(*command, cwd=folder)
+
+
 def check_demo(command, folder):
-    """The demo learns, serves its page from before the training until after it, and ends on Ctrl-C."""
-    environment = {**ENVIRONMENT, "OPWEAVE_CACHE_DIR": str(folder / "cache")}
+    with serving([*command, "--no-browser"], folder) as (demo, url):
+        check_page(url)
+        assert float(read_until(demo, r"Held-out accuracy: ([\d.]+)%")) >= 97
+        read_until(demo, "(Press Ctrl-C)")
+
+
+@contextlib.contextmanager
+def serving(command, folder):
+    """The process and its inspector's address. After the block it still serves, and ends well on Ctrl-C."""
     with subprocess.Popen(
-        [*command, "--no-browser"],
+        command,
         cwd=folder,
-        env=environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         # A test run in the background would hand on an ignored SIGINT.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
-    ) as demo:
-        watchdog = threading.Timer(900, demo.kill)
+    ) as process:
+        watchdog = threading.Timer(900, process.kill)
         watchdog.start()
         try:
-            url = read_until(demo, r"Inspector: (http://127\.0\.0\.1:\S+)")
+            url = read_until(process, r"Inspector: (http://127\.0\.0\.1:\S+)")
+            yield process, url
             check_page(url)
-            assert float(read_until(demo, r"Held-out accuracy: ([\d.]+)%")) >= 97
-            read_until(demo, "(Press Ctrl-C)")
-            check_page(url)
-            demo.send_signal(signal.SIGINT)
-            assert demo.wait(60) == 0
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 0, process.stdout.read()
         finally:
             watchdog.cancel()
-            demo.kill()
+            process.kill()
 
 
 def read_until(process, pattern):
@@ -103,7 +139,7 @@ def read_until(process, pattern):
         if match := re.search(pattern, line):
             return match[1]
         lines.append(line)
-    pytest.fail(f"the demo ended before it printed {pattern!r}:\n{''.join(lines)}")
+    pytest.fail(f"{process.args} ended before it printed {pattern!r}:\n{''.join(lines)}")
 
 
 def check_page(url):
@@ -129,9 +165,8 @@ def test_plugins_as_wheels_in_a_clean_environment(repository, tmp_path):
         run(programs / "pytest", "tests", cwd=project)
 
     def listings():
-        return run(programs / "python", "-c", SHOW_PLUGINS, cwd=tmp_path), run(
-            programs / "opweave", "ops", cwd=tmp_path
-        )
+        in_python = run(programs / "python", "-c", SHOW_PLUGINS, cwd=tmp_path)
+        return in_python, run(programs / "opweave", "ops", cwd=tmp_path)
 
     in_python, listed = listings()
     assert in_python.split() == ["acme", "acme", "example", "example"]
