@@ -41,5 +41,7 @@ def _profile(script: str, args: list[str]) -> int:
         status = ow.run_script(script, args)
     finally:
         stop_watching()
-    profile.show(console(stderr=True))  # stdout stays the script's alone
+    # stdout stays the script's alone. The block makes one write, so that MPI ranks' tables do not mingle.
+    with console(stderr=True) as errors:
+        profile.show(errors)
     return status
