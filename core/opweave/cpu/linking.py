@@ -81,7 +81,7 @@ class Linked:
             calls = []
             for job in sweep.jobs:
                 clock = len(self.kernels)
-                listings = None if job.on_host else functools.partial(writing.listings, job)
+                listings = dict if job.on_host else functools.partial(writing.listings, job)
                 self.kernels.append(
                     described(job.item, number, "cpu", listings, placement.passing, placement.kept)
                 )

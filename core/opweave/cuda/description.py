@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from opweave.compiler.listing import listing
@@ -16,31 +15,6 @@ from opweave.execution.kernels import Kernel, Memory, described
 from opweave.graph.tensor import Tensor
 
 TRANSFER = "transfer"  # in the place of a device
-
-
-@dataclass(frozen=True, eq=False)
-class _Joined(Kernel):
-    """A kernel of a stage, with its memory named as the whole plan knows it."""
-
-    _title: str | None = None
-    _reads: tuple[Memory, ...] = ()
-    _writes: tuple[Memory, ...] = ()
-    _code: Callable[[], dict[str, str]] = field(default=dict, repr=False)
-
-    @property
-    def label(self) -> str:
-        return self._title or super().label
-
-    @property
-    def reads(self) -> tuple[Memory, ...]:
-        return self._reads
-
-    @property
-    def writes(self) -> tuple[Memory, ...]:
-        return self._writes
-
-    def code(self) -> dict[str, str]:
-        return self._code()
 
 
 class Description:
@@ -73,19 +47,19 @@ class Description:
         writes = {m.key: m for kernel in members for m in map(renamed, kernel.writes)}
         reads = (m for kernel in members for m in map(renamed, kernel.reads) if m.key not in writes)
         tensors = tuple(dict.fromkeys(tensor for kernel in members for tensor in kernel.tensors))
-        self._append(
-            tensors, members[0].flops, members[0].device, None, tuple(reads), tuple(writes.values()), code
+        first, memory = members[0], (tuple(reads), tuple(writes.values()))
+        self.kernels.append(
+            Kernel(tensors, first.flops, len(self.kernels), first.device, code, lambda: memory)
         )
 
     def _transfer(self, tensor: Tensor, source: str, target: str) -> None:
         if source != target and (tensor, target) not in self.transfers:
             self.transfers[tensor, target] = len(self.kernels)
-            ends = ((self._memory(tensor, device),) for device in (source, target))
-            self._append((), 0, TRANSFER, f"{source} → {target}", *ends, dict)
-
-    def _append(self, tensors: tuple[Tensor, ...], flops: int, device: str, *rest: Any) -> None:
-        nothing: Any = None
-        self.kernels.append(_Joined(tensors, flops, len(self.kernels), device, nothing, None, nothing, *rest))
+            ends, title = (
+                ((self._memory(tensor, source),), (self._memory(tensor, target),)),
+                f"{source} → {target}",
+            )
+            self.kernels.append(Kernel((), 0, len(self.kernels), TRANSFER, dict, lambda: ends, title))
 
     def _memory(self, tensor: Tensor, device: str) -> Memory:
         role, position = "work", None

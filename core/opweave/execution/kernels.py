@@ -30,6 +30,9 @@ class Memory(NamedTuple):
     kept: bool = False  # it stays from one call to the next
 
 
+Memories = tuple[Memory, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """One fused group of a plan."""
@@ -38,61 +41,51 @@ class Kernel:
     flops: int  # of its contraction, or 0
     phase: int  # kernels of one phase run side by side, or row by row in turns
     device: str
-    _item: Nest | Call = field(repr=False)
-    _listings: Listings | None = field(repr=False)
-    _passing: Container[Buffer] = field(repr=False)
-    _kept: Container[Buffer] = field(repr=False)
+    # Its steps, and what the device made of them, by language. This compiles it again.
+    code: Listings = field(repr=False)
+    _memory: Callable[[], tuple[Memories, Memories]] = field(repr=False)
+    _title: str = ""
 
     @property
     def label(self) -> str:
         """The names of its ops, such as `matmul + add + relu`."""
-        return " + ".join(dict.fromkeys(tensor.op.name for tensor in self.tensors)) or "copy"
+        return self._title or " + ".join(dict.fromkeys(tensor.op.name for tensor in self.tensors)) or "copy"
 
     @cached_property
-    def reads(self) -> tuple[Memory, ...]:
-        return self._memory(writes=False)
+    def reads(self) -> Memories:
+        return self._memory()[0]
 
     @cached_property
-    def writes(self) -> tuple[Memory, ...]:
-        return self._memory(writes=True)
-
-    def code(self) -> dict[str, str]:
-        """Its steps, and what the device made of them, by language. This compiles it again."""
-        return {"steps": listing(self._item), **(self._listings() if self._listings else {})}
-
-    def _memory(self, *, writes: bool) -> tuple[Memory, ...]:
-        buffers = dict.fromkeys(access.buffer for access in self._item.accesses if access.writes == writes)
-        return tuple(
-            Memory(
-                id(b),
-                b.role,
-                b.owner if b.role in ("input", "result") else None,
-                b.owner
-                if b.role in ("variable", "update")
-                else None
-                if b.tensor is None
-                else b.tensor.place.written,
-                (b.size,) if b.tensor is None else b.tensor.shape,
-                b.dtype.name,
-                b.nbytes,
-                b in self._passing,
-                b in self._kept,
-            )
-            for b in buffers
-        )
+    def writes(self) -> Memories:
+        return self._memory()[1]
 
 
 def described(
     item: Nest | Call,
     phase: int,
     device: str,
-    listings: Listings | None = None,
+    listings: Listings = dict,
     passing: Container[Buffer] = (),
     kept: Container[Buffer] = (),
 ) -> Kernel:
+    def memories(writes: bool) -> Memories:
+        buffers = dict.fromkeys(access.buffer for access in item.accesses if access.writes == writes)
+        return tuple(_memory(buffer, buffer in passing, buffer in kept) for buffer in buffers)
+
+    def code() -> dict[str, str]:
+        return {"steps": listing(item), **listings()}
+
     work = [t for t in item.tensors if t.op is not GATHER] or item.tensors  # a view costs nothing
     written = (tensor.place.written for tensor in sorted(work, key=lambda tensor: tensor.serial))
     tensors = tuple(dict.fromkeys(tensor for tensor in written if tensor is not None))
     flops = 2 * item.points if isinstance(item, Nest) and item.product else 0
-    on_host = isinstance(item, Call) and item.node.op.kind == HOST
-    return Kernel(tensors, flops, phase, HOST if on_host else device, item, listings, passing, kept)
+    device = HOST if isinstance(item, Call) and item.node.op.kind == HOST else device
+    return Kernel(tensors, flops, phase, device, code, lambda: (memories(False), memories(True)))
+
+
+def _memory(buffer: Buffer, passing: bool, kept: bool) -> Memory:
+    role, tensor = buffer.role, buffer.tensor
+    position = buffer.owner if role in ("input", "result") else None
+    written, shape = (None, (buffer.size,)) if tensor is None else (tensor.place.written, tensor.shape)
+    written = buffer.owner if role in ("variable", "update") else written
+    return Memory(id(buffer), role, position, written, shape, buffer.dtype.name, buffer.nbytes, passing, kept)
