@@ -95,6 +95,27 @@ def test_dropout_in_training_gives_its_mask():
     assert 150 < mask.sum() < 350
 
 
+@pytest.mark.parametrize(
+    "node",
+    [
+        "a = QuantizeLinear (x, half)",
+        "a = QuantizeLinear (x, halves)",
+        "q = Cast <to = 3> (x) a = DequantizeLinear (q, halves)",
+        "d = Cast <to = 11> (x) s = Cast <to = 11> (halves) n, a = LayerNormalization (d, s)",
+        "s = Shape (x) t = Squeeze (s, none) a = ConstantOfShape <value = int32[1] {3}> (t)",
+        """s, a = Scan <num_scan_inputs = 1, body = step (float[2] sum, float[2] row) =>
+            (float[2] new, bool[2] big) { new = Add (sum, row) big = Greater (new, half) }> (halves, x)""",
+    ],
+)
+def test_a_result_has_its_dtype_while_its_rank_is_unknown(node):
+    text = f"""g (float[1, 2, 2] wide, int64[n] axes, int64[m] none) => () {{
+        x = Squeeze (wide, axes) {node} y = Cast <to = 1> (a) }}"""
+    model = model_of(text, half=0.5, halves=[0.5, 0.25])
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("y"))
+    feeds = {"wide": np.float32([[[0, 1], [2, 3]]]), "axes": np.array([0]), "none": np.zeros(0, "int64")}
+    assert_agree(ow.onnx.load(model), model, feeds)
+
+
 def test_a_scaled_product_of_integers_is_exact():
     model = model_of("g (int64[1, 1] x) => (int64[1, 1] y) { y = Gemm <alpha = 2.0> (x, w) }", w=[[1]])
     assert ow.onnx.load(model)([[2**25 + 1]]).tolist() == [[2**26 + 2]]

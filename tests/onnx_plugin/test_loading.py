@@ -170,6 +170,15 @@ def test_an_error_that_waited_for_the_feeds_names_the_node_and_the_file(tmp_path
         ow.load(tmp_path / "net.onnx")([1, 2], [3])
 
 
+def test_a_node_that_waits_must_give_the_dtype_that_the_model_declares(request):
+    request.addfinalizer(lambda: CONVERTERS.pop(("acme", "Count")))
+    ow.onnx.converter("Count", domain="acme", reads=[1])(lambda node: ow.arange(*node.sizes(1)))
+    text = "g (float[1] x, int64[1] n) => (int64[m] y) {} {{ a = acme.Count (x, n) y = Div (a, two) }}"
+    assert ow.onnx.load(model_of(text.format("<int64[m] a>"), two=2))([0], [4]).tolist() == [0, 0, 1, 1]
+    with pytest.raises(ow.ShapeError, match="'a' is int64, but was taken for float32"):
+        ow.onnx.load(model_of(text.format("").replace("two", "a")))([0], [4])
+
+
 def test_attributes_that_a_tool_left_are_passed_over():
     model = model_of("g (float[2] x) => (float[2] y) { y = Relu <__origin = 7> (x) }")
     assert ow.onnx.load(model)([-1, 2]).tolist() == [0, 2]

@@ -1,8 +1,6 @@
 """Branches and loops. The branch taken and the number of steps are part of a plan, and loops are unrolled."""
 
-import functools
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,7 +57,7 @@ def _(node: Node) -> list[Tensor]:
     return [*state, *_stacked(steps, trial[len(state) :])]
 
 
-@converter("Scan")
+@converter("Scan", any_rank=True)
 def _(node: Node) -> list[Tensor]:
     body, scanned = node.attrs["body"], node.attrs["num_scan_inputs"]
     if not 0 < scanned <= len(node.sources):
@@ -74,9 +72,12 @@ def _(node: Node) -> list[Tensor]:
         ow.moveaxis(ow.flip(x, axis) if back else x, axis, 0)
         for x, (axis, back) in zip(inputs, ways("input", scanned), strict=True)
     ]
-    trial = node.run(body, [*state, *(ow.zeros(x.shape[1:], x.dtype) for x in inputs)])
+    samples = (x[0] if x.shape is None else ow.zeros(x.shape[1:], x.dtype) for x in inputs)
+    trial = node.run(body, [*state, *samples])
     node.expected = _loose(trial)
-    count = operator.index(functools.reduce(ow.same_size, (x.shape[0] for x in inputs)))
+    count = len(inputs[0])
+    for x in inputs[1:]:
+        ow.same_size(count, len(x))
     node.budget.check_nodes(count * (len(body.node) + 2))
     steps = []
     for step in range(count):

@@ -34,10 +34,10 @@ def _(node: Node) -> Any:
     return Weight(node.proto.output[0], source.array)
 
 
-@converter("ConstantOfShape", reads=[0])
+@converter("ConstantOfShape", reads=[0], any_rank=True)
 def _(node: Node) -> Tensor:
     value = node.attrs.get("value", np.zeros(1, "float32")).reshape(())
-    rank = rank_from(node[0])
+    rank = None if node[0].shape is None else rank_from(node[0])
     node.expected = [ow.Spec(None if rank is None else (None,) * rank, value.dtype)]
     return ow.full(node.sizes(0), ow.constant(value))
 

@@ -56,17 +56,19 @@ def _(node: Node) -> Tensor:
     return as_image(_by_group(node, groups) * scale + offset)
 
 
-@converter("LayerNormalization")
+@converter("LayerNormalization", any_rank=True)
 def _(node: Node) -> list[Tensor]:
     x, scale, offset, epsilon = node[0], node[1], node[2], node.attrs["epsilon"]
+    statistics = [dtype_of(node.attrs["stash_type"]) for _ in range(1, node.outputs)]
+    node.expected = [ow.Spec(None, dtype) for dtype in (x.dtype, *statistics)]
     axes = tuple(range(ow.normalize_axis(node.attrs["axis"], x.ndim), x.ndim))
     if all(value is None or value.shape == x.shape[axes[0] :] for value in (scale, offset)):
         y = ow.nn.layer_norm(x, scale, offset, axes, epsilon)
     else:
         y = ow.nn.layer_norm(x, axis=axes, epsilon=epsilon) * scale + (0 if offset is None else offset)
-    if node.outputs == 1:
+    if not statistics:
         return [y]
-    wide = ow.astype(x, dtype_of(node.attrs["stash_type"]))
+    wide = ow.astype(x, statistics[0])
     return [y, ow.mean(wide, axes, True), ow.rsqrt(ow.var(wide, axes, True) + epsilon)]
 
 

@@ -32,19 +32,23 @@ def _scale_and_zero(node: Node) -> list[Any]:
     return [0 if (value := node.fixed(k)) is None else _spread(value, *options) for k in (1, 2)]
 
 
-@converter("QuantizeLinear")
+@converter("QuantizeLinear", any_rank=True)
 def _(node: Node) -> Tensor:
+    dtype = node.result_dtype(0) or np.dtype("uint8")
+    node.expected = [ow.Spec(None, dtype)]
     scale, zero = _scale_and_zero(node)
     precision = dtype_of(node.attrs["precision"]) if node.attrs.get("precision") else scale.dtype
     quotient = ow.astype(node[0], precision) / ow.astype(scale, precision)
-    return _saturated(quotient, zero, node.result_dtype(0) or np.dtype("uint8"))
+    return _saturated(quotient, zero, dtype)
 
 
-@converter("DequantizeLinear")
+@converter("DequantizeLinear", any_rank=True)
 def _(node: Node) -> Tensor:
+    dtype = node.result_dtype(0) or node.dtypes[1]
+    node.expected = [ow.Spec(None, dtype)]
     scale, zero = _scale_and_zero(node)
     steps = ow.astype(ow.astype(node[0], np.int32) - zero, np.float32)
-    return ow.astype(steps * scale, node.result_dtype(0) or scale.dtype)
+    return ow.astype(steps * scale, dtype)
 
 
 def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:

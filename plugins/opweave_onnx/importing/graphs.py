@@ -110,14 +110,15 @@ class Frame:
                 raise _in_node(proto, error) from error
             lack = next(iter(self.model.lacks))  # a stand-in's guessed shape or dtype may be to blame
         inputs = [x for x in Node(proto, None, 0, self, self.scoped).inputs if x is not None]
-        specs = [self._declared(name, inputs) for name in proto.output or [""]]
+        specs = [self.declared(name, [x.dtype for x in inputs]) for name in proto.output or [""]]
         return stand_ins(proto.op_type or "unnamed", lack, inputs, specs)
 
-    def _declared(self, name: str, inputs: Sequence[Tensor]) -> ow.Spec:
+    def declared(self, name: str, dtypes: Sequence[np.dtype | None]) -> ow.Spec:
+        """What the model says of a value, or else a guess from the dtypes of its node's inputs."""
         with contextlib.suppress(KeyError, UnsupportedError, ValueError):
-            shape, dtype = declared_type(self.model.declared[name])
+            shape, dtype = declared_type(({} if self.depth else self.model.declared)[name])
             return ow.Spec(shape and [n if isinstance(n, int) else None for n in shape], dtype)
-        return ow.Spec(None, inputs[0].dtype if inputs else "float32")
+        return ow.Spec(None, next((dtype for dtype in dtypes if dtype is not None), "float32"))
 
     def results(self, proto: Any) -> Sequence[Value]:
         domain = plain_domain(proto.domain)
@@ -219,13 +220,16 @@ def parsed(content: bytes) -> Any:
         raise ValueError("it is no ONNX model, or is cut short") from error
 
 
-def run_alone(content: bytes, inputs: Mapping[str, Tensor]) -> list[Any]:
+def run_alone(content: bytes, inputs: Mapping[str, Tensor], dtypes: Sequence[str]) -> list[Any]:
     """The results of the only node of a serialised model. One that it leaves out is a scalar."""
     proto = parsed(content)
     frame = Frame(Model(proto, None), opsets_of(proto), dict(inputs), depth=1, fed=True)
     (node,) = proto.graph.node
     try:
-        found = frame.results(node)
+        found: Sequence[Any] = frame.results(node)
+        for k, (name, dtype) in enumerate(zip(node.output, dtypes, strict=True)):
+            if name and found[k].dtype != dtype:  # what reads it has been converted for that dtype
+                raise ValueError(f"{name!r} is {found[k].dtype}, but was taken for {dtype} at loading")
     except UnsupportedError as error:
         raise UnsupportedError(f"this function needs the ONNX op {node.op_type} with {error}") from None
     except FAULTS as error:

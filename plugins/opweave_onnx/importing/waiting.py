@@ -19,7 +19,7 @@ from opweave_onnx.importing import graphs
 from opweave_onnx.importing.folding import is_intricate, simplified
 from opweave_onnx.importing.functions import all_nodes, subgraphs
 from opweave_onnx.importing.layout import channels_first, is_image
-from opweave_onnx.importing.limits import MAX_VALUES
+from opweave_onnx.importing.limits import MAX_VALUES, check_rank
 from opweave_onnx.importing.node import Node
 from opweave_onnx.library import onnx
 
@@ -50,12 +50,14 @@ def when_fed(inputs: Sequence[Tensor], *, op: str, model: str, names: Any, value
         for number in (*x.shape, *(value or ())):
             operator.index(number)  # or wait for it
     tensors = [x if value is None else _constant(value, x) for x, value in zip(inputs, values, strict=True)]
-    results = graphs.run_alone(base64.b64decode(model), dict(zip(names, tensors, strict=True)))
+    named = dict(zip(names, tensors, strict=True))
+    results = graphs.run_alone(base64.b64decode(model), named, [dtype for _, dtype in specs])
     return results if len(specs) > 1 else results[0]
 
 
 @when_fed.shape
 def _(_inputs: Sequence[Tensor], *, specs: Any, **_attrs: Any) -> Any:
+    check_rank(max(rank or 0 for rank, _ in specs))
     found = [ow.Spec(None if rank is None else (None,) * rank, dtype) for rank, dtype in specs]
     return found if len(found) > 1 else found[0]
 
@@ -102,9 +104,9 @@ def postponed(node: Node, reads: Sequence[int | str]) -> Sequence[Tensor]:
     names += [value.name for each in all_nodes([node.proto]) for g in subgraphs(each) for value in g.output]
     names = [name for name in dict.fromkeys(names) if name in node.frame.values]
     inputs = [node.fixed(read[n]) if n in read else node.tensor_of(node.frame.find(n)) for n in names]
-    fallback = next((dtype for dtype in node.dtypes if dtype is not None), np.dtype("float32"))
     specs = [(None if s.shape is None else len(s.shape), s.dtype.name) for s in node.expected or ()] or [
-        (node.rank, (node.result_dtype(k) or fallback).name) for k in range(node.outputs)
+        (node.rank, (node.result_dtype(k) or node.frame.declared(name, node.dtypes).dtype).name)
+        for k, name in enumerate(node.proto.output)
     ]
     alone = _model_of(node.proto, node.frame.opsets, node.frame.model.functions.protos if inner else ())
     node.frame.model.arrays.inline(alone)
