@@ -127,7 +127,7 @@ class Specialiser(Rebuilder):
     def _step(self, tensor: Tensor) -> Tensor:
         try:
             return super()._step(tensor)
-        except (KeyError, AttributeError, OverflowError) as error:  # an op met attributes that make no sense
+        except (KeyError, AttributeError, OverflowError, StopIteration) as error:  # from senseless attributes
             if hasattr(error, "conflict"):
                 raise
             with At(tensor.place):

@@ -114,7 +114,7 @@ class Reader:
                 return self._leaf(op, node, attrs, label)
             inputs = tuple(map(self.tensor, node.get("inputs", ())))
             saved, layout = self._names[node["op"]], attrs.get(LAYOUT, ())
-            if sum(1 if n == SINGLE else max(checked(n, int), 0) for n in layout) > len(inputs):
+            if sum(1 if n == SINGLE else max(checked(n, int), 0) for n in layout) > _arguments(op, inputs):
                 raise ValueError("it lacks an input")
             if "body" in node:
                 body = checked(_at(self._items, node["body"]), Tensor)
@@ -231,6 +231,11 @@ class Reader:
             raise ValueError(f"a size has more than {MAX_FORMULA_TERMS:,} terms")
 
 
+def _arguments(op: NodeType, inputs: Sequence[Tensor]) -> int:
+    """How many of the inputs are the declared op's: an adjoint or a scatter takes one more."""
+    return len(inputs) - (op.origin is not None and not isinstance(op, Op))
+
+
 def _applied(op: NodeType, version: int, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> Tensor:
     declared = op.origin[1] if op.origin else op
     own = {name: value for name, value in attrs.items() if not name.startswith("#")}
@@ -238,8 +243,7 @@ def _applied(op: NodeType, version: int, inputs: tuple[Tensor, ...], attrs: dict
     if version != declared.version:
         own = declared.upgrades[version](**own)
     if parameters := getattr(op if isinstance(op, Op) else declared, "parameters", None):
-        count = len(inputs) if isinstance(op, Op) else len(inputs) - 1  # an adjoint also takes the upstream
-        layout = attrs.get(LAYOUT, (SINGLE,) * count)
+        layout = attrs.get(LAYOUT, (SINGLE,) * _arguments(op, inputs))
         if not parameters.allow(layout) or {*parameters.tensors[len(layout) :]} - parameters.defaults.keys():
             raise ValueError("it has other tensor arguments than the file gives it")
         if unknown := own.keys() - parameters.attributes:
