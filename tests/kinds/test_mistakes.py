@@ -43,6 +43,7 @@ def on_host(function):
         (lambda: contracted(lambda a, b: a * 2), "one input times one of the other"),
         (lambda: ow.composite(lambda x: None)(X), "made of numbers, not of None"),
         (lambda: on_host(lambda x: np.array([300, 0, 0])), "mine: .* 300 is out of range for int8"),
+        (lambda: on_host(lambda x: x.reshape(2)), "raised by the host function of mine"),
         (lambda: on_host(lambda x: x), "mine: .* float32 values cannot stand for int8"),
     ],
 )

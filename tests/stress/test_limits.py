@@ -107,6 +107,11 @@ def test_a_plan_too_large_for_memory_names_its_largest_tensor(last):
         ow.evaluate(y.sum(0) if last is ow.sort else y, {x: np.zeros(2_000_000)})
 
 
+def test_so_does_one_whose_constants_are_too_large():
+    with pytest.raises(MemoryError, match=r"the largest tensors are .* at test_limits.py:\d+ \(8192"):
+        ow.evaluate(ow.sort(ow.arange(2**40))[0])
+
+
 @pytest.mark.slow
 def test_a_tensor_of_over_two_billion_elements():
     x, data = ow.input("x", (2**16 + 1, 2**15), "uint8"), np.zeros((2**16 + 1, 2**15), "uint8")
@@ -163,8 +168,8 @@ y, slope = step([0.3, 1])
 ow.save(step, sys.argv[1])
 loaded = ow.load(sys.argv[1])
 print(np.allclose(y, np.sin(y) / 2 + [0.3, 1]))
-print(np.allclose(slope, 1 / (1 - np.cos(y) / 2)), len(loaded.outputs))
+print(np.allclose(slope, 1 / (1 - np.cos(y) / 2)), len(ow.walk(loaded.outputs)) == len(ow.walk(step.outputs)))
 del step, loaded
 gc.collect()
 """
-    assert finish(start(script, tmp_path / "chain.safetensors"), 900) == ["True", "True", "2"]
+    assert finish(start(script, tmp_path / "chain.safetensors"), 900) == ["True"] * 3

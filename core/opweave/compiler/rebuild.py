@@ -96,8 +96,10 @@ class Rebuilder:
                         if expansion is None
                         else expansion
                     )
-            except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+            except (ValueError, TypeError, IndexError, ArithmeticError) as error:
                 raise explained(error, op, inputs, tensor.attrs) from None
+            except (KeyError, AttributeError, StopIteration) as error:  # their text alone says too little
+                raise explained(ValueError(repr(error)), op, inputs, tensor.attrs) from error
         return self.by_key[key]
 
     def _settle(self, node: Tensor) -> Tensor:

@@ -19,12 +19,10 @@ from opweave.compiler.rebuild import Rebuilder
 from opweave.errors import FeedError, ShapeError
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import bundle, results
-from opweave.graph.place import At
 from opweave.graph.sizes import Computed, Measured, Unknown, resolve
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
 from opweave.kinds.arguments import as_attribute
-from opweave.kinds.op import explained
 
 
 class Wanted(Exception):  # noqa: N818 (it is no error)
@@ -123,15 +121,6 @@ class Specialiser(Rebuilder):
         if any(math.prod(filter(None, shape)) >= 2**63 for shape in shapes):
             raise ValueError("the result has more elements than an index of 64 bits can reach")
         return node
-
-    def _step(self, tensor: Tensor) -> Tensor:
-        try:
-            return super()._step(tensor)
-        except (KeyError, AttributeError, OverflowError, StopIteration) as error:  # from senseless attributes
-            if hasattr(error, "conflict"):
-                raise
-            with At(tensor.place):
-                raise explained(ValueError(repr(error)), tensor.op, tensor.inputs, tensor.attrs) from error
 
     def _new_input(self, spec: Spec) -> Tensor:
         tensor = Tensor(INPUT, (), {}, spec)

@@ -16,7 +16,7 @@ from opweave.compiler.rebuild import Rebuilder
 from opweave.cpu.jobs import Job, jobs_for
 from opweave.cpu.linking import Linked
 from opweave.cpu.operands import arrange
-from opweave.cpu.placement import Arena
+from opweave.cpu.placement import Arena, too_large
 from opweave.cpu.signatures import Functions
 from opweave.cpu.steady import Resting, on_constants, on_resting_variables
 from opweave.cpu.sweeps import Phases, schedule, schedule_effects_last
@@ -88,7 +88,11 @@ def _checked_before_effects(jobs: Sequence[Job]) -> Phases:
 
 def _fold(jobs: Sequence[Job], functions: Functions) -> None:
     """Run these now, once. What they write is constant from then on."""
-    for buffer in {buffer for job in jobs for buffer in job.written}:
-        buffer.role, buffer.owner = "constant", aligned_empty((buffer.size,), buffer.dtype)
+    buffers = {buffer for job in jobs for buffer in job.written}
+    try:
+        for buffer in buffers:
+            buffer.role, buffer.owner = "constant", aligned_empty((buffer.size,), buffer.dtype)
+    except (MemoryError, ValueError):
+        raise too_large(sum(buffer.nbytes for buffer in buffers), buffers) from None
     if jobs:
         NativeTape(Linked((), schedule(jobs, chain=False), (), (), Arena(), functions)).run(())

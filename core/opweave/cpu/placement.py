@@ -6,7 +6,7 @@ import itertools
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -105,11 +105,13 @@ class Placement:
             np.empty(needed, np.uint8)  # untouched, it costs nothing; the system refuses what could never fit
             arena.reserve(self.nbytes)
         except (MemoryError, ValueError):
-            whole = sorted((b for b in self._computed if b not in self.passing), key=lambda b: -b.nbytes)
-            largest = ", ".join(f"{_name(b)} ({b.nbytes / 2**30:.1f} GiB)" for b in whole[:3])
-            raise MemoryError(
-                f"the plan needs {needed / 2**30:.1f} GiB; the largest tensors are {largest}"
-            ) from None
+            raise too_large(needed, [b for b in self._computed if b not in self.passing]) from None
+
+
+def too_large(needed: int, buffers: Iterable[Buffer]) -> MemoryError:
+    largest = sorted(buffers, key=lambda buffer: -buffer.nbytes)[:3]
+    named = ", ".join(f"{_name(buffer)} ({buffer.nbytes / 2**30:.1f} GiB)" for buffer in largest)
+    return MemoryError(f"the plan needs {needed / 2**30:.1f} GiB; the largest tensors are {named}")
 
 
 def _name(buffer: Buffer) -> str:

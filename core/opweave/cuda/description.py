@@ -55,10 +55,8 @@ class Description:
     def _transfer(self, tensor: Tensor, source: str, target: str) -> None:
         if source != target and (tensor, target) not in self.transfers:
             self.transfers[tensor, target] = len(self.kernels)
-            ends, title = (
-                ((self._memory(tensor, source),), (self._memory(tensor, target),)),
-                f"{source} → {target}",
-            )
+            ends = (self._memory(tensor, source),), (self._memory(tensor, target),)
+            title = f"{source} → {target}"
             self.kernels.append(Kernel((), 0, len(self.kernels), TRANSFER, dict, lambda: ends, title))
 
     def _memory(self, tensor: Tensor, device: str) -> Memory:

@@ -99,9 +99,7 @@ class Index:
             return self * -1 // -divisor
         whole = {atom: factor // divisor for atom, factor in self.terms.items() if factor % divisor == 0}
         rest = Index({a: f for a, f in self.terms.items() if a not in whole}, self.constant % divisor)
-        if (
-            whole and not self.affine and rest.bounds == INT64 != self.bounds
-        ):  # the part alone may wrap around
+        if whole and not self.affine and rest.bounds == INT64 != self.bounds:  # `rest` may wrap around
             return _call("div", self, detail=divisor)
         return Index(whole, self.constant // divisor) + _divide(rest, divisor)
 
@@ -326,9 +324,9 @@ def _range_through_divisions(index: Index) -> tuple[int, int]:
 def _arguments_of(index: Index, kind: str) -> tuple[Index, ...]:
     """If `index` is one call of that kind and no more."""
     atom = next(iter(index.terms), None)
-    return (
-        atom.arguments if isinstance(atom, Call) and atom.kind == kind and index == Index({atom: 1}) else ()
-    )
+    if isinstance(atom, Call) and atom.kind == kind and index == Index({atom: 1}):
+        return atom.arguments
+    return ()
 
 
 def conjuncts(condition: Index) -> list[Index]:

@@ -69,9 +69,8 @@ class Elementwise(Op):
         if self.casts and not overflow:
             return tuple(inputs)
         dtypes = self.dtypes(inputs, attrs)
-        if not plain and (
-            truths := _conditions(values, inputs, dtypes)
-        ):  # they have no say in a number's dtype
+        # A condition has no say in a number's dtype.
+        if not plain and (truths := _conditions(values, inputs, dtypes)):
             return self.convert([truths.get(n, value) for n, value in enumerate(values)], attrs)
         if overflow and dtypes[-1].kind in "iu":
             raise overflow

@@ -92,7 +92,11 @@ class General(Op):
         self, arrays: Sequence[np.ndarray], attrs: Attrs, specs: Sequence[Spec]
     ) -> list[np.ndarray]:
         """The host function's results, held to the shape rule."""
-        found = self.invoke(self.kernels["host"], [array.copy() for array in arrays], attrs)
+        try:
+            found = self.invoke(self.kernels["host"], [array.copy() for array in arrays], attrs)
+        except Exception as error:
+            error.add_note(f"It was raised by the host function of {self.name}.")
+            raise
         values = found if len(specs) > 1 or (isinstance(found, tuple) and len(found) == 1) else [found]
         if (
             not isinstance(values, list | tuple)

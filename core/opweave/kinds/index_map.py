@@ -110,14 +110,9 @@ class Scatter(NodeType):
         try:
             arguments, attrs = self.map.parameters.bind((base, *args), keywords)
             base, *tables = self.map.convert(arguments, attrs)
-            if (
-                isinstance(values, Tensor)
-                and values.op is CONSTANT
-                and {values.dtype.kind, base.dtype.kind} <= {*"iu"}
-            ):
-                values = cast_within_kind(
-                    values.attrs["value"], base.dtype
-                )  # as NumPy checks Python's integers
+            known = isinstance(values, Tensor) and values.op is CONSTANT
+            if known and values.dtype.kind in "iu" and base.dtype.kind in "iu":  # they must not wrap around
+                values = cast_within_kind(values.attrs["value"], base.dtype)
             inputs = (base, as_tensor(values, base.dtype), *tables)
             if not waits_for_feeds(inputs, attrs):
                 self._fit(inputs[1], self.map.apply((base, *tables), attrs).shape)

@@ -64,10 +64,10 @@ def _(_inputs: Sequence[Tensor], *, specs: Any, **_attrs: Any) -> Any:
 
 @when_fed.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
-    x, node = rng.normal(size=(3, 2)), onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])
+    x, node = rng.integers(9, size=(3, 2)), onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])
     attrs = {"op": "Reshape", "model": _packed(_model_of(node, {"": 13}, ())), "names": ("x", "shape")}
     yield Sample(
-        [x, np.array([2, 3])], values=(None, (2, 3)), specs=((2, "float64"),), expect=x.reshape(2, 3), **attrs
+        [x, np.array([2, 3])], values=(None, (2, 3)), specs=((2, "int64"),), expect=x.reshape(2, 3), **attrs
     )
 
 
