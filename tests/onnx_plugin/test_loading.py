@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -211,6 +212,7 @@ def test_the_command_line_runs_a_file_with_external_data(rng, tmp_path):
 def test_without_the_package_the_plugin_loads_and_names_the_extra():
     script = """
 import sys
+from pathlib import Path
 sys.modules["onnx"] = None
 import opweave as ow
 assert ow.published_ops(ow.onnx) and "numba" not in sys.modules
@@ -222,3 +224,8 @@ for use in (lambda: ow.load("a.onnx"), lambda: ow.onnx.export(None), lambda: ow.
 """
     done = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True)
     assert done.stdout.count("opweave[onnx]") == 3
+
+
+def test_a_saved_node_whose_dtype_was_guessed_still_runs():
+    """The file is a `ConstantOfShape` of 1.5 as version 0.1.0 saved it, with int64 for its result."""
+    assert ow.load(Path(__file__).with_name("guessed_dtype.safetensors"))([2, 1]).tolist() == [[1.5], [1.5]]

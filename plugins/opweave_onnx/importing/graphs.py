@@ -220,7 +220,7 @@ def parsed(content: bytes) -> Any:
         raise ValueError("it is no ONNX model, or is cut short") from error
 
 
-def run_alone(content: bytes, inputs: Mapping[str, Tensor], dtypes: Sequence[str]) -> list[Any]:
+def run_alone(content: bytes, inputs: Mapping[str, Tensor], dtypes: Sequence[str | None]) -> list[Any]:
     """The results of the only node of a serialised model. One that it leaves out is a scalar."""
     proto = parsed(content)
     frame = Frame(Model(proto, None), opsets_of(proto), dict(inputs), depth=1, fed=True)
@@ -228,7 +228,7 @@ def run_alone(content: bytes, inputs: Mapping[str, Tensor], dtypes: Sequence[str
     try:
         found: Sequence[Any] = frame.results(node)
         for k, (name, dtype) in enumerate(zip(node.output, dtypes, strict=True)):
-            if name and found[k].dtype != dtype:  # what reads it has been converted for that dtype
+            if name and dtype and found[k].dtype != dtype:  # what reads it has been converted for that dtype
                 raise ValueError(f"{name!r} is {found[k].dtype}, but was taken for {dtype} at loading")
     except UnsupportedError as error:
         raise UnsupportedError(f"this function needs the ONNX op {node.op_type} with {error}") from None

@@ -44,14 +44,21 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 
 
 @ow.composite
-def when_fed(inputs: Sequence[Tensor], *, op: str, model: str, names: Any, values: Any, specs: Any) -> Any:
-    """The ONNX node in `model` on inputs of these `names`, of which some have `values`."""
+def when_fed(
+    inputs: Sequence[Tensor], *, op: str, model: str, names: Any, values: Any, specs: Any, exact: bool = False
+) -> Any:
+    """The ONNX node in `model` on inputs of these `names`, of which some have `values`.
+
+    With `exact` its results must have the dtypes in `specs`. A saved node without it only guessed them.
+    """
     for x, value in zip(inputs, values, strict=True):
         for number in (*x.shape, *(value or ())):
             operator.index(number)  # or wait for it
     tensors = [x if value is None else _constant(value, x) for x, value in zip(inputs, values, strict=True)]
     named = dict(zip(names, tensors, strict=True))
-    results = graphs.run_alone(base64.b64decode(model), named, [dtype for _, dtype in specs])
+    results = graphs.run_alone(
+        base64.b64decode(model), named, [dtype if exact else None for _, dtype in specs]
+    )
     return results if len(specs) > 1 else results[0]
 
 
@@ -64,10 +71,10 @@ def _(_inputs: Sequence[Tensor], *, specs: Any, **_attrs: Any) -> Any:
 
 @when_fed.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
-    x, node = rng.integers(9, size=(3, 2)), onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])
+    x, node = rng.normal(size=(3, 2)), onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])
     attrs = {"op": "Reshape", "model": _packed(_model_of(node, {"": 13}, ())), "names": ("x", "shape")}
     yield Sample(
-        [x, np.array([2, 3])], values=(None, (2, 3)), specs=((2, "int64"),), expect=x.reshape(2, 3), **attrs
+        [x, np.array([2, 3])], values=(None, (2, 3)), specs=((2, "float64"),), expect=x.reshape(2, 3), **attrs
     )
 
 
@@ -112,7 +119,7 @@ def postponed(node: Node, reads: Sequence[int | str]) -> Sequence[Tensor]:
     node.frame.model.arrays.inline(alone)
     node.budget.add_bytes(len(model := _packed(alone)))
     values = [_as_integers(node, read[name]) if name in read else None for name in names]
-    found = when_fed(inputs, node.op, model, names, values, specs)
+    found = when_fed(inputs, node.op, model, names, values, specs, exact=True)
     return found if isinstance(found, tuple) else (found,)
 
 
