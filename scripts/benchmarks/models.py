@@ -158,7 +158,7 @@ def transformer(draw: Draw, batch: int, tokens: int, width: int, heads: int, lay
     """Pre-norm layers without biases, and a loss on every token."""
 
     def loss(e: Engine, parameters: Sequence[Array], x: Array, targets: Array) -> Array:
-        tokens = x.shape[1]  # which an engine may leave open
+        batch, tokens = x.shape[0], x.shape[1]  # which an engine may leave open, or share among ranks
 
         def by_head(x: Array) -> Array:
             return e.transpose(e.xp.reshape(x, (batch, tokens, heads, width // heads)), (0, 2, 1, 3))

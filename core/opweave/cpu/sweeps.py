@@ -20,6 +20,8 @@ from opweave.cpu.target import cache_bytes, machine_cpus, target
 
 _PER_CALL = 400  # cycles of work that make one more call of a kernel negligible
 _TASKS_PER_CPU = 4
+_LONG_ROW, _STREAMS = 1024, 8  # bytes; so many such rows at once the processor can still fetch ahead
+_MOST_ADDED = 512  # one after another, before accuracy suffers
 _MANY = 16  # writers of one buffer, beyond which not each is compared with each reader
 
 
@@ -78,6 +80,9 @@ class Sweep:
         count = cut.tasks or (count if count < cpus else count - count % cpus)
         # A part should touch no more than half of a core's cache.
         wanted = math.ceil(max(2 * cut.nbytes / cache_bytes(), cut.cycles / LONGEST_PART))
+        if cut.tasks and all(job.layout for job in self.jobs) and 2 * cut.nbytes >= _LONG_ROW * cut.rows:
+            # A fold walks down the columns of a part, and adds each part's result to its task's.
+            wanted = max(wanted, min(cut.rows // _STREAMS, _MOST_ADDED * count))
         parts = max(count, min(cut.most_parts, worthwhile, wanted))
         # Boundaries on round numbers keep vectors and tiles whole.
         grain = next(

@@ -21,7 +21,7 @@ from benchmarks.timing import call_times
 from benchmarks.worker import peak_bytes
 
 STAGES = ("build", "differentiate", "compile", "run", "save", "load", "free")
-_WARMING_OPS = 300
+_WARMING_OPS, _BALLAST_OPS = 300, 10_000
 
 
 def _stages(ops: int, path: Path) -> Iterator[float | None]:
@@ -49,6 +49,8 @@ def costs(ops: int) -> list[tuple[float, float]]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "chain.safetensors")
         list(_stages(_WARMING_OPS, path))  # imports and machine code, which would flatter the ratio
+        ballast = _stages(_BALLAST_OPS, path)
+        next(ballast), next(ballast)  # fills the heap's holes, in which a short chain would cost nothing
         _forget_peak()
         idle, found, start = peak_bytes(), [], time.perf_counter()
         for seconds in _stages(ops, path):

@@ -20,7 +20,8 @@ class _Parallel(Opweave):
 
 if __name__ == "__main__":
     model = models.build(sys.argv[1], sizes.STANDARD[sys.argv[1]])
-    step = _Parallel().training_step(dataclasses.replace(model, batch=list(ow.mpi.shard(*model.batch))))
+    shares = [ow.mpi.shard(array)[0] for array in model.batch]  # targets may have a row for each token
+    step = _Parallel().training_step(dataclasses.replace(model, batch=shares))
     seconds = statistics.median(call_times(step, 0, _STEPS))
     if ow.mpi.rank() == 0:
         print(seconds)
