@@ -7,6 +7,7 @@ import sys
 HEAD = """
 import gc, os, resource, signal, sys, threading, time
 import numpy as np, opweave as ow
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it ignored
 resident = lambda: int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() / 2**20
 """
 

@@ -59,6 +59,7 @@ WORK: dict[str, Callable[[int], Work]] = {
 
 def seconds_to_stop(work: Work, delay: float) -> float:
     command = [sys.executable, "-c", _PRESS, *map(str, (delay, os.getpid(), signal.SIGINT.value))]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it ignored
     with suppress(KeyboardInterrupt):
         presser = subprocess.Popen(command, stdout=subprocess.PIPE)
         while True:
