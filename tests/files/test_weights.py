@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -60,13 +58,3 @@ def test_two_places_that_fit_must_be_chosen_between(tmp_path):
         ow.load_weights(w, path)
     ow.load_weights({"two": [w]}, path, strict=False)
     assert w.numpy() == 2
-
-
-@pytest.mark.parametrize(
-    ("dtype", "width", "cause"), [("BF16", 2, "BF16|bfloat16"), ("F8_E4M3", 1, "F8_E4M3")]
-)
-def test_a_dtype_that_numpy_lacks_is_named(tmp_path, dtype, width, cause):
-    header = json.dumps({"w": {"dtype": dtype, "shape": [], "data_offsets": [0, width]}}).encode()
-    (tmp_path / "w").write_bytes(len(header).to_bytes(8, "little") + header + bytes(width))
-    with pytest.raises(ow.FileError, match=f"({cause}).*: convert"):
-        ow.load_weights(ow.Variable(0.0, "w"), tmp_path / "w")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opweave as ow
+from opweave.files.tensors import read_tensors, write_tensors
 from opweave_inspector.measures.problems import find_conflict
 from opweave_inspector.subject import Subject
 from opweave_inspector.view.folding import MAX_BOXES
@@ -227,8 +228,9 @@ def test_a_saved_op_whose_plugin_is_missing_is_marked_and_no_source_is_read(tmp_
     x = ow.input("x", (3,))
     with pytest.warns(UserWarning, match="unpublished"):
         ow.save(ow.compile([x], unpublished(x)), tmp_path / "model.safetensors")
-    saved = (tmp_path / "model.safetensors").read_bytes()
-    (tmp_path / "model.safetensors").write_bytes(saved.replace(b"unpublished", b"unavailable"))
+    arrays, metadata = read_tensors(tmp_path / "model.safetensors")
+    graph = metadata["opweave"].replace("unpublished", "unavailable")
+    write_tensors(tmp_path / "model.safetensors", arrays, {"opweave": graph})
     loaded = ow.load(tmp_path / "model.safetensors", strict=False)
     viewer = Viewer(loaded.inputs, loaded.outputs)
     box = box_titled(viewer.panes()["forward"], "unavailable")

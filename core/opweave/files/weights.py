@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from opweave.errors import FileError
 from opweave.files.atomic import AnyPath
-from opweave.files.tensors import read_tensors, write_tensors
+from opweave.files.checkpoints import open_checkpoint
+from opweave.files.tensors import write_tensors
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.turns import Turn
 from opweave.graph.variable import Variable, by_name
@@ -26,32 +27,66 @@ def save_weights(holder: Any, path: AnyPath) -> None:
 def load_weights(holder: Any, path: AnyPath, *, strict: bool = True) -> list[str]:
     """Assign a file's tensors to the variables of the same names: to all of them, or after an error to none.
 
-    The file may be any safetensors file, or that of a function which contains `holder`. With
-    `strict=False` names may be left over on either side. Returns those of the variables left unset.
+    `path` is any safetensors file, such as that of a function which contains `holder`, or the index of a
+    sharded checkpoint, or a folder with either. With `strict=False` names may be left over on either side.
+    Returns those of the variables left unset.
     """
-    variables, (arrays, metadata) = _variables_of(holder), read_tensors(path)
-    prefix = _prefix(path, variables, arrays)
-    unset = [name for name in variables if prefix + name not in arrays]
-    unused = [key for key in arrays if key.startswith(prefix) and key[len(prefix) :] not in variables]
-    if strict and unset:
-        raise FileError(f"{path} has no value for {_some(unset)}; it has {_some(unused or list(arrays))}")
-    if strict and unused and GRAPH not in metadata:
-        raise FileError(
-            f"{path} has {_some(unused)}, for which there is no variable; strict=False skips that"
-        )
-    values = {}
-    for name, variable in variables.items():
-        if (array := arrays.get(prefix + name)) is None:
-            continue
-        try:
-            if array.shape != variable.shape:
-                raise ValueError(f"the file's shape is {array.shape}, but the variable's is {variable.shape}")
-            values[variable] = cast_within_kind(array, variable.dtype)
-        except (TypeError, ValueError) as error:
-            raise FileError(f"{path}: {name}: {error}") from None
-    for turn, group in _by_turn(values).items():
-        turn.take(lambda group: [variable.assign(values[variable]) for variable in group], group)
+    variables = _variables_of(holder)
+    with open_checkpoint(path) as checkpoint:
+        keys = checkpoint.shards.keys()
+        prefix = _prefix(path, variables, keys)
+        sources = {variable: prefix + name for name, variable in variables.items() if prefix + name in keys}
+        unset = [name for name, variable in variables.items() if variable not in sources]
+        unused = [key for key in keys if key.startswith(prefix) and key[len(prefix) :] not in variables]
+        if strict and unset:
+            raise FileError(f"{path} has no value for {_some(unset)}; it has {_some(unused or list(keys))}")
+        if strict and unused and GRAPH not in checkpoint.metadata:
+            raise FileError(
+                f"{path} has {_some(unused)}, for which there is no variable; strict=False skips that"
+            )
+
+        def value_of(variable: Variable) -> np.ndarray:
+            array = checkpoint.read(sources[variable])
+            try:
+                return _fitted(array, variable)
+            except (TypeError, ValueError) as error:
+                raise FileError(f"{path}: {sources[variable].removeprefix(prefix)}: {error}") from None
+
+        # Reading everything twice finds each fault before any change, and holds one tensor at a time.
+        for variable in sources:
+            value_of(variable)
+        _assign_all(list(_by_turn(sources).items()), value_of)
     return unset
+
+
+def _fitted(array: np.ndarray, variable: Variable) -> np.ndarray:
+    if array.shape != variable.shape:
+        raise ValueError(f"the file's shape is {array.shape}, but the variable's is {variable.shape}")
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return cast_within_kind(array, variable.dtype)
+    except FloatingPointError:
+        raise ValueError(f"the file has values that are out of range for {variable.dtype}") from None
+
+
+def _assign_all(
+    groups: list[tuple[Turn, list[Variable]]], value_of: Callable[[Variable], np.ndarray]
+) -> None:
+    """Ctrl-C takes effect at the end, since the old values are gone."""
+
+    def assign(group: list[Variable]) -> None:
+        while group:
+            group[-1].assign(value_of(group[-1]))
+            group.pop()
+
+    try:
+        for turn, group in groups:
+            turn.take(assign, group)
+    except KeyboardInterrupt:
+        _assign_all(groups, value_of)
+        raise
+    except FileError as error:
+        raise FileError(f"the file changed while it was loaded, so load it again: {error}") from None
 
 
 def snapshot(variables: Mapping[str, Variable]) -> dict[str, np.ndarray]:
