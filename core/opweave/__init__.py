@@ -34,6 +34,7 @@ from opweave.files.feeds import load_with_feeds
 from opweave.files.models import is_model, load, save
 from opweave.files.weights import load_weights, save_weights
 from opweave.graph.arrays import as_array
+from opweave.graph.draws import random_streams
 from opweave.graph.leaves import as_tensor, as_tensors, constant, input
 from opweave.graph.place import device, scope
 from opweave.graph.seeds import RandomStream, host_rng, seed
@@ -78,10 +79,10 @@ __all__ = [
     "custom_gradient", "device", "elementwise", "evaluate", "floating", "fma", "from_bits", "grad",
     "gradients", "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacobian", "jit", "jvp",
     "load", "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op",
-    "op_names", "override_gradient", "polynomial", "primitives", "promoted", "published_ops", "ravel_index",
-    "reduction", "registry", "replacing", "rewrite", "run_script", "same_size", "save", "save_weights",
-    "scalar_body", "scope", "seed", "share", "size_from", "size_function", "to_bits", "tree_flatten",
-    "value_and_grad", "walk", "with_update",
+    "op_names", "override_gradient", "polynomial", "primitives", "promoted", "published_ops",
+    "random_streams", "ravel_index", "reduction", "registry", "replacing", "rewrite", "run_script",
+    "same_size", "save", "save_weights", "scalar_body", "scope", "seed", "share", "size_from",
+    "size_function", "to_bits", "tree_flatten", "value_and_grad", "walk", "with_update",
 ]  # fmt: skip
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -26,16 +26,28 @@ class Traced:
                 f"{name}: a bridge needs results whose shapes follow from those of the arguments"
             )
         if any(isinstance(tensor, ow.RandomStream) for tensor in ow.walk(self._outputs)):
-            raise ValueError(
-                f"{name}: the backward pass would draw other numbers; pass the noise as an argument"
-            )
+            self._refuse_draws()
         self.results: Specs = tuple((y.shape, y.dtype) for y in self._outputs)
         self._derived: dict[Hashable, Traced] = {}
 
     @functools.cached_property
     def run(self) -> Callable[..., list[np.ndarray]]:
         # Not `ow.compile`, with which every backward pass would move a layer's statistics again.
-        return ow.Function(self._inputs, self._outputs, {}, "cpu", self.name)
+        function = ow.Function(self._inputs, self._outputs, {}, "cpu", self.name)
+        reserved = ow.random_streams(self._outputs)  # of composites that wait, and may turn out to draw
+
+        def watched(*arrays: np.ndarray) -> list[np.ndarray]:
+            results = function(*arrays)
+            if any(stream.numpy()[1] for stream in reserved):
+                self._refuse_draws()
+            return results
+
+        return watched if reserved else function
+
+    def _refuse_draws(self) -> NoReturn:
+        raise ValueError(
+            f"{self.name}: the backward pass would draw other numbers; pass the noise as an argument"
+        )
 
     @functools.cached_property
     def inexact(self) -> tuple[int, ...]:

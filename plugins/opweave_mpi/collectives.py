@@ -16,11 +16,21 @@ import opweave as ow
 from opweave import Sample, Tensor
 from opweave_mpi import world
 
+_RANK_SHIFT = 0xD1342543DE82EF95  # odd, and no small multiple of the step between a stream's counts
+
 
 def all_reduce(x: Any, *, mean: bool = False) -> Tensor:
     """The sum of `x` over all ranks, or its mean."""
-    x = ow.as_tensor(x)
-    total = _sum(_summable(x), world.size())
+    return _reduced(ow.as_tensor(x), mean=mean, own_noise=False)
+
+
+def batch_mean(x: Tensor) -> Tensor:
+    """The mean over ranks that each have a part of a batch, so that each needs random numbers of its own."""
+    return _reduced(x, mean=True, own_noise=True)
+
+
+def _reduced(x: Tensor, *, mean: bool, own_noise: bool) -> Tensor:
+    total = _sum(_summable(x), world.size(), own_noise)
     return _like(total / world.size() if mean else total, x)
 
 
@@ -77,19 +87,22 @@ def broadcast_array(x: np.ndarray, root: int) -> np.ndarray:
 
 
 @ow.op(name="all_reduce", effectful=True)
-def _sum(x: Tensor, *, ranks: int) -> ow.Spec:
-    """The sum over all ranks."""
+def _sum(x: Tensor, *, ranks: int, own_noise: bool = False) -> ow.Spec:
+    """The sum over all ranks. With `own_noise`, the random ops behind `x` draw differently on each."""
+    if own_noise and x.place.written is None:  # here, since a shape rule also runs when a file is loaded
+        for stream in ow.random_streams([x]):
+            stream.shift = world.rank() * _RANK_SHIFT
     return x.spec
 
 
 @_sum.host
-def _(x: np.ndarray, *, ranks: int) -> np.ndarray:
+def _(x: np.ndarray, *, ranks: int, own_noise: bool) -> np.ndarray:
     _require_ranks(ranks)
     return _summed("all_reduce", x)
 
 
 @_sum.gradient
-def _(dy: Tensor, _y: Tensor, _x: Tensor, *, ranks: int) -> Tensor:
+def _(dy: Tensor, _y: Tensor, _x: Tensor, *, ranks: int, own_noise: bool) -> Tensor:
     return _sum(dy, ranks)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import opweave as ow
 from opweave_mpi import world
-from opweave_mpi.collectives import all_reduce, broadcast_array
+from opweave_mpi.collectives import all_reduce, batch_mean, broadcast_array
 
 _BUCKET_BYTES = 1 << 22
 
@@ -18,7 +18,8 @@ _BUCKET_BYTES = 1 << 22
 class DataParallel:
     """Wraps an optimizer so that it steps along the mean of all ranks' gradients.
 
-    Building the updates gives the variables the values that they have on rank 0.
+    Building the updates gives the variables the values that they have on rank 0. The random ops behind the
+    gradients, such as dropout, draw other numbers on each rank.
     """
 
     def __init__(self, optimizer: Any, *, bucket_bytes: int = _BUCKET_BYTES) -> None:
@@ -65,7 +66,7 @@ def mean_in_buckets(
             flat = ow.concatenate([tensors[n].reshape(-1) for n in bucket])
             if weight is not None:  # the loss of an empty batch is NaN
                 flat = ow.where(weight == 0, 0, flat * ow.astype(weight, flat.dtype))
-            flat = all_reduce(flat, mean=True)
+            flat = batch_mean(flat)
             ends = itertools.accumulate(tensors[n].size for n in bucket)
             for n, end in zip(bucket, ends, strict=True):
                 means[n] = flat[end - tensors[n].size : end].reshape(tensors[n].shape)

@@ -10,21 +10,21 @@ import opweave as ow
 BIN = Path(sys.executable).parent
 
 
-def run(ranks, *arguments):
+def run(ranks, *arguments, script="on_ranks.py"):
     command = [
         BIN / "mpiexec",
         "-n",
         ranks,
         BIN / "opweave",
         "run",
-        Path(__file__).with_name("on_ranks.py"),
+        Path(__file__).with_name(script),
         *arguments,
     ]
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120, check=False)
 
 
-def succeeds(*arguments):
-    done = run(*arguments)
+def succeeds(*arguments, **options):
+    done = run(*arguments, **options)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -48,6 +48,10 @@ def test_two_ranks_match_one_process_on_whole_batches(cut, tmp_path):
     for name, wanted in whole.items():
         np.testing.assert_array_equal(first[name], second[name])
         np.testing.assert_allclose(first[name], wanted, rtol=0, atol=1e-6)
+
+
+def test_ranks_drop_other_elements_but_keep_equal_weights(tmp_path):
+    succeeds(2, tmp_path / "step.safetensors", script="dropout_on_ranks.py")
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from opweave.compiler.rebuild import Rebuilder
 from opweave.errors import FeedError, ShapeError
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import bundle, results
+from opweave.graph.seeds import RandomStream
 from opweave.graph.sizes import Computed, Measured, Unknown, resolve
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
@@ -50,8 +51,16 @@ class Specialiser(Rebuilder):
         for tensor, shape in zip(inputs, shapes, strict=True):
             self.done[tensor] = self._new_input(Spec(shape, tensor.dtype))
 
-    def specialise(self, written: Program) -> Program:
+    def specialise(self, written: Program, *, draws: bool = False) -> Program:
+        """With `draws`, the program also advances the streams that composites which waited have read."""
         program = self.program(written)
+        updates = dict(program.updates)
+        for stream in [t for t in self.done if isinstance(t, RandomStream)]:
+            if draws and stream not in updates:
+                updates[stream] = self.rebuild(stream.advanced())
+            if stream.shift and stream in updates:
+                updates[stream] = _shifted(updates[stream], -stream.shift)
+        program = dataclasses.replace(program, updates=tuple(updates.items()))
         for variable, new in program.updates:
             if new.spec != variable.spec:  # only if a shape rule was wrong, but it would write past a buffer
                 raise ShapeError(f"the new value of {variable!r} turned out as {new.shape} {new.dtype}")
@@ -106,6 +115,9 @@ class Specialiser(Rebuilder):
     def leaf(self, tensor: Tensor) -> Tensor:
         if tensor.op is INPUT:
             raise FeedError(f"input {tensor.name!r} is needed, but is not among the function's inputs")
+        if isinstance(tensor, RandomStream) and tensor.shift:
+            tensor = _shifted(tensor, tensor.shift)
+            self.done[tensor] = tensor
         return tensor
 
     def resolved(self, value: Any) -> Any:
@@ -140,3 +152,10 @@ class Specialiser(Rebuilder):
         if value is None:
             raise Wanted(tensor)
         return as_attribute(value) if unknown.position is None else value.flat[unknown.position].item()
+
+
+def _shifted(state: Tensor, shift: int) -> Tensor:
+    """A stream's key and count with `shift` added to the key, in primitives."""
+    rebuilder = Rebuilder()
+    rebuilder.done[state] = state
+    return rebuilder.rebuild(state + np.array([shift % 2**64, 0], np.uint64))

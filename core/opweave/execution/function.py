@@ -14,6 +14,7 @@ from opweave.errors import FeedError, NotFiniteError, ShapeError, UnknownSizeErr
 from opweave.execution import feeds
 from opweave.execution.plans import Arrays, Plan, Plans, Replay
 from opweave.execution.timings import Stopwatch, TimedRun, Timings, listeners
+from opweave.graph.draws import reserved_streams
 from opweave.graph.leaves import INPUT, as_tensor, as_tensors
 from opweave.graph.place import here
 from opweave.graph.seeds import RandomStream
@@ -57,9 +58,12 @@ class Function:
             str, Variable
         ] = {}  # saved with it though it does not read them, such as a loop's state
         self.inputs = _with_optional_inputs(inputs, graph)
-        self._turn = shared_turn(t.turn for t in (*graph, *self.updates) if isinstance(t, Variable))
+        reserved = list(reserved_streams(graph))
+        self._turn = shared_turn(
+            t.turn for t in (*graph, *self.updates, *reserved) if isinstance(t, Variable)
+        )
         written = Program(tuple(self.inputs), tuple(self.outputs), tuple(self.updates.items()))
-        self._plans = Plans(written, device, fuse, checked=check_numerics)
+        self._plans = Plans(written, device, fuse, checked=check_numerics, draws=draws and bool(reserved))
         self._check_numerics = check_numerics
         self.failure: NumericsError | None = None  # the first, if it is checked or watched
         self._plan: Plan | None = None
@@ -118,7 +122,8 @@ class Function:
 
     def _replan(self, *, checked: bool) -> None:
         old = self._plans
-        self._plans, self._shortcut = Plans(old.written, self.device, old.fuse, checked=checked), None
+        self._plans = Plans(old.written, self.device, old.fuse, checked=checked, draws=old.draws)
+        self._shortcut = None
         self._plans.compile_seconds = old.compile_seconds
 
     def watch_numerics(self) -> None:

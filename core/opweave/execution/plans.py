@@ -56,8 +56,11 @@ class _Segment:
 
 
 class Plans:
-    def __init__(self, written: Program, device: str, fuse: bool, *, checked: bool = False) -> None:
+    def __init__(
+        self, written: Program, device: str, fuse: bool, *, checked: bool = False, draws: bool = False
+    ) -> None:
         self.written, self.fuse, self.checked = written, fuse, checked
+        self.draws = draws  # whether a plan may find more streams to advance than `written` updates
         self.compile_seconds = 0.0
         # A device other than the CPU runs the whole plan, and hands the CPU its share.
         asked = (
@@ -70,7 +73,7 @@ class Plans:
 
     def prepare(self, feeds: Arrays) -> None:
         """Make the very first plan. That needs no turn with other functions, unless there are updates."""
-        if not self._cache and not self.written.updates:
+        if not (self._cache or self.written.updates or self.draws):
             self._starting.take(lambda: self._cache or self._start(tuple([array.shape for array in feeds])))
 
     def _start(self, shapes: Any) -> Plan | _Segment:
@@ -109,7 +112,7 @@ class Plans:
         started = time.perf_counter()
         stage: Plan | _Segment
         try:
-            program = specialiser.specialise(self.written)
+            program = specialiser.specialise(self.written, draws=self.draws)
         except Wanted as wanted:
             stage = _Segment(
                 self._build(specialiser.segment(wanted)), specialiser, wanted.with_traceback(None)
