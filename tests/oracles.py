@@ -12,11 +12,52 @@ def run(function, *arrays, **options):
     return ow.compile(inputs, function(*inputs), **options)(*arrays)
 
 
-def assert_close(got, wanted, tolerance):
-    """Within `tolerance` of the largest wanted magnitude, or of 1."""
-    assert np.shape(got) == np.shape(wanted)
-    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
-    np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale)
+def assert_close(got, wanted, tolerance, scale=None):
+    """Each element is within `tolerance` of its own scale: its wanted magnitude, unless `scale` is given.
+
+    Where terms cancel, rounding goes by their size. Give that as `scale`, or use `assert_computes`.
+    """
+    got, wanted = np.asarray(got), np.asarray(wanted)
+    assert got.shape == wanted.shape
+    limit = tolerance * np.abs(wanted if scale is None else scale).astype(float)
+    with np.errstate(invalid="ignore"):
+        wrong = ~np.isclose(got, wanted, 0, np.nan_to_num(limit, posinf=0), equal_nan=True)
+    for at in map(tuple, np.argwhere(wrong)[:1].tolist()):
+        raise AssertionError(
+            f"{wrong.sum()} of {wrong.size} differ: at {at} is {got[at]!r}, "
+            f"not within {np.broadcast_to(limit, got.shape)[at]:.3g} of {wanted[at]!r}"
+        )
+
+
+def scales(function, *arrays, step=1e-9):
+    """For each array that `function` lists, each element's magnitude plus that of the terms that make it.
+
+    The terms show in how far the element moves when every float moves by a random, small part of itself.
+    """
+    rng = np.random.default_rng(3)
+    arrays = [
+        a.astype(np.result_type(a, float)) if a.dtype.kind in "fc" else a for a in map(np.asarray, arrays)
+    ]
+
+    def moves():
+        parts = [step * rng.normal(size=a.shape) if a.dtype.kind in "fc" else None for a in arrays]
+        near, far = (  # both on one side of any tie
+            function(*(a if p is None else a * (1 + t * p) for a, p in zip(arrays, parts, strict=True)))
+            for t in (1, 2)
+        )
+        return [np.abs(1.0 * a - b) / step for a, b in zip(near, far, strict=True)]
+
+    rounds = [moves() for _ in range(4)]
+    return [np.abs(y) + np.mean(moved, 0) for y, *moved in zip(function(*arrays), *rounds, strict=True)]
+
+
+def scale_of(function, *arrays):
+    return scales(lambda *moved: [function(*moved)], *arrays)[0]
+
+
+def assert_computes(got, reference, arrays, tolerance):
+    """`got` is `reference(*arrays)`, within `tolerance` of each element's terms."""
+    assert_close(got, reference(*arrays), tolerance, scale_of(reference, *arrays))
 
 
 def slope(function, arrays, directions, step=1e-4):
@@ -50,23 +91,23 @@ def check_derivatives(function, reference, arrays, dtype, order=2, step=1e-5):
     exact = build("float64")
     y, levels = (exact if dtype == "float64" else build(dtype))(*arrays)
     assert y.dtype == dtype
-    assert_close(y, wanted, TOLERANCE[dtype])
+    assert_computes(y, reference, arrays, TOLERANCE[dtype])
 
     def loss(*moved):
         y = reference(*moved)
         return np.sum(weights * y * (1 + y))
 
     terms = np.concatenate([(g * d).ravel() for g, d in zip(levels[0], directions, strict=True)])
-    assert abs(terms.sum() - slope(loss, arrays, directions, step)) <= TOLERANCE[dtype] * max(
-        1, np.abs(terms).sum()
-    )
+    assert abs(terms.sum() - slope(loss, arrays, directions, step)) <= TOLERANCE[dtype] * np.abs(terms).sum()
+    sizes = [scales(lambda *moved, k=k: exact(*moved)[1][k], *arrays) for k in range(order)]
+    rounding = 8 * np.finfo(float).eps / step / TOLERANCE[dtype]  # of differences, by what they subtract
     for level in range(1, order):
         for i, gradient in enumerate(levels[level]):
             assert gradient.dtype == dtype
             wanted = slope(
                 lambda *moved, i=i, level=level: exact(*moved)[1][level - 1][i], arrays, directions, step
             )
-            assert_close(gradient, wanted, TOLERANCE[dtype])
+            assert_close(gradient, wanted, TOLERANCE[dtype], sizes[level][i] + rounding * sizes[level - 1][i])
 
 
 def windows(x, size, strides, pads, fill=0.0, dilations=(1, 1)):

@@ -28,7 +28,7 @@ def test_weights_are_packed_once_for_all_similar_batches(rng):
     assert skipped(function, five) == 1
     w.assign(w.numpy() + 1)
     assert [skipped(function, five), skipped(function, nine)] == [0, 1]
-    oracles.assert_close(function(nine), 2 * nine @ w.numpy(), 1e-5)
+    oracles.assert_computes(function(nine), np.matmul, [2 * nine, w.numpy()], 1e-5)
 
 
 @settings(max_examples=25)
@@ -53,8 +53,8 @@ def test_every_way_to_change_a_variable_is_seen(actions):
             changes[action]()
         else:
             feed, now = rng.normal(size=(action, SHAPE[0])).astype("f"), w.numpy().astype("d")
-            wanted = feed @ (now / np.sqrt((now * now).sum(0))) * np.exp(scale.numpy())
-            oracles.assert_close(function(feed), wanted, 1e-5)
+            weights = now / np.sqrt((now * now).sum(0)) * np.exp(scale.numpy())
+            oracles.assert_computes(function(feed), np.matmul, [feed, weights], 1e-5)
 
 
 def test_frozen_filters_under_a_trained_layer(rng):
@@ -62,8 +62,10 @@ def test_frozen_filters_under_a_trained_layer(rng):
     frozen, trained = ow.Variable(rng.normal(size=(3, 3, 40, 48)).astype("f")), ow.Variable(1.0)
     step = ow.compile([x], ow.nn.conv2d(x, frozen) * trained, {trained: trained + 1})
     for factor in (1, 2, 3, 4):
-        wanted = oracles.conv2d(data.astype("d"), frozen.numpy(), pads=[(1, 1)] * 2)
-        oracles.assert_close(step(data), factor * wanted, 1e-5)
+        arrays = factor * data.astype("d"), frozen.numpy()
+        oracles.assert_computes(
+            step(data), lambda x, w: oracles.conv2d(x, w, pads=[(1, 1)] * 2), arrays, 1e-5
+        )
         if factor == 2:
             frozen.assign(frozen.numpy()[::-1])
 

@@ -15,15 +15,15 @@ from opweave.cpu.machine import compiled_count
 def test_products_and_their_gradients(m, k, n, rng):
     a, b, dy = (rng.normal(size=shape).astype("f") for shape in [(m, k), (k, n), (m, n)])
     got = oracles.run(lambda a, b, dy: [a @ b, *ow.gradients(a @ b, [a, b], dy)], a, b, dy)
-    for found, wanted in zip(got, [a @ b, dy @ b.T, a.T @ dy], strict=True):
-        oracles.assert_close(found, wanted, 1e-5)
+    for found, factors in zip(got, [(a, b), (dy, b.T), (a.T, dy)], strict=True):
+        oracles.assert_computes(found, np.matmul, factors, 1e-5)
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1, 2, (0, 1), (0, 2), (1, 2)])
 def test_reductions(axis, rng):
     x = rng.normal(size=(67, 701, 35)).astype("f")
     total, top = oracles.run(lambda x: (x.sum(axis), x.max(axis)), x)
-    oracles.assert_close(total, x.sum(axis, dtype="d"), 1e-5)
+    oracles.assert_close(total, x.sum(axis, dtype="d"), 1e-5, np.sqrt((x * x).sum(axis)))
     np.testing.assert_array_equal(top, x.max(axis))
 
 
@@ -52,7 +52,7 @@ def test_fused_equals_unfused(batch, rng):
     feeds = rng.normal(size=(batch, 12, 12, 3)).astype("f"), rng.integers(0, 10, batch)
     fused, plain = (convnet("batch", np.random.default_rng(1), fuse=fuse)(*feeds) for fuse in (True, False))
     for a, b in zip(fused, plain, strict=True):
-        oracles.assert_close(a, b, 1e-4)
+        oracles.assert_close(a, b, 1e-4, abs(b) + abs(b).mean())  # all of a gradient's sums have like terms
 
 
 def test_a_similar_batch_size_compiles_nothing(rng):
@@ -74,8 +74,8 @@ def test_the_steps_of_an_unrolled_loop_read_their_own_slices_and_report_their_ow
     first = refusing(x[0] @ x[1])
     second = refusing(x[1] @ x[2])
     function = ow.compile([x], [first, second])
-    for found, wanted in zip(function(data), data[:2] @ data[1:], strict=True):
-        oracles.assert_close(found, wanted, 1e-5)
+    for found, *factors in zip(function(data), data[:2], data[1:], strict=True):
+        oracles.assert_computes(found, np.matmul, factors, 1e-5)
     for tensor, large in [(first, 0), (second, 2)]:
         feed = np.ones_like(data)
         feed[large] = 100

@@ -5,7 +5,7 @@ from math import exp
 
 import numpy as np
 import pytest
-from oracles import run
+from oracles import assert_computes, run
 
 import opweave as ow
 from opweave.cpu import widen
@@ -78,9 +78,7 @@ def tables(x):
 )
 def test_stays_in_float32_and_vectorises(function):
     x = np.linspace(-3, 3, 41, dtype="f")
-    np.testing.assert_allclose(
-        run(ow.elementwise(function), x), [function(float(v)) for v in x], rtol=1e-5, atol=1e-6
-    )
+    assert_computes(run(ow.elementwise(function), x), np.vectorize(function, "d"), [x.astype(float)], 1e-5)
     compiled = Functions().get("test", function, x.dtype, (x.dtype,))
     parsed = widen.parse(compiled.source, compiled.name)
     instructions = [instruction for _, block in parsed.blocks for instruction in block]

@@ -12,10 +12,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+from oracles import assert_close, scales
 
 import opweave as ow
 
-TOLERANCE = {"float64": 2e-6, "float32": 5e-4}  # of the largest wanted magnitude, or of 1
+TOLERANCE = {"float64": 2e-6, "float32": 5e-4}  # of each element's own scale
+LAST_DIGIT = 1e-9  # derivatives were recorded to nine decimal places
 
 # The arguments that are tensors in TensorFlow, but lists or numbers in the cases.
 TENSORS_IN_TENSORFLOW = """begin block_shape concat_dim crops depth dims end filter_sizes hypothesis_shape
@@ -63,8 +65,14 @@ def check(case, dtype="float64", declare=lambda shape: shape, feed_lists=False, 
         losses = weighted([y * (1 + y) for y in found["outputs"]], wanted["outputs"], 1)
         found["first"] = ow.gradients(losses, xs)
         found["second"] = ow.gradients(weighted(found["first"], wanted["first"], 2), xs)
-    for part, arrays in ow.compile(list(feeds), found, device=device)(*feeds.values()).items():
-        for array, expected in zip(arrays, wanted[part], strict=True):
+    function = ow.compile(list(feeds), found, device=device)
+    for part, arrays in function(*feeds.values()).items():
+        sizes = map(np.abs, wanted[part])
+        if dtype == "float32":  # only there is the rounding of terms that cancel large enough to matter
+            sizes = scales(lambda *moved, part=part: function(*moved)[part], *feeds.values(), step=1e-3)
+        for array, expected, size in zip(arrays, wanted[part], sizes, strict=True):
             assert (array.shape, array.dtype) == (expected.shape, expected.dtype), part
-            limit = TOLERANCE[dtype] * np.abs(expected).max(initial=1)
-            np.testing.assert_allclose(array, expected, rtol=0, atol=limit, err_msg=part)
+            if dtype == "float32" and case["op"] == "Softmax":
+                size = size + wanted["outputs"][0]  # y * (dy - Σ dy * y) cancels as y nears 1
+            limit = TOLERANCE[dtype] * np.minimum(size, np.abs(expected).max(initial=0))
+            assert_close(array, expected, 1, limit + (part != "outputs") * LAST_DIGIT / 2)

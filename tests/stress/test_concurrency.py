@@ -21,8 +21,8 @@ def test_eight_threads_on_shared_and_own_functions(rng):
             np.full((300 + number % 2, 200), number),
         )
         for _ in range(20):
-            np.testing.assert_allclose(shared(data), np.tanh(data @ w), atol=1e-9)
-            np.testing.assert_allclose(own(data), data @ w * number, atol=1e-9)
+            np.testing.assert_allclose(shared(data), np.tanh(data @ w), rtol=1e-9)
+            np.testing.assert_allclose(own(data), data @ w * number, rtol=1e-9)
         return 20 * (number * len(data) + 1)
 
     with ThreadPoolExecutor(8) as pool:

@@ -17,7 +17,7 @@ def torch():
 
 
 def close(found, wanted):
-    np.testing.assert_allclose(found, wanted.detach().numpy(), rtol=1e-9, atol=1e-11)
+    np.testing.assert_allclose(found, wanted.detach().numpy(), rtol=1e-9)
 
 
 CASES = [

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from oracles import assert_computes
 from scipy.signal import correlate
 
 import opweave as ow
@@ -24,7 +25,7 @@ def test_dense(shape, dtype, tolerance):
     y = apply(layer, x)
     weights, bias = (variable.numpy() for variable in layer.variables)
     assert y.dtype == weights.dtype == bias.dtype == dtype
-    np.testing.assert_allclose(y, np.tanh(x @ weights + bias), atol=tolerance)
+    assert_computes(y, lambda x, w, b: np.tanh(x @ w + b), [x, weights, bias], tolerance)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_conv2d(options, margins):
     inputs = np.split(np.pad(x, [(0, 0), *margins, (0, 0)]), groups, axis=-1)
     planes = [correlate(inputs[k * groups // 6], filters[None, ..., k], "valid") for k in range(6)]
     expected = np.concatenate(planes, axis=-1)[:, ::stride, ::stride] + layer.bias.numpy()
-    np.testing.assert_allclose(y, np.maximum(expected, 0), atol=1e-12)
+    np.testing.assert_allclose(y, np.maximum(expected, 0), rtol=1e-10)
 
 
 def test_sequential_applies_layers_and_functions_in_order():
@@ -54,7 +55,7 @@ def test_sequential_applies_layers_and_functions_in_order():
     x = rng.normal(size=(5, 2, 3))
     y = apply(model, x)
     first, second = (variable.numpy() for variable in model.variables)
-    np.testing.assert_allclose(y, np.sin(x.reshape(5, 6) @ first) @ second, atol=1e-12)
+    np.testing.assert_allclose(y, np.sin(x.reshape(5, 6) @ first) @ second, rtol=1e-10)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from oracles import assert_close
 
 import opweave as ow
 from opweave_train import SGD, Adam
@@ -55,14 +56,15 @@ def test_twenty_steps(optimizer, reference, options, dtype, tolerance):
     step = training_step(optimizer(0.02, **options), w)
     for _ in range(20):
         step()
-    np.testing.assert_allclose(w.numpy(), reference(20, 0.02, **options), atol=tolerance, rtol=0)
+    wanted = reference(20, 0.02, **options)
+    assert_close(w.numpy(), wanted, tolerance, abs(START) + abs(wanted - START))
 
 
 def test_two_functions_share_one_optimizers_state():
     optimizer, w = Adam(0.02), ow.Variable(START)
     for step in [training_step(optimizer, w), training_step(optimizer, w)] * 3:
         step()
-    np.testing.assert_allclose(w.numpy(), adam(6, 0.02), atol=1e-12)
+    np.testing.assert_allclose(w.numpy(), adam(6, 0.02), rtol=1e-11)
     assert len(optimizer.variables) == 3
 
 
@@ -70,7 +72,7 @@ def test_variables_trained_apart_count_their_own_steps():
     optimizer, a, b = Adam(0.02), ow.Variable(START), ow.Variable(START)
     for step in [training_step(optimizer, a)] * 5 + [training_step(optimizer, b)] * 2:
         step()
-    np.testing.assert_allclose([a.numpy(), b.numpy()], [adam(5, 0.02), adam(2, 0.02)], atol=1e-12)
+    np.testing.assert_allclose([a.numpy(), b.numpy()], [adam(5, 0.02), adam(2, 0.02)], rtol=1e-11)
 
 
 @pytest.mark.parametrize(("optimizer", "reference"), [(SGD, sgd), (Adam, adam)])
@@ -80,21 +82,21 @@ def test_the_learning_rate_may_be_a_variable(optimizer, reference):
     step()
     rate.assign(0.0)
     step()
-    np.testing.assert_allclose(w.numpy(), reference(1, 0.03125), atol=1e-12)
+    np.testing.assert_allclose(w.numpy(), reference(1, 0.03125), rtol=1e-11)
 
 
 def test_apply_takes_changed_gradients():
     w = ow.Variable(START)
     (dw,) = ow.gradients(loss_of(w), [w])
     ow.compile([], dw, updates=SGD(0.1).apply([ow.tanh(dw)], [w]))()
-    np.testing.assert_allclose(w.numpy(), START - 0.1 * np.tanh(slope(START)), atol=1e-12)
+    np.testing.assert_allclose(w.numpy(), START - 0.1 * np.tanh(slope(START)), rtol=1e-11)
 
 
 def test_a_repeated_variable_moves_once_and_an_unused_one_not_at_all():
     w, unused = ow.Variable(START), ow.Variable(np.ones(3))
     loss = loss_of(w)
     ow.compile([], loss, updates=Adam(0.02).updates(loss, [w, unused, w]))()
-    np.testing.assert_allclose(w.numpy(), adam(1, 0.02), atol=1e-12)
+    np.testing.assert_allclose(w.numpy(), adam(1, 0.02), rtol=1e-11)
     assert unused.numpy().tolist() == [1, 1, 1]
 
 

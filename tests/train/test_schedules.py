@@ -22,7 +22,7 @@ T = ow.train
 def test_schedules(schedule, rates):
     w = ow.Variable(0.0, dtype="float64")
     step = ow.compile([], w, T.SGD(schedule).updates(-w, [w]))
-    np.testing.assert_allclose(np.diff([step() for _ in range(7)]), rates, atol=1e-14)
+    np.testing.assert_allclose(np.diff([step() for _ in range(7)]), rates, rtol=1e-13)
 
 
 def test_a_schedule_keeps_an_embedding_step_sparse():

@@ -114,7 +114,7 @@ def test_a_cache_gives_what_the_whole_sequence_does(rng):
     extend(data[:, :7] * np.inf)
     cache.reset()
     found = [extend(part) for part in np.split(data, [3, 4, 6], axis=1)]
-    np.testing.assert_allclose(np.concatenate(found, 1), wanted, atol=1e-12)
+    np.testing.assert_allclose(np.concatenate(found, 1), wanted, rtol=1e-10)
     with pytest.raises(IndexError):
         extend(data[:, :1])
     assert cache.filled.numpy() == 7

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracles import run
+from oracles import assert_close, assert_computes, run
 
 import opweave as ow
 
@@ -19,11 +19,12 @@ def check_einsum(subscripts, arrays, rng):
         return y, ow.gradients(y * weights, list(xs))
 
     got, gradients = run(build, *arrays)
-    np.testing.assert_allclose(got, wanted, atol=1e-11, strict=True)
+    assert got.dtype == wanted.dtype
+    assert_close(got, wanted, 1e-14, np.einsum(subscripts, *map(abs, arrays)))
     for i, (gradient, other) in enumerate(zip(gradients, others, strict=True)):
         loss = np.sum(np.einsum(subscripts, *arrays[:i], other, *arrays[i + 1 :]) * weights)
         assert gradient.shape == other.shape
-        np.testing.assert_allclose(np.sum(gradient * other), loss, atol=1e-10)
+        assert_close(np.sum(gradient * other), loss, 1e-12, np.sum(abs(gradient * other)))
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,8 @@ def test_einsum_with_numbered_labels(rng):
     a, b = rng.normal(size=(2, 3, 5)), rng.normal(size=(5, 7))
     for result in ([], [[30, ..., 0]]):
         arguments = a, [..., 0, 1], b, [1, 30], *result
-        np.testing.assert_allclose(ow.evaluate(ow.einsum(*arguments)), np.einsum(*arguments), atol=1e-13)
+        terms = np.einsum(abs(a), [..., 0, 1], abs(b), [1, 30], *result)
+        assert_close(ow.evaluate(ow.einsum(*arguments)), np.einsum(*arguments), 1e-14, terms)
 
 
 def test_einsum_never_forms_the_large_product():
@@ -87,7 +89,9 @@ def test_einsum_on_unknown_sizes(rng):
     assert y.shape == (a.shape[0], 5)
     for rows in (3, 1):
         feeds = {a: rng.normal(size=(2, 3, 5)), b: rng.normal(size=(rows, 5))}
-        np.testing.assert_allclose(ow.evaluate(y, feeds), np.einsum("bij,ij->bj", *feeds.values()), atol=1e-5)
+        assert_computes(
+            ow.evaluate(y, feeds), lambda a, b: np.einsum("bij,ij->bj", a, b), feeds.values(), 2e-6
+        )
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "complex64"])
@@ -121,7 +125,8 @@ def test_products_keep_numpys_dtypes(dtype, rng):
 def test_shapes_are_numpys(name, shapes, attrs, rng):
     a, b = (rng.normal(size=shape) for shape in shapes)
     got = run(lambda a, b: getattr(ow, name)(a, b, **attrs), a, b)
-    np.testing.assert_allclose(got, getattr(np, name)(a, b, **attrs), atol=1e-13, strict=True)
+    assert got.dtype == np.float64
+    assert_computes(got, lambda a, b: getattr(np, name)(a, b, **attrs), [a, b], 1e-14)
 
 
 def test_a_long_dot_product():

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.special
-from oracles import run
+from oracles import assert_close, run, scale_of
 
 import opweave as ow
 
@@ -21,10 +21,11 @@ DTYPES = "bool int8 uint8 int32 int64 uint64 float16 float32 float64 complex64 c
 def compare(name, x, **attrs):
     with warnings.catch_warnings(action="ignore"):
         wanted = np.asarray(REFERENCES[name](x, **attrs))
+        scale = scale_of(lambda x: REFERENCES[name](x, **attrs), x)
     got = run(lambda x: getattr(ow, name)(x, **attrs), x)
     if wanted.dtype.kind in "fc":
-        tolerance = 16 * np.finfo(wanted.dtype).eps
-        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance, strict=True)
+        assert got.dtype == wanted.dtype
+        assert_close(got, wanted, 16 * float(np.finfo(wanted.dtype).eps), scale)
     else:
         np.testing.assert_array_equal(got, wanted, strict=True)
 

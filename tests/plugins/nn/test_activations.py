@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_array_max_ulp
-from oracles import derivatives, run
+from oracles import assert_close, derivatives, run
 
 import opweave as ow
 from opweave import nn
@@ -53,7 +53,8 @@ def test_a_smooth_activation_has_no_kink_at_zero(name):
     function, formula, *_ = SMOOTH[name]
     with mpmath.workdps(40):
         wanted = [float(d) for d in mpmath.diffs(formula, 0, 3)]
-    assert_allclose(derivatives(function, np.float64(0), 3), wanted, rtol=0, atol=1e-15)
+    found = derivatives(function, np.float64(0), 3)
+    assert_allclose(found, wanted, rtol=1e-15, atol=1e-30)  # mpmath's zeros have an error of their own
 
 
 def test_softsign_has_a_slope_of_one_at_zero():
@@ -135,9 +136,10 @@ def test_limits_at_infinity_and_the_largest_numbers(name, dtype):
 @pytest.mark.parametrize("name", ["gelu", "gelu tanh", "silu"])
 def test_float16_derivatives_do_not_overflow_on_the_way(name):
     x = np.linspace(-60, 60, 241)
-    assert_allclose(
-        derivatives(ALL[name], np.float16(x), 2), derivatives(ALL[name], x, 2), rtol=1e-3, atol=2e-3
-    )
+    found, wanted = derivatives(ALL[name], np.float16(x), 2), derivatives(ALL[name], x, 2)
+    for a, b, tolerance in zip(found, wanted, [1e-3, 1e-3, 2e-3], strict=True):
+        terms = np.minimum(abs(b) + abs(x * np.gradient(b, x)), abs(b).max())
+        assert_close(a, b, 1, tolerance * terms + np.finfo("float16").smallest_normal)  # terms underflow
 
 
 def test_sigmoid_of_complex_numbers():

@@ -2,7 +2,7 @@ import numpy as np
 import oracles
 import pytest
 from numpy.testing import assert_array_equal
-from oracles import assert_close, run
+from oracles import assert_close, assert_computes, run
 
 import opweave as ow
 from opweave import nn
@@ -14,14 +14,15 @@ def reference(query, key, value, bias=0):
 
 def test_heads_share_keys_by_broadcasting(rng):
     query, key, value = (rng.normal(size=shape) for shape in [(2, 3, 5, 4), (2, 1, 19, 4), (2, 1, 19, 6)])
-    assert_close(run(nn.attention, query, key, value), reference(query, key, value), 1e-14)
+    assert_computes(run(nn.attention, query, key, value), reference, [query, key, value], 1e-14)
 
 
 def test_a_causal_mask_and_a_padding_mask_combine(rng):
     query, key, value = rng.normal(size=(3, 2, 5, 4))
     mask = np.arange(5) < np.array([2, 4])[:, None, None]
     y = run(lambda *args: nn.attention(*args, causal=True), query, key, value, mask)
-    assert_close(y, reference(query, key, value, np.where(mask * np.tri(5), 0, -np.inf)), 1e-14)
+    bias = np.where(mask * np.tri(5), 0, -np.inf)
+    assert_computes(y, lambda *arrays: reference(*arrays, bias), [query, key, value], 1e-14)
 
 
 def test_a_float_mask_is_added_and_has_a_gradient(rng):
@@ -44,7 +45,8 @@ def test_a_fully_masked_row_gives_zeros_and_adds_nothing_to_any_derivative(addit
     )
     for (by_query, *others), (wanted, *wanted_others) in pairs:
         assert not by_query[0].any()
-        assert_close(np.vstack([by_query[1:], *others]), np.vstack([wanted, *wanted_others]), 1e-6)
+        for a, b in zip([by_query[1:], *others], [wanted, *wanted_others], strict=True):
+            assert_close(a, b, 1e-6, abs(b).max(0))  # a column's sums have like terms
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

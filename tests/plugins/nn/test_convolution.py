@@ -2,7 +2,7 @@ import numpy as np
 import oracles
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import assert_close, run
+from oracles import assert_close, assert_computes, run
 
 import opweave as ow
 from opweave import nn
@@ -32,10 +32,11 @@ def check(rng, x_shape, w_shape, strides, padding, dilations, groups):
         return y, *ow.gradients(y, [x, w], dy), transposed
 
     y, dx, dw, transposed = run(everything, x, w, dy)
-    assert_close(y, wanted, 1e-13)
-    assert_allclose(np.vdot(dx, a), np.vdot(dy, grouped(a, w, *options)), rtol=0, atol=1e-10)
-    assert_allclose(np.vdot(dw, b), np.vdot(dy, grouped(x, b, *options)), rtol=0, atol=1e-10)
-    assert_close(transposed, dx, 1e-13)
+    assert_close(y, wanted, 1e-14, grouped(abs(x), abs(w), *options))
+    for found, factors in [(np.vdot(dx, a), (a, w)), (np.vdot(dw, b), (x, b))]:
+        terms = dy * grouped(*factors, *options)
+        assert_close(found, terms.sum(), 1e-13, abs(terms).sum())
+    assert_close(transposed, dx, 1e-14, run(everything, abs(x), abs(w), abs(dy))[1])
 
 
 CASES = {
@@ -95,7 +96,7 @@ def test_a_transpose_stamps_the_filter_at_each_pixel():
 def test_conv1d_is_a_correlation(padding, mode, rng):
     x, w = rng.normal(size=11), rng.normal(size=3)
     y = ow.evaluate(nn.conv1d(x[None, :, None], w[:, None, None], padding=padding))
-    assert_close(y[0, :, 0], np.correlate(x, w, mode), 1e-14)
+    assert_computes(y[0, :, 0], lambda x, w: np.correlate(x, w, mode), [x, w], 1e-14)
 
 
 @pytest.mark.parametrize(("dtype", "error"), [("float16", 1e-3), ("int32", 0), ("complex64", 1e-6)])
@@ -129,7 +130,7 @@ def test_a_size_of_zero(x_shape, w_shape, y_shape):
 def test_fed_strides(rng):
     x, w = rng.normal(size=(1, 7, 7, 2)), rng.normal(size=(2, 2, 2, 3))
     y = run(lambda strides: nn.conv2d(x, w, strides, "VALID"), np.array([2, 3]))
-    assert_close(y, oracles.conv2d(x, w, (2, 3)), 1e-14)
+    assert_computes(y, lambda x, w: oracles.conv2d(x, w, (2, 3)), [x, w], 1e-14)
 
 
 X, W = np.ones((1, 4, 4, 4)), np.ones((3, 3, 4, 4))

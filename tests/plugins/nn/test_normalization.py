@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import assert_close, derivatives, run
+from oracles import assert_close, assert_computes, derivatives, run
 
 import opweave as ow
 from opweave import nn
@@ -40,7 +40,7 @@ def test_squares_do_not_overflow_a_narrow_dtype(name, dtype, result, error, rng)
     x = rng.uniform(-30_000, 30_000, (5, 7)).astype(dtype)
     y = run(lambda x: norm(x, np.ones(7)), x)
     assert y.dtype == result
-    assert_close(y, standardized(x, axis), error)
+    assert_computes(y, lambda x: standardized(x, axis), [x.astype(float)], error)
 
 
 @pytest.mark.parametrize("name", NORMS)

@@ -81,9 +81,9 @@ def test_random_geometries(seed):
 
     (top, d_top), (mean, d_mean) = run(both, x, dy)
     assert_array_equal(top, largest)
-    assert_close(mean, np.nanmean(windows, (4, 5)), 1e-14)
-    assert_close(np.vdot(d_top, direction), np.vdot(dy, picked), 1e-12)
-    assert_close(np.vdot(d_mean, direction), np.vdot(dy, np.nanmean(moved, (4, 5))), 1e-12)
+    assert_close(mean, np.nanmean(windows, (4, 5)), 1e-14, np.nanmean(abs(windows), (4, 5)))
+    for gradient, terms in [(d_top, dy * picked), (d_mean, dy * np.nanmean(moved, (4, 5)))]:
+        assert_close(np.vdot(gradient, direction), terms.sum(), 1e-14, abs(terms).sum())
 
 
 @pytest.mark.parametrize("pool", POOLS)
@@ -98,7 +98,9 @@ def test_a_size_of_zero(pool, padding, shape):
 def test_a_window_of_unknown_size(pool, rng):
     x, array = ow.input("x", (2, "height", "width", 3), "float64"), rng.normal(size=(2, 5, 4, 3))
     wanted = (np.max if pool is nn.max_pool2d else np.mean)(array, (1, 2), keepdims=True)
-    assert_close(ow.evaluate(pool(x, x.shape[1:3]), {x: array}), wanted, 1e-14)
+    assert_close(
+        ow.evaluate(pool(x, x.shape[1:3]), {x: array}), wanted, 1e-14, abs(array).mean((1, 2), keepdims=True)
+    )
 
 
 @pytest.mark.parametrize("pool", POOLS)

@@ -37,8 +37,9 @@ def test_a_nan_spoils_its_own_row_only(function):
 def test_any_axes(axis, rng):
     x = 5 * rng.normal(size=(3, 1, 21))
     y, logarithm = run(lambda x: (nn.softmax(x, axis), nn.log_softmax(x, axis)), x)
-    assert_close(logarithm, oracles.log_softmax(x, axis), 1e-14)
-    assert_close(y, np.exp(oracles.log_softmax(x, axis)), 1e-14)
+    wanted = oracles.log_softmax(x, axis)
+    assert_close(logarithm, wanted, 1e-15, 1 - wanted)  # the sum under the logarithm has a term of 1
+    assert_close(y, np.exp(wanted), 1e-14)
 
 
 def test_integers_do_not_wrap_when_shifted():
