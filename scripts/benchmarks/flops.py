@@ -1,8 +1,7 @@
 """The FLOPs of a training step, from the model's sizes alone.
 
 They are two for each multiply-add of the direct algorithm in the matrix products and convolutions, taps on
-padding included. A product that the model spells twice counts once, and one of zeros not at all. An engine
-that needs fewer still, as with Winograd's algorithm, can pass 100% of the peak.
+padding included. A product that the model spells twice counts once, and one of zeros not at all.
 Each function takes the sizes of its namesake in `models`, and gives multiply-adds.
 """
 

@@ -31,14 +31,3 @@ def test_none_is_dropped_or_reordered(rows, device):
         np.ones(rows)
     )
     assert seen == list("abcd")
-
-
-@pytest.mark.parametrize("before", [False, True])
-@pytest.mark.parametrize("value", [1, np.inf])
-def test_a_shortcut_that_fails_repeats_none(value, before):
-    x, w = ow.input("x", (8, 16, 16, 64)), ow.Variable(np.ones((3, 3, 64, 64), "f"))
-    early = noted(x, "a")
-    function = ow.compile([x], [early, noted(ow.nn.conv2d(early if before else x, w, padding="SAME"), "b")])
-    seen.clear()
-    assert function(np.full(x.shape, value))[1][0, 5, 5, 0] == 576 * value
-    assert seen == ["a", "b"]

@@ -59,7 +59,6 @@ def order():
 
 
 def training(path, *cuts):
-    """Large enough for Winograd's products."""
     rng, layers = np.random.default_rng(0), ow.train
     images, labels = rng.normal(size=(4, 8, 16, 16, 64)), rng.integers(3, size=(4, 8))
     ow.seed(rank)

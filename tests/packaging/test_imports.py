@@ -9,8 +9,8 @@ import opweave as ow
 
 ROOT = Path(__file__).parents[2]
 # Each may import those before it.
-LAYERS = """errors registry graph kinds autodiff compiler numerics execution cpu cuda transforms files checker
-    cli""".split()
+LAYERS = """errors modes registry graph kinds autodiff compiler numerics execution cpu cuda transforms files
+    checker cli""".split()
 OUTSIDE = sorted(path.parent for path in ROOT.glob("*/opweave_*/__init__.py"))
 
 

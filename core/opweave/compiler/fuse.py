@@ -10,8 +10,9 @@ from dataclasses import replace
 from opweave.compiler.nest import Buffer, Call, Nest, Step, Steps
 from opweave.graph.indices import ALWAYS, Axis, offset_along, unravel
 from opweave.kinds.primitives import GATHER
+from opweave.modes import threshold
 
-MAX_STEPS = 128
+MAX_STEPS = threshold(128, small=40)
 
 
 class _Group:
@@ -134,7 +135,7 @@ def fused(work: Iterable[Nest | Call], *, join: bool = True) -> list[Nest | Call
 
 def _is_view(item: Nest | Call) -> bool:
     """A padded or packed copy belongs next to its reader, not with other loops that read the same source."""
-    return not item.tensors or item.tensors[0].op is GATHER or "reader" in item.tensors[0].attrs
+    return not item.tensors or item.tensors[0].op is GATHER
 
 
 def _folds(nest: Nest) -> bool:

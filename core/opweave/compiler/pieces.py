@@ -11,9 +11,10 @@ from collections.abc import Mapping, Sequence
 from opweave.graph.indices import axes_of, unravel
 from opweave.graph.tensor import Tensor
 from opweave.kinds.primitives import SCATTER, uniform_value
+from opweave.modes import threshold
 
 Box = tuple[tuple[int, int], ...]  # the first and last index on each axis
-_MAX_COMPARED = 64  # boxes that are compared pair by pair; more must lie in a row
+_MAX_COMPARED = threshold(64, small=3)  # boxes that are compared pair by pair; more must lie in a row
 
 
 def pieces_among(order: Sequence[Tensor], readers: Mapping[Tensor, int]) -> dict[Tensor, bool]:

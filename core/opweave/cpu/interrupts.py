@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from opweave.cpu.code import Code, Value
 from opweave.cpu.records import Slot
+from opweave.modes import threshold
 
-LONGEST_PART = 1 << 28  # cycles that may pass between two looks
+LONGEST_PART = threshold(1 << 28, small=1 << 11)  # cycles that may pass between two looks
 _LOOK_NS = 200_000_000  # between questions to Python, each of which may wait 5 ms for the GIL
 
 

@@ -16,8 +16,9 @@ from opweave.cpu.signatures import Functions
 from opweave.cpu.target import machine_cpus, partial_tasks, target
 from opweave.cpu.tiles import TILE_DEPTH, TILE_ROWS, roles_of
 from opweave.graph.indices import ALWAYS, Axis, along, bounds_where, offset_along
+from opweave.modes import threshold
 
-_STAYS_CACHED = 256 << 10
+_STAYS_CACHED = threshold(256 << 10, small=2 << 10)
 _LINE = 16  # elements; tasks' partial results lie this far apart at least
 
 

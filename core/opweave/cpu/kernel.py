@@ -18,6 +18,7 @@ from opweave.cpu.code import Cell, Code, Value
 from opweave.cpu.records import Slot
 from opweave.cpu.signatures import Functions, raised_by
 from opweave.errors import NotFiniteError
+from opweave.modes import threshold
 
 SIGNATURE = {
     "words": "ptr",
@@ -28,7 +29,7 @@ SIGNATURE = {
     "task": "i64",
     "first": "i64",
 }
-_POINTS_PER_LOOK = 1 << 22
+_POINTS_PER_LOOK = threshold(1 << 22, small=1 << 8)
 
 
 class Location(NamedTuple):

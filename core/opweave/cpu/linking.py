@@ -24,8 +24,9 @@ from opweave.cpu.sweeps import Phases, Sweep
 from opweave.cpu.target import target, thread_count
 from opweave.execution.kernels import Kernel, described
 from opweave.graph.spec import Spec
+from opweave.modes import threshold
 
-_FAR_BYTES = 1 << 20  # a buffer that will not be in a core's own cache
+_FAR_BYTES = threshold(1 << 20, small=1 << 10)  # a buffer that will not be in a core's own cache
 
 
 class Linked:

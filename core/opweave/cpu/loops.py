@@ -23,8 +23,10 @@ from opweave.cpu.points import SPECIALISED, Points
 from opweave.cpu.strides import MAX_STRIDE, is_short
 from opweave.cpu.target import target
 from opweave.graph.indices import Axis
+from opweave.modes import threshold
 
-_BLOCK = 256  # terms that are summed before they join the total, which keeps long sums accurate
+# Terms that are summed before they join the total, which keeps long sums accurate.
+_BLOCK = threshold(256, small=4)
 _DEAR = 6  # cycles of arithmetic
 _UNROLLED = 96  # steps
 _SHORT = 24  # steps; longer bodies hide it themselves

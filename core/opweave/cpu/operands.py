@@ -19,13 +19,15 @@ from opweave.graph.indices import ALWAYS, Axis, Index, along, axes_of, offset_al
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor
 from opweave.kinds.primitives import DOT, GATHER, gather, reshaped, view_over
+from opweave.modes import threshold
 
-_FAR = 2048  # bytes between an operand's lines at which they crowd into few cache sets
+_FAR = threshold(2048, small=128)  # bytes between an operand's lines at which they crowd into few cache sets
 _SPARSE = 8  # widths of a panel between its lines, at which it can use only that part of a cache
 _SHORT_LOOP = 8  # steps that do not pay for starting a loop
-_WIDE = 32  # columns that fill a tile well
-_REUSED = 48  # rows or columns over which a copy pays for itself
-_LARGE = 256 << 10  # bytes of an operand that no longer stays in a core's cache beside the other
+_WIDE = threshold(32, small=8)  # columns that fill a tile well
+_REUSED = threshold(48, small=4)  # rows or columns over which a copy pays for itself
+# Bytes of an operand that no longer stays in a core's cache beside the other.
+_LARGE = threshold(256 << 10, small=2 << 10)
 
 
 def arrange(resting: Resting | None, node: Tensor) -> Tensor | None:

@@ -19,13 +19,17 @@ from opweave.cpu.signatures import Bound, Compiled, Functions
 from opweave.cpu.target import target
 from opweave.errors import KernelError
 from opweave.graph.indices import ALWAYS, Axis, Index, conjuncts, sign_tested
+from opweave.modes import threshold
 from opweave.registry import core_ops
 
-SPECIALISED = 1 << 15  # points of a nest from which compiling sizes in is worth another kernel
-_SHORT_AXIS, _LONG_AXIS = 3, 8  # elements; vectors
+# Points of a nest from which compiling sizes in is worth another kernel.
+SPECIALISED = threshold(1 << 15, small=32)
+_SHORT_AXIS = 3  # elements
+_LONG_AXIS = threshold(8, small=2)  # vectors
 _COPY = 12  # steps
 _INFINITY = "0x7FF0000000000000"
-_FAR_BYTES, _AHEAD, _AHEAD_BYTES = 4 << 20, 16, 512  # a table past the near caches; rows; of each row
+_FAR_BYTES = threshold(4 << 20, small=1 << 10)  # of a table that is past the near caches
+_AHEAD, _AHEAD_BYTES = 16, 512  # rows; of each row
 TASK = -1  # the number of the axis that counts a sweep's tasks
 
 

@@ -8,9 +8,11 @@ from opweave.graph.indices import Axis, Index, along, axes_of, offset_along
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor
 from opweave.kinds.primitives import SCATTER, filled, reshaped, scatter, view_over
+from opweave.modes import threshold
 from opweave.registry import core_ops
 
-_MANY, _MAX_COPIES = 1 << 16, 32  # values; partial results
+_MANY = threshold(1 << 16, small=64)  # values
+_MAX_COPIES = 32  # partial results
 # For each narrow dtype: a wider one, and how many values may meet before it is used.
 _WIDER = {"float16": ("float32", 4), "float32": ("float64", 2**20), "complex64": ("complex128", 2**20)}
 

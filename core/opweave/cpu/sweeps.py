@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,12 +17,14 @@ from opweave.compiler.nest import Buffer, Call, Nest
 from opweave.cpu.interrupts import LONGEST_PART
 from opweave.cpu.jobs import Job
 from opweave.cpu.target import cache_bytes, machine_cpus, target
+from opweave.modes import threshold
 
-_PER_CALL = 400  # cycles of work that make one more call of a kernel negligible
+_PER_CALL = threshold(400, small=2)  # cycles of work that make one more call of a kernel negligible
 _TASKS_PER_CPU = 4
-_LONG_ROW, _STREAMS = 1024, 8  # bytes; so many such rows at once the processor can still fetch ahead
+_LONG_ROW = threshold(1024, small=64)  # bytes
+_STREAMS = 8  # so many long rows at once the processor can still fetch ahead
 _MOST_ADDED = 512  # one after another, before accuracy suffers
-_MANY = 16  # writers of one buffer, beyond which not each is compared with each reader
+_MANY = threshold(16, small=2)  # writers of one buffer, beyond which not each is compared with each reader
 
 
 class Cut(NamedTuple):
@@ -97,28 +99,8 @@ class Sweep:
 Phases = Sequence[Sequence[Sweep]]
 
 
-def schedule_effects_last(jobs: Sequence[Job]) -> Phases:
-    """Phases in which all that does not depend on an effect comes before the first."""
-    early: list[Job] = []
-    late: list[Job] = []
-    written: set[Buffer] = set()
-    touched: set[Buffer] = set()
-    for job in jobs:
-        waits = job.has_effect or any(b in (touched if b in job.written else written) for b in job.aligned)
-        (late if waits else early).append(job)
-        if waits:
-            touched.update(job.aligned)
-            written.update(job.written)
-    return schedule(early + late, after_all=lambda job: job.has_effect)
-
-
-def schedule(
-    jobs: Sequence[Job], *, chain: bool = True, after_all: Callable[[Job], bool] = lambda _: False
-) -> Phases:
-    """Phases of sweeps that do not depend on each other. Each job runs as early as it can.
-
-    One that `after_all` accepts also waits for every job that is listed before it.
-    """
+def schedule(jobs: Sequence[Job], *, chain: bool = True) -> Phases:
+    """Phases of sweeps that do not depend on each other. Each job runs as early as it can."""
     order = {job: position for position, job in enumerate(jobs)}
     writers: dict[Buffer, list[Job]] = defaultdict(list)
     readers: dict[Buffer, set[Job]] = defaultdict(set)
@@ -131,7 +113,7 @@ def schedule(
     commits = [job for job in jobs if job.commits]
     home = {job: Sweep([job], Cut.of(job)) for job in jobs if not job.commits}
     followers = _preparations(home, writers, readers) if chain else set()
-    effects = highest = 0
+    effects = 0
     for job in [job for job in home if job not in followers]:
         sweep = home[job]
         links = [
@@ -151,13 +133,10 @@ def schedule(
         for other in others:
             cut = cut and cut.joined(other.cut)
         sweep.phase = max(top + 1, fed)
-        if after_all(job):
-            sweep.phase = effects = max(sweep.phase, highest + 1)
-        elif isinstance(job.item, Call) and job.item.node.op.effectful:
+        if isinstance(job.item, Call) and job.item.node.op.effectful:
             sweep.phase = effects = max(sweep.phase, effects + 1)
         elif cut:
             _merge([*others, sweep], cut, top, home)
-        highest = max(highest, home[job].phase)
         for buffer in {
             buffer
             for _, _, buffer in links

@@ -6,14 +6,28 @@ import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-# OPWEAVE_CPU: the LLVM processor that stands for each level, and a feature that the host must have for it
+from opweave.modes import MODES, threshold
+
+
+class _Level(NamedTuple):
+    """What plans assume of a family of processors."""
+
+    vector_bytes: int
+    registers: int
+    cheap_masks: bool
+    feature: str  # that a host of this level has
+    cpu: str  # LLVM's name for the least such host
+
+
 _LEVELS = {
-    "avx512": ("x86-64-v4", "avx512vl"),
-    "avx2": ("x86-64-v3", "avx2"),
-    "sse4": ("x86-64-v2", "sse4.2"),
+    "avx512": _Level(64, 32, True, "avx512vl", "x86-64-v4"),
+    "avx2": _Level(32, 16, False, "avx2", "x86-64-v3"),
+    "sse4": _Level(16, 16, False, "sse4.2", "x86-64-v2"),
+    "neon": _Level(16, 32, False, "neon", "generic"),
 }
 
 
@@ -29,35 +43,41 @@ class Target:
     @property
     def threaded(self) -> int:
         """Cycles of work at which a second thread pays for the data that must move to it."""
-        return 24_000 if self.vector_bytes == 64 else 48_000
+        return threshold(24_000 if self.vector_bytes == 64 else 48_000, small=48)
 
 
 @functools.cache
 def target() -> Target:
+    """The host, or the level that `OPWEAVE_CPU` names.
+
+    A level that the host lacks is still planned for: LLVM expresses its vectors in the host's instructions.
+    """
     cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
-    has = {name for name, present in features.items() if present}
-    flags, x86 = features.flatten(), "sse2" in has
-    if level := os.environ.get("OPWEAVE_CPU"):
-        if level not in _LEVELS or _LEVELS[level][1] not in has:
-            usable = ", ".join(name for name, (_, needs) in _LEVELS.items() if needs in has) or "none"
-            raise ValueError(f"OPWEAVE_CPU={level} cannot run on this processor (it can run: {usable})")
-        cpu, flags, has = _LEVELS[level][0], "", {_LEVELS[level][1]}
-    if "avx512vl" in has:
-        return Target(cpu, flags, 64, 32, cheap_masks=True, x86=x86)
-    return Target(cpu, flags, 32 if "avx2" in has else 16, 16 if x86 else 32, cheap_masks=False, x86=x86)
+    flags, x86 = features.flatten(), bool(features.get("sse2"))
+    if name := os.environ.get("OPWEAVE_CPU"):
+        if name not in _LEVELS:
+            raise ValueError(f"OPWEAVE_CPU must be one of {', '.join(_LEVELS)}, not {name!r}")
+        level = _LEVELS[name]
+        if features.get(level.feature):
+            cpu, flags = level.cpu, ""
+    else:
+        least = _LEVELS["sse4" if x86 else "neon"]
+        level = next((level for level in _LEVELS.values() if features.get(level.feature)), least)
+    return Target(cpu, flags, level.vector_bytes, level.registers, level.cheap_masks, x86)
 
 
 @functools.cache
 def cache_bytes() -> int:
     """The second-level cache of one core."""
     size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
-    return int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else 1 << 20
+    found = int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else 1 << 20
+    return threshold(found, small=2 << 10)
 
 
 @functools.cache
 def machine_cpus() -> int:
     """Work is cut by this and by shapes, never by how many threads run, so that results keep their bits."""
-    return os.cpu_count() or 1
+    return MODES.cpus or os.cpu_count() or 1
 
 
 def partial_tasks(extent: int) -> int:

@@ -26,10 +26,12 @@ from opweave.cpu.numbers import Number, memory_type
 from opweave.cpu.points import SPECIALISED, Points
 from opweave.cpu.registers import WRITTEN_OUT, Multiplier, Tile, multiplier_address, tallest, tile_for
 from opweave.graph.indices import ALWAYS, Axis
+from opweave.modes import threshold
 
-TILE_ROWS, TILE_DEPTH = 24, 96  # the least that one part of a product should have
-_PREFETCH_DEPTH = 32
-GATHERED_BYTES = 256 << 10  # of the stack, for the copy of a panel
+# The least that one part of a product should have.
+TILE_ROWS, TILE_DEPTH = threshold(24, small=3), threshold(96, small=4)
+_PREFETCH_DEPTH = threshold(32, small=8)
+GATHERED_BYTES = threshold(256 << 10, small=8 << 10)  # of the stack, for the copy of a panel
 _UNROLLED_EPILOGUE = 12  # steps
 
 

@@ -24,10 +24,11 @@ from opweave.kinds import primitives
 from opweave.kinds.op import Attrs, Inputs, Op, decorator, explained, waits_for_feeds
 from opweave.kinds.primitives import POSITIONS, View, filled, view_over
 from opweave.kinds.subscripts import Element, Operand, Subscript, subscripts
+from opweave.modes import threshold
 from opweave.registry import core_ops
 
 LINEAR = "#linear"  # an attribute: fill with zero, as the map does where it stands in a gradient
-_MANY_ROWS, _MAX_RUNS = 256, 5
+_MANY_ROWS, _MAX_RUNS = threshold(256, small=3), 5
 
 
 class IndexMap(Op):
