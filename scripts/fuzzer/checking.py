@@ -1,0 +1,94 @@
+"""Runs a graph in opweave and in the oracle, and compares every element with its own error bound."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from fuzzer import custom_ops
+from fuzzer.bounded import Value
+from fuzzer.graphs import Graph, Leaf, Ref, looked_up
+from fuzzer.reference import FUNCTIONS
+
+_TIGHT = 0.01  # of an element's size: a bound under which a wrong value is sure to show
+
+
+class WrongValueError(AssertionError):
+    """opweave and NumPy disagree."""
+
+
+@dataclass
+class Tally:
+    elements: int = 0
+    tight: int = 0  # those of them whose bound is tight
+
+
+def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
+    leaves = {number: node for number, node in enumerate(graph.nodes) if isinstance(node, Leaf)}
+    tensors = graph.replay(_in_opweave, {n: _as_tensor(n, leaf) for n, leaf in leaves.items()})
+    fed = [n for n, leaf in leaves.items() if leaf.role.endswith("input")]
+    variables = [n for n, leaf in leaves.items() if leaf.role == "variable"]
+    updates = {looked_up(x, tensors): looked_up(new, tensors) for x, new in graph.updates.items()}
+    outputs = looked_up(graph.outputs, tensors)
+    function = ow.compile([tensors[n] for n in fed], outputs, updates, device=device, **graph.options)
+    arrays = {n: leaf.array for n, leaf in leaves.items()}
+    for _ in range(graph.calls):
+        wanted = graph.replay(FUNCTIONS.__getitem__, {n: Value(a, a.dtype) for n, a in arrays.items()})
+        checked = looked_up([*graph.outputs, *graph.updates.values()], wanted)
+        try:
+            results = function(*(arrays[n] for n in fed))
+        except ow.NumericsError:
+            if all(np.isfinite(y.error).all() and np.isfinite(y.array).all() for y in checked):
+                raise
+            return
+        for ref, result in zip(graph.outputs, results, strict=True):
+            _compare(result, looked_up(ref, wanted), repr(ref), tally)
+        for n in variables:
+            arrays[n] = tensors[n].numpy()
+            _compare(arrays[n], looked_up(graph.updates.get(Ref(n), Ref(n)), wanted), f"variable v{n}", tally)
+        if not all(np.isfinite(y.error).all() for y in checked):
+            return
+        arrays |= {n: np.flip(arrays[n]).copy() for n in fed if arrays[n].dtype.kind in "fc"}
+
+
+def _in_opweave(name: str) -> Any:
+    if name.startswith("custom."):
+        return getattr(custom_ops, name.removeprefix("custom."))
+    return operator.getitem if name == "getitem" else operator.attrgetter(name)(ow)
+
+
+def _as_tensor(number: int, leaf: Leaf) -> ow.Tensor:
+    array = leaf.array
+    match leaf.role:
+        case "variable":
+            return ow.Variable(array)
+        case "constant":
+            return ow.constant(array)
+        case "named input":
+            return ow.input(f"v{number}", [f"v{number}_{axis}" for axis in range(array.ndim)], array.dtype)
+    return ow.input(f"v{number}", array.shape, array.dtype)
+
+
+def _compare(found: np.ndarray, wanted: Value, name: str, tally: Tally) -> None:
+    found = np.asarray(found)
+    if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
+        raise WrongValueError(f"{name} is {found.dtype} {found.shape}, not {wanted.dtype} {wanted.shape}")
+    if wanted.inexact:
+        right = (abs(found - wanted.array) <= wanted.error) | (np.isnan(found) & np.isnan(wanted.array))
+        tight = wanted.error <= np.maximum(_TIGHT * wanted.magnitude, 1e-30)
+    else:
+        right = found.view(f"u{found.itemsize}") == wanted.array.view(f"u{found.itemsize}")
+        tight = wanted.error == 0
+    tally.elements += found.size
+    tally.tight += int(tight.sum())
+    wrong = ~(right | np.isinf(wanted.error))
+    if wrong.any():
+        at = tuple(np.argwhere(wrong)[0].tolist())
+        raise WrongValueError(
+            f"{name}{list(at)} is {found[at]}, not {wanted.array[at]} ± {wanted.error[at]:.2g} "
+            f"({wrong.sum()} of {wrong.size} elements are wrong)"
+        )

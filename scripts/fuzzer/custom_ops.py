@@ -1,0 +1,68 @@
+"""Ops as a third party would declare them, of the sorts that the built-in ones leave out."""
+
+from typing import Any
+
+import opweave as ow
+
+
+@ow.elementwise
+def repeated_halving(x: Any, *, times: int) -> Any:
+    """A loop, so it runs lane by lane."""
+    for _ in range(times):
+        x = x * 0.5
+    return x
+
+
+@repeated_halving.gradient
+def _(dy: Any, _y: Any, _x: Any, *, times: int) -> Any:
+    return repeated_halving(dy, times=times)
+
+
+@ow.elementwise
+def checked_square(x: Any) -> Any:
+    """It can raise, but never does for the numbers that graphs hold."""
+    if x == 12345.6789:
+        raise ValueError("an unlikely number")
+    return x * x
+
+
+@checked_square.gradient
+def _(dy: Any, _y: Any, x: Any) -> Any:
+    return 2 * dy * x
+
+
+@ow.op
+def scaled_rows(x: Any, *, factor: float, order: str) -> Any:
+    """A general op on matrices, with attributes passed at run time and compiled in."""
+    return x.spec
+
+
+@scaled_rows.cpu
+def _(x: Any, out: Any, *, factor: float, order: str) -> None:
+    for step in range(x.shape[0]):
+        row = step if order == "forwards" else x.shape[0] - 1 - step
+        for column in range(x.shape[1]):
+            out[row, column] = x[row, column] * factor
+
+
+@scaled_rows.gradient
+def _(dy: Any, _y: Any, _x: Any, *, factor: float, order: str) -> Any:
+    return scaled_rows(dy, factor=factor, order=order)
+
+
+@ow.op
+def doubled_on_host(x: Any) -> Any:
+    return x.spec
+
+
+doubled_on_host.host(lambda x: x * 2)
+doubled_on_host.gradient(lambda dy, _y, _x: doubled_on_host(dy))
+
+
+@ow.op(effectful=True)
+def noted(x: Any) -> Any:
+    return x.spec
+
+
+noted.host(lambda x: x)
+noted.gradient(lambda dy, _y, _x: dy)

@@ -1,0 +1,43 @@
+"""Checks a range of graphs in this process: `python -m fuzzer.worker LARGEST FIRST STOP [DEVICE]`.
+
+It prints a line of JSON for each, so that the graph that crashes a process is the one after the last line.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import traceback
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from fuzzer.checking import Tally, WrongValueError, check
+from fuzzer.drawing import draw
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seed: int
+    elements: int = 0
+    tight: int = 0
+    fault: str | None = None  # what went wrong, and the graph
+
+
+def outcome_of(seed: int, largest: int, device: str) -> Outcome:
+    tally = Tally()
+    with np.errstate(all="ignore"):
+        graph = draw(seed, largest)
+        try:
+            check(graph, tally, device)
+        except WrongValueError as error:
+            return Outcome(seed, fault=f"{error}\n{graph}")
+        except Exception:
+            return Outcome(seed, fault=f"{traceback.format_exc(-4)}{graph}")
+    return Outcome(seed, tally.elements, tally.tight)
+
+
+if __name__ == "__main__":
+    largest, first, stop = map(int, sys.argv[1:4])
+    for seed in range(first, stop):
+        print(json.dumps(asdict(outcome_of(seed, largest, *sys.argv[4:] or ["cpu"]))), flush=True)
