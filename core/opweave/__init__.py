@@ -45,6 +45,7 @@ from opweave.graph.tensor import Tensor, walk
 from opweave.graph.trees import flatten as tree_flatten
 from opweave.graph.variable import Variable
 from opweave.kinds import primitives
+from opweave.kinds.collisions import disjoint_terms
 from opweave.kinds.composite import composite
 from opweave.kinds.contraction import contraction
 from opweave.kinds.elementwise import elementwise, floating, promoted
@@ -76,7 +77,8 @@ __all__ = [
     "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
     "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "as_array", "as_dtype", "as_tensor",
     "as_tensors", "broadcast_shapes", "check", "compile", "composite", "constant", "contraction",
-    "custom_gradient", "device", "elementwise", "evaluate", "floating", "fma", "from_bits", "grad",
+    "custom_gradient", "device", "disjoint_terms", "elementwise", "evaluate", "floating", "fma", "from_bits",
+    "grad",
     "gradients", "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacobian", "jit", "jvp",
     "load", "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op",
     "op_names", "override_gradient", "polynomial", "primitives", "promoted", "published_ops",

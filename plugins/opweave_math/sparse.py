@@ -25,7 +25,10 @@ def add_in_place(y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
         return None
     left, right = primitives.sparse_terms(a) if y.op is add else [], primitives.sparse_terms(b)
     if left and (not right or len(left) < len(right)):
-        return _mapped(b, left, lambda values: values)
+        a, b, left, right = b, a, right, left
+    # A base rounds each term on its own, which may cost no more than the base's own terms have.
+    if len(right) > max(len(left), 1):
+        right = ow.disjoint_terms(b)
     return _mapped(a, right, negative if y.op is subtract else lambda values: values) if right else None
 
 
@@ -33,16 +36,11 @@ def add_in_place(y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
 def scale_the_values(y: Tensor, *inputs: Tensor) -> Tensor | None:
     """scatter(0, v) * c -> scatter(0, v * c), for a constant that leaves the zeros zero"""
     for position in range(2 if y.op is multiply else 1):
-        terms, others = (
-            primitives.sparse_terms(inputs[position]),
-            [*inputs[:position], *inputs[position + 1 :]],
-        )
+        x, others = inputs[position], inputs[:position] + inputs[position + 1 :]
         factors = list(map(primitives.uniform_value, others))
-        if (
-            terms
-            and inputs[position].shape == y.shape
-            and all(isinstance(c, float) and 0 < abs(c) < math.inf for c in factors)
-        ):
+        if x.shape != y.shape or not all(isinstance(c, float) and 0 < abs(c) < math.inf for c in factors):
+            continue
+        if terms := ow.disjoint_terms(x) if factors else primitives.sparse_terms(x):
             numbers = [ow.constant(c, y.dtype) for c in factors]
             op: Any = y.op
             return _mapped(primitives.filled(y.shape, 0, y.dtype), terms, lambda values: op(values, *numbers))  # noqa: B023

@@ -29,7 +29,7 @@ def _(rng: np.random.Generator) -> Iterator[ow.Sample]:
 @ow.rewrite(scaled)
 def scale_the_values(y: Tensor, x: Tensor, factor: Tensor) -> Tensor | None:
     """scaled(scatter(0, v), c) -> scatter(0, scaled(v, c))"""
-    terms = primitives.sparse_terms(x) if factor.shape == () else []
+    terms = ow.disjoint_terms(x) if factor.shape == () else []
     result = primitives.filled(y.shape, 0, y.dtype)
     for term in terms:
         result = primitives.onto(result, term, scaled(term.inputs[1], factor))

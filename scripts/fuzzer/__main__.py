@@ -43,7 +43,9 @@ def main() -> int:
         for outcome in itertools.chain.from_iterable(
             pool.map(run, itertools.starmap(range, itertools.pairwise(edges)))
         ):
-            totals.update(graphs=1, faults=bool(outcome.fault), elements=outcome.elements, tight=outcome.tight)
+            totals.update(
+                graphs=1, faults=bool(outcome.fault), elements=outcome.elements, tight=outcome.tight
+            )
             if outcome.fault:
                 setting = Setting.of(outcome.seed, options.levels)
                 print(f"Graph {outcome.seed}, {setting}: {outcome.fault}\n", flush=True)

@@ -19,7 +19,7 @@ def draw(seed: int, largest: int) -> Graph:
     order = int(rng.choice([0, 1, 2], p=[0.6, 0.3, 0.1]))
     b = Builder(rng, largest >> int(rng.integers(5)), nans=order == 0 and rng.random() < 0.1)
     dtypes = [name for name in steps.DTYPES if order == 0 or np.dtype(name).kind in "fc"]
-    chain = [b.random(b.shape(b.one_of([1, 2, 2, 3, 3, 3, 4, 4])), b.one_of(dtypes))]
+    chain = [steps.laid_out(b, b.shape(b.one_of([1, 2, 2, 3, 3, 3, 4, 4])), np.dtype(b.one_of(dtypes)))]
     for _ in range(b.one_of([1, 2, 2, 2, 3, 3, 4, 5, 6][: 9 - 2 * order])):
         # A chain goes on from its end, or branches where that has become too small to show anything.
         x = chain[-1] if b[chain[-1]].size > 3 and b.chance(0.9) else b.one_of(chain)
@@ -27,7 +27,7 @@ def draw(seed: int, largest: int) -> Graph:
     graph = b.graph
     graph.outputs = [chain[-1], *(x for x in chain[:-1] if b.chance(0.12))]
     leaves = {Ref(number): node for number, node in enumerate(graph.nodes) if isinstance(node, Leaf)}
-    sources = [x for x in leaves if b[x].inexact and (x == chain[0] or b.chance(0.7))]
+    sources = [x for x in leaves if b[x].inexact and (x.number == 0 or b.chance(0.7))]
     slopes = _differentiate(b, sources, order)
     for variable in (x for x, leaf in leaves.items() if leaf.role == "variable"):
         _update(b, variable, slopes.get(variable))

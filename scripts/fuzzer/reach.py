@@ -14,8 +14,8 @@ _CORE = Path(opweave.__file__).parent
 # scalar functions do not depend on a graph's shapes, and have tests of their own.
 _MEASURED = {
     "compiler": "axes fuse lower memory nest pieces products scatters sparse stacking storage views",
-    "cpu": """calls code device jobs kernel linking lookahead loops numbers operands placement points positions
-        registers scatters steady strides sweeps tiles writing""",
+    "cpu": """calls code device jobs kernel linking lookahead loops numbers operands placement points
+        positions registers scatters steady strides sweeps tiles writing""",
 }
 FILES = [str(_CORE / folder / f"{name}.py") for folder, names in _MEASURED.items() for name in names.split()]
 

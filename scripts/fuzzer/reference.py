@@ -40,7 +40,7 @@ def subtract(a: Any, b: Any) -> Value:
 
 @known_as("pow")
 def power(x: Value, exponent: int) -> Value:
-    return functools.reduce(multiply, [x] * abs(exponent), multiply(x, 1) if exponent == 1 else 1)  # type: ignore[arg-type]
+    return functools.reduce(multiply, [x] * exponent)
 
 
 @known_as("tanh")

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fuzzer.bounded import Value
 from fuzzer.builder import Builder, require
 from fuzzer.graphs import Ref
 
@@ -33,10 +34,13 @@ def step(weight: int) -> Callable[[Step], Step]:
 
 
 def _axis(b: Builder, x: Ref) -> int:
-    return b.one_of(range(b[x].ndim))
+    return b.one_of(_axes(b, x))
 
 
 def _axes(b: Builder, x: Ref) -> tuple[int, ...]:
+    """Some axes of `x`. Those of size 1 are favoured, because the compiler drops their loops."""
+    if 1 in b[x].shape and b.chance(0.25):
+        return (b[x].shape.index(1),)
     return tuple(sorted(b.shuffled(range(b[x].ndim))[: b.one_of([1, 1, 1, 2, 2, 3, 5])]))
 
 
@@ -48,10 +52,10 @@ def _partner(b: Builder, x: Ref) -> Ref:
     """An earlier value or a new leaf that has the dtype of `x` and broadcasts to it."""
     shape = b[x].shape
 
-    def fits(value: object) -> bool:
-        if isinstance(value, list) or value.dtype != b[x].dtype or value.ndim > len(shape):  # type: ignore[attr-defined]
+    def fits(value: Value) -> bool:
+        if value.dtype != b[x].dtype or value.ndim > len(shape):
             return False
-        return all(a in (1, c) for a, c in zip(value.shape[::-1], shape[::-1], strict=False))  # type: ignore[attr-defined]
+        return all(a in (1, c) for a, c in zip(value.shape[::-1], shape[::-1], strict=False))
 
     if b.chance(0.5):
         return b.one_of([Ref(number) for number, value in enumerate(b.values) if fits(value)])
@@ -231,7 +235,9 @@ def gates(b: Builder, x: Ref) -> Ref:
     axis, count = _axis(b, x), b.one_of([2, 3, 4])
     width = b[x].shape[axis] // count
     require(width)
-    starts = [n * width for n in range(count)] if b.chance(0.7) else [b.below(3) % width for _ in range(count)]
+    starts = (
+        [n * width for n in range(count)] if b.chance(0.7) else [b.below(3) % width for _ in range(count)]
+    )
     parts = [b.call("getitem", x, (*[slice(None)] * axis, slice(n, n + width))) for n in starts]
     return functools.reduce(lambda p, q: b.call(b.one_of(["add", "multiply"]), p, q), parts)
 
@@ -264,7 +270,9 @@ def scattering(b: Builder, x: Ref) -> Ref:
     match b.below(6):
         case 0:
             places = (*shape[:axis], b.one_of([1, 3]), *shape[axis + 1 :])
-            return b.call("put_along_axis", x, b.indices(places, shape[axis]), b.random(places, dtype), axis=axis)
+            return b.call(
+                "put_along_axis", x, b.indices(places, shape[axis]), b.random(places, dtype), axis=axis
+            )
         case 1:
             sizes, starts = _box(b, shape)
             return b.call("dynamic_update_slice", x, b.random(sizes, dtype), starts)
@@ -345,14 +353,14 @@ def scanning(b: Builder, x: Ref) -> Ref:
 # Contractions and windows
 
 
-def _laid_out(b: Builder, shape: tuple[int, ...], dtype: np.dtype) -> Ref:
+def laid_out(b: Builder, shape: tuple[int, ...], dtype: np.dtype) -> Ref:
     """A new operand, which may lie in memory transposed or backwards."""
     if len(shape) > 1 and b.chance(0.3):
         order = b.shuffled(range(len(shape)))
         stored = b.random([shape[order.index(axis)] for axis in range(len(shape))], dtype)
         return b.call("transpose", stored, tuple(order))
     operand = b.random(shape, dtype)
-    return b.call("flip", operand, _axes(b, operand)) if shape and b.chance(0.1) else operand
+    return b.call("flip", operand, _axes(b, operand)) if shape and b.chance(0.2) else operand
 
 
 @step(9)
@@ -368,8 +376,8 @@ def matrix_product(b: Builder, x: Ref) -> Ref:
     depth = shape[-2] if on_the_left else shape[-1]
     size = b.size(max(b[x].size // max(depth, 1), math.prod(batch) * depth) // 3)
     if on_the_left:
-        return b.call("matmul", _laid_out(b, (*batch, size, depth), dtype), x)
-    return b.call("matmul", x, _laid_out(b, (depth,) if b.chance(0.1) else (*batch, depth, size), dtype))
+        return b.call("matmul", laid_out(b, (*batch, size, depth), dtype), x)
+    return b.call("matmul", x, laid_out(b, (depth,) if b.chance(0.1) else (*batch, depth, size), dtype))
 
 
 @step(4)
@@ -384,7 +392,7 @@ def einstein_sum(b: Builder, x: Ref) -> Ref:
     result = [k for k in dict.fromkeys(left + right) if k not in summed]
     result = b.shuffled(result) if b.chance(0.5) else result
     require(math.prod(sizes[k] for k in result) <= 4 * b.budget)
-    other = _laid_out(b, tuple(sizes[k] for k in right), b[x].dtype)
+    other = laid_out(b, tuple(sizes[k] for k in right), b[x].dtype)
     return b.call("einsum", f"{''.join(left)},{''.join(right)}->{''.join(result)}", x, other)
 
 
@@ -416,8 +424,10 @@ def convolution(b: Builder, x: Ref) -> Ref:
     groups = b.one_of([1] * 8 + [n for n in (2, 3, channels) if channels % n == 0])
     outputs = groups * b.size(groups * max(b[x].size // channels, math.prod(size) * channels // groups) // 3)
     require(b[x].size * math.prod(size) <= 12 * b.budget)
-    filter = _laid_out(b, (*size, channels // groups, outputs), b[x].dtype)
-    return b.call("nn.conv2d", x, filter, strides=strides, padding=padding, dilations=dilations, groups=groups)
+    filter = laid_out(b, (*size, channels // groups, outputs), b[x].dtype)
+    return b.call(
+        "nn.conv2d", x, filter, strides=strides, padding=padding, dilations=dilations, groups=groups
+    )
 
 
 @step(3)

@@ -58,8 +58,11 @@ class Lowering:
             yield from self._copy(tensor, buffer)
 
     def _read_by(self, node: Tensor) -> tuple[Tensor, ...]:
-        """The first piece of a tensor does not read its base, of which nothing will be left."""
-        return node.inputs[1:] if self.pieces.get(node) else node.inputs
+        return node.inputs[1:] if self._ignores_base(node) else node.inputs
+
+    def _ignores_base(self, node: Tensor) -> bool:
+        """Whether this is a scatter of whose base nothing will be seen, as the first piece of a tensor is."""
+        return node.op is SCATTER and bool(self.pieces.get(node) or node.attrs.get("rest_unread"))
 
     def _deliver(self, tensor: Tensor, buffer: Buffer) -> None:
         if tensor in self.buffers or tensor.op in (VARIABLE, CONSTANT) or tensor in self.in_place:
@@ -90,7 +93,7 @@ class Lowering:
             )
         if node.op is OUTPUT:
             self._output_buffers.setdefault(node.inputs[0], {})[node.attrs["index"]] = self.buffers[node]
-        if node.op is SCATTER and node not in self.in_place and not self.pieces.get(node):
+        if node.op is SCATTER and node not in self.in_place and not self._ignores_base(node):
             base = node.inputs[0]
             if (
                 base in self.stored
@@ -135,7 +138,7 @@ class Lowering:
     def _scatter(self, node: Tensor) -> Iterator[Nest]:
         base, values, *tables = node.inputs
         view, target = node.attrs["view"], self.buffers[node]
-        if self.buffers.get(base) is not target and node not in self.pieces:
+        if self.buffers.get(base) is not target and node not in self.pieces and not self._ignores_base(node):
             yield from self._copy(base, target)
         if node in self.in_place:
             # What it writes, and where, is settled before any variable changes.

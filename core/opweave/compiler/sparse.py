@@ -11,7 +11,7 @@ from opweave.compiler.views import seen_through
 from opweave.graph import indices
 from opweave.graph.indices import ALWAYS, NEVER, Index, along, axes_of
 from opweave.graph.tensor import Tensor
-from opweave.kinds.primitives import GATHER, SCATTER, View, filled, gather, onto, sparse_terms
+from opweave.kinds.primitives import GATHER, SCATTER, View, filled, gather, onto, sparse_terms, uniform_value
 from opweave.registry import core_ops
 
 _FEW = 4  # a gather that reads less than one element in this many does not wait for a concatenation
@@ -75,6 +75,8 @@ def _scatter_of_scatters(node: Tensor) -> Tensor | None:
     base, values, *tables = node.inputs
     terms = sparse_terms(values)
     if not terms or tables or node.attrs["mode"] != "add" or all(len(term.inputs) == 2 for term in terms):
+        return None
+    if len(terms) > 1 and uniform_value(base) != 0:  # the base would round each term on its own
         return None
     for term in terms:
         view = term.attrs["view"]

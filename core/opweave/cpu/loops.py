@@ -138,6 +138,7 @@ def write_loops(code: KernelCode, nest: Nest, layout: Layout, split: Axis | None
     else:
         points.advance()
         nested(points, kept, lambda: _Folds(points).run(folded))
+    points.require_all_stored()
 
 
 def nested(points: Points, axes: Sequence[Axis], body: Callable[[], None]) -> None:
@@ -164,9 +165,7 @@ class _Folds:
             points.unroll(axes, 1 if self.running else _UNROLLED // len(points.nest.steps))
             nested(points, axes, lambda: self._take(totals, None))
         else:
-            level = max(i for i in range(len(axes)) if math.prod(counts[i:]) > _BLOCK)
-            block = max(1, _BLOCK // math.prod(counts[level + 1 :]))
-            nested(points, axes[:level], lambda: self._in_blocks(axes[level:], block, totals))
+            self._in_blocks(axes, counts, totals)
         if not self.running:
             for number in self.steps:
                 state = self._read(number, totals)
@@ -217,18 +216,39 @@ class _Folds:
                 )
                 points.advance()
 
-    def _in_blocks(self, axes: Sequence[Axis], block: int, totals: dict[int, list[Cell]]) -> None:
-        points, axis = self.points, axes[0]
-        (start, stop), step = (
-            points.span(axis),
-            self.code.parameter(block * (points.lanes if axis == points.along else 1)),
-        )
-        with self.code.loop(start, stop, step) as low:
-            cells = self._started()
-            span = low, (low + step).minimum(stop)
-            points.sweep(axis, lambda: nested(points, axes[1:], lambda: self._take(cells, totals)), span)
-            for number in self.steps:
-                self._add(number, totals, self._read(number, cells))
+    def _in_blocks(self, axes: Sequence[Axis], counts: Sequence[int], totals: dict[int, list[Cell]]) -> None:
+        """Terms are reduced a block at a time, and very many blocks again a block of them at a time."""
+        points, code = self.points, self.code
+        level = max(i for i in range(len(axes)) if math.prod(counts[i:]) > _BLOCK)
+        axis, inner = axes[level], axes[level + 1 :]
+        points.unrolled.discard(axis)  # a block takes only a stretch of it
+        block = max(1, _BLOCK // math.prod(counts[level + 1 :]))
+        step = code.parameter(block * (points.lanes if axis == points.along else 1))
+        many = math.prod(counts) > _BLOCK**2 and not self.running
+        subtotals, blocks = (self._started(), Cell(code.integer(0))) if many else (totals, None)
+
+        def blocks_along_axis() -> None:
+            start, stop = points.span(axis)
+            with code.loop(start, stop, step) as low:
+                cells = self._started()
+                span = low, (low + step).minimum(stop)
+                points.sweep(axis, lambda: nested(points, inner, lambda: self._take(cells, totals)), span)
+                self._merge(subtotals, cells)
+                if blocks is not None:
+                    blocks.set(blocks.get() + 1)
+                    with code.when((blocks.get() % _BLOCK).equals(0), rare=True):
+                        self._merge(totals, subtotals)
+                        for number, fresh in self._started().items():
+                            for cell, part in zip(subtotals[number], fresh, strict=True):
+                                cell.set(part.get())
+
+        nested(points, axes[:level], blocks_along_axis)
+        if many:
+            self._merge(totals, subtotals)
+
+    def _merge(self, totals: dict[int, list[Cell]], cells: dict[int, list[Cell]]) -> None:
+        for number in self.steps:
+            self._add(number, totals, self._read(number, cells))
 
     def _across_lanes(self, number: int, state: State) -> State:
         type, lanes = self.points.types[number], self.points.lanes
@@ -257,6 +277,7 @@ def _transposing(points: Points, across: Axis, along: Axis) -> None:
                     row = code.load(type, code.element(place, type, index - corner))
                     points.known[number] = Number(dtype, (numbers.from_memory(row, dtype),))
                 points.advance()
+                _Folds(points).run(())  # over axes of size 1, which have no loops
 
         points.sweep(along, block)
 

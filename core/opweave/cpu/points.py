@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.compiler.listing import listing
 from opweave.compiler.lower import computed_as
 from opweave.compiler.nest import Nest, Scalar, Step
 from opweave.cpu import numbers, widen
@@ -68,6 +69,7 @@ class Points(Positions):
         self.types = step_types(nest, code.functions)
         self.source = nest.source
         self.given: set[int] = set()  # steps whose values the loops supply
+        self.emitted: set[int] = set()
         self._ranges: dict[Axis, tuple[Value, Value]] = {}
         every = frozenset().union(*(index.axes for step in nest.steps for index in step.indices))
         self.bound = {axis: code.arguments["task"] for axis in every - set(nest.axes) if axis.number == TASK}
@@ -100,6 +102,7 @@ class Points(Positions):
                 body()
 
         if axis in self.unrolled:
+            assert span is None, "an unrolled axis runs whole"
             for column in range(axis.extent):
                 self.columns[axis] = column
                 visit(code.integer(column))
@@ -204,6 +207,12 @@ class Points(Positions):
             if placed and all(arg in self.known for arg in step.args):
                 emit = getattr(self, f"_{step.kind}")
                 self.known[number] = emit(step, self.types[number], *(self.known[arg] for arg in step.args))
+                self.emitted.add(number)
+
+    def require_all_stored(self) -> None:
+        """Loops that never came to a store would leave its buffer as they found it."""
+        stores = {number for number, step in enumerate(self.nest.steps) if step.kind in ("store", "carry")}
+        assert stores <= self.emitted, f"the loops skip a store of\n{listing(self.nest)}"
 
     def apply(self, scalar: Scalar, args: Sequence[State], type: Any, guard: Index = ALWAYS) -> State:
         types = [tuple(n.dtype for n in arg) if isinstance(arg, list) else arg.dtype for arg in args]

@@ -11,18 +11,22 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
 from opweave.cpu import machine
-from opweave.cpu.code import Cell, Code, Value, vector
+from opweave.cpu.code import Cell, Code, Value, retyped, split_type, vector
 from opweave.cpu.numbers import memory_type
 from opweave.cpu.target import target
+from opweave.modes import threshold
 
 _MAX_ROWS = 8  # each takes a general register
 _IN_FLIGHT = 10  # independent multiply-adds that keep a core busy
 WRITTEN_OUT = 3  # an innermost summed axis of at most this extent is not a loop
+DEPTH_BLOCK = threshold(512, small=8)  # terms of a deep product that are added in a chain
 
 
 class Tile(NamedTuple):
@@ -75,6 +79,7 @@ class Multiplier(NamedTuple):
     ragged: bool  # the last panel may lack some columns
     run: int  # rows come in runs of this many, which share one pointer ...
     spacing: int  # ... and lie this many elements apart
+    deep: bool  # the sums move into totals of float64 after each block of terms
 
     @property
     def heights(self) -> tuple[int, int]:
@@ -116,6 +121,7 @@ def _multiply(code: Code, variant: Multiplier, height: int, vectors: int) -> Non
     starts = [code.element(run, element, row * variant.spacing) for run in runs for row in range(variant.run)]
     sums = [[Cell(code.constant(type, 0)) for _ in masks] for _ in starts]
     axes = [[code.word(loops, 3 * axis + field) for field in range(3)] for axis in range(variant.depth)]
+    totals = _Totals(code, [cell for cells in sums for cell in cells]) if variant.deep else None
 
     def step(axis: int, down: Value, across: Value) -> None:
         if axis == variant.depth:
@@ -134,13 +140,60 @@ def _multiply(code: Code, variant: Multiplier, height: int, vectors: int) -> Non
             for index in range(variant.written_out):
                 step(axis + 1, down + a_stride * index, across + b_stride * index)
             return
-        with code.loop(0, extent, runs=True) as counter:
+        spans: AbstractContextManager[tuple[Value, Value]] = nullcontext((code.integer(0), extent))
+        if totals and axis == variant.depth - 1 - bool(variant.written_out):
+            spans = totals.blocks(extent, variant.written_out or 1)
+        with spans as span, code.loop(*span, runs=True) as counter:
             step(axis + 1, down + a_stride * counter, across + b_stride * counter)
 
     step(0, code.integer(0), code.integer(0))
+    if totals:
+        totals.finish()
     apart = code.word(loops, 3 * variant.depth)
     for row, cells in enumerate(sums):
         run, within = divmod(row, variant.run)
         place = code.element(code.pointer(code.word(results, run)), element, apart * within)
         for v, cell in enumerate(cells):
             code.store(cell.get(), code.element(place, element, lefts[v]), masks[v])
+
+
+class _Totals:
+    """The totals of a deep product. One long chain of additions would lose digits in proportion to it."""
+
+    def __init__(self, code: Code, sums: Sequence[Cell]) -> None:
+        self.code, self.sums, self.type = code, sums, retyped(sums[0].type, "double")
+        self.place = code.stack(self.type, len(sums))
+        self.terms = Cell(code.integer(0))  # in the sums
+        self.used = Cell(code.constant("i1", 0))  # a call that takes only a little of the depth needs none
+
+    @contextmanager
+    def blocks(self, extent: Value, terms_per_index: int) -> Iterator[tuple[Value, Value]]:
+        """Loop over stretches of the innermost summed loop, and give the ends of each."""
+        code, step = self.code, max(1, DEPTH_BLOCK // terms_per_index)
+        with code.loop(0, extent, step, runs=True) as low:
+            with code.when(self.terms.get() >= step, rare=True):
+                self._move_sums()
+            high = (low + step).minimum(extent)
+            yield low, high
+            self.terms.set(self.terms.get() + (high - low))
+
+    def _move_sums(self) -> None:
+        code = self.code
+        with code.when(~self.used.get()), code.loop(0, len(self.sums), runs=True) as number:
+            code.store(code.constant(self.type, 0), code.element(self.place, self.type, number))
+        for number, cell in enumerate(self.sums):
+            code.store(self._total(number), code.element(self.place, self.type, number))
+            cell.set(0)
+        self.terms.set(0)
+        self.used.set(1)
+
+    def _total(self, number: int) -> Value:
+        earlier = self.code.load(self.type, self.code.element(self.place, self.type, number))
+        latest = self.sums[number].get().convert("fpext", "double")
+        return self.code.emit(self.type, f"fadd {earlier}, {latest.name}")
+
+    def finish(self) -> None:
+        """Leave the whole result in the sums."""
+        with self.code.when(self.used.get()):
+            for number, cell in enumerate(self.sums):
+                cell.set(self._total(number).convert("fptrunc", split_type(cell.type)[1]))

@@ -24,7 +24,15 @@ from opweave.cpu.lookahead import Fetcher
 from opweave.cpu.loops import nested
 from opweave.cpu.numbers import Number, memory_type
 from opweave.cpu.points import SPECIALISED, Points
-from opweave.cpu.registers import WRITTEN_OUT, Multiplier, Tile, multiplier_address, tallest, tile_for
+from opweave.cpu.registers import (
+    DEPTH_BLOCK,
+    WRITTEN_OUT,
+    Multiplier,
+    Tile,
+    multiplier_address,
+    tallest,
+    tile_for,
+)
 from opweave.graph.indices import ALWAYS, Axis
 from opweave.modes import threshold
 
@@ -68,6 +76,8 @@ def write_tiles(code: KernelCode, nest: Nest, split: Axis | None) -> None:
     panels = _Panels(points, roles)
     points.advance()
     nested(points, roles.outer, panels.write)
+    if panels.direct is None:
+        points.require_all_stored()
 
 
 def _runs(roles: Roles, first: Access, split: Axis | None) -> tuple[int, int]:
@@ -102,6 +112,7 @@ def _multiplier(nest: Nest, roles: Roles, first: Access, split: Axis | None) -> 
         ragged=roles.column.extent % tile.width != 0,
         run=run,
         spacing=spacing,
+        deep=math.prod(axis.extent for axis in roles.summed) > 2 * DEPTH_BLOCK,
     )
 
 

@@ -21,9 +21,11 @@ from opweave.cuda.driver import Limits
 from opweave.cuda.rows import count, folded_axes, power_of_two, stores_of
 from opweave.cuda.source import Point, Source
 from opweave.graph.indices import Axis, offset_along
+from opweave.modes import threshold
 
 _EACH, _SLAB = 4, 16  # results of a thread, each way; steps of depth in shared memory
 _LEAST_DEPTH = 8 * _SLAB  # of one block's part
+_CHAIN = threshold(32, small=1) * _SLAB  # terms that are added before they join the total, for accuracy
 
 
 class Tiling(NamedTuple):
@@ -74,20 +76,22 @@ def write_tiles(source: Source, nest: Nest, tiling: Tiling, partial: Buffer | No
         top, left = (
             source.let(f"{corner} * {side.width}") for corner, side in zip(corners, sides, strict=True)
         )
-        sums = [source.let(zero) for _ in range(_EACH**2)]
-        with source.block(
-            f"for slab in range({part} * {stretch}, min({part} * {stretch} + {stretch}, {depth}), {_SLAB})"
-        ):
-            for side, corner in zip(sides, (top, left), strict=True):
-                side.copy(axes, corner, zero)
-            source.sync()
-            with source.block(f"for k in range({min(_SLAB, depth)})"):
-                factors = [side.factors(thread) for side, thread in zip(sides, "yx", strict=True)]
-                for total, (a, b) in zip(sums, itertools.product(*factors), strict=True):
-                    source.line(f"{total} += {a} * {b}")
-            source.sync()
-        for position, total in enumerate(sums):
-            source.line(f"{kept}[{position}] = {total}")
+        end = source.let(f"min({part} * {stretch} + {stretch}, {depth})")
+        with source.block(f"for position in range({_EACH**2})"):
+            source.line(f"{kept}[position] = {zero}")
+        with source.block(f"for chain in range({part} * {stretch}, {end}, {_CHAIN})"):
+            sums = [source.let(zero) for _ in range(_EACH**2)]
+            with source.block(f"for slab in range(chain, min(chain + {_CHAIN}, {end}), {_SLAB})"):
+                for side, corner in zip(sides, (top, left), strict=True):
+                    side.copy(axes, corner, zero)
+                source.sync()
+                with source.block(f"for k in range({min(_SLAB, depth)})"):
+                    factors = [side.factors(thread) for side, thread in zip(sides, "yx", strict=True)]
+                    for total, (a, b) in zip(sums, itertools.product(*factors), strict=True):
+                        source.line(f"{total} += {a} * {b}")
+                source.sync()
+            for position, total in enumerate(sums):
+                source.line(f"{kept}[{position}] += {total}")
         with source.block(f"for position in range({_EACH**2})"):
             row = source.let(f"{top} + y + position // {_EACH} * {tiling.down}")
             column = source.let(f"{left} + x + position % {_EACH} * {tiling.across}")

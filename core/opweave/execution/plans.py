@@ -13,6 +13,7 @@ import numpy as np
 from opweave import registry
 from opweave.compiler.program import Program
 from opweave.compiler.rewrite import rewritten
+from opweave.compiler.scatters import with_accurate_scatters
 from opweave.compiler.specialise import Specialiser, Wanted
 from opweave.execution.feeds import named_sizes
 from opweave.execution.forks import no_fork
@@ -131,6 +132,7 @@ class Plans:
     def _build(self, program: Program, *, checked: bool = False) -> Executable:
         with no_fork():
             program = with_checks(rewritten(program)) if checked else rewritten(program)
+            program = with_accurate_scatters(program)
             return registry.load(registry.DEVICES, self.device)(program, self._shared, fuse=self.fuse)
 
 

@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import numpy as np
+
 INT64 = (-(2**63), 2**63 - 1)
 _NO_AXES: frozenset[Any] = frozenset()
 
@@ -357,3 +359,27 @@ def bounds_where(index: Index, guard: Index) -> tuple[int, int]:
             index -= part * scale
             least, most = least + min(end * scale for end in ends), most + max(end * scale for end in ends)
     return index.bounds[0] + least, index.bounds[1] + most
+
+
+_IN_NUMPY: Mapping[str, Any] = {
+    "mul": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "nonnegative": lambda x: (np.asarray(x) >= 0).astype(np.int64),
+}
+
+
+def evaluated(index: Index, rank: int, tables: Sequence[np.ndarray]) -> Any:
+    """The value of `index` at every point of axes 0 to `rank - 1`, as an array that broadcasts over them."""
+    total: Any = np.int64(index.constant)
+    for atom, factor in index.terms.items():
+        if isinstance(atom, Axis):
+            term = np.arange(atom.extent).reshape([-1 if axis == atom.number else 1 for axis in range(rank)])
+        else:
+            arguments = [evaluated(argument, rank, tables) for argument in atom.arguments]
+            if atom.kind == "read":
+                term = tables[atom.detail.source].ravel()[arguments[0]]
+            else:
+                term = arguments[0] // atom.detail if atom.kind == "div" else _IN_NUMPY[atom.kind](*arguments)
+        total = total + factor * term
+    return total

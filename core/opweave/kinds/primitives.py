@@ -52,7 +52,11 @@ class _Gather(NodeType):
 
 
 class _Scatter(NodeType):
-    """`base` with each of `values` added or, with mode "set", written at its place in `view`."""
+    """`base` with each of `values` added or, with mode "set", written at its place in `view`.
+
+    Two attributes are promises that the compiler may use: `distinct`, that no two values meet, and
+    `rest_unread`, that nothing reads the elements which keep the base's value.
+    """
 
     name = kind = "scatter"
 
@@ -162,9 +166,9 @@ def sparse_terms(tensor: Tensor) -> list[Tensor]:
 
 def onto(base: Tensor, term: Tensor, values: Tensor | None = None, view: View | None = None) -> Tensor:
     """The scatter `term` on another base, maybe with other values or places."""
-    return scatter(
-        base, term.inputs[1] if values is None else values, view or term.attrs["view"], term.inputs[2:]
-    )
+    values = term.inputs[1] if values is None else values
+    attrs = term.attrs if view is None else {"view": view, "mode": term.attrs["mode"]}
+    return SCATTER.apply((base, values, *term.inputs[2:]), attrs)
 
 
 def unbroadcast_places(view: View, shape: Sequence[int], smaller: Sequence[int]) -> View:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from opweave.compiler.program import Program
+from opweave.graph.indices import ALWAYS, axes_of, offset_along
 from opweave.graph.place import At
 from opweave.graph.tensor import Tensor
-from opweave.kinds.primitives import FINITE, SCATTER
+from opweave.kinds.collisions import Slots, never_meet
+from opweave.kinds.primitives import FINITE, SCATTER, View, gather
 
 
 def with_checks(program: Program) -> Program:
@@ -21,14 +23,28 @@ def _checked(tensor: Tensor) -> Tensor:
 
 
 def _checked_update(variable: Tensor, new: Tensor) -> Tensor:
-    """Scatters into a variable's own value stay in place, so it is their values that are checked."""
-    chain, base = [], new
+    """Scatters into a variable's own value stay in place. The elements that they touch are worked out apart,
+    checked, and then written."""
+    chain: list[Tensor] = []
+    base = new
     while base.op is SCATTER:
-        chain.append(base)
+        chain.insert(0, base)
         base = base.inputs[0]
-    if base is not variable:
+    if base is not variable or new.dtype.kind not in "fc":
         return _checked(new)
-    for scatter in reversed(chain):
-        with At(scatter.place):
-            base = SCATTER.apply((base, _checked(scatter.inputs[1]), *scatter.inputs[2:]), scatter.attrs)
+    if not chain:
+        return variable
+    with At(new.place):
+        if not never_meet(chain):
+            slots = Slots.of(chain)
+            return slots.scattered(variable, _checked(slots.replayed(slots.gathered(variable), chain)), "set")
+        for link in chain:
+            (_, values, *tables), view = link.inputs, link.attrs["view"]
+            if view.guard != ALWAYS:
+                values = gather(
+                    values, View(view.shape, offset_along(axes_of(view.shape)), view.guard), tables
+                )
+            if link.attrs["mode"] == "add":
+                values = gather(variable, view, tables) + values
+            base = SCATTER.apply((base, _checked(values), *tables), {**link.attrs, "mode": "set"})
     return base

@@ -8,18 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opweave.graph.indices import Axis, Index, axes_of
+from opweave.graph.indices import Axis, Index, axes_of, evaluated
 from opweave.graph.node_type import OUTPUT
 from opweave.graph.spec import broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor
 from opweave.kinds.primitives import DOT, GATHER, SCATTER
-
-_CALLS: Mapping[str, Any] = {
-    "mul": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-    "nonnegative": lambda x: (np.asarray(x) >= 0).astype(np.int64),
-}
 
 
 def operands(node: Tensor) -> tuple[Tensor, ...]:
@@ -67,28 +60,12 @@ def _marked(shape: tuple[int, ...], places: np.ndarray) -> np.ndarray:
 
 
 def _places(view: Any, tables: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    offset, guard = (np.broadcast_to(_value(i, len(view.shape), tables), view.shape) for i in view[1:])
+    offset, guard = (np.broadcast_to(evaluated(i, len(view.shape), tables), view.shape) for i in view[1:])
     return offset, guard != 0
 
 
 def _multiplied(x: Tensor, offset: Index, wanted: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
     unused = tuple(axis.number for axis in axes[: wanted.ndim] if axis not in offset.axes)
     wanted = np.any(wanted, unused, keepdims=True)[(..., *[None] * (len(axes) - wanted.ndim))]
-    places, wanted = np.broadcast_arrays(_value(offset, len(axes), ()), wanted)
+    places, wanted = np.broadcast_arrays(evaluated(offset, len(axes), ()), wanted)
     return _marked(x.shape, places[wanted])
-
-
-def _value(index: Index, rank: int, tables: Sequence[np.ndarray]) -> Any:
-    """At every point, as an array that broadcasts over the axes."""
-    total: Any = np.int64(index.constant)
-    for atom, factor in index.terms.items():
-        if isinstance(atom, Axis):
-            term = np.arange(atom.extent).reshape([-1 if axis == atom.number else 1 for axis in range(rank)])
-        else:
-            arguments = [_value(argument, rank, tables) for argument in atom.arguments]
-            if atom.kind == "read":
-                term = tables[atom.detail.source].ravel()[arguments[0]]
-            else:
-                term = arguments[0] // atom.detail if atom.kind == "div" else _CALLS[atom.kind](*arguments)
-        total = total + factor * term
-    return total

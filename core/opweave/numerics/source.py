@@ -47,17 +47,23 @@ def find_source(program: Program, evaluate: Evaluate) -> Source | None:
     nodes = [node for node in nodes if node.dtype.kind in "bfc" or node in tables]
     found = evaluate([_class_of(node) if node.dtype.kind in "fc" else node for node in nodes])
     search = _Search(dict(zip(nodes, found, strict=True)), evaluate)
-    return search.run([root for root in program.roots if root.dtype.kind in "fc"])
+    return search.run([root for root in program.roots if root.dtype.kind in "fc"], program.updates)
 
 
 class _Search:
     def __init__(self, values: Mapping[Tensor, np.ndarray], evaluate: Evaluate) -> None:
         self.values, self.evaluate = values, evaluate
 
-    def run(self, roots: Sequence[Tensor]) -> Source | None:
+    def run(self, roots: Sequence[Tensor], updates: Sequence[tuple[Tensor, Tensor]]) -> Source | None:
         """Depth first. Each entry has the op, if any, at which an infinity on its path turned into NaN."""
         stack: list[tuple[Tensor, np.ndarray, Source | None]] = [
             (root, self.values[root] != _FINITE, None) for root in sorted(roots, key=lambda t: -t.serial)
+        ]
+        # What has only now stopped being finite comes first: a variable may have held infinities all along.
+        stack += [
+            (new, (self.values[new] != _FINITE) & (self.values[variable] == _FINITE), None)
+            for variable, new in updates
+            if new.dtype.kind in "fc" and variable in self.values and self.values[variable].any()
         ]
         seen: dict[Tensor, np.ndarray] = {}
         turns: list[Source] = []
