@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import pkgutil
 import sys
 import warnings
@@ -28,7 +29,7 @@ CORE_OPS = {
         bitwise_right_shift bitwise_xor divide equal floor_divide greater greater_equal less less_equal
         logical_and logical_or matmul max mean min multiply negative not_equal positive pow real
         remainder subtract sum where""",
-    "array": """broadcast_to concatenate getitem identity matrix_transpose positions positions_like
+    "array": """broadcast_to concatenate getitem passing.identity matrix_transpose positions positions_like
         reshape stack transpose zeros_like""",
 }
 TOP_LEVEL = ("math", "array")  # these plugins' functions also stand directly under `ow`
@@ -174,9 +175,10 @@ def public_name(name: str) -> Any:
 class _CoreOps:
     def __getattr__(self, name: str) -> Any:
         for plugin, names in CORE_OPS.items():
-            if name in names.split():
-                setattr(self, name, getattr(load(PLUGINS, plugin), name))
-                return getattr(self, name)
+            for path in names.split():
+                if path.rpartition(".")[2] == name:
+                    setattr(self, name, operator.attrgetter(path)(load(PLUGINS, plugin)))
+                    return getattr(self, name)
         raise AttributeError(name)
 
 

@@ -21,6 +21,7 @@ from opweave_array.diagonals import (
     diag_embed,
     diagonal,
     eye,
+    identity,
     set_diagonal,
     trace,
     tril,
@@ -57,7 +58,7 @@ from opweave_array.joining import (
 from opweave_array.measures import ndim, shape, size
 from opweave_array.offsets import dynamic_slice, dynamic_update_slice
 from opweave_array.padding import pad, pad_gradient
-from opweave_array.passing import identity, prevent_gradient, print, stop_gradient
+from opweave_array.passing import prevent_gradient, print, stop_gradient
 from opweave_array.patches import extract_patches, extract_windows, windows
 from opweave_array.quantizing import quantize_and_dequantize
 from opweave_array.rearranging import flip, repeat, reverse_sequence, roll, tile

@@ -107,6 +107,12 @@ def _steps(start: Any, stop: Any, step: Any) -> int:
     return max(-((start - stop) // step) if whole else math.ceil((stop - start) / step), 0)
 
 
+@ow.size_function
+def _whole(number: float) -> int:
+    """NumPy casts a range's first two values, and goes on in steps of their difference."""
+    return int(number)
+
+
 @ow.composite
 def arange(*, start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     """`start`, `start + step`, ... up to but without `stop`. `arange(n)` counts from 0 to below `n`."""
@@ -114,6 +120,12 @@ def arange(*, start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None
     step = 1 if step is None else step
     whole = all(isinstance(n, int | ow.Size) for n in (start, stop, step))
     count = at_least_zero(stop - start) if whole and step == 1 else ow.size_from(_steps, start, stop, step)
+    if dtype is not None and ow.as_dtype(dtype).kind in "iu" and not whole:
+        start, step = (
+            ow.size_from(_whole, start),
+            ow.size_from(_whole, start + step) - ow.size_from(_whole, start),
+        )
+        whole = True
     values = ow.as_tensor(positions(count), np.int64 if whole else np.float64)
     values = values if step == 1 else values * step
     values = values if start == 0 else values + start

@@ -7,6 +7,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Operand, Sample, Tensor
+from opweave_array import passing
 from opweave_array.creation import ones, zeros
 from opweave_array.shapes import broadcast_to
 
@@ -155,3 +156,17 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Tensor:  # noqa: N803 (NumPy's names)
     """An `N` by `M` matrix of zeros with ones on diagonal `k`; float32 by default."""
     return band_part(ones((N, N if M is None else M), dtype), k, k)
+
+
+def identity(n: Any, dtype: Any = None) -> Tensor:
+    """For a size `n`, the `n` by `n` identity matrix; float32 by default. Any other tensor is passed on."""
+    x = ow.as_tensor(n)
+    whole = x.shape == () and x.dtype.kind in "iu"
+    if whole and not isinstance(n, Tensor):
+        return eye(n, dtype=dtype)
+    if whole or dtype is not None or isinstance(n, int | float | complex):
+        raise TypeError(
+            f"identity: needs an integer size, or else only a tensor that could be no size, not {n!r}; "
+            "ow.eye(n) makes a matrix whose size is a tensor, and x.named(name) passes any tensor on"
+        )
+    return passing.identity(x)

@@ -60,7 +60,7 @@ def _common_dtype(arrays: Sequence[Tensor], dtype: Any) -> np.dtype:
     return np.result_type(*given) if dtype is None else ow.as_dtype(dtype)
 
 
-@ow.composite(moves=True)
+@ow.composite(moves=True, casts=True)
 def concatenate(arrays: Sequence[Tensor], *, axis: Any = 0, dtype: Any = None) -> Tensor:
     """Joins tensors along an axis that they have. With `axis=None` each is flattened first."""
     shape, places = _places(arrays, axis)
@@ -92,7 +92,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 concat = concatenate
 
 
-@ow.composite
+@ow.composite(casts=True)
 def stack(arrays: Sequence[Tensor], *, axis: int = 0, dtype: Any = None) -> Tensor:
     """Joins tensors of one shape along a new axis."""
     return concatenate([expand_dims(x, (axis,)) for x in arrays], axis, dtype)
@@ -114,7 +114,7 @@ def _with_rank(x: Tensor, rank: int) -> Tensor:
     return expand_dims(x, range(max(rank - x.ndim, 0)))
 
 
-@ow.composite
+@ow.composite(casts=True)
 def hstack(tup: Sequence[Tensor], *, dtype: Any = None) -> Tensor:
     """Joins tensors along their second axis, or vectors and scalars along the first."""
     return concatenate([_with_rank(x, 1) for x in tup], int(any(x.ndim > 1 for x in tup)), dtype)
@@ -126,7 +126,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(arrays, expect=np.hstack(arrays))
 
 
-@ow.composite
+@ow.composite(casts=True)
 def vstack(tup: Sequence[Tensor], *, dtype: Any = None) -> Tensor:
     """Joins tensors along their first axis. A vector counts as one row."""
     return concatenate([_with_rank(x, 2) for x in tup], 0, dtype)

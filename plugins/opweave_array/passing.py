@@ -12,7 +12,7 @@ from opweave import Sample, Tensor
 
 @ow.composite(any_rank=True)
 def identity(x: Tensor) -> Tensor:
-    """`x` itself. For NumPy's identity matrix, see `eye`."""
+    """`x` itself, as a node of its own."""
     return x
 
 

@@ -38,14 +38,16 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
 
 
 @ow.op
-def isin(element: Tensor, test_elements: Tensor, *, invert: bool = False) -> ow.Spec:
+def isin(
+    element: Tensor, test_elements: Tensor, *, assume_unique: bool = False, invert: bool = False
+) -> ow.Spec:
     """For each of `element`, whether it is among `test_elements`."""
     return ow.Spec(element.shape, bool)
 
 
 @isin.host
-def _(element: np.ndarray, test_elements: np.ndarray, *, invert: bool) -> np.ndarray:
-    return np.isin(element, test_elements, invert=invert)
+def _(element: np.ndarray, test_elements: np.ndarray, *, assume_unique: bool, invert: bool) -> np.ndarray:
+    return np.isin(element, test_elements, assume_unique, invert)
 
 
 @isin.samples

@@ -58,7 +58,7 @@ class Traced:
         """From the arguments and an upstream for each of `targets` to the gradient for each of `sources`."""
 
         def gradients(*args: ow.Tensor) -> list[ow.Tensor]:
-            xs, upstream = [ow.identity(x) for x in args[: len(self.specs)]], args[len(self.specs) :]
+            xs, upstream = [x.named("argument") for x in args[: len(self.specs)]], args[len(self.specs) :]
             ys = list(map(ow.as_tensor, self.function(*xs)))
             return ow.gradients([ys[n] for n in targets], [xs[n] for n in sources], list(upstream))
 

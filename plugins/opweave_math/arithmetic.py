@@ -130,7 +130,10 @@ def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     """`minimum(maximum(x, a_min), a_max)`. Either bound may be None, and may be named `min` or `max`."""
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise TypeError("clip: give each bound once, as a_min or min, and as a_max or max")
-    x, low, high = ow.as_tensor(x), a_min if min is None else min, a_max if max is None else max
+    low, high = a_min if min is None else min, a_max if max is None else max
+    if not isinstance(x, Tensor):  # Python floats take the dtype of the bounds
+        x = ow.as_tensors([x, *(bound for bound in (low, high) if hasattr(bound, "dtype"))])[0]
+    x = ow.as_tensor(x)
     if x.dtype.kind in "iu":  # a Python integer beyond the dtype's range bounds nothing
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high

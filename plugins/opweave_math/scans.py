@@ -79,18 +79,20 @@ def _product_of_others(x: Tensor, axis: int) -> Tensor:
 
 
 def _scan(op: ow.Op, x: Tensor, axis: int | None, dtype: Any, reverse: bool) -> Tensor:
+    if not isinstance(reverse, int | None):
+        raise TypeError("reverse must be a bool; there is no out=")
     if axis is None or x.ndim == 0:
         x, axis = ow.reshape(x, (x.size,)), axis or 0
     return op(x, axis, reverse) if dtype is None else astype(op(astype(x, dtype), axis, reverse), dtype)
 
 
-@ow.composite
+@ow.composite(casts=True)
 def cumsum(x: Tensor, *, axis: int | None = None, dtype: Any = None, reverse: bool = False) -> Tensor:
     """The sum up to each element along `axis`, or along the flattened `x`. `reverse` starts at the end."""
     return _scan(_running_sum, x, axis, dtype, reverse)
 
 
-@ow.composite
+@ow.composite(casts=True)
 def cumprod(x: Tensor, *, axis: int | None = None, dtype: Any = None, reverse: bool = False) -> Tensor:
     """The product up to each element, as for `cumsum`. Its gradients are right at zeros too."""
     return _scan(_running_product, x, axis, dtype, reverse)

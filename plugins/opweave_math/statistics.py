@@ -25,7 +25,9 @@ def _count(x: Tensor, axis: Any) -> Any:
 def _widened(x: Tensor, dtype: Any = None) -> tuple[Tensor, np.dtype]:
     """`x` in the dtype to compute in, and the dtype of its mean."""
     result = inexact(x.dtype) if dtype is None else ow.as_dtype(dtype)
-    return astype(x, at_least_single(inexact(result))), result
+    if result.kind not in "fc":
+        raise TypeError(f"dtype must be a float or complex, not {result}")
+    return astype(x, at_least_single(result)), result
 
 
 def _squared_size(x: Tensor) -> Tensor:
@@ -37,9 +39,11 @@ def _root(x: Tensor) -> Tensor:
     return where(x == 0, 0, sqrt(x))
 
 
-@ow.composite
+@ow.composite(casts=True)
 def mean(x: Tensor, *, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
     """The arithmetic mean. That of integers is float64, and that of nothing NaN."""
+    if dtype is not None and ow.as_dtype(dtype).kind not in "fc":  # NumPy sums in that dtype too
+        return astype(sum(x, axis, keepdims, dtype=dtype) / _count(x, axis), dtype)
     x, result = _widened(x, dtype)
     return astype(sum(x, axis, keepdims) / _count(x, axis), result)
 
@@ -52,7 +56,7 @@ def _variance(x: Tensor, axis: Any, keepdims: bool, ddof: Any, correction: Any) 
     return squares / (count if fewer == 0 else maximum(ow.constant(count - fewer, squares.dtype), 0))
 
 
-@ow.composite
+@ow.composite(casts=True)
 def var(
     x: Tensor,
     *,
@@ -64,10 +68,12 @@ def var(
 ) -> Tensor:
     """The sum of squared distances from the mean, over their count less `ddof` (also named `correction`)."""
     x, result = _widened(x, dtype)
-    return astype(_variance(x, axis, keepdims, ddof, correction), real_part(result))
+    return astype(
+        _variance(x, axis, keepdims, ddof, correction), real_part(result) if dtype is None else result
+    )
 
 
-@ow.composite
+@ow.composite(casts=True)
 def std(
     x: Tensor,
     *,
@@ -79,7 +85,9 @@ def std(
 ) -> Tensor:
     """The square root of `var`. Where all elements equal their mean, its gradient is 0."""
     x, result = _widened(x, dtype)
-    return astype(_root(_variance(x, axis, keepdims, ddof, correction)), real_part(result))
+    return astype(
+        _root(_variance(x, axis, keepdims, ddof, correction)), real_part(result) if dtype is None else result
+    )
 
 
 @ow.composite

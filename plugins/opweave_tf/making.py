@@ -7,6 +7,7 @@ import numpy as np
 import opweave as ow
 from opweave import Sample, Tensor
 from opweave_tf.declaring import of_rank, raw_op
+from opweave_tf.passing import Identity
 
 
 def Const(value: Any, dtype: Any, name: str | None = None) -> Tensor:
@@ -28,8 +29,8 @@ def PlaceholderWithDefault(input: Any, shape: Any, name: str | None = None) -> T
         if any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
             raise ow.ShapeError(f"PlaceholderWithDefault: {default!r} does not have the shape {shape}")
     if any(tensor.op.kind in ("input", "variable") for tensor in ow.walk([default])):
-        return default.named(name) if name else ow.identity(default)
-    label = name or f"placeholder_{ow.identity(default).serial}"
+        return default.named(name) if name else Identity(default)
+    label = name or f"placeholder_{Identity(default).serial}"
     return ow.input(label, sizes, default.dtype, default=ow.evaluate(default))
 
 

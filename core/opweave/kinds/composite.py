@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, overload
+
+import numpy as np
 
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import bundle, results
 from opweave.graph.place import At, here
 from opweave.graph.sizes import undecided_checks
-from opweave.graph.spec import Spec
+from opweave.graph.spec import Spec, as_dtype
 from opweave.graph.tensor import CHECKS, Tensor
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
 
@@ -20,16 +22,29 @@ class Composite(Op):
     kind = "composite"
 
     def __init__(
-        self, function: Callable[..., Any], *, moves: bool = False, any_rank: bool = False, **options: Any
+        self,
+        function: Callable[..., Any],
+        *,
+        moves: bool = False,
+        any_rank: bool = False,
+        casts: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(function, **options)
-        self.moves, self.any_rank = moves, any_rank
+        self.moves, self.any_rank, self.casts = moves, any_rank, casts
         self.shape_rule: Callable[..., Any] | None = None
 
     def shape(self, rule: Declared) -> Declared:
         """Declare the result's `Spec` for when the function has to wait. It may meet shapes of None."""
         self.shape_rule = rule
         return rule
+
+    def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
+        inputs = super().convert(values, attrs)
+        if not (self.casts and inputs) or all(type(value) is Tensor for value in values):
+            return inputs
+        wanted = np.result_type(*(x.dtype for x in inputs)) if attrs["dtype"] is None else attrs["dtype"]
+        return super().convert([*values, np.zeros((), as_dtype(wanted))], attrs)[:-1]
 
     def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor:
         found = self.invoke(self.function, inputs, attrs)
@@ -69,5 +84,7 @@ def composite(function: Any = None, /, **options: Any) -> Any:
 
     `moves=True` says that its own gradient rule only moves elements, so that masks can pass through it.
     `any_rank=True` says that the function and its gradient rule cope with shapes of None.
+    `casts=True` says that it casts its tensors to its attribute `dtype`, or for None to their common one, so
+    that Python floats must keep as many digits.
     """
     return decorator(Composite, function, options)
