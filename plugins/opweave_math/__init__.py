@@ -23,7 +23,7 @@ from opweave_math.rounding import ceil, floor, floor_divide, nextafter, remainde
 from opweave_math.scans import cumprod, cumsum, prod
 from opweave_math.signs import abs, copysign, sign, signbit
 from opweave_math.sorting import argsort, sort, top_k
-from opweave_math.statistics import logsumexp, mean, std, var, vector_norm
+from opweave_math.statistics import center_and_scale, logsumexp, mean, std, var, vector_norm
 from opweave_math.trigonometry import (
     acos, acosh, asin, asinh, atan, atan2, atanh, cos, cosh, sin, sinh, tan, tanh,
 )  # fmt: skip
@@ -39,13 +39,14 @@ __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "all", "amax", "amin", "any", "arccos", "arccosh", "arcsin",
     "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmax_of", "argmin", "argsort", "around", "asin",
     "asinh", "astype", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
-    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "conj", "conjugate",
-    "copysign", "cos", "cosh", "cumprod", "cumsum", "divide", "dot", "einsum", "equal", "erf", "erfc", "exp",
-    "exp2", "expm1", "floor", "floor_divide", "greater", "greater_equal", "hypot", "imag", "invert",
-    "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10",
-    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul", "max",
-    "maximum", "mean", "min", "minimum", "mod", "multiply", "negative", "nextafter", "not_equal", "outer",
-    "positive", "pow", "power", "prod", "random", "real", "reciprocal", "remainder", "right_shift", "rint",
-    "round", "rsqrt", "sign", "signbit", "sin", "sinh", "sort", "sqrt", "square", "std", "subtract", "sum",
-    "tan", "tanh", "tensordot", "top_k", "true_divide", "trunc", "var", "vector_norm", "where",
+    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "center_and_scale", "clip",
+    "conj", "conjugate", "copysign", "cos", "cosh", "cumprod", "cumsum", "divide", "dot", "einsum", "equal",
+    "erf", "erfc", "exp", "exp2", "expm1", "floor", "floor_divide", "greater", "greater_equal", "hypot",
+    "imag", "invert", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p",
+    "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp",
+    "matmul", "max", "maximum", "mean", "min", "minimum", "mod", "multiply", "negative", "nextafter",
+    "not_equal", "outer", "positive", "pow", "power", "prod", "random", "real", "reciprocal", "remainder",
+    "right_shift", "rint", "round", "rsqrt", "sign", "signbit", "sin", "sinh", "sort", "sqrt", "square",
+    "std", "subtract", "sum", "tan", "tanh", "tensordot", "top_k", "true_divide", "trunc", "var",
+    "vector_norm", "where",
 ]  # fmt: skip

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,35 @@ import opweave as ow
 from opweave import Sample, Tensor
 from opweave_nn.operands import float_dtype, refuse_complex, require_shape, widened
 
+_HIDES_UNDERFLOW = 1e-12  # beside such an epsilon, squares that underflow do not count
 
-def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """In two passes: E[x²] - E[x]² would cancel where the mean is large."""
+
+class _Moments(NamedTuple):
+    """Of `values = (x - center) / scale`. Normalising those gives the same as normalising `x`."""
+
+    values: Tensor
+    mean: Tensor
+    variance: Tensor
+    center: Tensor
+    scale: Tensor
+
+
+def _moments(x: Tensor, axes: tuple[int, ...], epsilon: float = 1.0) -> _Moments:
+    """E[v²] - E[v]² cannot cancel, since E[v] is only what rounding the center has left."""
     refuse_complex(x.dtype)
+    center, scale = ow.center_and_scale(x, axes)
+    scale = ow.maximum(scale, 1 if epsilon >= _HIDES_UNDERFLOW else math.sqrt(epsilon))
+    values = (x - center) * (1 / scale)
     # At least 1, or an empty batch would put NaN into the gradient of the scale.
     count = ow.size_from(max, math.prod(x.shape[axis] for axis in axes), 1)
-    mean = ow.sum(x, axes, keepdims=True) / count
-    return mean, ow.sum(ow.square(x - mean), axes, keepdims=True) / count
+    mean, mean_square = (ow.sum(terms, axes, keepdims=True) / count for terms in (values, ow.square(values)))
+    return _Moments(values, mean, mean_square - mean * mean, center, scale)
+
+
+def _standardizing(x: Tensor, axes: tuple[int, ...], epsilon: float) -> tuple[Tensor, Tensor]:
+    """Deviations from the mean, and the factor that gives them a variance of 1."""
+    own = _moments(widened(x), axes, _checked(epsilon))
+    return own.values - own.mean, ow.rsqrt(own.variance + epsilon / own.scale / own.scale)
 
 
 def _batch_axes(x: Tensor) -> tuple[int, ...]:
@@ -38,16 +59,17 @@ def _parameter(value: Tensor | None, name: str, x: Tensor, axes: tuple[int, ...]
     return ow.reshape(value, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
 
 
-def _inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
+def _checked(epsilon: float) -> float:
     if not epsilon >= 0:
         raise ValueError(f"epsilon must not be negative, but is {epsilon}")
-    return ow.rsqrt(variance + epsilon)
+    return epsilon
 
 
 @ow.composite
 def batch_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and the uncorrected variance of each channel, which is the last axis; zeros for no rows."""
-    mean, variance = _moments(widened(x), _batch_axes(x))
+    own = _moments(widened(x), _batch_axes(x))
+    mean, variance = own.center + own.mean * own.scale, own.variance * own.scale * own.scale
     return ow.reshape(mean, x.shape[-1:]), ow.reshape(variance, x.shape[-1:])
 
 
@@ -76,13 +98,11 @@ def batch_norm(
         raise ValueError("give both mean and variance, or neither")
     axes, channels = _batch_axes(x), (x.ndim - 1,)
     if mean is None:
-        centre, spread = _moments(widened(x), axes)
+        deviations, factor = _standardizing(x, axes, epsilon)
     else:
-        centre, spread = _parameter(mean, "mean", x, channels), _parameter(variance, "variance", x, channels)
-    factor = _inverse_deviation(spread, epsilon)
-    y = (widened(x) - centre) * (
-        factor if scale is None else factor * _parameter(scale, "scale", x, channels)
-    )
+        deviations = widened(x) - _parameter(mean, "mean", x, channels)
+        factor = ow.rsqrt(_parameter(variance, "variance", x, channels) + _checked(epsilon))
+    y = deviations * (factor if scale is None else factor * _parameter(scale, "scale", x, channels))
     return ow.astype(y if offset is None else y + _parameter(offset, "offset", x, channels), float_dtype(x))
 
 
@@ -109,8 +129,8 @@ def layer_norm(
     `scale` and `offset` are scalars, or have the sizes of `x` on that axis or those axes.
     """
     axes = tuple(sorted(ow.normalize_axes(axis, x.ndim)))
-    mean, variance = _moments(widened(x), axes)
-    y = (widened(x) - mean) * _inverse_deviation(variance, epsilon)
+    deviations, factor = _standardizing(x, axes, epsilon)
+    y = deviations * factor
     y = y if scale is None else y * _parameter(scale, "scale", x, axes)
     return ow.astype(y if offset is None else y + _parameter(offset, "offset", x, axes), float_dtype(x))
 

@@ -6,19 +6,29 @@ import numpy as np
 
 import opweave as ow
 from opweave_train import arguments
-from opweave_train.scaling import scaled
+from opweave_train.scaling import root, scaled
 
 
 def global_norm(tensors: Iterable[ow.Tensor]) -> ow.Tensor:
-    """The Euclidean norm of all their elements together, in float64, where no float32's square overflows."""
-    sizes = (ow.astype(abs(x) if x.dtype.kind == "c" else x, np.float64) for x in map(ow.as_tensor, tensors))
-    return ow.sqrt(sum((ow.sum(ow.square(size)) for size in sizes), ow.constant(0, np.float64)))
+    """The Euclidean norm of all their elements together, in float64. At 0 all its derivatives are 0."""
+    parts = [part for x in map(ow.as_tensor, tensors) for part in _real_parts(x)]
+    if any(part.dtype == np.float64 for part in parts):
+        return ow.vector_norm(ow.concatenate(parts, None, np.float64))
+    # No other dtype's square overflows or underflows float64, so one pass will do.
+    squares = (ow.sum(ow.square(ow.astype(part, np.float64))) for part in parts)
+    return root(sum(squares, ow.constant(0, np.float64)))
+
+
+def _real_parts(x: ow.Tensor) -> list[ow.Tensor]:
+    return [ow.real(x), ow.imag(x)] if x.dtype.kind == "c" else [x]
 
 
 def clip_by_global_norm(gradients: Iterable[ow.Tensor], limit: float) -> list[ow.Tensor]:
     """The gradients, shrunk alike if their `global_norm` is above `limit`."""
     limit, gradients = arguments.positive("clip_by_global_norm", "the limit", limit), list(gradients)
-    factor = ow.minimum(limit / (global_norm(gradients) + 1e-6), 1)
+    # PyTorch's margin, but never more than a millionth of the limit.
+    norm = global_norm(gradients) + 1e-6 * min(limit, 1)
+    factor = ow.where(norm <= limit, 1, limit / norm)
     return [_shrunk(gradient, factor) for gradient in gradients]
 
 

@@ -57,7 +57,10 @@ class BatchNorm(_Norm):
 
     def forward(self, x: ow.Tensor, *, training: Any) -> ow.Tensor:
         fed = isinstance(training, ow.Tensor)
-        statistics: tuple[Any, ...] = self.mean, self.variance
+        statistics = self.mean, self.variance
+        normalize = functools.partial(
+            ow.nn.batch_norm, scale=self.scale, offset=self.offset, epsilon=self.epsilon
+        )
         if not self.frozen and (fed or training):
             mean, variance = ow.nn.batch_moments(x)
             count = math.prod(x.shape[:-1])
@@ -67,11 +70,11 @@ class BatchNorm(_Norm):
             for variable, target, share in zip(statistics, (mean, unbiased), shares, strict=True):
                 rule = functools.partial(_moved, target=target, share=share, training=training)
                 x = ow.with_update(x, variable, rule)
-            chosen = (
-                ow.where(training, new, old) for new, old in zip((mean, variance), statistics, strict=True)
+            own = normalize(x)
+            return (
+                ow.where(training, own, normalize(x, mean=self.mean, variance=self.variance)) if fed else own
             )
-            statistics = tuple(chosen) if fed else ()
-        return ow.nn.batch_norm(x, self.scale, self.offset, *statistics, epsilon=self.epsilon)
+        return normalize(x, mean=self.mean, variance=self.variance)
 
 
 def _moved(old: ow.Tensor, *, target: ow.Tensor, share: Any, training: Any) -> ow.Tensor:

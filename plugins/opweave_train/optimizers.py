@@ -9,7 +9,7 @@ from typing import Any
 import opweave as ow
 from opweave_train import arguments
 from opweave_train.optimizer import Gradients, Optimizer, Updates
-from opweave_train.scaling import flushed
+from opweave_train.scaling import flushed, root, squarable
 
 
 class SGD(Optimizer):
@@ -62,14 +62,15 @@ class RMSProp(Optimizer):
 
     def step(self, gradients: Gradients) -> Updates:
         updates: Updates = {}
-        for variable, gradient in gradients.items():
+        for variable, given in gradients.items():
+            gradient = squarable(given)
             v = self.slot("v", variable)
             updates[v] = spread = _average(v, gradient * gradient, self.decay)
             if self.centered:
                 m = self.slot("m", variable)
                 updates[m] = _average(m, gradient, self.decay)
                 spread = ow.maximum(spread - updates[m] * updates[m], 0)  # rounding can take it below
-            direction = gradient / (ow.sqrt(spread) + self.epsilon)
+            direction = gradient / (root(spread) + self.epsilon)
             if self.momentum:
                 velocity = self.slot("velocity", variable)
                 updates[velocity] = direction = flushed(self.momentum * velocity + direction)
@@ -99,13 +100,14 @@ class Adam(Optimizer):
         counters = self.counters(gradients)
         updates: Updates = {counter: counter + 1 for counter in dict.fromkeys(counters.values())}
         factors = {counter: self._corrected(steps) for counter, steps in updates.items()}
-        for variable, gradient in gradients.items():
+        for variable, given in gradients.items():
+            gradient = squarable(given)
             rate, epsilon = (ow.as_tensor(factor, gradient.dtype) for factor in factors[counters[variable]])
             m, v = self.slot("m", variable), self.slot("v", variable)
             updates[m] = _average(m, gradient, self.beta1)
             updates[v] = _average(v, gradient * gradient, self.beta2)
             updates[variable] = self._start(variable, gradient.dtype) - rate * updates[m] / (
-                ow.sqrt(updates[v]) + epsilon
+                root(updates[v]) + epsilon
             )
         return updates
 
@@ -116,8 +118,10 @@ class Adam(Optimizer):
     def _corrected(self, steps: ow.Tensor) -> tuple[ow.Tensor, ow.Tensor]:
         """The learning rate and epsilon with both corrections folded in, so that no element pays for them."""
         t = ow.astype(steps, "float64")  # in float32, 1 - 0.999**t would keep only four digits
-        root = ow.sqrt(1 - self.beta2**t)
-        return ow.as_tensor(self.learning_rate, "float64") * root / (1 - self.beta1**t), self.epsilon * root
+        factor = ow.sqrt(1 - self.beta2**t)
+        return ow.as_tensor(self.learning_rate, "float64") * factor / (
+            1 - self.beta1**t
+        ), self.epsilon * factor
 
 
 class AdamW(Adam):

@@ -1,4 +1,4 @@
-"""The two ops that optimizers need beyond plain arithmetic."""
+"""The ops that optimizers need beyond plain arithmetic."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -55,3 +55,40 @@ def _(_rng: np.random.Generator) -> Iterator[ow.Sample]:
 def flushed(x: Tensor) -> Tensor:
     """`x` without subnormal numbers. An average that decays for ever would stay on one, and they are slow."""
     return above(x, ow.constant(np.finfo(x.dtype).tiny, x.dtype))
+
+
+@ow.composite(any_rank=True)
+def root(squares: Tensor) -> Tensor:
+    """The square root of a sum of squares, whose derivatives at 0 are 0 rather than 0 * inf."""
+    return ow.sqrt(squares)
+
+
+@root.gradient
+def _(dy: Tensor, y: Tensor, _squares: Tensor) -> Tensor:
+    return ow.where(y == 0, 0, 0.5 * dy / y)
+
+
+@root.samples
+def _(_rng: np.random.Generator) -> Iterator[ow.Sample]:
+    yield ow.Sample(np.array([0.25, 4, 9]), expect=np.array([0.5, 2, 3]))
+
+
+@ow.elementwise
+def saturated(x: Any, most: Any) -> Any:
+    """x, held to the magnitude `most`. An infinity becomes NaN, so that it cannot pass for a number."""
+    return (most if x > most else -most if x < -most else x) + (x - x)
+
+
+@saturated.gradient
+def _(dy: Tensor, _y: Tensor, x: Tensor, most: Tensor) -> Any:
+    return ow.where(abs(x) > most, 0, dy), ow.where(abs(x) > most, dy * ow.sign(x), 0)
+
+
+@saturated.samples
+def _(_rng: np.random.Generator) -> Iterator[ow.Sample]:
+    yield ow.Sample(np.array([-2, -0.1, 0.2, 3]), np.array(0.5), expect=np.array([-0.5, -0.1, 0.2, 0.5]))
+
+
+def squarable(x: Tensor) -> Tensor:
+    """`x`, but small enough to square. An average of squares that became infinite would stay so for ever."""
+    return saturated(x, ow.constant(np.sqrt(np.finfo(x.dtype).max) / 2, x.dtype))
