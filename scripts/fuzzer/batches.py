@@ -14,7 +14,6 @@ from fuzzer.worker import Outcome
 
 LEVELS = ("avx512", "avx2", "sse4")
 BATCH = 50  # consecutive seeds that share a setting
-_SECONDS_PER_GRAPH = 20
 
 
 @dataclass(frozen=True)
@@ -50,17 +49,12 @@ def run(seeds: range, setting: Setting, launcher: Sequence[str] = ()) -> Iterato
     while seeds:
         arguments = map(str, (setting.largest, seeds.start, seeds.stop))
         command = [sys.executable, *launcher, "-m", "fuzzer.worker", *arguments]
-        with subprocess.Popen(
-            command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-        ) as worker:
-            try:
-                output, errors = worker.communicate(timeout=60 + _SECONDS_PER_GRAPH * len(seeds))
-            except subprocess.TimeoutExpired:
-                worker.kill()
-                output, errors = worker.communicate()
-        outcomes = [Outcome(**json.loads(line)) for line in output.splitlines()]
+        worker = subprocess.run(command, env=environment, text=True, capture_output=True, check=False)
+        outcomes = [Outcome(**json.loads(line)) for line in worker.stdout.splitlines()]
         yield from outcomes
         seeds = seeds[len(outcomes) :]
         if seeds:
-            yield Outcome(seeds[0], fault=f"the process ended with {worker.returncode}\n{errors[-2000:]}")
+            yield Outcome(
+                seeds[0], fault=f"the process ended with {worker.returncode}\n{worker.stderr[:3000]}"
+            )
             seeds = seeds[1:]

@@ -36,6 +36,8 @@ def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
     outputs = looked_up(graph.outputs, tensors)
     function = ow.compile([tensors[n] for n in fed], outputs, updates, device=device, **graph.options)
     arrays = {n: leaf.array for n, leaf in leaves.items()}
+    if graph.tries_bad_indices:
+        _fail_once(function, [arrays[n] for n in fed], {tensors[n]: arrays[n] for n in variables})
     for _ in range(graph.calls):
         wanted = graph.replay(FUNCTIONS.__getitem__, {n: Value(a, a.dtype) for n, a in arrays.items()})
         checked = looked_up([*graph.outputs, *graph.updates.values()], wanted)
@@ -53,6 +55,20 @@ def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
         if not all(np.isfinite(y.error).all() for y in checked):
             return
         arrays |= {n: np.flip(arrays[n]).copy() for n in fed if arrays[n].dtype.kind in "fc"}
+
+
+def _fail_once(
+    function: ow.Function, feeds: list[np.ndarray], variables: dict[ow.Variable, np.ndarray]
+) -> None:
+    """Feed integers that are out of range for any axis. Where they are no indices, the call goes through."""
+    try:
+        function(*(feed + (1 << 30) if feed.dtype in (np.int32, np.int64) else feed for feed in feeds))
+    except (IndexError, ow.ShapeError, ow.NumericsError):
+        for variable, array in variables.items():
+            if variable.numpy().tobytes() != array.tobytes():
+                raise WrongValueError("a call that failed has changed a variable") from None
+    for variable, array in variables.items():
+        variable.assign(array)
 
 
 def _in_opweave(name: str) -> Any:

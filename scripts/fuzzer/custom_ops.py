@@ -1,6 +1,9 @@
 """Ops as a third party would declare them, of the sorts that the built-in ones leave out."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 import opweave as ow
 
@@ -29,6 +32,44 @@ def checked_square(x: Any) -> Any:
 @checked_square.gradient
 def _(dy: Any, _y: Any, x: Any) -> Any:
     return 2 * dy * x
+
+
+@ow.elementwise
+def piecewise(x: Any, *, mode: str, mirrored: bool) -> Any:
+    """Branches, one of which has a call without a vector form."""
+    if mode == "sine" and x > 0:
+        x = math.sin(x)
+    return -x if mirrored else x
+
+
+@piecewise.gradient
+def _(dy: Any, _y: Any, x: Any, *, mode: str, mirrored: bool) -> Any:
+    return dy * (ow.where(x > 0, ow.cos(x), 1) if mode == "sine" else 1) * (-1 if mirrored else 1)
+
+
+@ow.elementwise
+def fractional_part(x: Any) -> Any:
+    return np.fmod(x, 1.0)
+
+
+fractional_part.gradient(lambda dy, _y, _x: dy)
+
+
+@ow.op
+def paired(x: Any, *, scales: tuple[float, float]) -> Any:
+    """A general op on vectors, with two results and a kernel that threads share."""
+    return x.spec, x.spec
+
+
+@paired.cpu
+def _(x: Any, first: Any, second: Any, *, scales: tuple[float, float], part: Any) -> None:
+    for i in ow.share(part, x.shape[0]):
+        first[i], second[i] = x[i] * scales[0], x[i] * scales[1]
+
+
+@paired.gradient
+def _(dy: Any, _y: Any, _x: Any, *, scales: tuple[float, float]) -> Any:
+    return dy[0] * scales[0] + dy[1] * scales[1]
 
 
 @ow.op

@@ -36,6 +36,7 @@ def draw(seed: int, largest: int) -> Graph:
         graph.options["fuse"] = False
     if b.chance(0.1) and not b.nans:
         graph.options["check_numerics"] = True
+    graph.tries_bad_indices = b.chance(0.1)
     graph.calls = 2 if b.chance(0.3) else 1
     return graph
 

@@ -10,14 +10,15 @@ import coverage
 import opweave
 
 _CORE = Path(opweave.__file__).parent
-# From a rewritten program to LLVM IR and the tape's records. The runtime, the caches and the compilation of
-# scalar functions do not depend on a graph's shapes, and have tests of their own.
-_MEASURED = {
-    "compiler": "axes fuse lower memory nest pieces products scatters sparse stacking storage views",
-    "cpu": """calls code device jobs kernel linking lookahead loops numbers operands placement points
-        positions registers scatters steady strides sweeps tiles writing""",
-}
-FILES = [str(_CORE / folder / f"{name}.py") for folder, names in _MEASURED.items() for name in names.split()]
+# Left out is what no graph's shapes bear on: the machine, the caches, and Numba's work on a scalar function.
+_LEFT_OUT = """cache intrinsics listing machine narrowing numba_bridge poison pool reads results retype
+    signatures tape target""".split()
+FILES = [
+    str(path)
+    for pattern in ("compiler/*.py", "cpu/*.py", "kinds/collisions.py")
+    for path in sorted(_CORE.glob(pattern))
+    if path.stem not in _LEFT_OUT
+]
 
 
 def launcher(folder: str) -> list[str]:

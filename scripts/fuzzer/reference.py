@@ -39,8 +39,10 @@ def subtract(a: Any, b: Any) -> Value:
 
 
 @known_as("pow")
-def power(x: Value, exponent: int) -> Value:
-    return functools.reduce(multiply, [x] * exponent)
+def power(x: Value, exponent: float) -> Value:
+    if isinstance(exponent, int):
+        return functools.reduce(multiply, [x] * exponent)
+    return exp(multiply(log(x), exponent))
 
 
 @known_as("tanh")
@@ -72,6 +74,20 @@ def sin(x: Value) -> Value:
 @known_as("cos")
 def cos(x: Value) -> Value:
     return mapped(x, np.cos, 1, lambda _: negative(sin(x)))
+
+
+FUNCTIONS["atan"] = lambda x: mapped(x, np.arctan, 1, lambda _: divide(1, add(multiply(x, x), 1)))
+FUNCTIONS["expm1"] = lambda x: mapped(x, np.expm1, np.exp(x.array + x.error), lambda y: add(y, 1))
+FUNCTIONS["asinh"] = lambda x: mapped(x, np.arcsinh, 1, lambda _: divide(1, sqrt(add(multiply(x, x), 1))))
+FUNCTIONS["nn.sigmoid"] = lambda x: multiply(add(tanh(multiply(x, 0.5)), 1), 0.5)
+FUNCTIONS["nn.leaky_relu"] = lambda x, alpha: _chosen(x, multiply(x, alpha), larger=True)
+
+
+@known_as("floor")
+def floor(x: Value) -> Value:
+    return Value(
+        np.floor(x.array), x.dtype, np.fmax(np.floor(x.array + x.error) - np.floor(x.array - x.error), 0)
+    )
 
 
 @known_as("conj")
@@ -356,6 +372,16 @@ FUNCTIONS["nn.avg_pool2d"] = functools.partial(_pooled, mean)
 # The ops of `custom_ops`
 
 FUNCTIONS["custom.repeated_halving"] = lambda x, times: multiply(x, 0.5**times)
+FUNCTIONS["custom.piecewise"] = lambda x, mode, mirrored: multiply(
+    where(greater(x, 0), sin(x), x) if mode == "sine" else x, -1 if mirrored else 1
+)
+FUNCTIONS["custom.paired"] = lambda x, scales: [multiply(x, scale) for scale in scales]
+FUNCTIONS["custom.fractional_part"] = lambda x: Value(
+    np.fmod(x.array, 1),
+    x.dtype,
+    np.where(abs(x.array - np.rint(x.array)) <= x.error, 2, x.error),
+    [Link(x, lambda dy: dy)],
+)
 FUNCTIONS["custom.checked_square"] = lambda x: multiply(x, x)
 FUNCTIONS["custom.scaled_rows"] = lambda x, factor, order: multiply(x, factor)
 FUNCTIONS["custom.doubled_on_host"] = lambda x: multiply(x, 2)

@@ -90,22 +90,27 @@ def arithmetic(b: Builder, x: Ref) -> Ref:
 @step(5)
 def smooth(b: Builder, x: Ref) -> Ref:
     _of_kind(b, x, "f")
-    name = b.one_of(["tanh", "tanh", "sin", "exp", "log", "sqrt", "divide", "pow", "negative"])
-    if name in ("log", "sqrt", "divide"):
+    name = b.one_of("tanh tanh sin exp expm1 log sqrt divide pow negative atan asinh nn.sigmoid".split())
+    if name in ("log", "sqrt", "divide") or (name == "pow" and b.chance(0.3)):
         positive = b.call("add", b.call("multiply", x, x), 1)
+        if name == "pow":
+            return b.call(name, positive, b.one_of([0.5, -1.0, 1.3]))
         return b.call(name, _partner(b, x), positive) if name == "divide" else b.call(name, positive)
     if name == "pow":
         return b.call(name, x, b.one_of([1, 2, 3]))
-    return b.call(name, b.call("tanh", x) if name == "exp" else x)
+    return b.call(name, b.call("tanh", x) if name.startswith("exp") else x)
 
 
 @step(4)
 def kinked(b: Builder, x: Ref) -> Ref:
     _of_kind(b, x, "iuf")
-    name = b.one_of(["maximum", "minimum", "where", "greater", *["abs", "nn.relu"] * b[x].inexact])
+    if b[x].inexact and b.chance(0.4):
+        name = b.one_of(["abs", "floor", "nn.relu", "nn.leaky_relu"])
+        return b.call(name, x, alpha=0.25) if name == "nn.leaky_relu" else b.call(name, x)
+    name = b.one_of(["maximum", "minimum", "where", "greater"])
     if name == "where":
         return b.call(name, b.call("greater", _partner(b, x), 0), x, b.one_of([_partner(b, x), 1]))
-    return b.call(name, x) if name in ("abs", "nn.relu") else b.call(name, x, _partner(b, x))
+    return b.call(name, x, _partner(b, x))
 
 
 @step(4)
@@ -141,16 +146,21 @@ def long_formula(b: Builder, x: Ref) -> Ref:
     return x
 
 
-@step(2)
+@step(3)
 def third_party(b: Builder, x: Ref) -> Ref:
     require(b[x].dtype in (np.float32, np.float64))
-    match b.below(5):
+    match b.below(8):
+        case 2:
+            return b.call("custom.piecewise", x, mode=b.one_of(["sine", "plain"]), mirrored=b.chance(0.5))
+        case 3:
+            both = b.call("custom.paired", _with_rank(b, x, 1), scales=(2.0, -0.5))
+            return b.call("reshape", Ref(both.number, b.below(2)), b[x].shape)
         case 0:
             return b.call("custom.repeated_halving", x, times=b.below(3))
         case 1:
             order = b.one_of(["forwards", "backwards"])
             return b.call("custom.scaled_rows", _with_rank(b, x, 2), factor=-1.5, order=order)
-    return b.call(b.one_of(["custom.checked_square", "custom.doubled_on_host", "custom.noted"]), x)
+    return b.call("custom." + b.one_of(["checked_square", "fractional_part", "doubled_on_host", "noted"]), x)
 
 
 # Views
@@ -256,6 +266,9 @@ def picking(b: Builder, x: Ref) -> Ref:
     if b.chance(0.25):
         indices = b.indices((*shape[:axis], b.one_of([1, 3, 17]), *shape[axis + 1 :]), shape[axis])
         return b.call("take_along_axis", x, indices, axis=axis)
+    if b.chance(0.3):  # from a table of which few rows are read
+        x = b.one_of([joining, rearranging, slicing, transposition])(b, x)
+        axis, shape = _axis(b, x), b[x].shape
     picks = [
         b.call("take", x, b.indices(size, shape[axis]), axis=axis, mode=b.one_of(["raise"] * 4 + ["wrap"]))
         for size in [_index_shape(b, x, axis)] * (b.one_of([1, 1, 3]) if b[x].inexact else 1)
@@ -307,6 +320,15 @@ def sorting(b: Builder, x: Ref) -> Ref:
     return b.call("sort", x, axis=_axis(b, x))
 
 
+@step(1)
+def data_dependent_shape(b: Builder, x: Ref) -> Ref:
+    """Planning stops for a value here."""
+    require(b[x].ndim and b[x].size)
+    if b.chance(0.5):
+        return b.call("getitem", x, b.random(b[x].shape[: b.one_of([1, 2])], bool))
+    return b.call("reshape", x, b.leaf(b.shuffled(b[x].shape)))
+
+
 # Reductions and scans
 
 
@@ -315,7 +337,7 @@ def _near_one(b: Builder, x: Ref, count: int) -> Ref:
     return b.call("add", b.call("multiply", b.call("tanh", x), min(0.5, 4 / max(count, 1))), 1)
 
 
-@step(22)
+@step(15)
 def reducing(b: Builder, x: Ref) -> Ref:
     by_kind = {
         "f": "sum sum sum sum mean max min argmax argmin prod logsumexp var",
@@ -348,6 +370,13 @@ def scanning(b: Builder, x: Ref) -> Ref:
     if b[x].dtype.kind == "f" and b.chance(0.25):
         return b.call("cumprod", _near_one(b, x, b[x].shape[axis]), axis=axis, reverse=reverse)
     return b.call("cumsum", x, axis=axis, reverse=reverse)
+
+
+@step(14)
+def reducing_a_view(b: Builder, x: Ref) -> Ref:
+    """The pair that has the most ways to arrange its loops."""
+    view = b.one_of([transposition, transposition, slicing])(b, x)
+    return b.one_of([reducing, reducing, scanning])(b, view)
 
 
 # Contractions and windows
@@ -399,7 +428,10 @@ def einstein_sum(b: Builder, x: Ref) -> Ref:
 @step(1)
 def recurrence(b: Builder, x: Ref) -> Ref:
     """One weight in every step of an unrolled loop."""
-    require(b[x].dtype.kind == "f" and b[x].ndim == 2 and b[x].shape[0] <= b[x].shape[1])
+    require(b[x].dtype.kind == "f" and b[x].ndim)
+    x = b.call("reshape", x, (-1, b[x].shape[-1])) if b[x].size else x
+    x = b.call("getitem", x, slice(b.one_of([1, 3, 8])))
+    require(b[x].ndim == 2)
     weight = b.random(b[x].shape[1:] * 2, b[x].dtype)
     for _ in range(5):
         x = b.call("tanh", b.call("multiply", b.call("matmul", x, weight), 1 / max(b[x].shape[1], 1)))

@@ -5,6 +5,7 @@ It prints a line of JSON for each, so that the graph that crashes a process is t
 
 from __future__ import annotations
 
+import faulthandler
 import json
 import sys
 import traceback
@@ -14,6 +15,8 @@ import numpy as np
 
 from fuzzer.checking import Tally, WrongValueError, check
 from fuzzer.drawing import draw
+
+_MOST_SECONDS = 120  # for one graph, after which the process ends with a traceback
 
 
 @dataclass(frozen=True)
@@ -39,5 +42,7 @@ def outcome_of(seed: int, largest: int, device: str) -> Outcome:
 
 if __name__ == "__main__":
     largest, first, stop = map(int, sys.argv[1:4])
+    faulthandler.enable()
     for seed in range(first, stop):
+        faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)
         print(json.dumps(asdict(outcome_of(seed, largest, *sys.argv[4:] or ["cpu"]))), flush=True)
