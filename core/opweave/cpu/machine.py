@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +11,11 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-from opweave.cpu import cache
+from opweave.cpu import cache, elf
+from opweave.cpu.libcalls import LIBCALLS
 from opweave.cpu.target import target
 from opweave.errors import KernelError
+from opweave.execution.forks import no_fork
 
 ENTRY = "opweave_entry"  # the function that a module is compiled for
 _lock = threading.RLock()
@@ -82,7 +83,7 @@ def _toolchain() -> str:
 def address_of(sources: Sequence[str]) -> int:
     """The address of `ENTRY` in `sources`. Equal sources are compiled once, ever."""
     key = cache.digest("object", _toolchain(), repr(target()), *sources)
-    with _lock:
+    with no_fork(), _lock:
         if key not in _addresses:
             name = f"opweave_{key}"
             entry = cache.read(key)
@@ -92,8 +93,8 @@ def address_of(sources: Sequence[str]) -> int:
                 entry = " ".join(needed).encode() + b"\n" + target_machine().emit_object(module)
                 cache.write(key, entry)
             symbols, _, code = entry.partition(b"\n")
-            _resolve(symbols.decode().split())
-            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+            _resolve({*symbols.decode().split(), *elf.undefined_symbols(code)})
+            _engine().add_object_file(llvm.ObjectFileRef.from_data(elf.with_constants_as_code(code)))
             _engine().finalize_object()
             _addresses[key] = _engine().get_function_address(name)
         return _addresses[key]
@@ -104,14 +105,17 @@ def compiled_count() -> int:
     return len(_addresses)
 
 
-def _resolve(symbols: Sequence[str]) -> None:
+def _resolve(symbols: set[str]) -> None:
     """LLVM ends the process over a symbol that it cannot find, so look first."""
     _engine()
+    # Even where the process has one: older runtime libraries pass a float16 in another register.
+    for name in symbols & LIBCALLS.keys():
+        llvm.add_symbol(name, address_of([LIBCALLS[name]]))
 
     def missing() -> list[str]:
-        return [
-            name for name in symbols if not re.match(r"llvm\.", name) and not llvm.address_of_symbol(name)
-        ]
+        return sorted(
+            name for name in symbols if not name.startswith("llvm.") and not llvm.address_of_symbol(name)
+        )
 
     if missing():
         from opweave.cpu.numba_bridge import load_runtime  # noqa: PLC0415 (a warm start avoids Numba)
