@@ -5,9 +5,9 @@ import os
 import platform
 import subprocess
 import sys
-import uuid
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
@@ -80,3 +80,24 @@ def test_kernels_share_their_mappings():
     kernels = [adder(number) for number in range(400)]
     assert mappings() - before < 100  # some fill gaps between the mappings that were there
     assert [kernel(1) for kernel in kernels] == [number + 1.5 for number in range(400)]
+
+
+@on_linux
+def test_scalar_functions_and_their_helpers_keep_no_mappings():
+    def adds(shift):
+        def helper(x):
+            return x + shift
+
+        return ow.evaluate(ow.elementwise(lambda x: helper(x))(np.zeros(1))) == shift
+
+    shifts = np.random.default_rng().random(31)  # which no cache has
+    assert adds(shifts[0])
+    before = mappings()
+    assert all(map(adds, shifts[1:]))
+    assert mappings() - before < 30
+
+
+def test_a_missing_c_function_is_an_exception():
+    missing = numba.types.ExternalFunction("no_such_function", numba.float64(numba.float64))
+    with pytest.raises(ow.KernelError, match="calls no_such_function, which this process does not have"):
+        ow.evaluate(ow.elementwise(lambda x: missing(x))(np.ones(3)))

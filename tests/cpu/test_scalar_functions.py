@@ -165,3 +165,13 @@ def test_bits_as_the_result():
     x = np.array([1.5, -2.0])
     assert ow.evaluate(plain(x)).tolist() == x.view(np.int64).tolist()
     assert ow.evaluate(bits(x)).tolist() == [x.view(np.int64)[0], 7]
+
+
+def test_printing_a_number_is_refused():
+    @ow.elementwise
+    def chatty(x):
+        print(x)
+        return x
+
+    with pytest.raises(ow.KernelError, match="chatty: compiled code can print only constant strings"):
+        run(chatty, np.ones(3))

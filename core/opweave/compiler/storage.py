@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -20,6 +21,7 @@ _REPEATED, _REPEATED_FOR_MEMORY = 7, 30
 _SMALL = 8  # times smaller than a tensor, a broadcast input costs nothing beside it
 _CACHED = 512 << 10  # bytes
 _CALL_COST = 16
+_OPERATORS_PER_COST = 5  # most run side by side, in the shadow of a load
 
 
 def stored_tensors(order: Sequence[Tensor], roots: Iterable[Tensor]) -> set[Tensor]:
@@ -116,7 +118,12 @@ def _repeats(order: Sequence[Tensor], stored: set[Tensor]) -> tuple[dict[Tensor,
 
 @functools.lru_cache(maxsize=1024)
 def _code_cost(code: CodeType) -> int:
-    return _CALL_COST if code.co_names or code.co_freevars else 1 + len(code.co_code) // 48
+    if code.co_names or code.co_freevars:
+        return _CALL_COST
+    # Only what the source spells out: Python's versions differ in their loads, jumps and padding.
+    operators = ("BINARY_", "UNARY_", "COMPARE_", "UNPACK_")
+    count = sum(instruction.opname.startswith(operators) for instruction in dis.get_instructions(code))
+    return 1 + count // _OPERATORS_PER_COST
 
 
 def arithmetic_cost(function: Callable[..., Any]) -> int:

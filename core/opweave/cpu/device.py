@@ -31,7 +31,7 @@ def build(program: Program, shared: dict[str, Any], *, fuse: bool = True) -> Nat
     # With neither feeds nor updates, a function is as a rule called once.
     keeps = fuse and bool(program.inputs or updated)
     program = Rebuilder(functools.partial(arrange, Resting(updated) if keeps else None)).program(program)
-    functions = Functions()
+    functions = shared.setdefault("functions", Functions())
     work = fused(Lowering(program, fuse=fuse).work(), join=fuse)
     once, jobs = on_constants([job for item in work for job in jobs_for(item, functions)])
     _fold(once, functions)

@@ -1,19 +1,22 @@
-"""Keeps float32 arithmetic in float32 where it meets an integer that is computed at run time.
+"""The rewrite of Numba's IR that keeps the arithmetic of `retype`'s copies in their dtype.
 
-To Numba, `x / k` for a loop counter `k`, and `math.sqrt(2)`, are float64. In the copies that `retype` makes,
-each such operand first goes through `beside`, which casts an integer to the float that it meets.
+Every literal gets the dtype. To Numba, `x / k` for a loop counter `k`, and `math.sqrt(2)`, are float64 too,
+so in float32 each such operand first goes through `beside`, which casts an integer that meets a float.
 """
 
 from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-MARK = "__opweave_real__"  # among a copy's globals: a number of its float dtype
+from opweave.cpu.definitions import OPERATORS_WITH_BODIES
+
+MARK = "__opweave_typing__"  # among a copy's globals, its `Typing`
 _ARITHMETIC = {
     *(operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.truediv),
     *(operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne),
@@ -30,6 +33,11 @@ _KEEP_INTEGERS = (
     "isnan",
     "factorial",
 )
+
+
+class Typing(NamedTuple):
+    literal: Callable[[Any], Any]  # gives a constant its dtype
+    narrows: bool  # whether integers become float32 where they meet it
 
 
 def _role(function: Any) -> str | None:
@@ -75,14 +83,20 @@ def register(ir: ModuleType, rewrites: ModuleType, types: ModuleType, intrinsic:
     class Narrow(rewrites.Rewrite):  # type: ignore[name-defined]
         def match(self, function: Any, block: Any, *_: Any) -> bool:
             self.function, self.block = function, block
-            self.real = function.func_id.func.__globals__.get(MARK)
+            self.typing = function.func_id.func.__globals__.get(MARK)
             done = function.__dict__.setdefault(MARK, [])
-            return isinstance(self.real, np.float32) and not any(block is other for other in done)
+            return self.typing is not None and not any(block is other for other in done)
 
         def apply(self) -> Any:
             self.new = ir.Block(self.block.scope, self.block.loc)
             for statement in self.block.body:
-                if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Expr):
+                value = statement.value if isinstance(statement, ir.Assign) else None
+                if isinstance(value, ir.Const):
+                    # Numba has already copied constant subscripts: only Python's ints index a tuple.
+                    value.value = self.typing.literal(value.value)
+                elif isinstance(value, ir.Expr) and value.op == "static_getitem":
+                    value.index = int(value.index) if isinstance(value.index, np.integer) else value.index
+                elif isinstance(value, ir.Expr) and self.typing.narrows:
                     self._narrow(statement)
                 self.new.append(statement)
             self.function.__dict__[MARK].append(self.new)
@@ -95,11 +109,13 @@ def register(ir: ModuleType, rewrites: ModuleType, types: ModuleType, intrinsic:
                 if operation in _ARITHMETIC:
                     cast = quotient_part if operation is operator.truediv else beside
                     expr.lhs, expr.rhs = self._call(cast, a, b), self._call(cast, b, a)
-                if operation in (operator.pow, operator.mod, operator.floordiv) and expr.op == "binop":
+                if operation in OPERATORS_WITH_BODIES.values() and expr.op == "binop":
                     statement.value = self._call(stand_in(operation), expr.lhs, expr.rhs)
                     self.function._definitions[statement.target.name].append(statement.value)
             elif expr.op == "call" and (role := _role(self._callee(expr.func))):
-                others = expr.args if role == "beside" else [self._assigned(ir.Const(self.real, expr.loc))]
+                others = (
+                    expr.args if role == "beside" else [self._assigned(ir.Const(np.float32(0), expr.loc))]
+                )
                 count = 1 if role == "base" else len(expr.args)
                 for other in list(others):
                     expr.args = [

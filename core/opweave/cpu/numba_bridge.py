@@ -21,12 +21,15 @@ from numba.core.runtime import rtsys
 from numba.extending import models, register_model
 
 from opweave.compiler.rebuild import frozen
-from opweave.cpu import machine
+from opweave.cpu import cache, machine
+from opweave.cpu.extensions import is_foreign_module
 from opweave.cpu.retype import Retyper
 from opweave.cpu.signatures import Array, Bound, Compiled
 from opweave.errors import KernelError
 
 _WORD, _POINTER = ir.IntType(64), ir.IntType(8).as_pointer()
+_NAME = "opweave_function"  # until the code is known, and gives it its own
+_pointed_into: list[Any] = []  # dispatchers whose arrays compiled code reads by address
 
 
 class _Exactly(types.Omitted):
@@ -47,7 +50,7 @@ def load_runtime() -> None:
 
 
 def compile_function(
-    op: str, function: Callable[..., Any], dtype: np.dtype, signature: Sequence[Any], name: str
+    op: str, function: Callable[..., Any], dtype: np.dtype, signature: Sequence[Any]
 ) -> Compiled:
     """`void name(arguments..., ptr results..., ptr fault)`, with everything flattened into numbers.
 
@@ -58,7 +61,7 @@ def compile_function(
     try:
         dispatcher = Retyper(dtype, integers=not takes_arrays).compiled(function)
         dispatcher.compile(arguments)
-    except (NumbaError, UnsupportedBytecodeError, TypeError) as error:
+    except (NumbaError, UnsupportedBytecodeError, TypeError, ValueError) as error:
         raise KernelError(short_message(op, function, error)) from error
     built = dispatcher.overloads[arguments]
     returned = built.signature.return_type
@@ -67,16 +70,29 @@ def compile_function(
         raise KernelError(
             f"{op}: the function must return a number on every path, not {returned}, at {_line(function)}"
         )
-    library = (
-        re.sub(r"\bnoinline\b", "inlinehint", built.library.get_llvm_str())
-        if not takes_arrays
-        else built.library.get_llvm_str()
-    )
-    module = machine.optimised(
-        [str(_wrapper(built, name, with_results=not takes_arrays)), library], name, flat=not takes_arrays
-    )
+    library = built.library.get_llvm_str()
+    # Without Numba's environment, this code returns while it holds the GIL, and the process hangs.
+    if "the print() function" in library:
+        raise KernelError(f"{op}: compiled code can print only constant strings, at {_line(function)}")
+    if not takes_arrays:
+        library = re.sub(r"\bnoinline\b", "inlinehint", library)
+    wrapper = _wrapper(built, _NAME, with_results=not takes_arrays)
+    module = machine.optimised([str(wrapper), library], _NAME, flat=not takes_arrays)
     _rename_values(module)
-    return Compiled(name, str(module), result, cacheable=not built.library.has_dynamic_globals)
+    name = f"function_{cache.digest(source := str(module))}"
+    if by_address := built.library.has_dynamic_globals:
+        _pointed_into.append(dispatcher)
+    cacheable = not by_address and not _links_foreign_code(library)
+    return Compiled(name, source.replace(f"@{_NAME}(", f"@{name}("), result, cacheable)
+
+
+def _links_foreign_code(library: str) -> bool:
+    """Whether Numba linked in code that no fingerprint sees, such as another package's overload of `+`.
+
+    Each function has a global with its module's name, in which every part follows its length.
+    """
+    found = re.findall(r"^@\"?_ZN08NumbaEnv(\d+)(\w+)", library, re.MULTILINE)
+    return any(is_foreign_module(rest[: int(length)]) for length, rest in found)
 
 
 def _numba_type(item: Any) -> Any:

@@ -1,128 +1,145 @@
-"""Everything outside itself that an author's function reads, and a hash that changes with any of it."""
+"""A hash of an author's function that changes with anything that it reads.
+
+Only values of the types listed here are hashed by content. Any other, such as a jitclass, a cfunc or a
+function with an overload, is opaque: Numba compiles it by itself, from sources that are out of sight and from
+globals as they were at some earlier time. Code that reads one is never cached on disk.
+"""
 
 from __future__ import annotations
 
-import builtins
 import enum
 import hashlib
-from collections.abc import Callable, Hashable, Iterator
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+import itertools
+import sys
+from collections.abc import Sequence
+from types import CodeType, EllipsisType, NoneType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.kinds.elementwise import Elementwise
-from opweave.kinds.scalar_math import BODIES
+from opweave.cpu.definitions import (
+    KNOWN_TO_NUMBA,
+    Namespace,
+    as_helper,
+    bodies_for,
+    definition_of,
+    package_of,
+    pinned,
+)
+from opweave.cpu.extensions import extended
+from opweave.execution.snapshot import Snapshot
 
-_KNOWN_TO_NUMBA = ("numpy", "numba", "math", "cmath", "operator", "random", "scipy")
-
-
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from names_in(constant)
-
-
-def globals_read(function: Any) -> dict[str, Any]:
-    spaces = (function.__globals__, vars(builtins))
-    found = ((name, space) for name in names_in(function.__code__) for space in reversed(spaces))
-    return {name: space[name] for name, space in found if name in space}
+_PRINTED = (NoneType, EllipsisType, bool, int, str, bytes, range)
+_serials = itertools.count()
+_opaque: dict[int, Any] = {}  # while they live, no other object has their id
 
 
-def attributes_read(module: ModuleType, function: Any) -> dict[str, Any]:
-    space = vars(module)
-    lazy = module.__name__ == "numpy"  # it imports np.random and np.linalg when they are named
-    return {
-        name: getattr(module, name)
-        for name in names_in(function.__code__)
-        if name in space or (lazy and name in ("random", "linalg", "fft"))
-    }
+class Fingerprint(NamedTuple):
+    digest: str
+    portable: bool  # it means the same in another process
 
 
-def as_helper(value: Any) -> Callable[..., Any] | None:
-    """The Python function to compile for a call of `value`; None if Numba knows it or it is no function."""
-    if isinstance(value, Elementwise):
-        return value.function
-    if type(value).__module__.startswith("numba."):
-        value = getattr(value, "py_func", None)
-    plain = (
-        isinstance(value, FunctionType) and (value.__module__ or "").partition(".")[0] not in _KNOWN_TO_NUMBA
-    )
-    return value if plain else None
+class _Content(NamedTuple):
+    text: str
+    parts: Sequence[Any] = ()
+    portable: bool = True
 
 
-def bodies_for(value: Any) -> dict[tuple[str, int], Callable[..., Any]]:
-    return BODIES.get(value, {}) if callable(value) and isinstance(value, Hashable) else {}
+def fingerprint(value: Any) -> str:
+    """A key for this process alone."""
+    return fingerprint_of(value).digest
 
 
-def helpers_of(function: Any) -> list[Any]:
-    """`function`, and every Python function that it may call."""
-    found = [function]
-    for current in found:
-        values = [
-            *globals_read(current).values(),
-            *(cell.cell_contents for cell in current.__closure__ or ()),
-        ]
-        values += [
-            v for m in values if isinstance(m, ModuleType) for v in attributes_read(m, current).values()
-        ]
-        found += [
-            helper for helper in dict.fromkeys(map(as_helper, values)) if helper and helper not in found
-        ]
-    return found
+def fingerprint_of(value: Any) -> Fingerprint:
+    snapshot = Snapshot.current()
+    with snapshot.active():
+        if callable(value):
+            return snapshot.first(value, "fingerprint", lambda: _hashed(value))
+        return _hashed(pinned(value))
 
 
-def fingerprint(function: Any) -> str:
-    hasher = hashlib.sha256()
-    seen: dict[tuple[int, int], int] = {}
-    stack: list[tuple[Any, Any]] = [(function, function)]
+def _hashed(root: Any) -> Fingerprint:
+    hasher, portable, stack = hashlib.sha256(), True, [root]
+    seen: dict[int, int] = {}
     while stack:
-        value, reader = stack.pop()
-        helper = as_helper(value)
-        parts: Any = ()
-        if helper is not None or isinstance(value, ModuleType) or bodies_for(value):
-            key = id(helper or value), id(reader) if isinstance(value, ModuleType) else 0
-            if key in seen:
-                hasher.update(b"again %d" % seen[key])
+        value = stack.pop()
+        if callable(value):  # it may call itself
+            if id(value) in seen:
+                hasher.update(b"again %d\0" % seen[id(value)])
                 continue
-            seen[key] = len(seen)
-        if helper is not None:
-            cells = [cell.cell_contents for cell in helper.__closure__ or ()]
-            defaults = (helper.__defaults__, tuple((helper.__kwdefaults__ or {}).items()))
-            reader, text, parts = (
-                helper,
-                "function",
-                (
-                    helper.__code__,
-                    defaults,
-                    *bodies_for(helper).items(),
-                    *cells,
-                    *globals_read(helper).items(),
-                ),
-            )
-        elif isinstance(value, CodeType):
-            text = repr(
-                (value.co_code, value.co_names, value.co_varnames, value.co_argcount, value.co_exceptiontable)
-            )
-            parts = value.co_consts
-        elif isinstance(value, ModuleType):
-            text, parts = value.__name__, tuple(attributes_read(value, reader).items())
-        elif isinstance(value, tuple | list):
-            text, parts = f"{type(value).__name__} {getattr(value, '_fields', len(value))}", value
-        elif isinstance(value, enum.EnumType):
-            text = repr(value.__members__)
-        elif type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__"):
-            text, parts = type(value).__name__, (value.__wrapped__, repr(getattr(value, "types", None)))
-        elif isinstance(value, np.ndarray | np.generic):
-            text = f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
-        elif callable(value) and hasattr(value, "__qualname__"):
-            text, parts = (
-                f"{getattr(value, '__module__', '')}.{value.__qualname__}",
-                tuple(bodies_for(value).items()),
-            )
-        else:
-            text, parts = repr(value), tuple(bodies_for(value).items())
-        hasher.update(text.encode() + b"\0")
-        stack.extend((part, reader) for part in parts)
-    return hasher.hexdigest()
+            seen[id(value)] = len(seen)
+        content = _content(value) or _identity(value)
+        parts = (*content.parts, *bodies_for(value).items())
+        hasher.update(f"{content.text} {len(parts)}\0".encode())
+        portable &= content.portable
+        stack.extend(parts)
+    return Fingerprint(hasher.hexdigest(), portable)
+
+
+def _content(value: Any) -> _Content | None:
+    kind = type(value)
+    if kind in _PRINTED or isinstance(value, np.dtype):
+        return _Content(repr(value))
+    if kind in (float, complex):
+        return _Content(f"{kind.__name__} {np.array(value).tobytes().hex()}")
+    if kind is tuple:
+        return _Content("tuple", value)
+    if kind is frozenset:
+        return _Content("frozenset", sorted(value, key=repr))
+    if kind is slice:
+        return _Content("slice", (value.start, value.stop, value.step))
+    if kind is Namespace:
+        return _Content(f"module {value.module.__name__}", tuple(value.attributes.items()))
+    if kind is CodeType:
+        names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
+        parameters = value.co_argcount, value.co_kwonlyargcount, value.co_flags
+        return _Content(repr((value.co_code, value.co_exceptiontable, names, parameters)), value.co_consts)
+    if isinstance(value, enum.Enum):
+        return _Content(f"member {value.name}", (kind,))
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return _Content("named tuple", (kind, *value))
+    if (kind is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
+        digest = hashlib.sha256(value.tobytes()).hexdigest()
+        return _Content(f"{kind.__name__} {value.dtype!r} {value.shape} {value.strides} {digest}")
+    return _callable_content(value) if callable(value) else None
+
+
+def _callable_content(value: Any) -> _Content | None:
+    if (helper := as_helper(value)) is not None:
+        if helper is not value:
+            return _Content("helper", (helper,))
+        read = definition_of(helper)
+        named = (tuple(found.items()) for found in (read.keyword_defaults, read.cells, read.globals))
+        operators = [operator for operator in read.operators if bodies_for(operator)]
+        portable = extended().isdisjoint(read.attribute_names)
+        return _Content("function", (read.code, read.defaults, *named, *operators), portable)
+    if type(value).__module__ == "numba.core.types.scalars":  # numba.float32
+        return _Content(f"numba {value!r}")
+    if isinstance(value, np.ufunc):  # SciPy's do not tell their module
+        return _Content(f"ufunc {package_of(value)} {value.__name__}", portable=value not in extended())
+    name = f"{getattr(value, '__module__', None)}.{getattr(value, '__qualname__', None)}"
+    if isinstance(value, enum.EnumType):
+        members = [(key, member.value) for key, member in value.__members__.items()]
+        return _Content(f"enum {name} {issubclass(value, enum.IntEnum)}", members)
+    if isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields"):
+        return _Content(f"{name} {value._fields}")
+    return _Content(name, portable=value not in extended()) if _is_known_by_name(value) else None
+
+
+def _is_known_by_name(value: Any) -> bool:
+    module = getattr(value, "__module__", None)
+    if getattr(sys.modules.get(module or ""), getattr(value, "__name__", ""), None) is not value:
+        return False
+    # Numba pickles an exception's class into the code: by name, unless the class is a script's.
+    raised = isinstance(value, type) and issubclass(value, BaseException) and module != "__main__"
+    return raised or package_of(value) in KNOWN_TO_NUMBA
+
+
+def _identity(value: Any) -> _Content:
+    if callable(value) or package_of(type(value)) == "numba":
+        _opaque[id(value)] = value
+        # An intrinsic runs anew at each compilation, and reads its globals then.
+        wrapped = [value.__wrapped__] if hasattr(value, "__wrapped__") else []
+        return _Content(f"object {id(value)}", wrapped, portable=False)
+    # It may have changed by the time that another function is compiled.
+    return _Content(f"unseen {Snapshot.current().first(value, 'serial', _serials.__next__)}", portable=False)

@@ -1,31 +1,32 @@
 """Copies an author's function for one dtype, so that Numba's arithmetic stays in that dtype.
 
 To Numba, `x * 0.5` is float64 even where `x` is float32. In the copy, and in copies of the helpers that it
-calls, every literal, global and closure cell has the dtype, and `math.exp` is a body that vectorises.
+calls, every global and closure cell has the dtype, and `math.exp` is a body that vectorises. The bytecode
+stays as it is: `narrowing` types the literals in Numba's IR.
 """
 
 from __future__ import annotations
 
-import dis
 import functools
-import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
-from numba.core import ir, rewrites
+from numba.core import codegen, compiler, ir, rewrites
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload
 
 from opweave.cpu import narrowing
+from opweave.cpu.definitions import Namespace, as_helper, bodies_for, definition_of
 from opweave.cpu.intrinsics import INTRINSICS
-from opweave.cpu.reads import as_helper, attributes_read, bodies_for, globals_read
+from opweave.cpu.reads import fingerprint_of
+from opweave.execution.snapshot import Snapshot
 
 _POWERS = (operator.pow, math.pow, np.power)
 
@@ -52,18 +53,22 @@ class Dialect:
         narrowing.register(self.ir, self.rewrites, types, self.intrinsic, self.stand_in)
 
     def replaces(self, value: Any) -> bool:
-        return isinstance(value, Hashable) and callable(value) and value in self._replaced
+        return any(value is original for original in self._replaced)
 
     def stand_in(self, original: Any, *, bodies: bool = True) -> Callable[..., Any]:
         """A function that compiles to what is registered for its arguments' dtype, or else to `original`."""
-        registered = bodies_for(original) if bodies else {}
-        key = original, tuple(registered.items())
+        registered, snapshot = bodies_for(original) if bodies else {}, Snapshot.current()
+        key = original, bool(registered) and fingerprint_of(original)
         if key not in self._stand_ins:
 
             def stand_in(*args: Any) -> Any:
                 return original(*args)
 
-            self.overload(stand_in)(lambda *args: self._implementation(original, dict(key[1]), args))
+            def implementation(*args: Any) -> Any:
+                with snapshot.active():  # Numba asks again for each new dtype, whenever that comes
+                    return self._implementation(original, registered, args)
+
+            self.overload(stand_in)(implementation)
             stand_in.__name__, vars(stand_in)["original"] = original.__name__, original
             self._stand_ins[key] = stand_in
             self.refresh()  # it may be in the middle of a compilation
@@ -89,8 +94,33 @@ class Dialect:
         return lambda *args: original(*args)
 
 
+class _Library(codegen.JITCodeLibrary):
+    """Stops at LLVM IR, which is all that the engine takes.
+
+    Numba's machine code would cost time and two mappings for good, and end the process over a missing symbol.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda _name, _environment: None)
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        self._finalized = True
+
+
+class _Compiler(compiler.Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _Library(self.state.targetctx.codegen(), func.__qualname__)
+        return super().compile_extra(func)
+
+
 CPU = Dialect(
-    jit=functools.partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True),
+    jit=functools.partial(
+        numba.njit,
+        error_model="numpy",
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        pipeline_class=_Compiler,
+    ),
     overload=functools.partial(overload, strict=False, jit_options={"error_model": "numpy"}),
     intrinsic=intrinsic,
     refresh=cpu_target.typing_context.refresh,
@@ -123,7 +153,7 @@ class Retyper:
 
     def compiled(self, function: Any) -> Any:
         """A Numba dispatcher for the copy."""
-        body = bodies_for(function).get((self.dtype.name, function.__code__.co_argcount))
+        body = bodies_for(function).get((self.dtype.name, definition_of(function).code.co_argcount))
         if body not in (None, function, self.keeps):
             return Retyper(self.dtype, keeps=body, checked=self.checked, dialect=self.dialect).compiled(body)
         if function not in self._helpers:
@@ -137,8 +167,7 @@ class Retyper:
     @staticmethod
     def positional(function: Any) -> Any:
         """The same function without keyword-only parameters, which Numba does not take."""
-        code = function.__code__
-        code = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
+        code = _positional(function.__code__)
         return FunctionType(code, function.__globals__, function.__name__, None, function.__closure__)
 
     def copy(self, function: Any) -> Any:
@@ -147,43 +176,41 @@ class Retyper:
         return copy
 
     def _hollow_copy(self, function: Any) -> tuple[Any, Callable[[], None]]:
-        code = self._value(self.positional(function).__code__, function)
-        keywords = code.co_varnames[function.__code__.co_argcount : code.co_argcount]
-        given = function.__kwdefaults__ or {}
-        defaults = (
-            (*(function.__defaults__ or ()), *map(given.get, keywords))
-            if given.keys() >= set(keywords)
-            else ()
-        )
-        space = {"__name__": function.__module__ or "kernel"}
-        if self.keeps is None:  # a body has chosen every type itself
-            space[narrowing.MARK] = self.real(0)
-        cells = tuple(CellType() for _ in function.__closure__ or ())
+        read = definition_of(function)
+        code, given = _positional(read.code), read.keyword_defaults
+        keywords = code.co_varnames[read.code.co_argcount : code.co_argcount]
+        defaults = (*read.defaults, *map(given.get, keywords)) if given.keys() >= set(keywords) else ()
+        narrows = self.real is np.float32 and self.keeps is None  # a body has chosen every type itself
+        space = {"__name__": __name__, narrowing.MARK: narrowing.Typing(self._literal, narrows)}
+        cells = {name: CellType() for name in code.co_freevars}
 
         def fill() -> None:
-            space.update({name: self._value(v, function) for name, v in globals_read(function).items()})
-            for cell, original in zip(cells, function.__closure__ or (), strict=True):
-                cell.cell_contents = self._value(original.cell_contents, function)
+            space.update({name: self._value(value) for name, value in read.globals.items()})
+            for name, value in read.cells.items():
+                cells[name].cell_contents = self._value(value)
 
-        return FunctionType(
-            code, space, function.__name__, self._value(defaults, function) or None, cells
-        ), fill
+        closure = tuple(cells.values())
+        return FunctionType(code, space, function.__name__, self._value(defaults) or None, closure), fill
 
-    def _value(self, value: Any, reader: Any, within: tuple[ModuleType, ...] = ()) -> Any:
+    def _literal(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(self._literal, value))
+        return self._number(value) if type(value) in (float, int, complex) else value
+
+    def _value(self, value: Any) -> Any:
         if type(value) in (float, int, complex):
             return self._number(value)
-        if type(value) in (tuple, list):
-            return tuple(self._value(item, reader) for item in value)
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            return type(value)(*(self._value(item, reader) for item in value))
+        if type(value) is tuple:
+            return tuple(map(self._value, value))
+        if isinstance(value, tuple) and hasattr(value, "_make"):
+            return value._make(map(self._value, value))
         if isinstance(value, np.ndarray | np.float64) and value.dtype == np.float64 and self.keeps is None:
-            return value.astype(self.real)
-        if isinstance(value, CodeType):
-            return _with_constants(value, self._value(value.co_consts, reader))
-        if isinstance(value, ModuleType) and value not in (*within, *self.dialect.untouched):
-            proxy = ModuleType(value.__name__)
-            found = attributes_read(value, reader)
-            vars(proxy).update({name: self._value(v, reader, (*within, value)) for name, v in found.items()})
+            return value.astype(self.real, copy=False)
+        if isinstance(value, Namespace):
+            if value.module in self.dialect.untouched:
+                return value.module
+            proxy = ModuleType(value.module.__name__)
+            vars(proxy).update({name: self._value(found) for name, found in value.attributes.items()})
             return proxy
         if value is pow:
             value = operator.pow
@@ -207,15 +234,8 @@ class Retyper:
             return self.real(value) if type(value) is float else np.result_type(self.real, 1j).type(value)
 
 
-def _with_constants(code: CodeType, constants: tuple[Any, ...]) -> CodeType:
-    """Subscripts keep their Python ints, at the end of the table: Numba needs them so to index a tuple."""
-    patched, table = bytearray(code.co_code), list(constants)
-    for load, use in itertools.pairwise(dis.get_instructions(code)):
-        subscript = load.opname == "LOAD_CONST" and use.opname == "BINARY_SUBSCR"
-        if subscript and type(load.argval) is int and len(table) < 256:
-            patched[load.offset + 1] = len(table)
-            table.append(load.argval)
-    return code.replace(co_code=bytes(patched), co_consts=tuple(table))
+def _positional(code: CodeType) -> CodeType:
+    return code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
 
 
 def _whole_power(x: Any, n: Any) -> Any:

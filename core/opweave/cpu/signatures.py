@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import json
+import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -15,8 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.cpu import cache
-from opweave.cpu.reads import fingerprint
+from opweave.cpu.definitions import pinned
+from opweave.cpu.reads import fingerprint_of
 from opweave.cpu.target import target
+from opweave.execution.forks import no_fork
+from opweave.execution.snapshot import Snapshot
 
 
 class Array(NamedTuple):
@@ -42,33 +46,38 @@ _loaded: dict[str, Compiled] = {}
 
 
 class Functions:
-    """Compiles for one plan. What a function reads is looked at anew for each plan, so edits take effect."""
+    """Compiles authors' functions, with what they read as the snapshot that is now active has it."""
 
     def __init__(self) -> None:
-        self._fingerprint = functools.cache(fingerprint)
+        self._snapshot = Snapshot.current()
         self._found: dict[Any, Compiled] = {}
 
     def get(
         self, op: str, function: Callable[..., Any], dtype: np.dtype, signature: tuple[Any, ...]
     ) -> Compiled:
         """`signature` has, for each argument, a dtype, a tuple of them, an `Array` or a `Bound`."""
-        bound = [fingerprint(item.value) if isinstance(item, Bound) else item for item in signature]
-        key = function, dtype, *bound
-        if key not in self._found:
-            digest = cache.digest("function", _toolchain(), self._fingerprint(function), repr(key[1:]))
-            if digest not in _loaded:
-                _loaded[digest] = _read(digest) or _compile(digest, op, function, dtype, signature)
-            self._found[key] = _loaded[digest]
-        return self._found[key]
+        with self._snapshot.active():
+            bound = {n: fingerprint_of(x.value) for n, x in enumerate(signature) if isinstance(x, Bound)}
+            key = function, dtype, *(bound.get(n, item) for n, item in enumerate(signature))
+            if key not in self._found:
+                own = fingerprint_of(function)
+                portable = all(found.portable for found in (own, *bound.values()))
+                digest = cache.digest("function", _toolchain(), repr((own, *key[1:])))
+                if digest not in _loaded:
+                    _loaded[digest] = _read(digest) or _compile(
+                        digest if portable else None, op, function, dtype, signature
+                    )
+                self._found[key] = _loaded[digest]
+            return self._found[key]
 
 
 @functools.cache
 def _toolchain() -> str:
-    bridge = [
-        Path(__file__).with_name(name).read_bytes()
-        for name in ("numba_bridge.py", "intrinsics.py", "retype.py", "narrowing.py", "machine.py")
-    ]
-    return cache.digest(version("numba"), np.__version__, sys.version, repr(target()), *bridge)
+    names = "numba_bridge intrinsics retype narrowing machine definitions reads extensions".split()
+    bridge = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in names]
+    settings = [os.environ.get(f"NUMBA_{name}") for name in ("BOUNDSCHECK", "OPT", "DEBUGINFO")]
+    versions = version("numba"), np.__version__, sys.version
+    return cache.digest(*versions, repr(settings), repr(target()), *bridge)
 
 
 def _read(digest: str) -> Compiled | None:
@@ -81,12 +90,15 @@ def _read(digest: str) -> Compiled | None:
 
 
 def _compile(
-    digest: str, op: str, function: Callable[..., Any], dtype: np.dtype, signature: tuple[Any, ...]
+    digest: str | None, op: str, function: Callable[..., Any], dtype: np.dtype, signature: tuple[Any, ...]
 ) -> Compiled:
-    from opweave.cpu.numba_bridge import compile_function  # noqa: PLC0415 (a warm start avoids Numba)
+    """Without a `digest`, the result stays in this process."""
+    signature = tuple(Bound(pinned(x.value)) if isinstance(x, Bound) else x for x in signature)
+    with no_fork():
+        from opweave.cpu.numba_bridge import compile_function  # noqa: PLC0415 (a warm start avoids Numba)
 
-    compiled = compile_function(op, function, dtype, signature, f"function_{digest}")
-    if compiled.cacheable:
+        compiled = compile_function(op, function, dtype, signature)
+    if digest and compiled.cacheable:
         cache.write(digest, json.dumps(compiled[:3], default=str).encode())
     return compiled
 

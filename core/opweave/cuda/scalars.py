@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import cmath
-import dis
 import functools
 import math
 import operator
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.cpu.reads import helpers_of
+from opweave.cpu.definitions import definition_of, helpers_of, instructions_in
 from opweave.cuda import driver
 
 _RENAMED = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "power": "pow"}
@@ -26,7 +25,7 @@ def can_raise(function: Callable[..., Any]) -> bool:
     return any(
         instruction.opname == "RAISE_VARARGS"
         for helper in helpers_of(function)
-        for instruction in dis.get_instructions(helper)
+        for instruction in instructions_in(definition_of(helper).code)
     )
 
 

@@ -18,6 +18,7 @@ from opweave.compiler.specialise import Specialiser, Wanted
 from opweave.execution.feeds import named_sizes
 from opweave.execution.forks import no_fork
 from opweave.execution.kernels import Kernel
+from opweave.execution.snapshot import Snapshot
 from opweave.execution.timings import Sample
 from opweave.graph.collector import young_collections_only
 from opweave.graph.leaves import INPUT
@@ -69,6 +70,7 @@ class Plans:
         )
         self.device = next(asked, None) or device if device == "cpu" else device
         self._shared: dict[str, Any] = {"default device": device}
+        self.snapshot = Snapshot.current()
         self._cache: OrderedDict[Hashable, Plan | _Segment] = OrderedDict()
         self._starting = Turn()
 
@@ -130,7 +132,7 @@ class Plans:
         return Plan(self._build(program, checked=self.checked), specialiser.shapes(), whole)
 
     def _build(self, program: Program, *, checked: bool = False) -> Executable:
-        with no_fork():
+        with no_fork(), self.snapshot.active():
             program = with_checks(rewritten(program)) if checked else rewritten(program)
             program = with_accurate_scatters(program)
             return registry.load(registry.DEVICES, self.device)(program, self._shared, fuse=self.fuse)
