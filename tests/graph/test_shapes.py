@@ -90,3 +90,15 @@ def test_residual_blocks_keep_their_sizes_plain():
     for _ in range(50):
         y = y + ow.nn.conv2d(y, np.zeros((3, 3, 2, 2), "f"), padding=1)
     assert y.shape == x.shape
+
+
+def test_sizes_that_meet_again_and_again_stay_one_short_formula():
+    x, a, b = (ow.input(name, (name,)) for name in "xab")
+    y = x
+    for _ in range(500):
+        y = b + (y + a)
+    assert len(repr(y.shape)) < 30
+    function = ow.compile([x, a, b], y[0] * y.shape[0])
+    assert function([1], [1, 2, 3], [0]) == 501 * 3
+    with pytest.raises(ow.ShapeError, match="do not broadcast"):
+        function([1], [1, 2, 3], [0, 0])

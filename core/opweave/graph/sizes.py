@@ -66,7 +66,9 @@ class Formula:
     pattern: str
 
     def __str__(self) -> str:
-        return self.pattern.format(*(f"({a})" if " " in str(a) else a for a in self.arguments))
+        return self.pattern.format(
+            *(f"({text})" if " " in text else text for text in map(str, self.arguments))
+        )
 
 
 _Monomial: TypeAlias = frozenset[tuple[Unknown | Formula, int]]
@@ -150,6 +152,12 @@ class Size(Symbolic):
     @staticmethod
     def of(atom: Unknown | Formula) -> Size:
         return Size({frozenset({(atom, 1)}): 1})
+
+    def arguments_of(self, function: Callable[..., Any]) -> tuple[Any, ...]:
+        """If this size is one call of `function` and no more."""
+        atom = next((atom for monomial in self.terms for atom, _ in monomial), None)
+        is_call = isinstance(atom, Formula) and atom.function is function and self == Size.of(atom)
+        return atom.arguments if isinstance(atom, Formula) and is_call else ()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Size) and self.terms == other.terms

@@ -43,10 +43,19 @@ class Spec:
 
 
 @size_function
-def broadcast(a: int, b: int) -> int:
-    if a != b and 1 not in (a, b):
-        raise ShapeError(f"sizes {a} and {b} do not broadcast; make them equal, or one of them 1")
-    return b if a == 1 else a
+def broadcast(*sizes: int) -> int:
+    first, *others = dict.fromkeys(size for size in sizes if size != 1) or (1,)
+    if others:
+        raise ShapeError(f"sizes {first} and {others[0]} do not broadcast; make them equal, or one of them 1")
+    return first
+
+
+def _broadcast_unknown(a: Size, b: Size) -> Dim:
+    """One flat formula, which does not grow when the same sizes meet again and again."""
+    left, right = (size.arguments_of(broadcast) or (size,) for size in (a, b))
+    if set(right) <= set(left):
+        return a
+    return b if set(left) <= set(right) else size_from(broadcast, *dict.fromkeys(left + right))
 
 
 def broadcast_shapes(*shapes: tuple[Dim, ...]) -> tuple[Any, ...]:
@@ -59,8 +68,10 @@ def broadcast_shapes(*shapes: tuple[Dim, ...]) -> tuple[Any, ...]:
                 continue
             if old == 1 or (isinstance(old, Size) and not isinstance(new, Size)):
                 result[axis] = new
-            elif isinstance(old, Size) == isinstance(new, Size):
-                result[axis] = size_from(broadcast, old, new)
+            elif isinstance(old, Size) and isinstance(new, Size):
+                result[axis] = _broadcast_unknown(old, new)
+            elif isinstance(old, int) and isinstance(new, int):
+                result[axis] = broadcast(old, new)
     return tuple(result)
 
 
