@@ -10,9 +10,6 @@ from opweave_onnx.converters.shapes import rank_from
 from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.importing.node import Node
 from opweave_onnx.importing.table import converter
-from opweave_onnx.importing.weights import Weight
-
-_COPIED_WEIGHT = 2**16  # elements
 
 
 @converter("Constant")
@@ -27,11 +24,7 @@ def _(node: Node) -> Tensor:
 @converter("Identity", any_rank=True)
 def _(node: Node) -> Any:
     (source,) = node.sources
-    if not isinstance(source, Weight) or source.array.size > _COPIED_WEIGHT or node.frame.depth:
-        return source
-    # PyTorch stores equal parameters once, such as fresh biases. Each must be free to train its own way.
-    node.budget.add_bytes(source.array.nbytes)
-    return Weight(node.proto.output[0], source.array)
+    return source
 
 
 @converter("ConstantOfShape", reads=[0], any_rank=True)

@@ -49,6 +49,9 @@ class GraphWriter:
                 self._names[tensor] = self._write(tensor, written) if leaf else self._names[needs[0]]
         return self._names[root]
 
+    def written_names(self, tensors: Sequence[Tensor]) -> list[str]:
+        return [self._names[tensor] for tensor in tensors if tensor in self._names]
+
     def _lower(self, y: Tensor, written: Tensor) -> Any:
         if y not in self._lowered:
             try:

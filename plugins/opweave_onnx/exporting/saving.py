@@ -1,6 +1,7 @@
 """`ow.onnx.export`."""
 
 import hashlib
+import json
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -15,6 +16,8 @@ from opweave_onnx.dtypes import code_of
 from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.exporting.graph import GraphWriter
 from opweave_onnx.exporting.rules import IR_VERSION, OPSET
+from opweave_onnx.importing.records import TRAINABLE
+from opweave_onnx.importing.weights import trainable
 from opweave_onnx.library import onnx, require
 
 _MOST_INLINE = 2**31 - 2**27  # bytes of weights, which leaves room for the graph below protobuf's limit
@@ -56,6 +59,9 @@ def export(
     )
     _check_types(model, writer.arrays)
     defaults = {x.name: x.attrs["default"] for x in function.inputs if "default" in x.attrs}
+    kinds = dict.fromkeys([*defaults, *writer.arrays], False)
+    kinds |= dict.fromkeys(writer.written_names(trainable(function)), True)
+    model.metadata_props.add(key=TRAINABLE, value=json.dumps(kinds))
     model.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in defaults.items())
     if external_data or sum(array.nbytes for array in writer.arrays.values()) > _MOST_INLINE:
         if path is None:

@@ -6,6 +6,7 @@ MAX_NESTING = 32  # of function calls and subgraphs
 MAX_VALUES = 4096  # elements of a tensor that decides a shape
 MAX_ADDED_NODES = 100_000
 MAX_ADDED_BYTES = 2**28
+FREE_COPIES = 64  # of one initializer, for equal layers whose weights the exporter merged
 
 
 class Budget:

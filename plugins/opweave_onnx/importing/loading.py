@@ -10,6 +10,7 @@ from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.importing.functions import opsets_of
 from opweave_onnx.importing.graphs import FAULTS, Frame, Model, declared_type, parsed
 from opweave_onnx.importing.limits import MAX_FILE
+from opweave_onnx.importing.parameters import with_parameters_apart
 from opweave_onnx.importing.weights import Weight
 from opweave_onnx.library import require
 
@@ -64,7 +65,7 @@ def _converted(proto: Any, model: Model) -> tuple[list[Tensor], list[Tensor]]:
             except UnsupportedError as error:
                 raise UnsupportedError(f"{error} for its input {value.name!r}") from None
             frame.values[value.name] = inputs[-1]
-    frame.run(graph.node)
+    frame.run(with_parameters_apart(proto, frame.values, model.budget))
     outputs = []
     for value in graph.output:
         y = frame.find(value.name)

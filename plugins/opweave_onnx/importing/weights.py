@@ -2,19 +2,32 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 import opweave as ow
-from opweave import Tensor
+from opweave import Sample, Tensor
+
+
+@ow.composite
+def buffer(x: Tensor) -> Tensor:
+    """`x`, marked as no parameter: `trainable` leaves it out."""
+    return x
+
+
+@buffer.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=3)
+    yield Sample(x, expect=x)
 
 
 class Weight:
-    """An initializer that is a float and no scalar. Others are constants."""
+    """An initializer that is a float."""
 
     def __init__(self, name: str, array: np.ndarray) -> None:
         self.name, self.array = name, array
+        self.is_buffer = False
         self._variable: ow.Variable | None = None
         self._axes: tuple[int, ...] = ()
 
@@ -27,12 +40,22 @@ class Weight:
         if self._variable is None:
             name = re.split(r"[./]", self.name)[-1] if scoped else self.name
             self._variable, self._axes = ow.Variable(self.array.transpose(axes), name or None), tuple(axes)
+        stored = buffer(self._variable) if self.is_buffer else self._variable
         if tuple(axes) == self._axes:
-            return self._variable
-        return ow.transpose(self._variable, [self._axes.index(axis) for axis in axes])
+            return stored
+        return ow.transpose(stored, [self._axes.index(axis) for axis in axes])
 
 
 def trainable(model: ow.Function) -> list[ow.Variable]:
-    """The variables of a loaded model to give an optimizer: all but moving statistics and random state."""
-    graph = ow.walk(model.outputs, lambda tensor: () if tensor.op is ow.stop_gradient else tensor.inputs)
+    """The variables of a loaded model to give an optimizer: no statistics, masks or exporter's constants."""
+    graph = ow.walk(model.outputs, _learned_inputs)
     return [tensor for tensor in graph if isinstance(tensor, ow.Variable) and tensor.dtype.kind == "f"]
+
+
+def _learned_inputs(tensor: Tensor) -> Sequence[Tensor]:
+    if tensor.op in (buffer, ow.stop_gradient) or (tensor.specs is None and tensor.dtype.kind in "biu"):
+        return ()
+    if tensor.op is ow.nn.batch_norm:  # the statistics follow x, the scale and the offset
+        given = ow.nn.batch_norm.invoke(lambda *inputs, **_: inputs[:3], tensor.inputs, tensor.attrs)
+        return [x for x in given if x is not None]
+    return tensor.inputs
