@@ -90,6 +90,42 @@ def test_slices_and_their_gradients_export_as_numpy_has_them(key, from_end):
     np.testing.assert_array_equal(slope, expected)
 
 
+LOOKUPS = {
+    "take": lambda x, i: ow.take(x, i, 1),
+    "take_along_axis": lambda x, i: ow.take_along_axis(x, i[:, None], 1),
+    "index": lambda x, i: x[np.arange(2), i],
+    "gradient": lambda x, i: ow.gradients(x[np.arange(2), i], x),
+    "embedding": lambda x, i: ow.nn.embedding(x.T, i),
+    "labels": lambda x, i: ow.nn.softmax_cross_entropy(ow.reshape(x, (2, 3)), i),
+}
+
+
+@pytest.mark.parametrize("columns", [3, "columns"])
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_an_index_that_the_function_refuses_is_refused_by_the_runtime(rng, name, columns):
+    x, i = ow.input("x", (2, columns)), ow.input("i", (2,), "int64")
+    function = ow.compile([x, i], LOOKUPS[name](x, i))
+    model = exported(function)
+    for indices in ([2, 0], [3, 0], [0, -1], [0, -4]):
+        feeds = {"x": floats(rng, 2, 3), "i": np.array(indices)}
+        try:
+            function(**feeds)
+        except IndexError:
+            with pytest.raises(Exception, match="out of data bounds"):
+                runtime(model, feeds)
+        else:
+            assert_agree(function, model, feeds)
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "silu", "gelu", "softplus", "elu", "erfc", "expm1", "log1p"])
+def test_a_formula_keeps_its_slope_when_it_is_loaded_again(name):
+    x, op = ow.input("x", (5,)), getattr(ow.nn, name, None) or getattr(ow, name)
+    feeds, function = {x: np.float32([-0.7, -1e-3, 0, 0.3, 2])}, ow.compile([x], op(x))
+    loaded = ow.onnx.load(exported(function))
+    found = ow.compile(loaded.inputs, ow.gradients(loaded.outputs[0], loaded.inputs[0]))(feeds[x])
+    np.testing.assert_allclose(found, ow.evaluate(ow.gradients(op(x), x), feeds), rtol=1e-4)
+
+
 def samples(plugin):
     """Each sample of the plugin's ops that has an expected value, as a graph with its feeds."""
     for op in ow.published_ops(plugin).values():
@@ -166,3 +202,7 @@ def test_weights_can_go_to_a_file_of_their_own(rng, tmp_path):
     assert data.stat().st_size == sum(variable.numpy().nbytes for variable in function.variables)
     assert_agree(function, path, feeds)
     assert_agree(ow.load(path), path, feeds)
+    content = data.read_bytes()
+    data.write_bytes(bytes([content[0] ^ 1]) + content[1:])
+    with pytest.raises(ow.FileError, match="does not match its checksum"):
+        ow.load(path)

@@ -74,8 +74,9 @@ def _(node: Node) -> list[Tensor]:
 
 @converter("LpNormalization")
 def _(node: Node) -> Tensor:
-    norm = ow.vector_norm(node[0], node.attrs["axis"], True, node.choice("p", {1: 1, 2: 2}))
-    return ow.where(norm == 0, 0, node[0] / norm)
+    x = ow.astype(node[0], np.promote_types(node[0].dtype, np.float32))  # the norm may overflow float16
+    norm = ow.vector_norm(x, node.attrs["axis"], True, node.choice("p", {1: 1, 2: 2}))
+    return ow.where(norm == 0, 0, x / norm)
 
 
 @converter("LRN")

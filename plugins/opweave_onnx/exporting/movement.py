@@ -66,6 +66,8 @@ def _(y: Tensor, **_attrs: Any) -> Tensor:
 def _(y: Tensor, x: Tensor, indices: Tensor, *, axis: int | None = 0, mode: str = "raise") -> Tensor | None:
     if mode != "raise":
         return None
+    if y.op.name == "embedding":  # Gather would count a negative id from the end
+        indices = ow.where(indices < 0, x.shape[0], ow.astype(indices, np.int64))
     return native("Gather", y, ow.ravel(x) if axis is None or not x.ndim else x, indices, axis=axis or 0)
 
 
@@ -79,8 +81,11 @@ def _(y: Tensor, *arrays: Tensor, axis: int | None, **_attrs: Any) -> Tensor:
 def _(y: Tensor, x: Tensor, *, pad_width: Any, mode: str, fill: Any) -> Tensor | None:
     if mode not in ("constant", "edge") or not x.ndim:
         return None
+    if x.dtype.name in ("int16", "uint16"):  # which ONNX Runtime's Pad lacks
+        x = ow.astype(x, np.int32)
     widths = np.broadcast_to(np.array(pad_width, object), (x.ndim, 2)).T.ravel().tolist()
-    return native("Pad", y, x, widths, ow.constant(0 if y.attrs.get("#linear") else fill, x.dtype), mode=mode)
+    value = ow.astype(ow.constant(0 if y.attrs.get("#linear") else fill, y.dtype), x.dtype)
+    return ow.astype(native("Pad", ow.Spec(y.shape, x.dtype), x, widths, value, mode=mode), y.dtype)
 
 
 @rule("piece")

@@ -1,11 +1,12 @@
 """Rules for matrix products, convolution and pooling. ONNX's have their channels first."""
 
+import math
 from typing import Any
 
 import opweave as ow
 from opweave import Tensor
 from opweave_onnx.exporting.reductions import summed_to
-from opweave_onnx.exporting.rules import native, rule
+from opweave_onnx.exporting.rules import native, rule, select
 
 _TO_NCHW, _TO_NHWC, _TO_OIHW = (0, 3, 1, 2), (0, 2, 3, 1), (3, 2, 0, 1)
 
@@ -99,4 +100,9 @@ def _(y: Tensor, x: Tensor, *, window: Any, strides: Any, padding: Any) -> Tenso
     attrs = _sliding(x.shape, window, window if strides is None else strides, 1, padding)
     if "pads" not in attrs or x.dtype.kind != "f":
         return None
-    return _on_image("MaxPool" if y.op.name == "max_pool2d" else "AveragePool", y.shape, x, **attrs)
+    if y.op.name == "avg_pool2d":
+        return _on_image("AveragePool", y.shape, x, **attrs)
+    # A runtime may skip NaN, and start from the lowest finite number. So a second pool finds those cases.
+    kinds = select(ow.isnan(x), 2, ow.astype(x > -math.inf, x.dtype))
+    largest, kind = (_on_image("MaxPool", y.shape, image, **attrs) for image in (x, kinds))
+    return select(kind == 2, math.nan, select(kind == 0, -math.inf, largest))

@@ -8,27 +8,40 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_onnx.dtypes import highest
-from opweave_onnx.exporting.rules import native, rule
-
-_NAMES = {"sum": "ReduceSum", "prod": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
-_NAMES |= {"any": "ReduceMax", "all": "ReduceMin"}
+from opweave_onnx.exporting import integers
+from opweave_onnx.exporting.rules import native, rule, select, widened
 
 
-@rule(*_NAMES)
+def _reduced(name: str, like: Any, x: Tensor, axes: Any, keepdims: bool) -> Tensor:
+    return native(name, ow.Spec(like.shape, x.dtype), x, axes, keepdims=int(keepdims))
+
+
+@rule("sum", "prod", "max", "min", "any", "all")
 def _(y: Tensor, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
+    name = y.op.name
     if not (axes := ow.normalize_axes(axis, x.ndim)):
         return ow.astype(x, y.dtype)
-    if y.dtype != bool:
-        return native(_NAMES[y.op.name], y, x, axes, keepdims=int(keepdims))
-    # By counting, which is right for no elements too.
-    x = ow.astype(x, bool)
-    return ow.sum(x, axes, keepdims) > 0 if y.op.name in ("any", "max") else ow.sum(~x, axes, keepdims) == 0
+    if y.dtype == bool:  # by counting, which is right for no elements too
+        x = ow.astype(x, bool)
+        return ow.sum(x, axes, keepdims) > 0 if name in ("any", "max") else ow.sum(~x, axes, keepdims) == 0
+
+    def reduced(x: Tensor) -> Tensor:
+        return _reduced(f"Reduce{name.title()}", y, x, axes, keepdims)
+
+    if name == "sum":
+        return integers.summed(x, reduced)
+    if name == "prod":
+        return ow.reshape(integers.product(x, axes), y.shape) if x.dtype.kind in "iu" else reduced(x)
+    if x.dtype.kind in "iu":
+        return integers.from_key(reduced(integers.sort_key(x)), y.dtype)
+    return select(ow.any(ow.isnan(x), axes, keepdims), math.nan, reduced(x))  # a runtime may skip NaN
 
 
 @rule("finite_peak")
-def _(_y: Tensor, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
-    peak = ow.max(x, axis, keepdims)
-    return ow.where(ow.isfinite(peak), peak, 0)
+def _(y: Tensor, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
+    axes = ow.normalize_axes(axis, x.ndim)
+    peak = _reduced("ReduceMax", y, x, axes, keepdims) if axes else x
+    return select(ow.isfinite(peak), peak, 0)
 
 
 @rule("argmax_of")
@@ -40,14 +53,22 @@ def _(y: Tensor, x: Tensor, places: Tensor, *, axis: Any, keepdims: bool) -> Ten
 
 @rule("argmax", "argmin")
 def _(y: Tensor, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor | None:
-    if axis is None or x.dtype == bool:
+    if axis is None:
         return None
-    return native(f"Arg{y.op.name[3:].title()}", y, x, axis=axis, keepdims=int(keepdims))
+
+    def first(name: str, x: Tensor) -> Tensor:
+        return native(name, y, integers.sort_key(x), axis=axis, keepdims=int(keepdims))
+
+    found = first(f"Arg{y.op.name[3:].title()}", x)
+    if x.dtype.kind != "f":
+        return found
+    return select(ow.any(ow.isnan(x), axis, keepdims), first("ArgMax", ow.isnan(x)), found)
 
 
 @rule("cumulative_sum")
 def _(y: Tensor, x: Tensor, *, axis: int, reverse: bool) -> Tensor:
-    return native("CumSum", y, x, np.int64(axis), reverse=int(reverse))
+    x = integers.as_int64(x)
+    return ow.astype(native("CumSum", x, x, np.int64(axis), reverse=int(reverse)), y.dtype)
 
 
 @rule("argsort", "sort")
@@ -66,7 +87,9 @@ def _(_y: Tensor, x: Tensor, *, k: Any, axis: int, largest: bool) -> tuple[Tenso
 def _best_first(x: Tensor, count: Any, axis: int, largest: bool) -> Tensor:
     axis = ow.normalize_axis(axis, x.ndim)
     spec = ow.Spec([count if k == axis else n for k, n in enumerate(x.shape)], np.int64)
-    return native("TopK", spec, x, (count,), axis=axis, largest=int(largest), result=1)
+    if largest and x.dtype.kind == "f":  # NaN counts as largest, and must come last
+        x, largest = -x, False
+    return native("TopK", spec, integers.sort_key(x), (count,), axis=axis, largest=int(largest), result=1)
 
 
 @rule("softmax", "log_softmax", "softmax_or_zeros")
@@ -74,10 +97,13 @@ def _(y: Tensor, x: Tensor, *, axis: Any) -> Tensor:
     x, axes = ow.astype(x, y.dtype), ow.normalize_axes(axis, x.ndim)
     if y.op.name == "softmax_or_zeros":
         return ow.where(ow.max(x, axes, True) == -math.inf, 0, ow.nn.softmax(x, axes))
-    if len(axes) == 1:
-        return native("Softmax" if y.op.name == "softmax" else "LogSoftmax", y, x, axis=axes[0])
-    logarithm = x - ow.logsumexp(x, axes, True)
-    return ow.exp(logarithm) if y.op.name == "softmax" else logarithm
+    if len(axes) == 1 and y.op.name == "softmax":
+        return native("Softmax", y, x, axis=axes[0])
+    if len(axes) == 1 and x.dtype != np.float64:  # ONNX Runtime's for float64 hides NaN
+        return native("LogSoftmax", y, x, axis=axes[0])
+    shifted = widened(x) - ow.max(widened(x), axes, True)
+    total = ow.sum(ow.exp(shifted), axes, True)
+    return ow.astype(ow.exp(shifted) / total if y.op.name == "softmax" else shifted - ow.log(total), y.dtype)
 
 
 def summed_to(value: Tensor, shape: Any) -> Tensor:
@@ -89,9 +115,11 @@ def summed_to(value: Tensor, shape: Any) -> Tensor:
     value = ow.reshape(value, (1,) * (rank - value.ndim) + value.shape)
     ones = native("NonZero", ow.Spec((1, None), np.int64), ow.constant(padded, np.int64) == 1)
     axes = native("Squeeze", ow.Spec((None,), np.int64), ones, (0,))
-    spec = ow.Spec(padded, value.dtype)
-    total = native("ReduceSum", spec, value, axes, keepdims=1, noop_with_empty_axes=1)
-    return ow.reshape(native("Expand", spec, total, padded), shape)
+    total = integers.summed(
+        value,
+        lambda x: native("ReduceSum", ow.Spec(padded, x.dtype), x, axes, keepdims=1, noop_with_empty_axes=1),
+    )
+    return ow.reshape(native("Expand", total, total, padded), shape)
 
 
 @rule("unbroadcast")

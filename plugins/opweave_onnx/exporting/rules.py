@@ -49,3 +49,19 @@ def native(name: str, like: Tensor | ow.Spec, *inputs: Any, **attrs: Any) -> Ten
     op: Any = Native(name)
     tensors = [ow.constant(x, np.int64) if isinstance(x, tuple | list) else ow.as_tensor(x) for x in inputs]
     return Tensor(op, tuple(tensors), attrs, ow.Spec(like.shape, like.dtype))
+
+
+def widened(x: Tensor) -> Tensor:
+    """float16 as float32, in which the engine computes too."""
+    return ow.astype(x, np.float32) if x.dtype == np.float16 else x
+
+
+def select(condition: Tensor, a: Any, b: Any) -> Tensor:
+    """ONNX's Where. ONNX Runtime's turns a -0.0 of `a` into 0.0, but keeps one of `b`."""
+    y = ow.where(condition, a, b)
+    condition, a, b = y.inputs
+    if y.dtype == bool:
+        return (condition & a) | (~condition & b)
+    if y.dtype.name in ("int16", "uint16", "uint64"):  # which that runtime lacks
+        return ow.astype(select(condition, *(ow.astype(x, np.int64) for x in (a, b))), y.dtype)
+    return native("Where", y, condition, a, b)

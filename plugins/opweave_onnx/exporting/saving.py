@@ -99,7 +99,7 @@ def _check_types(model: Any, weights: Mapping[str, np.ndarray]) -> None:
 def _written_beside(path: Path, arrays: Mapping[str, np.ndarray]) -> list[Any]:
     """The file is named by its content, so the model that is being replaced keeps its own until the end."""
     stored = [np.asarray(array, array.dtype.newbyteorder("<")) for array in arrays.values()]
-    digest = hashlib.sha256()
+    digest = hashlib.sha1(usedforsecurity=False)  # which is ONNX's checksum
     for array in stored:
         digest.update(array.data)
     location, tensors = f"{path.name}.{digest.hexdigest()[:12]}.data", []
@@ -107,7 +107,8 @@ def _written_beside(path: Path, arrays: Mapping[str, np.ndarray]) -> list[Any]:
         for name, array in zip(arrays, stored, strict=True):
             tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=code_of(array.dtype))
             tensor.data_location = onnx.TensorProto.EXTERNAL
-            for key, value in {"location": location, "offset": file.tell(), "length": array.nbytes}.items():
+            entries = {"location": location, "offset": file.tell(), "length": array.nbytes}
+            for key, value in (entries | {"checksum": digest.hexdigest()}).items():
                 tensor.external_data.add(key=key, value=str(value))
             file.write(array.data)
             tensors.append(tensor)

@@ -16,7 +16,10 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_onnx.exporting.rules import BUILT_IN, native, origin_of
+from opweave_onnx.exporting.integers import as_int64
+from opweave_onnx.exporting.rules import BUILT_IN, native, origin_of, widened
+
+_OUT_OF_RANGE = 2**62
 
 
 def _method(function: Callable[[Any, Any], Tensor], swap: bool = False) -> Callable[..., _Index]:
@@ -96,10 +99,15 @@ class _Element:
 
     def offsets(self) -> Tensor:
         """Row-major positions. Outside the guard they name one more element, after the last."""
-        total = ow.constant(0, np.int64)
+        total, checks = ow.constant(0, np.int64), []
         for i, size in zip(self.index, self.operand.shape, strict=True):
-            # A symbolic size may be a 1 that the op broadcasts.
-            total = total * size + (ow.minimum(i, size - 1) if isinstance(size, ow.Size) else i)
+            if self.operand.is_looked_up(i):
+                checks.append((i >= 0) & (i < size))
+            elif isinstance(size, ow.Size):  # which may be a 1 that the op broadcasts
+                i = ow.minimum(i, size - 1)
+            total = total * size + i
+        if checks:  # an index beyond its axis must not land in the next row
+            total = ow.where(functools.reduce(operator.and_, checks), total, _OUT_OF_RANGE)
         return total if self.guard is None else ow.where(self.guard, total, self.operand.size)
 
     def gathered(self) -> Tensor:
@@ -112,6 +120,8 @@ class _Element:
     def scattered(self, base: Tensor, values: Tensor, reduction: str) -> Tensor:
         if base.dtype == bool:
             return self.scattered(ow.astype(base, np.int64), ow.astype(values, np.int64), reduction) > 0
+        if base.dtype == np.float16:
+            return ow.astype(self.scattered(widened(base), widened(values), reduction), base.dtype)
         flat = ow.concatenate([ow.reshape(base, (base.size,)), ow.zeros(1, base.dtype)])
         offsets = ow.reshape(ow.broadcast_to(self.offsets(), values.shape), (values.size,))
         updates = ow.reshape(values, (values.size,))
@@ -127,10 +137,15 @@ class _Operand:
     tensor: Tensor
     shape: tuple[Any, ...]
     position: int
+    tables: frozenset[Tensor]
     is_table: bool
     dtype = property(lambda self: self.tensor.dtype)
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: self.tensor.size)
+
+    def is_looked_up(self, index: Tensor) -> bool:
+        """Whether the index depends on the values of a table."""
+        return not self.tables.isdisjoint(ow.walk([index], lambda x: () if x in self.tables else x.inputs))
 
     def viewed(self, shape: Sequence[Any]) -> _Operand:
         return replace(self, shape=tuple(shape))
@@ -144,7 +159,8 @@ def _declared(op: Any, inputs: Sequence[Tensor], attrs: Any, tables: bool) -> An
     if op.plugin not in BUILT_IN:  # another's function may compare sizes, which only numbers can answer
         for size in (size for x in inputs for size in x.shape[: x.ndim]):
             operator.index(size)
-    operands = [_Operand(x, x.shape[: x.ndim], k, tables and k > 0) for k, x in enumerate(inputs)]
+    looked_up = frozenset(inputs[1:] if tables else ())
+    operands = [_Operand(x, x.shape[: x.ndim], k, looked_up, tables and k > 0) for k, x in enumerate(inputs)]
     return op.invoke(op.function, operands, attrs)
 
 
@@ -181,10 +197,11 @@ def _summed(factors: Sequence[Tensor], sizes: Sequence[Any], kept: Sequence[bool
     letters = string.ascii_letters[: len(sizes)]
     terms = ["".join(c for c, n in zip(letters, x.shape, strict=True) if n != 1) for x in (a, b)]
     result = "".join(c for c, n, keep in zip(letters, sizes, kept, strict=True) if keep and n != 1)
-    squeezed = [ow.reshape(x, [n for n in x.shape if n != 1]) for x in (a, b)]
+    squeezed = [ow.reshape(as_int64(x), [n for n in x.shape if n != 1]) for x in (a, b)]
     shape = [n if keep else 1 for n, keep in zip(sizes, kept, strict=True)]
-    spec = ow.Spec([n for n in shape if n != 1], a.dtype)
-    return ow.reshape(native("Einsum", spec, *squeezed, equation=f"{','.join(terms)}->{result}"), shape)
+    spec = ow.Spec([n for n in shape if n != 1], squeezed[0].dtype)
+    total = native("Einsum", spec, *squeezed, equation=f"{','.join(terms)}->{result}")
+    return ow.reshape(ow.astype(total, a.dtype), shape)
 
 
 def contraction(y: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Reads a model's tensors: inline, sparse, or from files beside it."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ class Arrays:
     def __init__(self, path: Path | None, budget: Budget) -> None:
         self.path, self.budget = path, budget
         self._files: set[tuple[int, int]] = set()
+        self._verified: set[tuple[Path, str]] = set()
 
     def dense(self, tensor: Any) -> np.ndarray:
         dtype, shape = dtype_of(tensor.data_type), _shape(tensor.dims)
@@ -30,6 +32,12 @@ class Arrays:
             self._files.add((status.st_dev, status.st_ino))
             self.budget.bytes += status.st_size
         self.budget.add_bytes(length)
+        if (checksum := entries.get("checksum", "").lower()) and (file, checksum) not in self._verified:
+            with file.open("rb") as content:
+                digest = hashlib.file_digest(content, lambda: hashlib.sha1(usedforsecurity=False))
+            if digest.hexdigest() != checksum:
+                raise ValueError(f"{entries['location']!r} is damaged: it does not match its checksum")
+            self._verified.add((file, checksum))
         return np.fromfile(file, dtype.newbyteorder("<"), math.prod(shape), offset=offset).reshape(shape)
 
     def sparse(self, tensor: Any) -> np.ndarray:

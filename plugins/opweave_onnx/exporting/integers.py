@@ -1,0 +1,88 @@
+"""Integer arithmetic that keeps every digit, wraps around, and never traps on a divisor of 0 or -1."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+from opweave_onnx.exporting.rules import native, select
+
+_LIMB = 2**22  # of which 2**31 can be added in a float64
+
+
+def _divisor(y: Tensor) -> Tensor:
+    """1 in the place of 0 and -1."""
+    if y.op.kind == "constant" and not np.isin(y.attrs["value"], (0, -1)).any():
+        return y
+    return select(y == 0 if y.dtype.kind == "u" else (y == 0) | (y == -1), 1, y)
+
+
+def truncated_divide(x: Tensor, y: Tensor) -> Tensor:
+    divisor = _divisor(y)
+    quotient = native("Div", x + y, x, divisor)
+    return quotient if divisor is y else quotient * select(divisor == y, 1, y)
+
+
+def floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    quotient = truncated_divide(x, y)
+    if x.dtype.kind == "u":
+        return quotient
+    return quotient - ow.astype((quotient * y != x) & (y != 0) & ((x < 0) ^ (y < 0)), x.dtype)
+
+
+def remainder(x: Tensor, y: Tensor) -> Tensor:
+    return native("Mod", x + y, x, _divisor(y))
+
+
+def power(x: Tensor, y: Tensor) -> Tensor:
+    """By repeated squaring. A runtime's Pow goes through floats, and loses the low digits."""
+    known = y.op.kind == "constant"
+    bits = int(y.attrs["value"].max(initial=0)).bit_length() if known else 8 * y.dtype.itemsize
+    result = ow.ones((x + y).shape, x.dtype)
+    for bit in range(bits):
+        result, x = select((y & ow.constant(np.array(1, y.dtype) << bit)) == 0, result, result * x), x * x
+    return result
+
+
+def as_int64(x: Tensor) -> Tensor:
+    """Runtimes have sums and products for few other integers, and these have the same low bits."""
+    return ow.astype(x, np.int64) if x.dtype.kind in "iu" else x
+
+
+def summed(x: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+    """`reduce(x)`, which is a sum. A runtime may add integers as floats, so they go in three parts."""
+    if x.dtype.kind not in "iu":
+        return reduce(x)
+    source = x.inputs[0] if x.op.name == "astype" else x
+    if source.dtype.itemsize <= 2:
+        return ow.astype(reduce(as_int64(x)), x.dtype)
+    low = as_int64(x) & (_LIMB - 1)
+    rest = truncated_divide(as_int64(x) - low, ow.constant(_LIMB, np.int64))
+    middle = rest & (_LIMB - 1)
+    high = truncated_divide(rest - middle, ow.constant(_LIMB, np.int64))
+    return ow.astype(reduce(low) + (reduce(middle) + reduce(high) * _LIMB) * _LIMB, x.dtype)
+
+
+def product(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """By halves, since a runtime's ReduceProd may go through floats. The axes must have fixed sizes."""
+    count = math.prod(operator.index(x.shape[axis]) for axis in axes)
+    others = [n for axis, n in enumerate(x.shape) if axis not in axes]
+    rows = ow.reshape(ow.moveaxis(x, axes, tuple(range(len(axes)))), (count, *others))
+    rows = ow.concatenate([rows, ow.ones((2 ** (count - 1).bit_length() - count, *others), x.dtype)])
+    while half := rows.shape[0] // 2:
+        rows = rows[:half] * rows[half:]
+    return rows[0]
+
+
+def sort_key(x: Tensor) -> Tensor:
+    """Numbers in the same order, of a dtype that runtimes can sort and take the largest of."""
+    if x.dtype == np.uint64:
+        return ow.astype(x ^ 2**63, np.int64)
+    return x if x.dtype.kind not in "biu" else ow.astype(x, np.promote_types(x.dtype, np.int32))
+
+
+def from_key(key: Tensor, dtype: np.dtype) -> Tensor:
+    return ow.astype(key, dtype) ^ 2**63 if dtype == np.uint64 else ow.astype(key, dtype)
