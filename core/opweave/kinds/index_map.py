@@ -252,7 +252,7 @@ def adjoint(
         values = (
             core_ops.any(values, repeats, True)
             if values.dtype == bool
-            else core_ops.sum(values, repeats, True)
+            else core_ops.astype(core_ops.sum(values, repeats, True), values.dtype)  # sum widens integers
         )
     solved = _invert(element) if 0 not in element.shape else None
     if solved is not None:
