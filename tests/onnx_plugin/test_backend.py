@@ -1,7 +1,6 @@
 """ONNX's own node cases and light models, through its backend API."""
 
 import warnings
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -38,14 +37,17 @@ def passes(case):
     return False
 
 
-@pytest.mark.slow
-def test_every_node_case_passes_or_is_refused_by_name():
+def node_cases():
     with warnings.catch_warnings(action="ignore"):  # the cases overflow on purpose
-        cases = load_model_tests(kind="node")
-    passed = Counter("expanded" if "_expanded" in case.name else "plain" for case in cases if passes(case))
-    print(f"{dict(passed)} of {len(cases)}")
-    assert passed["plain"] >= 1250
-    assert passed["expanded"] >= 580
+        return {case.name.removeprefix("test_"): case for case in load_model_tests(kind="node")}
+
+
+@pytest.mark.slow
+def test_the_listed_node_cases_pass_and_the_others_are_refused_by_name():
+    passed = {name for name, case in node_cases().items() if passes(case)}
+    listed = set(Path(__file__).with_name("passing_cases.txt").read_text().split())
+    assert not listed - passed, "these no longer pass"
+    assert not passed - listed, "these pass now: add them to passing_cases.txt"
 
 
 @pytest.mark.slow
