@@ -33,7 +33,8 @@ CASES = [
         for op in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
     ),
     *((op, {"axis": 1}, short_rows, ["float32"]) for op in ("Softmax", "LogSoftmax", "Hardmax", "ArgMax")),
-    *(("LpNormalization", {"axis": 1, "p": p}, short_rows, FLOATS) for p in (1, 2)),
+    ("LpNormalization", {"axis": 1, "p": 1}, short_rows, FLOATS),
+    ("LpNormalization", {"axis": 1, "p": 2}, short_rows, ["float16"]),  # both judges overflow in float32
 ]
 
 

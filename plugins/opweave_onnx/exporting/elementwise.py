@@ -30,7 +30,8 @@ _ON_INTEGERS: dict[str, Callable[..., Tensor]] = {
 
 @rule(*_NAMES)
 def _(y: Tensor, *inputs: Tensor) -> Tensor:
-    name, kind = y.op.name, inputs[-1].dtype.kind
+    op: Any = y.op
+    name, kind = op.name, inputs[-1].dtype.kind
     if name.startswith("logical_"):
         inputs = tuple(ow.astype(x, bool) for x in inputs)
     elif kind == "b" and name in _ON_BOOLS:
@@ -38,9 +39,9 @@ def _(y: Tensor, *inputs: Tensor) -> Tensor:
     elif kind in "biu" and name in _ON_INTEGERS:
         return _ON_INTEGERS[name](*inputs)
     elif kind == "b" and name != "equal":
-        return ow.astype(y.op(*(ow.astype(x, np.uint8) for x in inputs)), y.dtype)
+        return ow.astype(op(*(ow.astype(x, np.uint8) for x in inputs)), y.dtype)
     elif name in ("isinf", "sign") and inputs[0].dtype == np.float16:  # whose Sign may give 0 for NaN
-        return ow.astype(y.op(widened(inputs[0])), y.dtype)
+        return ow.astype(op(widened(inputs[0])), y.dtype)
     return native(_NAMES[name], y, *inputs)
 
 

@@ -136,44 +136,47 @@ def _weighted(weight: Tensor, value: Tensor) -> Tensor:
     return select((weight == 0) & (value == value), 0, weight * value)
 
 
-_FORMULAS: dict[str, Callable[..., Tensor]] = {
-    "atan2": _atan2,
-    "copysign": lambda x, y: abs(x) * select(ow.signbit(y), ow.constant(-1, x.dtype), 1),
-    "elu": lambda x, alpha: select(x > 0, x, alpha * ow.expm1(x)),
-    "elu_slope": lambda x, alpha: select(x > 0, 1, alpha * ow.exp(x)),
-    "erfc": _erfc,
-    "exp2": lambda x: 2**x,
-    "expm1": _expm1,
-    "gelu_exact": lambda x: _gated(_normal_below(x), x),
-    "gelu_exact_slope": lambda x: _normal_below(x) + _gated(ow.exp(-0.5 * x * x) / math.sqrt(2 * math.pi), x),
-    "gelu_tanh": lambda x: _gated(_sigmoid(x * (_LINEAR + _CUBIC * x * x)), x),
-    "gelu_tanh_slope": _gelu_tanh_slope,
-    "hypot": _hypot,
-    "leaky_relu": lambda x, alpha: select(x > 0, x, alpha * x),
-    "leaky_relu_gradient": lambda dy, x, alpha: ow.where(x > 0, dy, alpha * dy),
-    "log10": lambda x: _logarithm(x, 10),
-    "log1p": _log1p,
-    "log2": lambda x: _logarithm(x, 2),
-    "logaddexp": _logaddexp,
-    "logistic_error": _logistic_error,
-    "logistic_loss": lambda logit, label: (
-        _weighted(select(logit > 0, 1 - label, label), abs(logit)) + _softplus(-abs(logit))
-    ),
-    "relu_gradient": lambda dy, x: ow.where(x > 0, dy, 0),
-    "rsqrt": lambda x: ow.reciprocal(ow.sqrt(x)),
-    "sigmoid": _sigmoid,
-    "sigmoid_slope": _sigmoid_slope,
-    "signbit": lambda x: (x < 0) | (1 / x < 0),
-    "silu": lambda x: _gated(_sigmoid(x), x),
-    "silu_slope": lambda x: _sigmoid(x) + _gated(_sigmoid_slope(x), x),
-    "softplus": _softplus,
-    "softsign": lambda x: select(ow.isinf(x), ow.sign(x), x / (1 + abs(x))),
-    "weighted": _weighted,
-}
+def _formulas() -> dict[str, Callable[..., Tensor]]:
+    return {
+        "atan2": _atan2,
+        "copysign": lambda x, y: abs(x) * select(ow.signbit(y), ow.constant(-1, x.dtype), 1),
+        "elu": lambda x, alpha: select(x > 0, x, alpha * ow.expm1(x)),
+        "elu_slope": lambda x, alpha: select(x > 0, 1, alpha * ow.exp(x)),
+        "erfc": _erfc,
+        "exp2": lambda x: 2**x,
+        "expm1": _expm1,
+        "gelu_exact": lambda x: _gated(_normal_below(x), x),
+        "gelu_exact_slope": lambda x: (
+            _normal_below(x) + _gated(ow.exp(-0.5 * x * x) / math.sqrt(2 * math.pi), x)
+        ),
+        "gelu_tanh": lambda x: _gated(_sigmoid(x * (_LINEAR + _CUBIC * x * x)), x),
+        "gelu_tanh_slope": _gelu_tanh_slope,
+        "hypot": _hypot,
+        "leaky_relu": lambda x, alpha: select(x > 0, x, alpha * x),
+        "leaky_relu_gradient": lambda dy, x, alpha: ow.where(x > 0, dy, alpha * dy),
+        "log10": lambda x: _logarithm(x, 10),
+        "log1p": _log1p,
+        "log2": lambda x: _logarithm(x, 2),
+        "logaddexp": _logaddexp,
+        "logistic_error": _logistic_error,
+        "logistic_loss": lambda logit, label: (
+            _weighted(select(logit > 0, 1 - label, label), abs(logit)) + _softplus(-abs(logit))
+        ),
+        "relu_gradient": lambda dy, x: ow.where(x > 0, dy, 0),
+        "rsqrt": lambda x: ow.reciprocal(ow.sqrt(x)),
+        "sigmoid": _sigmoid,
+        "sigmoid_slope": _sigmoid_slope,
+        "signbit": lambda x: (x < 0) | (1 / x < 0),
+        "silu": lambda x: _gated(_sigmoid(x), x),
+        "silu_slope": lambda x: _sigmoid(x) + _gated(_sigmoid_slope(x), x),
+        "softplus": _softplus,
+        "softsign": lambda x: select(ow.isinf(x), ow.sign(x), x / (1 + abs(x))),
+        "weighted": _weighted,
+    }
 
 
-@rule(*_FORMULAS)
+@rule(*_formulas())
 def _(y: Tensor, *inputs: Tensor, **attrs: Any) -> Tensor | None:
     if inputs[0].dtype.kind == "c":
         return None
-    return ow.astype(_FORMULAS[y.op.name](*map(widened, inputs), **attrs), y.dtype)
+    return ow.astype(_formulas()[y.op.name](*map(widened, inputs), **attrs), y.dtype)
