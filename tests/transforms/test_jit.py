@@ -28,7 +28,7 @@ def test_python_numbers_give_way_to_the_arrays_beside_them():
         "i1",
         "f4",
     ]
-    assert scaled(2.0, 3).dtype == np.float32
+    assert (scaled(0.1, 3), type(scaled(0.1, 3))) == (0.1 * 3, float)
 
 
 def test_variables_stay_live_and_jitted_functions_nest():

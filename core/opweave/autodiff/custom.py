@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from opweave.errors import GradientError
-from opweave.graph.leaves import CONSTANT, as_tensor, as_tensors
+from opweave.graph.leaves import CONSTANT, as_tensor, as_tensors, is_python, widest
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.trees import Tree, flatten
+from opweave.graph.weak import is_number, strong, weakened
 from opweave.kinds.composite import Composite
 from opweave.registry import core_ops
 
@@ -24,14 +25,19 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, tree = flatten(args)
-        xs = [core_ops.identity(x) for x in as_tensors(leaves)]
-        found = function(*tree.fill(xs), **kwargs)
+        numbers = all(map(is_python, leaves))
+        xs = [core_ops.identity(x) for x in (map(widest, leaves) if numbers else as_tensors(leaves))]
+        found = function(*tree.fill(map(weakened, xs) if numbers else xs), **kwargs)
         if not (isinstance(found, tuple) and len(found) == 2 and callable(found[1])):
             raise TypeError(f"{function.__name__} must return its result and its gradient rule")
         ys, result_tree = flatten(found[0])
-        ys = list(map(as_tensor, ys))
+        weak = [numbers and is_number(y) for y in ys]
+        ys = [widest(y) if is_weak else strong(as_tensor(y)) for y, is_weak in zip(ys, weak, strict=True)]
         captured = [_refusing(function.__name__)(tensor) for tensor in _captured(ys, xs)]
-        return result_tree.fill(_with_rule(function.__name__, found[1], tree)(xs, ys, captured))
+        results = _with_rule(function.__name__, found[1], tree)(xs, ys, captured)
+        return result_tree.fill(
+            weakened(y) if is_weak else y for y, is_weak in zip(results, weak, strict=True)
+        )
 
     return call
 

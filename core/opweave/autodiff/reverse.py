@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,6 +18,7 @@ from opweave.graph.sizes import unknowns_in
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.trees import flatten
+from opweave.graph.weak import Weak
 from opweave.kinds.composite import Composite, composite
 from opweave.kinds.index_map import LINEAR, IndexMap, Scatter
 from opweave.kinds.op import waits_for_feeds
@@ -32,6 +33,11 @@ def gradients(targets: Any, sources: Any, upstream: Any = None) -> Any:
     `upstream`, nested like `targets`, weights each target's elements. A source that no path reaches gets
     zeros. For complex tensors the convention is JAX's: the gradient is not conjugated.
     """
+    return partial_gradients(targets, sources, upstream, held=())
+
+
+def partial_gradients(targets: Any, sources: Any, upstream: Any, held: Collection[Tensor]) -> Any:
+    """`gradients`, by the paths that do not go through one of the tensors `held`."""
     (ys, nesting), (xs, tree) = flatten(targets), flatten(sources)
     for role, tensors in (("target", ys), ("source", xs)):
         for tensor in tensors:
@@ -41,16 +47,34 @@ def gradients(targets: Any, sources: Any, upstream: Any = None) -> Any:
         raise ValueError(f"gradients: the upstream gradients must be nested like the {len(ys)} target(s)")
     token = _active.set(current().overrides)
     try:
-        return tree.fill(_backward(ys, xs, seeds))
+        read = [form for x in xs for form in _forms(x)]
+        found = _backward([_forms(y)[0] for y in ys], read, seeds, set(held))
+        return tree.fill([_gradient_for(x, found) for x in xs])
     finally:
         _active.reset(token)
 
 
-def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any]) -> list[Any]:
-    order = walk(ys, _parents)
+def _forms(tensor: Tensor) -> tuple[Tensor, ...]:
+    """The nodes that ops read in the place of `tensor`."""
+    if not isinstance(tensor, Weak):
+        return (tensor,)
+    return (tensor.wide,) if tensor.pure else (tensor.body, tensor.wide)
+
+
+def _gradient_for(source: Tensor, found: dict[Tensor, Tensor]) -> Tensor:
+    with _backward_place(source):
+        if not isinstance(source, Weak):
+            return found[source]
+        if source.pure:
+            return Weak(found[source.wide])
+        return found[source.body] + as_tensor(found[source.wide], source.dtype)
+
+
+def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any], held: set[Tensor]) -> dict[Tensor, Any]:
+    order = walk(ys, lambda node: () if node in held else _parents(node))
     reached = {x for x in xs if _continuous(x)}
     for node in order:
-        if _continuous(node) and not reached.isdisjoint(_parents(node)):
+        if _continuous(node) and node not in held and not reached.isdisjoint(_parents(node)):
             reached.add(node)
 
     # Keyed by a tensor, or by (node, index) for one result of several.
@@ -72,7 +96,8 @@ def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any]) -> list[Any]
                 flow = total(flows.pop(node))
                 if node in found:
                     found[node] = flow.value
-                onward = () if reached.isdisjoint(_parents(node)) else _through(node, flow, reached)
+                ends = node in held or reached.isdisjoint(_parents(node))
+                onward = () if ends else _through(node, flow, reached)
             else:
                 continue
             for key, passed in onward:
@@ -81,7 +106,7 @@ def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any]) -> list[Any]
         if found[x] is None:
             with _backward_place(x):
                 found[x] = core_ops.zeros_like(x)
-    return [found[x] for x in xs]
+    return found
 
 
 def _seed_flow(y: Tensor, seed: Any) -> Flow:

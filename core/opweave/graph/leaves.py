@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numbers
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opweave.graph.arrays import as_array, cast_within_kind
-from opweave.graph.indices import INT64
 from opweave.graph.node_type import NodeType
 from opweave.graph.sizes import Named, Size, Symbolic
 from opweave.graph.spec import Spec, as_dtype
 from opweave.graph.tensor import Tensor
+from opweave.graph.weak import SINGLE, WIDE, Weak, is_number, range_checks
 from opweave.registry import core_ops
 
 FLOAT32 = np.dtype("float32")
@@ -55,48 +55,6 @@ def input(name: str, shape: Iterable[Any] | None, dtype: Any = "float32", *, def
     return Tensor(INPUT, (), attrs, spec, label=name)
 
 
-def _among_numbers(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
-    """An operator and its reflection. As in Python, two numbers give a number, computed in 64 bits."""
-
-    def apply(a: Any, b: Any) -> Tensor:
-        op = getattr(core_ops, name)
-        if not (is_scalar(a) and is_scalar(b)):
-            return op(a, b)
-        dtype = np.result_type(_example(a), _example(b), 0.0 if name == "divide" else 0)
-        return FedNumber(op(constant(a, dtype), constant(b, dtype)))
-
-    return apply, lambda a, b: apply(b, a)
-
-
-class FedNumber(Tensor):
-    """A Python number that is fed, or computed from such. It takes the dtype of the tensors beside it.
-
-    `limits` is the range of all integer dtypes that it has been given.
-    """
-
-    __slots__ = ("limits",)
-
-    def __init__(self, value: Tensor) -> None:
-        super().__init__(core_ops.identity, (value,), {}, value.spec, body=value, label=value.label)
-        self.limits = INT64
-
-    def as_tensor(self, dtype: np.dtype) -> Tensor:
-        if dtype.kind in "iu":
-            self.limits = max(self.limits[0], np.iinfo(dtype).min), min(self.limits[1], np.iinfo(dtype).max)
-        return core_ops.astype(self.named(self.name), dtype)
-
-    __add__, __radd__ = _among_numbers("add")
-    __sub__, __rsub__ = _among_numbers("subtract")
-    __mul__, __rmul__ = _among_numbers("multiply")
-    __truediv__, __rtruediv__ = _among_numbers("divide")
-    __floordiv__, __rfloordiv__ = _among_numbers("floor_divide")
-    __mod__, __rmod__ = _among_numbers("remainder")
-    __pow__, __rpow__ = _among_numbers("pow")
-
-    def __neg__(self) -> Tensor:
-        return self * -1
-
-
 def plain_array(value: Any, dtype: Any = None) -> np.ndarray:
     """A contiguous copy of `value`. Arrays keep their dtype; Python floats become float32."""
     array = as_array(value)
@@ -119,8 +77,8 @@ def _python_dtype(value: Any, found: np.dtype) -> Any:
 
 def constant(value: Any, dtype: Any = None) -> Tensor:
     """A tensor with a fixed value, copied from an array, a nested list, a number or symbolic sizes."""
-    if isinstance(value, FedNumber):
-        return value.as_tensor(scalar_dtype(value, ()) if dtype is None else as_dtype(dtype))
+    if isinstance(value, Weak):
+        return value.to(scalar_dtype(value, ()) if dtype is None else as_dtype(dtype))
     if isinstance(value, Symbolic):
         spec = Spec((), scalar_dtype(value, ()) if dtype is None else dtype)
         return Tensor(SIZE, (), {"value": value, "dtype": spec.dtype}, spec)
@@ -138,11 +96,6 @@ def _is_sizes(value: Any) -> bool:
     return sizes and any(isinstance(item, Size) for item in value)
 
 
-def is_scalar(value: Any) -> bool:
-    """Whether `value` is a Python number, whose dtype gives way to that of the tensors beside it."""
-    return type(value) in (bool, int, float, complex) or isinstance(value, Symbolic | FedNumber)
-
-
 def scalar_dtype(value: Any, beside: Sequence[np.dtype]) -> np.dtype:
     """NumPy's dtype for a Python number beside tensors, but float32 where none of them is a float."""
     stand_in = _example(value)
@@ -153,28 +106,55 @@ def scalar_dtype(value: Any, beside: Sequence[np.dtype]) -> np.dtype:
 
 def _example(value: Any) -> Any:
     """A plain number of the same kind as a scalar, or as the elements of a list."""
+    return {"b": False, "f": 0.0, "c": 0j}.get(kind_of(value), 0)
+
+
+def kind_of(value: Any) -> str:
+    """NumPy's letter for the kind of a weak tensor, of a Python number, or of the elements of a list."""
     if isinstance(value, Symbolic):
-        return 0 if isinstance(value, Size) else 0.0
-    if type(value) in (bool, int, float, complex):
-        return type(value)()
-    kind = (value if isinstance(value, FedNumber) else np.asarray(value)).dtype.kind
-    return {"b": False, "f": 0.0, "c": 0j}.get(kind, 0)
+        return "i" if isinstance(value, Size) else "f"
+    if isinstance(value, Tensor):
+        return value.dtype.kind
+    if type(value) in WIDE:
+        return WIDE[type(value)].kind
+    kind = np.asarray(value).dtype.kind
+    return kind if kind in "bfc" else "i"
+
+
+def widest(value: Any) -> Tensor:
+    """An ordinary tensor with all the digits of a weak one, of a Python number or of a list of numbers."""
+    return value.wide if isinstance(value, Weak) else constant(value, WIDE[type(_example(value))])
 
 
 def as_tensor(value: Any, dtype: Any = None) -> Tensor:
     """`value` if it is a tensor, and else a constant. Lists may hold tensors and symbolic sizes."""
-    if isinstance(value, Tensor) and not isinstance(value, FedNumber):
+    value = stacked(value)
+    if isinstance(value, Weak) and dtype is None:
+        # Like any number it is float32 to code that goes by its dtype, but it keeps its digits.
+        return Weak(value.wide, value.to(SINGLE[value.dtype])) if value.dtype in SINGLE else value
+    if isinstance(value, Tensor) and not isinstance(value, Weak):
         return value if dtype is None or value.dtype == dtype else core_ops.astype(value, dtype)
-    if isinstance(value, list | tuple) and _holds_symbols(value) and not _is_sizes(value):
-        items = as_tensors(value, weak_integers=True)
-        return as_tensor(core_ops.stack(items), dtype)
     return constant(value, dtype)
+
+
+def stacked(value: Any) -> Any:
+    """A list that holds tensors as one tensor, and anything else as it is."""
+    if not isinstance(value, list | tuple) or not _holds_symbols(value) or _is_sizes(value):
+        return value
+    items = [stacked(item) for item in value]
+    weak = all(isinstance(item, Weak) or is_python(item) for item in items)
+    if weak and not all(map(is_python, items)):  # an int64 among them would make them all float64
+        items = [item * 1.0 if is_number(item) else item for item in items]
+    return core_ops.stack(items if weak else as_tensors(items, weak_integers=True))
 
 
 def as_tensors(values: Sequence[Any], *, weak_integers: bool = False) -> list[Tensor]:
     """Tensors for an op's arguments. Python floats, and integers if asked, take the others' dtype."""
-    tensors = {i: as_tensor(value) for i, value in enumerate(values) if not _is_python(value)}
+    values = [stacked(value) for value in values]
+    tensors = {i: as_tensor(value) for i, value in enumerate(values) if not is_python(value)}
     beside = [tensor.dtype for tensor in tensors.values()]
+    double = any(dtype in SINGLE for dtype in beside)
+    tensors |= {i: x.wide if double else x.body for i, x in tensors.items() if isinstance(x, Weak)}
     python = {i: value for i, value in enumerate(values) if i not in tensors}
     examples = {i: _example(v) for i, v in python.items()}
     if weak_integers and python:
@@ -189,14 +169,16 @@ def as_tensors(values: Sequence[Any], *, weak_integers: bool = False) -> list[Te
 
 def _has_a_range_check(value: Any) -> bool:
     """Without one, a list of integers or a computed integer must not be cut down to a narrower dtype."""
-    return value.inputs[0].op is INPUT if isinstance(value, FedNumber) else is_scalar(value)
+    if isinstance(value, Weak):
+        return range_checks.get() is not None
+    return not isinstance(value, list | tuple | np.ndarray)
 
 
-def _is_python(value: Any) -> bool:
-    """Whether `value` is a Python number or nested lists of nothing else."""
+def is_python(value: Any) -> bool:
+    """Whether `value` is a Python number, is computed from such alone, or is nested lists of plain ones."""
     if isinstance(value, list | tuple):
-        return all(_is_python(item) and not isinstance(item, Symbolic | Tensor) for item in value)
-    return is_scalar(value)
+        return all(is_python(item) and not isinstance(item, Symbolic | Tensor) for item in value)
+    return is_number(value)
 
 
 def _holds_symbols(value: Any) -> bool:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from opweave.graph.node_type import NodeType
 
 CHECKS = "#checks"  # an attribute of a tensor with a body: size checks that wait for the feeds
-_serials = itertools.count()
+next_serial = itertools.count().__next__
 
 
 def _forward(name: str) -> Callable[..., Tensor]:
@@ -53,7 +53,7 @@ class Tensor:
     ) -> None:
         self.op, self.inputs, self.attrs, self.body, self.label = op, inputs, attrs, body, label
         self.place: Place = here()
-        self.serial = next(_serials)
+        self.serial = next_serial()
         self.specs = spec if isinstance(spec, tuple) else None
         self.dtype: np.dtype = np.dtype(bool) if isinstance(spec, tuple) else spec.dtype
         self.shape = () if isinstance(spec, tuple) else spec.shape

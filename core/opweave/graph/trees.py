@@ -25,6 +25,10 @@ class Tree(NamedTuple):
             (key, *path) for key, child in zip(keys, self.children, strict=True) for path in child.paths()
         ]
 
+    def dict_keys(self) -> list[Any]:
+        """The keys of all the dicts in it."""
+        return [*self.keys, *(key for child in self.children for key in child.dict_keys())]
+
     def leaves_of(self, value: Any) -> list[Any] | None:
         """What `value` has for each leaf, if it is nested like this or is a flat list of as many.
 

@@ -8,14 +8,14 @@ from typing import Any, overload
 
 import numpy as np
 
-from opweave.graph.leaves import FLOAT32, as_tensor, as_tensors, constant, is_scalar
+from opweave.graph.leaves import FLOAT32, INPUT, as_tensor, as_tensors, constant
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
+from opweave.graph.weak import SINGLE, Weak, is_number
 from opweave.kinds.op import Attrs, Inputs, Op, decorator
 
 # From the inputs' dtypes and the attributes: the dtype that each input is cast to, then the result's.
 TypeRule = Callable[..., Sequence[Any]]
-_SINGLE = {"float64": FLOAT32, "complex128": np.dtype("complex64")}
 
 
 def floating(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
@@ -74,12 +74,14 @@ class Elementwise(Op):
             return self.convert([truths.get(n, value) for n, value in enumerate(values)], attrs)
         if overflow and dtypes[-1].kind in "iu":
             raise overflow
-        floats = [is_scalar(value) for value, x in zip(values, inputs, strict=True) if x.dtype.kind in "fc"]
+        if dtypes[-1].kind == "b" and not plain and (whole := _computed_integers(values, inputs)):
+            return self.convert([whole.get(n, value) for n, value in enumerate(values)], attrs)
+        floats = [is_number(value) for value, x in zip(values, inputs, strict=True) if x.dtype.kind in "fc"]
         if dtypes[-1].kind in "fc" and floats and all(floats):  # integer tensors and a Python float
-            dtypes = [_SINGLE.get(dtype.name, dtype) for dtype in dtypes]
+            dtypes = [SINGLE.get(dtype, dtype) for dtype in dtypes]
         # A number goes straight to its final dtype, so that it is rounded only once.
         return tuple(
-            constant(value, dtype) if is_scalar(value) and tensor.dtype != dtype else as_tensor(tensor, dtype)
+            constant(value, dtype) if is_number(value) and tensor.dtype != dtype else as_tensor(tensor, dtype)
             for value, tensor, dtype in zip(values, inputs, dtypes, strict=False)
         )
 
@@ -100,7 +102,16 @@ def _conditions(
     return {
         n: as_tensor(x, dtypes[n])
         for n, x in enumerate(inputs)
-        if dtypes[n].kind == "b" != x.dtype.kind and not is_scalar(values[n])
+        if dtypes[n].kind == "b" != x.dtype.kind and not is_number(values[n])
+    }
+
+
+def _computed_integers(values: Sequence[Any], inputs: Sequence[Tensor]) -> dict[int, Tensor]:
+    """By position, in 64 bits, the computed numbers that a comparison with integers takes by value."""
+    return {
+        n: value.wide
+        for n, (value, x) in enumerate(zip(values, inputs, strict=True))
+        if isinstance(value, Weak) and x.dtype.kind in "iu" and value.wide.op is not INPUT
     }
 
 

@@ -14,15 +14,17 @@ import numpy as np
 
 from opweave import registry
 from opweave.errors import PluginError, ShapeError, UnknownSizeError
-from opweave.graph.leaves import as_tensors
+from opweave.graph.leaves import as_tensors, is_python, stacked
 from opweave.graph.node_type import NodeType, results
 from opweave.graph.place import Place, here
 from opweave.graph.sizes import Computed, undecided_checks
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
+from opweave.graph.weak import strong
 from opweave.kinds.arguments import Parameters, regroup, require_signature
 from opweave.kinds.ownership import refuse_to_replace
 from opweave.kinds.trials import spec_by_trial
+from opweave.kinds.weak_calls import among_numbers, has_only_weak_floats, with_wide_twin
 
 Declared = TypeVar("Declared", bound=Callable[..., Any])
 Inputs = tuple[Tensor, ...]
@@ -133,10 +135,23 @@ class Op(NodeType):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         inputs: Inputs = ()
         attrs: Attrs = {}
+
+        def call(values: Sequence[Any]) -> Any:
+            nonlocal inputs
+            inputs = tuple(map(strong, self.convert(values, attrs)))
+            return self.apply(inputs, attrs)
+
         try:
             values, attrs = self.parameters.bind(args, kwargs)
-            inputs = self.convert(values, attrs)
-            return self.apply(inputs, attrs)
+            if all(type(value) is Tensor for value in values):
+                return call(values)
+            values = list(map(stacked, values))
+            if all(map(is_python, values)):
+                return among_numbers(call, values, attrs)
+            found = call(values)
+            return (
+                with_wide_twin(call, self, values, found) if has_only_weak_floats(values, inputs) else found
+            )
         except (ValueError, TypeError, IndexError, OverflowError) as error:
             raise explained(error, self, inputs, attrs) from None
 

@@ -3,27 +3,53 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.autodiff.reverse import gradients
+from opweave.autodiff.reverse import gradients, partial_gradients
 from opweave.errors import UnknownSizeError
 from opweave.execution.function import Function, evaluate
-from opweave.graph.leaves import as_tensor, input
+from opweave.graph.leaves import INPUT, as_tensor, input
 from opweave.graph.sizes import Size
-from opweave.graph.tensor import Tensor
+from opweave.graph.tensor import Tensor, walk
 from opweave.graph.trees import flatten
+from opweave.graph.variable import Variable
+from opweave.graph.weak import Weak, is_number, strong
 from opweave.registry import core_ops
-from opweave.transforms.tracing import builds_graph, is_array, stand_in, tracing
+from opweave.transforms.tracing import (
+    Results,
+    as_number,
+    as_result,
+    builds_graph,
+    is_array,
+    is_traced,
+    stand_in,
+    tracing,
+)
 
 ArgNums = int | Sequence[int]
 _MAX_UNROLLED = 4096  # rows of a Jacobian within a graph, each of which is a backward pass of its own
+# The stand-ins of the derivatives being traced, each with the user's tensor that it stands for, if any.
+_origins: ContextVar[dict[Tensor, Tensor | None]] = ContextVar("origins", default={})  # noqa: B039 (never changed)
+
+
+class _Direct(NamedTuple):
+    """An argument that the function reads directly, and not only through its stand-in."""
+
+    origin: Tensor
+    alone: bool  # the stand-in is not used at all
 
 
 class _Trace:
-    """One call of a function, with fresh tensors for the arguments that are differentiated."""
+    """One call of a function, with fresh tensors for the arguments that are differentiated.
+
+    The function may also read an argument directly, as a layer reads its variables. Those uses count too,
+    but not the paths through other arguments or through an outer derivative's stand-ins.
+    """
 
     def __init__(
         self,
@@ -34,7 +60,7 @@ class _Trace:
         argnums: ArgNums,
         also: Any = (),
     ) -> None:
-        self.name, self.given = name, dict[Tensor, np.ndarray]()
+        self.name = name
         self.symbolic = builds_graph(flatten((list(args), kwargs, also))[0])
         numbers = np.ravel(argnums).tolist()
         if not all(number in range(-len(args), len(args)) for number in numbers):
@@ -42,36 +68,116 @@ class _Trace:
                 f"{name}: argnums={argnums!r}, but the call has {len(args)} positional argument(s)"
             )
         numbers = [number % len(args) for number in numbers]
-        traced = [self._traced(arg, wanted=number in numbers) for number, arg in enumerate(args)]
+        traced = self._call(function, args, kwargs, numbers)
+        if not self.symbolic and any(self._lacks_a_feed(tensor) for tensor in self._graph()):
+            self.symbolic = True
+            if self.given:  # arrays must be constants in a graph that the user feeds
+                traced = self._call(function, args, kwargs, numbers)
         self.sources = tuple(traced[n] for n in numbers) if np.ndim(argnums) else traced[numbers[0]]
-        with tracing():
-            self.result = function(*traced, **kwargs)
+        self._direct = self._read_directly()
 
-    def _traced(self, arg: Any, *, wanted: bool) -> Any:
+    def _call(self, function: Callable[..., Any], args: Any, kwargs: Any, numbers: list[int]) -> list[Any]:
+        self.given: dict[Tensor, np.ndarray] = {}
+        self._own: dict[Tensor, Tensor | None] = {}
+        wanted = {number: self._mapped(self._source, args[number]) for number in dict.fromkeys(numbers)}
+        traced = [wanted[n] if n in wanted else self._mapped(self._fixed, arg) for n, arg in enumerate(args)]
+        kwargs = {name: self._mapped(self._held, arg, lazily=True) for name, arg in kwargs.items()}
+        self._stand_ins = _origins.get() | self._own
+        token = _origins.set(self._stand_ins)
+        try:
+            with tracing():
+                self.result = function(*traced, **kwargs)
+        finally:
+            _origins.reset(token)
+        return traced
+
+    @staticmethod
+    def _mapped(change: Callable[[Any], Any], arg: Any, *, lazily: bool = False) -> Any:
         leaves, tree = flatten(arg)
-        if not wanted:
-            return tree.fill(self._tensor(leaf) if is_array(leaf) else leaf for leaf in leaves)
+        changed = list(map(change, leaves))
+        return arg if lazily and all(map(operator.is_, leaves, changed)) else tree.fill(changed)
+
+    def _source(self, leaf: Any) -> Tensor:
+        tensor = self._tensor(leaf)
+        if tensor.dtype.kind not in "fc":
+            raise TypeError(f"{self.name}: cannot differentiate for an argument of dtype {tensor.dtype}")
+        origin = None
+        if isinstance(leaf, Variable) or (isinstance(leaf, Tensor) and not is_traced(leaf)):
+            origin = leaf
         # An identity of its own keeps this use of a tensor apart from others, such as an outer gradient's.
-        tensors = [core_ops.identity(self._tensor(leaf)) for leaf in leaves]
-        for tensor in tensors:
-            if tensor.dtype.kind not in "fc":
-                raise TypeError(f"{self.name}: cannot differentiate for an argument of dtype {tensor.dtype}")
-        return tree.fill(tensors)
+        source = core_ops.identity(tensor if is_number(tensor) else strong(tensor))
+        self._own[strong(source)] = _origins.get().get(strong(tensor), origin)
+        return source
+
+    def _fixed(self, leaf: Any) -> Any:
+        return self._tensor(leaf) if is_array(leaf) else self._held(leaf)
+
+    def _held(self, leaf: Any) -> Any:
+        """Another argument. It stays fixed, even if it is one of the sources or is computed from one."""
+        origins = {origin for origin in self._own.values() if origin is not None}
+        if not origins or not isinstance(leaf, Tensor) or isinstance(leaf, Weak):
+            return leaf
+        if leaf.dtype.kind not in "fc" or not (leaf.inputs or leaf in origins):
+            return leaf
+        held = core_ops.identity(leaf)
+        self._own[held] = None
+        return held
 
     def _tensor(self, leaf: Any) -> Tensor:
         if self.symbolic or isinstance(leaf, Tensor):
-            return as_tensor(leaf)
+            return as_result(leaf)
         return stand_in(leaf, f"argument {len(self.given)}", self.given)
+
+    def _graph(self) -> list[Tensor]:
+        return walk(leaf for leaf in flatten(self.result)[0] if isinstance(leaf, Tensor))
+
+    def _lacks_a_feed(self, tensor: Tensor) -> bool:
+        return tensor.op is INPUT and tensor not in self.given and "default" not in tensor.attrs
+
+    def _read_directly(self) -> dict[Tensor, _Direct]:
+        """By stand-in, the tensors whose direct uses count.
+
+        A variable's always do. Another tensor's do if the function ignores the stand-in: otherwise, as in
+        `grad(lambda y: x * y)(x)`, the derivative is a partial one.
+        """
+        origins = {x: origin for x, origin in self._own.items() if origin is not None}
+        if not origins:
+            return {}
+        graph = self._graph()
+        used = set(graph)
+        read = {x for node in graph if node not in self._stand_ins for x in (*node.sources(), *node.inputs)}
+        read.update(strong(leaf) for leaf in flatten(self.result)[0] if isinstance(leaf, Tensor))
+        return {
+            x: _Direct(origin, alone=x not in used)
+            for x, origin in origins.items()
+            if strong(origin) in read and (isinstance(origin, Variable) or x not in used)
+        }
+
+    def gradients(self, targets: Any, upstream: Any = None) -> list[Tensor]:
+        """For each leaf of the sources."""
+        xs = flatten(self.sources)[0]
+        if not self._direct:
+            return gradients(targets, xs, upstream)
+        keys = [strong(x) for x in xs]
+        direct = [self._direct[key].origin for key in keys if key in self._direct]
+        found, rest = partial_gradients(targets, (xs, direct), upstream, held=self._stand_ins)
+        others = iter(rest)
+        for n, key in enumerate(keys):
+            if key in self._direct:
+                found[n] = next(others) if self._direct[key].alone else found[n] + next(others)
+        return found
 
     def split(self, has_aux: bool) -> tuple[Any, Any]:
         if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) == 2):
             raise TypeError(f"{self.name}: with has_aux=True the function must return a pair")
         value, aux = self.result if has_aux else (self.result, None)
-        leaves, tree = flatten(value)
-        return tree.fill(map(as_tensor, leaves)), aux
+        return self._mapped(as_result, value), aux
 
     def finish(self, outputs: Any) -> Any:
-        return outputs if self.symbolic else evaluate(outputs, self.given)
+        if self.symbolic:
+            return outputs
+        results = Results(outputs)
+        return results.restored(evaluate(results.tensors, self.given))
 
 
 def _value_and_grad(trace: _Trace, has_aux: bool) -> tuple[Any, Any, Any]:
@@ -80,7 +186,7 @@ def _value_and_grad(trace: _Trace, has_aux: bool) -> tuple[Any, Any, Any]:
         raise TypeError(
             f"{trace.name}: the function must return one real number, not {value!r}; see ow.jacobian"
         )
-    return value, aux, gradients(value, trace.sources)
+    return value, aux, flatten(trace.sources)[1].fill(trace.gradients(value))
 
 
 def value_and_grad(
@@ -128,7 +234,7 @@ def jvp(
     ys, tree = flatten(value)
     # A backward pass is linear in its upstream gradient, so a second pass gives the forward derivative.
     upstream = [core_ops.zeros_like(y) for y in ys]
-    forward = tree.fill(gradients(gradients(ys, xs, upstream), upstream, directions))
+    forward = tree.fill(gradients(trace.gradients(ys, upstream), upstream, directions))
     return trace.finish((value, forward, aux) if has_aux else (value, forward))
 
 
@@ -147,7 +253,7 @@ def jacobian(function: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool =
                 "jacobian: a complex result needs complex arguments; take its real and imag apart"
             )
         found = outer.fill(
-            inner.fill(_in_graph(y, xs) if trace.symbolic else _by_calls(y, xs, trace)) for y in ys
+            inner.fill(_in_graph(y, xs, trace) if trace.symbolic else _by_calls(y, xs, trace)) for y in ys
         )
         return (found, trace.finish(aux)) if has_aux else found
 
@@ -158,27 +264,27 @@ def _unit(y: Tensor, row: int) -> np.ndarray:
     return np.eye(1, y.size, row, y.dtype).reshape(y.shape)
 
 
-def _in_graph(y: Tensor, xs: list[Tensor]) -> list[Tensor]:
+def _in_graph(y: Tensor, xs: list[Tensor], trace: _Trace) -> list[Tensor]:
     if y.size > _MAX_UNROLLED:
         raise ValueError(f"jacobian: within a graph a result may have {_MAX_UNROLLED} elements, not {y.size}")
-    rows = [gradients(y, xs, _unit(y, row)) for row in range(y.size)]
+    rows = [trace.gradients(y, _unit(y, row)) for row in range(y.size)]
     stacks = [core_ops.stack(list(column)) for column in zip(*rows, strict=True)] or [
         as_tensor([], x.dtype) for x in xs
     ]
     return [core_ops.reshape(stacked, (*y.shape, *x.shape)) for stacked, x in zip(stacks, xs, strict=True)]
 
 
-def _by_calls(y: Tensor, xs: list[Tensor], trace: _Trace) -> list[np.ndarray]:
+def _by_calls(y: Tensor, xs: list[Tensor], trace: _Trace) -> list[Any]:
     upstream = input("upstream", y.shape, y.dtype)
     # All rows see the same random draws.
-    row_of = Function(
-        [upstream, *trace.given], gradients(y, xs, upstream), {}, "cpu", "jacobian", draws=False
-    )
+    rows = list(map(strong, trace.gradients(y, upstream)))
+    row_of = Function([upstream, *trace.given], rows, {}, "cpu", "jacobian", draws=False)
     blocks = [np.empty((y.size, *x.shape), x.dtype) for x in xs]
     for row in range(y.size):
         for block, values in zip(blocks, row_of(_unit(y, row), *trace.given.values()), strict=True):
             block[row] = values
-    return [block.reshape(y.shape + x.shape) for block, x in zip(blocks, xs, strict=True)]
+    shaped = [block.reshape(y.shape + x.shape) for block, x in zip(blocks, xs, strict=True)]
+    return [as_number(block) if is_number(x) else block for block, x in zip(shaped, xs, strict=True)]
 
 
 def hessian(function: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:

@@ -13,15 +13,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.execution.function import Function, compile
+from opweave.execution.function import compile
 from opweave.graph.arrays import as_array
-from opweave.graph.leaves import FedNumber, input
-from opweave.graph.tensor import Tensor
+from opweave.graph.indices import INT64
+from opweave.graph.place import current
+from opweave.graph.tensor import Tensor, walk
 from opweave.graph.trees import Tree, flatten
-from opweave.transforms.tracing import builds_graph, is_array, tracing
+from opweave.graph.weak import WIDE, RangeCheck, WeakArray, is_number, range_checks
+from opweave.transforms.ranges import Ranges
+from opweave.transforms.snapshots import Watcher, holds_state
+from opweave.transforms.tracing import Results, builds_graph, is_array, stand_in, tracing
 
 _MAX_TRACES = 256
-_NUMBERS = {int: np.dtype(np.int64), float: np.dtype(np.float64), complex: np.dtype(np.complex128)}
+_NUMBERS = {kind: WIDE[kind] for kind in (int, float, complex)}
+_OBJECT = "an object"  # in a key, where its snapshot tells the rest
 
 
 class _Static:
@@ -32,8 +37,9 @@ class _Static:
 
 
 class _Compiled(NamedTuple):
-    function: Function
-    limits: dict[int, tuple[int, int]]  # of the leaves that are Python integers, by position
+    run: Callable[..., Any]
+    ranges: Ranges | None  # of its integers, if any could wrap around
+    contents: bytes  # a digest of the arrays inside objects, which are compiled in
 
 
 class Jitted:
@@ -52,6 +58,11 @@ class Jitted:
                 raise ValueError(f"jit: static_argnums={min(self._numbers)} names no parameter")
             self._names |= {named[n] for n in self._numbers if n < len(named)}
             self._numbers |= {named.index(name) for name in self._names if name in named}
+        owner = inspect.unwrap(function, stop=holds_state)
+        self._owners = (
+            [owner] if holds_state(owner) else []
+        )  # a layer or a method's object is an argument too
+        self._watcher, self._other_keys = Watcher(), False
         self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -65,10 +76,11 @@ class Jitted:
         return Jitted, (self._function, self._numbers, self._names, self._device)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not (kwargs or self._numbers) and all([type(arg) is np.ndarray for arg in args]):  # noqa: C419 (faster)
+        plain = not (kwargs or self._numbers or self._owners) and current().overrides is None
+        if plain and all([type(arg) is np.ndarray for arg in args]):  # noqa: C419 (faster)
             key: Any = tuple([(arg.shape, arg.dtype) for arg in args])
-            if (trace := self._traces.get(key)) is not None and not builds_graph(()):
-                return trace.function(*args)
+            if (trace := self._traces.get(key)) is not None and trace.ranges is None and not builds_graph(()):
+                return trace.run(*args)
         else:
             key = None
         marked = [_Static(a) if n in self._numbers else a for n, a in enumerate(args)]
@@ -77,72 +89,121 @@ class Jitted:
         )
         if builds_graph(leaves):
             return self._function(*args, **kwargs)
-        return self._run([as_array(leaf) if is_array(leaf) else leaf for leaf in leaves], tree, key)
+        arrays = [
+            as_array(leaf) if is_array(leaf) and type(leaf) is not WeakArray else leaf for leaf in leaves
+        ]
+        return self._run(arrays, tree, key)
 
     def _run(self, leaves: list[Any], tree: Tree, key: Any = None) -> Any:
-        key = (tree, *map(_signature, leaves)) if key is None else key
-        try:
-            trace = self._traces.get(key)
-        except TypeError as error:
-            raise TypeError(
-                f"jit: an argument that is static, or is no array, number or container, has an {error}"
-            ) from None
-        if trace is None:
-            trace = self._traces[key] = self._trace(leaves, tree)
-            if len(self._traces) > _MAX_TRACES:
-                self._traces.popitem(last=False)
-        for number, (low, high) in trace.limits.items():
-            if not low <= leaves[number] <= high:  # fed, it would wrap around
-                return self._run([*leaves[:number], _Static(leaves[number]), *leaves[number + 1 :]], tree)
-        return trace.function(
-            *[np.asarray(leaf, _NUMBERS.get(type(leaf))) for leaf in leaves if _is_fed(leaf)]
-        )
-
-    def _trace(self, leaves: list[Any], tree: Tree) -> _Compiled:
-        inputs = []
-        traced = [leaf.value if isinstance(leaf, _Static) else leaf for leaf in leaves]
-        for number, leaf in enumerate(leaves):
-            if _is_fed(leaf):
-                plain = _NUMBERS.get(type(leaf))
-                inputs.append(
-                    input(f"argument {number}", np.shape(leaf), leaf.dtype if plain is None else plain)
+        objects = list(self._owners)
+        if key is None:
+            key = (tree, _overrides(), *[_signature(leaf, objects) for leaf in leaves])
+        trace = self._kept(key, self._with_keys(objects, tree)) or self._new_trace(leaves, tree, key, objects)
+        feeds = [np.asarray(leaf, _NUMBERS.get(type(leaf))) for leaf in leaves if _is_fed(leaf)]
+        if trace.ranges is not None and (fault := trace.ranges.fault(feeds)) is not None:
+            # Fed, an integer would wrap around. In Python's own arithmetic it does not.
+            fed = [number for number, leaf in enumerate(leaves) if _is_fed(leaf)]
+            blamed = fed[fault.position : fault.position + 1] or fed
+            if not (static := {number for number in blamed if type(leaves[number]) is int}):
+                raise OverflowError(
+                    f"jit: the Python integer {fault.value:.0f} is out of range for {fault.dtype}"
                 )
-                traced[number] = inputs[-1] if plain is None else FedNumber(inputs[-1])
-        args, kwargs = tree.fill(traced)
+            return self._run([_Static(leaf) if n in static else leaf for n, leaf in enumerate(leaves)], tree)
+        return trace.run(*feeds)
+
+    def _kept(self, key: Any, objects: list[Any]) -> _Compiled | None:
+        if not (objects and self._traces):
+            return self._traces.get(key)
+        snapshot = self._watcher.snapshot(objects)
+        trace = self._traces.get((key, snapshot.state))
+        return trace if trace is not None and trace.contents == snapshot.contents else None
+
+    def _with_keys(self, objects: list[Any], tree: Tree) -> list[Any]:
+        """Trees compare their dicts' keys with `==`, which is enough only for strings."""
+        return [*objects, tree.dict_keys()] if self._other_keys else objects
+
+    def _new_trace(self, leaves: list[Any], tree: Tree, key: Any, objects: list[Any]) -> _Compiled:
+        self._other_keys |= any(type(name) is not str for name in tree.dict_keys())
+        with self._watcher.watching(self._with_keys(objects, tree)) as watch:
+            run, ranges = self._trace(leaves, tree)
+        if (snapshot := watch.snapshot) is None:  # it changed what it read, so the next call may differ
+            return _Compiled(run, ranges, b"")
+        trace = _Compiled(run, ranges, snapshot.contents)
+        self._traces[key if snapshot.state is None else (key, snapshot.state)] = trace
+        if len(self._traces) > _MAX_TRACES:
+            self._traces.popitem(last=False)
+        return trace
+
+    def _trace(self, leaves: list[Any], tree: Tree) -> tuple[Callable[..., Any], Ranges | None]:
+        given: dict[Tensor, np.ndarray] = {}
+        checks: list[RangeCheck] = []
+        token = range_checks.set(checks)
         try:
             with tracing():
-                outputs = self._function(*args, **kwargs)
+                args, kwargs = tree.fill(
+                    stand_in(leaf, f"argument {number}", given) if _is_fed(leaf) else _unwrapped(leaf)
+                    for number, leaf in enumerate(leaves)
+                )
+                results = Results(self._function(*args, **kwargs))
         except TypeError as error:
             if any(type(leaf) in _NUMBERS for leaf in leaves):
                 error.add_note("Under ow.jit a Python number is a tensor, unless static_argnums lists it.")
             raise
-        function = compile(
-            inputs, outputs, device=self._device, name=getattr(self._function, "__name__", None)
-        )
-        return _Compiled(
-            function, {n: traced[n].limits for n, leaf in enumerate(leaves) if type(leaf) is int}
-        )
+        finally:
+            range_checks.reset(token)
+        name = getattr(self._function, "__name__", None)
+        function = compile(list(given), results.tensors, device=self._device, name=name)
+        graph = set(walk([*function.outputs, *function.updates.values()])) if checks else ()
+        needed = [check for check in checks if check.result in graph]
+        run = (lambda *feeds: results.restored(function(*feeds))) if results.weak else function
+        return run, Ranges(list(given), needed) if needed else None
 
 
 def _is_fed(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray) or type(leaf) in _NUMBERS
+    return isinstance(leaf, np.ndarray) or type(leaf) in (float, complex) or _is_int64(leaf)
 
 
-def _signature(leaf: Any) -> Any:
+def _is_int64(leaf: Any) -> bool:
+    return type(leaf) is int and INT64[0] <= leaf <= INT64[1]
+
+
+def _unwrapped(leaf: Any) -> Any:
+    return leaf.value if isinstance(leaf, _Static) else leaf
+
+
+def _overrides() -> Any:
+    """The gradient rules that `ow.override_gradient` has put in place around this call."""
+    overrides = current().overrides
+    return overrides and frozenset((op, variant.gradient_rule) for op, variant in overrides.items())
+
+
+def _signature(leaf: Any, objects: list[Any]) -> Any:
     if isinstance(leaf, np.ndarray):
-        return leaf.shape, leaf.dtype
-    if type(leaf) in _NUMBERS:
-        return type(leaf)
-    return _exactly(leaf.value if isinstance(leaf, _Static) else leaf)
+        return leaf.shape, leaf.dtype, type(leaf) is WeakArray and is_number(leaf)
+    return type(leaf) if _is_fed(leaf) else _exactly(_unwrapped(leaf), objects)
 
 
-def _exactly(value: Any) -> Any:
-    """A key that tells apart what is equal and yet acts otherwise: `(1,)` and `(1.0,)`, 0.0 and -0.0."""
-    if isinstance(value, tuple):
-        return type(value), *map(_exactly, value)
-    if isinstance(value, float | complex | np.inexact):
+def _exactly(value: Any, objects: list[Any]) -> Any:
+    """A key that tells apart what is equal and yet acts otherwise: `(1,)` and `(1.0,)`, 0.0 and -0.0.
+
+    What could change between calls is added to `objects`.
+    """
+    if type(value) in (bool, int, str, type(None)):
+        return type(value), value
+    if type(value) is tuple:
+        return tuple, *[_exactly(item, objects) for item in value]
+    if type(value) in (float, complex):
         return type(value), repr(value)
-    return type(value), value.serial if isinstance(value, Tensor) else value
+    if isinstance(value, Tensor):
+        return Tensor, value.serial
+    try:
+        hash(value)
+    except TypeError as error:
+        raise TypeError(
+            f"jit: an argument that is static, or is no array, number or container, has an {error}"
+        ) from None
+    objects.append(value)
+    return _OBJECT
 
 
 def jit(
@@ -154,9 +215,10 @@ def jit(
 ) -> Any:
     """Compile a function of arrays, or of nested lists, tuples and dicts of them, for each set of shapes.
 
-    Python numbers are fed, and take the dtype of the tensors beside them. Bools, strings, variables, other
-    hashable objects and the `static_*` arguments are passed as they are, with one trace for each value.
-    What the function reads from elsewhere is fixed when it is traced, variables aside.
+    Python numbers are fed, and are weak: what is computed from them alone comes back as Python numbers.
+    Bools, strings, variables, other hashable objects and the `static_*` arguments are passed as they are,
+    with one trace for each value. An object is traced again when an attribute that was read has changed.
+    Globals and closures of the function are read when it is traced, variables aside.
     """
     numbers = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
     names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)

@@ -10,25 +10,36 @@ from typing import Any
 import numpy as np
 
 from opweave.graph.arrays import as_array
-from opweave.graph.leaves import input, plain_array
-from opweave.graph.tensor import Tensor
+from opweave.graph.leaves import as_tensor, input, plain_array, widest
+from opweave.graph.tensor import Tensor, next_serial
+from opweave.graph.trees import flatten
 from opweave.graph.variable import Variable
+from opweave.graph.weak import WIDE, Weak, WeakArray, is_number, strong
 
-_tracing = ContextVar("tracing", default=False)
+_first_traced: ContextVar[int | None] = ContextVar(
+    "the serial at which the outermost trace began", default=None
+)
 
 
 @contextmanager
 def tracing() -> Iterator[None]:
-    token = _tracing.set(True)
+    outer = _first_traced.get()
+    token = _first_traced.set(next_serial() if outer is None else outer)
     try:
         yield
     finally:
-        _tracing.reset(token)
+        _first_traced.reset(token)
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether `tensor` was built by a trace that is still going on."""
+    first = _first_traced.get()
+    return first is not None and tensor.serial > first
 
 
 def builds_graph(leaves: Sequence[Any]) -> bool:
     """Whether a transformed function, called now on these, should give tensors rather than arrays."""
-    return _tracing.get() or any(
+    return _first_traced.get() is not None or any(
         isinstance(leaf, Tensor) and not isinstance(leaf, Variable) for leaf in leaves
     )
 
@@ -41,7 +52,35 @@ def is_array(leaf: Any) -> bool:
 
 def stand_in(value: Any, name: str, given: dict[Tensor, np.ndarray]) -> Tensor:
     """An input for an array or number, which is added to `given`."""
-    array = as_array(value) if is_array(value) else plain_array(value)
+    if type(value) in WIDE:
+        array = np.asarray(value, WIDE[type(value)])
+    else:
+        array = as_array(value) if is_array(value) else plain_array(value)
     tensor = input(name, array.shape, array.dtype)
     given[tensor] = array
-    return tensor
+    return Weak(tensor) if is_number(value) else tensor
+
+
+def as_result(leaf: Any) -> Tensor:
+    """A tensor for one result of a traced function. A number stays weak."""
+    return Weak(widest(leaf)) if is_number(leaf) else as_tensor(leaf)
+
+
+class Results:
+    """A traced function's results: the tensors to compute, and the way back from their arrays."""
+
+    def __init__(self, results: Any) -> None:
+        leaves, self._tree = flatten(results)
+        tensors = list(map(as_result, leaves))
+        self.weak = [n for n, tensor in enumerate(tensors) if is_number(tensor)]
+        self.tensors = self._tree.fill(map(strong, tensors))
+
+    def restored(self, arrays: Any) -> Any:
+        leaves = flatten(arrays)[0]
+        for n in self.weak:
+            leaves[n] = as_number(leaves[n])
+        return self._tree.fill(leaves)
+
+
+def as_number(array: np.ndarray) -> Any:
+    return array.view(WeakArray) if array.ndim else array.item()

@@ -1,0 +1,87 @@
+"""An op called on Python numbers, or on tensors that come from them, gives weak results."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from opweave.graph.leaves import as_tensor, is_python, kind_of, widest
+from opweave.graph.node_type import NodeType
+from opweave.graph.seeds import RandomStream
+from opweave.graph.tensor import Tensor, walk
+from opweave.graph.weak import SINGLE, Weak, weakened
+
+Call = Callable[[Sequence[Any]], Any]  # from an op's tensor arguments to its result, or a tuple of them
+_REFUSALS = (TypeError, ValueError, IndexError, OverflowError)
+
+
+def among_numbers(call: Call, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    """The op computed in 64 bits. Its results are numbers too, unless the caller chose their dtype."""
+    # Plain integers are left to the op, since they may be beyond int64.
+    found = call([widest(v) if isinstance(v, Weak) or _is_weak_float(v) else v for v in values])
+    if attrs.get("dtype") is not None:
+        return found
+    narrow = any(y.dtype.kind in "fc" and y.dtype not in SINGLE for y in _each(found))
+    if narrow and all(kind_of(value) in "bi" for value in values):
+        with contextlib.suppress(*_REFUSALS):  # the integers may be indices
+            found = call([as_tensor(value, float) for value in values])
+    return _like(found, [weakened(y) for y in _each(found)])
+
+
+def with_wide_twin(call: Call, op: NodeType, values: Sequence[Any], found: Any) -> Any:
+    """`found`, which is in float32 only for want of a float tensor, with the same in float64 beside it."""
+    if op.effectful or all(y.dtype.kind not in "fc" for y in _each(found)):
+        return found
+    widened = [widest(value) if _is_weak_float(value) else value for value in values]
+    first = _each(found)[-1].serial
+    try:
+        wide = call(widened)
+    except _REFUSALS:  # the op does not take float64
+        return found
+    if any(isinstance(v, RandomStream) for v in values) or not _is_repeatable(_each(wide), first):
+        return found
+    return _like(found, list(map(_paired, _each(found), _each(wide))))
+
+
+def has_only_weak_floats(values: Sequence[Any], inputs: Sequence[Tensor]) -> bool:
+    """Whether no float tensor had a say in the dtypes of `inputs`, which an op has made of `values`."""
+    for value, x in zip(values, inputs, strict=True):
+        ordinary = not (isinstance(value, Weak) or is_python(value))
+        if (
+            ordinary
+            and x.dtype.kind in "fc"
+            and getattr(getattr(value, "dtype", x.dtype), "kind", "f") in "fc"
+        ):
+            return False
+    return any(map(_is_weak_float, values))
+
+
+def _is_weak_float(value: Any) -> bool:
+    if isinstance(value, list | tuple) and not value:  # it may be a list of indices
+        return False
+    return (isinstance(value, Weak) or is_python(value)) and kind_of(value) in "fc"
+
+
+def _is_repeatable(results: Sequence[Tensor], first: int) -> bool:
+    """Whether the nodes built after number `first` are sure to draw nothing and have no effect."""
+    built = (t for t in walk(results, lambda t: t.sources() if t.serial > first else ()) if t.serial > first)
+    return not any(
+        t.op.effectful or t.op.kind in ("variable", "host") or (t.op.kind == "composite" and t.body is None)
+        for t in built
+    )
+
+
+def _paired(single: Tensor, wide: Tensor) -> Tensor:
+    if wide.dtype in SINGLE and single.dtype == wide.dtype:
+        return wide
+    widens = wide.dtype in SINGLE and single.dtype == SINGLE[wide.dtype]
+    return Weak(wide, single, pure=False) if widens else single
+
+
+def _each(found: Any) -> tuple[Tensor, ...]:
+    return found if isinstance(found, tuple) else (found,)
+
+
+def _like(found: Any, results: list[Tensor]) -> Any:
+    return tuple(results) if isinstance(found, tuple) else results[0]
