@@ -28,7 +28,7 @@ class Masked:
 
 @dataclass(frozen=True)
 class Flow:
-    """A gradient of its tensor's shape and dtype. `mask`, if any, broadcasts to that shape."""
+    """A gradient of its tensor's shape and dtype. `mask`, if any, has that shape or is a scalar."""
 
     value: Tensor
     mask: Tensor | None = None
@@ -44,7 +44,12 @@ def flow_into(tensor: Tensor, gradient: Any, mask: Tensor | None) -> Flow:
         value = core_ops.where(mask, value, 0)
     if value.dtype.kind == "c" and tensor.dtype.kind != "c":
         value = core_ops.real(value)
-    return Flow(as_tensor(fit(value, tensor), tensor.dtype), None if mask is None else fit(mask, tensor))
+    return Flow(as_tensor(fit(value, tensor), tensor.dtype), mask_for(tensor, mask))
+
+
+def mask_for(tensor: Tensor, mask: Tensor | None) -> Tensor | None:
+    """A scalar mask stays one, and so can pass through any op."""
+    return mask if mask is None or mask.shape == () else fit(mask, tensor)
 
 
 def total(flows: Sequence[Flow]) -> Flow:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from opweave.autodiff.flow import Flow, fit, flow_into, total
+from opweave.autodiff.flow import Flow, fit, flow_into, mask_for, total
 from opweave.autodiff.overrides import overriding
 from opweave.errors import ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, results
 from opweave.graph.place import At, current
 from opweave.graph.sizes import unknowns_in
-from opweave.graph.spec import Spec
+from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.trees import flatten
 from opweave.graph.weak import Weak
@@ -147,12 +148,14 @@ def _through(node: Tensor, flow: Flow, reached: set[Tensor]) -> Iterator[tuple[A
     ):
         if gradient is None or tensor not in reached:
             continue
-        if node.op.kind == "elementwise":
+        if node.op.kind == "elementwise" or flow.mask is None:
             yield tensor, _checked_flow(node, tensor, gradient, flow.mask)
-        else:
+        elif _only_moves(node):  # it makes no NaN, and a sparse gradient must stay sparse
+            mask = flow.mask if flow.mask.shape == () else _moved_mask(node, position, flow.mask)
             passed = _checked_flow(node, tensor, gradient, None)
-            mask = None if flow.mask is None else _moved_mask(node, position, flow.mask)
-            yield tensor, Flow(passed.value, passed.mask if mask is None else fit(mask, tensor))
+            yield tensor, Flow(passed.value, passed.mask if mask is None else mask_for(tensor, mask))
+        else:
+            yield tensor, _checked_flow(node, tensor, gradient, _spread_mask(node, flow.mask))
 
 
 def _through_results(node: Tensor, flows: list[Flow | None]) -> Iterator[tuple[Any, Flow]]:
@@ -164,9 +167,12 @@ def _through_results(node: Tensor, flows: list[Flow | None]) -> Iterator[tuple[A
         upstream = tuple(
             f.value if f else core_ops.zeros_like(y) for f, y in zip(flows, results(node), strict=True)
         )
+        masks = [flow.mask for flow in flows if flow]
+        scalars = all(mask is not None and mask.shape == () for mask in masks)
+        mask = functools.reduce(core_ops.logical_or, masks) if scalars else None
         for tensor, gradient in zip(node.inputs, _apply_rule(node, upstream), strict=True):
             if gradient is not None and _continuous(tensor):
-                yield tensor, _checked_flow(node, tensor, gradient, None)
+                yield tensor, _checked_flow(node, tensor, gradient, mask)
 
 
 def _checked_flow(node: Tensor, tensor: Tensor, gradient: Any, mask: Tensor | None) -> Flow:
@@ -177,19 +183,35 @@ def _checked_flow(node: Tensor, tensor: Tensor, gradient: Any, mask: Tensor | No
         raise kind(f"the gradient rule of {node.op.name}: {error}, at {node.place.source}") from None
 
 
-def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:
-    """The mask for one input of an op that only moves elements; None for any other op."""
-    if overriding(node, _active.get()):
+def _spread_mask(node: Tensor, mask: Tensor) -> Tensor | None:
+    """The mask for the inputs of an op that combines elements, where its kind tells which."""
+    if mask.shape == ():
+        return mask
+    if waits_for_feeds((*node.inputs, node), node.attrs) or _has_unknowns(node.attrs.get("axis")):
         return None
+    if node.op.kind == "reduction":
+        shape = broadcast_shapes(*(x.shape for x in node.inputs))
+        axes = normalize_axes(node.attrs["axis"], len(shape))
+        return core_ops.reshape(mask, tuple(1 if axis in axes else n for axis, n in enumerate(shape)))
+    if node.op.kind == "cumulative":  # an element counts if any result from it onwards does
+        return core_ops.sum.cumulative(mask, node.attrs["axis"], not node.attrs["reverse"]) > 0
+    return None
+
+
+def _only_moves(node: Tensor) -> bool:
+    moves = isinstance(node.op, IndexMap | Scatter) or getattr(node.op, "moves", False)
+    return moves and not overriding(node, _active.get())
+
+
+def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:
+    """The mask for one input of an op that only moves elements."""
     if isinstance(node.op, IndexMap):
         x, *tables = node.inputs
         return node.op.scatters["gradient"].apply((x, mask, *tables), node.attrs)
     if isinstance(node.op, Scatter):
         moved = (mask, *node.inputs[2:])
         return mask if position == 0 else node.op.map.apply(moved, {**node.attrs, LINEAR: True})
-    if getattr(node.op, "moves", False):
-        return _apply_rule(node, mask)[position]
-    return None
+    return _apply_rule(node, mask)[position]
 
 
 def _apply_rule(node: Tensor, upstream: Any) -> Sequence[Any]:
