@@ -23,7 +23,8 @@ def among_numbers(call: Call, values: Sequence[Any], attrs: Mapping[str, Any]) -
     if attrs.get("dtype") is not None:
         return found
     narrow = any(y.dtype.kind in "fc" and y.dtype not in SINGLE for y in _each(found))
-    if narrow and all(kind_of(value) in "bi" for value in values):
+    # As in NumPy, a plain True or False has a dtype.
+    if narrow and all(kind_of(v) == "i" or (isinstance(v, Weak) and v.dtype == bool) for v in values):
         with contextlib.suppress(*_REFUSALS):  # the integers may be indices
             found = call([as_tensor(value, float) for value in values])
     return _like(found, [weakened(y) for y in _each(found)])
