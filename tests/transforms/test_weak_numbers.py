@@ -110,6 +110,24 @@ def test_a_chosen_dtype_ends_the_weakness():
     assert [y.dtype for y in found(np.float16([1]), 2.5)] == ["float64", "float32", "int8"]
 
 
+def test_the_function_astype_ends_it_too():
+    assert ow.jit(lambda x, t: x * ow.astype(t, "float64"))(np.float32([1]), 0.1).dtype == np.float64
+
+
+def test_a_number_that_meets_no_tensor_is_evaluated_in_64_bits():
+    assert ow.evaluate(ow.exp(-1e-8)) == math.exp(-1e-8)
+
+
+def test_an_op_that_takes_only_float32_still_takes_a_number():
+    def types(dtype):
+        if dtype != np.float32:
+            raise TypeError("takes float32")
+        return dtype, dtype
+
+    doubled = ow.elementwise(types=types, name="doubled")(lambda x: x + x)
+    assert ow.evaluate(doubled(0.1)) == np.float32(0.2)
+
+
 def test_an_array_of_numbers_stays_weak_through_a_result():
     start = ow.jit(lambda angle: ow.stack([ow.cos(angle), ow.sin(angle)]))(0.1)
     np.testing.assert_allclose(start, [math.cos(0.1), math.sin(0.1)], **EXACT)

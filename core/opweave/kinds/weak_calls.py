@@ -19,7 +19,11 @@ _REFUSALS = (TypeError, ValueError, IndexError, OverflowError)
 def among_numbers(call: Call, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     """The op computed in 64 bits. Its results are numbers too, unless the caller chose their dtype."""
     # Plain integers are left to the op, since they may be beyond int64.
-    found = call([widest(v) if isinstance(v, Weak) or _is_weak_float(v) else v for v in values])
+    widened = [widest(v) if isinstance(v, Weak) or _is_weak_float(v) else v for v in values]
+    try:
+        found = call(widened)
+    except TypeError:  # the op may take only float32
+        return call(values)
     if attrs.get("dtype") is not None:
         return found
     narrow = any(y.dtype.kind in "fc" and y.dtype not in SINGLE for y in _each(found))
