@@ -147,7 +147,7 @@ class Op(NodeType):
                 return call(values)
             values = list(map(stacked, values))
             if all(map(is_python, values)):
-                return among_numbers(call, values, attrs)
+                return among_numbers(call, self, values, attrs)
             found = call(values)
             return (
                 with_wide_twin(call, self, values, found) if has_only_weak_floats(values, inputs) else found

@@ -16,7 +16,7 @@ Call = Callable[[Sequence[Any]], Any]  # from an op's tensor arguments to its re
 _REFUSALS = (TypeError, ValueError, IndexError, OverflowError)
 
 
-def among_numbers(call: Call, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+def among_numbers(call: Call, op: NodeType, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     """The op computed in 64 bits. Its results are numbers too, unless the caller chose their dtype."""
     # Plain integers are left to the op, since they may be beyond int64.
     widened = [widest(v) if isinstance(v, Weak) or _is_weak_float(v) else v for v in values]
@@ -26,12 +26,18 @@ def among_numbers(call: Call, values: Sequence[Any], attrs: Mapping[str, Any]) -
         return call(values)
     if attrs.get("dtype") is not None:
         return found
-    narrow = any(y.dtype.kind in "fc" and y.dtype not in SINGLE for y in _each(found))
     # As in NumPy, a plain True or False has a dtype.
-    if narrow and all(kind_of(v) == "i" or (isinstance(v, Weak) and v.dtype == bool) for v in values):
-        with contextlib.suppress(*_REFUSALS):  # the integers may be indices
-            found = call([as_tensor(value, float) for value in values])
+    whole = all(kind_of(v) == "i" or (isinstance(v, Weak) and v.dtype == bool) for v in values)
+    may_be_indices = op.kind != "elementwise" and len(values) > 1
+    if whole and not may_be_indices and _has_narrow_floats(found):  # as sigmoid(3) has
+        with contextlib.suppress(*_REFUSALS):
+            again = call([as_tensor(value, float) for value in values])
+            found = found if _has_narrow_floats(again) else again
     return _like(found, [weakened(y) for y in _each(found)])
+
+
+def _has_narrow_floats(found: Any) -> bool:
+    return any(y.dtype.kind in "fc" and y.dtype not in SINGLE for y in _each(found))
 
 
 def with_wide_twin(call: Call, op: NodeType, values: Sequence[Any], found: Any) -> Any:

@@ -105,7 +105,7 @@ class _Pickler(pickle.Pickler):
     def _attributes(self, value: Any) -> Any:
         kind = type(value)
         self.classes.add(kind)
-        own = object.__getstate__(value) or {}
+        own: Any = object.__getstate__(value) or {}
         own = {**(own[0] or {}), **own[1]} if isinstance(own, tuple) else own  # with slots
         if self.reads is None or (names := self.reads.get(kind)) is None:
             return own, kind.__mro__[:-1]
