@@ -26,7 +26,8 @@ def astype(x: Any, dtype: Any) -> Tensor:
     wanted = ow.as_dtype(dtype)
     if not isinstance(x, Tensor):
         return ow.constant(x, wanted)
-    return x if x.dtype == wanted else _astype(x, wanted.name)
+    # `as_tensor` ends the weakness of a number that has the dtype already.
+    return ow.as_tensor(x, wanted) if x.dtype == wanted else _astype(x, wanted.name)
 
 
 @ow.elementwise(types=lambda dtype: (dtype, real_part(dtype)))

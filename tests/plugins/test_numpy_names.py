@@ -119,12 +119,12 @@ x.shape; x.ndim; x.size; s.size; len(x); list(x); x.dtype.itemsize
 x + 1; 1 - i; 0.1 * x; i / 3; 7 // i; i % -3; 2**u; x**2; i**2; [1, 2] @ x; x @ v; -i; +x; abs(z); ~b; ~u
 b & True; 1 | u; i ^ 3; u << 7; 1 << u; i >> 1; b + b
 b * 2; x // 0.3; 5 % x; i < 300; u == -1; x != v; 0.1 >= x
+m.sum([0.1, 0.2]); m.mean([0.5, 1]); m.sqrt(2.0); m.stack([0.1, 1.0])
 """)
 
 # NumPy's result, but in single precision, as nothing in the expression asks for more.
 SINGLE = table("""
 m.zeros(2); m.ones((1, 2)); m.full(2, 0.1); m.eye(2); m.identity(3); m.arange(0.5, 3); m.linspace(0, 1, 5)
-m.sum([0.1, 0.2]); m.mean([0.5, 1]); m.sqrt(2.0); m.stack([0.1, 1.0])
 i * 0.5; m.clip(i, 0.5, 2); m.where(b, 0.1, 1)
 """)
 

@@ -49,7 +49,7 @@ class Function:
     ) -> None:
         leaves, self.nesting = flatten(outputs)
         self.name, self.device = name, device
-        self.outputs = [as_tensor(leaf) for leaf in leaves]
+        self.outputs = list(map(_as_output, leaves))
         self.updates = {variable: _new_value(variable, value) for variable, value in updates.items()}
         graph = walk([*self.outputs, *self.updates.values()])
         streams = [t for t in graph if draws and isinstance(t, RandomStream) and t not in self.updates]
@@ -260,11 +260,16 @@ def evaluate(tensors: Any, feeds: Mapping[Any, Any] | None = None, *, device: st
             f"feeds must be a dict from inputs or their names to arrays, not {type(feeds).__name__}"
         )
     leaves, tree = flatten(tensors)
-    outputs = [as_tensor(leaf) for leaf in leaves]
+    outputs = list(map(_as_output, leaves))
     given = {key: value for key, value in (feeds or {}).items() if not isinstance(key, str)}
     named = {key: value for key, value in (feeds or {}).items() if isinstance(key, str)}
     inputs = _fed_or_needed(outputs, given)
     return tree.fill(Function(inputs, outputs, {}, device, "evaluate")(*given.values(), **named))
+
+
+def _as_output(leaf: Any) -> Tensor:
+    """A tensor keeps the dtype that it shows, even if it is weak."""
+    return leaf if isinstance(leaf, Tensor) else as_tensor(leaf)
 
 
 def _fed_or_needed(outputs: Sequence[Tensor], given: Mapping[Tensor, Any]) -> list[Tensor]:
