@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from opweave import registry
+from opweave.autodiff.reverse import later_gradient
 from opweave.files.atomic import AnyPath
 from opweave.files.op_names import CORE, SCRIPT, Absent, OpName, find
 from opweave.files.writing import size_function_owner
+from opweave.graph.draws import Draws
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE, constant, input
 from opweave.graph.node_type import OUTPUT, NodeType, bundle
 from opweave.graph.place import At, Place, Source
@@ -127,6 +129,8 @@ class Reader:
                 self.lacks[op.lack] = None
                 specs = tuple(map(_spec, node["specs"])) if "specs" in node else _spec(node["spec"])
                 return Tensor(op, inputs, attrs, specs, label=label)
+            if op is later_gradient and place.forward is not None and place.forward.op is attrs["op"]:
+                attrs["attrs"] = tuple(place.forward.attrs.items())  # format 1 has no draws in either
             return _applied(op, saved.version, inputs, attrs)
 
     def _leaf(self, op: NodeType, node: Mapping[str, Any], attrs: Mapping[str, Any], label: Any) -> Tensor:
@@ -201,6 +205,10 @@ class Reader:
                 return _measured(self.tensor(content[0]), checked(content[1], int))
             case "computed":
                 return Computed(self.tensor(content[0]), checked(content[1], int | None))
+            case "draws":
+                return Draws(
+                    self.tensor(content[0], RandomStream), tuple(checked(n, int) for n in content[1])
+                )
             case "op":
                 op = _at(self._ops, content)
                 if isinstance(op, Absent):

@@ -13,6 +13,7 @@ from opweave import registry
 from opweave.execution.function import Function
 from opweave.files.op_names import CORE, SCRIPT, OpName, name_of
 from opweave.files.weights import snapshot
+from opweave.graph.draws import Draws
 from opweave.graph.node_type import NodeType
 from opweave.graph.seeds import RandomStream
 from opweave.graph.sizes import SIZE_FUNCTIONS, Computed, Formula, Measured, Named, Real, Size, unknowns_in
@@ -147,6 +148,8 @@ class Writer:
                 return "measured", [self._numbers[value.tensor], value.axis]
             case Computed():
                 return "computed", [self._numbers[value.tensor], value.position]
+            case Draws():
+                return "draws", [self._stream(value.stream), value.path]
             case NodeType():
                 return "op", self._op(value)
             case slice():
@@ -156,6 +159,13 @@ class Writer:
         raise TypeError(
             f"a file holds numbers, strings, dtypes and tuples of them, not the attribute {value!r}"
         )
+
+    def _stream(self, stream: RandomStream) -> int:
+        if stream not in self._numbers:  # only a composite that waits can read it, so it has no name
+            self._keys[stream] = f"#{len(self.arrays)}"
+            self.arrays[self._keys[stream]] = stream.numpy()
+            self._add(stream, self._node(stream))
+        return self._numbers[stream]
 
     def _formula(self, formula: Formula) -> int:
         if id(formula) not in self._numbers:

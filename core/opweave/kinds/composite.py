@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, overload
 
 import numpy as np
 
+from opweave.graph.draws import DRAWS, Expansion, new_draws
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import bundle, results
 from opweave.graph.place import At, here
@@ -46,8 +48,16 @@ class Composite(Op):
         wanted = np.result_type(*(x.dtype for x in inputs)) if attrs["dtype"] is None else attrs["dtype"]
         return super().convert([*values, np.zeros((), as_dtype(wanted))], attrs)[:-1]
 
+    def apply(self, inputs: Inputs, attrs: Attrs) -> Any:
+        found = super().apply(inputs, attrs)
+        for node in [y.inputs[0] for y in found[:1]] if isinstance(found, tuple) else [found]:
+            if node.body is None and DRAWS not in attrs:  # it waits, and nobody has seen it yet
+                node.attrs = {**attrs, DRAWS: new_draws()}
+        return found
+
     def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor:
-        found = self.invoke(self.function, inputs, attrs)
+        with Expansion(attrs[DRAWS]) if DRAWS in attrs else nullcontext():
+            found = self.invoke(self.function, inputs, attrs)
         return (
             bundle([as_tensor(item) for item in found])
             if isinstance(found, list | tuple)
@@ -67,8 +77,12 @@ class Composite(Op):
     def build(self, inputs: Inputs, attrs: Attrs) -> Any:
         checks: list[Any] = []
         undecided_checks.set(checks)
-        with At(here()._replace(within=here().within or self.name)):
+        # A gradient rule that has to wait for the feeds runs the function again.
+        again = Expansion(None) if self.differentiable else nullcontext()
+        with At(here()._replace(within=here().within or self.name)), again as expansion:
             body = self.expand(inputs, attrs)
+        if expansion and expansion.draws:
+            attrs = {**attrs, DRAWS: expansion.draws}
         spec = body.spec if body.specs is None else body.specs
         return results(
             Tensor(self, inputs, {**attrs, CHECKS: tuple(checks)} if checks else attrs, spec, body=body)
