@@ -263,7 +263,7 @@ def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
 
 
 def _normal_cdf(x: float) -> float:
-    return (1 + math.erf(x / math.sqrt(2))) / 2
+    return math.erfc(-x / math.sqrt(2)) / 2
 
 
 _samples(gelu_exact, lambda x: x * _normal_cdf(x))
@@ -303,7 +303,7 @@ def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
 
 
 def _gelu_by_tanh(x: Any) -> Any:
-    return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+    return x / (1 + np.exp(-2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 
 _samples(gelu_tanh, _gelu_by_tanh)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import opweave as ow
 from opweave.checker import runs, values
 from opweave.checker.derivatives import check_derivatives
 from opweave.checker.memory import Trial
+from opweave.checker.rounding import Computation
 from opweave.compiler.rewrite import without_plugins_rules
 
 Check = tuple[str, Callable[[], object]]
@@ -75,10 +77,13 @@ class Checks:
         # Lanes and threads each fold a part from `start`; the cumulative form takes one element at a time.
         arrays = np.broadcast_arrays(*self._graph.feeds[: len(self.op.parameters.tensors)])
         op: Any = self.op
+        rows = [array.ravel() for array in arrays]
+        inputs = [ow.input(f"x{i}", row.shape, row.dtype) for i, row in enumerate(rows)]
         for order in (slice(None), slice(None, None, -1)) if arrays[0].size else ():
-            rows = [array.ravel() for array in arrays]
-            whole, steps = ow.evaluate([op(*(row[order] for row in rows)), op.cumulative(*rows)])
-            values.check_equal(whole, steps[-1], "combined in another order, the result")
+            whole = ow.compile(inputs, [op(*(x[order] for x in inputs))])
+            stepwise = ow.compile(inputs, [op.cumulative(*inputs)[-1]])
+            ways = [Computation(function, rows) for function in (whole, stepwise)]
+            values.check_equal(whole(*rows), stepwise(*rows), ["combined in another order, the result"], ways)
 
     def _shapes(self) -> None:
         values.check_shapes(self._known)
@@ -88,17 +93,23 @@ class Checks:
         if self.sample.expect is not None:
             values.check_expected(self._known, self.sample)
         if self.op.reference_function is not None:
-            given = self.op.parameters.defaults | runs.arguments(self.op, self.sample, np.copy)
-            tensors = [given.pop(name) for name in self.op.parameters.tensors]
-            with np.errstate(all="ignore"):
-                wanted = runs.as_list(self.op.reference_function(*tensors, **given))
-            for number, pair in enumerate(zip(self._known.values[0], wanted, strict=True)):
-                values.check_equal(*pair, f"against the reference, result {number}")
+            results, feeds = self._known.values[0], self._known.feeds
+            names = [f"against the reference, result {i}" for i in range(len(results))]
+            ways = [self._known.computation(0), Computation(self._reference, feeds)]
+            values.check_equal(results, self._reference(*feeds), names, ways)
+
+    def _reference(self, *feeds: np.ndarray) -> list[Any]:
+        op: Any = self.op
+        arrays = iter(feeds)
+        given = op.parameters.defaults | runs.arguments(op, self.sample, lambda _: next(arrays).copy())
+        tensors = [given.pop(name) for name in op.parameters.tensors]
+        with np.errstate(all="ignore"):
+            return runs.as_list(op.reference_function(*tensors, **given))
 
     def _fusion(self) -> None:
         with without_plugins_rules():
             plain = self._graph.run(fuse=False)
-        values.check_same(self._known.values, plain)
+        values.check_same(self._known, plain)
         # Rewrites look for patterns, so the op also meets its own result and a negated input.
         x, y = self._graph.inputs[:1], self._graph.tensors[0][0]
         if x and runs.is_float(x[0]) and self.op.plugin not in ow.registry.TOP_LEVEL and x[0].spec == y.spec:
@@ -109,14 +120,16 @@ class Checks:
                 self._compare_fusion(variants)
 
     def _compare_fusion(self, tensors: list[ow.Tensor]) -> None:
+        inputs, feeds = self._graph.inputs, self._graph.feeds
         try:
             with without_plugins_rules():
-                plain = ow.compile(self._graph.inputs, tensors, fuse=False)(*self._graph.feeds)
+                plain = ow.compile(inputs, tensors, fuse=False)
+                wanted = plain(*feeds)
         except (ValueError, ArithmeticError, IndexError):
             return  # it is outside the op's domain
-        fused = ow.compile(self._graph.inputs, tensors)(*self._graph.feeds)
-        for what, a, b in zip(("its own result", "a negated input"), fused, plain, strict=True):
-            values.check_equal(a, b, f"on {what}, the result")
+        fused = ow.compile(inputs, tensors)
+        names = [f"on {what}, the result" for what in ("its own result", "a negated input")]
+        values.check_equal(fused(*feeds), wanted, names, [Computation(f, feeds) for f in (plain, fused)])
 
     def _derivatives(self, level: int) -> None:
         check_derivatives(self._known, level)
@@ -124,21 +137,22 @@ class Checks:
     def _declared(self, declared: str) -> None:
         found = runs.build(self.op, self.sample, self.order, declared).run()
         values.check_shapes(found)
-        values.check_same(found.values, self._known)
+        values.check_same(found, self._known)
 
     def _single(self) -> None:
         single = runs.build(self.op, self.sample, self.order, single=True).run()
         values.check_shapes(single)
-        values.check_same(single.values, self._known.on(single.feeds))
+        pairs = zip(single.feeds, self._known.feeds, strict=True)
+        values.check_same(single, self._known.on([a.astype(b.dtype) for a, b in pairs]))
 
     def _on_cuda(self) -> None:
-        values.check_same(self._graph.run(device="cuda").values, self._known)
+        values.check_same(self._graph.run(device="cuda"), self._known, measure_both=False)
 
     def _saving(self) -> None:
         found = runs.build(self.op, self.sample, self.order, "unknown sizes").run()
         with tempfile.TemporaryDirectory() as folder:
             ow.save(found.function, path := Path(folder, "op.safetensors"))
-            values.check_same(ow.load(path)(*found.feeds), found)
+            values.check_same(replace(found, function=ow.load(path)).on(found.feeds), found)
 
 
 @functools.cache

@@ -15,6 +15,7 @@ import numpy as np
 
 import opweave as ow
 from opweave.checker.failure import require
+from opweave.checker.rounding import Computation, is_float, largest
 
 # From an input's name and real shape to the shape that it is declared with.
 Declare = Callable[[str, tuple[int, ...]], Any]
@@ -27,16 +28,8 @@ DECLARATIONS: dict[str, Declare] = {
 _SINGLE = {np.dtype("float64"): np.dtype("float32"), np.dtype("complex128"): np.dtype("complex64")}
 
 
-def is_float(value: Any) -> bool:
-    return value.dtype.kind in "fc"
-
-
 def as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, list | tuple) else [results]
-
-
-def narrowest(arrays: Sequence[Any]) -> int:
-    return min((np.finfo(a.dtype).bits for a in arrays if is_float(a)), default=64)
 
 
 def arguments(op: ow.Op, sample: ow.Sample, convert: Callable[[np.ndarray], Any]) -> dict[str, Any]:
@@ -82,6 +75,13 @@ class Run(Graph):
 
     def on(self, feeds: Sequence[np.ndarray]) -> Run:
         return replace(self, feeds=list(feeds), values=self.function(*feeds))
+
+    def computation(self, level: int) -> Computation:
+        return Computation(lambda *feeds: self.function(*feeds)[level], self.feeds)
+
+    def peak(self, level: int) -> float:
+        """The largest magnitude up to this level. The next level's formulas may subtract such values."""
+        return largest([y for values in self.values[: level + 1] for y in values])
 
 
 def build(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,33 +11,63 @@ import numpy as np
 
 import opweave as ow
 from opweave.checker.failure import require
-from opweave.checker.runs import Run, expected, is_float, narrowest
+from opweave.checker.rounding import (
+    OF_ELEMENT,
+    OF_LARGEST,
+    UNDERFLOW,
+    Computation,
+    Noise,
+    is_float,
+    largest,
+    narrowest,
+)
+from opweave.checker.runs import Run, expected
 from opweave.graph.sizes import Named, resolve
 
-ROUNDING = {16: 2e-3, 32: 2e-5, 64: 1e-12}  # by the width of the narrowest float in play
+
+def check_equal(
+    found: Sequence[np.ndarray],
+    wanted: Sequence[Any],
+    names: Sequence[str],
+    ways: Sequence[Computation],
+    *,
+    bits: int = 64,
+    peak: float = 0,
+) -> None:
+    """Integers are equal, and floats equal to rounding, with NaN and infinity in the same places.
+
+    `ways` are the computations whose rounding may be in the arrays, and `peak` is the largest value that
+    they are known to pass through.
+    """
+    for i, (a, b, name) in enumerate(zip(found, map(np.asarray, wanted), names, strict=True)):
+        require(a.shape == b.shape, f"{name} has shape {a.shape}, not {b.shape}")
+        noises = (way.noise[i] for way in ways)
+        same = _close(a, b, noises, min(bits, narrowest([a])), peak) if is_float(a) else np.asarray(a == b)
+        if not same.all():
+            at = tuple(np.argwhere(~same)[0].tolist())
+            require(False, f"{name} is {a[at]!s}{f' at {at}' if at else ''}, not {b[at]!s}")
 
 
-def check_equal(found: np.ndarray, wanted: Any, what: str, bits: int = 64) -> None:
-    """Integers are equal, and floats equal to rounding, with NaN and infinity in the same places."""
-    wanted = np.asarray(wanted)
-    require(found.shape == wanted.shape, f"{what} has shape {found.shape}, not {wanted.shape}")
-    if is_float(found):
-        scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1))
-        same = np.isclose(found, wanted, 0, ROUNDING[min(bits, narrowest([found]))] * scale, equal_nan=True)
-    else:
-        same = np.asarray(found == wanted)
-    if not same.all():
-        at = tuple(np.argwhere(~same)[0].tolist())
-        require(False, f"{what} is {found[at]}{f' at {at}' if at else ''}, not {wanted[at]}")
+def _close(found: np.ndarray, wanted: np.ndarray, noises: Iterable[Noise], bits: int, peak: float) -> Any:
+    """Each element is held to its own size, and then, if that is too strict, to its own noise."""
+    wanted = wanted.astype(np.result_type(wanted, float))
+    top = largest([wanted])
+    limit = np.fmin(OF_ELEMENT[bits] * abs(wanted), OF_LARGEST[bits] * top) + UNDERFLOW[bits]
+    for error in itertools.chain([0], (noise.error(bits, max(top, peak)) for noise in noises)):
+        limit = limit + error
+        if (same := np.isclose(found, wanted, 0, limit, equal_nan=True)).all():
+            break
+    return same
 
 
 def check_expected(found: Run, sample: ow.Sample) -> None:
     """The results have the sample's values, and its dtypes if it gives NumPy arrays."""
     results = found.values[0]
-    for i, (y, wanted) in enumerate(zip(results, expected(sample, len(results)), strict=True)):
-        check_equal(y, wanted, f"result {i}")
-        if isinstance(wanted, np.ndarray | np.generic):
-            require(y.dtype == wanted.dtype, f"result {i} is {y.dtype}, not {wanted.dtype}")
+    wanted, names = expected(sample, len(results)), [f"result {i}" for i in range(len(results))]
+    check_equal(results, wanted, names, [found.computation(0)])
+    for y, given, name in zip(results, wanted, names, strict=True):
+        if isinstance(given, np.ndarray | np.generic):
+            require(y.dtype == given.dtype, f"{name} is {y.dtype}, not {given.dtype}")
 
 
 def check_shapes(found: Run) -> None:
@@ -71,9 +103,15 @@ def check_sizes_are_known(found: Run) -> None:
             require(all(type(size) is int or ow.is_fed(size) for size in y.shape), f"{y!r} lost a size")
 
 
-def check_same(found: Any, wanted: Run) -> None:
-    """`found` has values by level, from the same feeds. They agree at every level that both have."""
-    bits = narrowest([*wanted.feeds, *wanted.values[0], *found[0]])
-    for level, pair in enumerate(zip(found, wanted.values, strict=False)):
-        for i, (a, b) in enumerate(zip(*pair, strict=True)):
-            check_equal(a, b, f"derivative {level} for {wanted.name_of(i)}" if level else f"result {i}", bits)
+def check_same(found: Run, wanted: Run, *, measure_both: bool = True) -> None:
+    """Two runs on the same feeds agree at every level that both have.
+
+    Noise takes many runs to measure; without `measure_both`, only that of `wanted` is.
+    """
+    bits = narrowest([*wanted.feeds, *wanted.values[0], *found.feeds, *found.values[0]])
+    for level, (a, b) in enumerate(zip(found.values, wanted.values, strict=False)):
+        names = [
+            f"derivative {level} for {wanted.name_of(i)}" if level else f"result {i}" for i in range(len(b))
+        ]
+        ways = [run.computation(level) for run in ([wanted, found] if measure_both else [wanted])]
+        check_equal(a, b, names, ways, bits=bits, peak=wanted.peak(level - 1))
