@@ -90,6 +90,12 @@ try:
     ow.evaluate(refuses(np.ones(1)))
 except Refused:
     print("caught")
+
+# Last, as it keeps every function off the disk.
+extending.overload(operator.invert, inline="always")(
+    lambda x: (lambda x: x + EDITED) if isinstance(x, types.Float) else None
+)
+assert ow.evaluate(ow.elementwise(lambda x: ~x)(np.ones(1))) == 1 + EDITED
 """
 
 
@@ -193,3 +199,14 @@ def test_a_global_that_a_body_reads():
             assert run(ow.elementwise(lambda x: np.spacing(x)), np.ones(1, "f")) == 1 + shift
     finally:
         del ow.kinds.scalar_math.BODIES[np.spacing]
+
+
+def test_one_function_sees_one_value_on_cuda():
+    pytest.importorskip("numba_cuda")
+    gain, x = 2.0, ow.input("x", (None,))
+    y = ow.elementwise(lambda x: gain * x)(x)
+    function = ow.compile([x], y, device="cuda")
+    assert function([1.0]).tolist() == [2]
+    gain = 3.0
+    assert function([1.0, 1.0]).tolist() == [2, 2]
+    assert ow.compile([x], y, device="cuda")([1.0]).tolist() == [3]

@@ -128,7 +128,8 @@ def _uses(code: CodeType) -> _Uses:
         if instruction.opname == "LOAD_GLOBAL":
             names.append(instruction.argval)
         operators.append(OPERATORS_WITH_BODIES.get(instruction.argrepr))
-    return _Uses(*(tuple(filter(None, dict.fromkeys(x))) for x in (paths, names, attributes, operators)))
+    columns: list[list[Any]] = [paths, names, attributes, operators]
+    return _Uses(*(tuple(filter(None, dict.fromkeys(column))) for column in columns))
 
 
 def package_of(value: Any) -> str:

@@ -25,10 +25,21 @@ def _extended(typed: Any, lowered: Any, _count: int) -> frozenset[Any]:
         (value, getattr(template, "_overload_func", None))
         for value, type in typed.globals
         for template in getattr(type, "templates", ())
+        # Packages overload operators for their own types. A use that is not inlined shows in the linking.
+        if not (_is_operator(value) and hasattr(template, "_inline") and template._inline.is_never_inline)
     ]
     found += [(getattr(t, "_attr", None), getattr(t, "_overload_func", None)) for t in typed.attributes]
     found += [(key, emit) for emit, key, _ in (*lowered.functions, *lowered.getattrs)]
     return frozenset(key for key, code in found if _is_foreign(code) and isinstance(key, Hashable))
+
+
+def extends_operators() -> bool:
+    """Whether any `+` or `[]` may compile to other code than Numba's, and leave no trace of it."""
+    return any(map(_is_operator, extended()))
+
+
+def _is_operator(value: Any) -> bool:
+    return getattr(value, "__module__", None) == "_operator"
 
 
 def _is_foreign(function: Any) -> bool:

@@ -26,7 +26,7 @@ from opweave.cpu.definitions import (
     package_of,
     pinned,
 )
-from opweave.cpu.extensions import extended
+from opweave.cpu.extensions import extended, extends_operators
 from opweave.execution.snapshot import Snapshot
 
 _PRINTED = (NoneType, EllipsisType, bool, int, str, bytes, range)
@@ -111,7 +111,8 @@ def _callable_content(value: Any) -> _Content | None:
         read = definition_of(helper)
         named = (tuple(found.items()) for found in (read.keyword_defaults, read.cells, read.globals))
         operators = [operator for operator in read.operators if bodies_for(operator)]
-        portable = extended().isdisjoint(read.attribute_names)
+        built_in = package_of(helper).startswith("opweave")  # its operators are all Numba's own
+        portable = extended().isdisjoint(read.attribute_names) and (built_in or not extends_operators())
         return _Content("function", (read.code, read.defaults, *named, *operators), portable)
     if type(value).__module__ == "numba.core.types.scalars":  # numba.float32
         return _Content(f"numba {value!r}")
@@ -119,7 +120,8 @@ def _callable_content(value: Any) -> _Content | None:
         return _Content(f"ufunc {package_of(value)} {value.__name__}", portable=value not in extended())
     name = f"{getattr(value, '__module__', None)}.{getattr(value, '__qualname__', None)}"
     if isinstance(value, enum.EnumType):
-        members = [(key, member.value) for key, member in value.__members__.items()]
+        by_name: Any = value.__members__
+        members = [(key, member.value) for key, member in by_name.items()]
         return _Content(f"enum {name} {issubclass(value, enum.IntEnum)}", members)
     if isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields"):
         return _Content(f"{name} {value._fields}")
