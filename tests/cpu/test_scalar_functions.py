@@ -175,3 +175,20 @@ def test_printing_a_number_is_refused():
 
     with pytest.raises(ow.KernelError, match="chatty: compiled code can print only constant strings"):
         run(chatty, np.ones(3))
+
+
+def test_a_jitted_function_sees_one_value_at_every_shape_and_dtype():
+    gain = 2.0
+    amplify = ow.jit(ow.elementwise(lambda x: gain * x))
+    assert amplify(np.ones(1, "f")).tolist() == [2]
+    gain = 3.0
+    assert amplify(np.ones(2, "d")).tolist() == [2, 2]
+
+
+def test_a_nan_is_traced_with_the_values_that_made_it():
+    shift, x = 2.0, ow.input("x", (1,))
+    function = ow.compile([x], ow.elementwise(lambda x: math.sqrt(x - shift))(x) + 1, check_numerics=True)
+    assert function([3.0]) == 2
+    shift = 0.0
+    with pytest.raises(ow.NumericsError, match="lambda"):
+        function([1.0])

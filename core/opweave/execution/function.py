@@ -108,7 +108,8 @@ class Function:
     def _not_finite(self, arrays: Arrays) -> Arrays:
         """The step has changed nothing. A function that is only watched goes on, unchecked from now on."""
         try:
-            error = Replay(self._plans.written, self.device).explain(arrays)
+            with self._plans.snapshot.active():
+                error = Replay(self._plans.written, self.device).explain(arrays)
         except MemoryError:
             error = None
         if error is None:
@@ -122,7 +123,8 @@ class Function:
 
     def _replan(self, *, checked: bool) -> None:
         old = self._plans
-        self._plans = Plans(old.written, self.device, old.fuse, checked=checked, draws=old.draws)
+        with old.snapshot.active():
+            self._plans = Plans(old.written, self.device, old.fuse, checked=checked, draws=old.draws)
         self._shortcut = None
         self._plans.compile_seconds = old.compile_seconds
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.execution.function import compile
+from opweave.execution.snapshot import Snapshot
 from opweave.graph.arrays import as_array
 from opweave.graph.indices import INT64
 from opweave.graph.place import current
@@ -64,6 +65,7 @@ class Jitted:
         )  # a layer or a method's object is an argument too
         self._watcher, self._other_keys = Watcher(), False
         self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
+        self._snapshot = Snapshot()  # ops read the same globals in every trace
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -152,7 +154,8 @@ class Jitted:
         finally:
             range_checks.reset(token)
         name = getattr(self._function, "__name__", None)
-        function = compile(list(given), results.tensors, device=self._device, name=name)
+        with self._snapshot.active():
+            function = compile(list(given), results.tensors, device=self._device, name=name)
         graph = set(walk([*function.outputs, *function.updates.values()])) if checks else ()
         needed = [check for check in checks if check.result in graph]
         run = (lambda *feeds: results.restored(function(*feeds))) if results.weak else function
