@@ -15,7 +15,7 @@ from fuzzer.reference import FUNCTIONS
 T = TypeVar("T")
 # Sizes just past a whole number of vectors, tiles and blocks, and a few that fill them.
 SIZES = (1, 1, 1, 3, 3, 17, 17, 33, 33, 129, 129, 2049, 2049, 2, 2, 4, 8, 12, 16, 32, 64, 256)
-_ROLES = ("input",) * 5 + ("named input", "variable", "variable", "variable", "constant")
+_ROLES: tuple[Any, ...] = ("input",) * 5 + ("named input", "variable", "variable", "variable", "constant")
 
 
 class UnsuitableError(Exception):

@@ -53,7 +53,8 @@ def _attempt(b: Builder, step: Callable[[], Ref]) -> Ref | None:
 
 def _differentiate(b: Builder, sources: list[Ref], order: int) -> dict[Ref, Ref]:
     """Each source's derivative of that order, for random cotangents."""
-    targets, slopes = [y for y in b.graph.outputs if b[y].inexact], []
+    targets = [y for y in b.graph.outputs if b[y].inexact]
+    slopes: list[Ref] = []
     for _ in range(order if targets and sources else 0):
         b.graph.outputs += [slope for slope in slopes if b.chance(0.3)]
         upstream = [b.random(b[y].shape, b[y].dtype, b.one_of(["input"] * 5 + ["constant"])) for y in targets]

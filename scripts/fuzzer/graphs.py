@@ -57,7 +57,7 @@ class Graph:
     nodes: list[Leaf | Call] = field(default_factory=list)
     outputs: list[Ref] = field(default_factory=list)
     updates: dict[Ref, Ref] = field(default_factory=dict)
-    options: dict[str, bool] = field(default_factory=dict)  # of `ow.compile`
+    options: dict[str, Any] = field(default_factory=dict)  # of `ow.compile`
     tries_bad_indices: bool = False  # in a call before the others, which must change nothing if it fails
     calls: int = 1  # later calls see the updated variables, and feeds in another order
 

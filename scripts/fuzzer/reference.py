@@ -282,7 +282,7 @@ def smallest(x: Value, axes: Axes) -> Value:
 @reduction("argmax")
 def argmax(x: Value, axes: Axes) -> Value:
     tied = _contenders(x, axes).sum(axes, keepdims=True) > 1
-    return Value(x.array.argmax(*axes, keepdims=True), "i8", tied & x.error.any(axes, keepdims=True))
+    return Value(x.array.argmax(axes[0], keepdims=True), "i8", tied & x.error.any(axes, keepdims=True))
 
 
 reduction("argmin")(lambda x, axes: argmax(_reversed(x), axes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +20,7 @@ _MARGIN = 256  # bytes on either side of a result
 class PoisonedTape(NativeTape):
     def __init__(self, linked: Linked) -> None:
         super().__init__(linked)
-        self._makers, self._only = [lambda spec=spec: _with_margins(spec) for spec in linked.results], None
+        self._makers, self._only = [functools.partial(_with_margins, spec) for spec in linked.results], None
 
     def run(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
         if not self._busy:

@@ -179,8 +179,8 @@ class _Totals:
 
     def _move_sums(self) -> None:
         code = self.code
-        with code.when(~self.used.get()), code.loop(0, len(self.sums), runs=True) as number:
-            code.store(code.constant(self.type, 0), code.element(self.place, self.type, number))
+        with code.when(~self.used.get()), code.loop(0, len(self.sums), runs=True) as index:
+            code.store(code.constant(self.type, 0), code.element(self.place, self.type, index))
         for number, cell in enumerate(self.sums):
             code.store(self._total(number), code.element(self.place, self.type, number))
             cell.set(0)
