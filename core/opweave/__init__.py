@@ -13,8 +13,8 @@ from opweave.autodiff.overrides import override_gradient
 from opweave.autodiff.reverse import gradients
 from opweave.checker.failure import CheckError
 from opweave.checker.verdict import check, op_names
-from opweave.compiler.rewrite import rewrite
-from opweave.cuda.arrays import CudaArray
+from opweave.compiler.rules import rewrite
+from opweave_cuda.arrays import CudaArray
 from opweave.errors import (
     DeviceError,
     FeedError,
@@ -28,24 +28,24 @@ from opweave.errors import (
 from opweave.execution.function import Function, compile, evaluate
 from opweave.execution.kernels import Kernel, Memory
 from opweave.execution.scripts import run_script
-from opweave.execution.timings import Timings, on_compile
+from opweave.execution.profiling import Timings, on_compile
 from opweave.files.atomic import replacing
 from opweave.files.feeds import load_with_feeds
 from opweave.files.models import is_model, load, save
 from opweave.files.weights import load_weights, save_weights
 from opweave.graph.arrays import as_array
-from opweave.graph.draws import random_streams
+from opweave.randomness.draws import random_streams
 from opweave.graph.leaves import as_tensor, as_tensors, constant, input
 from opweave.graph.place import device, scope
-from opweave.graph.seeds import RandomStream, host_rng, seed
+from opweave.randomness.seeds import RandomStream, host_rng, seed
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
 from opweave.graph.spec import Spec, as_dtype, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.state import with_update
 from opweave.graph.tensor import Tensor, walk
-from opweave.graph.trees import flatten as tree_flatten
+from opweave.trees import flatten as tree_flatten
 from opweave.graph.variable import Variable
-from opweave.kinds import primitives
-from opweave.kinds.collisions import disjoint_terms
+from opweave.ir import primitives
+from opweave.ir.collisions import disjoint_terms
 from opweave.kinds.composite import composite
 from opweave.kinds.contraction import contraction
 from opweave.kinds.elementwise import elementwise, floating, promoted

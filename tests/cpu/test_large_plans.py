@@ -5,7 +5,7 @@ import oracles
 import pytest
 
 import opweave as ow
-from opweave.cpu.machine import compiled_count
+from opweave_cpu.llvm.machine import compiled_count
 
 
 @pytest.mark.parametrize(

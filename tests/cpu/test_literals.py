@@ -6,7 +6,7 @@ from oracles import run
 
 import opweave as ow
 from opweave.compiler.storage import arithmetic_cost
-from opweave.cpu.signatures import Functions
+from opweave.scalar.functions import Functions
 
 SECOND = 1
 

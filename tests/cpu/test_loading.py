@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import opweave as ow
-from opweave.cpu import machine
+from opweave_cpu.llvm import machine
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads ELF objects and /proc")
 

@@ -13,7 +13,7 @@ import pytest
 from oracles import run
 
 import opweave as ow
-from opweave.cpu.reads import fingerprint_of
+from opweave.scalar.reads import fingerprint_of
 
 EXTENSIONS = """
 import ctypes, operator, numba, numpy as np

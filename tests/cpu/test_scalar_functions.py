@@ -8,8 +8,8 @@ import pytest
 from oracles import assert_computes, run
 
 import opweave as ow
-from opweave.cpu import widen
-from opweave.cpu.signatures import Functions
+from opweave_cpu.codegen import widen
+from opweave.scalar.functions import Functions
 
 SLOPE = 0.25
 

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opweave as ow
-from opweave.cuda import driver
-from opweave.cuda.arrays import borrowed
-from opweave.cuda.source import Source
-from opweave.cuda.tape import Tape
+from opweave_cuda import driver
+from opweave_cuda.arrays import borrowed
+from opweave_cuda.source import Source
+from opweave_cuda.stage import Tape
 from opweave.graph.spec import DTYPES
 
 pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")

@@ -16,10 +16,12 @@ from numba.cuda.compiler import (
 import opweave as ow
 from opweave.checker import runs
 from opweave.checker.checks import samples_of
-from opweave.cpu.device import build as build_for_cpu
-from opweave.cuda import device, driver, kernels
-from opweave.cuda.launches import launches_for
-from opweave.cuda.placement import stages_of
+from opweave_cpu.device import build as build_for_cpu
+from opweave_cuda import device
+from opweave_cuda import driver
+from opweave_cuda import kernels
+from opweave_cuda.launches import launches_for
+from opweave.execution.partition import stages_of
 
 CAPABILITIES = (8, 0), (9, 0)
 DOUBLE = re.compile(r"= (?:f(?:add|sub|mul|div|rem|cmp)[\w ]*|(?:tail )?call [\w ]*?) ?double\b")

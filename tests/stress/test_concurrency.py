@@ -99,7 +99,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(trouble, tmp_path):
 
 def test_the_cache_is_bounded(tmp_path):
     script = """
-from opweave.cpu import cache
+from opweave.scalar import cache
 cache.MAX_BYTES = 100_000
 for n in range(500):
     cache.write(str(n), bytes(1000))

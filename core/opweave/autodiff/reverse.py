@@ -18,7 +18,7 @@ from opweave.graph.place import At, current
 from opweave.graph.sizes import unknowns_in
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor, walk
-from opweave.graph.trees import flatten
+from opweave.trees import flatten
 from opweave.graph.weak import Weak
 from opweave.kinds.composite import Composite, composite
 from opweave.kinds.index_map import LINEAR, IndexMap, Scatter

@@ -16,7 +16,7 @@ from opweave.checker import runs, values
 from opweave.checker.derivatives import check_derivatives
 from opweave.checker.memory import Trial
 from opweave.checker.rounding import Computation
-from opweave.compiler.rewrite import without_plugins_rules
+from opweave.compiler.rules import without_plugins_rules
 
 Check = tuple[str, Callable[[], object]]
 _ORDINALS = {1: "first", 2: "second", 3: "third"}

@@ -44,7 +44,7 @@ class Trial:
     """One node of a general op, with its inputs' values and its attributes."""
 
     def __init__(self, node: Tensor, arrays: Sequence[np.ndarray]) -> None:
-        from opweave.cpu.retype import Retyper  # noqa: PLC0415 (it imports Numba)
+        from opweave.scalar.retype import Retyper  # noqa: PLC0415 (it imports Numba)
 
         self.op: Any = node.op
         self.node, self.arrays, self.kernel = node, arrays, node.op.kernels["cpu"]  # type: ignore[attr-defined]

@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from opweave.compiler.nest import Buffer, Call, Nest, Step, Steps
+from opweave.ir.nests import Buffer, Call, Nest, Step, Steps
 from opweave.graph.indices import ALWAYS, Axis, offset_along, unravel
-from opweave.kinds.primitives import GATHER
+from opweave.ir.primitives import GATHER
 from opweave.modes import threshold
 
 MAX_STEPS = threshold(128, small=40)

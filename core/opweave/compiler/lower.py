@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opweave.compiler.nest import Buffer, Call, Fold, Nest, Scalar, Step, Steps
+from opweave.ir.nests import Buffer, Call, Fold, Nest, Scalar, Step, Steps
 from opweave.compiler.pieces import pieces_among
-from opweave.compiler.program import Program
-from opweave.compiler.rebuild import frozen
+from opweave.ir.program import Program
+from opweave.compiler.rewriter import frozen
 from opweave.compiler.storage import is_number, stored_tensors
 from opweave.compiler.views import seen_through
 from opweave.graph.indices import ALWAYS, ZERO, Axis, Index, Table, axes_of, minimum, offset_along, unravel
@@ -22,7 +22,7 @@ from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import VARIABLE
 from opweave.kinds.elementwise import Elementwise
 from opweave.kinds.general import General
-from opweave.kinds.primitives import DOT, FINITE, GATHER, POSITIONS, SCATTER, View, broadcast_offset
+from opweave.ir.primitives import DOT, FINITE, GATHER, POSITIONS, SCATTER, View, broadcast_offset
 from opweave.kinds.reduction import Cumulative, Reduction
 
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from opweave.graph.tensor import Tensor
-from opweave.kinds.collisions import never_meet
-from opweave.kinds.primitives import SCATTER, uniform_value
+from opweave.ir.collisions import never_meet
+from opweave.ir.primitives import SCATTER, uniform_value
 
 
 def pieces_among(order: Sequence[Tensor], readers: Mapping[Tensor, int]) -> dict[Tensor, bool]:

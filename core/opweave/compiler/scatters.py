@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from opweave.compiler.program import Program
-from opweave.compiler.rebuild import Rebuilder
+from opweave.ir.program import Program
+from opweave.compiler.rewriter import Rebuilder
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor, walk
-from opweave.kinds.collisions import is_sparse, most_meeting, summed
-from opweave.kinds.primitives import SCATTER, filled, onto, uniform_value
+from opweave.ir.collisions import is_sparse, most_meeting, summed
+from opweave.ir.primitives import SCATTER, filled, onto, uniform_value
 from opweave.modes import threshold
 
 

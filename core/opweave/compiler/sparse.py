@@ -11,7 +11,7 @@ from opweave.compiler.views import seen_through
 from opweave.graph import indices
 from opweave.graph.indices import ALWAYS, NEVER, Index, along, axes_of
 from opweave.graph.tensor import Tensor
-from opweave.kinds.primitives import GATHER, SCATTER, View, filled, gather, onto, sparse_terms, uniform_value
+from opweave.ir.primitives import GATHER, SCATTER, View, filled, gather, onto, sparse_terms, uniform_value
 from opweave.registry import core_ops
 
 _FEW = 4  # a gather that reads less than one element in this many does not wait for a concatenation

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from opweave.compiler.program import Program
-from opweave.compiler.rebuild import Rebuilder
+from opweave.ir.program import Program
+from opweave.compiler.rewriter import Rebuilder
 from opweave.errors import FeedError, ShapeError
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import bundle, results
-from opweave.graph.seeds import RandomStream
+from opweave.randomness.seeds import RandomStream
 from opweave.graph.sizes import Computed, Measured, Unknown, resolve
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk

@@ -10,11 +10,11 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from opweave.compiler.program import Program
+from opweave.ir.program import Program
 from opweave.graph.indices import Axis, Index, along, axes_of
 from opweave.graph.place import At
 from opweave.graph.tensor import Tensor, walk
-from opweave.kinds.primitives import DOT, View, dot, gather
+from opweave.ir.primitives import DOT, View, dot, gather
 from opweave.registry import core_ops
 
 _MANY = 4

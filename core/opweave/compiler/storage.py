@@ -12,7 +12,7 @@ from typing import Any
 from opweave.graph.indices import ALWAYS
 from opweave.graph.leaves import CONSTANT
 from opweave.graph.tensor import Tensor
-from opweave.kinds.primitives import GATHER, POSITIONS, SCATTER
+from opweave.ir.primitives import GATHER, POSITIONS, SCATTER
 
 MAX_INLINED = 64  # steps that one tensor may be computed from, which also bounds the recursion in lowering
 _MAX_VIEWS = 5  # that an element is read through; each one can multiply the size of its index

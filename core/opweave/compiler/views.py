@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from opweave.compiler.axes import split_axes
+from opweave.ir.axes import split_axes
 from opweave.graph.indices import ALWAYS, Index, along, axes_of, minimum, offset_along, unravel
 from opweave.graph.tensor import Tensor
-from opweave.kinds.primitives import DOT, GATHER, View, broadcast, dot, gather, reshaped
+from opweave.ir.primitives import DOT, GATHER, View, broadcast, dot, gather, reshaped
 
 
 def simplify_views(node: Tensor) -> Tensor | None:

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from opweave import registry
-from opweave.compiler.program import Program
+from opweave.ir.program import Program
 from opweave.errors import FeedError, NotFiniteError, ShapeError, UnknownSizeError
 from opweave.execution import feeds
 from opweave.execution.plans import Arrays, Plan, Plans, Replay
-from opweave.execution.timings import Stopwatch, TimedRun, Timings, listeners
-from opweave.graph.draws import reserved_streams
+from opweave.execution.profiling import Stopwatch, TimedRun, Timings, listeners
+from opweave.randomness.draws import reserved_streams
 from opweave.graph.leaves import INPUT, as_tensor, as_tensors
 from opweave.graph.place import here
-from opweave.graph.seeds import RandomStream
+from opweave.randomness.seeds import RandomStream
 from opweave.graph.sizes import Size
 from opweave.graph.spec import Spec
 from opweave.graph.state import implied_updates
 from opweave.graph.tensor import Tensor, walk
-from opweave.graph.trees import LEAF, flatten
-from opweave.graph.turns import shared_turn
+from opweave.trees import LEAF, flatten
+from opweave.locks import shared_turn
 from opweave.graph.variable import Variable, by_name
 from opweave.kinds.composite import composite
 from opweave.numerics.report import NumericsError, unexplained

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from opweave.compiler.listing import listing
-from opweave.compiler.nest import Buffer, Call, Nest
+from opweave.ir.printer import listing
+from opweave.ir.nests import Buffer, Call, Nest
 from opweave.graph.tensor import Tensor
-from opweave.kinds.primitives import GATHER
+from opweave.ir.primitives import GATHER
 
 HOST = "host"  # in the place of a device, for an op in plain Python
 Listings = Callable[[], dict[str, str]]

@@ -11,20 +11,20 @@ from typing import Any, Protocol
 import numpy as np
 
 from opweave import registry
-from opweave.compiler.program import Program
-from opweave.compiler.rewrite import rewritten
+from opweave.ir.program import Program
+from opweave.compiler.rules import rewritten
 from opweave.compiler.scatters import with_accurate_scatters
 from opweave.compiler.specialise import Specialiser, Wanted
 from opweave.execution.feeds import named_sizes
-from opweave.execution.forks import no_fork
+from opweave.forks import no_fork
 from opweave.execution.kernels import Kernel
-from opweave.execution.snapshot import Snapshot
-from opweave.execution.timings import Sample
+from opweave.scalar.snapshot import Snapshot
+from opweave.execution.profiling import Sample
 from opweave.graph.collector import young_collections_only
 from opweave.graph.leaves import INPUT
 from opweave.graph.tensor import Tensor, walk
-from opweave.graph.turns import Turn
-from opweave.numerics.checks import with_checks
+from opweave.locks import Turn
+from opweave.compiler.checks import with_checks
 from opweave.numerics.report import NumericsError, explain
 
 MAX_PLANS = 256

@@ -15,11 +15,11 @@ from opweave.autodiff.reverse import later_gradient
 from opweave.files.atomic import AnyPath
 from opweave.files.op_names import CORE, SCRIPT, Absent, OpName, find
 from opweave.files.writing import size_function_owner
-from opweave.graph.draws import Draws
+from opweave.randomness.draws import Draws
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE, constant, input
 from opweave.graph.node_type import OUTPUT, NodeType, bundle
 from opweave.graph.place import At, Place, Source
-from opweave.graph.seeds import RandomStream
+from opweave.randomness.seeds import RandomStream
 from opweave.graph.sizes import (
     SIZE_FUNCTIONS,
     Computed,
@@ -33,7 +33,7 @@ from opweave.graph.sizes import (
 )
 from opweave.graph.spec import Spec, as_dtype
 from opweave.graph.tensor import Tensor
-from opweave.graph.trees import LEAF, MAX_DEPTH, Tree
+from opweave.trees import LEAF, MAX_DEPTH, Tree
 from opweave.graph.variable import VARIABLE, Variable
 from opweave.kinds.arguments import LAYOUT, SINGLE
 from opweave.kinds.op import Op

@@ -13,13 +13,13 @@ from opweave import registry
 from opweave.execution.function import Function
 from opweave.files.op_names import CORE, SCRIPT, OpName, name_of
 from opweave.files.weights import snapshot
-from opweave.graph.draws import Draws
+from opweave.randomness.draws import Draws
 from opweave.graph.node_type import NodeType
-from opweave.graph.seeds import RandomStream
+from opweave.randomness.seeds import RandomStream
 from opweave.graph.sizes import SIZE_FUNCTIONS, Computed, Formula, Measured, Named, Real, Size, unknowns_in
 from opweave.graph.spec import Spec, as_dtype
 from opweave.graph.tensor import Tensor, walk
-from opweave.graph.trees import Tree
+from opweave.trees import Tree
 from opweave.graph.variable import Variable, by_name
 
 FORMAT = 1

@@ -13,7 +13,7 @@ from opweave.graph.arrays import aligned_empty, cast_within_kind
 from opweave.graph.leaves import Leaf, plain_array
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
-from opweave.graph.turns import Turn
+from opweave.locks import Turn
 
 VARIABLE = Leaf("variable")
 MIRRORED: Any = weakref.WeakSet()  # the variables that another device has a copy of

@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from opweave.graph.draws import DRAWS, Expansion, new_draws
+from opweave.randomness.draws import DRAWS, Expansion, new_draws
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import bundle, results
 from opweave.graph.place import At, here

@@ -8,7 +8,7 @@ from typing import Any
 
 from opweave.graph.leaves import as_tensor, is_python, kind_of, widest
 from opweave.graph.node_type import NodeType
-from opweave.graph.seeds import RandomStream
+from opweave.randomness.seeds import RandomStream
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.weak import SINGLE, Weak, weakened
 

@@ -12,7 +12,7 @@ from opweave.graph.indices import Axis, Index, axes_of, evaluated
 from opweave.graph.node_type import OUTPUT
 from opweave.graph.spec import broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor
-from opweave.kinds.primitives import DOT, GATHER, SCATTER
+from opweave.ir.primitives import DOT, GATHER, SCATTER
 
 
 def operands(node: Tensor) -> tuple[Tensor, ...]:

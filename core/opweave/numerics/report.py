@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.compiler.program import Program
+from opweave.ir.program import Program
 from opweave.graph.place import Source
 from opweave.graph.tensor import Tensor
 from opweave.numerics.places import operands

@@ -16,7 +16,7 @@ from opweave.execution.function import Function, evaluate
 from opweave.graph.leaves import INPUT, as_tensor, input
 from opweave.graph.sizes import Size
 from opweave.graph.tensor import Tensor, walk
-from opweave.graph.trees import flatten
+from opweave.trees import flatten
 from opweave.graph.variable import Variable
 from opweave.graph.weak import Weak, is_number, strong
 from opweave.registry import core_ops

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.execution.function import compile
-from opweave.execution.snapshot import Snapshot
+from opweave.scalar.snapshot import Snapshot
 from opweave.graph.arrays import as_array
 from opweave.graph.indices import INT64
 from opweave.graph.place import current
 from opweave.graph.tensor import Tensor, walk
-from opweave.graph.trees import Tree, flatten
+from opweave.trees import Tree, flatten
 from opweave.graph.weak import WIDE, RangeCheck, WeakArray, is_number, range_checks
 from opweave.transforms.ranges import Ranges
 from opweave.transforms.snapshots import Watcher, holds_state

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.compiler.program import Program
-from opweave.compiler.rewrite import rewritten
+from opweave.ir.program import Program
+from opweave.compiler.rules import rewritten
 from opweave.errors import UnknownSizeError
 from opweave.graph import indices
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.kinds.composite import composite
-from opweave.kinds.primitives import POSITIONS, View, filled, onto, reshaped, sparse_terms, view_over
+from opweave.ir.primitives import POSITIONS, View, filled, onto, reshaped, sparse_terms, view_over
 from opweave.registry import core_ops
 
 

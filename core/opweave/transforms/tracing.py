@@ -12,7 +12,7 @@ import numpy as np
 from opweave.graph.arrays import as_array
 from opweave.graph.leaves import as_tensor, input, plain_array, widest
 from opweave.graph.tensor import Tensor, next_serial
-from opweave.graph.trees import flatten
+from opweave.trees import flatten
 from opweave.graph.variable import Variable
 from opweave.graph.weak import WIDE, Weak, WeakArray, is_number, strong
 

@@ -26,7 +26,7 @@ from benchmarks.engines.engine import LEARNING_RATE, Step
 from benchmarks.engines.on_opweave import Opweave
 from benchmarks.overheads import stopping
 from benchmarks.timing import call_times
-from opweave.cpu.machine import compiled_count
+from opweave_cpu.llvm.machine import compiled_count
 
 Pairs: TypeAlias = list[tuple[float, float]]
 

@@ -15,8 +15,8 @@ import scipy.special
 from oracles import run
 
 import opweave as ow
-from opweave.cpu import widen
-from opweave.cpu.signatures import Functions
+from opweave_cpu.codegen import widen
+from opweave.scalar.functions import Functions
 from opweave_math.bodies import coefficients
 
 UNARY = """exp exp2 expm1 log log2 log10 log1p sinh cosh tanh arcsinh arccosh arctanh sin cos tan

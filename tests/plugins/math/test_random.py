@@ -5,8 +5,8 @@ import pytest
 from scipy import special, stats
 
 import opweave as ow
-from opweave.cpu import widen
-from opweave.cpu.signatures import Functions
+from opweave_cpu.codegen import widen
+from opweave.scalar.functions import Functions
 from opweave_math import hashing
 
 MANY = 200_000

@@ -1,0 +1,50 @@
+"""Makes a program fail, before it changes anything, if a result or an update is not finite."""
+
+from __future__ import annotations
+
+from opweave.ir.program import Program
+from opweave.graph.indices import ALWAYS, axes_of, offset_along
+from opweave.graph.place import At
+from opweave.graph.tensor import Tensor
+from opweave.ir.collisions import Slots, never_meet
+from opweave.ir.primitives import FINITE, SCATTER, View, gather
+
+
+def with_checks(program: Program) -> Program:
+    updates = tuple((variable, _checked_update(variable, new)) for variable, new in program.updates)
+    return Program(program.inputs, tuple(map(_checked, program.outputs)), updates, program.effects)
+
+
+def _checked(tensor: Tensor) -> Tensor:
+    if tensor.dtype.kind not in "fc" or not tensor.size:
+        return tensor
+    with At(tensor.place):
+        return FINITE.apply((tensor,), {})
+
+
+def _checked_update(variable: Tensor, new: Tensor) -> Tensor:
+    """Scatters into a variable's own value stay in place. The elements that they touch are worked out apart,
+    checked, and then written."""
+    chain: list[Tensor] = []
+    base = new
+    while base.op is SCATTER:
+        chain.insert(0, base)
+        base = base.inputs[0]
+    if base is not variable or new.dtype.kind not in "fc":
+        return _checked(new)
+    if not chain:
+        return variable
+    with At(new.place):
+        if not never_meet(chain):
+            slots = Slots.of(chain)
+            return slots.scattered(variable, _checked(slots.replayed(slots.gathered(variable), chain)), "set")
+        for link in chain:
+            (_, values, *tables), view = link.inputs, link.attrs["view"]
+            if view.guard != ALWAYS:
+                values = gather(
+                    values, View(view.shape, offset_along(axes_of(view.shape)), view.guard), tables
+                )
+            if link.attrs["mode"] == "add":
+                values = gather(variable, view, tables) + values
+            base = SCATTER.apply((base, _checked(values), *tables), {**link.attrs, "mode": "set"})
+    return base

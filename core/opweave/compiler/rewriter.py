@@ -1,0 +1,134 @@
+"""Rebuilds a graph node by node into primitives, merging equal nodes as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from opweave.ir.program import Program
+from opweave.graph.leaves import CONSTANT, INPUT
+from opweave.graph.node_type import BUNDLE
+from opweave.graph.place import At
+from opweave.graph.tensor import CHECKS, Tensor, walk
+from opweave.graph.variable import VARIABLE
+from opweave.kinds.op import explained
+from opweave.ir.primitives import filled
+
+Rule = Callable[[Tensor], Tensor | None]
+_COMPARED_BY_VALUE = 256  # bytes; larger constants are equal only if they are the same array
+
+
+class Rebuilder:
+    """`rule` sees each node once its inputs are final. A replacement that it gives is rebuilt too."""
+
+    def __init__(self, rule: Rule | None = None) -> None:
+        self.rule = rule
+        self.done: dict[Tensor, Tensor] = {}
+        self.replaced: dict[Tensor, Tensor] = {}
+        self.by_key: dict[Hashable, Tensor] = {}
+
+    def program(self, program: Program) -> Program:
+        for tensor in walk(program.roots):
+            self.rebuild(tensor)
+        updates = tuple((variable, self.done[value]) for variable, value in program.updates)
+        effects = tuple(t for t, found in self.done.items() if found is t and t.op.effectful)
+        return Program(program.inputs, tuple(self.done[t] for t in program.outputs), updates, effects)
+
+    def rebuild(self, root: Tensor) -> Tensor:
+        done, stack = self.done, [root]
+        while stack:
+            tensor = stack[-1]
+            if tensor in done:
+                stack.pop()
+            elif tensor in self.replaced:
+                replacement = self.replaced[tensor]
+                if replacement in done:
+                    done[tensor] = done[replacement]
+                else:
+                    stack.append(replacement)
+            elif missing := [source for source in tensor.sources() if source not in done]:
+                stack.extend(reversed(missing))
+            elif tensor.body is not None:
+                if CHECKS in tensor.attrs:
+                    self._check(tensor)
+                done[tensor] = done[tensor.body]
+            elif tensor.op is INPUT or tensor.op is VARIABLE:
+                done[tensor] = self.leaf(tensor)
+            else:
+                self.replaced[tensor] = self._step(tensor)
+        return done[root]
+
+    def leaf(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def resolved(self, value: Any) -> Any:
+        """An attribute with its symbolic sizes known."""
+        return value
+
+    def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
+        # Effects run in the order of their making, so all are made anew.
+        unchanged = tensor.place.written is not None and _same(inputs, tensor.inputs) and self.rule
+        if tensor.op is CONSTANT or (unchanged and not tensor.op.effectful):
+            return tensor
+        return Tensor(tensor.op, inputs, attrs, tensor.op.infer(inputs, attrs))
+
+    def _check(self, tensor: Tensor) -> None:
+        with At(tensor.place):
+            try:
+                self.resolved(tensor.attrs[CHECKS])
+            except ValueError as error:
+                inputs = tuple(self.done.get(x, x) for x in tensor.inputs)
+                raise explained(error, tensor.op, inputs, tensor.attrs) from None
+
+    def _step(self, tensor: Tensor) -> Tensor:
+        op, inputs = tensor.op, tuple(self.done[source] for source in tensor.inputs)
+        place = tensor.place if tensor.place.written is not None else tensor.place._replace(written=tensor)
+        with At(place._replace(within=op.name) if op.kind == "composite" and not place.within else place):
+            try:
+                attrs = {name: self.resolved(value) for name, value in tensor.attrs.items()}
+                key = (op, tuple(source.serial for source in inputs), frozen(tuple(attrs.items())))
+                if key not in self.by_key or op.effectful:
+                    expansion = op.expand(inputs, attrs)
+                    self.by_key[key] = (
+                        self._settle(self.primitive(tensor, inputs, attrs))
+                        if expansion is None
+                        else expansion
+                    )
+            except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+                raise explained(error, op, inputs, tensor.attrs) from None
+            except (KeyError, AttributeError, StopIteration) as error:  # their text alone says too little
+                raise explained(ValueError(repr(error)), op, inputs, tensor.attrs) from error
+        return self.by_key[key]
+
+    def _settle(self, node: Tensor) -> Tensor:
+        replacement = None
+        if node.op is not CONSTANT and node.op is not BUNDLE:
+            if node.specs is None and node.shape and 0 in node.shape and not node.op.effectful:
+                replacement = filled(node.shape, 0, node.dtype)
+            elif self.rule:
+                replacement = self.rule(node)
+        if replacement is None:
+            self.done[node] = node
+            return node
+        return replacement
+
+
+def _same(a: tuple[Tensor, ...], b: tuple[Tensor, ...]) -> bool:
+    return all(x is y for x, y in zip(a, b, strict=True))
+
+
+def frozen(value: Any) -> Any:
+    """A key that is equal only for values that behave alike: 1 is not 1.0, nor 0.0 -0.0."""
+    if type(value) is tuple:
+        return tuple(map(frozen, value))
+    if isinstance(value, np.ndarray):
+        return (
+            (value.dtype, value.shape, value.tobytes()) if value.nbytes <= _COMPARED_BY_VALUE else id(value)
+        )
+    if isinstance(value, float | complex):
+        return type(value), repr(value)
+    return (
+        (type(value), value) if isinstance(value, Hashable) and not isinstance(value, Tensor) else id(value)
+    )

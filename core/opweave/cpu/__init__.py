@@ -1,1 +1,0 @@
-"""The CPU device: fused loops as vector code, on a tape that native threads share."""

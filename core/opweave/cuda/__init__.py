@@ -1,1 +1,0 @@
-"""The CUDA device: fused groups printed as `numba.cuda` kernels."""

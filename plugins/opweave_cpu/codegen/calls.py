@@ -1,0 +1,90 @@
+"""The kernel that calls a general op's own kernel from the tape."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from opweave.backend import Call
+from opweave_cpu.codegen import numbers
+from opweave_cpu.llvm.code import Value
+from opweave_cpu.codegen.kernel import Fault, KernelCode
+from opweave.backend import Array, Bound
+from opweave.backend import KernelError
+from opweave.backend import Axis
+from opweave.backend import regroup
+
+_INT64 = np.dtype(np.int64)
+
+
+def cpu_kernel(call: Call) -> Any:
+    op: Any = call.node.op
+    if "cpu" not in op.kernels:
+        raise KernelError(
+            f"{op.name} has no CPU kernel: declare one with @{op.name}.cpu, at {call.node.place.source}"
+        )
+    return op.kernels["cpu"]
+
+
+def takes_part(call: Call) -> bool:
+    return "part" in inspect.signature(cpu_kernel(call)).parameters
+
+
+def write_call(code: KernelCode, call: Call, split: Axis | None) -> None:
+    op, kernel = call.node.op, cpu_kernel(call)
+    buffers = (*call.inputs, *call.outputs)
+    if any(buffer.dtype == np.float16 for buffer in buffers):
+        raise KernelError(f"{op.name}: Numba has no float16 on the CPU; cast the inputs to float32")
+    real = next((b.dtype for b in buffers if b.dtype.kind == "f"), np.dtype(np.float64))
+    # For each of the kernel's parameters: its type, and the values that stand for it.
+    arrays = [
+        (Array(b.dtype, len(shape), i >= len(call.inputs)), [code.address(b), *map(code.parameter, shape)])
+        for i, (b, shape) in enumerate(zip(buffers, call.shapes, strict=True))
+    ]
+    inputs, attrs = regroup(arrays[: len(call.inputs)], call.node.attrs)
+    arguments = [_joined(x) if isinstance(x, list) else x or (Bound(None), []) for x in inputs] + arrays[
+        len(call.inputs) :
+    ]
+    names = list(inspect.signature(kernel).parameters)[len(arguments) :]
+    if unknown := [name for name in names if name not in attrs and name != "part"]:
+        raise KernelError(
+            f"{op.name}: the kernel takes {unknown[0]!r}, which is no input, output, scratch or attribute"
+        )
+
+    def run(part: Value | None) -> None:
+        rest = [
+            ((_INT64, _INT64), [part, count]) if name == "part" else _attribute(code, attrs[name], real)
+            for name in names
+        ]
+        signature, values = _joined(arguments + rest)
+        function = code.functions.get(op.name, kernel, real, signature)
+        code.libraries[function.source] = None
+        raised = code.stack("i64")
+        code.call("void", function.name, *values, raised)
+        with code.when(code.word(raised, 0).differs(0), rare=True):
+            code.report(Fault(op.name, None, call.node.place.source), code.word(raised, 0))
+
+    if split is None:
+        run(None)
+    else:
+        count = code.parameter(split.extent)
+        with code.loop(*code.stretch(split.extent)) as part:
+            run(part)
+
+
+def _joined(arguments: list[Any]) -> tuple[tuple[Any, ...], list[Value]]:
+    return tuple(type for type, _ in arguments), [value for _, values in arguments for value in values]
+
+
+def _attribute(code: KernelCode, value: Any, real: np.dtype) -> tuple[Any, list[Value]]:
+    """Numbers and tuples of them are passed at run time; anything else is compiled in."""
+    if isinstance(value, tuple) and value and all(isinstance(item, int | float) for item in value):
+        return _joined([_attribute(code, item, real) for item in value])
+    if not isinstance(value, int | float):
+        return Bound(value), []
+    dtype = real if isinstance(value, float) else np.dtype(bool) if isinstance(value, bool) else _INT64
+    return dtype, [
+        part.lane(0) for part in numbers.parameter(code, np.array(value, dtype).tobytes(), dtype).parts
+    ]

@@ -1,0 +1,150 @@
+"""Numbers of a dtype in vector registers: casts, loads and stores.
+
+A bool is an i1, a float16 is held as the float32 of equal value, and a complex number is two vectors.
+A number that is the same in all lanes has one lane, and is spread when it meets a wider one.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from opweave.backend import computed_as
+from opweave_cpu.llvm.code import Code, Value, split_type, vector
+from opweave_cpu.codegen.kernel import KernelCode
+
+_FLOATS = {2: "half", 4: "float", 8: "double"}
+
+
+class Number(NamedTuple):
+    dtype: np.dtype
+    parts: tuple[Value, ...]
+
+
+State: TypeAlias = Any  # a Number, or a list of them; its type is a dtype, or a tuple of them
+
+
+@functools.cache
+def memory_type(dtype: np.dtype) -> str:
+    """Of one part."""
+    size = dtype.itemsize // part_count(dtype)
+    return _FLOATS[size] if dtype.kind in "fc" else f"i{8 * size}"
+
+
+@functools.cache
+def register_type(dtype: np.dtype) -> str:
+    return "i1" if dtype.kind == "b" else memory_type(computed_as(dtype))
+
+
+def part_count(dtype: np.dtype) -> int:
+    return 2 if dtype.kind == "c" else 1
+
+
+def numbers_of(state: State) -> list[Any]:
+    return state if isinstance(state, list) else [state]
+
+
+def dtypes_of(type: Any) -> tuple[np.dtype, ...]:
+    return type if isinstance(type, tuple) else (type,)
+
+
+def parts_of(states: Iterable[State]) -> list[Value]:
+    return [part for state in states for number in numbers_of(state) for part in number.parts]
+
+
+def assembled(type: Any, parts: Iterator[Value]) -> State:
+    numbers = [
+        Number(dtype, tuple(next(parts) for _ in range(part_count(dtype)))) for dtype in dtypes_of(type)
+    ]
+    return numbers if isinstance(type, tuple) else numbers[0]
+
+
+def lanes_of(value: Value) -> int:
+    return split_type(value.type)[0]
+
+
+def spread(value: Value, lanes: int) -> Value:
+    return value if lanes_of(value) == lanes else value.shuffle(value, [0] * lanes)
+
+
+def alike(values: Sequence[Value]) -> list[Value]:
+    lanes = max(map(lanes_of, values))
+    return [spread(value, lanes) for value in values]
+
+
+def choose(mask: Value, if_true: Value, if_false: Value) -> Value:
+    return Value.select(*alike([mask, if_true, if_false]))
+
+
+def literal(code: Code, value: Any, dtype: np.dtype) -> Number:
+    with np.errstate(all="ignore"):
+        parts = np.array(value).astype(dtype).reshape(1).view(f"u{dtype.itemsize // part_count(dtype)}")
+    bits = [code.constant(vector(1, f"i{8 * parts.itemsize}"), int(part)) for part in parts]
+    return Number(dtype, tuple(from_memory(b.convert("bitcast", memory_type(dtype)), dtype) for b in bits))
+
+
+def parameter(code: KernelCode, data: bytes, dtype: np.dtype) -> Number:
+    """A number that the kernel reads at run time, so that its code serves any other too."""
+    size, parts = dtype.itemsize // part_count(dtype), []
+    for start in range(0, dtype.itemsize, size):
+        word = code.parameter(int.from_bytes(data[start : start + size], "little", signed=True))
+        bits = word.convert("trunc", f"i{8 * size}").convert("bitcast", memory_type(dtype))
+        parts.append(from_memory(bits.splat(1), dtype))
+    return Number(dtype, tuple(parts))
+
+
+def from_memory(part: Value, dtype: np.dtype) -> Value:
+    return part.differs(0) if dtype.kind == "b" else part.convert("fpext", register_type(dtype))
+
+
+def to_memory(part: Value, dtype: np.dtype) -> Value:
+    return part.convert("zext" if dtype.kind == "b" else "fptrunc", memory_type(dtype))
+
+
+def cast_state(state: State, type: Any) -> State:
+    numbers = [cast(number, dtype) for number, dtype in zip(numbers_of(state), dtypes_of(type), strict=True)]
+    return numbers if isinstance(type, tuple) else numbers[0]
+
+
+def cast(number: Number, dtype: np.dtype) -> Number:
+    """NumPy's `astype`."""
+    if number.dtype == dtype:
+        return number
+    parts = [_cast_part(part, number.dtype, dtype) for part in number.parts]
+    if dtype.kind == "b":
+        return Number(dtype, (parts[0] if len(parts) == 1 else parts[0] | parts[1],))
+    return Number(dtype, (*parts, parts[0].like(0))[: part_count(dtype)])
+
+
+def _cast_part(part: Value, source: np.dtype, dtype: np.dtype) -> Value:
+    code, wanted = part.code, register_type(dtype)
+    if source.kind in "biu":
+        if dtype.kind == "b":
+            return part.differs(0)
+        if dtype.kind in "iu":
+            narrower = dtype.itemsize < source.itemsize
+            return part.convert("trunc" if narrower else "sext" if source.kind == "i" else "zext", wanted)
+        part = part.convert("sitofp" if source.kind == "i" else "uitofp", wanted)
+    elif dtype.kind == "b":
+        return code.emit(vector(lanes_of(part), "i1"), f"fcmp une {part}, zeroinitializer")
+    elif dtype.kind in "iu":
+        whole = part.convert("fptosi", "i64" if dtype.itemsize == 8 or dtype == np.uint32 else "i32")
+        if dtype == np.uint64:
+            large = code.emit(vector(lanes_of(part), "i1"), f"fcmp ogt {part}, zeroinitializer")
+            whole = large.select(part.convert("fptoui", "i64"), whole)
+        return code.emit(whole.type, f"freeze {whole}").convert("trunc", wanted)  # out of range: any value
+    elif dtype == np.float16 and split_type(part.type)[1] == "double":
+        part = _rounded_to_odd(part)
+    else:
+        part = part.convert("fpext" if wanted == "double" else "fptrunc", wanted)
+    return from_memory(to_memory(part, dtype), dtype) if dtype == np.float16 else part
+
+
+def _rounded_to_odd(double: Value) -> Value:
+    """A float that rounds to the same float16 as `double`: the bits that it drops stick in its last one."""
+    bits, dropped = double.convert("bitcast", "i64"), (1 << 29) - 1
+    sticky = ((bits & dropped) + dropped) & (dropped + 1)
+    return ((bits & ~dropped) | sticky).convert("bitcast", "double").convert("fptrunc", "float")

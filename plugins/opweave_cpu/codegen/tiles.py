@@ -1,0 +1,287 @@
+"""The loops around a product's register tiles, and the steps that follow each tile.
+
+    for the axes that both operands, or only the second, depend on:
+        for a panel of columns:
+            for a few rows at a time:          # the first operand's own axes, as one sequence
+                multiply
+                for each row: the steps that read the product
+
+Each row has a pointer of its own, so the rows of a convolution run on across lines and images.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from opweave.backend import Access, Nest, accesses_of
+from opweave_cpu.llvm.code import Cell, Value, vector
+from opweave_cpu.codegen.kernel import KernelCode
+from opweave_cpu.codegen.lookahead import Fetcher
+from opweave_cpu.codegen.loops import nested
+from opweave_cpu.codegen.numbers import Number, memory_type
+from opweave_cpu.codegen.points import SPECIALISED, Points
+from opweave_cpu.codegen.microkernel import (
+    DEPTH_BLOCK,
+    WRITTEN_OUT,
+    Multiplier,
+    Tile,
+    multiplier_address,
+    tallest,
+    tile_for,
+)
+from opweave.backend import ALWAYS, Axis
+from opweave.backend import threshold
+
+# The least that one part of a product should have.
+TILE_ROWS, TILE_DEPTH = threshold(24, small=3), threshold(96, small=4)
+_PREFETCH_DEPTH = threshold(32, small=8)
+GATHERED_BYTES = threshold(256 << 10, small=8 << 10)  # of the stack, for the copy of a panel
+_UNROLLED_EPILOGUE = 12  # steps
+
+
+class Tiling(NamedTuple):
+    """What was decided about a product when its operands were arranged."""
+
+    panel: int = 0  # the second operand is packed in panels of this many columns; 0 if it is read in place
+    shared: str = "rows"  # what threads divide among them: the rows, the columns or the depth
+    gathers: bool = (
+        False  # the kernel copies each panel that it reads in place, so that it stays in the cache
+    )
+
+
+class Roles(NamedTuple):
+    outer: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    column: Axis
+    summed: tuple[Axis, ...]
+    tile: Tile
+
+
+def roles_of(nest: Nest) -> Roles:
+    assert nest.product is not None
+    (*others, column), second = nest.kept, nest.product.indices[1]
+    rows = tuple(axis for axis in others if axis not in second.axes)
+    tile = tile_for(nest.product.detail[2].panel or column.extent, nest.product.dtype, single_row=not rows)
+    outer = tuple(axis for axis in others if axis in second.axes)
+    return Roles(outer, rows, column, tuple(axis for axis in nest.axes if axis in nest.folded), tile)
+
+
+def write_tiles(code: KernelCode, nest: Nest, split: Axis | None) -> None:
+    roles = roles_of(nest)
+    points = Points(code, nest, roles.column, roles.tile.lanes, split)
+    panels = _Panels(points, roles)
+    points.advance()
+    nested(points, roles.outer, panels.write)
+    if panels.direct is None:
+        points.require_all_stored()
+
+
+def _runs(roles: Roles, first: Access, split: Axis | None) -> tuple[int, int]:
+    """The length and spacing of runs of rows that can share a pointer, which lets a narrow tile be taller.
+
+    The spacing is compiled in, so it must be one of few: small, or a multiple of 16.
+    """
+    if not roles.rows or roles.rows[-1] == split or roles.tile.vectors > 2:
+        return 1, 0
+    spacing, extent = first.offset.terms.get(roles.rows[-1], 0), roles.rows[-1].extent
+
+    def height(length: int) -> int:
+        return tallest(roles.tile) // length * length
+
+    lengths = [n for n in (16, 14, 12, 8, 7, 6, 4) if extent % n == 0 and height(n) >= roles.tile.rows]
+    if not lengths or not (0 < spacing <= 8 or (spacing % 16 == 0 and 0 < spacing <= 256)):
+        return 1, 0
+    return max(lengths, key=lambda n: (height(n), n)), spacing
+
+
+def _multiplier(nest: Nest, roles: Roles, first: Access, split: Axis | None) -> Multiplier:
+    tile, innermost = roles.tile, roles.summed[-1]
+    large = nest.points >= 64 * SPECIALISED
+    run, spacing = _runs(roles, first, split) if large else (1, 0)
+    return Multiplier(
+        tile._replace(rows=tallest(tile) // run * run) if run > 1 else tile,
+        first.buffer.dtype,
+        depth=len(roles.summed),
+        written_out=innermost.extent
+        if large and innermost.extent <= WRITTEN_OUT and innermost != split
+        else 0,
+        ragged=roles.column.extent % tile.width != 0,
+        run=run,
+        spacing=spacing,
+        deep=math.prod(axis.extent for axis in roles.summed) > 2 * DEPTH_BLOCK,
+    )
+
+
+class _Panels:
+    def __init__(self, points: Points, roles: Roles) -> None:
+        self.points, self.code, self.roles = points, points.code, roles
+        code, steps = points.code, points.nest.steps
+        self.number, self.step = next((n, s) for n, s in enumerate(steps) if s.kind == "dot")
+        self.operands = list(accesses_of(self.step))
+        self.multiplier = _multiplier(points.nest, roles, self.operands[0], points.split)
+        self.tile, self.run = self.multiplier.tile, self.multiplier.run
+        self.type = vector(self.tile.lanes, memory_type(self.step.dtype))
+        self.kept = code.stack(self.type, max(2, self.tile.rows * self.tile.vectors))
+        self.rows, self.results = (code.stack("i64", max(2, self.tile.rows)) for _ in range(2))
+
+        after = [access for step in steps if step is not self.step for access in accesses_of(step)]
+        by_row = [
+            a for a in after if a.offset.affine and a.offset.stride(roles.column) == 1 and a.guard == ALWAYS
+        ]
+        # A product that is only stored goes from the registers straight to its place.
+        self.direct = by_row[0] if len(steps) == 2 and by_row and steps[1].kind == "store" else None
+        self.depth = functools.reduce(Value.__mul__, map(self._extent, roles.summed))
+        capacity = GATHERED_BYTES // self.step.dtype.itemsize // self.tile.width
+        self.gathers = self.depth <= capacity if self.step.detail[2].gathers else None
+        self.gathered = code.stack(self.type, capacity * self.tile.vectors) if self.gathers else self.kept
+        self.loops = self._describe_loops()
+
+        panels = math.ceil(roles.column.extent / self.tile.width)
+        rows = math.prod(axis.extent for axis in roles.outer + roles.rows)
+        self.fetcher = Fetcher(code, panels * math.ceil(rows / self.tile.rows))
+        # The processor does not foresee accesses that jump from row to row of one panel.
+        jumps = panels > 1 and math.prod(axis.extent for axis in roles.summed) >= _PREFETCH_DEPTH
+        self.streams = [access for access in by_row if jumps and access.offset.axes & set(roles.rows)]
+
+    def _extent(self, axis: Axis) -> Value:
+        start, stop = self.points.span(axis)
+        return stop - start
+
+    def _describe_loops(self) -> Value:
+        code, dense = self.code, self.code.integer(self.tile.width)
+        words: list[Value] = []
+        for axis in reversed(self.roles.summed):
+            down, across = (code.parameter(a.offset.terms.get(axis, 0)) for a in self.operands)
+            words[:0] = (
+                self._extent(axis),
+                down,
+                self.gathers.select(dense, across) if self.gathers else across,
+            )
+            dense *= words[0]
+        words.append(
+            code.parameter(
+                self.direct.offset.terms[self.roles.rows[-1]]
+                if self.direct and self.run > 1
+                else self.tile.width
+            )
+        )
+        table = code.stack("i64", len(words))
+        for number, word in enumerate(words):
+            code.set_word(table, number, word)
+        return table
+
+    def write(self) -> None:
+        code, points, roles = self.code, self.points, self.roles
+        spans = [points.span(axis) for axis in roles.rows]
+        rows = functools.reduce(Value.__mul__, (stop - start for start, stop in spans), code.integer(1))
+        start, stop = points.span(roles.column)
+        depth = {axis: points.span(axis)[0] for axis in roles.summed}
+        multiply = code.pointer(code.parameter(multiplier_address(self.multiplier)))
+        with code.loop(start, stop, self.tile.width, runs=True) as left:
+            corner = {**depth, roles.column: left}
+            with points.at(corner):
+                panel = points.pointer(self.operands[1])
+            if self.gathers:
+                with code.when(self.gathers), points.at({roles.column: left}):
+                    self._gather(stop - left)
+                panel = self.gathers.select(self.gathered, panel)
+            row, remaining = [Cell(start) for start, _ in spans], Cell(rows)
+            with code.repeat() as done:
+                code.spend(lambda: self.depth)
+                height = self._height(remaining.get())
+                count, first = height.minimum(remaining.get()), [cell.get() for cell in row]
+                with points.at(corner):
+                    self._point_at_rows(row, height, count)
+                self.fetcher.fetch_some()
+                code.call("void", multiply, self.loops, self.rows, self.results, panel, stop - left, height)
+                if self.direct is None:
+                    self._finish(list(map(Cell, first)), count, left, (left + self.tile.width).minimum(stop))
+                remaining.set(remaining.get() - count)
+                with code.when(remaining.get() <= 0):
+                    code.jump(done)
+
+    def _gather(self, columns: Value) -> None:
+        code, tile, end = self.code, self.tile, Cell(self.gathered)
+        ragged = self.multiplier.ragged
+        masks = [code.lanes_below(columns - v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
+        with ExitStack() as loops:
+            for axis in self.roles.summed:
+                index = loops.enter_context(code.loop(*self.points.span(axis), runs=True))
+                loops.enter_context(self.points.at({axis: index}))
+            line = self.points.pointer(self.operands[1])
+            for v, mask in enumerate(masks):
+                code.store(
+                    code.load(self.type, code.element(line, self.type, v), mask if ragged else None),
+                    end.get(),
+                )
+                end.set(code.element(end.get(), self.type, 1))
+
+    def _height(self, remaining: Value) -> Value:
+        """That of a full tile, or of a short one where that leaves fewer idle rows."""
+        full, short = self.multiplier.heights
+        use_short = remaining <= short
+        if short < full < 2 * short:
+            use_short |= (remaining > full) & (remaining <= 2 * short)
+        return use_short.select(short, full)
+
+    def _point_at_rows(self, row: Sequence[Cell], height: Value, count: Value) -> None:
+        """Fill in where each row is read and written, and move `row` past them."""
+        code = self.code
+
+        def spare(number: Value) -> Value:
+            return code.element(self.kept, self.type, number * self.tile.vectors).convert("ptrtoint", "i64")
+
+        with code.loop(0, count, self.run, runs=True) as number, self._at_row(row, self.run):
+            code.set_word(
+                self.rows,
+                number // self.run,
+                self.points.pointer(self.operands[0]).convert("ptrtoint", "i64"),
+            )
+            result = (
+                self.points.pointer(self.direct).convert("ptrtoint", "i64") if self.direct else spare(number)
+            )
+            code.set_word(self.results, number // self.run, result)
+            for access in self.streams:
+                joined = access.offset.stride(self.roles.rows[-1]) == self.tile.width
+                self.points.prefetch(access, self.tile.width * (self.run if joined else 1))
+        with code.when(count < height, rare=True), code.loop(count, height, self.run) as number:
+            # Runs that do not exist repeat the first.
+            code.set_word(self.rows, number // self.run, code.word(self.rows, 0))
+            code.set_word(self.results, number // self.run, code.word(self.results, 0))
+
+    @contextmanager
+    def _at_row(self, row: Sequence[Cell], step: int = 1) -> Iterator[None]:
+        """Be at `row` for a block, and then count it up like an odometer. The outermost axis never wraps."""
+        position = {axis: cell.get() for axis, cell in zip(self.roles.rows, row, strict=True)}
+        with self.points.at(position):
+            yield
+        carry = self.code.integer(step)
+        for axis, cell in reversed(list(zip(position, row, strict=True))):
+            moved = position[axis] + carry
+            if axis != self.roles.rows[0]:
+                start, stop = self.points.span(axis)
+                wraps = moved.equals(stop)
+                moved, carry = wraps.select(start, moved), wraps.convert("zext", "i64")
+            cell.set(moved)
+
+    def _finish(self, row: Sequence[Cell], count: Value, left: Value, right: Value) -> None:
+        code, points, tile, column = self.code, self.points, self.tile, self.roles.column
+        with code.loop(0, count, runs=True) as number, self._at_row(row):
+            line = code.element(self.kept, self.type, number * tile.vectors)
+
+            def finish() -> None:
+                place = code.element(line, memory_type(self.step.dtype), points.bound[column] - left)
+                points.known[self.number] = Number(self.step.dtype, (code.load(self.type, place),))
+                points.advance()
+
+            points.advance()
+            if self.multiplier.ragged or (len(points.nest.steps) > _UNROLLED_EPILOGUE and tile.vectors > 1):
+                points.sweep(column, finish, (left, right))
+            else:
+                for v in range(tile.vectors):
+                    with points.at({column: left + v * tile.lanes}):
+                        finish()

@@ -1,0 +1,41 @@
+"""Arranges scatter-adds in which many values meet in few places, so that threads can share them."""
+
+from __future__ import annotations
+
+from opweave.backend import Axis, along, axes_of, offset_along
+from opweave.backend import Tensor
+from opweave.backend import SCATTER, filled, reshaped, scatter, view_over
+from opweave.backend import threshold
+from opweave.backend import core_ops
+
+_MANY = threshold(1 << 16, small=64)  # values
+_MAX_COPIES = 32  # partial results
+
+
+def arrange_scatter(node: Tensor) -> Tensor | None:
+    """Stretches of the values go into copies of the result, which are then added up."""
+    if node.op is not SCATTER or node.attrs["mode"] != "add":
+        return None
+    (base, values, *tables), view = node.inputs, node.attrs["view"]
+    first = next((axis for axis in axes_of(values.shape) if axis.extent > 1), None)
+    if (
+        first not in view.offset.tangled
+        or first in view.offset.terms
+        or values.size < _MANY
+        or node.dtype.kind != "f"
+        or node.dtype.itemsize < 4
+    ):
+        return None
+    assert first is not None
+    most = min(_MAX_COPIES, values.size // (8 * node.size))
+    count = next((n for n in range(most, 1, -1) if first.extent % n == 0), None)
+    if count is None:
+        return None
+    halves = [Axis(-2, count), Axis(-1, first.extent // count)]
+    order = [*halves, *axes_of(values.shape)[first.number + 1 :]]
+    offset, guard = (index.substitute({first: offset_along(halves)}) for index in view[1:])
+    places = view_over(order, offset + along(halves[0]) * node.size, guard)
+    parts = scatter(
+        filled((count, *node.shape), 0, node.dtype), reshaped(values, places.shape), places, tables
+    )
+    return base + core_ops.sum(parts, 0)

@@ -1,0 +1,33 @@
+"""How native code learns of Ctrl-C. Python tells only its main thread, and forgets the signal when it has."""
+
+from __future__ import annotations
+
+from opweave_cpu.llvm.code import Code, Value
+from opweave_cpu.runtime.records import Slot
+from opweave.backend import threshold
+
+LONGEST_PART = threshold(1 << 28, small=1 << 11)  # cycles that may pass between two looks
+_LOOK_NS = 200_000_000  # between questions to Python, each of which may wait 5 ms for the GIL
+
+
+def this_thread(code: Code) -> Value:
+    return code.call("i64", "pthread_self")
+
+
+def look(code: Code, slots: Value) -> None:
+    """On the thread that called the tape, set the flag if there was a signal. Others pass by."""
+    looker = code.word(slots, Slot.LOOKER)
+    with (
+        code.when(looker.differs(0), rare=True),
+        code.when(looker.equals(this_thread(code))),
+        code.when(code.now() > code.word(slots, Slot.NEXT_LOOK)),
+    ):
+        state = code.call("i32", "PyGILState_Ensure")
+        with code.when(code.call("i32", "PyOS_InterruptOccurred").differs(0)):
+            code.atomic_store(slots, Slot.INTERRUPTED, 1)
+        code.call("void", "PyGILState_Release", state)
+        code.set_word(slots, Slot.NEXT_LOOK, code.now() + _LOOK_NS)
+
+
+def happened(code: Code, slots: Value) -> Value:
+    return code.atomic_load(slots, Slot.INTERRUPTED).differs(0)

@@ -1,0 +1,107 @@
+"""Arrays in a GPU's memory, taken from and lent to other libraries without a copy."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+
+from opweave_cuda import driver
+from opweave.backend import dlpack_on_gpu
+
+_CUDA = 2  # among DLPack's kinds of device
+_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}  # and its codes of dtypes
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("offset", ctypes.c_uint64),
+    )
+
+
+class CudaArray:
+    """A contiguous array on the GPU. PyTorch, CuPy and JAX take it as it is, and `numpy()` fetches it."""
+
+    def __init__(self, address: int, shape: tuple[int, ...], dtype: np.dtype, owner: Any) -> None:
+        self.address, self.shape, self.dtype, self.owner = address, shape, dtype, owner
+        self.size, self.ndim = math.prod(shape), len(shape)
+
+    def flat(self) -> Any:
+        return driver.at(self.address, (self.size,), self.dtype, self.owner)
+
+    def numpy(self) -> np.ndarray:
+        return driver.download(self.flat(), np.empty(self.shape, self.dtype))
+
+    copy = numpy
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("an array on the GPU must be copied to become NumPy's")
+        return np.asarray(self.numpy(), dtype)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.address, False), "version": 3}
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CUDA, 0 if driver.simulated() else int(driver.module().get_current_device().id)
+
+    def __dlpack__(
+        self, *, dl_device: Any = None, copy: bool | None = None, **_stream_and_version: Any
+    ) -> Any:
+        """NumPy makes the capsule, from an array that nothing reads. The call that made ours has ended."""
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a CudaArray is lent only as it is; numpy() copies it")
+        memory: Any = (ctypes.c_char * (self.size * self.dtype.itemsize)).from_address(self.address)
+        memory.owner = self
+        capsule = np.ndarray(self.shape, self.dtype, memory).__dlpack__()
+        _DLTensor.from_address(_pointer_in(capsule, b"dltensor")).device = self.__dlpack_device__()
+        return capsule
+
+    def __repr__(self) -> str:
+        return f"<CudaArray {self.shape} {self.dtype}>"
+
+
+def borrowed(value: Any) -> CudaArray:
+    """Any library's array on the GPU, in place."""
+    if isinstance(value, CudaArray):
+        return value
+    if dlpack_on_gpu(value):
+        capsule = value.__dlpack__()  # which frees the tensor when it is dropped, as nobody consumes it
+        found = _DLTensor.from_address(_pointer_in(capsule, b"dltensor"))
+        if found.code not in _KINDS or found.lanes != 1:
+            raise TypeError("NumPy has no such dtype: cast the array to float32")
+        dtype, shape = np.dtype(f"{_KINDS[found.code]}{found.bits // 8}"), tuple(found.shape[: found.rank])
+        strides = [n * dtype.itemsize for n in found.strides[: found.rank]] if found.strides else None
+        return _contiguous(CudaArray((found.data or 0) + found.offset, shape, dtype, capsule), strides)
+    interface = value.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise TypeError("a masked array has no value at its masked places")
+    array = CudaArray(interface["data"][0], tuple(interface["shape"]), np.dtype(interface["typestr"]), value)
+    return _contiguous(array, interface.get("strides"))
+
+
+def _contiguous(array: CudaArray, strides: Any) -> CudaArray:
+    for axis, stride in enumerate(strides or () if array.size else ()):
+        if array.shape[axis] > 1 and stride != math.prod(array.shape[axis + 1 :]) * array.dtype.itemsize:
+            raise ValueError("an array on the GPU is read in place, so it must be contiguous")
+    return array

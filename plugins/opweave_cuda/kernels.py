@@ -1,0 +1,105 @@
+"""From a printed kernel to one that can be launched. Equal ones are compiled once in a process."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opweave.backend import Scalar
+from opweave.backend import cache
+from opweave.backend import fingerprint
+from opweave_cuda import driver
+from opweave_cuda import scalars
+from opweave_cuda.calls import Body
+from opweave_cuda.source import Source
+from opweave.backend import KernelError
+from opweave.backend import DTYPES
+
+_printed: dict[str, Callable[..., None]] = {}
+_kernels: dict[Callable[..., None], Any] = {}
+_functions: dict[tuple[type, str, np.dtype], Any] = {}
+_lock = threading.Lock()
+
+
+def compiled(source: Source) -> Any:
+    function = python_function(source)
+    with _lock:
+        if function not in _kernels:
+            try:
+                _kernels[function] = driver.module().jit(
+                    *([] if driver.simulated() else [signature(source)])
+                )(function)
+            except Exception as error:
+                raise explained(source, error) from error
+        return _kernels[function]
+
+
+def signature(source: Source) -> tuple[Any, ...]:
+    types, from_dtype = driver.module("types"), driver.module("np.numpy_support").from_dtype
+    arrays = [(np.dtype(np.int64), 1), *((dtype, len(shape)) for _, dtype, shape in source.arguments)]
+    return tuple(types.Array(from_dtype(dtype), rank, "C") for dtype, rank in arrays)
+
+
+def explained(source: Source, error: Exception) -> KernelError:
+    from opweave.backend import short_message  # noqa: PLC0415 (it imports Numba)
+
+    used = [value for value in source.globals.values() if isinstance(value, Scalar | Body)]
+    at_fault = next((one for one in used if one.function.__code__.co_filename in str(error)), None)
+    if at_fault is None:
+        return KernelError(
+            f"numba-cuda cannot compile the kernel of {', '.join(one.op for one in used)}: {error}"
+        )
+    return KernelError(f"on cuda, {short_message(at_fault.op, at_fault.function, error)}")
+
+
+def python_function(source: Source) -> Callable[..., None]:
+    described = (
+        fingerprint(v[1:3]) if isinstance(v, Scalar | Body) else fingerprint(v)
+        for v in source.globals.values()
+    )
+    key = cache.digest(
+        source.text, repr([(dtype, len(shape)) for _, dtype, shape in source.arguments]), *described
+    )
+    if key not in _printed:
+        space, name = (
+            _names() | {name: _usable(value) for name, value in source.globals.items()},
+            f"<opweave {key}>",
+        )
+        linecache.cache[name] = len(source.text), None, source.text.splitlines(keepends=True), name
+        exec(compile(source.text, name, "exec"), space)
+        _printed[key] = space["kernel"]
+    return _printed[key]
+
+
+def _usable(value: Any) -> Any:
+    if not isinstance(value, Scalar | Body):
+        return value
+    key = type(value), fingerprint(value.function), value.dtype
+    if key not in _functions:
+        make = scalars.scalar_function if isinstance(value, Scalar) else scalars.kernel_body
+        _functions[key] = make(value.function, value.dtype)
+    return _functions[key]
+
+
+@functools.cache
+def _names() -> dict[str, Any]:
+    """Each dtype as a conversion, and as what an array is declared with."""
+    types = driver.module("types")
+    names = {"cuda": driver.module(), "__name__": __name__}
+    for dtype in DTYPES:
+        type = getattr(types, "boolean" if dtype.kind == "b" else dtype.name)
+        names[f"{dtype.name}_type"] = dtype if driver.simulated() else type
+        if dtype.kind != "b":
+            names[dtype.name] = functools.partial(_converted, dtype) if driver.simulated() else type
+    return names
+
+
+def _converted(dtype: np.dtype, value: Any) -> Any:
+    """As a GPU converts: integers wrap, and nothing warns."""
+    with np.errstate(all="ignore"):
+        return np.asarray(value).astype(dtype)[()]

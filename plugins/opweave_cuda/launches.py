@@ -1,0 +1,207 @@
+"""Decides which kernels compute a program, and with how many threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opweave.backend import fused
+from opweave.backend import Lowering, computed_as
+from opweave.backend import Buffer, Call, Nest
+from opweave.backend import as_sum
+from opweave.backend import Program
+from opweave.backend import Rebuilder
+from opweave_cpu.codegen.numbers import dtypes_of
+from opweave_cpu.codegen.points import step_types
+from opweave.backend import Functions
+from opweave_cuda.calls import write_call
+from opweave_cuda.driver import Limits
+from opweave_cuda.rows import Partials, Rows, Team, count, folded_axes, folds_of, power_of_two
+from opweave_cuda.scatters import may_collide, passes_of
+from opweave_cuda.source import Source
+from opweave_cuda.tiles import tiling_of, write_tiles
+from opweave.backend import Axis, along, axes_of, bounds_where, unravel
+from opweave.backend import as_tensor
+from opweave.backend import Tensor
+from opweave.backend import DOT, SCATTER
+
+_SERIAL = 256  # terms that one thread adds, at most: beyond that it is slow, and its sum inaccurate
+_MAX_CHAIN = 6
+_SHARED_BYTES = 48 * 1024  # that a block may declare, on every GPU
+
+
+class Launch(NamedTuple):
+    items: Sequence[Nest | Call]
+    source: Source
+    blocks: Any
+    threads: Any
+
+    @property
+    def commits(self) -> bool:
+        return isinstance(self.items[0], Nest) and self.items[0].in_place
+
+
+def launches_for(program: Program, limits: Limits, *, fuse: bool) -> list[Launch]:
+    """Those that change a variable in place come last."""
+    work = fused(Lowering(Rebuilder(_arranged).program(program), fuse=fuse).work(), join=fuse)
+    items = [item.normalised() if isinstance(item, Nest) else item for item in work]
+    planner = _Planner(Functions(), limits)
+    chains = _chained([item for item in items if isinstance(item, Call) or count(item.kept)], join=fuse)
+    return sorted(
+        (launch for chain in chains for launch in planner.launches(chain)), key=lambda one: one.commits
+    )
+
+
+def _arranged(node: Tensor) -> Tensor | None:
+    """Without narrow atomic sums, and without products in which a tile would reuse nothing."""
+    narrow = node.dtype.kind in "iuf" and node.dtype.itemsize < 4
+    if narrow and (node.op is DOT or (node.op is SCATTER and node.attrs["mode"] == "add")):
+        wide = [as_tensor(x, f"{node.dtype.kind}4") for x in node.inputs[:2]]
+        return as_tensor(node.op.apply((*wide, *node.inputs[2:]), node.attrs), node.dtype)
+    if node.op is not DOT:
+        return None
+    axes = [axis for axis in axes_of(node.shape + node.attrs["summed"]) if axis.extent > 1]
+    kept, summed = ([axis for axis in axes if (axis.number < node.ndim) == side] for side in (True, False))
+    a, b = (offset.axes.intersection(kept) for offset in node.attrs["offsets"])
+    return None if node.dtype.kind == "f" and summed and a - b and b - a else as_sum(node, kept, summed)
+
+
+def _chained(items: Sequence[Nest | Call], *, join: bool) -> list[list[Nest | Call]]:
+    """A nest joins the kernel that wrote what it reads last, if both keep to the same rows."""
+    chains: list[list[Any]] = []
+    writer: dict[Buffer, int] = {}
+    for item in items:
+        last = max((writer[a.buffer] for a in item.accesses if a.buffer in writer), default=None)
+        if last is None or not join or not isinstance(item, Nest) or not _can_follow(chains[last], item):
+            last = len(chains)
+            chains.append([])
+        chains[last].append(item)
+        writer.update((access.buffer, last) for access in item.accesses if access.writes)
+    return chains
+
+
+def _can_follow(chain: Sequence[Any], nest: Nest) -> bool:
+    head = chain[0]
+    if len(chain) >= _MAX_CHAIN or not _by_rows(head) or not folds_of(head) or not _by_rows(nest):
+        return False
+    rows = count(head.kept)
+    if rows == 1 or nest.points % rows or (folds_of(nest) and count(nest.kept) != rows):
+        return False
+    if max(head.points, nest.points) > rows * _SERIAL**2 or nest.points > 4 * head.points:
+        return False
+    written = {access.buffer for member in chain for access in member.accesses if access.writes}
+    shared = written & {access.buffer for access in nest.accesses}
+    return all(_keeps_to_its_row(member, rows, shared) for member in (*chain, nest))
+
+
+def _by_rows(item: Any) -> bool:
+    if not isinstance(item, Nest) or item.product or item.in_place or not item.points or _scans(item):
+        return False
+    sets = all(step.detail[1] == "set" for step in item.steps if step.kind == "store")
+    return sets and not may_collide(item) and item.axes[: len(item.kept)] == item.kept
+
+
+def _keeps_to_its_row(nest: Nest, rows: int, buffers: set[Buffer]) -> bool:
+    row, column = Axis(-1, rows), Axis(-2, nest.points // rows)
+    point = unravel(along(row) * column.extent + along(column), [axis.extent for axis in nest.axes])
+    axes = dict(zip(nest.axes, point, strict=True))
+    for access in (access for access in nest.accesses if access.buffer in buffers):
+        width, rest = divmod(access.buffer.size, rows)
+        low, high = bounds_where(
+            access.offset.substitute(axes) - along(row) * width, access.guard.substitute(axes)
+        )
+        if rest or low < 0 or high >= width:
+            return False
+    return True
+
+
+def _scans(nest: Nest) -> bool:
+    return any(step.kind == "fold" and step.detail.running for step in nest.steps)
+
+
+class _Planner:
+    def __init__(self, functions: Functions, limits: Limits) -> None:
+        self.functions, self.limits = functions, limits
+
+    def launches(self, chain: Sequence[Any]) -> Iterator[Launch]:
+        head = chain[0]
+        if isinstance(head, Call):
+            source = Source(self.functions)
+            blocks, threads = write_call(source, head, self.limits)
+            if np.prod(blocks):
+                yield Launch(chain, source, blocks, threads)
+        elif head.product:
+            yield from self._product(head)
+        elif folds_of(head):
+            yield from self._narrowed(chain)._folds(chain)
+        else:
+            for body in passes_of(head) if may_collide(head) else [None]:
+                yield self._by_rows(
+                    chain, self._team(head.points, 1), lambda rows, body=body: rows.plain(head, body)
+                )
+
+    def _narrowed(self, chain: Sequence[Nest]) -> _Planner:
+        """With no more threads to a block than can keep all of their states in shared memory."""
+        types = (step_types(nest, self.functions)[n] for nest in chain for n in folds_of(nest))
+        each = sum(computed_as(dtype).itemsize for type in types for dtype in dtypes_of(type))
+        most = power_of_two(_SHARED_BYTES // each + 1) // 2
+        return _Planner(self.functions, self.limits._replace(threads=min(self.limits.threads, most)))
+
+    def _team(self, rows: int, columns: int, *, adjacent: bool = True) -> Team:
+        """Enough threads to a row to keep the device busy, read whole lines, and keep each sum short."""
+        wanted = max(self.limits.busy / rows, columns / _SERIAL, 32 * adjacent)
+        most = self.limits.threads // (1 if adjacent else min(power_of_two(rows), 32, self.limits.threads))
+        group = min(power_of_two(wanted), power_of_two(columns), most)
+        return Team(rows, group, min(self.limits.threads, group * power_of_two(rows)), adjacent)
+
+    def _by_rows(self, items: Sequence[Nest], team: Team, write: Any) -> Launch:
+        source = Source(self.functions)
+        with (rows := Rows(source, team)).each():
+            write(rows)
+        return Launch(items, source, min(team.blocks, self.limits.blocks), team.threads)
+
+    def _folds(self, chain: Sequence[Nest]) -> Iterator[Launch]:
+        head = chain[0]
+        results, length = count(head.kept), count(folded_axes(head))
+        adjacent = not head.kept or head.axes[-1] in head.folded
+        team = self._team(results, length, adjacent=adjacent)
+        each = math.ceil(length / team.group)
+        parts = max(min(self.limits.busy // (results * team.group), each // 8), math.ceil(each / _SERIAL))
+        if _scans(head):
+            yield self._by_rows(chain, team, lambda rows: rows.scan(head))
+        elif len(chain) == 1 and parts > 1:
+            partials = self._partials(head, parts)
+            threads = min(self.limits.threads, team.group * power_of_two(parts * results))
+            yield self._by_rows(
+                chain,
+                team._replace(rows=parts * results, threads=threads),
+                lambda rows: rows.fold(head, partials),
+            )
+            yield self._gathering(head, partials, parts)
+        else:
+
+            def write(rows: Rows) -> None:
+                for nest in chain:
+                    (rows.fold if folds_of(nest) else rows.plain)(nest)
+                    rows.wait()
+
+            yield self._by_rows(chain, team, write)
+
+    def _product(self, nest: Nest) -> Iterator[Launch]:
+        source, tiling = Source(self.functions), tiling_of(nest, self.limits)
+        partials = self._partials(nest, tiling.parts) if tiling.parts > 1 else {}
+        write_tiles(source, nest, tiling, next((buffers[0] for buffers in partials.values()), None))
+        yield Launch([nest], source, min(count(tiling.grid), self.limits.blocks), tiling.down * tiling.across)
+        if partials:
+            yield self._gathering(nest, partials, tiling.parts)
+
+    def _partials(self, nest: Nest, parts: int) -> Partials:
+        types, size = step_types(nest, self.functions), parts * count(nest.kept)
+        return {n: tuple(Buffer(size, computed_as(d)) for d in dtypes_of(types[n])) for n in folds_of(nest)}
+
+    def _gathering(self, nest: Nest, partials: Partials, parts: int) -> Launch:
+        team = self._team(count(nest.kept), parts, adjacent=False)
+        return self._by_rows([nest], team, lambda rows: rows.gather_parts(nest, partials))

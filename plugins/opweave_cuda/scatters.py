@@ -1,0 +1,68 @@
+"""Scatters whose places may collide: atomic sums, and a claim that lets the last write win."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from opweave.backend import Buffer, Nest
+from opweave_cuda.source import Point, stored
+from opweave.backend import offset_along
+from opweave.backend import SCATTER
+
+Pass = Callable[[Point], None]
+
+
+def may_collide(nest: Nest) -> bool:
+    scatter = bool(nest.tensors) and nest.tensors[0].op is SCATTER and not nest.piece
+    return scatter and not nest.steps[-1].indices[0].distinct(nest.axes)
+
+
+def passes_of(nest: Nest) -> list[Pass]:
+    """Each is a kernel of its own."""
+    store = nest.steps[-1]
+    (target, mode), (offset, guard) = store.detail, store.indices
+
+    def guarded(statements: Callable[[Point, str, str], list[str]]) -> Pass:
+        def body(point: Point) -> None:
+            (value,), place, inside = (
+                point.value(store.args[0]),
+                point.source.let(point.index(offset)),
+                point.holds(guard),
+            )
+            lines = statements(point, place, value)
+            with point.source.block(inside and f"if {inside}"):
+                for line in lines:
+                    point.source.line(line)
+
+        return body
+
+    def add(point: Point, place: str, value: str) -> list[str]:
+        if target.dtype.kind == "b":
+            return [f"if {value}: {point.source.array(target)}[{place}] = True"]
+        if target.dtype.kind != "c":
+            return [f"cuda.atomic.add({point.source.array(target)}, {place}, {value})"]
+        parts = point.source.array(target, np.finfo(target.dtype).dtype)
+        return [
+            f"cuda.atomic.add({parts}, 2 * {place} + {n}, {value}.{p})"
+            for n, p in enumerate(("real", "imag"))
+        ]
+
+    if mode == "add":
+        return [guarded(add)]
+    claims = Buffer(target.size, np.dtype(np.int64))
+
+    def clear(point: Point, place: str, _value: str) -> list[str]:
+        return [f"{point.source.array(claims)}[{place}] = 0"]
+
+    def claim(point: Point, place: str, _value: str) -> list[str]:
+        return [
+            f"cuda.atomic.max({point.source.array(claims)}, {place}, {point.index(offset_along(nest.axes))})"
+        ]
+
+    def write(point: Point, place: str, value: str) -> list[str]:
+        won = f"{point.source.array(claims)}[{place}] == {point.index(offset_along(nest.axes))}"
+        return [f"if {won}: {point.source.array(target)}[{place}] = {stored(value, target.dtype)}"]
+
+    return list(map(guarded, (clear, claim, write)))

@@ -1,0 +1,247 @@
+"""The building blocks with which every CUDA kernel is printed, and a nest's steps as statements.
+
+    def kernel(status, b0, b1):
+        ...
+            i0 = row
+            v0 = b0[uint64(i0)]
+            v1 = float32(f0(v0, c0))
+            b1[uint64(i0)] = v1
+
+No name of a user's is ever printed: functions and constants are the kernel's globals.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from opweave.backend import computed_as
+from opweave.backend import Buffer, Nest, Scalar, Step
+from opweave_cpu.codegen.kernel import NOT_FINITE, Fault
+from opweave_cpu.codegen.numbers import dtypes_of
+from opweave_cpu.codegen.points import addition, compiled, step_types
+from opweave.backend import Functions
+from opweave_cuda import driver
+from opweave.backend import ALWAYS, Axis, Call, Index, conjuncts
+
+Names = list[str]  # of a value, or of the parts of a reduction's state
+
+
+class Source:
+    def __init__(self, functions: Functions) -> None:
+        self.functions = functions
+        self.arguments: dict[tuple[Buffer, np.dtype, tuple[int, ...]], str] = {}
+        self.globals: dict[str, Any] = {}  # constants, `Scalar`s, and authors' kernels
+        self.faults: list[Fault] = []
+        self._lines: list[str] = []
+        self._depth, self._count = 1, 0
+
+    @property
+    def text(self) -> str:
+        return "\n".join([f"def kernel({', '.join(['status', *self.arguments.values()])}):", *self._lines])
+
+    def line(self, text: str) -> None:
+        self._lines.append("    " * self._depth + text)
+
+    @contextmanager
+    def block(self, head: str | None) -> Iterator[None]:
+        """An indented block; without a head, just its lines."""
+        if head:
+            self.line(f"{head}:")
+        self._depth += bool(head)
+        yield
+        self._depth -= bool(head)
+
+    def let(self, expression: str) -> str:
+        self._count += 1
+        self.line(f"v{self._count} = {expression}")
+        return f"v{self._count}"
+
+    def assign(self, names: Sequence[str], values: Sequence[str]) -> None:
+        self.line(f"{', '.join(names)} = {', '.join(values)}")
+
+    def array(
+        self, buffer: Buffer, dtype: np.dtype | None = None, shape: tuple[int, ...] | None = None
+    ) -> str:
+        dtype = buffer.dtype if dtype is None else dtype
+        key = buffer, dtype, (buffer.nbytes // dtype.itemsize,) if shape is None else shape
+        return self.arguments.setdefault(key, f"b{len(self.arguments)}")
+
+    def named(self, value: Any) -> str:
+        self.globals[name := f"g{len(self.globals)}"] = value
+        return name
+
+    def number(self, value: Any, dtype: np.dtype) -> str:
+        with np.errstate(all="ignore"):
+            return self.named(np.array(value).astype(dtype).astype(computed_as(dtype))[()])
+
+    def shared(self, size: int, dtype: np.dtype) -> str:
+        """All threads of a block must come here."""
+        # The simulator's threads race to make the array, so there they ask again once all have tried.
+        with self.block("for _ in range(2)" if driver.simulated() else None):
+            name = self.let(f"cuda.shared.array({size}, {computed_as(dtype).name}_type)")
+            if driver.simulated():
+                self.sync()
+        return name
+
+    def sync(self) -> None:
+        self.line("cuda.syncthreads()")
+
+    def report(self, fault: Fault, value: str = "0") -> None:
+        """Each fault has a flag and a value in `status`."""
+        self.line(f"status[{2 * len(self.faults)}], status[{2 * len(self.faults) + 1}] = 1, {value}")
+        self.faults.append(fault)
+
+    def unravel(self, flat: str, axes: Sequence[Axis]) -> dict[Axis, str]:
+        """Each axis's index at the row-major position `flat`."""
+        found, bound = {}, math.prod(axis.extent for axis in axes)
+        for axis in reversed(axes[1:]):
+            outer = self.let(quotient(flat, axis.extent, bound))
+            found[axis], flat = self.let(f"{flat} - {outer} * {axis.extent}"), outer
+        return found | dict.fromkeys(axes[:1], flat)
+
+
+def quotient(value: str, divisor: int, bound: int) -> str:
+    """Of a number from 0 to below `bound`. A GPU divides short unsigned integers best."""
+    kind = "uint32" if max(bound, divisor) < 2**32 else "uint64"
+    return f"int64({kind}({value}) // {kind}({divisor}))"
+
+
+def cast(value: str, source: np.dtype | None, dtype: np.dtype) -> str:
+    """NumPy's `astype`, where a float16 is held as the float32 of equal value."""
+    if source is not None and source == dtype:
+        return value
+    if dtype.kind == "b":
+        return f"bool({value})" if source is None or source.kind == "b" else f"({value} != 0)"
+    if source is not None and source.kind == "c" and dtype.kind != "c":
+        value = f"{value}.real"
+    if source is not None and source.kind in "fc" and dtype.kind in "iu" and dtype != np.uint64:
+        value = f"int64({value})"  # which then wraps, as on the CPU
+    return f"float32(float16({value}))" if dtype == np.float16 else f"{dtype.name}({value})"
+
+
+class Point:
+    """The steps of a nest where `axes` have these names. Each is printed when it is first needed."""
+
+    def __init__(self, source: Source, nest: Nest, axes: dict[Axis, str]) -> None:
+        self.source, self.nest, self.axes = source, nest, axes
+        self.types = step_types(nest, source.functions)
+        self.known: dict[Any, Any] = {}
+
+    def index(self, index: Index) -> str:
+        terms = [
+            self._atom(atom) + (f" * {factor}" if factor != 1 else "") for atom, factor in index.terms.items()
+        ]
+        return " + ".join(terms + [str(index.constant)] * bool(index.constant or not terms))
+
+    def _atom(self, atom: Axis | Call) -> str:
+        if isinstance(atom, Axis):
+            return self.axes[atom]
+        if atom not in self.known:
+            self.known[atom] = self.source.let(self._call(atom))
+        return self.known[atom]
+
+    def _call(self, call: Call) -> str:
+        args = [self.index(argument) for argument in call.arguments]
+        match call.kind:
+            case "read":
+                return f"{self.source.array(call.detail.source)}[uint64({args[0]})]"
+            case "nonnegative":
+                return f"int64({args[0]} >= 0)"
+            case "mul":
+                return f"({args[0]}) * ({args[1]})"
+            case "div":
+                low, high = call.arguments[0].bounds
+                return (
+                    quotient(args[0], call.detail, high + 1) if low >= 0 else f"({args[0]}) // {call.detail}"
+                )
+        return f"{call.kind}({', '.join(args)})"
+
+    def holds(self, guard: Index) -> str | None:
+        return " and ".join(f"{self.index(part)} != 0" for part in conjuncts(guard)) or None
+
+    def place(self, buffer: Buffer, offset: Index) -> str:
+        return f"{self.source.array(buffer)}[uint64({self.index(offset)})]"  # unsigned: no test for an end
+
+    def value(self, number: int) -> Names:
+        if number not in self.known:
+            step = self.nest.steps[number]
+            args = [self.value(arg) for arg in step.args]
+            self.known[number] = getattr(self, f"_{step.kind}")(step, self.types[number], *args)
+        return self.known[number]
+
+    def apply(self, scalar: Scalar, args: Sequence[Names], types: Sequence[Any], result: Any) -> Names:
+        texts = [
+            f"({', '.join(a)},)" if isinstance(t, tuple) else a[0] for a, t in zip(args, types, strict=True)
+        ]
+        for position, value in scalar.bound:
+            texts.insert(position, self.source.named(value))
+        found = self.source.let(f"{self.source.named(scalar)}({', '.join(texts)})")
+        parts = [f"{found}[{n}]" for n in range(len(result))] if isinstance(result, tuple) else [found]
+        given = compiled(self.source.functions, scalar, types).result
+        exact = [cast(part, None, dtype) for part, dtype in zip(parts, dtypes_of(given), strict=True)]
+        return [
+            self.source.let(cast(*each))
+            for each in zip(exact, dtypes_of(given), dtypes_of(result), strict=True)
+        ]
+
+    def _constant(self, step: Step, dtype: np.dtype) -> Names:
+        return [self.source.number(np.frombuffer(step.detail, dtype)[0], dtype)]
+
+    def _index(self, step: Step, _dtype: np.dtype) -> Names:
+        value = self.source.let(f"int64({self.index(step.indices[0])})")
+        if step.detail is not None:
+            op, size = step.detail
+            with self.source.block(f"if {value} < 0 or {value} >= {size}"):
+                self.source.report(Fault(op, size, self.nest.tensors[0].place.source), value)
+                self.source.line(f"{value} = int64(0)")
+        return [value]
+
+    def _load(self, step: Step, dtype: np.dtype) -> Names:
+        value, inside = self.place(step.detail, step.indices[0]), self.holds(step.indices[1])
+        value = f"float32({value})" if dtype == np.float16 else value
+        return [
+            self.source.let(f"{value} if {inside} else {self.source.number(0, dtype)}" if inside else value)
+        ]
+
+    def _select(self, step: Step, _dtype: np.dtype, value: Names, fill: Names) -> Names:
+        return [self.source.let(f"{value[0]} if {self.holds(step.indices[0])} else {fill[0]}")]
+
+    def _cast(self, step: Step, dtype: np.dtype, value: Names) -> Names:
+        return [self.source.let(cast(value[0], self.types[step.args[0]], dtype))]
+
+    def _finite(self, _step: Step, dtype: np.dtype, value: Names) -> Names:
+        # Not `v - v`: a GPU would fuse that with a product that made v, and then miss its overflow.
+        parts = [f"{value[0]}.real", f"{value[0]}.imag"] if dtype.kind == "c" else value
+        infinity = self.source.number(np.inf, np.finfo(dtype).dtype)
+        with self.source.block(f"if not ({' and '.join(f'abs({part}) < {infinity}' for part in parts)})"):
+            self.source.report(NOT_FINITE)
+        return value
+
+    def _apply(self, step: Step, type: Any, *args: Names) -> Names:
+        types = [self.types[arg] for arg in step.args]
+        if step.indices[0] == ALWAYS:
+            return self.apply(step.detail, args, types, type)
+        # Outside its guard the function could loop for ever on what stands in for its arguments.
+        results = [self.source.let(self.source.number(0, dtype)) for dtype in dtypes_of(type)]
+        with self.source.block(f"if {self.holds(step.indices[0])}"):
+            self.source.assign(results, self.apply(step.detail, args, types, type))
+        return results
+
+    def _store(self, step: Step, dtype: np.dtype, value: Names) -> None:
+        """Where no other thread writes the same place."""
+        (buffer, mode), (offset, guard) = step.detail, step.indices
+        place = self.place(buffer, offset)
+        with self.source.block((inside := self.holds(guard)) and f"if {inside}"):
+            if mode == "add":
+                old = [f"float32({place})" if dtype == np.float16 else place]
+                value = self.apply(addition(dtype), [old, value], [dtype, dtype], dtype)
+            self.source.line(f"{place} = {stored(value[0], dtype)}")
+
+
+def stored(value: str, dtype: np.dtype) -> str:
+    return f"float16({value})" if dtype == np.float16 else value
