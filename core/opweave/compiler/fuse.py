@@ -1,165 +1,208 @@
-"""Joins loops that run over the same points, so that values pass between them in registers."""
+"""Joins nests that run over the same points, so that values pass between them in registers."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple
 
-from opweave.ir.nests import Buffer, Call, Nest, Step, Steps
 from opweave.graph.indices import ALWAYS, Axis, offset_along, unravel
+from opweave.ir.buffers import Access, Buffer
+from opweave.ir.nests import Block, Item, Nest, OpCall
 from opweave.ir.primitives import GATHER
+from opweave.ir.steps import Load, Step, StepList, Store
 from opweave.modes import threshold
 
 MAX_STEPS = threshold(128, small=40)
 
 
-class _Group:
-    """Loops that will be one. Every group reads only from groups that sort before it by `rank`."""
-
-    def __init__(self, first: Nest | Call, rank: tuple[int, int]) -> None:
-        self.first, self.rank, self.members = first, rank, [first]
-        self.open = isinstance(first, Nest) and _is_plain(first)
-        self.written = {access.buffer: first for access in first.accesses if access.writes}
-        # The member whose axes the group takes: a reduction or product if there is one.
-        self.frame = first
-        self.size = len(first.steps) if isinstance(first, Nest) else 0
-        self.partly = set(self.written if isinstance(first, Nest) and first.piece else ())
-        self.after: set[Nest] = set()  # the members that run once per result of the fold
-
-    def join(self, nest: Nest) -> bool:
-        frame = self.frame
-        if not (self.open and isinstance(frame, Nest) and _is_plain(nest)) or nest.product is not None:
-            return False
-        # A load that finds its value in the group needs no step of its own.
-        inner = [access for access in nest.accesses if not access.writes and access.buffer in self.written]
-        loads = sum(step.kind == "load" and step.detail in self.written for step in nest.steps)
-        own = offset_along(nest.axes)
-        if self.size + len(nest.steps) > MAX_STEPS or loads != len(inner):
-            return False
-        if any(a.offset != own or a.buffer.size != nest.points or a.buffer in self.partly for a in inner):
-            return False
-        after = {self._is_after(self.written[access.buffer]) for access in inner}
-        if after == {True} and not _folds(nest):
-            if not _compatible(nest.axes, frame.kept):
-                return False
-            self.after.add(nest)
-        elif (
-            True in after
-            or frame.product is not None
-            or nest.points != frame.points
-            or not all(
-                _compatible(nest.axes, m.axes)
-                for m in self.members
-                if isinstance(m, Nest) and m not in self.after
-            )
-        ):
-            return False
-        elif _folds(nest):
-            if _folds(frame) and _pattern(nest) != _pattern(frame):
-                return False
-            self.frame = frame if _folds(frame) else nest
-        self.members.append(nest)
-        self.partly.update(access.buffer for access in nest.accesses if access.writes and nest.piece)
-        self.size += len(nest.steps) - loads
-        self.written.update({access.buffer: nest for access in nest.accesses if access.writes})
-        return True
-
-    def _is_after(self, member: Nest | Call) -> bool:
-        return isinstance(member, Nest) and (member in self.after or _folds(member))
-
-    def fused(self) -> Nest | Call:
-        frame = self.frame
-        if len(self.members) == 1 or not isinstance(frame, Nest):
-            return frame
-        steps = Steps()
-        values: dict[Buffer, int] = {}
-        for member in self.members:
-            assert isinstance(member, Nest)
-            flat = offset_along(frame.kept if member in self.after else frame.axes)
-            point = unravel(flat, [axis.extent for axis in member.axes])
-            axes = {} if member is frame else dict(zip(member.axes, point, strict=True))
-            numbers = steps.extend(
-                member.steps, axes, lambda _, s: values.get(s.detail) if s.kind == "load" else None
-            )
-            if not member.piece:
-                values[member.steps[-1].detail[0]] = numbers[member.steps[-1].args[0]]
-        tensors = tuple(dict.fromkeys(tensor for member in self.members for tensor in member.tensors))
-        return replace(frame, steps=tuple(steps.list), tensors=tensors, piece=bool(self.partly))
+def fuse_nests(block: Block) -> Block:
+    grouping = _Grouping()
+    for item in block.items:
+        grouping.add(item)
+    return block.with_items([group.fused() for group in sorted(grouping.groups, key=lambda g: g.rank)])
 
 
-def fused(work: Iterable[Nest | Call], *, join: bool = True) -> list[Nest | Call]:
-    """The same work in fewer loops, each after those that it reads from, without stores that nobody reads."""
-    groups: list[_Group] = []
-    writer: dict[Buffer, _Group] = {}  # the last one
-    reader: dict[Buffer, _Group] = {}
-    effect = (0, 0)
-    for item in work:
-        piece = isinstance(item, Nest) and item.piece
-        needs = [writer[a.buffer] for a in item.accesses if a.buffer in writer and not (piece and a.writes)]
-        latest = max(needs, key=lambda group: group.rank, default=None)
-        floor = latest.rank if latest else (0, 0)
-        home = None
-        if isinstance(item, Nest) and join:
-            streams = [access.buffer for access in item.accesses if access.buffer.size >= item.points > 1]
-            siblings = [
-                reader[b] for b in streams if b in reader and reader[b].rank > floor and not _is_view(item)
-            ]
-            candidates = [latest, *siblings]
-            if piece and _is_view(item):
-                candidates = [writer[a.buffer] for a in item.accesses if a.writes and a.buffer in writer]
-                candidates = [group for group in candidates if group and group.rank > floor]
-            home = next((g for g in dict.fromkeys(candidates) if g and g.join(item)), None)
-        if home is None:
-            effectful = isinstance(item, Call) and item.node.op.effectful
-            home = _Group(item, (max(floor, effect if effectful else floor)[0] + 1, len(groups)))
-            effect = home.rank if effectful else effect
-            groups.append(home)
+def remove_dead_stores(block: Block) -> Block:
+    """Drop the stores to working memory that nothing reads, as when all readers were fused with them."""
+    read = {access.buffer for item in block.items for access in item.accesses if not access.writes}
+    return block.map_nests(lambda nest: nest.pruned(lambda s: not s.buffer.temporary or s.buffer in read))
+
+
+class _Rank(NamedTuple):
+    """Every group reads only from groups of a lower rank."""
+
+    depth: int
+    number: int
+
+
+_START = _Rank(0, 0)
+
+
+class _Position(Enum):
+    """Where in a group's loops a member runs."""
+
+    BODY = auto()  # at every point
+    EPILOGUE = auto()  # once for each result of the reduction
+
+
+class _Grouping:
+    """Puts each item into a group that it reads from or that reads what it reads, or else into a new one."""
+
+    def __init__(self) -> None:
+        self.groups: list[_Group] = []
+        self._last_writer: dict[Buffer, _Group] = {}
+        self._last_reader: dict[Buffer, _Group] = {}
+        self._last_effect = _START
+
+    def add(self, item: Item) -> None:
+        latest = self._latest_needed(item)
+        floor = latest.rank if latest else _START
+        candidates = self._candidates(item, latest, floor) if isinstance(item, Nest) else []
+        home = next((group for group in candidates if isinstance(item, Nest) and group.join(item)), None)
+        home = home or self._new_group(item, floor)
         for access in item.accesses:
             if access.writes:
-                writer[access.buffer] = max(
-                    writer.get(access.buffer, home), home, key=lambda group: group.rank
-                )
-            elif not _is_view(item):
-                reader[access.buffer] = home
-    items = [group.fused() for group in sorted(groups, key=lambda group: group.rank)]
-    read = {access.buffer for item in items for access in item.accesses if not access.writes}
+                earlier = self._last_writer.get(access.buffer, home)
+                self._last_writer[access.buffer] = max(earlier, home, key=lambda group: group.rank)
+            elif not _is_copy(item):
+                self._last_reader[access.buffer] = home
 
-    def needed(store: Step) -> bool:
-        return store.detail[0].role != "work" or store.detail[0] in read
+    def _latest_needed(self, item: Item) -> _Group | None:
+        """A piece does not wait for the other pieces of its buffer."""
+        piece = isinstance(item, Nest) and item.piece
+        needs = (self._last_writer.get(a.buffer) for a in item.accesses if not (piece and a.writes))
+        return max(filter(None, needs), key=lambda group: group.rank, default=None)
 
-    items = [item.pruned(needed) if isinstance(item, Nest) else item for item in items]
-    return [item for item in items if isinstance(item, Call) or item.steps]
+    def _candidates(self, nest: Nest, latest: _Group | None, floor: _Rank) -> list[_Group]:
+        if not _is_copy(nest):
+            streams = (access.buffer for access in nest.accesses if access.buffer.size >= nest.points > 1)
+            others = [self._last_reader.get(buffer) for buffer in streams]
+        elif nest.piece:  # it joins the other pieces, and not the nest that makes its source
+            others, latest = [self._last_writer.get(a.buffer) for a in nest.accesses if a.writes], None
+        else:
+            others = []
+        later = (group for group in others if group and group.rank > floor)
+        return list(dict.fromkeys(filter(None, [latest, *later])))
+
+    def _new_group(self, item: Item, floor: _Rank) -> _Group:
+        effectful = isinstance(item, OpCall) and item.op.effectful
+        depth = max(floor, self._last_effect).depth if effectful else floor.depth
+        self.groups.append(group := _Group(item, _Rank(depth + 1, len(self.groups))))
+        if effectful:
+            self._last_effect = group.rank
+        return group
 
 
-def _is_view(item: Nest | Call) -> bool:
-    """A padded or packed copy belongs next to its reader, not with other loops that read the same source."""
+class _Group:
+    """Nests that will be one."""
+
+    def __init__(self, first: Item, rank: _Rank) -> None:
+        self.first, self.rank = first, rank
+        # The member whose axes the group takes: one with a reducer if there is any. None if nothing may join.
+        self._frame = first if isinstance(first, Nest) and _writes_each_element_once(first) else None
+        self._members: dict[Nest, _Position] = {}
+        self._writers: dict[Buffer, Nest] = {}
+        self._step_count = 0
+        if self._frame:
+            self._admit(self._frame, _Position.BODY)
+
+    def join(self, nest: Nest) -> bool:
+        frame = self._frame
+        if frame is None or nest.contraction or not _writes_each_element_once(nest):
+            return False
+        inner = [access for access in nest.accesses if not access.writes and access.buffer in self._writers]
+        if self._step_count + len(nest.steps) > MAX_STEPS or not self._reads_own_point(nest, inner):
+            return False
+        late = {self._is_late(self._writers[access.buffer]) for access in inner}
+        if late == {True} and not nest.reducers:
+            position = _Position.EPILOGUE if _compatible(nest.axes, frame.parallel_axes) else None
+        else:
+            position = _Position.BODY if True not in late and self._fits_body(nest, frame) else None
+        if position is None:
+            return False
+        if nest.reducers and not frame.reducers:
+            self._frame = nest
+        self._admit(nest, position)
+        self._step_count -= len(inner)  # a load that finds its value in the group needs no step
+        return True
+
+    def _reads_own_point(self, nest: Nest, inner: Sequence[Access]) -> bool:
+        """Of what the group writes, a nest may only load the element at its own point, from a whole tensor."""
+        loads = sum(isinstance(step, Load) and step.buffer in self._writers for step in nest.steps)
+        own = offset_along(nest.axes)
+        return loads == len(inner) and all(
+            a.offset == own and a.buffer.size == nest.points and not self._writers[a.buffer].piece for a in inner
+        )
+
+    def _is_late(self, member: Nest) -> bool:
+        """Say whether a member's result exists only after the reduction."""
+        return self._members[member] is _Position.EPILOGUE or bool(member.reducers)
+
+    def _fits_body(self, nest: Nest, frame: Nest) -> bool:
+        if frame.contraction or nest.points != frame.points:
+            return False
+        if nest.reducers and frame.reducers and _reduction_pattern(nest) != _reduction_pattern(frame):
+            return False
+        body = (member for member, position in self._members.items() if position is _Position.BODY)
+        return all(_compatible(nest.axes, member.axes) for member in body)
+
+    def _admit(self, nest: Nest, position: _Position) -> None:
+        self._members[nest] = position
+        self._writers.update((store.buffer, nest) for store in nest.stores.values())
+        self._step_count += len(nest.steps)
+
+    def fused(self) -> Item:
+        frame = self._frame
+        if frame is None or len(self._members) == 1:
+            return self.first
+        steps, values = StepList(), dict[Buffer, int]()
+
+        def forwarded(_number: int, step: Step) -> int | None:
+            return values.get(step.buffer) if isinstance(step, Load) else None
+
+        for member, position in self._members.items():
+            flat = offset_along(frame.parallel_axes if position is _Position.EPILOGUE else frame.axes)
+            point = unravel(flat, [axis.extent for axis in member.axes])
+            axes = {} if member is frame else dict(zip(member.axes, point, strict=True))
+            numbers = steps.extend(member.steps, axes, forwarded)
+            if not member.piece:
+                store = _only_store(member)
+                values[store.buffer] = numbers[store.value]
+        tensors = tuple(dict.fromkeys(tensor for member in self._members for tensor in member.tensors))
+        piece = any(member.piece for member in self._members)
+        return replace(frame, steps=tuple(steps.steps), tensors=tensors, piece=piece)
+
+
+def _only_store(nest: Nest) -> Store:
+    """Before fusion, each nest has one."""
+    (store,) = nest.stores.values()
+    return store
+
+
+def _is_copy(item: Item) -> bool:
+    """A padded or packed copy belongs next to its reader, not with other nests that read the same source."""
     return not item.tensors or item.tensors[0].op is GATHER
 
 
-def _folds(nest: Nest) -> bool:
-    return any(step.kind in ("fold", "dot") for step in nest.steps)
+def _writes_each_element_once(nest: Nest) -> bool:
+    """That is each element of its buffer, or of its piece of it."""
+    store, size = _only_store(nest), math.prod(axis.extent for axis in nest.parallel_axes)
+    plain = store.offset == offset_along(nest.parallel_axes) and store.guard == ALWAYS and not store.adds
+    covers = nest.piece or (plain and store.buffer.size == size)
+    return covers and nest.points > 0 and not nest.in_place and not nest.scan
 
 
-def _is_plain(nest: Nest) -> bool:
-    """Whether the loop ends in writing each element of its buffer, or of its piece of it, once."""
-    store = nest.steps[-1]
-    whole = store.indices == (offset_along(nest.kept), ALWAYS) and store.detail[1] == "set"
-    running = any(step.kind == "fold" and step.detail.running for step in nest.steps)
-    size = math.prod(axis.extent for axis in nest.kept)
-    covers = nest.piece or (whole and store.detail[0].size == size)
-    return covers and nest.points > 0 and not nest.in_place and not running
-
-
-def _pattern(nest: Nest) -> list[tuple[bool, int]]:
-    runs = itertools.groupby(
-        (axis for axis in nest.axes if axis.extent > 1), lambda axis: axis in nest.folded
-    )
-    return [(folded, math.prod(axis.extent for axis in axes)) for folded, axes in runs]
+def _reduction_pattern(nest: Nest) -> list[tuple[bool, int]]:
+    """Return the runs of parallel and of reduction axes, each with its number of points."""
+    runs = itertools.groupby((axis for axis in nest.axes if axis.extent > 1), nest.reduction_axes.__contains__)
+    return [(reduced, math.prod(axis.extent for axis in axes)) for reduced, axes in runs]
 
 
 def _compatible(a: Sequence[Axis], b: Sequence[Axis]) -> bool:
-    """Whether both shapes can be had by merging the axes of one finer shape."""
+    """Say whether both shapes can be had by merging the axes of one finer shape."""
     cuts = sorted({math.prod(axis.extent for axis in axes[i:]) for axes in (a, b) for i in range(len(axes))})
     return all(outer % inner == 0 for inner, outer in itertools.pairwise(cuts))

@@ -1,65 +1,110 @@
-"""Cuts a program into stages that take turns on the CPU and the GPU."""
+"""Cuts a program into parts that take turns on several devices."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from opweave.ir.program import Program
-from opweave_cuda.scalars import can_raise
+from opweave.execution.device import Device
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import OUTPUT
 from opweave.graph.place import At
 from opweave.graph.tensor import Tensor, walk
-from opweave.graph.variable import VARIABLE
-from opweave.ir.primitives import FINITE, SCATTER
+from opweave.graph.variable import VARIABLE, Variable
+from opweave.ir.primitives import scatter_chain
+from opweave.ir.program import Program
 
-DEVICES = ("cpu", "cuda")  # stages of even and of odd number
+_LEAVES = (INPUT, VARIABLE, CONSTANT)
+_Updates = list[tuple[Variable, Tensor]]
 
 
-class Stage(NamedTuple):
-    device: str
+class Part(NamedTuple):
+    device: Device
     program: Program
     needs: list[Tensor]  # the whole program's tensors for its inputs ...
     gives: list[Tensor]  # ... and for its outputs
 
 
-def stages_of(program: Program, default: str) -> list[Stage]:
-    """Each device's updates are in its last stage. The CPU's come after all, so no failure follows them."""
-    nodes = [node for node in walk(program.roots) if node.op not in (INPUT, VARIABLE, CONSTANT)]
-    levels: dict[Tensor, int] = {}
-    effect = 0
-    for node in nodes:
-        side = (
-            DEVICES.index(_device_of(node, default)) if node.op is not OUTPUT else levels[node.inputs[0]] % 2
-        )
-        least = max([levels.get(x, 0) for x in node.inputs] + [effect * node.op.effectful])
-        levels[node] = least + (least - side) % 2
-        effect = levels[node] if node.op.effectful else effect
-    last_gpu = max(levels.values(), default=0) | 1
-    updates = defaultdict(list)
-    readers = Counter([*(x for node in nodes for x in node.inputs), *program.roots])
-    for variable, new in program.updates:
-        level = last_gpu + ((variable.place.device or default) == "cpu")
-        updates[level].append((variable, new))
-        while new.op is SCATTER and readers[new] == 1 and levels[new] % 2 == level % 2:  # it stays in place
-            levels[new], new = level, new.inputs[0]
+class _Turn(NamedTuple):
+    """When a part runs. In each round every device has one turn, in their order."""
+
+    round: int
+    device: int  # its position among the devices
+
+    def next_for(self, device: int) -> _Turn:
+        """Return that device's first turn that is not before this one."""
+        return _Turn(self.round + (device < self.device), device)
+
+
+_FIRST = _Turn(0, 0)
+
+
+def partition(program: Program, devices: Sequence[Device], default: str) -> list[Part]:
+    """`devices` begins with the host. A node that asks for none of them goes to `default` if it can."""
+    positions = {device.name: position for position, device in enumerate(devices)}
+    nodes = [node for node in walk(program.roots) if node.op not in _LEAVES]
+    turns = _earliest_turns(nodes, devices, positions, default)
+    homes = {variable: positions[variable.place.device or default] for variable, _ in program.updates}
+    updates = _update_turns(program, nodes, homes, turns)
     members = defaultdict(list)
     for node in nodes:
-        members[levels[node]].append(node)
-    wanted = {x for node in nodes for x in node.inputs if x in levels and levels[x] != levels[node]}
-    wanted.update(
-        new for level, pairs in updates.items() for _, new in pairs if levels.get(new, level) != level
-    )
-    wanted.update(program.outputs)
+        members[turns[node]].append(node)
+    crossing = {x for node in nodes for x in node.inputs if x in turns and turns[x] != turns[node]}
+    crossing.update(new for turn, pairs in updates.items() for _, new in pairs if turns.get(new, turn) != turn)
+    crossing.update(program.outputs)
     # A result that nothing computes is copied where it lies.
-    for leaf in dict.fromkeys(y for y in program.outputs if y not in levels and y.op is not INPUT):
-        members[DEVICES.index(leaf.place.device or default)].append(leaf)
-    numbers = sorted(members.keys() | updates.keys())
-    return [_stage(DEVICES[n % 2], members[n], updates[n], wanted) for n in numbers]
+    for leaf in dict.fromkeys(y for y in program.outputs if y not in turns and y.op is not INPUT):
+        members[_Turn(0, positions[leaf.place.device or default])].append(leaf)
+    order = sorted(members.keys() | updates.keys())
+    return [_part(devices[turn.device], members[turn], updates[turn], crossing) for turn in order]
 
 
-def _stage(device: str, members: list[Tensor], updates: list[Any], wanted: set[Tensor]) -> Stage:
+def _earliest_turns(
+    nodes: Sequence[Tensor], devices: Sequence[Device], positions: dict[str, int], default: str
+) -> dict[Tensor, _Turn]:
+    turns: dict[Tensor, _Turn] = {}
+    last_effect = _FIRST
+    for node in nodes:
+        if node.op is OUTPUT:
+            turns[node] = turns[node.inputs[0]]
+            continue
+        wanted = positions[_wanted_device(node, default)]
+        device = next((n for n in (wanted, *range(len(devices))) if devices[n].can_run(node)), 0)
+        ready = max([turns.get(x, _FIRST) for x in node.inputs] + [last_effect if node.op.effectful else _FIRST])
+        turns[node] = ready.next_for(device)
+        last_effect = turns[node] if node.op.effectful else last_effect
+    return turns
+
+
+def _wanted_device(node: Tensor, default: str) -> str:
+    """Without a device of its own, an op goes to a variable that has one, rather than have that come to it."""
+    placed = (x.place.device for x in node.inputs if x.op is VARIABLE and x.place.device)
+    return node.place.device or next(placed, default)
+
+
+def _update_turns(
+    program: Program, nodes: Sequence[Tensor], homes: dict[Variable, int], turns: dict[Tensor, _Turn]
+) -> dict[_Turn, _Updates]:
+    """Put each device's updates in its last turn, and move the scatters that run in place there too.
+
+    The host commits as soon as it has run, so its updates come after every other turn.
+    """
+    last_round = max(turns.values(), default=_FIRST).round
+    last_turns = {0: _Turn(last_round + 2, 0)}
+    for variable, new in program.updates:
+        turn = max(_Turn(last_round, homes[variable]), turns.get(new, _FIRST).next_for(homes[variable]))
+        last_turns[turn.device] = max(turn, last_turns.get(turn.device, turn))
+    readers, updates = program.readers(nodes), defaultdict(list)
+    for variable, new in program.updates:
+        turn = last_turns[homes[variable]]
+        updates[turn].append((variable, new))
+        chain = scatter_chain(new, lambda link, to=turn: readers[link] == 1 and turns[link].device == to.device)  # type: ignore[misc]
+        turns.update(dict.fromkeys(chain.links, turn))
+    return updates
+
+
+def _part(device: Device, members: list[Tensor], updates: _Updates, crossing: set[Tensor]) -> Part:
     inside: dict[Tensor, Tensor] = {}
     needs: dict[Tensor, Tensor] = {}
 
@@ -70,36 +115,10 @@ def _stage(device: str, members: list[Tensor], updates: list[Any], wanted: set[T
 
     for node in members:
         with At(node.place):
-            if node.op not in (INPUT, VARIABLE, CONSTANT):
-                inside[node] = Tensor(
-                    node.op, tuple(map(local, node.inputs)), node.attrs, node.specs or node.spec
-                )
-    gives = [node for node in members if node in wanted]
+            if node.op not in _LEAVES:
+                inputs = tuple(map(local, node.inputs))
+                inside[node] = Tensor(node.op, inputs, node.attrs, node.specs or node.spec)
+    gives = [node for node in members if node in crossing]
     outputs, new = tuple(map(local, gives)), tuple((variable, local(value)) for variable, value in updates)
     effects = tuple(inside[node] for node in members if node.op.effectful)
-    return Stage(device, Program(tuple(needs.values()), outputs, new, effects), list(needs), gives)
-
-
-def _device_of(node: Tensor, default: str) -> str:
-    op: Any = node.op
-    if (
-        op.kind == "host"
-        or (op.kind == "general" and "cuda" not in op.kernels)
-        or any(map(can_raise, _functions(op)))
-    ):
-        return "cpu"
-    if op.kind == "general" and "cpu" not in op.kernels:
-        return "cuda"
-    # Without a device of its own, an op goes to a variable that has one, rather than have that come to it.
-    placed = (x.place.device for x in node.inputs if x.op is VARIABLE and x.place.device)
-    return node.place.device or next(placed, default)
-
-
-def _functions(op: Any) -> list[Any]:
-    """The author's code that a GPU would run, where the CPU can take its place."""
-    op = getattr(op, "reduction", op)
-    if op.kind == "general":
-        return [op.kernels["cuda"]] if "cpu" in op.kernels else []
-    if op.kind == "reduction":
-        return [function for function in (op.function, op.enter_function, op.finish_function) if function]
-    return [op.function] if op.kind == "elementwise" and op is not FINITE else []
+    return Part(device, Program(tuple(needs.values()), outputs, new, effects), list(needs), gives)

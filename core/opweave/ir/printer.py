@@ -1,41 +1,132 @@
-"""A fused group as text for people, in the form that `nest` shows."""
+"""Prints programs, blocks and nests as text for people and for tests."""
 
 from __future__ import annotations
 
-import numpy as np
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, assert_never
 
-from opweave.ir.nests import Buffer, Call, Nest, Step
-from opweave.graph.indices import ALWAYS
+from opweave.graph.indices import ALWAYS, Index
+from opweave.graph.tensor import Tensor, walk
+from opweave.ir.buffers import Access, Buffer, Input, Result
+from opweave.ir.nests import Block, Item, Nest, OpCall
+from opweave.ir.primitives import View
+from opweave.ir.program import Program
+from opweave.ir.steps import (
+    Apply,
+    Cast,
+    CheckFinite,
+    Contract,
+    IndexValue,
+    Literal,
+    Load,
+    Pack,
+    Reduce,
+    Scan,
+    Select,
+    Step,
+    Store,
+    StorePartial,
+)
 
 
-def listing(item: Nest | Call) -> str:
-    names: dict[Buffer, str] = {}
-    for access in item.accesses:
-        names.setdefault(access.buffer, f"{access.buffer.role}{len(names)}")
-    if isinstance(item, Call):
-        inputs, outputs = (", ".join(names[b] for b in part) for part in (item.inputs, item.outputs))
-        return f"{outputs} = {item.node.op.name}({inputs})"
-    axes = " ".join(f"i{axis.number}<{axis.extent}" for axis in item.axes) or "none"
-    folded = " ".join(f"i{axis.number}" for axis in item.axes if axis in item.folded)
-    lines = [f"{number:2} {step.kind:8} {_text(step, names)}" for number, step in enumerate(item.steps)]
-    return "\n".join([f"axes {axes}" + (f", folded {folded}" if folded else ""), *lines])
+def listing(ir: Program | Block | Item) -> str:
+    match ir:
+        case Program():
+            return "\n".join(_program_lines(ir))
+        case Block():
+            printer = _ItemPrinter()
+            return "\n".join(line for item in ir.items for line in printer.lines(item))
+    return "\n".join(_ItemPrinter().lines(ir))
 
 
-def _text(step: Step, names: dict[Buffer, str]) -> str:
-    args = ", ".join(f"%{number}" for number in step.args)
-    guard = f" if {step.indices[1]}" if step.kind in ("load", "store") and step.indices[1] != ALWAYS else ""
-    match step.kind:
-        case "constant":
-            return str(np.frombuffer(step.detail, step.dtype)[0])
-        case "load":
-            return f"{names[step.detail]}[{step.indices[0]}]{guard}"
-        case "store":
-            sign = "+=" if step.detail[1] == "add" else "="
-            return f"{names[step.detail[0]]}[{step.indices[0]}] {sign} {args}{guard}"
-        case "dot":
-            return " * ".join(f"{names[b]}[{i}]" for b, i in zip(step.detail, step.indices, strict=False))
-        case "apply" | "fold":
-            return f"{(step.detail if step.kind == 'apply' else step.detail.combine).op}({args})"
-        case "cast":
-            return f"{step.dtype}({args})"
-    return " ".join([args, *map(str, step.indices)]).strip()
+def _program_lines(program: Program) -> Iterator[str]:
+    order = walk([*program.inputs, *program.roots, *(variable for variable, _ in program.updates)])
+    names = {tensor: f"%{number}" for number, tensor in enumerate(order)}
+    for node in order:
+        words = [*(names[x] for x in node.inputs), *_attributes(node)]
+        yield f"{names[node]} = {node.op.name}({', '.join(words)}): {node.dtype}{list(node.shape)}"
+    if program.outputs:
+        yield f"return {', '.join(names[y] for y in program.outputs)}"
+    yield from (f"update {names[variable]} = {names[new]}" for variable, new in program.updates)
+
+
+def _attributes(node: Tensor) -> Iterator[str]:
+    attrs: Mapping[str, Any] = node.attrs
+    if node.op.kind in ("input", "constant"):
+        yield from [str(attrs["value"])] if node.size == 1 and "value" in attrs else ()
+        return
+    for name, value in attrs.items():
+        if isinstance(value, View):
+            yield f"[{value.offset}]{_condition(value.guard)}"
+        elif name not in ("shape", "reader") and (name != "fill" or attrs["view"].guard != ALWAYS):
+            yield f"{name}={value}"
+
+
+def _condition(guard: Index) -> str:
+    return "" if guard == ALWAYS else f" if {guard}"
+
+
+class _ItemPrinter:
+    """Gives each buffer one name in all the items that it prints."""
+
+    def __init__(self) -> None:
+        self._names: dict[Buffer, str] = {}
+        self._counts: Counter[str] = Counter()
+
+    def lines(self, item: Item) -> Iterator[str]:
+        if isinstance(item, OpCall):
+            inputs, outputs = (", ".join(map(self._name, part)) for part in (item.inputs, item.outputs))
+            yield f"call {outputs} = {item.op.name}({inputs})"
+            return
+        yield _head(item)
+        for number, step in enumerate(item.steps):
+            yield f"  {'' if isinstance(step, Store | StorePartial) else f'%{number} = '}{self._text(step)}"
+
+    def _name(self, buffer: Buffer) -> str:
+        if buffer not in self._names:
+            role = buffer.role
+            number = role.position if isinstance(role, Input | Result) else self._counts[role.name]
+            self._counts[role.name] += 1
+            self._names[buffer] = f"{role.name}{number}"
+        return self._names[buffer]
+
+    def _element(self, access: Access) -> str:
+        return f"{self._name(access.buffer)}[{access.offset}]"
+
+    def _text(self, step: Step) -> str:
+        operands = ", ".join(f"%{number}" for number in step.operands)
+        match step:
+            case Literal():
+                return f"{step.dtype}({step.value!s})"
+            case IndexValue(index, check):
+                return f"index {index}" + (f", checked below {check.size}" if check else "")
+            case Load():
+                return f"load {self._element(*step.accesses)}{_condition(step.guard)}"
+            case Select():
+                return f"%{step.value} if {step.guard} else %{step.fill}"
+            case Cast():
+                return f"{step.dtype}({operands})"
+            case CheckFinite():
+                return f"check finite {operands}"
+            case Apply():
+                return f"{step.function.op}({operands})"
+            case Reduce():
+                return f"reduce {step.combine.op}({operands})"
+            case Scan():
+                return f"scan {step.combine.op}({operands}){' backwards' * step.reverse}"
+            case Contract():
+                return f"contract {self._element(step.left)} * {self._element(step.right)} in {step.accumulator}"
+            case Store():
+                sign = "+=" if step.adds else "="
+                return f"store {self._element(*step.accesses)} {sign} {operands}{_condition(step.guard)}"
+            case StorePartial():
+                return f"store partial {', '.join(map(self._element, step.accesses))} = {operands}"
+            case Pack():
+                return f"({operands})"
+        assert_never(step)
+
+
+def _head(nest: Nest) -> str:
+    loops = [f"{'reduce ' * (a in nest.reduction_axes)}i{a.number}<{a.extent}" for a in nest.axes]
+    return (f"for {', '.join(loops)}" if loops else "once") + " (in place)" * nest.in_place

@@ -1,0 +1,70 @@
+"""Every pass of the compiler, in order. None of them knows a device.
+
+    graph --specialise--> program --optimise--> program --(a device's own passes)--> --lower--> block
+
+Specialising stops and goes on where a shape depends on a value, so `execution.plans` drives it. A program
+that uses several devices is partitioned after `optimise`, and each device lowers its own part.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from opweave.compiler.checks import check_finite
+from opweave.compiler.fuse import fuse_nests, remove_dead_stores
+from opweave.compiler.lower import lower_to_nests
+from opweave.compiler.rules import apply_rules
+from opweave.compiler.scatters import sum_collisions_first
+from opweave.compiler.stacking import stack_sums
+from opweave.graph.indices import Axis
+from opweave.ir.nests import Block, Nest
+from opweave.ir.program import Program
+from opweave.ir.verifier import verify
+from opweave.modes import MODES
+
+IR = TypeVar("IR")
+Observer = Callable[[str, Any], None]
+_observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+
+
+def optimise(program: Program, *, checked: bool = False) -> Program:
+    """Take a specialised program to the one that devices get. `checked` makes it fail on NaN and infinity."""
+    program = after("specialise", program)
+    program = after("apply rules", apply_rules(program))
+    program = after("stack sums", stack_sums(program))
+    if checked:
+        program = after("check finite", check_finite(program))
+    return after("sum collisions first", sum_collisions_first(program))
+
+
+def lower(
+    program: Program, *, fuse: bool = True, fixed_axes: Callable[[Nest], Collection[Axis]] = lambda _: ()
+) -> Block:
+    """Take a program to loop nests. `fixed_axes` names those of a nest that must not be split or merged."""
+    block = after("lower to nests", lower_to_nests(program, inline=fuse))
+    if fuse:
+        block = after("fuse nests", fuse_nests(block))
+    block = after("remove dead stores", remove_dead_stores(block))
+    return after("simplify axes", block.map_nests(lambda nest: nest.with_simpler_axes(fixed_axes(nest))))
+
+
+def after(name: str, ir: IR) -> IR:
+    """Return the result of the pass `name`, having shown it to the verifier and to any observer."""
+    if MODES.verify and isinstance(ir, Program | Block):
+        verify(ir, name)
+    for observer in _observers.get():
+        observer(name, ir)
+    return ir
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Call `observer(name, ir)` after each pass of the plans that are made in the block."""
+    token = _observers.set((*_observers.get(), observer))
+    try:
+        yield
+    finally:
+        _observers.reset(token)

@@ -1,0 +1,67 @@
+"""All that opweave knows about dtypes: which it supports, their families, and how they are computed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+DTYPES = frozenset(
+    map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 float16 float32 float64 complex64 complex128".split())
+)
+FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+
+
+def as_dtype(dtype: Any) -> np.dtype:
+    """Return a supported dtype in this machine's byte order, or raise TypeError."""
+    result = np.dtype(np.dtype(dtype).newbyteorder("=").name) if is_number(np.dtype(dtype)) else None
+    if result is None or result not in DTYPES:
+        raise TypeError(f"dtype {np.dtype(dtype)} is not supported: use a bool, integer, float or complex")
+    return result
+
+
+def is_bool(dtype: np.dtype) -> bool:
+    return dtype.kind == "b"
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    """A bool is not an integer."""
+    return dtype.kind in "iu"
+
+
+def is_float(dtype: np.dtype) -> bool:
+    """A complex dtype is not a float."""
+    return dtype.kind == "f"
+
+
+def is_complex(dtype: np.dtype) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: np.dtype) -> bool:
+    """Floats and complex numbers are inexact: they round, and they have gradients."""
+    return is_float(dtype) or is_complex(dtype)
+
+
+def is_number(dtype: np.dtype) -> bool:
+    return is_bool(dtype) or is_integer(dtype) or is_inexact(dtype)
+
+
+def computed_as(dtype: np.dtype) -> np.dtype:
+    """Return the dtype that arithmetic on `dtype` is done in. A float16 is only stored as such."""
+    return FLOAT32 if dtype == np.float16 else dtype
+
+
+def real_part(dtype: np.dtype) -> np.dtype:
+    return np.finfo(dtype).dtype if is_complex(dtype) else dtype
+
+
+def part_count(dtype: np.dtype) -> int:
+    """A complex number has two parts, and any other number one."""
+    return 2 if is_complex(dtype) else 1
+
+
+def wider(dtype: np.dtype) -> np.dtype | None:
+    """Return the inexact dtype with the next more digits, or None if there is none."""
+    name = {"float16": "float32", "float32": "float64", "complex64": "complex128"}.get(dtype.name)
+    return None if name is None else np.dtype(name)

@@ -1,0 +1,174 @@
+"""What a device plugin provides. It publishes an instance of `Device` in the group `opweave.devices`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import numpy as np
+
+from opweave import registry
+from opweave.errors import DeviceError, PluginError
+from opweave.execution.kernels import Kernel, Sample
+from opweave.execution.memory import Arena
+from opweave.graph.arrays import aligned_empty
+from opweave.graph.spec import Spec
+from opweave.graph.tensor import Tensor
+from opweave.ir.program import Program
+
+if TYPE_CHECKING:
+    from opweave.scalar.functions import ScalarFunctions
+
+HOST_DEVICE = "cpu"  # it runs whatever no other device can, and its arrays are NumPy's
+Arrays: TypeAlias = tuple[Any, ...]
+
+
+class Executable(Protocol):
+    """A whole call, ready to run. The host device builds these, so that a repeated call skips all Python."""
+
+    kernels: Sequence[Kernel]
+    arena_bytes: int
+
+    def run(self, feeds: Arrays) -> Arrays | None:
+        """Return the results, or None if the feeds are not of the shapes and dtypes that it was built for."""
+
+    def run_timed(self, feeds: Arrays) -> tuple[Arrays | None, Sample]: ...
+
+
+class Stage(ABC):
+    """One device's part of a call. It runs in two steps, so that a call which fails changes no variable."""
+
+    kernels: Sequence[Kernel] = ()  # in the order that they run
+    arena_bytes: int = 0  # at the start of the context's arena, which it may use while it runs
+
+    @abstractmethod
+    def start(self, feeds: Sequence[Any], results: Sequence[Any], mark: Callable[[], None]) -> None:
+        """Fill `results` and raise any fault, but change no variable's value.
+
+        The arrays are flat and on the device. Call `mark` after starting each kernel.
+        """
+
+    @abstractmethod
+    def commit(self, mark: Callable[[], None]) -> None:
+        """Give the variables their new values. This must not fail."""
+
+
+@dataclass
+class Context:
+    """What all plans of one function share on one device."""
+
+    fuse: bool
+    functions: ScalarFunctions
+    arena: Arena
+    state: dict[str, Any] = field(default_factory=dict)  # the device's own
+
+
+class DeviceArray(ABC):
+    """An array in a device's memory that a caller feeds or gets."""
+
+    device: Device
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @abstractmethod
+    def flat(self) -> Any:
+        """Return the same memory as the device's own flat array."""
+
+
+class Device(ABC):
+    """A place where programs run. The defaults suit a device whose memory is NumPy's."""
+
+    name: str  # that of its entry point
+    title = "another device"  # for messages: "the array is on ..."
+
+    def require(self) -> None:  # noqa: B027 (a device need not override it)
+        """Raise `ow.DeviceError` if the device cannot be used on this machine."""
+
+    # What it runs
+
+    def can_run(self, node: Tensor) -> bool:
+        """Say whether it can compute this node of a program. What it cannot goes to another device."""
+        op: Any = node.op
+        return op.kind != "host" and (op.kind != "general" or self.name in op.kernels)
+
+    @abstractmethod
+    def build(self, program: Program, context: Context) -> Stage | Executable:
+        """Compile its part of a function, for one set of shapes."""
+
+    # Its allocator
+
+    def allocate(self, size: int, dtype: np.dtype) -> Any:
+        """Return a flat array of `size` elements, with no particular values."""
+        return aligned_empty((size,), dtype)
+
+    def view(self, memory: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        """Return a contiguous array that begins `offset` bytes into an allocated one."""
+        return np.frombuffer(memory, dtype, math.prod(shape), offset).reshape(shape)
+
+    # Its transfers
+
+    def upload(self, target: Any, array: np.ndarray) -> None:
+        target[:] = array.reshape(-1)
+
+    def download(self, source: Any, array: np.ndarray) -> None:
+        """Copy into a contiguous NumPy array, and return when that has the values."""
+        array.reshape(-1)[:] = source
+
+    def copy(self, target: Any, source: Any) -> None:
+        target[:] = source
+
+    def synchronize(self, *, everything: bool = False) -> None:  # noqa: B027
+        """Wait for the work that it has started. With `everything`, also wait for other libraries' work."""
+
+    # Arrays that stay on it between calls
+
+    def owns(self, _value: Any) -> bool:
+        """Say whether a caller's array lies in its memory. If it can, it must define `borrow` and `lend`."""
+        return False
+
+    def borrow(self, value: Any) -> DeviceArray:
+        raise NotImplementedError
+
+    def lend(self, flat: Any, spec: Spec) -> DeviceArray:
+        raise NotImplementedError
+
+    # Its clock
+
+    def timestamp(self) -> Any:
+        """Return the moment at which all work that has been started so far ends."""
+        return time.perf_counter()
+
+    def seconds_between(self, first: Any, second: Any) -> float:
+        return second - first
+
+
+def device_named(name: str) -> Device:
+    device = registry.load(registry.DEVICES, name)
+    if not isinstance(device, Device) or getattr(device, "name", None) != name:
+        raise PluginError(f"the entry point {name!r} must name a Device with that name, not {device!r}")
+    return device
+
+
+@functools.cache
+def installed_devices() -> list[Device]:
+    """Return the devices besides the host whose plugins load."""
+    devices = []
+    for name in registry.entries(registry.DEVICES).keys() - {HOST_DEVICE}:
+        with contextlib.suppress(PluginError):
+            devices.append(device_named(name))
+    return sorted(devices, key=lambda device: device.name)
+
+
+@functools.cache
+def is_usable(device: Device) -> bool:
+    try:
+        device.require()
+    except DeviceError:
+        return False
+    return True
