@@ -110,26 +110,46 @@ def test_an_op_that_needs_a_missing_extra_is_skipped(opweave, site):
     assert re.fullmatch(r"skip +onnx.when_fed: .*\[onnx\].*\n0 passed, 0 failed, 1 skipped\n", done.stdout)
 
 
-def test_the_example_plugin(install, site, opweave, python):
+@pytest.fixture
+def example(install, site):
     (site / "example_ops").symlink_to(EXAMPLE / "example_ops")
     install("example-ops", "opweave.plugins", "example = example_ops", "")
     install("example-rules", "opweave.extensions", "example = example_ops.rewrites", "")
+
+
+@pytest.mark.usefixtures("example")
+def test_the_example_plugin(opweave):
     done = opweave("check", "example")
     assert "6 passed, 0 failed" in done.stdout, done.stdout + done.stderr
-    script = """
+
+
+FUSES = """
 import numpy as np, opweave as ow
-def kernels(inputs, outputs, updates=None):
-    function = ow.compile(inputs, outputs, updates)
-    results = function(np.ones((64, 32), "f"))
-    return len(function.timings().kernels), results
-x = ow.input("x", (64, 32))
-for activation in (ow.example.mish, ow.nn.gelu):
-    model = ow.train.Sequential(*(ow.train.Dense(48, activation) for _ in range(2)), ow.train.Dense(1))
+def kernels(x, outputs, updates=None):
+    function = ow.compile([x], outputs, updates)
+    results = function(np.ones(x.shape, "f"))
+    return [set(kernel.label.split(" + ")) for kernel, _ in function.timings().kernels], results
+def step(activation, batch, width):
+    x = ow.input("x", (batch, 8))
+    model = ow.train.Sequential(*(ow.train.Dense(width, activation) for _ in range(2)), ow.train.Dense(1))
     loss = ow.mean(model(x) ** 2)
-    print(kernels([x], loss, ow.train.SGD().updates(loss, model.variables))[0])
-count, value = kernels([x], ow.example.log_sum_exp(ow.example.log_sum_exp(x, 1)))
-print(count == kernels([x], ow.example.log_sum_exp(x))[0], np.isclose(value, 1 + np.log(64 * 32)))
+    return kernels(x, loss, ow.train.SGD().updates(loss, model.variables))[0]
+
+# Counts compare only on work too small to share: a dearer op is shared sooner, which adds a kernel.
+assert len(step(ow.example.mish, 4, 6)) == len(step(ow.nn.gelu, 4, 6))
+found = step(ow.example.mish, 64, 48)
+for op, product in [("mish", "matmul"), ("sigmoid", "matmul_gradient_a")]:  # the second is in mish's gradient
+    assert {product in ops for ops in found if op in ops} == {True}, found
+
+x = ow.input("x", (64, 32))
+found, value = kernels(x, ow.example.log_sum_exp(ow.example.log_sum_exp(x, 1)))
+assert len(found) == len(kernels(x, ow.example.log_sum_exp(x))[0])
+assert np.isclose(value, 1 + np.log(64 * 32))
 """
-    theirs, built_in, *rewritten = python("-c", script).stdout.split()
-    assert theirs == built_in
-    assert rewritten == ["True", "True"]
+
+
+@pytest.mark.usefixtures("example")
+@pytest.mark.parametrize(("level", "cpus"), [("avx512", 64), ("avx2", 2), ("sse4", 1)])
+def test_the_example_plugin_fuses_like_the_built_in_ones(python, level, cpus):
+    done = python("-c", FUSES, OPWEAVE_CPU=level, OPWEAVE_TEST_MODES=f"cpus={cpus}")
+    assert done.returncode == 0, done.stderr
