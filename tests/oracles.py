@@ -60,6 +60,18 @@ def assert_computes(got, reference, arrays, tolerance):
     assert_close(got, reference(*arrays), tolerance, scale_of(reference, *arrays))
 
 
+def assert_alike(got, wanted, tolerance, function, arrays):
+    """Two lists of results agree. `function(*arrays)` gives such a list too, which shows their terms."""
+    for i, (a, b) in enumerate(zip(got, wanted, strict=True)):
+        assert a.dtype == b.dtype
+        if b.dtype.kind not in "fc":
+            np.testing.assert_array_equal(a, b, strict=True)
+        elif a.shape != b.shape or not np.allclose(a, b, tolerance, 0, equal_nan=True):
+            # A step this long may cross a jump, which is no sign of large terms.
+            largest = np.abs(b[np.isfinite(b)]).max(initial=0)
+            assert_close(a, b, tolerance, np.fmin(scales(function, *arrays, step=1e-3)[i], largest))
+
+
 def slope(function, arrays, directions, step=1e-4):
     """The derivative of `function` along `directions`, by central differences of fourth order."""
 

@@ -50,12 +50,12 @@ def test_an_sgd_step_allocates_nothing_the_size_of_a_table(name, rng):
     da, db = ow.gradients(picked * weights, [a, b])
     dense = dense_gradients(READS[name], weights)
     updates = {v: v - 0.5 * g for v, g, used in zip((a, b), (da, db), dense.any((1, 2)), strict=True) if used}
-    np.testing.assert_allclose(ow.evaluate([da, db], feeds), dense, atol=1e-12)
+    np.testing.assert_allclose(ow.evaluate([da, db], feeds), dense, rtol=1e-10)
 
     indices, values, _ = ow.evaluate(ow.IndexedSlices.of(da), feeds)
     rebuilt = np.zeros_like(dense[0])
     np.add.at(rebuilt, indices, values)
-    np.testing.assert_allclose(rebuilt, dense[0], atol=1e-12)
+    np.testing.assert_allclose(rebuilt, dense[0], rtol=1e-10)
     assert len(indices) <= 24
 
     ow.compile(list(feeds), picked, updates)(*feeds.values())  # so that compiling is not counted below
@@ -67,7 +67,7 @@ def test_an_sgd_step_allocates_nothing_the_size_of_a_table(name, rng):
     tracemalloc.stop()
     assert peak < start[0].nbytes / 2
     np.testing.assert_allclose(got, wanted)
-    np.testing.assert_allclose([a.numpy(), b.numpy()], start - 0.5 * dense, atol=1e-12)
+    np.testing.assert_allclose([a.numpy(), b.numpy()], start - 0.5 * dense, rtol=1e-10)
 
 
 def test_a_sparse_update_reads_old_values_and_fails_whole():

@@ -147,7 +147,7 @@ def test_powers_and_remainders_of_floats():
         return abs(x) ** 0.3 + 2**x + x**-2 + x % 0.75 + x // 0.75
 
     x = np.linspace(-3.01, 3, 41, dtype="f")
-    np.testing.assert_allclose(run(ow.elementwise(function), x), function(x.astype("d")), 1e-5, 1e-5)
+    assert_computes(run(ow.elementwise(function), x), function, [x.astype("d")], 1e-5)
 
 
 def test_an_edited_global_or_helper_is_compiled_anew(monkeypatch):

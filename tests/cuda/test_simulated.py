@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from oracles import assert_alike
 
 import opweave as ow
 from opweave.cuda import driver
@@ -34,8 +35,8 @@ def agree(build, *arrays, **options):
     xs = [ow.input(f"x{n}", array.shape, array.dtype) for n, array in enumerate(arrays)]
     ys = build(*xs)
     function = ow.compile(xs, ys, device="cuda", **options)
-    for found, wanted in zip(function(*arrays), ow.compile(xs, ys)(*arrays), strict=True):
-        np.testing.assert_allclose(found, wanted, 1e-5, 1e-5, strict=True)
+    on_cpu = ow.compile(xs, ys)
+    assert_alike(function(*arrays), on_cpu(*arrays), 1e-5, on_cpu, arrays)
     return function
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+from oracles import assert_alike
 
 import opweave as ow
 
@@ -25,8 +26,10 @@ def runtime(model, feeds):
 
 
 def assert_agree(function, model, feeds, tolerance=1e-5):
-    for ours, theirs in zip(ow.tree_flatten(function(**feeds))[0], runtime(model, feeds), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, strict=True)
+    def ours(*arrays):
+        return ow.tree_flatten(function(**dict(zip(feeds, arrays, strict=True))))[0]
+
+    assert_alike(ours(*feeds.values()), runtime(model, feeds), tolerance, ours, feeds.values())
 
 
 def floats(rng, *shape):

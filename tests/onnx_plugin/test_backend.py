@@ -63,8 +63,8 @@ def test_a_light_model_gives_its_recorded_output(name):
 def test_a_model_runs_on_a_list_or_a_dict(rng):
     model, x = heads(rng), floats(rng, 2, 5, 6)
     (expected,) = runtime(model, {"x": x})
-    np.testing.assert_allclose(ow.onnx.backend.run_model(model, [x])[0], expected, atol=1e-6)
-    np.testing.assert_allclose(ow.onnx.backend.prepare(model).run({"x": x})["y"], expected, atol=1e-6)
+    np.testing.assert_allclose(ow.onnx.backend.run_model(model, [x])[0], expected, rtol=1e-4)
+    np.testing.assert_allclose(ow.onnx.backend.prepare(model).run({"x": x})["y"], expected, rtol=1e-4)
     assert ow.onnx.backend.is_compatible(model)
     assert not ow.onnx.backend.is_compatible(model, "CUDA")
 

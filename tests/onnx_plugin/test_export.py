@@ -154,7 +154,7 @@ def test_every_op_exports_to_its_expected_values_or_is_refused(plugin, fewest):
             continue
         found = runtime(model, {x.name: array for x, array in feeds.items()})
         for a, b in zip(found, expected if isinstance(y, tuple) else [expected], strict=True):
-            np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4, err_msg=name)
+            np.testing.assert_allclose(a, b, rtol=1e-4, err_msg=name)
         passed.add(name)
     assert len(passed) >= fewest
 

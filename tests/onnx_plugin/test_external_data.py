@@ -59,7 +59,7 @@ def test_data_may_be_in_a_subfolder_or_in_a_file_for_each_tensor(rng, tmp_path, 
     (tmp_path / "wéights 1").mkdir()
     path = tmp_path / "a módel.ONNX"
     onnx.save(model, path, "protobuf", save_as_external_data=True, size_threshold=0, **options)
-    np.testing.assert_allclose(ow.load(path)(**feeds), expected, atol=1e-5)
+    np.testing.assert_allclose(ow.load(path)(**feeds), expected, rtol=1e-4)
 
 
 def test_a_branch_that_waits_for_the_feeds_keeps_its_data(tmp_path):

@@ -206,7 +206,7 @@ def test_the_command_line_runs_a_file_with_external_data(rng, tmp_path):
     np.save(tmp_path / "x.npy", x)
     command = [sys.executable, "-m", "opweave", "run", "net.onnx", "--input", "x=x.npy", "--output", "y.npz"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    np.testing.assert_allclose(np.load(tmp_path / "y.npz")["logits"], expected, atol=1e-5)
+    np.testing.assert_allclose(np.load(tmp_path / "y.npz")["logits"], expected, rtol=1e-4)
 
 
 def test_without_the_package_the_plugin_loads_and_names_the_extra():

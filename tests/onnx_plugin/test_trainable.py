@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 from onnx_plugin.models import assert_agree, floats, model_of
+from oracles import assert_close
 
 import opweave as ow
 
@@ -43,7 +44,7 @@ def test_each_use_of_merged_ones_and_zeros_is_judged_alone(rng):
     for variable in ow.onnx.trainable(function):
         if variable.label in ("ones", "zeros"):
             variable.assign(variable.numpy() + 2)
-    np.testing.assert_allclose(function(x), 3 * plain + 2, atol=1e-5)
+    assert_close(function(x), 3 * plain + 2, 1e-6, 3 * abs(plain) + 2)
 
 
 @pytest.mark.parametrize(
