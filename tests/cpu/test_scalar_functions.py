@@ -8,7 +8,7 @@ import pytest
 from oracles import assert_computes, run
 
 import opweave as ow
-from opweave.cpu import widen
+from opweave.cpu import scalar_reader, vectorize
 from opweave.cpu.signatures import Functions
 
 SLOPE = 0.25
@@ -80,11 +80,9 @@ def test_stays_in_float32_and_vectorises(function):
     x = np.linspace(-3, 3, 41, dtype="f")
     assert_computes(run(ow.elementwise(function), x), np.vectorize(function, "d"), [x.astype(float)], 1e-5)
     compiled = Functions().get("test", function, x.dtype, (x.dtype,))
-    parsed = widen.parse(compiled.source, compiled.name)
-    instructions = [instruction for _, block in parsed.blocks for instruction in block]
-    assert not [
-        i for i in instructions if i.type == "double" or (i.opcode[0] == "@" and "llvm." not in i.opcode)
-    ]
+    body = scalar_reader.read(compiled.source, compiled.name)
+    assert not vectorize.lane_by_lane_reasons(body)
+    assert "double" not in {i.result.type for i in body.instructions if hasattr(i, "result")}
 
 
 def test_loops_and_library_calls_run_lane_by_lane():

@@ -11,7 +11,7 @@ import numpy as np
 from opweave.compiler.listing import listing
 from opweave.compiler.lower import computed_as
 from opweave.compiler.nest import Nest, Scalar, Step
-from opweave.cpu import numbers, widen
+from opweave.cpu import numbers, scalar_ir, vectorize
 from opweave.cpu.code import Value, vector
 from opweave.cpu.kernel import NOT_FINITE, Fault, KernelCode
 from opweave.cpu.numbers import Number, State, alike, assembled, cast_state, choose, lanes_of, parts_of
@@ -227,8 +227,9 @@ class Points(Positions):
         def active() -> Value:
             return self.active(guard, lanes) or self.code.constant(vector(lanes, "i1"), 1)
 
-        if parsed := widen.parse(function.source, function.name):
-            results = widen.widen(self.code, parsed, parts, _result_types(function), active)
+        body = vectorize.analyse(scalar.op, function.source, function.name)
+        if isinstance(body, scalar_ir.Function):
+            results = vectorize.emit(self.code, body, parts, _result_types(function), active)
         else:
             results = self._call_in_each_lane(scalar.op, function, parts, active())
         return cast_state(assembled(function.result, iter(results)), type)
@@ -250,7 +251,7 @@ class Points(Positions):
                 code.report(Fault(op, None, self.source), raised)
             return results
 
-        return widen.lane_by_lane(code, types, parts, mask, one)
+        return vectorize.lane_by_lane(code, types, parts, mask, one)
 
     def _constant(self, step: Step, dtype: np.dtype) -> Number:
         return numbers.parameter(self.code, step.detail, dtype)

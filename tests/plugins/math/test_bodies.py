@@ -15,7 +15,7 @@ import scipy.special
 from oracles import run
 
 import opweave as ow
-from opweave.cpu import widen
+from opweave.cpu import scalar_ir, scalar_reader
 from opweave.cpu.signatures import Functions
 from opweave_math.bodies import coefficients
 
@@ -112,17 +112,15 @@ def test_vectorises_in_its_own_dtype(name, dtype):
     op, dtype = getattr(ow, name), np.dtype(dtype)
     ow.evaluate(ow.constant(1.0) + 1)  # the first compile registers the bodies
     compiled = Functions().get(name, op.function, dtype, (dtype,) * len(op.parameters.tensors))
-    blocks = [block for _, block in widen.parse(compiled.source, compiled.name).blocks]
-    calls = {i.opcode for block in blocks for i in block if i.opcode[0] == "@"}
-    vector = {f"@llvm.{n}.f{bits}" for n in widen._VECTOR_INTRINSICS for bits in (32, 64)}
-    library = calls - vector - {"@sqrt", "@sqrtf"}  # which the engine widens too
+    body = scalar_reader.read(compiled.source, compiled.name)
+    library = {i.callee for i in body.instructions if isinstance(i, scalar_ir.LibraryCall)}
     if name in ("sin", "cos", "tan"):  # for huge arguments, behind a branch
         assert len(library) == 1
-        assert all(i.only_if for i in blocks[0] if i.opcode in library)
+        assert all(i.guard for i in body.blocks[0].instructions if isinstance(i, scalar_ir.LibraryCall))
     else:
         assert bool(library) == (name == "power" and dtype == np.float64)
     if dtype == np.float32 and name != "power":
-        assert "double" not in {i.type for block in blocks for i in block}
+        assert "double" not in {i.result.type for i in body.instructions if hasattr(i, "result")}
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import opweave as ow
-from opweave.cpu import widen
+from opweave.cpu import scalar_ir, scalar_reader
 from opweave.cpu.signatures import Functions
 from opweave_math import hashing
 
@@ -147,7 +147,7 @@ def test_sizes_may_be_symbolic_or_tensors(name):
 def test_the_integer_arithmetic_vectorises(op):
     word = np.dtype(np.uint64)
     compiled = Functions().get(op.name, op.function, word, (word,) * len(op.parameters.names))
-    assert widen.parse(compiled.source, compiled.name) is not None
+    assert isinstance(scalar_reader.read(compiled.source, compiled.name), scalar_ir.Function)
 
 
 def test_a_draw_fuses_with_its_reader():
