@@ -1,5 +1,7 @@
 """Work on variables that a function only reads is done once, and again whenever one of them has changed."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracles
 import pytest
@@ -7,8 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opweave as ow
+from opweave.cpu import target
 
 SHAPE = (300, 260)  # large enough to be packed
+
+
+@pytest.fixture(autouse=True)
+def _two_cpus(monkeypatch):
+    """Weights are packed only if each CPU gets a panel of them, and SHAPE has few at the widest vectors."""
+    monkeypatch.setattr(target, "MODES", replace(target.MODES, cpus=2))
+    target.machine_cpus.cache_clear()
+    yield
+    target.machine_cpus.cache_clear()
 
 
 def skipped(function, *feeds):

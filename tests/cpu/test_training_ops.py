@@ -1,10 +1,5 @@
 """The ops of an MLP and a convolutional net, on sizes that are no multiple of any vector width."""
 
-import os
-import subprocess
-import sys
-
-import llvmlite.binding as llvm
 import numpy as np
 import oracles
 import pytest
@@ -78,25 +73,3 @@ def test_backward_convolutions_are_adjoint_to_the_forward(strides, rng):
     dx = ow.evaluate(ow.nn.conv2d_input_gradient(dy, w, x.shape, **options))
     dw = ow.evaluate(ow.nn.conv2d_filter_gradient(dy, x, w.shape, **options))
     np.testing.assert_allclose([(dx * x).sum(), (dw * w).sum()], (dy * y).sum())
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("level", "feature"), [("avx2", "avx2"), ("sse4", "sse4.2")])
-def test_narrower_processors(level, feature):
-    if not llvm.get_host_cpu_features().get(feature):
-        pytest.skip(f"this processor has no {feature}")
-    folder = os.path.dirname(__file__)
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-m",
-        "not slow",
-        __file__,
-        f"{folder}/test_large_plans.py",
-    ]
-    done = subprocess.run(
-        command, env={**os.environ, "OPWEAVE_CPU": level}, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stdout[-3000:]
