@@ -226,3 +226,11 @@ def test_terms_that_cancel_are_no_fault(name):
 @pytest.mark.parametrize("function", [lambda x: ow.sqrt(1 + x * x) - 1, lambda x: x - ow.tanh(x)])
 def test_values_that_lose_digits_do_not_fail_a_right_gradient(function):
     ow.check(declared(lambda x: function(x), 1e-3 * NORMAL, kind=ow.composite), only="first derivative")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+def test_samples_of_other_dtypes(dtype):
+    x = (NORMAL + 1j * NORMAL[::-1] if dtype == "complex128" else NORMAL).astype(dtype) / 2
+    ow.check(declared(lambda x: ow.exp(x) * x / 1000, x, kind=ow.composite))
+    op = declared(lambda x: ow.exp(x) * x / 1000, x, kind=ow.composite, gradient=lambda dy, y, x: dy * y)
+    assert failed_check(op) == "first derivative"

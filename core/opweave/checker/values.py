@@ -53,9 +53,9 @@ def _close(found: np.ndarray, wanted: np.ndarray, noises: Iterable[Noise], bits:
     wanted = wanted.astype(np.result_type(wanted, float))
     top = largest([wanted])
     limit = np.fmin(OF_ELEMENT[bits] * abs(wanted), OF_LARGEST[bits] * top) + UNDERFLOW[bits]
-    for error in itertools.chain([0], (noise.error(bits, max(top, peak)) for noise in noises)):
-        limit = limit + error
-        if (same := np.isclose(found, wanted, 0, limit, equal_nan=True)).all():
+    errors = (noise.error(bits, max(top, peak)) for noise in noises)
+    for allowed in itertools.accumulate(errors, initial=limit):
+        if (same := np.isclose(found, wanted, 0, allowed, equal_nan=True)).all():
             break
     return same
 
