@@ -5,7 +5,8 @@ import pytest
 from scipy import special, stats
 
 import opweave as ow
-from opweave_cpu.codegen import widen
+from opweave_cpu.codegen import scalar_ir
+from opweave_cpu.codegen import scalar_reader
 from opweave.scalar.functions import Functions
 from opweave_math import hashing
 
@@ -147,7 +148,7 @@ def test_sizes_may_be_symbolic_or_tensors(name):
 def test_the_integer_arithmetic_vectorises(op):
     word = np.dtype(np.uint64)
     compiled = Functions().get(op.name, op.function, word, (word,) * len(op.parameters.names))
-    assert widen.parse(compiled.source, compiled.name) is not None
+    assert isinstance(scalar_reader.read(compiled.source, compiled.name), scalar_ir.Function)
 
 
 def test_a_draw_fuses_with_its_reader():
