@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
+os.environ.setdefault("OPWEAVE_TEST_MODES", "verify")
 
 # Every process that a test starts inherits this, so none reads or fills the user's own cache.
 CACHE = os.environ.get("OPWEAVE_TEST_CACHE") or Path(__file__).parents[1] / ".opweave_cache"

@@ -14,7 +14,7 @@ from opweave.autodiff.reverse import gradients
 from opweave.checker.failure import CheckError
 from opweave.checker.verdict import check, op_names
 from opweave.compiler.rules import rewrite
-from opweave_cuda.arrays import CudaArray
+from opweave.dtypes import as_dtype
 from opweave.errors import (
     DeviceError,
     FeedError,
@@ -27,22 +27,19 @@ from opweave.errors import (
 )
 from opweave.execution.function import Function, compile, evaluate
 from opweave.execution.kernels import Kernel, Memory
-from opweave.execution.scripts import run_script
 from opweave.execution.profiling import Timings, on_compile
+from opweave.execution.scripts import run_script
 from opweave.files.atomic import replacing
 from opweave.files.feeds import load_with_feeds
 from opweave.files.models import is_model, load, save
 from opweave.files.weights import load_weights, save_weights
 from opweave.graph.arrays import as_array
-from opweave.randomness.draws import random_streams
 from opweave.graph.leaves import as_tensor, as_tensors, constant, input
 from opweave.graph.place import device, scope
-from opweave.randomness.seeds import RandomStream, host_rng, seed
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
-from opweave.graph.spec import Spec, as_dtype, broadcast_shapes, normalize_axes, normalize_axis
+from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.state import with_update
 from opweave.graph.tensor import Tensor, walk
-from opweave.trees import flatten as tree_flatten
 from opweave.graph.variable import Variable
 from opweave.ir import primitives
 from opweave.ir.collisions import disjoint_terms
@@ -56,9 +53,12 @@ from opweave.kinds.reduction import reduction
 from opweave.kinds.scalar_math import fma, from_bits, polynomial, scalar_body, to_bits
 from opweave.kinds.subscripts import Element, Operand, Subscript, ravel_index
 from opweave.numerics.report import NumericsError
+from opweave.randomness.draws import random_streams
+from opweave.randomness.seeds import RandomStream, host_rng, seed
 from opweave.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad
 from opweave.transforms.jit import jit
 from opweave.transforms.slices import IndexedSlices
+from opweave.trees import flatten as tree_flatten
 
 if TYPE_CHECKING:
     import opweave_mpi as mpi  # noqa: F401
@@ -72,7 +72,7 @@ if TYPE_CHECKING:
     from opweave_math import *  # noqa: F403
 
 __all__ = [
-    "CheckError", "Conflict", "CudaArray", "DeviceError", "Dim", "Element", "FeedError", "FileError",
+    "CheckError", "Conflict", "DeviceError", "Dim", "Element", "FeedError", "FileError",
     "Function", "GradientError", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
     "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
     "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "as_array", "as_dtype", "as_tensor",

@@ -9,12 +9,12 @@ import numpy as np
 DTYPES = frozenset(
     map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 float16 float32 float64 complex64 complex128".split())
 )
-FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+FLOAT32 = np.dtype(np.float32)
 
 
 def as_dtype(dtype: Any) -> np.dtype:
     """Return a supported dtype in this machine's byte order, or raise TypeError."""
-    result = np.dtype(np.dtype(dtype).newbyteorder("=").name) if is_number(np.dtype(dtype)) else None
+    result = np.dtype(np.dtype(dtype).newbyteorder("=").name) if is_numeric(np.dtype(dtype)) else None
     if result is None or result not in DTYPES:
         raise TypeError(f"dtype {np.dtype(dtype)} is not supported: use a bool, integer, float or complex")
     return result
@@ -43,7 +43,7 @@ def is_inexact(dtype: np.dtype) -> bool:
     return is_float(dtype) or is_complex(dtype)
 
 
-def is_number(dtype: np.dtype) -> bool:
+def is_numeric(dtype: np.dtype) -> bool:
     return is_bool(dtype) or is_integer(dtype) or is_inexact(dtype)
 
 

@@ -20,6 +20,7 @@ PLUGINS, EXTENSIONS, DEVICES = "opweave.plugins", "opweave.extensions", "opweave
 COMMANDS, VIEWERS, FORMATS = "opweave.commands", "opweave.viewers", "opweave.formats"
 BRIDGES = "opweave.bridges"
 UNDER_OW = (VIEWERS, BRIDGES, PLUGINS)  # the groups whose names follow `ow.`
+HOST_DEVICE = "cpu"  # it runs whatever no other device can, and its arrays are NumPy's
 API = 1  # what a plugin may declare as `OPWEAVE_API`
 _OURS = "opweave "  # starts the description of our own distribution
 
@@ -130,8 +131,8 @@ def load(group: str, name: str) -> Any:
 def require_device(name: str) -> None:
     if name not in entries(DEVICES):
         raise ValueError(f"no device is named {name!r} (installed: {', '.join(entries(DEVICES))})")
-    if name != "cpu":
-        getattr(load(DEVICES, name), "require", lambda: None)()
+    if name != HOST_DEVICE:
+        load(DEVICES, name).require()
 
 
 @functools.cache

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from opweave.backend import Device, DeviceArray, device_named
 from opweave_cuda import driver
-from opweave.backend import dlpack_on_gpu
 
 _CUDA = 2  # among DLPack's kinds of device
-_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}  # and its codes of dtypes
+_GPU_MEMORY = (_CUDA, 13)  # plain and managed
+_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}  # DLPack's codes of dtypes
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -32,12 +33,16 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-class CudaArray:
+class CudaArray(DeviceArray):
     """A contiguous array on the GPU. PyTorch, CuPy and JAX take it as it is, and `numpy()` fetches it."""
 
     def __init__(self, address: int, shape: tuple[int, ...], dtype: np.dtype, owner: Any) -> None:
         self.address, self.shape, self.dtype, self.owner = address, shape, dtype, owner
         self.size, self.ndim = math.prod(shape), len(shape)
+
+    @property
+    def device(self) -> Device:
+        return device_named("cuda")
 
     def flat(self) -> Any:
         return driver.at(self.address, (self.size,), self.dtype, self.owner)
@@ -81,11 +86,19 @@ class CudaArray:
         return f"<CudaArray {self.shape} {self.dtype}>"
 
 
+def is_on_gpu(value: Any) -> bool:
+    return _has_dlpack_on_gpu(value) or getattr(value, "__cuda_array_interface__", None) is not None
+
+
+def _has_dlpack_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _GPU_MEMORY
+
+
 def borrowed(value: Any) -> CudaArray:
-    """Any library's array on the GPU, in place."""
+    """Return any library's array on the GPU, in place."""
     if isinstance(value, CudaArray):
         return value
-    if dlpack_on_gpu(value):
+    if _has_dlpack_on_gpu(value):
         capsule = value.__dlpack__()  # which frees the tensor when it is dropped, as nobody consumes it
         found = _DLTensor.from_address(_pointer_in(capsule, b"dltensor"))
         if found.code not in _KINDS or found.lanes != 1:

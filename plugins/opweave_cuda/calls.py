@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.backend import Call
+from opweave.backend import OpCall, regroup
 from opweave_cuda.driver import Limits
-from opweave_cuda.source import Source
-from opweave.backend import regroup
+from opweave_cuda.source import KernelSource
 
 
 class Body(NamedTuple):
@@ -23,9 +22,9 @@ class Body(NamedTuple):
     dtype: np.dtype
 
 
-def write_call(source: Source, call: Call, limits: Limits) -> tuple[Any, Any]:
-    """Gives the blocks and threads of its launch."""
-    op: Any = call.node.op
+def write_call(source: KernelSource, call: OpCall, limits: Limits) -> tuple[Any, Any]:
+    """Return the blocks and threads of its launch."""
+    op = call.op
     kernel, buffers = op.kernels["cuda"], (*call.inputs, *call.outputs)
     real = next((b.dtype for b in buffers if b.dtype.kind == "f"), np.dtype(np.float64))
     arrays = [source.array(buffer, shape=shape) for buffer, shape in zip(buffers, call.shapes, strict=True)]
@@ -33,9 +32,8 @@ def write_call(source: Source, call: Call, limits: Limits) -> tuple[Any, Any]:
     args = [f"({''.join(f'{x}, ' for x in arg)})" if isinstance(arg, list) else str(arg) for arg in inputs]
     args += arrays[len(call.inputs) :]
 
-    wanted = (
-        call.outputs[0].size if op.launch is None else op.invoke(op.launch, call.node.inputs, call.node.attrs)
-    )
+    rule = op.launches["cuda"]
+    wanted = call.outputs[0].size if rule is None else op.invoke(rule, call.node.inputs, call.node.attrs)
     if isinstance(wanted, tuple):
         (blocks, threads), total = wanted, "cuda.gridsize(1)"
     else:

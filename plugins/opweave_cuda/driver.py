@@ -92,6 +92,11 @@ def upload(target: Any, array: np.ndarray) -> None:
         target.copy_to_device(flat if flat.flags.writeable else flat.copy(), stream=stream())
 
 
+def uploaded(array: np.ndarray) -> Any:
+    upload(copy := allocate((array.size,), array.dtype), array)
+    return copy
+
+
 def download(source: Any, array: np.ndarray) -> np.ndarray:
     if array.size:
         source.copy_to_host(array.reshape(-1), stream=stream())

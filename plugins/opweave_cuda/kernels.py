@@ -10,15 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backend import Scalar
-from opweave.backend import cache
-from opweave.backend import fingerprint
-from opweave_cuda import driver
-from opweave_cuda import scalars
+from opweave import backend
+from opweave.backend import DTYPES, KernelError, Scalar, cache, fingerprint
+from opweave_cuda import driver, scalars
 from opweave_cuda.calls import Body
-from opweave_cuda.source import Source
-from opweave.backend import KernelError
-from opweave.backend import DTYPES
+from opweave_cuda.source import KernelSource
 
 _printed: dict[str, Callable[..., None]] = {}
 _kernels: dict[Callable[..., None], Any] = {}
@@ -26,7 +22,7 @@ _functions: dict[tuple[type, str, np.dtype], Any] = {}
 _lock = threading.Lock()
 
 
-def compiled(source: Source) -> Any:
+def compiled(source: KernelSource) -> Any:
     function = python_function(source)
     with _lock:
         if function not in _kernels:
@@ -39,27 +35,27 @@ def compiled(source: Source) -> Any:
         return _kernels[function]
 
 
-def signature(source: Source) -> tuple[Any, ...]:
+def signature(source: KernelSource) -> tuple[Any, ...]:
     types, from_dtype = driver.module("types"), driver.module("np.numpy_support").from_dtype
     arrays = [(np.dtype(np.int64), 1), *((dtype, len(shape)) for _, dtype, shape in source.arguments)]
     return tuple(types.Array(from_dtype(dtype), rank, "C") for dtype, rank in arrays)
 
 
-def explained(source: Source, error: Exception) -> KernelError:
-    from opweave.backend import short_message  # noqa: PLC0415 (it imports Numba)
-
+def explained(source: KernelSource, error: Exception) -> KernelError:
     used = [value for value in source.globals.values() if isinstance(value, Scalar | Body)]
     at_fault = next((one for one in used if one.function.__code__.co_filename in str(error)), None)
     if at_fault is None:
         return KernelError(
             f"numba-cuda cannot compile the kernel of {', '.join(one.op for one in used)}: {error}"
         )
-    return KernelError(f"on cuda, {short_message(at_fault.op, at_fault.function, error)}")
+    return KernelError(
+        f"on cuda, {backend.numba_bridge().short_message(at_fault.op, at_fault.function, error)}"
+    )
 
 
-def python_function(source: Source) -> Callable[..., None]:
+def python_function(source: KernelSource) -> Callable[..., None]:
     described = (
-        fingerprint(v[1:3]) if isinstance(v, Scalar | Body) else fingerprint(v)
+        fingerprint((v.function, v.dtype)) if isinstance(v, Scalar | Body) else fingerprint(v)
         for v in source.globals.values()
     )
     key = cache.digest(

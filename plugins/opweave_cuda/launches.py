@@ -8,25 +8,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.backend import fused
-from opweave.backend import Lowering, computed_as
-from opweave.backend import Buffer, Call, Nest
-from opweave.backend import as_sum
-from opweave.backend import Program
-from opweave.backend import Rebuilder
-from opweave_cpu.codegen.numbers import dtypes_of
-from opweave_cpu.codegen.points import step_types
-from opweave.backend import Functions
+from opweave.backend import (
+    DOT,
+    SCATTER,
+    Axis,
+    Buffer,
+    Item,
+    Nest,
+    OpCall,
+    Program,
+    Rewriter,
+    ScalarFunctions,
+    Tensor,
+    along,
+    as_sum,
+    as_tensor,
+    axes_of,
+    computed_as,
+    dtypes_of,
+    pipeline,
+    unravel,
+)
 from opweave_cuda.calls import write_call
 from opweave_cuda.driver import Limits
-from opweave_cuda.rows import Partials, Rows, Team, count, folded_axes, folds_of, power_of_two
+from opweave_cuda.rows import Partials, Rows, Team, count, power_of_two
 from opweave_cuda.scatters import may_collide, passes_of
-from opweave_cuda.source import Source
+from opweave_cuda.source import KernelSource
 from opweave_cuda.tiles import tiling_of, write_tiles
-from opweave.backend import Axis, along, axes_of, bounds_where, unravel
-from opweave.backend import as_tensor
-from opweave.backend import Tensor
-from opweave.backend import DOT, SCATTER
 
 _SERIAL = 256  # terms that one thread adds, at most: beyond that it is slow, and its sum inaccurate
 _MAX_CHAIN = 6
@@ -34,8 +42,8 @@ _SHARED_BYTES = 48 * 1024  # that a block may declare, on every GPU
 
 
 class Launch(NamedTuple):
-    items: Sequence[Nest | Call]
-    source: Source
+    items: Sequence[Item]
+    source: KernelSource
     blocks: Any
     threads: Any
 
@@ -44,19 +52,20 @@ class Launch(NamedTuple):
         return isinstance(self.items[0], Nest) and self.items[0].in_place
 
 
-def launches_for(program: Program, limits: Limits, *, fuse: bool) -> list[Launch]:
+def launches_for(program: Program, limits: Limits, functions: ScalarFunctions, *, fuse: bool) -> list[Launch]:
     """Those that change a variable in place come last."""
-    work = fused(Lowering(Rebuilder(_arranged).program(program), fuse=fuse).work(), join=fuse)
-    items = [item.normalised() if isinstance(item, Nest) else item for item in work]
-    planner = _Planner(Functions(), limits)
-    chains = _chained([item for item in items if isinstance(item, Call) or count(item.kept)], join=fuse)
+    program = pipeline.after("arrange for the GPU", Rewriter(_arranged).program(program))
+    items, planner = pipeline.lower(program, fuse=fuse).items, _Planner(functions, limits)
+    chains = _chained(
+        [item for item in items if isinstance(item, OpCall) or count(item.parallel_axes)], join=fuse
+    )
     return sorted(
         (launch for chain in chains for launch in planner.launches(chain)), key=lambda one: one.commits
     )
 
 
 def _arranged(node: Tensor) -> Tensor | None:
-    """Without narrow atomic sums, and without products in which a tile would reuse nothing."""
+    """Do away with narrow atomic sums, and with contractions in which a tile would reuse nothing."""
     narrow = node.dtype.kind in "iuf" and node.dtype.itemsize < 4
     if narrow and (node.op is DOT or (node.op is SCATTER and node.attrs["mode"] == "add")):
         wide = [as_tensor(x, f"{node.dtype.kind}4") for x in node.inputs[:2]]
@@ -64,12 +73,14 @@ def _arranged(node: Tensor) -> Tensor | None:
     if node.op is not DOT:
         return None
     axes = [axis for axis in axes_of(node.shape + node.attrs["summed"]) if axis.extent > 1]
-    kept, summed = ([axis for axis in axes if (axis.number < node.ndim) == side] for side in (True, False))
-    a, b = (offset.axes.intersection(kept) for offset in node.attrs["offsets"])
-    return None if node.dtype.kind == "f" and summed and a - b and b - a else as_sum(node, kept, summed)
+    parallel, summed = (
+        [axis for axis in axes if (axis.number < node.ndim) == side] for side in (True, False)
+    )
+    a, b = (offset.axes.intersection(parallel) for offset in node.attrs["offsets"])
+    return None if node.dtype.kind == "f" and summed and a - b and b - a else as_sum(node, parallel, summed)
 
 
-def _chained(items: Sequence[Nest | Call], *, join: bool) -> list[list[Nest | Call]]:
+def _chained(items: Sequence[Item], *, join: bool) -> list[list[Item]]:
     """A nest joins the kernel that wrote what it reads last, if both keep to the same rows."""
     chains: list[list[Any]] = []
     writer: dict[Buffer, int] = {}
@@ -85,10 +96,10 @@ def _chained(items: Sequence[Nest | Call], *, join: bool) -> list[list[Nest | Ca
 
 def _can_follow(chain: Sequence[Any], nest: Nest) -> bool:
     head = chain[0]
-    if len(chain) >= _MAX_CHAIN or not _by_rows(head) or not folds_of(head) or not _by_rows(nest):
+    if len(chain) >= _MAX_CHAIN or not _by_rows(head) or not head.reducers or not _by_rows(nest):
         return False
-    rows = count(head.kept)
-    if rows == 1 or nest.points % rows or (folds_of(nest) and count(nest.kept) != rows):
+    rows = count(head.parallel_axes)
+    if rows == 1 or nest.points % rows or (nest.reducers and count(nest.parallel_axes) != rows):
         return False
     if max(head.points, nest.points) > rows * _SERIAL**2 or nest.points > 4 * head.points:
         return False
@@ -98,45 +109,34 @@ def _can_follow(chain: Sequence[Any], nest: Nest) -> bool:
 
 
 def _by_rows(item: Any) -> bool:
-    if not isinstance(item, Nest) or item.product or item.in_place or not item.points or _scans(item):
+    if not isinstance(item, Nest) or item.contraction or item.in_place or not item.points or item.scan:
         return False
-    sets = all(step.detail[1] == "set" for step in item.steps if step.kind == "store")
-    return sets and not may_collide(item) and item.axes[: len(item.kept)] == item.kept
+    sets = not any(store.adds for store in item.stores.values())
+    return sets and not may_collide(item) and item.axes[: len(item.parallel_axes)] == item.parallel_axes
 
 
 def _keeps_to_its_row(nest: Nest, rows: int, buffers: set[Buffer]) -> bool:
     row, column = Axis(-1, rows), Axis(-2, nest.points // rows)
     point = unravel(along(row) * column.extent + along(column), [axis.extent for axis in nest.axes])
     axes = dict(zip(nest.axes, point, strict=True))
-    for access in (access for access in nest.accesses if access.buffer in buffers):
-        width, rest = divmod(access.buffer.size, rows)
-        low, high = bounds_where(
-            access.offset.substitute(axes) - along(row) * width, access.guard.substitute(axes)
-        )
-        if rest or low < 0 or high >= width:
-            return False
-    return True
-
-
-def _scans(nest: Nest) -> bool:
-    return any(step.kind == "fold" and step.detail.running for step in nest.steps)
+    return all(access.stays_in_its_row(row, axes) for access in nest.accesses if access.buffer in buffers)
 
 
 class _Planner:
-    def __init__(self, functions: Functions, limits: Limits) -> None:
+    def __init__(self, functions: ScalarFunctions, limits: Limits) -> None:
         self.functions, self.limits = functions, limits
 
     def launches(self, chain: Sequence[Any]) -> Iterator[Launch]:
         head = chain[0]
-        if isinstance(head, Call):
-            source = Source(self.functions)
+        if isinstance(head, OpCall):
+            source = KernelSource(self.functions)
             blocks, threads = write_call(source, head, self.limits)
             if np.prod(blocks):
                 yield Launch(chain, source, blocks, threads)
-        elif head.product:
-            yield from self._product(head)
-        elif folds_of(head):
-            yield from self._narrowed(chain)._folds(chain)
+        elif head.contraction:
+            yield from self._contraction(head)
+        elif head.reducers:
+            yield from self._narrowed(chain)._reductions(chain)
         else:
             for body in passes_of(head) if may_collide(head) else [None]:
                 yield self._by_rows(
@@ -145,7 +145,7 @@ class _Planner:
 
     def _narrowed(self, chain: Sequence[Nest]) -> _Planner:
         """With no more threads to a block than can keep all of their states in shared memory."""
-        types = (step_types(nest, self.functions)[n] for nest in chain for n in folds_of(nest))
+        types = (self.functions.step_types(nest)[n] for nest in chain for n in nest.reducers)
         each = sum(computed_as(dtype).itemsize for type in types for dtype in dtypes_of(type))
         most = power_of_two(_SHARED_BYTES // each + 1) // 2
         return _Planner(self.functions, self.limits._replace(threads=min(self.limits.threads, most)))
@@ -158,19 +158,19 @@ class _Planner:
         return Team(rows, group, min(self.limits.threads, group * power_of_two(rows)), adjacent)
 
     def _by_rows(self, items: Sequence[Nest], team: Team, write: Any) -> Launch:
-        source = Source(self.functions)
+        source = KernelSource(self.functions)
         with (rows := Rows(source, team)).each():
             write(rows)
         return Launch(items, source, min(team.blocks, self.limits.blocks), team.threads)
 
-    def _folds(self, chain: Sequence[Nest]) -> Iterator[Launch]:
+    def _reductions(self, chain: Sequence[Nest]) -> Iterator[Launch]:
         head = chain[0]
-        results, length = count(head.kept), count(folded_axes(head))
-        adjacent = not head.kept or head.axes[-1] in head.folded
+        results, length = count(head.parallel_axes), count(head.reduction_axes)
+        adjacent = not head.parallel_axes or head.axes[-1] in head.reduction_axes
         team = self._team(results, length, adjacent=adjacent)
         each = math.ceil(length / team.group)
         parts = max(min(self.limits.busy // (results * team.group), each // 8), math.ceil(each / _SERIAL))
-        if _scans(head):
+        if head.scan:
             yield self._by_rows(chain, team, lambda rows: rows.scan(head))
         elif len(chain) == 1 and parts > 1:
             partials = self._partials(head, parts)
@@ -178,20 +178,20 @@ class _Planner:
             yield self._by_rows(
                 chain,
                 team._replace(rows=parts * results, threads=threads),
-                lambda rows: rows.fold(head, partials),
+                lambda rows: rows.reduce(head, partials),
             )
             yield self._gathering(head, partials, parts)
         else:
 
             def write(rows: Rows) -> None:
                 for nest in chain:
-                    (rows.fold if folds_of(nest) else rows.plain)(nest)
+                    (rows.reduce if nest.reducers else rows.plain)(nest)
                     rows.wait()
 
             yield self._by_rows(chain, team, write)
 
-    def _product(self, nest: Nest) -> Iterator[Launch]:
-        source, tiling = Source(self.functions), tiling_of(nest, self.limits)
+    def _contraction(self, nest: Nest) -> Iterator[Launch]:
+        source, tiling = KernelSource(self.functions), tiling_of(nest, self.limits)
         partials = self._partials(nest, tiling.parts) if tiling.parts > 1 else {}
         write_tiles(source, nest, tiling, next((buffers[0] for buffers in partials.values()), None))
         yield Launch([nest], source, min(count(tiling.grid), self.limits.blocks), tiling.down * tiling.across)
@@ -199,9 +199,9 @@ class _Planner:
             yield self._gathering(nest, partials, tiling.parts)
 
     def _partials(self, nest: Nest, parts: int) -> Partials:
-        types, size = step_types(nest, self.functions), parts * count(nest.kept)
-        return {n: tuple(Buffer(size, computed_as(d)) for d in dtypes_of(types[n])) for n in folds_of(nest)}
+        types, size = self.functions.step_types(nest), parts * count(nest.parallel_axes)
+        return {n: tuple(Buffer(size, computed_as(d)) for d in dtypes_of(types[n])) for n in nest.reducers}
 
     def _gathering(self, nest: Nest, partials: Partials, parts: int) -> Launch:
-        team = self._team(count(nest.kept), parts, adjacent=False)
+        team = self._team(count(nest.parallel_axes), parts, adjacent=False)
         return self._by_rows([nest], team, lambda rows: rows.gather_parts(nest, partials))

@@ -1,4 +1,4 @@
-"""Every kernel but a product's. A group of threads takes a row through one or more nests.
+"""Every kernel but a contraction's. A group of threads takes a row through one or more nests.
 
     for each row of this block's:
         for each nest:
@@ -15,13 +15,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from opweave.backend import Buffer, Nest
-from opweave_cpu.codegen.numbers import dtypes_of
-from opweave_cpu.codegen.points import step_types
-from opweave_cuda.source import Names, Point, Source
-from opweave.backend import Axis
+from opweave.backend import Axis, Buffer, Contract, Nest, dtypes_of
+from opweave_cuda.source import KernelSource, Names, Point
 
-Partials = dict[int, tuple[Buffer, ...]]  # for each fold's step: its states, for each part of the folded axes
+Partials = dict[int, tuple[Buffer, ...]]  # for each reducer: its states, for each part of the reduction axes
 
 
 class Team(NamedTuple):
@@ -45,25 +42,13 @@ def power_of_two(least: float) -> int:
     return 1 << max(math.ceil(least) - 1, 0).bit_length()
 
 
-def folded_axes(nest: Nest) -> list[Axis]:
-    return [axis for axis in nest.axes if axis in nest.folded]
-
-
-def folds_of(nest: Nest) -> dict[int, Any]:
-    return {number: step for number, step in enumerate(nest.steps) if step.kind in ("fold", "dot")}
-
-
 def stores_of(nest: Nest, *, late: bool) -> list[int]:
-    """Those that read a fold's result, or those that do not."""
-    after = set(folds_of(nest))
-    for number, step in enumerate(nest.steps):
-        if after.intersection(step.args):
-            after.add(number)
-    return [n for n, step in enumerate(nest.steps) if step.kind == "store" and (n in after) == late]
+    """Return the stores in the nest's epilogue, or the others."""
+    return [number for number in nest.stores if (number in nest.epilogue) == late]
 
 
 class Rows:
-    def __init__(self, source: Source, team: Team) -> None:
+    def __init__(self, source: KernelSource, team: Team) -> None:
         self.source, self.team = source, team
         self._apart = 1 if team.adjacent else team.threads // team.group  # the threads of a group
 
@@ -97,67 +82,70 @@ class Rows:
             if body:
                 body(point)
 
-    def fold(self, nest: Nest, partials: Partials | None = None) -> None:
-        """With `partials`, each row is one part of a result's folded axes, and leaves its states there."""
-        source, group, folds = self.source, self.team.group, _Folds(self.source, nest)
-        parts, states = self.team.rows // count(nest.kept), folds.started()
-        axes = source.unravel("row", [part := Axis(-1, parts), *nest.kept][parts == 1 :])
+    def reduce(self, nest: Nest, partials: Partials | None = None) -> None:
+        """With `partials`, each row is one part of a result's reduction axes, and leaves its states there."""
+        source, group, reducers = self.source, self.team.group, _Reducers(self.source, nest)
+        parts, states = self.team.rows // count(nest.parallel_axes), reducers.started()
+        axes = source.unravel("row", [part := Axis(-1, parts), *nest.parallel_axes][parts == 1 :])
         first = f"{axes[part]} * {group} + lane" if parts > 1 else "lane"
-        if length := count(folded_axes(nest)):
+        if length := count(nest.reduction_axes):
             with self._if_live(), source.block(f"for column in range({first}, {length}, {parts * group})"):
-                point = Point(source, nest, axes | source.unravel("column", folded_axes(nest)))
-                folds.take(states, point)
+                point = Point(source, nest, axes | source.unravel("column", nest.reduction_axes))
+                reducers.take(states, point)
                 for number in stores_of(nest, late=False):
                     point.value(number)
-        self._finish(folds, states, axes, partials)
+        self._finish(reducers, states, axes, partials)
 
     def gather_parts(self, nest: Nest, partials: Partials) -> None:
-        """The second half of a fold or a product that several blocks have shared."""
-        source, folds, rows = self.source, _Folds(self.source, nest), self.team.rows
-        states, parts = folds.started(), next(iter(partials.values()))[0].size // rows
+        """The second half of a reduction or a contraction that several blocks have shared."""
+        source, reducers, rows = self.source, _Reducers(self.source, nest), self.team.rows
+        states, parts = reducers.started(), next(iter(partials.values()))[0].size // rows
         with self._if_live(), source.block(f"for column in range(lane, {parts}, {self.team.group})"):
             for number, buffers in partials.items():
                 found = [source.let(f"{source.array(b)}[column * {rows} + row]") for b in buffers]
-                source.assign(states[number], folds.combined(number, states[number], found))
-        self._finish(folds, states, source.unravel("row", nest.kept), None)
+                source.assign(states[number], reducers.combined(number, states[number], found))
+        self._finish(reducers, states, source.unravel("row", nest.parallel_axes), None)
 
     def scan(self, nest: Nest) -> None:
-        """Each thread folds a stretch, learns what came before it, and goes through its stretch again."""
-        source, group, folds = self.source, self.team.group, _Folds(self.source, nest)
-        axes, length = source.unravel("row", nest.kept), count(folded_axes(nest))
-        stretch, before = math.ceil(length / group), folds.started()
+        """Each thread reduces a stretch, learns what came before it, and goes through its stretch again."""
+        source, group, reducers = self.source, self.team.group, _Reducers(self.source, nest)
+        axes, length = source.unravel("row", nest.parallel_axes), count(nest.reduction_axes)
+        stretch, before = math.ceil(length / group), reducers.started()
 
         @contextmanager
         def each_element(states: dict[int, Names]) -> Iterator[Point]:
             span = f"lane * {stretch}, min(lane * {stretch} + {stretch}, {length})"
             with self._if_live(), source.block(f"for column in range({span})"):
-                at = source.let(f"{length - 1} - column") if nest.backwards else "column"
-                folds.take(states, point := Point(source, nest, axes | source.unravel(at, folded_axes(nest))))
+                at = source.let(f"{length - 1} - column") if nest.scan and nest.scan.reverse else "column"
+                reducers.take(
+                    states, point := Point(source, nest, axes | source.unravel(at, nest.reduction_axes))
+                )
                 yield point
 
         if group > 1:
-            with each_element(states := folds.started()):
+            with each_element(states := reducers.started()):
                 pass
-            shared = self._shared(folds, states)
+            shared = self._shared(reducers, states)
             with source.block("for earlier in range(lane)"):
                 for number, arrays in shared.items():
                     found = [
                         source.let(f"{array}[thread - (lane - earlier) * {self._apart}]") for array in arrays
                     ]
-                    source.assign(before[number], folds.combined(number, before[number], found))
+                    source.assign(before[number], reducers.combined(number, before[number], found))
             source.sync()
-        with each_element(states := folds.started()) as point:
+        with each_element(states := reducers.started()) as point:
             for number, state in states.items():
-                point.known[number] = folds.combined(number, before[number], state) if group > 1 else state
+                point.known[number] = reducers.combined(number, before[number], state) if group > 1 else state
             for number in stores_of(nest, late=True):
                 point.value(number)
 
     def _if_live(self) -> Any:
         return self.source.block(f"if row < {self.team.rows}")
 
-    def _shared(self, folds: _Folds, states: dict[int, Names]) -> dict[int, Names]:
+    def _shared(self, reducers: _Reducers, states: dict[int, Names]) -> dict[int, Names]:
         arrays = {
-            n: [self.source.shared(self.team.threads, d) for d in dtypes_of(folds.types[n])] for n in states
+            n: [self.source.shared(self.team.threads, d) for d in dtypes_of(reducers.types[n])]
+            for n in states
         }
         for number, state in states.items():
             self.source.assign([f"{array}[thread]" for array in arrays[number]], state)
@@ -165,38 +153,38 @@ class Rows:
         return arrays
 
     def _finish(
-        self, folds: _Folds, states: dict[int, Names], axes: dict[Axis, str], partials: Partials | None
+        self, reducers: _Reducers, states: dict[int, Names], axes: dict[Axis, str], partials: Partials | None
     ) -> None:
         source = self.source
         if self.team.group > 1:
-            shared, half = self._shared(folds, states), source.let(str(self.team.group // 2))
+            shared, half = self._shared(reducers, states), source.let(str(self.team.group // 2))
             with source.block(f"while {half}"):
                 with source.block(f"if lane < {half}"):
                     for number, arrays in shared.items():
                         found = [source.let(f"{array}[thread + {half} * {self._apart}]") for array in arrays]
-                        source.assign(states[number], folds.combined(number, states[number], found))
+                        source.assign(states[number], reducers.combined(number, states[number], found))
                         source.assign([f"{array}[thread]" for array in arrays], states[number])
                 source.sync()
                 source.line(f"{half} >>= 1")
         with source.block(f"if row < {self.team.rows} and lane == 0"):
-            point = Point(source, folds.nest, axes)
+            point = Point(source, reducers.nest, axes)
             point.known.update(states)
             for number, buffers in (partials or {}).items():
                 source.assign([f"{source.array(b)}[row]" for b in buffers], states[number])
-            for number in () if partials else stores_of(folds.nest, late=True):
+            for number in () if partials else stores_of(reducers.nest, late=True):
                 point.value(number)
             source.line("pass")
 
 
-class _Folds:
-    def __init__(self, source: Source, nest: Nest) -> None:
-        self.source, self.nest, self.steps = source, nest, folds_of(nest)
-        self.types = step_types(nest, source.functions)
+class _Reducers:
+    def __init__(self, source: KernelSource, nest: Nest) -> None:
+        self.source, self.nest, self.steps = source, nest, nest.reducers
+        self.types = source.functions.step_types(nest)
 
     def started(self) -> dict[int, Names]:
         states = {}
         for number, step in self.steps.items():
-            start = step.detail.start if step.kind == "fold" else 0
+            start = 0 if isinstance(step, Contract) else step.start
             pairs = zip(
                 start if isinstance(start, tuple) else (start,), dtypes_of(self.types[number]), strict=True
             )
@@ -205,12 +193,12 @@ class _Folds:
 
     def combined(self, number: int, a: Names, b: Names) -> Names:
         step, type = self.steps[number], self.types[number]
-        if step.kind == "dot":
+        if isinstance(step, Contract):
             return [f"{a[0]} + {b[0]}"]
-        return Point(self.source, self.nest, {}).apply(step.detail.combine, [a, b], [type, type], type)
+        return Point(self.source, self.nest, {}).apply(step.combine, [a, b], [type, type], type)
 
     def take(self, states: dict[int, Names], point: Point) -> None:
         for number, step in self.steps.items():
             self.source.assign(
-                states[number], self.combined(number, states[number], point.value(step.args[0]))
+                states[number], self.combined(number, states[number], point.value(*step.operands))
             )

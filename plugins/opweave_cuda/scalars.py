@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave import backend
 from opweave.backend import definition_of, helpers_of, instructions_in
 from opweave_cuda import driver
 
@@ -31,25 +32,22 @@ def can_raise(function: Callable[..., Any]) -> bool:
 
 def scalar_function(function: Callable[..., Any], dtype: np.dtype) -> Any:
     """The simulator has no types, so there it is the CPU's compiled code that runs."""
-    from opweave.backend import Retyper  # noqa: PLC0415 (it imports Numba)
-
+    retype = backend.retype()
     if driver.simulated():
-        return Retyper(dtype, checked=True).compiled(function)
-    return Retyper(dtype, dialect=_dialect()).compiled(function)
+        return retype.Retyper(dtype, checked=True).compiled(function)
+    return retype.Retyper(dtype, dialect=_dialect()).compiled(function)
 
 
 def kernel_body(function: Callable[..., Any], dtype: np.dtype) -> Any:
-    from opweave.backend import Retyper  # noqa: PLC0415
-
+    retype = backend.retype()
     if driver.simulated():
-        return driver.module().jit(Retyper.positional(function), device=True)
-    return Retyper(dtype, integers=False, dialect=_dialect()).compiled(function)
+        return driver.module().jit(retype.Retyper.positional(function), device=True)
+    return retype.Retyper(dtype, integers=False, dialect=_dialect()).compiled(function)
 
 
 @functools.cache
 def _dialect() -> Any:
-    from opweave.backend import retype  # noqa: PLC0415
-
+    retype = backend.retype()
     cuda, extending = driver.module(), driver.module("extending")
     return retype.Dialect(
         jit=lambda function: cuda.jit(function, device=True),

@@ -6,28 +6,28 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opweave.backend import Buffer, Nest
+from opweave.backend import SCATTER, Buffer, Nest, offset_along
 from opweave_cuda.source import Point, stored
-from opweave.backend import offset_along
-from opweave.backend import SCATTER
 
 Pass = Callable[[Point], None]
 
 
 def may_collide(nest: Nest) -> bool:
-    scatter = bool(nest.tensors) and nest.tensors[0].op is SCATTER and not nest.piece
-    return scatter and not nest.steps[-1].indices[0].distinct(nest.axes)
+    if not nest.tensors or nest.tensors[0].op is not SCATTER or nest.piece:
+        return False
+    (store,) = nest.stores.values()
+    return not store.offset.distinct(nest.axes)
 
 
 def passes_of(nest: Nest) -> list[Pass]:
-    """Each is a kernel of its own."""
-    store = nest.steps[-1]
-    (target, mode), (offset, guard) = store.detail, store.indices
+    """Each pass is a kernel of its own."""
+    (store,) = nest.stores.values()
+    target, offset, guard = store.buffer, store.offset, store.guard
 
     def guarded(statements: Callable[[Point, str, str], list[str]]) -> Pass:
         def body(point: Point) -> None:
             (value,), place, inside = (
-                point.value(store.args[0]),
+                point.value(store.value),
                 point.source.let(point.index(offset)),
                 point.holds(guard),
             )
@@ -49,7 +49,7 @@ def passes_of(nest: Nest) -> list[Pass]:
             for n, p in enumerate(("real", "imag"))
         ]
 
-    if mode == "add":
+    if store.adds:
         return [guarded(add)]
     claims = Buffer(target.size, np.dtype(np.int64))
 

@@ -15,26 +15,58 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
-from opweave.backend import computed_as
-from opweave.backend import Buffer, Nest, Scalar, Step
-from opweave_cpu.codegen.kernel import NOT_FINITE, Fault
-from opweave_cpu.codegen.numbers import dtypes_of
-from opweave_cpu.codegen.points import addition, compiled, step_types
-from opweave.backend import Functions
+from opweave.backend import (
+    ALWAYS,
+    Apply,
+    Axis,
+    BadIndex,
+    Buffer,
+    Cast,
+    CheckFinite,
+    Contract,
+    Fault,
+    Index,
+    IndexCall,
+    IndexValue,
+    Literal,
+    Load,
+    Nest,
+    NotFinite,
+    Pack,
+    Reduce,
+    Scalar,
+    ScalarFunctions,
+    Scan,
+    Select,
+    Step,
+    Store,
+    StorePartial,
+    addition,
+    computed_as,
+    conjuncts,
+    dtypes_of,
+)
 from opweave_cuda import driver
-from opweave.backend import ALWAYS, Axis, Call, Index, conjuncts
 
 Names = list[str]  # of a value, or of the parts of a reduction's state
 
 
-class Source:
-    def __init__(self, functions: Functions) -> None:
+class Argument(NamedTuple):
+    """An array that a kernel takes: a buffer, seen with some dtype and shape."""
+
+    buffer: Buffer
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
+class KernelSource:
+    def __init__(self, functions: ScalarFunctions) -> None:
         self.functions = functions
-        self.arguments: dict[tuple[Buffer, np.dtype, tuple[int, ...]], str] = {}
+        self.arguments: dict[Argument, str] = {}
         self.globals: dict[str, Any] = {}  # constants, `Scalar`s, and authors' kernels
         self.faults: list[Fault] = []
         self._lines: list[str] = []
@@ -68,7 +100,7 @@ class Source:
         self, buffer: Buffer, dtype: np.dtype | None = None, shape: tuple[int, ...] | None = None
     ) -> str:
         dtype = buffer.dtype if dtype is None else dtype
-        key = buffer, dtype, (buffer.nbytes // dtype.itemsize,) if shape is None else shape
+        key = Argument(buffer, dtype, (buffer.nbytes // dtype.itemsize,) if shape is None else shape)
         return self.arguments.setdefault(key, f"b{len(self.arguments)}")
 
     def named(self, value: Any) -> str:
@@ -127,9 +159,9 @@ def cast(value: str, source: np.dtype | None, dtype: np.dtype) -> str:
 class Point:
     """The steps of a nest where `axes` have these names. Each is printed when it is first needed."""
 
-    def __init__(self, source: Source, nest: Nest, axes: dict[Axis, str]) -> None:
+    def __init__(self, source: KernelSource, nest: Nest, axes: dict[Axis, str]) -> None:
         self.source, self.nest, self.axes = source, nest, axes
-        self.types = step_types(nest, source.functions)
+        self.types = source.functions.step_types(nest)
         self.known: dict[Any, Any] = {}
 
     def index(self, index: Index) -> str:
@@ -138,14 +170,14 @@ class Point:
         ]
         return " + ".join(terms + [str(index.constant)] * bool(index.constant or not terms))
 
-    def _atom(self, atom: Axis | Call) -> str:
+    def _atom(self, atom: Axis | IndexCall) -> str:
         if isinstance(atom, Axis):
             return self.axes[atom]
         if atom not in self.known:
             self.known[atom] = self.source.let(self._call(atom))
         return self.known[atom]
 
-    def _call(self, call: Call) -> str:
+    def _call(self, call: IndexCall) -> str:
         args = [self.index(argument) for argument in call.arguments]
         match call.kind:
             case "read":
@@ -170,74 +202,88 @@ class Point:
     def value(self, number: int) -> Names:
         if number not in self.known:
             step = self.nest.steps[number]
-            args = [self.value(arg) for arg in step.args]
-            self.known[number] = getattr(self, f"_{step.kind}")(step, self.types[number], *args)
+            self.known[number] = self._print(step, self.types[number], list(map(self.value, step.operands)))
         return self.known[number]
+
+    def _print(self, step: Step, type: Any, operands: list[Names]) -> Names:
+        source = self.source
+        match step:
+            case Literal():
+                return [source.number(step.value, type)]
+            case IndexValue():
+                return [self._index(step)]
+            case Load():
+                return [self._load(step)]
+            case Select():
+                (value,), (fill,) = operands
+                return [source.let(f"{value} if {self.holds(step.guard)} else {fill}")]
+            case Cast():
+                return [source.let(cast(self.value(step.value)[0], self.types[step.value], type))]
+            case CheckFinite():
+                return self._check_finite(type, self.value(step.value))
+            case Apply():
+                return self._apply(step, type, operands)
+            case Store():
+                self._store(step, self.value(step.value))
+                return []
+            case Reduce() | Scan() | Contract() | StorePartial() | Pack():
+                raise AssertionError(
+                    "the loops give a reducer its value, and keep partial results themselves"
+                )
+        assert_never(step)
 
     def apply(self, scalar: Scalar, args: Sequence[Names], types: Sequence[Any], result: Any) -> Names:
         texts = [
             f"({', '.join(a)},)" if isinstance(t, tuple) else a[0] for a, t in zip(args, types, strict=True)
         ]
-        for position, value in scalar.bound:
-            texts.insert(position, self.source.named(value))
+        texts = scalar.arguments(texts, self.source.named)
         found = self.source.let(f"{self.source.named(scalar)}({', '.join(texts)})")
         parts = [f"{found}[{n}]" for n in range(len(result))] if isinstance(result, tuple) else [found]
-        given = compiled(self.source.functions, scalar, types).result
+        given = self.source.functions.compiled(scalar, types).result
         exact = [cast(part, None, dtype) for part, dtype in zip(parts, dtypes_of(given), strict=True)]
         return [
             self.source.let(cast(*each))
             for each in zip(exact, dtypes_of(given), dtypes_of(result), strict=True)
         ]
 
-    def _constant(self, step: Step, dtype: np.dtype) -> Names:
-        return [self.source.number(np.frombuffer(step.detail, dtype)[0], dtype)]
-
-    def _index(self, step: Step, _dtype: np.dtype) -> Names:
-        value = self.source.let(f"int64({self.index(step.indices[0])})")
-        if step.detail is not None:
-            op, size = step.detail
-            with self.source.block(f"if {value} < 0 or {value} >= {size}"):
-                self.source.report(Fault(op, size, self.nest.tensors[0].place.source), value)
+    def _index(self, step: IndexValue) -> str:
+        value = self.source.let(f"int64({self.index(step.index)})")
+        if step.check is not None:
+            with self.source.block(f"if {value} < 0 or {value} >= {step.check.size}"):
+                self.source.report(BadIndex(step.check, self.nest.source), value)
                 self.source.line(f"{value} = int64(0)")
-        return [value]
+        return value
 
-    def _load(self, step: Step, dtype: np.dtype) -> Names:
-        value, inside = self.place(step.detail, step.indices[0]), self.holds(step.indices[1])
-        value = f"float32({value})" if dtype == np.float16 else value
-        return [
-            self.source.let(f"{value} if {inside} else {self.source.number(0, dtype)}" if inside else value)
-        ]
+    def _load(self, step: Load) -> str:
+        value, inside = self.place(step.buffer, step.offset), self.holds(step.guard)
+        value = f"float32({value})" if step.dtype == np.float16 else value
+        return self.source.let(
+            f"{value} if {inside} else {self.source.number(0, step.dtype)}" if inside else value
+        )
 
-    def _select(self, step: Step, _dtype: np.dtype, value: Names, fill: Names) -> Names:
-        return [self.source.let(f"{value[0]} if {self.holds(step.indices[0])} else {fill[0]}")]
-
-    def _cast(self, step: Step, dtype: np.dtype, value: Names) -> Names:
-        return [self.source.let(cast(value[0], self.types[step.args[0]], dtype))]
-
-    def _finite(self, _step: Step, dtype: np.dtype, value: Names) -> Names:
+    def _check_finite(self, dtype: np.dtype, value: Names) -> Names:
         # Not `v - v`: a GPU would fuse that with a product that made v, and then miss its overflow.
         parts = [f"{value[0]}.real", f"{value[0]}.imag"] if dtype.kind == "c" else value
         infinity = self.source.number(np.inf, np.finfo(dtype).dtype)
         with self.source.block(f"if not ({' and '.join(f'abs({part}) < {infinity}' for part in parts)})"):
-            self.source.report(NOT_FINITE)
+            self.source.report(NotFinite())
         return value
 
-    def _apply(self, step: Step, type: Any, *args: Names) -> Names:
-        types = [self.types[arg] for arg in step.args]
-        if step.indices[0] == ALWAYS:
-            return self.apply(step.detail, args, types, type)
+    def _apply(self, step: Apply, type: Any, args: list[Names]) -> Names:
+        types = [self.types[arg] for arg in step.arguments]
+        if step.guard == ALWAYS:
+            return self.apply(step.function, args, types, type)
         # Outside its guard the function could loop for ever on what stands in for its arguments.
         results = [self.source.let(self.source.number(0, dtype)) for dtype in dtypes_of(type)]
-        with self.source.block(f"if {self.holds(step.indices[0])}"):
-            self.source.assign(results, self.apply(step.detail, args, types, type))
+        with self.source.block(f"if {self.holds(step.guard)}"):
+            self.source.assign(results, self.apply(step.function, args, types, type))
         return results
 
-    def _store(self, step: Step, dtype: np.dtype, value: Names) -> None:
-        """Where no other thread writes the same place."""
-        (buffer, mode), (offset, guard) = step.detail, step.indices
-        place = self.place(buffer, offset)
-        with self.source.block((inside := self.holds(guard)) and f"if {inside}"):
-            if mode == "add":
+    def _store(self, step: Store, value: Names) -> None:
+        """No other thread may write the same place."""
+        place, dtype = self.place(step.buffer, step.offset), step.dtype
+        with self.source.block((inside := self.holds(step.guard)) and f"if {inside}"):
+            if step.adds:
                 old = [f"float32({place})" if dtype == np.float16 else place]
                 value = self.apply(addition(dtype), [old, value], [dtype, dtype], dtype)
             self.source.line(f"{place} = {stored(value[0], dtype)}")

@@ -1,4 +1,4 @@
-"""Products, convolutions among them, as tiles in shared memory.
+"""Contractions, convolutions among them, as tiles in shared memory.
 
     for each tile of this block's:
         for the summed axes, a slab at a time:
@@ -16,12 +16,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opweave.backend import Access, Buffer, Nest, accesses_of
+from opweave.backend import Access, Axis, Buffer, Contract, Nest, offset_along, threshold
 from opweave_cuda.driver import Limits
-from opweave_cuda.rows import count, folded_axes, power_of_two, stores_of
-from opweave_cuda.source import Point, Source
-from opweave.backend import Axis, offset_along
-from opweave.backend import threshold
+from opweave_cuda.rows import count, power_of_two, stores_of
+from opweave_cuda.source import KernelSource, Point
 
 _EACH, _SLAB = 4, 16  # results of a thread, each way; steps of depth in shared memory
 _LEAST_DEPTH = 8 * _SLAB  # of one block's part
@@ -46,30 +44,30 @@ class Tiling(NamedTuple):
 
 
 def tiling_of(nest: Nest, limits: Limits) -> Tiling:
-    assert nest.product is not None
-    a, b = (offset.axes for offset in nest.product.indices)
-    rows, columns = ([axis for axis in nest.kept if axis in own - other] for own, other in ((a, b), (b, a)))
-    outer = [axis for axis in nest.kept if axis not in rows + columns]
+    assert nest.contraction is not None
+    a, b = nest.contraction.left.offset.axes, nest.contraction.right.offset.axes
+    rows, columns = (
+        [axis for axis in nest.parallel_axes if axis in own - other] for own, other in ((a, b), (b, a))
+    )
+    outer = [axis for axis in nest.parallel_axes if axis not in rows + columns]
     side = math.isqrt(limits.threads)
     across = min(power_of_two(count(columns) / _EACH), side)
     down = min(power_of_two(count(rows) / _EACH), limits.threads // across, 2 * side)
     whole = Tiling(outer, rows, columns, down, across, 1)
     wanted = limits.busy // (count(whole.grid) * down * across)
-    return whole._replace(parts=max(1, min(wanted, count(folded_axes(nest)) // _LEAST_DEPTH)))
+    return whole._replace(parts=max(1, min(wanted, count(nest.reduction_axes) // _LEAST_DEPTH)))
 
 
-def write_tiles(source: Source, nest: Nest, tiling: Tiling, partial: Buffer | None) -> None:
-    number, step = next((n, step) for n, step in enumerate(nest.steps) if step.kind == "dot")
-    sides = [
-        _Side(source, nest, tiling, *pair) for pair in zip(accesses_of(step), (False, True), strict=False)
-    ]
-    depth, zero = count(folded_axes(nest)), source.number(0, step.dtype)
+def write_tiles(source: KernelSource, nest: Nest, tiling: Tiling, partial: Buffer | None) -> None:
+    number, step = next((n, step) for n, step in enumerate(nest.steps) if isinstance(step, Contract))
+    sides = [_Side(source, nest, tiling, *pair) for pair in zip(step.accesses, (False, True), strict=True)]
+    depth, zero = count(nest.reduction_axes), source.number(0, step.accumulator)
     stretch = math.ceil(depth / tiling.parts / _SLAB) * _SLAB
     source.line("thread = int64(cuda.threadIdx.x)")
     source.assign(
         ["y", "x"], [f"thread >> {tiling.across.bit_length() - 1}", f"thread & {tiling.across - 1}"]
     )
-    kept = source.let(f"cuda.local.array({_EACH**2}, {step.dtype.name}_type)")
+    totals = source.let(f"cuda.local.array({_EACH**2}, {step.accumulator.name}_type)")
     with source.block(f"for block in range(cuda.blockIdx.x, {count(tiling.grid)}, cuda.gridDim.x)"):
         part, outer, *corners = map(source.unravel(source.let("int64(block)"), tiling.grid).get, tiling.grid)
         axes = source.unravel(str(outer), tiling.outer)
@@ -78,7 +76,7 @@ def write_tiles(source: Source, nest: Nest, tiling: Tiling, partial: Buffer | No
         )
         end = source.let(f"min({part} * {stretch} + {stretch}, {depth})")
         with source.block(f"for position in range({_EACH**2})"):
-            source.line(f"{kept}[position] = {zero}")
+            source.line(f"{totals}[position] = {zero}")
         with source.block(f"for chain in range({part} * {stretch}, {end}, {_CHAIN})"):
             sums = [source.let(zero) for _ in range(_EACH**2)]
             with source.block(f"for slab in range(chain, min(chain + {_CHAIN}, {end}), {_SLAB})"):
@@ -91,7 +89,7 @@ def write_tiles(source: Source, nest: Nest, tiling: Tiling, partial: Buffer | No
                         source.line(f"{total} += {a} * {b}")
                 source.sync()
             for position, total in enumerate(sums):
-                source.line(f"{kept}[{position}] += {total}")
+                source.line(f"{totals}[{position}] += {total}")
         with source.block(f"for position in range({_EACH**2})"):
             row = source.let(f"{top} + y + position // {_EACH} * {tiling.down}")
             column = source.let(f"{left} + x + position % {_EACH} * {tiling.across}")
@@ -101,19 +99,22 @@ def write_tiles(source: Source, nest: Nest, tiling: Tiling, partial: Buffer | No
                     nest,
                     axes | source.unravel(row, tiling.rows) | source.unravel(column, tiling.columns),
                 )
-                point.known[number] = [source.let(f"{kept}[position]")]
+                point.known[number] = [source.let(f"{totals}[position]")]
                 if partial is None:
                     for store in (*stores_of(nest, late=False), *stores_of(nest, late=True)):
                         point.value(store)
                 else:
-                    place = f"{part} * {count(nest.kept)} + {point.index(offset_along(nest.kept))}"
+                    results = nest.parallel_axes
+                    place = f"{part} * {count(results)} + {point.index(offset_along(results))}"
                     source.line(f"{source.array(partial)}[{place}] = {point.known[number][0]}")
 
 
 class _Side:
     """One operand, and its slab in shared memory."""
 
-    def __init__(self, source: Source, nest: Nest, tiling: Tiling, access: Access, second: bool) -> None:
+    def __init__(
+        self, source: KernelSource, nest: Nest, tiling: Tiling, access: Access, second: bool
+    ) -> None:
         self.source, self.nest, self.access = source, nest, access
         self.axes: Sequence[Axis] = tiling.columns if second else tiling.rows
         self.threads, self.block = tiling.across if second else tiling.down, tiling.across * tiling.down
@@ -122,7 +123,7 @@ class _Side:
         self.slab = source.shared(_SLAB * self.pitch, access.buffer.dtype)
 
     def copy(self, outer: dict[Axis, str], corner: str, zero: str) -> None:
-        source, summed, offset = self.source, folded_axes(self.nest), self.access.offset
+        source, summed, offset = self.source, self.nest.reduction_axes, self.access.offset
         # Neighbouring threads read neighbouring elements.
         deep = abs(offset.terms.get(summed[-1], 0)) == 1
         near, pair = (_SLAB, ["k", "own"]) if deep else (self.width, ["own", "k"])

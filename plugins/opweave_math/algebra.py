@@ -8,8 +8,7 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor, primitives
 from opweave_math.arithmetic import add, divide, multiply, negative, positive, subtract
-from opweave_math.comparisons import equal, greater, greater_equal, less, less_equal, not_equal, where
-from opweave_math.conversions import astype
+from opweave_math.comparisons import equal, where
 from opweave_math.exponentials import pow, sqrt
 from opweave_math.reductions import any, max, min, sum
 
@@ -43,16 +42,6 @@ def known_condition(_y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Tens
     if (known := uniform_value(condition)) is not None:
         return a if known else b
     return where(condition, a.inputs[1], b) if a.op is where and a.inputs[0] is condition else None
-
-
-@ow.rewrite(equal, not_equal, less, less_equal, greater, greater_equal)
-def mixed_signs(y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
-    """int64 < uint64 -> by the sign, or else as uint64. Numba would round both to float64."""
-    if a.dtype == b.dtype:
-        return None
-    compare: Any = y.op
-    signed, by_sign = (a, compare(-1, 0)) if a.dtype.kind == "i" else (b, compare(0, -1))
-    return where(signed < 0, by_sign, compare(astype(a, np.uint64), astype(b, np.uint64)))
 
 
 @ow.rewrite(multiply, divide)

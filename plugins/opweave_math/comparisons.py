@@ -1,11 +1,14 @@
 """Comparisons, and the choice that they drive. Complex numbers are ordered by real, then imaginary part."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import opweave as ow
 from opweave import Tensor
+from opweave_math.conversions import astype
 from opweave_math.dtypes import COMPLEX
 from opweave_math.samples import ANY, TRUTH, WHOLE, sample_like
 
@@ -104,3 +107,21 @@ sample_like(less_equal, np.less_equal, WHOLE, WHOLE)
 sample_like(greater, np.greater, ANY, ANY)
 sample_like(greater_equal, np.greater_equal, WHOLE, WHOLE)
 sample_like(where, np.where, TRUTH, ANY, ANY)
+
+
+def _lower_mixed_signs(op: Any, compare: Callable[[int, int], bool]) -> None:
+    @op.lowering
+    def _(x: Tensor, y: Tensor) -> Tensor | None:
+        """int64 < uint64 -> by the sign, or else as uint64. Numba would round both to float64."""
+        if x.dtype == y.dtype:
+            return None
+        signed, by_sign = (x, compare(-1, 0)) if x.dtype == np.int64 else (y, compare(0, -1))
+        return where(signed < 0, by_sign, op(astype(x, np.uint64), astype(y, np.uint64)))
+
+
+_lower_mixed_signs(equal, operator.eq)
+_lower_mixed_signs(not_equal, operator.ne)
+_lower_mixed_signs(less, operator.lt)
+_lower_mixed_signs(less_equal, operator.le)
+_lower_mixed_signs(greater, operator.gt)
+_lower_mixed_signs(greater_equal, operator.ge)

@@ -34,7 +34,7 @@ class Setting:
 
     @property
     def environment(self) -> dict[str, str]:
-        modes = ["poison", f"cpus={self.cpus}", *["small"] * self.small]
+        modes = ["poison", "verify", f"cpus={self.cpus}", *["small"] * self.small]
         return {"OPWEAVE_CPU": self.level, "OPWEAVE_TEST_MODES": ",".join(modes), "OPWEAVE_THREADS": "2"}
 
 

@@ -65,5 +65,5 @@ except AssertionError as error:
 
 
 def test_a_misspelt_mode_is_refused():
-    with pytest.raises(AssertionError, match="OPWEAVE_TEST_MODES takes small, poison and cpus=N, not 'smal'"):
+    with pytest.raises(AssertionError, match=r"OPWEAVE_TEST_MODES takes .*, not 'smal'"):
         processes.output("", OPWEAVE_TEST_MODES="smal")

@@ -6,7 +6,7 @@ from oracles import run
 
 import opweave as ow
 from opweave.compiler.storage import arithmetic_cost
-from opweave.scalar.functions import Functions
+from opweave.scalar.functions import ScalarFunctions
 
 SECOND = 1
 
@@ -52,7 +52,7 @@ exec("def many(x):\n" + "".join(f" x += {n}.5\n" for n in range(300)) + " return
 def test_float32_stays_float32(function):
     x = np.arange(-4, 5, dtype="f")
     np.testing.assert_array_equal(run(ow.elementwise(function), x), [function(float(v)) for v in x])
-    compiled = Functions().get("test", function, x.dtype, (x.dtype,))
+    compiled = ScalarFunctions().get("test", function, x.dtype, (x.dtype,))
     assert compiled.result == np.float32
     assert "double" not in compiled.source
 

@@ -8,9 +8,8 @@ import pytest
 from oracles import assert_computes, run
 
 import opweave as ow
-from opweave_cpu.codegen import scalar_reader
-from opweave_cpu.codegen import vectorize
-from opweave.scalar.functions import Functions
+from opweave.scalar.functions import ScalarFunctions
+from opweave_cpu.codegen import scalar_reader, vectorize
 
 SLOPE = 0.25
 
@@ -80,7 +79,7 @@ def tables(x):
 def test_stays_in_float32_and_vectorises(function):
     x = np.linspace(-3, 3, 41, dtype="f")
     assert_computes(run(ow.elementwise(function), x), np.vectorize(function, "d"), [x.astype(float)], 1e-5)
-    compiled = Functions().get("test", function, x.dtype, (x.dtype,))
+    compiled = ScalarFunctions().get("test", function, x.dtype, (x.dtype,))
     body = scalar_reader.read(compiled.source, compiled.name)
     assert not vectorize.lane_by_lane_reasons(body)
     assert "double" not in {i.result.type for i in body.instructions if hasattr(i, "result")}

@@ -11,12 +11,10 @@ import pytest
 from oracles import run
 
 import opweave as ow
-from opweave_cpu.codegen import scalar_ir
-from opweave_cpu.codegen import scalar_reader
-from opweave_cpu.codegen import vectorize
+from opweave.dtypes import DTYPES
+from opweave.scalar.functions import Bound, ScalarFunctions
+from opweave_cpu.codegen import scalar_ir, scalar_reader, vectorize
 from opweave_cpu.codegen.scalar_ir import Cause, Reason
-from opweave.scalar.functions import Bound, Functions
-from opweave.graph.spec import DTYPES
 
 
 class Exempt(NamedTuple):
@@ -95,7 +93,7 @@ CASES = all_cases()
 def compiled_functions(op, operands):
     """Yield an elementwise op's function, or a reduction's enter, combine and finish."""
     ow.registry.load_extensions()  # they declare the vector bodies
-    functions = Functions()
+    functions = ScalarFunctions()
     if op.kind == "elementwise":
         dtype = np.result_type(*operands)
         passed_as = {float: dtype, int: np.dtype(np.int16)}

@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 from oracles import assert_alike
 
 import opweave as ow
+from opweave.dtypes import DTYPES
+from opweave.graph.place import Source
 from opweave_cuda import driver
 from opweave_cuda.arrays import borrowed
-from opweave_cuda.source import Source
-from opweave_cuda.stage import Tape
-from opweave.graph.spec import DTYPES
 
 pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
 

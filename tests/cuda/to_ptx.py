@@ -16,12 +16,13 @@ from numba.cuda.compiler import (
 import opweave as ow
 from opweave.checker import runs
 from opweave.checker.checks import samples_of
-from opweave_cpu.device import build as build_for_cpu
-from opweave_cuda import device
-from opweave_cuda import driver
-from opweave_cuda import kernels
+from opweave.compiler import pipeline
+from opweave.compiler.pipeline import optimise
+from opweave.execution.device import device_named
+from opweave.execution.partition import partition
+from opweave.scalar.functions import ScalarFunctions
+from opweave_cuda import driver, kernels
 from opweave_cuda.launches import launches_for
-from opweave.execution.partition import stages_of
 
 CAPABILITIES = (8, 0), (9, 0)
 DOUBLE = re.compile(r"= (?:f(?:add|sub|mul|div|rem|cmp)[\w ]*|(?:tail )?call [\w ]*?) ?double\b")
@@ -31,13 +32,16 @@ done, faults = set(), []
 numba.cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=CAPABILITIES[0])
 
 
-def compile_all(program, shared, *, fuse):
-    for stage in stages_of(program, "cuda"):
-        for launch in launches_for(stage.program, driver.GPU, fuse=fuse) if stage.device == "cuda" else ():
+def compile_all(program, *, checked=False):
+    """It stands in for the optimiser, and leaves the running to the CPU."""
+    program = optimise(program, checked=checked)
+    for part in partition(program, list(map(device_named, ["cpu", "cuda"])), "cuda"):
+        on_gpu = part.device.name == "cuda"
+        for launch in launches_for(part.program, driver.GPU, ScalarFunctions(), fuse=True) if on_gpu else ():
             if (function := kernels.python_function(launch.source)) not in done:
                 done.add(function)
                 compile_one(function, launch)
-    return build_for_cpu(program, shared, fuse=fuse)
+    return program
 
 
 def compile_one(function, launch):
@@ -76,9 +80,7 @@ def training_step():
     )
     x, labels = ow.input("x", (64, 28, 28, 1)), ow.input("labels", (64,), "int64")
     loss = ow.nn.softmax_cross_entropy(model(x, training=True), labels).mean()
-    step = ow.compile(
-        [x, labels], loss, layers.Adam().updates(loss, model.variables), device="cuda", check_numerics=True
-    )
+    step = ow.compile([x, labels], loss, layers.Adam().updates(loss, model.variables), check_numerics=True)
     step(np.zeros(x.shape), np.zeros(64, int))
 
 
@@ -90,7 +92,7 @@ def every_dtype():
             ow.nn.embedding.set_into(x, x, places),
             *(ow.astype(x, to) for to in ("?", "u1", "f2", "f4", "c8")),
         ]
-        ow.compile([x, places], found, device="cuda")(np.ones(x.shape, dtype), np.zeros(4, int))
+        ow.compile([x, places], found)(np.ones(x.shape, dtype), np.zeros(4, int))
 
 
 def op_named(name):
@@ -98,11 +100,11 @@ def op_named(name):
     op = ow.published_ops(getattr(ow, plugin))[short]
     for sample in samples_of(op):
         order = min(1, op.checked_order) if op.differentiable or op.kind == "composite" else 0
-        runs.build(op, sample, order, single=True).run(device="cuda")
+        runs.build(op, sample, order, single=True).run()
 
 
 if __name__ == "__main__":
-    device.build = compile_all
+    pipeline.optimise = compile_all
     for name in sys.argv[1:]:
         try:
             op_named(name) if "." in name else globals()[name]()

@@ -9,10 +9,10 @@ from typing import Any
 from opweave.errors import GradientError
 from opweave.graph.leaves import CONSTANT, as_tensor, as_tensors, is_python, widest
 from opweave.graph.tensor import Tensor, walk
-from opweave.trees import Tree, flatten
 from opweave.graph.weak import is_number, strong, weakened
 from opweave.kinds.composite import Composite
 from opweave.registry import core_ops
+from opweave.trees import Tree, flatten
 
 
 def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -18,12 +18,12 @@ from opweave.graph.place import At, current
 from opweave.graph.sizes import unknowns_in
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor, walk
-from opweave.trees import flatten
 from opweave.graph.weak import Weak
 from opweave.kinds.composite import Composite, composite
 from opweave.kinds.index_map import LINEAR, IndexMap, Scatter
 from opweave.kinds.op import waits_for_feeds
 from opweave.registry import core_ops
+from opweave.trees import flatten
 
 _active: ContextVar[Any] = ContextVar("overrides around the call of gradients", default=None)
 

@@ -17,6 +17,7 @@ from opweave.checker.derivatives import check_derivatives
 from opweave.checker.memory import Trial
 from opweave.checker.rounding import Computation
 from opweave.compiler.rules import without_plugins_rules
+from opweave.execution.device import installed_devices, is_usable
 
 Check = tuple[str, Callable[[], object]]
 _ORDINALS = {1: "first", 2: "second", 3: "third"}
@@ -41,8 +42,8 @@ class Checks:
             yield declared, functools.partial(self._declared, declared)
         if self.op.checked_in_float32:
             yield "float32 against float64", self._single
-        if has_cuda():
-            yield "CPU against CUDA", self._on_cuda
+        for device in filter(is_usable, installed_devices()):
+            yield f"CPU against {device.name.upper()}", functools.partial(self._on_device, device.name)
         if self.op.plugin is not None:
             yield "saving and loading", self._saving
 
@@ -145,24 +146,14 @@ class Checks:
         pairs = zip(single.feeds, self._known.feeds, strict=True)
         values.check_same(single, self._known.on([a.astype(b.dtype) for a, b in pairs]))
 
-    def _on_cuda(self) -> None:
-        values.check_same(self._graph.run(device="cuda"), self._known, measure_both=False)
+    def _on_device(self, name: str) -> None:
+        values.check_same(self._graph.run(device=name), self._known, measure_both=False)
 
     def _saving(self) -> None:
         found = runs.build(self.op, self.sample, self.order, "unknown sizes").run()
         with tempfile.TemporaryDirectory() as folder:
             ow.save(found.function, path := Path(folder, "op.safetensors"))
             values.check_same(replace(found, function=ow.load(path)).on(found.feeds), found)
-
-
-@functools.cache
-def has_cuda() -> bool:
-    """A GPU, or its simulator."""
-    try:
-        ow.registry.require_device("cuda")
-    except ow.DeviceError:
-        return False
-    return True
 
 
 def _is_kernel(node: ow.Tensor) -> bool:

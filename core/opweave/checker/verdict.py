@@ -33,7 +33,7 @@ def op_names(target: str) -> list[str]:
 def check(target: ow.Op | str, *, order: int = 2, only: str | None = None) -> None:
     """Raise `ow.CheckError` unless an op, `"plugin.op"`, or every op of `"plugin"` passes every check.
 
-    `only` names the one check to make, such as `"CPU against CUDA"`.
+    `only` names the one check to make, such as `"fused against unfused"`.
     """
     __tracebackhide__ = True  # for pytest
     if isinstance(target, str):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from opweave.ir.program import Program
 from opweave.graph.indices import ALWAYS, axes_of, offset_along
 from opweave.graph.place import At
 from opweave.graph.tensor import Tensor
 from opweave.ir.collisions import Slots, never_meet
-from opweave.ir.primitives import FINITE, SCATTER, View, gather
+from opweave.ir.primitives import FINITE, SCATTER, View, gather, scatter_chain
+from opweave.ir.program import Program
 
 
-def with_checks(program: Program) -> Program:
+def check_finite(program: Program) -> Program:
     updates = tuple((variable, _checked_update(variable, new)) for variable, new in program.updates)
     return Program(program.inputs, tuple(map(_checked, program.outputs)), updates, program.effects)
 
@@ -25,11 +25,7 @@ def _checked(tensor: Tensor) -> Tensor:
 def _checked_update(variable: Tensor, new: Tensor) -> Tensor:
     """Scatters into a variable's own value stay in place. The elements that they touch are worked out apart,
     checked, and then written."""
-    chain: list[Tensor] = []
-    base = new
-    while base.op is SCATTER:
-        chain.insert(0, base)
-        base = base.inputs[0]
+    base, chain = scatter_chain(new)
     if base is not variable or new.dtype.kind not in "fc":
         return _checked(new)
     if not chain:

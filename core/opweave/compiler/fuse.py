@@ -131,11 +131,12 @@ class _Group:
         return True
 
     def _reads_own_point(self, nest: Nest, inner: Sequence[Access]) -> bool:
-        """Of what the group writes, a nest may only load the element at its own point, from a whole tensor."""
+        """Of what the group writes, a nest may load only the element at its own point, and no piece."""
         loads = sum(isinstance(step, Load) and step.buffer in self._writers for step in nest.steps)
         own = offset_along(nest.axes)
         return loads == len(inner) and all(
-            a.offset == own and a.buffer.size == nest.points and not self._writers[a.buffer].piece for a in inner
+            a.offset == own and a.buffer.size == nest.points and not self._writers[a.buffer].piece
+            for a in inner
         )
 
     def _is_late(self, member: Nest) -> bool:
@@ -198,7 +199,9 @@ def _writes_each_element_once(nest: Nest) -> bool:
 
 def _reduction_pattern(nest: Nest) -> list[tuple[bool, int]]:
     """Return the runs of parallel and of reduction axes, each with its number of points."""
-    runs = itertools.groupby((axis for axis in nest.axes if axis.extent > 1), nest.reduction_axes.__contains__)
+    runs = itertools.groupby(
+        (axis for axis in nest.axes if axis.extent > 1), nest.reduction_axes.__contains__
+    )
     return [(reduced, math.prod(axis.extent for axis in axes)) for reduced, axes in runs]
 
 

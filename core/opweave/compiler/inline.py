@@ -51,7 +51,9 @@ class NestBuilder(StepList):
     ) -> Nest:
         """Finish the nest by storing step `value` in each element of `buffer`."""
         scans = any(isinstance(step, Scan) for step in self.steps)
-        self.add(Store(value, buffer, offset_along([a for a in axes if scans or a not in reduction_axes]), ALWAYS))
+        self.add(
+            Store(value, buffer, offset_along([a for a in axes if scans or a not in reduction_axes]), ALWAYS)
+        )
         return Nest(tuple(axes), tuple(sorted(reduction_axes)), tuple(self.steps), tuple(self.tensors))
 
     def value(self, tensor: Tensor, offset: Index, guard: Index) -> int:
@@ -61,7 +63,9 @@ class NestBuilder(StepList):
         if tensor.size == 1:
             offset, guard = ZERO, ALWAYS
         if tensor in self._stored:
-            return self.add(Load(self._buffers[tensor], offset, ALWAYS if offset.within(tensor.size) else guard))
+            return self.add(
+                Load(self._buffers[tensor], offset, ALWAYS if offset.within(tensor.size) else guard)
+            )
         key = tensor.serial, offset, guard
         if key not in self._known:
             self._known[key] = self.compute(tensor, offset, guard)
@@ -109,12 +113,19 @@ class NestBuilder(StepList):
             return self.add(Apply(result, Scalar(op.name, function, dtype), tuple(arguments), ALWAYS))
 
         state = call(op.enter_function, elements) if op.enter_function else self._cast(elements[0], dtype)
-        combine, start = Scalar(op.name, op.function, dtype), op.start(dtype) if callable(op.start) else op.start
+        combine, start = (
+            Scalar(op.name, op.function, dtype),
+            op.start(dtype) if callable(op.start) else op.start,
+        )
         if isinstance(node.op, Cumulative):
             value = self.add(Scan(state, combine, start, bool(node.attrs["reverse"])))
         else:
             value = self.add(Reduce(state, combine, start))
-        value = call(op.finish_function, [value], node.dtype) if op.finish_function else self._cast(value, node.dtype)
+        value = (
+            call(op.finish_function, [value], node.dtype)
+            if op.finish_function
+            else self._cast(value, node.dtype)
+        )
         reduced = [axes[axis] for axis in normalize_axes(node.attrs["axis"], len(shape))]
         return self.storing(value, self._buffers[node], axes, reduced)
 

@@ -18,7 +18,9 @@ class Changes(IntEnum):
     """How often a tensor's value can change."""
 
     NEVER = 0  # it comes from constants alone
-    WITH_VARIABLES = 1  # only when a variable that the program does not update is assigned: it is call-invariant
+    WITH_VARIABLES = (
+        1  # only when a variable that the program does not update is assigned: it is call-invariant
+    )
     EACH_CALL = 2
 
 
@@ -39,7 +41,9 @@ class Invariance:
         if node.op is CONSTANT:
             return Changes.NEVER
         if node.op is VARIABLE:
-            return Changes.WITH_VARIABLES if self._caching and node not in self._updated else Changes.EACH_CALL
+            return (
+                Changes.WITH_VARIABLES if self._caching and node not in self._updated else Changes.EACH_CALL
+            )
         if node.op is INPUT or node.op.effectful or node.op.kind == "host":
             return Changes.EACH_CALL
         changes = max(map(self._known.__getitem__, node.inputs), default=Changes.NEVER)

@@ -84,7 +84,9 @@ class _Lowering:
             if isinstance(node, Variable):
                 self._buffers[node] = Buffer.of(node, Current(node))
             else:
-                self._buffers[node] = Buffer.of(node, Constant(node.attrs["value"]) if node.op is CONSTANT else None)
+                self._buffers[node] = Buffer.of(
+                    node, Constant(node.attrs["value"]) if node.op is CONSTANT else None
+                )
         if node.op is OUTPUT:
             self._result_buffers.setdefault(node.inputs[0], {})[node.attrs["index"]] = self._buffers[node]
         if node.op is SCATTER and node not in self._in_place and not self._ignores_base(node):
@@ -106,12 +108,16 @@ class _Lowering:
             yield from self._scatter(node)
         else:
             builder, axes = self._builder(), axes_of(node.shape)
-            yield builder.storing(builder.compute(node, offset_along(axes), ALWAYS), self._buffers[node], axes)
+            yield builder.storing(
+                builder.compute(node, offset_along(axes), ALWAYS), self._buffers[node], axes
+            )
 
     def _call(self, node: Tensor, op: General) -> OpCall:
         specs = [*(node.specs or (node.spec,)), *op.scratch_specs(node.inputs, node.attrs)]
         used = {0: self._buffers[node]} if node.specs is None else self._result_buffers.get(node, {})
-        outputs = [used.get(i) or Buffer(math.prod(s.shape), s.dtype, tensor=node) for i, s in enumerate(specs)]
+        outputs = [
+            used.get(i) or Buffer(math.prod(s.shape), s.dtype, tensor=node) for i, s in enumerate(specs)
+        ]
         shapes = (*(x.shape for x in node.inputs), *(spec.shape for spec in specs))
         return OpCall(node, tuple(self._buffers[x] for x in node.inputs), tuple(outputs), shapes)
 
@@ -138,5 +144,7 @@ class _Lowering:
             value = builder.value(values, offset_along(axes), ALWAYS)
             table_buffers = [self._buffers[table] for table in tables]
         places = with_tables(view, table_buffers)
-        builder.add(Store(value, target, places.offset, places.guard, node.attrs["mode"] == "add" and not piece))
+        builder.add(
+            Store(value, target, places.offset, places.guard, node.attrs["mode"] == "add" and not piece)
+        )
         yield Nest(axes, (), tuple(builder.steps), tuple(builder.tensors), in_place=in_place, piece=piece)

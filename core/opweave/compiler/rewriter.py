@@ -1,27 +1,25 @@
-"""Rebuilds a graph node by node into primitives, merging equal nodes as it goes."""
+"""Rewrites a graph node by node into primitives, merging equal nodes as it goes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-import numpy as np
-
-from opweave.ir.program import Program
+from opweave.graph.keys import hash_key
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import BUNDLE
 from opweave.graph.place import At
 from opweave.graph.tensor import CHECKS, Tensor, walk
 from opweave.graph.variable import VARIABLE
-from opweave.kinds.op import explained
 from opweave.ir.primitives import filled
+from opweave.ir.program import Program
+from opweave.kinds.op import explained
 
 Rule = Callable[[Tensor], Tensor | None]
-_COMPARED_BY_VALUE = 256  # bytes; larger constants are equal only if they are the same array
 
 
-class Rebuilder:
-    """`rule` sees each node once its inputs are final. A replacement that it gives is rebuilt too."""
+class Rewriter:
+    """`rule` sees each node once its inputs are final. A replacement that it gives is rewritten too."""
 
     def __init__(self, rule: Rule | None = None) -> None:
         self.rule = rule
@@ -31,12 +29,12 @@ class Rebuilder:
 
     def program(self, program: Program) -> Program:
         for tensor in walk(program.roots):
-            self.rebuild(tensor)
+            self.rewrite(tensor)
         updates = tuple((variable, self.done[value]) for variable, value in program.updates)
         effects = tuple(t for t, found in self.done.items() if found is t and t.op.effectful)
         return Program(program.inputs, tuple(self.done[t] for t in program.outputs), updates, effects)
 
-    def rebuild(self, root: Tensor) -> Tensor:
+    def rewrite(self, root: Tensor) -> Tensor:
         done, stack = self.done, [root]
         while stack:
             tensor = stack[-1]
@@ -88,7 +86,7 @@ class Rebuilder:
         with At(place._replace(within=op.name) if op.kind == "composite" and not place.within else place):
             try:
                 attrs = {name: self.resolved(value) for name, value in tensor.attrs.items()}
-                key = (op, tuple(source.serial for source in inputs), frozen(tuple(attrs.items())))
+                key = (op, tuple(source.serial for source in inputs), hash_key(tuple(attrs.items())))
                 if key not in self.by_key or op.effectful:
                     expansion = op.expand(inputs, attrs)
                     self.by_key[key] = (
@@ -117,18 +115,3 @@ class Rebuilder:
 
 def _same(a: tuple[Tensor, ...], b: tuple[Tensor, ...]) -> bool:
     return all(x is y for x, y in zip(a, b, strict=True))
-
-
-def frozen(value: Any) -> Any:
-    """A key that is equal only for values that behave alike: 1 is not 1.0, nor 0.0 -0.0."""
-    if type(value) is tuple:
-        return tuple(map(frozen, value))
-    if isinstance(value, np.ndarray):
-        return (
-            (value.dtype, value.shape, value.tobytes()) if value.nbytes <= _COMPARED_BY_VALUE else id(value)
-        )
-    if isinstance(value, float | complex):
-        return type(value), repr(value)
-    return (
-        (type(value), value) if isinstance(value, Hashable) and not isinstance(value, Tensor) else id(value)
-    )

@@ -9,17 +9,16 @@ from contextvars import ContextVar
 from typing import Any
 
 from opweave import registry
-from opweave.ir.program import Program
-from opweave.compiler.rewriter import Rebuilder
+from opweave.compiler.rewriter import Rewriter
 from opweave.compiler.sparse import keep_sparse
-from opweave.compiler.stacking import stacked_sums
 from opweave.compiler.views import simplify_views
 from opweave.errors import PluginError
 from opweave.graph.node_type import NodeType
 from opweave.graph.tensor import Tensor
+from opweave.ir.primitives import broadcast
+from opweave.ir.program import Program
 from opweave.kinds.arguments import regroup
 from opweave.kinds.op import Declared
-from opweave.ir.primitives import broadcast
 
 _RULES: dict[NodeType, dict[tuple[str, str], Callable[..., Any]]] = defaultdict(dict)
 _rules_apply = ContextVar("rules apply", default=True)
@@ -53,7 +52,12 @@ def without_plugins_rules() -> Iterator[None]:
         _rules_apply.reset(token)
 
 
-def rewritten(program: Program) -> Program:
+def apply_rules(program: Program) -> Program:
+    """Apply the structural rules and the plugins' rules until none matches."""
+    return rule_rewriter().program(program)
+
+
+def rule_rewriter() -> Rewriter:
     registry.load_extensions()
     rules = _RULES if _rules_apply.get() else {}
     counts: dict[Tensor | None, int] = defaultdict(int)
@@ -85,10 +89,7 @@ def rewritten(program: Program) -> Program:
             return broadcast(found, node.shape)
         return None
 
-    program = Rebuilder(apply).program(program)
-    again = Rebuilder(apply)
-    again.replaced.update(stacked_sums(program))
-    return again.program(program) if again.replaced else program
+    return Rewriter(apply)
 
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:

@@ -6,34 +6,25 @@ many values may meet.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import numpy as np
 
-from opweave.ir.program import Program
-from opweave.compiler.rewriter import Rebuilder
+from opweave.compiler.rewriter import Rewriter
+from opweave.dtypes import wider
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.collisions import is_sparse, most_meeting, summed
 from opweave.ir.primitives import SCATTER, filled, onto, uniform_value
+from opweave.ir.program import Program
 from opweave.modes import threshold
 
-
-class _Wider(NamedTuple):
-    dtype: str
-    most: int  # values that may meet before it is used
+# Values that may meet before they are added in a wider dtype. Two of float16 round only once.
+_CHAIN, _FLOAT16_CHAIN = threshold(256, small=8), 2
 
 
-_CHAIN = threshold(256, small=8)
-_WIDER = {
-    "float16": _Wider("float32", 2),
-    "float32": _Wider("float64", _CHAIN),
-    "complex64": _Wider("complex128", _CHAIN),
-}
-
-
-def with_accurate_scatters(program: Program) -> Program:
+def sum_collisions_first(program: Program) -> Program:
     if not any(map(_may_lose_digits, walk(program.roots))):
         return program
-    return Rebuilder(_summed_first).program(program)
+    return Rewriter(_summed_first).program(program)
 
 
 def _may_lose_digits(node: Tensor) -> bool:
@@ -41,8 +32,8 @@ def _may_lose_digits(node: Tensor) -> bool:
         return False
     if uniform_value(node.inputs[0]) != 0:
         return most_meeting(node) > 1
-    wider = _WIDER.get(node.dtype.name)
-    return wider is not None and most_meeting(node, few=wider.most) > wider.most
+    most = _FLOAT16_CHAIN if node.dtype == np.float16 else _CHAIN
+    return wider(node.dtype) is not None and most_meeting(node, few=most) > most
 
 
 def _summed_first(node: Tensor) -> Tensor | None:
@@ -53,5 +44,5 @@ def _summed_first(node: Tensor) -> Tensor | None:
         return onto(base, summed([node]))
     if uniform_value(base) != 0:
         return base + onto(filled(node.shape, 0, node.dtype), node)
-    wide = _WIDER[node.dtype.name].dtype
+    wide = wider(node.dtype)
     return as_tensor(onto(filled(node.shape, 0, wide), node, as_tensor(values, wide)), node.dtype)

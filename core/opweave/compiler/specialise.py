@@ -1,6 +1,6 @@
 """Turns the graph as written into a program for one set of feed shapes.
 
-Where a shape depends on a value, specialising stops with a `Wanted`. The caller computes the value and
+Where a shape depends on a value, specialising stops with a `GraphBreak`. The caller computes the value and
 goes on with a copy of the specialiser that knows it. Each such stop ends a segment of the plan.
 """
 
@@ -14,19 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from opweave.ir.program import Program
-from opweave.compiler.rewriter import Rebuilder
+from opweave.compiler.rewriter import Rewriter
 from opweave.errors import FeedError, ShapeError
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import bundle, results
-from opweave.randomness.seeds import RandomStream
 from opweave.graph.sizes import Computed, Measured, Unknown, resolve
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
+from opweave.ir.program import Program
 from opweave.kinds.arguments import as_attribute
+from opweave.randomness.seeds import RandomStream
 
 
-class Wanted(Exception):  # noqa: N818 (it is no error)
+class GraphBreak(Exception):  # noqa: N818 (it is no error)
     """Specialising needs the value of `tensor`, or the shapes of its results if it stands for a `host` op."""
 
     def __init__(self, tensor: Tensor, *, host: Tensor | None = None) -> None:
@@ -39,7 +39,7 @@ class Wanted(Exception):  # noqa: N818 (it is no error)
         return op.run_on_host(arrays, self.tensor.attrs, self.tensor.specs or (self.tensor.spec,))
 
 
-class Specialiser(Rebuilder):
+class Specialiser(Rewriter):
     def __init__(
         self, inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], sizes: Mapping[str, int]
     ) -> None:
@@ -57,7 +57,7 @@ class Specialiser(Rebuilder):
         updates = dict(program.updates)
         for stream in [t for t in self.done if isinstance(t, RandomStream)]:
             if draws and stream not in updates:
-                updates[stream] = self.rebuild(stream.advanced())
+                updates[stream] = self.rewrite(stream.advanced())
             if stream.shift and stream in updates:
                 updates[stream] = _shifted(updates[stream], -stream.shift)
         program = dataclasses.replace(program, updates=tuple(updates.items()))
@@ -66,32 +66,32 @@ class Specialiser(Rebuilder):
                 raise ShapeError(f"the new value of {variable!r} turned out as {new.shape} {new.dtype}")
         return self._without_earlier_segments(dataclasses.replace(program, inputs=self.inputs))
 
-    def segment(self, wanted: Wanted) -> Program:
+    def segment(self, graph_break: GraphBreak) -> Program:
         """The program that gives what is wanted, and then the results of its host ops."""
-        order = walk(wanted.needs, lambda tensor: () if tensor in self.earlier else tensor.inputs)
+        order = walk(graph_break.needs, lambda tensor: () if tensor in self.earlier else tensor.inputs)
         if last := max((t.serial for t in order if t.op.effectful and t not in self.earlier), default=0):
             before = [
                 t for t, found in self.done.items() if found is t and t.op.effectful and t.serial < last
             ]
-            order = walk([*wanted.needs, *before], lambda t: () if t in self.earlier else t.inputs)
-        wanted.carried = [
+            order = walk([*graph_break.needs, *before], lambda t: () if t in self.earlier else t.inputs)
+        graph_break.carried = [
             t for t in order if (t.op.kind == "host" or t.op.effectful) and t not in self.earlier
         ]
-        carried = [y for node in wanted.carried for y in (results(node) if node.specs else (node,))]
-        return self._without_earlier_segments(Program(self.inputs, (*wanted.needs, *carried)))
+        carried = [y for node in graph_break.carried for y in (results(node) if node.specs else (node,))]
+        return self._without_earlier_segments(Program(self.inputs, (*graph_break.needs, *carried)))
 
-    def knowing(self, wanted: Wanted, arrays: Sequence[np.ndarray]) -> Specialiser:
+    def knowing(self, graph_break: GraphBreak, arrays: Sequence[np.ndarray]) -> Specialiser:
         """A copy that can go on. Host ops' results become further inputs; a wanted value is fixed."""
         known = copy.copy(self)
         for name in ("done", "replaced", "by_key", "values", "earlier"):
             setattr(known, name, dict(getattr(self, name)))
-        for node in wanted.carried:
+        for node in graph_break.carried:
             known.earlier[node] = known._inputs_for(node, node.specs or (node.spec,))
-        if wanted.host is None:
-            known.values[wanted.tensor] = arrays[0]
+        if graph_break.host is None:
+            known.values[graph_break.tensor] = arrays[0]
         else:
-            known.replaced[wanted.host] = known._inputs_for(
-                wanted.tensor, [Spec(a.shape, a.dtype) for a in arrays]
+            known.replaced[graph_break.host] = known._inputs_for(
+                graph_break.tensor, [Spec(a.shape, a.dtype) for a in arrays]
             )
         return known
 
@@ -102,9 +102,9 @@ class Specialiser(Rebuilder):
     def _without_earlier_segments(self, program: Program) -> Program:
         if not self.earlier:
             return program
-        rebuilder = Rebuilder()
-        rebuilder.replaced.update(self.earlier)
-        return rebuilder.program(program)
+        rewriter = Rewriter()
+        rewriter.replaced.update(self.earlier)
+        return rewriter.program(program)
 
     def shapes(self) -> dict[Tensor, tuple[int, ...]]:
         """The shape that each tensor of the written graph has here."""
@@ -129,7 +129,7 @@ class Specialiser(Rebuilder):
         if any(shape is None or not all(type(size) is int for size in shape) for shape in shapes):
             if node.op.kind != "host":
                 raise ValueError("the shape rule leaves a size unknown, which only a host op's may")
-            raise Wanted(node, host=tensor)
+            raise GraphBreak(node, host=tensor)
         if any(math.prod(filter(None, shape)) >= 2**63 for shape in shapes):
             raise ValueError("the result has more elements than an index of 64 bits can reach")
         return node
@@ -150,12 +150,12 @@ class Specialiser(Rebuilder):
         tensor = self.done[unknown.tensor]
         value = tensor.attrs["value"] if tensor.op is CONSTANT else self.values.get(tensor)
         if value is None:
-            raise Wanted(tensor)
+            raise GraphBreak(tensor)
         return as_attribute(value) if unknown.position is None else value.flat[unknown.position].item()
 
 
 def _shifted(state: Tensor, shift: int) -> Tensor:
     """A stream's key and count with `shift` added to the key, in primitives."""
-    rebuilder = Rebuilder()
-    rebuilder.done[state] = state
-    return rebuilder.rebuild(state + np.array([shift % 2**64, 0], np.uint64))
+    rewriter = Rewriter()
+    rewriter.done[state] = state
+    return rewriter.rewrite(state + np.array([shift % 2**64, 0], np.uint64))

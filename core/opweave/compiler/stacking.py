@@ -7,25 +7,32 @@ whole, though it is larger than the operands that it comes from.
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from opweave.ir.program import Program
+from opweave.compiler.rules import rule_rewriter
 from opweave.graph.indices import Axis, Index, along, axes_of
 from opweave.graph.place import At
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.primitives import DOT, View, dot, gather
+from opweave.ir.program import Program
 from opweave.registry import core_ops
 
 _MANY = 4
 
 
-def stacked_sums(program: Program) -> dict[Tensor, Tensor]:
-    """For each sum that gains by it, an equal tensor."""
+def stack_sums(program: Program) -> Program:
+    rewriter = rule_rewriter()
+    rewriter.replaced.update(_stacked_sums(program))
+    return rewriter.program(program) if rewriter.replaced else program
+
+
+def _stacked_sums(program: Program) -> dict[Tensor, Tensor]:
+    """Return an equal tensor for each sum that gains by it."""
     order = walk(program.roots)
     if sum(node.op is DOT for node in order) < _MANY:
         return {}
-    readers = Counter([*(x for node in order for x in node.inputs), *program.roots])
+    readers = program.readers(order)
     terms: dict[Tensor, list[Tensor]] = {}
     for node in order:
         if node.op is core_ops.add and all(x.shape == node.shape for x in node.inputs):

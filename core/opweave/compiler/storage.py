@@ -12,7 +12,7 @@ from typing import Any
 from opweave.graph.indices import ALWAYS
 from opweave.graph.leaves import CONSTANT
 from opweave.graph.tensor import Tensor
-from opweave.ir.primitives import GATHER, POSITIONS, SCATTER
+from opweave.ir.primitives import BARRIER, GATHER, POSITIONS, SCATTER
 
 MAX_INLINED = 64  # steps that one tensor may be computed from, which also bounds the recursion in lowering
 _MAX_VIEWS = 5  # that an element is read through; each one can multiply the size of its index
@@ -45,27 +45,27 @@ def stored_tensors(order: Sequence[Tensor], roots: Iterable[Tensor]) -> set[Tens
     return stored
 
 
-def is_number(tensor: Tensor) -> bool:
+def is_literal(tensor: Tensor) -> bool:
     """Whether this is a constant that a kernel takes as an argument."""
     return tensor.op is CONSTANT and tensor.size == 1
 
 
 def _can_inline(node: Tensor) -> bool:
     unchecked = node.op is POSITIONS and node.attrs["check"] is None
-    return node.op is GATHER or node.op.kind == "elementwise" or unchecked or is_number(node)
+    return node.op is GATHER or node.op.kind == "elementwise" or unchecked or is_literal(node)
 
 
 def _inlined_inputs(node: Tensor) -> int:
     """How many of the leading inputs may be computed in place. The others are read from memory."""
     if node.op.kind in ("elementwise", "reduction", "cumulative"):
         return len(node.inputs)
-    return 1 if node.op is GATHER else 2 if node.op is SCATTER else 0
+    return 1 if node.op in (GATHER, BARRIER) else 2 if node.op is SCATTER else 0
 
 
 def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     """Store what would else be computed several times over, unless that is cheaper than reading it."""
     repeats, spread = _repeats(order, stored)
-    copied = {node.inputs[0] for node in order if "reader" in node.attrs}  # for a product, anew for each
+    copied = {node.inputs[0] for node in order if node.op is BARRIER}  # each barrier stores its own copy
     later = {
         x for node in order for x in node.inputs if node.place.order > x.place.order
     }  # read by a gradient

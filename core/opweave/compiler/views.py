@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from opweave.ir.axes import split_axes
 from opweave.graph.indices import ALWAYS, Index, along, axes_of, minimum, offset_along, unravel
 from opweave.graph.tensor import Tensor
+from opweave.ir.axes import split_axes
 from opweave.ir.primitives import DOT, GATHER, View, broadcast, dot, gather, reshaped
 
 

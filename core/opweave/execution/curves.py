@@ -27,7 +27,9 @@ class Curves:
     def offer(self, call: int, results: Sequence[Any]) -> None:
         if self._points and call < self._points[-1].call + self._spacing:
             return
-        scalars = {n: float(y.item()) for n, y in enumerate(results) if y.size == 1 and not is_complex(y.dtype)}
+        scalars = {
+            n: float(y.item()) for n, y in enumerate(results) if y.size == 1 and not is_complex(y.dtype)
+        }
         self._points.append(CurvePoint(call, scalars))
         if len(self._points) == _MAX_POINTS:
             self._points, self._spacing = self._points[::2], 2 * (call - 1) // _MAX_POINTS + 1

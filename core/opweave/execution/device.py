@@ -21,11 +21,11 @@ from opweave.graph.arrays import aligned_empty
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.ir.program import Program
+from opweave.registry import HOST_DEVICE
 
 if TYPE_CHECKING:
     from opweave.scalar.functions import ScalarFunctions
 
-HOST_DEVICE = "cpu"  # it runs whatever no other device can, and its arrays are NumPy's
 Arrays: TypeAlias = tuple[Any, ...]
 
 
@@ -72,9 +72,12 @@ class Context:
 class DeviceArray(ABC):
     """An array in a device's memory that a caller feeds or gets."""
 
-    device: Device
     shape: tuple[int, ...]
     dtype: np.dtype
+
+    @property
+    @abstractmethod
+    def device(self) -> Device: ...
 
     @abstractmethod
     def flat(self) -> Any:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import pickle
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from opweave.errors import NotFiniteError
 from opweave.graph.place import Source
 from opweave.ir.steps import IndexCheck
-from opweave.scalar.functions import raised_by
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class BadIndex:
         return IndexError(f"{op}: index {index} is out of range for size {size}, at {self.source}")
 
 
+class _ExceptionRecord(ctypes.Structure):
+    _fields_ = (("pickle", ctypes.c_void_p), ("size", ctypes.c_int32))
+
+
 @dataclass(frozen=True)
 class Raised:
     """An author's function raised. The kernel reports the address of Numba's record of the exception."""
@@ -31,7 +36,14 @@ class Raised:
     source: Source | None
 
     def error(self, record: int) -> Exception:
-        return raised_by(self.op, record, self.source)
+        if record == 1:
+            return RuntimeError(f"{self.op}: the kernel failed, at {self.source}")
+        found = _ExceptionRecord.from_address(record)
+        kind, args, _ = pickle.loads(ctypes.string_at(found.pickle, found.size))
+        words = [str(arg) for arg in args or () if isinstance(arg, str | int | float)]
+        return (kind or RuntimeError)(
+            f"{self.op}: {' '.join(words) or 'raised in the kernel'}, at {self.source}"
+        )
 
 
 @dataclass(frozen=True)

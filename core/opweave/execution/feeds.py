@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from opweave import registry
 from opweave.errors import FeedError
+from opweave.execution.device import Device, installed_devices
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.sizes import Measured, Named, Size, Unknown, resolve, unknowns_in
 from opweave.graph.tensor import Tensor
 
-_GPU = (2, 13)  # among DLPack's kinds of device: CUDA's memory, plain and managed
+_PLAIN = (np.ndarray, np.generic, list, tuple, int, float)
 
 
 def match(inputs: Sequence[Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Tensor, Any]:
@@ -31,32 +31,37 @@ def match(inputs: Sequence[Tensor], args: Sequence[Any], kwargs: Mapping[str, An
     return given
 
 
-def arrays_for(inputs: Sequence[Tensor], given: Mapping[Tensor, Any], device: str) -> tuple[Any, ...]:
+def arrays_for(
+    inputs: Sequence[Tensor], given: Mapping[Tensor, Any], devices: Collection[Device]
+) -> tuple[Any, ...]:
     arrays: list[Any] = []
     for tensor in inputs:
         value = given.get(tensor)
         if value is None and (value := tensor.attrs.get("default")) is None:
             raise FeedError(f"input {tensor.name!r} is not fed (it takes {_shape(tensor)} {tensor.dtype})")
         try:
-            arrays.append(_array(value, tensor.dtype, device))
+            arrays.append(_array(value, tensor.dtype, devices))
         except (TypeError, ValueError, OverflowError, BufferError) as error:
             raise FeedError(f"input {tensor.name!r}: {error}") from None
     return tuple(arrays)
 
 
-def _array(value: Any, dtype: np.dtype, device: str) -> Any:
-    if not dlpack_on_gpu(value) and getattr(value, "__cuda_array_interface__", None) is None:
+def _array(value: Any, dtype: np.dtype, devices: Collection[Device]) -> Any:
+    owner = (
+        None if isinstance(value, _PLAIN) else next((d for d in installed_devices() if d.owns(value)), None)
+    )
+    if owner is None:
         return cast_within_kind(value, dtype)
-    if device != "cuda":
-        raise TypeError('the array is on a GPU: copy it to the CPU, or compile with device="cuda"')
-    lent = registry.load(registry.DEVICES, device).borrowed(value)
+    if owner not in devices:
+        raise TypeError(
+            f'the array is on {owner.title}: copy it to the CPU, or compile with device="{owner.name}"'
+        )
+    lent = owner.borrow(value)
     if lent.dtype != dtype:
-        raise TypeError(f"an array on the GPU is read in place, so it must be {dtype}, not {lent.dtype}")
+        raise TypeError(
+            f"an array on {owner.title} is read in place, so it must be {dtype}, not {lent.dtype}"
+        )
     return lent
-
-
-def dlpack_on_gpu(value: Any) -> bool:
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _GPU
 
 
 def named_sizes(inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:

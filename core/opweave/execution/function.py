@@ -9,27 +9,27 @@ from typing import Any
 import numpy as np
 
 from opweave import registry
-from opweave.ir.program import Program
 from opweave.errors import FeedError, NotFiniteError, ShapeError, UnknownSizeError
 from opweave.execution import feeds
-from opweave.execution.plans import Arrays, Plan, Plans, Replay
-from opweave.execution.profiling import Stopwatch, TimedRun, Timings, listeners
-from opweave.randomness.draws import reserved_streams
+from opweave.execution.device import Arrays
+from opweave.execution.plans import Plan, Plans, Replay
+from opweave.execution.profiling import Profiler, TimedRun, Timings, listeners, profile
 from opweave.graph.leaves import INPUT, as_tensor, as_tensors
 from opweave.graph.place import here
-from opweave.randomness.seeds import RandomStream
 from opweave.graph.sizes import Size
 from opweave.graph.spec import Spec
 from opweave.graph.state import implied_updates
 from opweave.graph.tensor import Tensor, walk
-from opweave.trees import LEAF, flatten
-from opweave.locks import shared_turn
 from opweave.graph.variable import Variable, by_name
+from opweave.ir.program import Program
 from opweave.kinds.composite import composite
+from opweave.locks import shared_turn
 from opweave.numerics.report import NumericsError, unexplained
+from opweave.randomness.draws import reserved_streams
+from opweave.randomness.seeds import RandomStream
+from opweave.trees import LEAF, flatten
 
 _PROBES_KEPT = 16
-_PROFILED_CALLS = 5
 
 
 class Function:
@@ -67,16 +67,16 @@ class Function:
         self._check_numerics = check_numerics
         self.failure: NumericsError | None = None  # the first, if it is checked or watched
         self._plan: Plan | None = None
-        self._shortcut: Any = None  # the last plan's `run`, while nothing else has to happen around it
-        self._stopwatch: Stopwatch | None = None
+        self._repeat: Any = None  # the last plan's `run`, while nothing else has to happen around it
+        self.profiler: Profiler | None = None  # from `start_timing` on
         self._probes: dict[Any, Function] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         turn, results = self._turn, None
         with turn.lock:
-            if self._shortcut is not None and turn.plain and not kwargs:
+            if self._repeat is not None and turn.plain and not kwargs:
                 try:
-                    results = self._shortcut(args)
+                    results = self._repeat(args)
                 except NotFiniteError:
                     results = self._not_finite(args)
         if results is None:
@@ -87,18 +87,18 @@ class Function:
         return results[0] if self.nesting is LEAF else self.nesting.fill(results)
 
     def _arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arrays:
-        return feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs), self._plans.device)
+        return feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs), self._plans.devices)
 
     def _run(self, given: Arrays) -> Arrays:
         try:
-            if self._shortcut is not None and (results := self._shortcut(given)) is not None:
+            if self._repeat is not None and (results := self._repeat(given)) is not None:
                 return results
             plan, arrays = self._plans.find(given)
-            if plan is not self._plan and self._stopwatch:
-                self._stopwatch.restart()
-            self._plan, watch = plan, self._stopwatch
-            run = (TimedRun(plan.executable, watch, len(given)) if watch else plan.executable).run
-            self._shortcut = run if plan.whole else None
+            if plan is not self._plan and self.profiler:
+                self.profiler.restart()
+            self._plan, profiler = plan, self.profiler
+            run = (TimedRun(plan.executable, profiler, len(given)) if profiler else plan.executable).run
+            self._repeat = run if plan.whole else None
             results = run(arrays)
         except NotFiniteError:
             return self._not_finite(given)
@@ -114,7 +114,7 @@ class Function:
             error = None
         if error is None:
             error = unexplained(self._plans.written, arrays)
-        error.call = self._stopwatch.calls + 1 if self._stopwatch else None
+        error.call = self.profiler.calls + 1 if self.profiler else None
         self.failure = self.failure or error
         if self._check_numerics:
             raise error from None
@@ -125,7 +125,7 @@ class Function:
         old = self._plans
         with old.snapshot.active():
             self._plans = Plans(old.written, self.device, old.fuse, checked=checked, draws=old.draws)
-        self._shortcut = None
+        self._repeat = None
         self._plans.compile_seconds = old.compile_seconds
 
     def watch_numerics(self) -> None:
@@ -161,34 +161,18 @@ class Function:
 
     def start_timing(self) -> None:
         """Time every call from now on, and the kernels of one in every few."""
-        if self._stopwatch is None:
-            self._stopwatch, self._shortcut = Stopwatch(), None
+        if self.profiler is None:
+            self.profiler, self._repeat = Profiler(), None
 
     def timings(self) -> Timings:
         """What has been timed so far. It never waits for a call that is running."""
-        watch, plan = self._stopwatch or Stopwatch(), self._plan
-        figures = watch.figures(plan.executable.kernels if plan else ())
-        if plan is not None:
-            figures |= {"shapes": plan.shapes, "arena_bytes": plan.executable.arena_bytes}
-        return Timings(watch.calls, watch.seconds, self._plans.compile_seconds, **figures)
-
-    @property
-    def recent_feeds(self) -> Arrays | None:
-        """A copy of the feeds of a recent timed call, one for each of `inputs`."""
-        return self._stopwatch.feeds if self._stopwatch else None
-
-    def curves(self) -> list[tuple[int, dict[int, float]]]:
-        """For up to 1,024 timed calls, spread over all: its number, and its scalar results by position."""
-        return list(self._stopwatch.curve) if self._stopwatch else []
+        return (self.profiler or Profiler()).timings(self._plan, self._plans.compile_seconds)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Timings:
         """The times with every op in a kernel of its own, on these feeds. No variable changes."""
         roots, arrays = [*self.outputs, *self.updates.values()], self._arrays(args, kwargs)
         unfused = Function(self.inputs, roots, {}, self.device, self.name, fuse=False, draws=False)
-        unfused.start_timing()
-        for _ in range(_PROFILED_CALLS):
-            unfused(*arrays)
-        return unfused.timings()
+        return profile(unfused, arrays)
 
     def probe(self, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The value of any tensor, given itself or by name, on these feeds. No variable changes."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from opweave.ir.printer import listing
-from opweave.ir.nests import Buffer, Call, Nest
+import numpy as np
+
 from opweave.graph.tensor import Tensor
+from opweave.ir.buffers import Buffer, Current, Input, Result, Update
+from opweave.ir.nests import Item, Nest, OpCall
 from opweave.ir.primitives import GATHER
+from opweave.ir.printer import listing
 
 HOST = "host"  # in the place of a device, for an op in plain Python
 Listings = Callable[[], dict[str, str]]
@@ -30,7 +33,16 @@ class Memory(NamedTuple):
     kept: bool = False  # it stays from one call to the next
 
 
-Memories = tuple[Memory, ...]
+class Footprint(NamedTuple):
+    reads: tuple[Memory, ...]
+    writes: tuple[Memory, ...]
+
+
+class Sample(NamedTuple):
+    """The seconds of each kernel in one call."""
+
+    busy: np.ndarray  # (threads, kernels)
+    shares: np.ndarray  # of the wall-clock time, so that they add up to that of the call
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +55,7 @@ class Kernel:
     device: str
     # Its steps, and what the device made of them, by language. This compiles it again.
     code: Listings = field(repr=False)
-    _memory: Callable[[], tuple[Memories, Memories]] = field(repr=False)
+    _find_footprint: Callable[[], Footprint] = field(repr=False)
     _title: str = ""
 
     @property
@@ -52,40 +64,60 @@ class Kernel:
         return self._title or " + ".join(dict.fromkeys(tensor.op.name for tensor in self.tensors)) or "copy"
 
     @cached_property
-    def reads(self) -> Memories:
-        return self._memory()[0]
+    def _footprint(self) -> Footprint:
+        return self._find_footprint()
 
-    @cached_property
-    def writes(self) -> Memories:
-        return self._memory()[1]
+    @property
+    def reads(self) -> tuple[Memory, ...]:
+        return self._footprint.reads
+
+    @property
+    def writes(self) -> tuple[Memory, ...]:
+        return self._footprint.writes
 
 
-def described(
-    item: Nest | Call,
-    phase: int,
+def describe(
+    items: Sequence[Item],
     device: str,
     listings: Listings = dict,
-    passing: Container[Buffer] = (),
-    kept: Container[Buffer] = (),
+    *,
+    phase: int = 0,
+    tile_buffers: Container[Buffer] = (),
+    cached: Container[Buffer] = (),
 ) -> Kernel:
-    def memories(writes: bool) -> Memories:
-        buffers = dict.fromkeys(access.buffer for access in item.accesses if access.writes == writes)
-        return tuple(_memory(buffer, buffer in passing, buffer in kept) for buffer in buffers)
+    """Return the description of one kernel that runs these items. `listings` gives the device's own code."""
+
+    def footprint() -> Footprint:
+        reads: dict[Buffer, None] = {}
+        writes: dict[Buffer, None] = {}
+        for item in items:  # what one item passes to the next is not read from outside
+            reads |= {a.buffer: None for a in item.accesses if not a.writes and a.buffer not in writes}
+            writes |= {a.buffer: None for a in item.accesses if a.writes}
+        return Footprint(
+            *(tuple(_memory(b, b in tile_buffers, b in cached) for b in side) for side in (reads, writes))
+        )
 
     def code() -> dict[str, str]:
-        return {"steps": listing(item), **listings()}
+        return {"steps": "\n".join(map(listing, items)), **listings()}
 
+    first = items[0]
+    tensors = tuple(dict.fromkeys(tensor for item in items for tensor in _written_tensors(item)))
+    flops = 2 * first.points if isinstance(first, Nest) and first.contraction else 0
+    device = HOST if isinstance(first, OpCall) and first.op.kind == HOST else device
+    return Kernel(tensors, flops, phase, device, code, footprint)
+
+
+def _written_tensors(item: Item) -> Iterator[Tensor]:
     work = [t for t in item.tensors if t.op is not GATHER] or item.tensors  # a view costs nothing
     written = (tensor.place.written for tensor in sorted(work, key=lambda tensor: tensor.serial))
-    tensors = tuple(dict.fromkeys(tensor for tensor in written if tensor is not None))
-    flops = 2 * item.points if isinstance(item, Nest) and item.product else 0
-    device = HOST if isinstance(item, Call) and item.node.op.kind == HOST else device
-    return Kernel(tensors, flops, phase, device, code, lambda: (memories(False), memories(True)))
+    return (tensor for tensor in written if tensor is not None)
 
 
 def _memory(buffer: Buffer, passing: bool, kept: bool) -> Memory:
     role, tensor = buffer.role, buffer.tensor
-    position = buffer.owner if role in ("input", "result") else None
+    position = role.position if isinstance(role, Input | Result) else None
     written, shape = (None, (buffer.size,)) if tensor is None else (tensor.place.written, tensor.shape)
-    written = buffer.owner if role in ("variable", "update") else written
-    return Memory(id(buffer), role, position, written, shape, buffer.dtype.name, buffer.nbytes, passing, kept)
+    written = role.variable if isinstance(role, Current | Update) else written
+    return Memory(
+        id(buffer), role.name, position, written, shape, buffer.dtype.name, buffer.nbytes, passing, kept
+    )

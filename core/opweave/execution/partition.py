@@ -51,7 +51,9 @@ def partition(program: Program, devices: Sequence[Device], default: str) -> list
     for node in nodes:
         members[turns[node]].append(node)
     crossing = {x for node in nodes for x in node.inputs if x in turns and turns[x] != turns[node]}
-    crossing.update(new for turn, pairs in updates.items() for _, new in pairs if turns.get(new, turn) != turn)
+    crossing.update(
+        new for turn, pairs in updates.items() for _, new in pairs if turns.get(new, turn) != turn
+    )
     crossing.update(program.outputs)
     # A result that nothing computes is copied where it lies.
     for leaf in dict.fromkeys(y for y in program.outputs if y not in turns and y.op is not INPUT):
@@ -71,14 +73,16 @@ def _earliest_turns(
             continue
         wanted = positions[_wanted_device(node, default)]
         device = next((n for n in (wanted, *range(len(devices))) if devices[n].can_run(node)), 0)
-        ready = max([turns.get(x, _FIRST) for x in node.inputs] + [last_effect if node.op.effectful else _FIRST])
+        ready = max(
+            [turns.get(x, _FIRST) for x in node.inputs] + [last_effect if node.op.effectful else _FIRST]
+        )
         turns[node] = ready.next_for(device)
         last_effect = turns[node] if node.op.effectful else last_effect
     return turns
 
 
 def _wanted_device(node: Tensor, default: str) -> str:
-    """Without a device of its own, an op goes to a variable that has one, rather than have that come to it."""
+    """Without a device of its own, an op goes to that of a variable which it reads."""
     placed = (x.place.device for x in node.inputs if x.op is VARIABLE and x.place.device)
     return node.place.device or next(placed, default)
 
@@ -99,7 +103,9 @@ def _update_turns(
     for variable, new in program.updates:
         turn = last_turns[homes[variable]]
         updates[turn].append((variable, new))
-        chain = scatter_chain(new, lambda link, to=turn: readers[link] == 1 and turns[link].device == to.device)  # type: ignore[misc]
+        chain = scatter_chain(
+            new, lambda link, to=turn: readers[link] == 1 and turns[link].device == to.device
+        )  # type: ignore[misc]
         turns.update(dict.fromkeys(chain.links, turn))
     return updates
 

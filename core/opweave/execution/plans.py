@@ -2,43 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from opweave import registry
-from opweave.ir.program import Program
-from opweave.compiler.rules import rewritten
-from opweave.compiler.scatters import with_accurate_scatters
-from opweave.compiler.specialise import Specialiser, Wanted
+from opweave.compiler import pipeline
+from opweave.compiler.specialise import GraphBreak, Specialiser
+from opweave.execution.device import Arrays, Context, Device, Executable, Stage, device_named
 from opweave.execution.feeds import named_sizes
+from opweave.execution.memory import Arena
+from opweave.execution.partition import partition
+from opweave.execution.staged import StagedExecutable
 from opweave.forks import no_fork
-from opweave.execution.kernels import Kernel
-from opweave.scalar.snapshot import Snapshot
-from opweave.execution.profiling import Sample
 from opweave.graph.collector import young_collections_only
 from opweave.graph.leaves import INPUT
 from opweave.graph.tensor import Tensor, walk
+from opweave.ir.program import Program
 from opweave.locks import Turn
-from opweave.compiler.checks import with_checks
 from opweave.numerics.report import NumericsError, explain
+from opweave.registry import HOST_DEVICE
+from opweave.scalar.snapshot import Snapshot
 
 MAX_PLANS = 256
-Arrays = tuple[np.ndarray, ...]
-
-
-class Executable(Protocol):
-    """What a device makes of a program."""
-
-    kernels: Sequence[Kernel]
-    arena_bytes: int
-
-    def run(self, feeds: tuple[Any, ...]) -> Arrays | None: ...
-    def run_timed(self, feeds: tuple[Any, ...]) -> tuple[Arrays | None, Sample]: ...
 
 
 @dataclass(frozen=True)
@@ -54,7 +44,7 @@ class _Segment:
 
     executable: Executable
     specialiser: Specialiser
-    wanted: Wanted
+    graph_break: GraphBreak
 
 
 class Plans:
@@ -64,15 +54,24 @@ class Plans:
         self.written, self.fuse, self.checked = written, fuse, checked
         self.draws = draws  # whether a plan may find more streams to advance than `written` updates
         self.compile_seconds = 0.0
-        # A device other than the CPU runs the whole plan, and hands the CPU its share.
-        asked = (
-            tensor.place.device for tensor in walk(written.roots) if tensor.place.device not in (None, "cpu")
-        )
-        self.device = next(asked, None) or device if device == "cpu" else device
-        self._shared: dict[str, Any] = {"default device": device}
         self.snapshot = Snapshot.current()
+        self._default_device = device
+        asked = (tensor.place.device for tensor in walk(written.roots))
+        self._device_names = list(dict.fromkeys(filter(None, [HOST_DEVICE, device, *asked])))
         self._cache: OrderedDict[Hashable, Plan | _Segment] = OrderedDict()
         self._starting = Turn()
+
+    @functools.cached_property
+    def devices(self) -> list[Device]:
+        """The host, and the others that the function or a part of its graph was placed on."""
+        return list(map(device_named, self._device_names))
+
+    @functools.cached_property
+    def _contexts(self) -> dict[str, Context]:
+        from opweave.scalar.functions import ScalarFunctions  # noqa: PLC0415 (it loads LLVM)
+
+        functions = ScalarFunctions(self.snapshot)
+        return {device.name: Context(self.fuse, functions, Arena(device)) for device in self.devices}
 
     def prepare(self, feeds: Arrays) -> None:
         """Make the very first plan. That needs no turn with other functions, unless there are updates."""
@@ -88,20 +87,20 @@ class Plans:
         key: Hashable = tuple([array.shape for array in feeds])
         stage = self._cached(key) or self._starting.take(self._start, key)
         while isinstance(stage, _Segment):
-            wanted, results = stage.wanted, stage.executable.run(feeds)
+            graph_break, results = stage.graph_break, stage.executable.run(feeds)
             assert results is not None
             needed, carried = (
-                tuple(map(np.asarray, results[: len(wanted.needs)])),
-                results[len(wanted.needs) :],
+                tuple(map(np.asarray, results[: len(graph_break.needs)])),
+                results[len(graph_break.needs) :],
             )
-            if wanted.host is None:
+            if graph_break.host is None:
                 found: Sequence[np.ndarray] = needed
                 key, feeds = (key, found[0].tobytes()), (*feeds, *carried)
             else:
-                found = wanted.run_host(needed)
+                found = graph_break.run_host(needed)
                 key, feeds = (key, tuple(array.shape for array in found)), (*feeds, *carried, *found)
             stage = self._cached(key) or self._make(
-                key, stage.specialiser.knowing(wanted, found), whole=False
+                key, stage.specialiser.knowing(graph_break, found), whole=False
             )
         return stage, feeds
 
@@ -116,9 +115,9 @@ class Plans:
         stage: Plan | _Segment
         try:
             program = specialiser.specialise(self.written, draws=self.draws)
-        except Wanted as wanted:
+        except GraphBreak as graph_break:
             stage = _Segment(
-                self._build(specialiser.segment(wanted)), specialiser, wanted.with_traceback(None)
+                self._build(specialiser.segment(graph_break)), specialiser, graph_break.with_traceback(None)
             )
         else:
             stage = self._plan(program, specialiser, whole)
@@ -133,9 +132,13 @@ class Plans:
 
     def _build(self, program: Program, *, checked: bool = False) -> Executable:
         with no_fork(), self.snapshot.active():
-            program = with_checks(rewritten(program)) if checked else rewritten(program)
-            program = with_accurate_scatters(program)
-            return registry.load(registry.DEVICES, self.device)(program, self._shared, fuse=self.fuse)
+            program = pipeline.optimise(program, checked=checked)
+            if len(self.devices) > 1:
+                parts = partition(program, self.devices, self._default_device)
+                return StagedExecutable(program, parts, self._contexts)
+            executable = self.devices[0].build(program, self._contexts[HOST_DEVICE])
+            assert not isinstance(executable, Stage), "the host runs a whole call itself"
+            return executable
 
 
 class Replay(Plans):

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from opweave.execution.device import HOST_DEVICE, Arrays, Context, Device, DeviceArray, Executable, Stage
+from opweave.execution.device import Arrays, Context, Device, DeviceArray, Executable, Stage
 from opweave.execution.kernels import Sample
 from opweave.execution.memory import aligned_size
 from opweave.execution.partition import Part
 from opweave.execution.transfers import Copy, Description
 from opweave.graph.tensor import Tensor
 from opweave.ir.program import Program
+from opweave.registry import HOST_DEVICE
 
 
 class StagedExecutable:

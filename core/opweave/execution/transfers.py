@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from opweave.execution.device import HOST_DEVICE, Executable, Stage
+from opweave.execution.device import Executable, Stage
 from opweave.execution.kernels import Footprint, Kernel, Memory
 from opweave.execution.partition import Part
 from opweave.graph.tensor import Tensor
 from opweave.ir.buffers import Input, Result, Temporary
 from opweave.ir.program import Program
+from opweave.registry import HOST_DEVICE
 
 TRANSFER = "transfer"  # stands in the place of a kernel's device
 
@@ -51,7 +52,9 @@ class Description:
 
         def renamed(memory: Memory) -> Memory:
             ends = {Input.name: part.needs, Result.name: part.gives}.get(memory.role)
-            return memory if ends is None else self._memory(Copy(ends[memory.position or 0], part.device.name))
+            return (
+                memory if ends is None else self._memory(Copy(ends[memory.position or 0], part.device.name))
+            )
 
         footprint = Footprint(tuple(map(renamed, kernel.reads)), tuple(map(renamed, kernel.writes)))
         self.kernels.append(replace(kernel, phase=len(self.kernels), _find_footprint=lambda: footprint))
@@ -70,7 +73,11 @@ class Description:
     def _memory(self, copy: Copy) -> Memory:
         tensor, role, position = copy.tensor, Temporary.name, None
         for name, ends in ((Result.name, self._program.outputs), (Input.name, self._program.inputs)):
-            found = [number for number, end in enumerate(ends) if end is tensor and copy.device == HOST_DEVICE]
+            found = [
+                number for number, end in enumerate(ends) if end is tensor and copy.device == HOST_DEVICE
+            ]
             role, position = (name, found[0]) if found else (role, position)
         key, nbytes = self._keys.setdefault(copy, len(self._keys)), tensor.size * tensor.dtype.itemsize
-        return Memory(key, role, position, tensor.place.written, tensor.shape, tensor.dtype.name, nbytes, False)
+        return Memory(
+            key, role, position, tensor.place.written, tensor.shape, tensor.dtype.name, nbytes, False
+        )

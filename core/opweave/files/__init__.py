@@ -1,1 +1,1 @@
-"""Functions, weights and arrays in files."""
+"""ScalarFunctions, weights and arrays in files."""

@@ -12,14 +12,13 @@ import numpy as np
 
 from opweave import registry
 from opweave.autodiff.reverse import later_gradient
+from opweave.dtypes import as_dtype
 from opweave.files.atomic import AnyPath
 from opweave.files.op_names import CORE, SCRIPT, Absent, OpName, find
 from opweave.files.writing import size_function_owner
-from opweave.randomness.draws import Draws
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE, constant, input
 from opweave.graph.node_type import OUTPUT, NodeType, bundle
 from opweave.graph.place import At, Place, Source
-from opweave.randomness.seeds import RandomStream
 from opweave.graph.sizes import (
     SIZE_FUNCTIONS,
     Computed,
@@ -31,12 +30,14 @@ from opweave.graph.sizes import (
     same_size,
     unknowns_in,
 )
-from opweave.graph.spec import Spec, as_dtype
+from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
-from opweave.trees import LEAF, MAX_DEPTH, Tree
 from opweave.graph.variable import VARIABLE, Variable
 from opweave.kinds.arguments import LAYOUT, SINGLE
 from opweave.kinds.op import Op
+from opweave.randomness.draws import Draws
+from opweave.randomness.seeds import RandomStream
+from opweave.trees import LEAF, MAX_DEPTH, Tree
 
 MAX_FORMULA_DEPTH, MAX_FORMULA_TERMS, MAX_POWER, MAX_ORDER = 100, 1_000_000, 64, 64
 # What a document that makes no sense can raise.

@@ -13,8 +13,8 @@ from opweave.files.atomic import AnyPath
 from opweave.files.checkpoints import open_checkpoint
 from opweave.files.tensors import write_tensors
 from opweave.graph.arrays import cast_within_kind
-from opweave.locks import Turn
 from opweave.graph.variable import Variable, by_name
+from opweave.locks import Turn
 
 GRAPH = "opweave"  # the key of a saved function's graph in the metadata
 

@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from opweave import registry
+from opweave.dtypes import as_dtype
 from opweave.execution.function import Function
 from opweave.files.op_names import CORE, SCRIPT, OpName, name_of
 from opweave.files.weights import snapshot
-from opweave.randomness.draws import Draws
 from opweave.graph.node_type import NodeType
-from opweave.randomness.seeds import RandomStream
 from opweave.graph.sizes import SIZE_FUNCTIONS, Computed, Formula, Measured, Named, Real, Size, unknowns_in
-from opweave.graph.spec import Spec, as_dtype
+from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
-from opweave.trees import Tree
 from opweave.graph.variable import Variable, by_name
+from opweave.randomness.draws import Draws
+from opweave.randomness.seeds import RandomStream
+from opweave.trees import Tree
 
 FORMAT = 1
 _INLINE_BYTES = 32  # of a constant that stands in the document itself

@@ -1,6 +1,6 @@
 """Integer expressions over loop indices: what an index map is once it has been traced.
 
-An `Index` is a constant plus multiples of atoms, and an atom is a loop `Axis` or a `Call`. There is no
+An `Index` is a constant plus multiples of atoms, and an atom is a loop `Axis` or a `IndexCall`. There is no
 remainder: `x % n` is `x - n * (x // n)`, so that a reshape and its inverse cancel by plain addition.
 Conditions are indices too, with the values 0 and 1. Every constructor simplifies by value ranges.
 """
@@ -35,7 +35,7 @@ class Table(NamedTuple):
     bounds: tuple[int, int] = INT64
 
 
-class Call(NamedTuple):
+class IndexCall(NamedTuple):
     kind: str  # div, nonnegative, mul, min, max or read
     arguments: tuple[Index, ...]
     detail: Any = None  # div: the divisor; read: the Table
@@ -51,7 +51,11 @@ class Index:
         self.constant = constant
         self._hash: int | None = None
         self._bounds: tuple[int, int] | None = None
-        calls = [atom for atom in self.terms if type(atom) is Call] if Call in map(type, self.terms) else ()
+        calls = (
+            [atom for atom in self.terms if type(atom) is IndexCall]
+            if IndexCall in map(type, self.terms)
+            else ()
+        )
         self.affine = not calls
         self.tangled: frozenset[Axis] = _NO_AXES  # those that stand inside a call
         self.axes: frozenset[Axis] = frozenset(self.terms)
@@ -68,7 +72,7 @@ class Index:
         return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
 
     def __repr__(self) -> str:
-        def show(atom: Axis | Call) -> str:
+        def show(atom: Axis | IndexCall) -> str:
             if isinstance(atom, Axis):
                 return f"i{atom.number}"
             divisor = [atom.detail] if atom.kind == "div" else []
@@ -112,9 +116,9 @@ class Index:
         """How far one step along `axis` moves this index; None if that varies."""
         return None if axis in self.tangled else self.terms.get(axis, 0)
 
-    def calls(self) -> Iterator[Call]:
+    def calls(self) -> Iterator[IndexCall]:
         for atom in self.terms:
-            if isinstance(atom, Call):
+            if isinstance(atom, IndexCall):
                 yield atom
                 for argument in atom.arguments:
                     yield from argument.calls()
@@ -124,7 +128,9 @@ class Index:
         """The least and greatest value, or wider."""
         if self._bounds is None:
             low, high = _range_of(self.terms, self.constant, self.constant)
-            if not self.affine and any(isinstance(atom, Call) and atom.kind == "div" for atom in self.terms):
+            if not self.affine and any(
+                isinstance(atom, IndexCall) and atom.kind == "div" for atom in self.terms
+            ):
                 tight_low, tight_high = _range_through_divisions(self)
                 low, high = max(low, tight_low), min(high, tight_high)
             self._bounds = (
@@ -157,7 +163,7 @@ class Index:
             )
             return combination([(kept, 1), *((axes[a], f) for a, f in self.terms.items() if a in axes)])
 
-        def replace(atom: Axis | Call) -> Index:
+        def replace(atom: Axis | IndexCall) -> Index:
             if isinstance(atom, Axis):
                 return axes[atom] if atom in axes else Index({atom: 1})
             arguments = [argument.substitute(axes, tables) for argument in atom.arguments]
@@ -248,7 +254,7 @@ def read(table: Table, offset: Index) -> Index:
     """An element of an integer tensor. The offset is clamped, so the read is safe wherever it stands."""
     if not offset.within(table.size):
         offset = minimum(maximum(offset, ZERO), number(table.size - 1))
-    return Index({Call("read", (offset,), table): 1})
+    return Index({IndexCall("read", (offset,), table): 1})
 
 
 _CONSTRUCTORS: dict[str, Callable[..., Index]] = {
@@ -260,7 +266,7 @@ _CONSTRUCTORS: dict[str, Callable[..., Index]] = {
 
 
 def _call(kind: str, *arguments: Index, detail: Any = None) -> Index:
-    return Index({Call(kind, arguments, detail): 1})
+    return Index({IndexCall(kind, arguments, detail): 1})
 
 
 def _at_most(a: Index, b: Index) -> bool:
@@ -281,7 +287,7 @@ def _divide(index: Index, divisor: int) -> Index:
     return _call("div", index, detail=divisor)
 
 
-def _atom_bounds(atom: Axis | Call) -> tuple[int, int]:
+def _atom_bounds(atom: Axis | IndexCall) -> tuple[int, int]:
     if isinstance(atom, Axis):
         return 0, max(atom.extent - 1, 0)
     if atom.kind == "read":
@@ -326,7 +332,7 @@ def _range_through_divisions(index: Index) -> tuple[int, int]:
 def _arguments_of(index: Index, kind: str) -> tuple[Index, ...]:
     """If `index` is one call of that kind and no more."""
     atom = next(iter(index.terms), None)
-    if isinstance(atom, Call) and atom.kind == kind and index == Index({atom: 1}):
+    if isinstance(atom, IndexCall) and atom.kind == kind and index == Index({atom: 1}):
         return atom.arguments
     return ()
 
@@ -369,16 +375,24 @@ _IN_NUMPY: Mapping[str, Any] = {
 }
 
 
-def evaluated(index: Index, rank: int, tables: Sequence[np.ndarray]) -> Any:
-    """The value of `index` at every point of axes 0 to `rank - 1`, as an array that broadcasts over them."""
+def grid(axes: Sequence[Axis]) -> dict[Axis, np.ndarray]:
+    """Return the indices of each axis, as arrays that broadcast to one dimension for each."""
+    return dict(zip(axes, np.ix_(*(np.arange(axis.extent) for axis in axes)), strict=True))
+
+
+def evaluated(
+    index: Index, points: Mapping[Axis, np.ndarray], read: Callable[[Table, np.ndarray], Any] | None = None
+) -> Any:
+    """Return the value of `index` at these points. `read(table, offsets)` reads an index tensor."""
     total: Any = np.int64(index.constant)
     for atom, factor in index.terms.items():
         if isinstance(atom, Axis):
-            term = np.arange(atom.extent).reshape([-1 if axis == atom.number else 1 for axis in range(rank)])
+            term = points[atom]
         else:
-            arguments = [evaluated(argument, rank, tables) for argument in atom.arguments]
+            arguments = [evaluated(argument, points, read) for argument in atom.arguments]
             if atom.kind == "read":
-                term = tables[atom.detail.source].ravel()[arguments[0]]
+                assert read is not None
+                term = read(atom.detail, arguments[0])
             else:
                 term = arguments[0] // atom.detail if atom.kind == "div" else _IN_NUMPY[atom.kind](*arguments)
         total = total + factor * term

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from opweave.dtypes import FLOAT32, as_dtype
 from opweave.graph.arrays import as_array, cast_within_kind
 from opweave.graph.node_type import NodeType
 from opweave.graph.sizes import Named, Size, Symbolic
-from opweave.graph.spec import Spec, as_dtype
+from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.graph.weak import SINGLE, WIDE, Weak, is_number, range_checks
 from opweave.registry import core_ops
-
-FLOAT32 = np.dtype("float32")
 
 
 class Leaf(NodeType):

@@ -9,20 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from opweave.dtypes import DTYPES, as_dtype
 from opweave.errors import ShapeError
 from opweave.graph.sizes import Dim, Size, size_from, size_function
-
-DTYPES = frozenset(
-    map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 float16 float32 float64 complex64 complex128".split())
-)
-
-
-def as_dtype(dtype: Any) -> np.dtype:
-    """A supported dtype in this machine's byte order."""
-    result = np.dtype(np.dtype(dtype).newbyteorder("=").name) if np.dtype(dtype).kind in "biufc" else None
-    if result is None or result not in DTYPES:
-        raise TypeError(f"dtype {np.dtype(dtype)} is not supported: use a bool, integer, float or complex")
-    return result
 
 
 @dataclass(frozen=True, init=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Iterable
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -19,23 +20,27 @@ VARIABLE = Leaf("variable")
 MIRRORED: Any = weakref.WeakSet()  # the variables that another device has a copy of
 
 
+class VariableState(IntEnum):
+    """The words of `Variable.state`, which native code reads and writes."""
+
+    CURRENT = 0  # the address of the value
+    SPARE = 1  # the address that an update writes; the two are swapped when a step has succeeded
+    VERSION = 2  # it grows with every change of the value
+
+
 class Variable(Tensor):
-    """A tensor whose value compiled functions read and update. It copies the array that it is given.
+    """A tensor whose value compiled functions read and update. It copies the array that it is given."""
 
-    An update is written to a second buffer. `cell` holds the two addresses, the current one first, and
-    native code swaps them when a step has succeeded. Its third word grows with every change of the value.
-    """
-
-    __slots__ = ("_buffers", "cell", "mirror", "turn")
+    __slots__ = ("_buffers", "mirrors", "state", "turn")
 
     def __init__(self, value: Any, name: str | None = None, dtype: Any = None) -> None:
         array = plain_array(value, dtype)
         super().__init__(VARIABLE, (), {}, Spec(array.shape, array.dtype), label=name)
         self._buffers = [aligned_empty(self.shape, self.dtype)]
         self._buffers[0][...] = array
-        self.cell = np.array([self._buffers[0].ctypes.data, 0, 0], np.int64)
+        self.state = np.array([self._buffers[0].ctypes.data, 0, 0], np.int64)
         self.turn = Turn()
-        self.mirror: Any = None
+        self.mirrors: dict[str, Any] = {}  # its copies on devices, by name
 
     def numpy(self) -> np.ndarray:
         """A copy of the value."""
@@ -53,21 +58,27 @@ class Variable(Tensor):
 
     def current(self, *, changing: bool = False) -> np.ndarray:
         """The live buffer, brought up to date. Only the holder of `turn` may touch it."""
-        buffer = self._buffers[0 if self._buffers[0].ctypes.data == self.cell[0] else 1]
-        self.cell[2] += changing
-        if self.mirror is not None:
-            if self.mirror.ahead:
-                self.cell[2] += 1
-                self.mirror.fetch(buffer)
-            self.mirror.behind |= changing
+        buffer = self._buffers[0 if self._buffers[0].ctypes.data == self.state[VariableState.CURRENT] else 1]
+        self.state[VariableState.VERSION] += changing
+        for mirror in self.mirrors.values():
+            if mirror.ahead:
+                self.state[VariableState.VERSION] += 1
+                mirror.fetch(buffer)
+            mirror.behind |= changing
         return buffer
+
+    def changed_on(self, device: str) -> None:
+        """Note that the latest value is now the one on that device."""
+        if device in self.mirrors:
+            for name, mirror in self.mirrors.items():
+                mirror.ahead, mirror.behind = name == device, name != device
 
     def spare(self) -> np.ndarray:
         """The buffer that the next update writes, made when first needed."""
         if len(self._buffers) == 1:
             self._buffers.append(aligned_empty(self.shape, self.dtype))
-            self.cell[1] = self._buffers[1].ctypes.data
-        return self._buffers[0 if self._buffers[0].ctypes.data == self.cell[1] else 1]
+            self.state[VariableState.SPARE] = self._buffers[1].ctypes.data
+        return self._buffers[0 if self._buffers[0].ctypes.data == self.state[VariableState.SPARE] else 1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A field-by-field copy would keep the addresses of this variable's buffers.

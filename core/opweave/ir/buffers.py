@@ -101,5 +101,7 @@ class Access(NamedTuple):
         width, rest = divmod(self.buffer.size, row.extent)
         if rest:
             return False
-        low, high = bounds_where(self.offset.substitute(axes) - along(row) * width, self.guard.substitute(axes))
+        low, high = bounds_where(
+            self.offset.substitute(axes) - along(row) * width, self.guard.substitute(axes)
+        )
         return low >= 0 and high < width

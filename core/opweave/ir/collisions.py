@@ -64,7 +64,9 @@ def most_meeting(term: Tensor, *, few: int = 1) -> int:
     counted = view_over([axis for axis in axes if axis not in free], offset.substitute(free))
     if math.prod(counted.shape) > _MAX_COUNTED:
         return bound
-    places = np.broadcast_to(indices.evaluated(counted.offset, len(counted.shape), ()), counted.shape)
+    places = np.broadcast_to(
+        indices.evaluated(counted.offset, indices.grid(axes_of(counted.shape))), counted.shape
+    )
     return int(np.unique(places, return_counts=True)[1].max())
 
 
@@ -191,7 +193,8 @@ class Slots:
                 break
         keys = _joined([_keys(t, split, step, key.extent) for t, split in zip(terms, splits, strict=True)])
         stretch = along(Axis(0, keys.size))
-        own_key = indices.read(Table(0, keys.size, (0, key.extent)), stretch)
+        guarded = any(split.view.guard != ALWAYS for split in splits)
+        own_key = indices.read(Table(0, keys.size, (0, key.extent - 1 + guarded)), stretch)
         # No key reads an entry that it has not written, so the others need no value.
         numbers = as_tensor(core_ops.positions(keys.shape), np.min_scalar_type(keys.size))
         attrs = {"view": View(keys.shape, own_key), "mode": "set", "rest_unread": True}
@@ -199,7 +202,7 @@ class Slots:
         table = as_tensor(gather(owners, attrs["view"], [keys]), np.int64)  # type: ignore[arg-type]
         slot = indices.read(Table(1, keys.size, (0, keys.size - 1)), stretch)
         guard = indices.inside(slot - stretch, 1)
-        if any(split.view.guard != ALWAYS for split in splits):
+        if guarded:
             guard = indices.minimum(guard, indices.inside(own_key, key.extent))
         shape = (keys.size, *(axis.extent for axis in splits[0].inner))
         return Slots(splits, table, keys, View(shape, own_key * step + origin % step + pattern, guard))

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,9 @@ from opweave.graph.leaves import CONSTANT, constant
 from opweave.graph.node_type import NodeType
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
-from opweave.kinds.op import Attrs, Inputs
 
+Inputs = tuple[Tensor, ...]
+Attrs = Mapping[str, Any]
 _MAX_TERMS = 64  # scatters that one rewrite moves, which keeps rewriting linear in time
 
 
@@ -99,7 +100,21 @@ class _Finite(NodeType):
         return inputs[0].spec
 
 
-GATHER, SCATTER, POSITIONS, DOT, FINITE = _Gather(), _Scatter(), _Positions(), _Dot(), _Finite()
+class _Barrier(NodeType):
+    """Its input, stored anew for one `reader`. Barriers for different readers are never merged."""
+
+    name = kind = "barrier"
+
+    def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        return inputs[0].spec
+
+
+GATHER, SCATTER, POSITIONS, DOT = _Gather(), _Scatter(), _Positions(), _Dot()
+FINITE, BARRIER = _Finite(), _Barrier()
+
+
+def barrier(x: Tensor, reader: Tensor) -> Tensor:
+    return BARRIER.apply((x,), {"reader": reader.serial})
 
 
 def gather(x: Tensor, view: View, tables: Sequence[Tensor] = (), fill: Any = 0) -> Tensor:
@@ -153,15 +168,31 @@ def uniform_value(tensor: Tensor) -> Any:
     return tensor.attrs["value"].item() if tensor.op is CONSTANT and tensor.size == 1 else None
 
 
-def sparse_terms(tensor: Tensor) -> list[Tensor]:
-    """If `tensor` is zeros with fewer values than that added: the scatters that add them, in order."""
-    terms: list[Tensor] = []
-    count = 0
-    while tensor.op is SCATTER and tensor.attrs["mode"] == "add" and len(terms) < _MAX_TERMS:
-        terms.append(tensor)
-        count += tensor.inputs[1].size if len(tensor.inputs) == 2 else 0  # index tensors may repeat a place
+class ScatterChain(NamedTuple):
+    base: Tensor
+    links: list[Tensor]  # the first of them has `base` as its own
+
+
+def scatter_chain(
+    tensor: Tensor, accepts: Callable[[Tensor], bool] = lambda _: True, most: float = math.inf
+) -> ScatterChain:
+    """Follow the scatters that lead up to `tensor` back through their bases, while `accepts` takes them."""
+    links: list[Tensor] = []
+    while tensor.op is SCATTER and len(links) < most and accepts(tensor):
+        links.append(tensor)
         tensor = tensor.inputs[0]
-    return terms[::-1] if uniform_value(tensor) == 0 and count <= tensor.size else []
+    return ScatterChain(tensor, links[::-1])
+
+
+def sparse_terms(tensor: Tensor) -> list[Tensor]:
+    """If `tensor` is zeros with fewer values than that added, return the scatters that add them, in order."""
+    if tensor.op is not SCATTER:
+        return []
+    base, terms = scatter_chain(tensor, lambda link: link.attrs["mode"] == "add", _MAX_TERMS)
+    count = sum(
+        term.inputs[1].size for term in terms if len(term.inputs) == 2
+    )  # index tensors may repeat a place
+    return terms if uniform_value(base) == 0 and count <= tensor.size else []
 
 
 def onto(base: Tensor, term: Tensor, values: Tensor | None = None, view: View | None = None) -> Tensor:

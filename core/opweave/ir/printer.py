@@ -116,7 +116,9 @@ class _ItemPrinter:
             case Scan():
                 return f"scan {step.combine.op}({operands}){' backwards' * step.reverse}"
             case Contract():
-                return f"contract {self._element(step.left)} * {self._element(step.right)} in {step.accumulator}"
+                return (
+                    f"contract {self._element(step.left)} * {self._element(step.right)} in {step.accumulator}"
+                )
             case Store():
                 sign = "+=" if step.adds else "="
                 return f"store {self._element(*step.accesses)} {sign} {operands}{_condition(step.guard)}"

@@ -1,7 +1,13 @@
-"""A graph with known sizes and nothing but primitives, as it passes from stage to stage."""
+"""A graph with known sizes and nothing but primitives, as it goes from pass to pass.
+
+Its inputs are its parameters, and it refers to nothing else but variables and constants. So a part of a
+graph, such as one device's share, is a program too, and every pass can be given one.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from opweave.graph.tensor import Tensor
@@ -18,3 +24,7 @@ class Program:
     @property
     def roots(self) -> tuple[Tensor, ...]:
         return (*self.outputs, *(value for _, value in self.updates), *self.effects)
+
+    def readers(self, nodes: Iterable[Tensor]) -> Counter[Tensor]:
+        """Count how often each tensor is read by `nodes`, or is a root."""
+        return Counter([*(x for node in nodes for x in node.inputs), *self.roots])

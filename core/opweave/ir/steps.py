@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opweave.dtypes import INT64, computed_as, is_bool
+from opweave.dtypes import computed_as, is_bool
 from opweave.graph.indices import Axis, Index
 from opweave.ir.buffers import Access, Buffer
 from opweave.registry import core_ops
@@ -97,7 +97,7 @@ class IndexValue(_Step):
 
     @property
     def dtype(self) -> np.dtype:
-        return INT64
+        return np.dtype(np.int64)
 
     @property
     def indices(self) -> tuple[Index, ...]:
@@ -258,7 +258,7 @@ class Contract(_Step):
 
 @dataclass(frozen=True, slots=True)
 class Store(_Step):
-    """Writes `value` where `guard` holds, or adds it. Of several writes to one place, the last point's wins."""
+    """Writes `value` where `guard` holds, or adds it. Of writes to one place, the last point's wins."""
 
     value: int
     buffer: Buffer

@@ -81,7 +81,11 @@ def _nest_problems(nest: Nest) -> Iterator[str]:
         axes = frozenset().union(*(index.axes for index in step.indices))
         if any(axis.number >= 0 for axis in axes - set(nest.axes)):  # a negative one is the device's own
             yield f"step {number} uses an axis that has no loop"
-        if isinstance(step, Store) and (found := nest.steps[step.value].dtype) is not None and found != step.dtype:
+        if (
+            isinstance(step, Store)
+            and (found := nest.steps[step.value].dtype) is not None
+            and found != step.dtype
+        ):
             yield f"step {number} stores {found} in a buffer of {step.dtype}"
         if nest.points and not all(map(_in_range, accesses_of(step))):
             yield f"step {number} leaves its buffer"
@@ -112,7 +116,9 @@ def _in_range(access: Access) -> bool:
 
     def sample(least: int, most: int) -> np.ndarray:
         ends = rng.choice([least, most], _POINTS_TRIED)
-        return np.where(rng.random(_POINTS_TRIED) < 0.5, ends, rng.integers(least, most, _POINTS_TRIED, endpoint=True))
+        return np.where(
+            rng.random(_POINTS_TRIED) < 0.5, ends, rng.integers(least, most, _POINTS_TRIED, endpoint=True)
+        )
 
     point: dict[Axis, np.ndarray] = {
         axis: sample(0, axis.extent - 1) for axis in sorted(access.offset.axes | access.guard.axes)

@@ -8,14 +8,15 @@ from typing import Any, overload
 
 import numpy as np
 
-from opweave.randomness.draws import DRAWS, Expansion, new_draws
+from opweave.dtypes import as_dtype
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import bundle, results
 from opweave.graph.place import At, here
 from opweave.graph.sizes import undecided_checks
-from opweave.graph.spec import Spec, as_dtype
+from opweave.graph.spec import Spec
 from opweave.graph.tensor import CHECKS, Tensor
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
+from opweave.randomness.draws import DRAWS, Expansion, new_draws
 
 
 class Composite(Op):

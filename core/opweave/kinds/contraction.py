@@ -20,9 +20,9 @@ from opweave.graph.node_type import NodeType
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.ir import primitives
+from opweave.ir.primitives import filled, view_over
 from opweave.kinds.index_map import adjoint, checked_view
 from opweave.kinds.op import Attrs, Inputs, Op, decorator
-from opweave.ir.primitives import filled, view_over
 from opweave.kinds.subscripts import Element, Operand, subscripts
 
 Factor = tuple[Tensor, Element]

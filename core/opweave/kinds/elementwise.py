@@ -8,11 +8,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from opweave.graph.leaves import FLOAT32, INPUT, as_tensor, as_tensors, constant
+from opweave.dtypes import FLOAT32
+from opweave.graph.leaves import INPUT, as_tensor, as_tensors, constant
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
 from opweave.graph.weak import SINGLE, Weak, is_number
-from opweave.kinds.op import Attrs, Inputs, Op, decorator
+from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
+from opweave.kinds.ownership import refuse_to_replace
 
 # From the inputs' dtypes and the attributes: the dtype that each input is cast to, then the result's.
 TypeRule = Callable[..., Sequence[Any]]
@@ -47,6 +49,7 @@ def type_rule(types: TypeRule | np.ufunc) -> TypeRule:
 
 class Elementwise(Op):
     kind = "elementwise"
+    lowering_rule: Callable[..., Tensor | None] | None = None
 
     def __init__(
         self, function: Callable[..., Any], *, types: Any = floating, casts: bool = False, **options: Any
@@ -55,6 +58,18 @@ class Elementwise(Op):
         self.types, self.casts = type_rule(types), casts
         if not self.parameters.tensors or self.parameters.lists:
             raise TypeError(f"{self.name}: an elementwise op takes one or more single tensors")
+
+    def lowering(self, rule: Declared) -> Declared:
+        """Declare `rule(*inputs, **attrs)`, which gives the result from other ops, or else None.
+
+        Unlike a rewrite, it always applies, so results may depend on it.
+        """
+        refuse_to_replace(self.lowering_rule or self.function, rule, f"the lowering of {self.name}")
+        self.lowering_rule = rule
+        return rule
+
+    def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor | None:
+        return self.invoke(self.lowering_rule, inputs, attrs) if self.lowering_rule else None
 
     def dtypes(self, inputs: Sequence[Tensor], attrs: Attrs) -> list[np.dtype]:
         return [np.dtype(dtype) for dtype in self.types(*(tensor.dtype for tensor in inputs), **attrs)]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
 
+from opweave import registry
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.spec import Spec
 from opweave.kinds.arguments import require_signature
@@ -23,7 +25,7 @@ class General(Op):
         self.effectful = effectful
         self.kernels: dict[str, Callable[..., Any]] = {}
         self.scratch_rule: Callable[..., Any] | None = None
-        self.launch: Callable[..., Any] | None = None
+        self.launches: dict[str, Callable[..., Any] | None] = {}  # by device, like the kernels
 
     def cpu(self, kernel: Declared) -> Declared:
         """Declare `kernel(*inputs, *outputs, *scratch, **attrs)`, for Numba. It must fill its outputs.
@@ -33,17 +35,22 @@ class General(Op):
         self._add("cpu", kernel)
         return kernel
 
-    def cuda(self, kernel: Any = None, *, launch: Callable[..., Any] | None = None) -> Any:
-        """Declare the `numba.cuda` kernel, with the same arguments as the CPU's.
+    def kernel(self, device: str, kernel: Any = None, *, launch: Callable[..., Any] | None = None) -> Any:
+        """Declare a device's kernel, with the same arguments as the CPU's. `@op.<device>` is short for this.
 
-        It gets a thread for each element of its first output, or as many as `launch(*inputs, **attrs)` gives:
-        a number, or `(blocks, threads)`. Each thread is a `part` of its own.
+        On a device with many threads, it gets one for each element of its first output, or as many as
+        `launch(*inputs, **attrs)` gives: a number, or `(blocks, threads)`. Each thread is a `part`.
         """
         if kernel is None:
-            return lambda kernel: self.cuda(kernel, launch=launch)
-        self._add("cuda", kernel)
-        self.launch = launch
+            return lambda kernel: self.kernel(device, kernel, launch=launch)
+        self._add(device, kernel)
+        self.launches[device] = launch
         return kernel
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in registry.entries(registry.DEVICES):
+            raise AttributeError(f"a general op has no attribute {name!r}, and no device has that name")
+        return functools.partial(self.kernel, name)
 
     def scratch(self, rule: Declared) -> Declared:
         """Declare `rule(*inputs, **attrs)`, the `Spec`s of work arrays that follow the kernel's outputs."""

@@ -21,8 +21,8 @@ from opweave.graph.place import here
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
 from opweave.ir import primitives
-from opweave.kinds.op import Attrs, Inputs, Op, decorator, explained, waits_for_feeds
 from opweave.ir.primitives import POSITIONS, View, filled, view_over
+from opweave.kinds.op import Attrs, Inputs, Op, decorator, explained, waits_for_feeds
 from opweave.kinds.subscripts import Element, Operand, Subscript, subscripts
 from opweave.modes import threshold
 from opweave.registry import core_ops

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from opweave.dtypes import as_dtype
 from opweave.errors import ShapeError
 from opweave.graph.leaves import as_tensor, as_tensors
-from opweave.graph.spec import Spec, as_dtype, broadcast_shapes, normalize_axes, normalize_axis
+from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.tensor import Tensor
 from opweave.kinds.arguments import Parameters
 from opweave.kinds.elementwise import floating, type_rule

@@ -8,9 +8,9 @@ from typing import Any
 
 from opweave.graph.leaves import as_tensor, is_python, kind_of, widest
 from opweave.graph.node_type import NodeType
-from opweave.randomness.seeds import RandomStream
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.weak import SINGLE, Weak, weakened
+from opweave.randomness.seeds import RandomStream
 
 Call = Callable[[Sequence[Any]], Any]  # from an op's tensor arguments to its result, or a tuple of them
 _REFUSALS = (TypeError, ValueError, IndexError, OverflowError)

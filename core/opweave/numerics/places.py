@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.graph.indices import Axis, Index, axes_of, evaluated
+from opweave.graph.indices import Axis, Index, Table, axes_of, evaluated, grid
 from opweave.graph.node_type import OUTPUT
 from opweave.graph.spec import broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor
@@ -60,12 +60,18 @@ def _marked(shape: tuple[int, ...], places: np.ndarray) -> np.ndarray:
 
 
 def _places(view: Any, tables: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    offset, guard = (np.broadcast_to(evaluated(i, len(view.shape), tables), view.shape) for i in view[1:])
+    def read(table: Table, offsets: np.ndarray) -> np.ndarray:
+        return tables[table.source].ravel()[offsets]
+
+    points = grid(axes_of(view.shape))
+    offset, guard = (
+        np.broadcast_to(evaluated(i, points, read), view.shape) for i in (view.offset, view.guard)
+    )
     return offset, guard != 0
 
 
 def _multiplied(x: Tensor, offset: Index, wanted: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
     unused = tuple(axis.number for axis in axes[: wanted.ndim] if axis not in offset.axes)
     wanted = np.any(wanted, unused, keepdims=True)[(..., *[None] * (len(axes) - wanted.ndim))]
-    places, wanted = np.broadcast_arrays(evaluated(offset, len(axes), ()), wanted)
+    places, wanted = np.broadcast_arrays(evaluated(offset, grid(axes)), wanted)
     return _marked(x.shape, places[wanted])

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opweave.ir.program import Program
 from opweave.graph.place import Source
 from opweave.graph.tensor import Tensor
+from opweave.ir.program import Program
 from opweave.numerics.places import operands
 from opweave.numerics.source import Evaluate, find_source
 

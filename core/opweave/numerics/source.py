@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.ir.program import Program
 from opweave.graph.leaves import constant
 from opweave.graph.tensor import Tensor, walk
-from opweave.kinds.elementwise import elementwise
 from opweave.ir.primitives import GATHER, SCATTER
+from opweave.ir.program import Program
+from opweave.kinds.elementwise import elementwise
 from opweave.numerics.places import operands, read_for
 
 _FINITE, _NAN, _ABOVE, _BELOW = range(4)

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from opweave.randomness.seeds import RandomStream, stream_source
 from opweave.graph.tensor import Tensor, walk
+from opweave.randomness.seeds import RandomStream, stream_source
 
 DRAWS = "#draws"  # the attribute of a composite's node that holds its `Draws`
 

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.scalar.extensions import extended
-from opweave.scalar.snapshot import Snapshot
 from opweave.kinds.elementwise import Elementwise
 from opweave.kinds.scalar_math import BODIES
+from opweave.scalar.extensions import extended
+from opweave.scalar.snapshot import Snapshot
 
 KNOWN_TO_NUMBA = "builtins numpy numba math cmath operator _operator _functools random scipy".split()
 OPERATORS_WITH_BODIES = {"**": operator.pow, "%": operator.mod, "//": operator.floordiv}

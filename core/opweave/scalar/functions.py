@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import json
 import os
-import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opweave.dtypes import computed_as
+from opweave.forks import no_fork
+from opweave.ir.nests import Nest
+from opweave.ir.steps import Apply, Pack, Scalar
 from opweave.scalar import cache
 from opweave.scalar.definitions import pinned
+from opweave.scalar.optimiser import host_processor
 from opweave.scalar.reads import fingerprint_of
-from opweave_cpu.target import target
-from opweave.forks import no_fork
 from opweave.scalar.snapshot import Snapshot
 
 
@@ -45,12 +46,41 @@ class Compiled(NamedTuple):
 _loaded: dict[str, Compiled] = {}
 
 
-class Functions:
-    """Compiles authors' functions, with what they read as the snapshot that is now active has it."""
+class ScalarFunctions:
+    """Compiles authors' functions, with what they read as `snapshot` has it, or else the active one."""
 
-    def __init__(self) -> None:
-        self._snapshot = Snapshot.current()
+    def __init__(self, snapshot: Snapshot | None = None) -> None:
+        self._snapshot = snapshot or Snapshot.current()
         self._found: dict[Any, Compiled] = {}
+        self._dispatchers: dict[tuple[Callable[..., Any], np.dtype], Any] = {}
+
+    def compiled(self, scalar: Scalar, types: Sequence[Any]) -> Compiled:
+        """Return a step's function as LLVM IR. Each of `types` is a dtype, or a tuple of them for a state."""
+        signature = [tuple(map(computed_as, t)) if isinstance(t, tuple) else computed_as(t) for t in types]
+        return self.get(scalar.op, scalar.function, scalar.dtype, tuple(scalar.arguments(signature, Bound)))
+
+    def for_python(self, scalar: Scalar) -> Callable[..., Any]:
+        """Return a step's function compiled for the host, to be called on NumPy scalars."""
+        from opweave.scalar.retype import Retyper  # noqa: PLC0415 (a warm start avoids Numba)
+
+        key = scalar.function, scalar.dtype
+        if key not in self._dispatchers:
+            with self._snapshot.active():
+                self._dispatchers[key] = Retyper(scalar.dtype, checked=True).compiled(scalar.function)
+        return lambda *operands: self._dispatchers[key](*scalar.arguments(operands, lambda value: value))
+
+    def step_types(self, nest: Nest) -> list[Any]:
+        """Return each step's dtype, or tuple of them. Numba decides the types of a reduction's state."""
+        types: list[Any] = []
+        for step in nest.steps:
+            operands = [types[number] for number in step.operands]
+            if step.dtype is not None:
+                types.append(step.dtype)
+            elif isinstance(step, Apply):
+                types.append(self.compiled(step.function, operands).result)
+            else:
+                types.append(tuple(operands) if isinstance(step, Pack) else operands[0])
+        return types
 
     def get(
         self, op: str, function: Callable[..., Any], dtype: np.dtype, signature: tuple[Any, ...]
@@ -71,13 +101,18 @@ class Functions:
             return self._found[key]
 
 
+def dtypes_of(type: Any) -> tuple[np.dtype, ...]:
+    """Return the parts of a step's type."""
+    return type if isinstance(type, tuple) else (type,)
+
+
 @functools.cache
 def _toolchain() -> str:
-    names = "numba_bridge intrinsics retype narrowing machine definitions reads extensions".split()
+    names = "numba_bridge intrinsics retype narrowing optimiser definitions reads extensions".split()
     bridge = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in names]
     settings = [os.environ.get(f"NUMBA_{name}") for name in ("BOUNDSCHECK", "OPT", "DEBUGINFO")]
     versions = version("numba"), np.__version__, sys.version
-    return cache.digest(*versions, repr(settings), repr(target()), *bridge)
+    return cache.digest(*versions, repr(settings), *host_processor(), *bridge)
 
 
 def _read(digest: str) -> Compiled | None:
@@ -99,19 +134,7 @@ def _compile(
 
         compiled = compile_function(op, function, dtype, signature)
     if digest and compiled.cacheable:
-        cache.write(digest, json.dumps(compiled[:3], default=str).encode())
+        cache.write(
+            digest, json.dumps([compiled.name, compiled.source, compiled.result], default=str).encode()
+        )
     return compiled
-
-
-class _ExceptionRecord(ctypes.Structure):
-    _fields_ = (("pickle", ctypes.c_void_p), ("size", ctypes.c_int32))
-
-
-def raised_by(op: str, record: int, source: Any) -> Exception:
-    """The exception that a compiled function raised, from the record that Numba compiled into it."""
-    if record == 1:
-        return RuntimeError(f"{op}: the kernel failed, at {source}")
-    found = _ExceptionRecord.from_address(record)
-    kind, args, _ = pickle.loads(ctypes.string_at(found.pickle, found.size))
-    words = [str(arg) for arg in args or () if isinstance(arg, str | int | float)]
-    return (kind or RuntimeError)(f"{op}: {' '.join(words) or 'raised in the kernel'}, at {source}")

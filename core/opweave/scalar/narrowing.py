@@ -55,7 +55,7 @@ def _role(function: Any) -> str | None:
 
 
 def register(ir: ModuleType, rewrites: ModuleType, types: ModuleType, intrinsic: Any, stand_in: Any) -> None:
-    """Numba and numba-cuda each have these. `stand_in` gives what to call for `**`, `%` and `//`."""
+    """Each dialect of Numba has its own of these. `stand_in` gives what to call for `**`, `%` and `//`."""
 
     def casting(wanted: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

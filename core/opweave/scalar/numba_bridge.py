@@ -20,13 +20,13 @@ from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.extending import models, register_model
 
-from opweave.compiler.rewriter import frozen
-from opweave.scalar import cache
-from opweave_cpu.llvm import machine
-from opweave.scalar.extensions import is_foreign_module
-from opweave.scalar.retype import Retyper
-from opweave.scalar.functions import Array, Bound, Compiled
 from opweave.errors import KernelError
+from opweave.graph.keys import hash_key
+from opweave.scalar import cache
+from opweave.scalar.extensions import is_foreign_module
+from opweave.scalar.functions import Array, Bound, Compiled
+from opweave.scalar.optimiser import host_machine, optimised
+from opweave.scalar.retype import Retyper
 
 _WORD, _POINTER = ir.IntType(64), ir.IntType(8).as_pointer()
 _NAME = "opweave_function"  # until the code is known, and gives it its own
@@ -38,7 +38,7 @@ class _Exactly(types.Omitted):
 
     @property
     def key(self) -> Any:
-        return frozen(self.value)
+        return hash_key(self.value)
 
 
 register_model(_Exactly)(models.OmittedArgDataModel)
@@ -78,7 +78,7 @@ def compile_function(
     if not takes_arrays:
         library = re.sub(r"\bnoinline\b", "inlinehint", library)
     wrapper = _wrapper(built, _NAME, with_results=not takes_arrays)
-    module = machine.optimised([str(wrapper), library], _NAME, flat=not takes_arrays)
+    module = optimised([str(wrapper), library], _NAME, host_machine(), flat=not takes_arrays)
     _rename_values(module)
     name = f"function_{cache.digest(source := str(module))}"
     if by_address := built.library.has_dynamic_globals:
@@ -184,7 +184,7 @@ def _wrapper(built: Any, name: str, *, with_results: bool) -> ir.Module:
 
 def _rename_values(module: llvm.ModuleRef) -> None:
     """Plain names, the same in every process, so that equal code gives equal text."""
-    builder = llvm.create_pass_builder(machine.target_machine(), llvm.create_pipeline_tuning_options())
+    builder = llvm.create_pass_builder(host_machine(), llvm.create_pipeline_tuning_options())
     passes = llvm.create_new_module_pass_manager()
     passes.add_strip_symbols_pass()
     passes.add_instruction_namer_pass()

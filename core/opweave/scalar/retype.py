@@ -33,7 +33,7 @@ _POWERS = (operator.pow, math.pow, np.power)
 
 @dataclass(eq=False)
 class Dialect:
-    """Numba or numba-cuda, which each have their own of all these."""
+    """Numba itself, or a device's copy of its compiler. Each has its own of all these."""
 
     jit: Callable[[Any], Any]
     overload: Callable[..., Any]

@@ -16,7 +16,6 @@ from opweave.execution.function import Function, evaluate
 from opweave.graph.leaves import INPUT, as_tensor, input
 from opweave.graph.sizes import Size
 from opweave.graph.tensor import Tensor, walk
-from opweave.trees import flatten
 from opweave.graph.variable import Variable
 from opweave.graph.weak import Weak, is_number, strong
 from opweave.registry import core_ops
@@ -30,6 +29,7 @@ from opweave.transforms.tracing import (
     stand_in,
     tracing,
 )
+from opweave.trees import flatten
 
 ArgNums = int | Sequence[int]
 _MAX_UNROLLED = 4096  # rows of a Jacobian within a graph, each of which is a backward pass of its own

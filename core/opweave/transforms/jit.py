@@ -14,16 +14,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.execution.function import compile
-from opweave.scalar.snapshot import Snapshot
 from opweave.graph.arrays import as_array
 from opweave.graph.indices import INT64
+from opweave.graph.keys import hash_key
 from opweave.graph.place import current
 from opweave.graph.tensor import Tensor, walk
-from opweave.trees import Tree, flatten
 from opweave.graph.weak import WIDE, RangeCheck, WeakArray, is_number, range_checks
+from opweave.scalar.snapshot import Snapshot
 from opweave.transforms.ranges import Ranges
 from opweave.transforms.snapshots import Watcher, holds_state
 from opweave.transforms.tracing import Results, builds_graph, is_array, stand_in, tracing
+from opweave.trees import Tree, flatten
 
 _MAX_TRACES = 256
 _NUMBERS = {kind: WIDE[kind] for kind in (int, float, complex)}
@@ -183,22 +184,13 @@ def _overrides() -> Any:
 def _signature(leaf: Any, objects: list[Any]) -> Any:
     if isinstance(leaf, np.ndarray):
         return leaf.shape, leaf.dtype, type(leaf) is WeakArray and is_number(leaf)
-    return type(leaf) if _is_fed(leaf) else _exactly(_unwrapped(leaf), objects)
+    return (
+        type(leaf) if _is_fed(leaf) else hash_key(_unwrapped(leaf), functools.partial(_object_key, objects))
+    )
 
 
-def _exactly(value: Any, objects: list[Any]) -> Any:
-    """A key that tells apart what is equal and yet acts otherwise: `(1,)` and `(1.0,)`, 0.0 and -0.0.
-
-    What could change between calls is added to `objects`.
-    """
-    if type(value) in (bool, int, str, type(None)):
-        return type(value), value
-    if type(value) is tuple:
-        return tuple, *[_exactly(item, objects) for item in value]
-    if type(value) in (float, complex):
-        return type(value), repr(value)
-    if isinstance(value, Tensor):
-        return Tensor, value.serial
+def _object_key(objects: list[Any], value: Any) -> str:
+    """An object could change between calls, so it is added to `objects`, whose snapshot tells the rest."""
     try:
         hash(value)
     except TypeError as error:

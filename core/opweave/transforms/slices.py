@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.ir.program import Program
-from opweave.compiler.rules import rewritten
+from opweave.compiler.rules import apply_rules
 from opweave.errors import UnknownSizeError
 from opweave.graph import indices
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
-from opweave.kinds.composite import composite
 from opweave.ir.primitives import POSITIONS, View, filled, onto, reshaped, sparse_terms, view_over
+from opweave.ir.program import Program
+from opweave.kinds.composite import composite
 from opweave.registry import core_ops
 
 
@@ -38,7 +38,7 @@ class IndexedSlices(NamedTuple):
 def indexed_slices(gradient: Tensor) -> tuple[Tensor, Tensor]:
     if gradient.place.written is None and gradient.inputs:
         raise UnknownSizeError  # which rows there are shows only in a plan
-    (simple,) = rewritten(Program((), (gradient,))).outputs if gradient.inputs else (gradient,)
+    (simple,) = apply_rules(Program((), (gradient,))).outputs if gradient.inputs else (gradient,)
     terms = sparse_terms(simple)
     if not terms:
         return core_ops.positions(gradient.shape[:1]), gradient

@@ -12,9 +12,9 @@ import numpy as np
 from opweave.graph.arrays import as_array
 from opweave.graph.leaves import as_tensor, input, plain_array, widest
 from opweave.graph.tensor import Tensor, next_serial
-from opweave.trees import flatten
 from opweave.graph.variable import Variable
 from opweave.graph.weak import WIDE, Weak, WeakArray, is_number, strong
+from opweave.trees import flatten
 
 _first_traced: ContextVar[int | None] = ContextVar(
     "the serial at which the outermost trace began", default=None

@@ -61,7 +61,7 @@ def _feeds(function: Function, tensors: Iterable[Tensor]) -> Sequence[Any]:
     for tensor in needed:
         if tensor.op.effectful and not tensor.op.repeatable:
             raise RefusedError(f"this would run {tensor.name} again, which has effects")
-    feeds = function.recent_feeds
+    feeds = function.profiler.recent_feeds if function.profiler else None
     if feeds is None and any(t.op.kind == "input" and "default" not in t.attrs for t in needed):
         raise RefusedError(f"{function.name} has not been called yet, so there are no feeds to run it on")
     return feeds or ()

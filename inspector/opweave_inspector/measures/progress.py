@@ -42,7 +42,10 @@ class ProgressLog:
         self._due, self._note, self._sampling = 0.0, "", threading.Lock()
 
     def progress(self, function: ow.Function) -> Progress:
-        points, samples = _thinned(function.curves(), _CURVE_POINTS), _thinned(self._samples, _NORM_POINTS)
+        points, samples = (
+            _thinned(function.profiler.curves.points() if function.profiler else [], _CURVE_POINTS),
+            _thinned(self._samples, _NORM_POINTS),
+        )
         results = [
             Curve(name, [(call, finite_or_none(values[n])) for call, values in points if n in values])
             for n, name in enumerate(function.output_names)

@@ -7,20 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backend import Call
+from opweave.backend import Array, Axis, Bound, KernelError, OpCall, Raised, regroup
 from opweave_cpu.codegen import numbers
+from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Value
-from opweave_cpu.codegen.kernel import Fault, KernelCode
-from opweave.backend import Array, Bound
-from opweave.backend import KernelError
-from opweave.backend import Axis
-from opweave.backend import regroup
 
 _INT64 = np.dtype(np.int64)
 
 
-def cpu_kernel(call: Call) -> Any:
-    op: Any = call.node.op
+def cpu_kernel(call: OpCall) -> Any:
+    op = call.op
     if "cpu" not in op.kernels:
         raise KernelError(
             f"{op.name} has no CPU kernel: declare one with @{op.name}.cpu, at {call.node.place.source}"
@@ -28,12 +24,12 @@ def cpu_kernel(call: Call) -> Any:
     return op.kernels["cpu"]
 
 
-def takes_part(call: Call) -> bool:
+def takes_part(call: OpCall) -> bool:
     return "part" in inspect.signature(cpu_kernel(call)).parameters
 
 
-def write_call(code: KernelCode, call: Call, split: Axis | None) -> None:
-    op, kernel = call.node.op, cpu_kernel(call)
+def write_call(code: KernelCode, call: OpCall, split: Axis | None) -> None:
+    op, kernel = call.op, cpu_kernel(call)
     buffers = (*call.inputs, *call.outputs)
     if any(buffer.dtype == np.float16 for buffer in buffers):
         raise KernelError(f"{op.name}: Numba has no float16 on the CPU; cast the inputs to float32")
@@ -64,7 +60,7 @@ def write_call(code: KernelCode, call: Call, split: Axis | None) -> None:
         raised = code.stack("i64")
         code.call("void", function.name, *values, raised)
         with code.when(code.word(raised, 0).differs(0), rare=True):
-            code.report(Fault(op.name, None, call.node.place.source), code.word(raised, 0))
+            code.report(Raised(op.name, call.node.place.source), code.word(raised, 0))
 
     if split is None:
         run(None)

@@ -1,8 +1,8 @@
 """What every kernel has in common: its arguments, and how it finds its buffers and its stretch of work.
 
-    void kernel(words, slots, scratch, low, high, task, first)
+    void kernel(arguments, slots, scratch, low, high, task, first)
 
-`words` are the kernel's own numbers: sizes, strides and constants, so that one piece of code serves all
+`arguments` are the kernel's own numbers: sizes, strides and constants, so that one piece of code serves all
 of them. `slots` hold the addresses that change from call to call. The kernel does rows `low` to `high` of
 its sweep, as a part of `task`; `first` says whether it is that task's first part.
 """
@@ -12,16 +12,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opweave.backend import Buffer
+from opweave.backend import Buffer, Fault, ScalarFunctions, threshold
+from opweave_cpu.llvm.code import Code, Local, Value
 from opweave_cpu.runtime import interrupts
-from opweave_cpu.llvm.code import Cell, Code, Value
 from opweave_cpu.runtime.records import Slot
-from opweave.backend import Functions, raised_by
-from opweave.backend import NotFiniteError
-from opweave.backend import threshold
 
 SIGNATURE = {
-    "words": "ptr",
+    "arguments": "ptr",
     "slots": "ptr",
     "scratch": "i64",
     "low": "i64",
@@ -29,11 +26,11 @@ SIGNATURE = {
     "task": "i64",
     "first": "i64",
 }
-_POINTS_PER_LOOK = threshold(1 << 22, small=1 << 8)
+_POINTS_PER_POLL = threshold(1 << 22, small=1 << 8)
 
 
 class Location(NamedTuple):
-    """Three words that are filled in when memory is planned: slot, offset, and bytes back for each row.
+    """Three arguments that are filled in when memory is planned: slot, offset, and bytes back for each row.
 
     A buffer that lives within one sweep holds only the current rows, in the thread's scratch.
     """
@@ -42,59 +39,40 @@ class Location(NamedTuple):
     element: int
 
 
-class Fault(NamedTuple):
-    """One word: the address of a flag and a value. `size` is the bound of an index; None for an exception."""
-
-    op: str
-    size: int | None
-    source: Any
-
-
-NOT_FINITE = Fault("finite", None, None)
-
-
-def error_for(fault: Fault, value: int) -> Exception:
-    if fault is NOT_FINITE:
-        return NotFiniteError()
-    if fault.size is None:
-        return raised_by(fault.op, value, fault.source)
-    return IndexError(f"{fault.op}: index {value} is out of range for size {fault.size}, at {fault.source}")
-
-
 class PerRow:
-    """One word: how far the split axis moves for one row of the sweep."""
+    """An argument that says how far the split axis moves for one row of the sweep."""
 
 
 class KernelCode(Code):
-    def __init__(self, functions: Functions, *, long: bool = False) -> None:
-        """A kernel whose single parts are `long` looks for Ctrl-C itself."""
+    def __init__(self, functions: ScalarFunctions, *, long: bool = False) -> None:
+        """A kernel whose single parts are `long` polls for Ctrl-C itself."""
         super().__init__("void", SIGNATURE)
         self.functions = functions
-        self.words: list[Any] = []
+        self.kernel_arguments: list[Any] = []
         self._count = 0
         self._addresses: dict[Location, Value] = {}
-        self._until_look = Cell(self.integer(_POINTS_PER_LOOK)) if long else None
+        self._until_poll = Local(self.integer(_POINTS_PER_POLL)) if long else None
 
     def spend(self, points: Callable[[], Value]) -> None:
         """Count work that is about to be done, and leave if Ctrl-C has been pressed."""
-        if self._until_look is None:
+        if self._until_poll is None:
             return
-        self._until_look.set(self._until_look.get() - points())
-        with self.when(self._until_look.get() < 0, rare=True):
-            self._until_look.set(_POINTS_PER_LOOK)
-            interrupts.look(self, self.arguments["slots"])
+        self._until_poll.set(self._until_poll.get() - points())
+        with self.when(self._until_poll.get() < 0, rare=True):
+            self._until_poll.set(_POINTS_PER_POLL)
+            interrupts.poll(self, self.arguments["slots"])
             with self.when(interrupts.happened(self, self.arguments["slots"])):
                 self.leave()
 
-    def parameter(self, word: Any) -> Value:
+    def parameter(self, argument: Any) -> Value:
         """A number that the kernel reads at run time."""
-        self.words.append(word)
+        self.kernel_arguments.append(argument)
         return self._next_word()
 
     def _next_word(self) -> Value:
         self._count += 1
         with self.prologue():
-            return self.word(self.arguments["words"], self._count - 1)
+            return self.word(self.arguments["arguments"], self._count - 1)
 
     def address(self, buffer: Buffer, element: int = 0) -> Value:
         location = Location(buffer, element)
@@ -113,7 +91,10 @@ class KernelCode(Code):
             return self.arguments["low"] * step, (self.arguments["high"] * step).minimum(end)
 
     def report(self, fault: Fault, value: Value) -> None:
-        """Record a fault. The kernel goes on, and the tape stops at the end of the phase."""
+        """Record a fault. The kernel goes on, and the tape stops at the end of the phase.
+
+        The fault's argument is the address of a flag and a value.
+        """
         place = self.pointer(self.parameter(fault))
         self.set_word(place, 0, 1)
         self.set_word(place, 1, value)

@@ -1,7 +1,7 @@
-"""While a product computes, it fetches what the next part of its sweep will read and write.
+"""While a contraction computes, it fetches what the next part of its sweep will read and write.
 
 The sweep's other kernels do little but move data, so on their own they would wait for memory while the
-product leaves it idle.
+contraction leaves it idle.
 """
 
 from __future__ import annotations
@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opweave.backend import Buffer
-from opweave_cpu.llvm.code import Cell
 from opweave_cpu.codegen.kernel import KernelCode
+from opweave_cpu.llvm.code import Local
 
 LINE_BYTES = 64
-_MOST_LINES = 48  # for one tile; more would fill the queue of misses and stall the product
+_MOST_LINES = 48  # for one tile; more would fill the queue of misses and stall the contraction
 
 
 class Lookahead(NamedTuple):
-    """One word: the address of a count, and of that many `Stream`s. The product has `tiles` tiles in all."""
+    """An argument: the address of a count and of that many `Stream`s, for a contraction of `tiles` tiles."""
 
     tiles: int
 
@@ -28,14 +28,14 @@ class Stream(NamedTuple):
     slot: int
     offset: int
     row_bytes: int
-    skipped: int  # bytes of each row's worth that earlier products of the sweep fetch
+    skipped: int  # bytes of each row's worth that earlier contractions of the sweep fetch
     step: int  # bytes to fetch for each tile
 
 
 def streams(
     places: Sequence[tuple[Buffer, int, int]], rows: int, tiles: int, earlier: float, share: float
 ) -> list[int]:
-    """The words for a product that does `share` of its sweep's work on products, after `earlier`."""
+    """The words for a contraction that does `share` of its sweep's work on contractions, after `earlier`."""
     found, budget = [], _MOST_LINES * LINE_BYTES
     for buffer, slot, offset in places:
         row = buffer.nbytes // rows
@@ -48,7 +48,7 @@ def streams(
 class Fetcher:
     def __init__(self, code: KernelCode, tiles: int) -> None:
         self.code, self.table = code, code.pointer(code.parameter(Lookahead(tiles)))
-        self.done = Cell(code.integer(0))
+        self.done = Local(code.integer(0))
 
     def fetch_some(self) -> None:
         code, arguments = self.code, self.code.arguments

@@ -1,4 +1,4 @@
-"""The heart of every product: a tile of the result stays in registers while the summed axes go by.
+"""The heart of every contraction: a tile of the result stays in registers while the summed axes go by.
 
     for the summed axes:
         tile[r, :] += rows[r][...] * panel[...]     # one broadcast and a few multiply-adds for each row
@@ -17,16 +17,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opweave_cpu.llvm import machine
-from opweave_cpu.llvm.code import Cell, Code, Value, retyped, split_type, vector
-from opweave_cpu.codegen.numbers import memory_type
-from opweave_cpu.target import target
 from opweave.backend import threshold
+from opweave_cpu.codegen.numbers import memory_type
+from opweave_cpu.llvm import machine
+from opweave_cpu.llvm.code import Code, Local, Value, retyped, split_type, vector
+from opweave_cpu.target import target
 
 _MAX_ROWS = 8  # each takes a general register
 _IN_FLIGHT = 10  # independent multiply-adds that keep a core busy
 WRITTEN_OUT = 3  # an innermost summed axis of at most this extent is not a loop
-DEPTH_BLOCK = threshold(512, small=8)  # terms of a deep product that are added in a chain
+DEPTH_BLOCK = threshold(512, small=8)  # terms of a deep contraction that are added in a chain
 
 
 class Tile(NamedTuple):
@@ -64,7 +64,7 @@ def tallest(tile: Tile) -> int:
     return min(16, (target().registers - tile.vectors - 1) // tile.vectors)
 
 
-class Multiplier(NamedTuple):
+class Microkernel(NamedTuple):
     """One variant of `multiply(loops, rows, results, panel, columns, height)`.
 
     `loops` holds each summed axis's extent and its strides in the two operands, and last the distance
@@ -89,7 +89,7 @@ class Multiplier(NamedTuple):
 
 
 @functools.cache
-def multiplier_address(variant: Multiplier) -> int:
+def microkernel_address(variant: Microkernel) -> int:
     pointers = dict.fromkeys(("loops", "rows", "results", "panel"), "ptr")
     code = Code("void", {**pointers, "columns": "i64", "height": "i64"})
     for least, vectors in _widths(variant):
@@ -100,7 +100,7 @@ def multiplier_address(variant: Multiplier) -> int:
     return machine.address_of(code.sources())
 
 
-def _widths(variant: Multiplier) -> list[tuple[int, int]]:
+def _widths(variant: Microkernel) -> list[tuple[int, int]]:
     """From the widest down: the fewest columns that a form serves, and its vectors."""
     _, vectors, lanes = variant.tile
     if not variant.ragged or target().cheap_masks:
@@ -108,7 +108,7 @@ def _widths(variant: Multiplier) -> list[tuple[int, int]]:
     return [(n * lanes + 1, n + 1) for n in reversed(range(vectors))]
 
 
-def _multiply(code: Code, variant: Multiplier, height: int, vectors: int) -> None:
+def _multiply(code: Code, variant: Microkernel, height: int, vectors: int) -> None:
     loops, rows, results, panel, columns, _ = code.arguments.values()
     lanes, element = variant.tile.lanes, memory_type(variant.dtype)
     type = vector(lanes, element)
@@ -119,7 +119,7 @@ def _multiply(code: Code, variant: Multiplier, height: int, vectors: int) -> Non
         lefts[-1] = (columns - lanes).minimum(lefts[-1])
     runs = [code.pointer(code.word(rows, run)) for run in range(height // variant.run)]
     starts = [code.element(run, element, row * variant.spacing) for run in runs for row in range(variant.run)]
-    sums = [[Cell(code.constant(type, 0)) for _ in masks] for _ in starts]
+    sums = [[Local(code.constant(type, 0)) for _ in masks] for _ in starts]
     axes = [[code.word(loops, 3 * axis + field) for field in range(3)] for axis in range(variant.depth)]
     totals = _Totals(code, [cell for cells in sums for cell in cells]) if variant.deep else None
 
@@ -158,13 +158,13 @@ def _multiply(code: Code, variant: Multiplier, height: int, vectors: int) -> Non
 
 
 class _Totals:
-    """The totals of a deep product. One long chain of additions would lose digits in proportion to it."""
+    """The totals of a deep contraction. One long chain of additions would lose digits in proportion to it."""
 
-    def __init__(self, code: Code, sums: Sequence[Cell]) -> None:
+    def __init__(self, code: Code, sums: Sequence[Local]) -> None:
         self.code, self.sums, self.type = code, sums, retyped(sums[0].type, "double")
         self.place = code.stack(self.type, len(sums))
-        self.terms = Cell(code.integer(0))  # in the sums
-        self.used = Cell(code.constant("i1", 0))  # a call that takes only a little of the depth needs none
+        self.terms = Local(code.integer(0))  # in the sums
+        self.used = Local(code.constant("i1", 0))  # a call that takes only a little of the depth needs none
 
     @contextmanager
     def blocks(self, extent: Value, terms_per_index: int) -> Iterator[tuple[Value, Value]]:

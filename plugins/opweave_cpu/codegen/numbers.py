@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opweave.backend import computed_as
-from opweave_cpu.llvm.code import Code, Value, split_type, vector
+from opweave.backend import computed_as, dtypes_of, part_count
 from opweave_cpu.codegen.kernel import KernelCode
+from opweave_cpu.llvm.code import Code, Value, split_type, vector
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 
@@ -39,16 +39,8 @@ def register_type(dtype: np.dtype) -> str:
     return "i1" if dtype.kind == "b" else memory_type(computed_as(dtype))
 
 
-def part_count(dtype: np.dtype) -> int:
-    return 2 if dtype.kind == "c" else 1
-
-
 def numbers_of(state: State) -> list[Any]:
     return state if isinstance(state, list) else [state]
-
-
-def dtypes_of(type: Any) -> tuple[np.dtype, ...]:
-    return type if isinstance(type, tuple) else (type,)
 
 
 def parts_of(states: Iterable[State]) -> list[Value]:

@@ -4,26 +4,56 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, assert_never
 
-import numpy as np
-
-from opweave.backend import listing
-from opweave.backend import computed_as
-from opweave.backend import Nest, Scalar, Step
-from opweave_cpu.codegen import numbers
-from opweave_cpu.codegen import scalar_ir
-from opweave_cpu.codegen import vectorize
-from opweave_cpu.llvm.code import Value, vector
-from opweave_cpu.codegen.kernel import NOT_FINITE, Fault, KernelCode
-from opweave_cpu.codegen.numbers import Number, State, alike, assembled, cast_state, choose, lanes_of, parts_of
+from opweave.backend import (
+    ALWAYS,
+    Apply,
+    Axis,
+    BadIndex,
+    Cast,
+    CheckFinite,
+    Compiled,
+    Contract,
+    Index,
+    IndexValue,
+    KernelError,
+    Literal,
+    Load,
+    Nest,
+    NotFinite,
+    Pack,
+    Raised,
+    Reduce,
+    Scalar,
+    Scan,
+    Select,
+    Step,
+    Store,
+    StorePartial,
+    addition,
+    conjuncts,
+    dtypes_of,
+    listing,
+    part_count,
+    sign_tested,
+    threshold,
+)
+from opweave_cpu.codegen import numbers, scalar_ir, vectorize
+from opweave_cpu.codegen.kernel import KernelCode
+from opweave_cpu.codegen.numbers import (
+    Number,
+    State,
+    alike,
+    assembled,
+    cast_state,
+    choose,
+    lanes_of,
+    parts_of,
+)
 from opweave_cpu.codegen.positions import Positions
-from opweave.backend import Bound, Compiled, Functions
+from opweave_cpu.llvm.code import Value, vector
 from opweave_cpu.target import target
-from opweave.backend import KernelError
-from opweave.backend import ALWAYS, Axis, Index, conjuncts, sign_tested
-from opweave.backend import threshold
-from opweave.backend import core_ops
 
 # Points of a nest from which compiling sizes in is worth another kernel.
 SPECIALISED = threshold(1 << 15, small=32)
@@ -36,39 +66,13 @@ _AHEAD, _AHEAD_BYTES = 16, 512  # rows; of each row
 TASK = -1  # the number of the axis that counts a sweep's tasks
 
 
-def compiled(functions: Functions, scalar: Scalar, types: Sequence[Any]) -> Compiled:
-    signature = [tuple(map(computed_as, t)) if isinstance(t, tuple) else computed_as(t) for t in types]
-    for position, value in scalar.bound:
-        signature.insert(position, Bound(value))
-    return functions.get(scalar.op, scalar.function, scalar.dtype, tuple(signature))
-
-
-def step_types(nest: Nest, functions: Functions) -> list[Any]:
-    """Each step's dtype, or tuple of them. Numba decides the types of a reduction's state."""
-    types: list[Any] = []
-    for step in nest.steps:
-        args = [types[number] for number in step.args]
-        if step.dtype is not None:
-            types.append(step.dtype)
-        elif step.kind == "apply":
-            types.append(compiled(functions, step.detail, args).result)
-        else:
-            types.append(tuple(args) if step.kind == "state" else args[0])
-    return types
-
-
-def addition(dtype: np.dtype) -> Scalar:
-    op = core_ops.logical_or if dtype.kind == "b" else core_ops.add
-    return Scalar(op.name, op.function, computed_as(dtype))
-
-
 class Points(Positions):
     def __init__(
         self, code: KernelCode, nest: Nest, along: Axis | None, lanes: int, split: Axis | None
     ) -> None:
         super().__init__(code, along, lanes)
         self.nest, self.split = nest, split
-        self.types = step_types(nest, code.functions)
+        self.types = code.functions.step_types(nest)
         self.source = nest.source
         self.given: set[int] = set()  # steps whose values the loops supply
         self.emitted: set[int] = set()
@@ -94,7 +98,16 @@ class Points(Positions):
             self.unrolled.add(axis)
             most //= axis.extent
 
-    def sweep(self, axis: Axis, body: Callable[[], None], span: tuple[Value, Value] | None = None) -> None:
+    def nested(self, axes: Sequence[Axis], body: Callable[[], None]) -> None:
+        """Run `body` inside a loop over each of `axes`."""
+        if axes:
+            self.loop_over(axes[0], lambda: self.nested(axes[1:], body))
+        else:
+            body()
+
+    def loop_over(
+        self, axis: Axis, body: Callable[[], None], span: tuple[Value, Value] | None = None
+    ) -> None:
         """Run `body` for each index along `axis`, or for each vector of them."""
         code, runs = self.code, axis.extent > 0
 
@@ -116,7 +129,7 @@ class Points(Positions):
                 self._fetch_ahead(axis, index, stop)
                 visit(
                     self.span(axis)[1] - 1 - index
-                    if self.nest.backwards and axis in self.nest.folded
+                    if self.nest.scan and self.nest.scan.reverse and axis in self.nest.reduction_axes
                     else index
                 )
             return
@@ -133,7 +146,7 @@ class Points(Positions):
             visit(start, mask)
             return
         if self._borders:
-            self._sweep_within_borders(start, stop, visit)
+            self._loop_within_borders(start, stop, visit)
             return
         long = axis.extent >= _LONG_AXIS * self.lanes and self.nest.points >= 8 * SPECIALISED
         if not ragged or (target().cheap_masks and not self.shuffles and not long):
@@ -150,15 +163,20 @@ class Points(Positions):
     def _borders(self) -> dict[Index, Index]:
         """The conditions of a large padded copy, with the indices that they test, where masks are dear."""
         nest = self.nest
-        if target().cheap_masks or nest.folded or nest.points < SPECIALISED or len(nest.steps) > _COPY:
+        if (
+            target().cheap_masks
+            or nest.reduction_axes
+            or nest.points < SPECIALISED
+            or len(nest.steps) > _COPY
+        ):
             return {}
         if self.along is None or self.along.extent < _LONG_AXIS * self.lanes or self.given or self.shuffles:
             return {}
-        conditions = [c for step in nest.steps if step.kind == "select" for c in conjuncts(step.indices[0])]
+        conditions = [c for step in nest.steps if isinstance(step, Select) for c in conjuncts(step.guard)]
         tested = {c: sign_tested(c) for c in conditions if self.along in c.axes}
         return {c: i for c, i in tested.items() if i and i.affine and i.stride(self.along) in (1, -1)}
 
-    def _sweep_within_borders(self, start: Value, stop: Value, visit: Callable[..., None]) -> None:
+    def _loop_within_borders(self, start: Value, stop: Value, visit: Callable[..., None]) -> None:
         """The vectors that no border cuts get a loop of their own, without masks."""
         code, lanes, along = self.code, self.lanes, self.along
         assert along is not None
@@ -197,31 +215,62 @@ class Points(Positions):
     def advance(self) -> None:
         """Emit every step that has become possible."""
         for number, step in enumerate(self.nest.steps):
-            if number in self.known or number in self.given or step.kind in ("fold", "dot"):
+            if number in self.known or number in self.given or number in self.nest.reducers:
                 continue
-            for index in step.indices:
+            indices = step.indices
+            for index in indices:
                 self.hoist(index)
             # A scatter happens once for every point, even if neither its place nor its value varies.
-            needs = self.nest.kept if step.kind == "store" else ()
-            placed = all(i.axes <= self.bound.keys() for i in step.indices) and all(
-                a in self.bound for a in needs
-            )
-            if placed and all(arg in self.known for arg in step.args):
-                emit = getattr(self, f"_{step.kind}")
-                self.known[number] = emit(step, self.types[number], *(self.known[arg] for arg in step.args))
+            needs = self.nest.parallel_axes if isinstance(step, Store) else ()
+            placed = all(i.axes <= self.bound.keys() for i in indices) and all(a in self.bound for a in needs)
+            if placed and all(operand in self.known for operand in step.operands):
+                self.known[number] = self._emit(step, self.types[number])
                 self.emitted.add(number)
+
+    def _emit(self, step: Step, type: Any) -> State:
+        known = self.known
+        match step:
+            case Literal():
+                return numbers.parameter(self.code, step.bits, type)
+            case IndexValue():
+                return Number(type, (self._index(step),))
+            case Load():
+                return self.load(step.buffer, step.offset, step.guard)
+            case Select():
+                inside, pairs = (
+                    self.holds(step.guard),
+                    zip(known[step.value].parts, known[step.fill].parts, strict=True),
+                )
+                return Number(type, tuple(choose(inside, a, b) for a, b in pairs))
+            case Cast():
+                return numbers.cast(known[step.value], type)
+            case CheckFinite():
+                return self._check_finite(known[step.value])
+            case Apply():
+                return self.apply(step.function, [known[n] for n in step.arguments], type, step.guard)
+            case Pack():
+                return [known[n] for n in step.parts]
+            case Store():
+                return self._store(step, known[step.value])
+            case StorePartial():
+                return self._store_partial(step, type, known[step.state])
+            case Reduce() | Scan() | Contract():
+                raise AssertionError("the loops give a reducer its value")
+        assert_never(step)
 
     def require_all_stored(self) -> None:
         """Loops that never came to a store would leave its buffer as they found it."""
-        stores = {number for number, step in enumerate(self.nest.steps) if step.kind in ("store", "carry")}
+        stores = {
+            number for number, step in enumerate(self.nest.steps) if isinstance(step, Store | StorePartial)
+        }
         assert stores <= self.emitted, f"the loops skip a store of\n{listing(self.nest)}"
 
     def apply(self, scalar: Scalar, args: Sequence[State], type: Any, guard: Index = ALWAYS) -> State:
         types = [tuple(n.dtype for n in arg) if isinstance(arg, list) else arg.dtype for arg in args]
-        function, parts = compiled(self.code.functions, scalar, types), alike(parts_of(args))
+        function, parts = self.code.functions.compiled(scalar, types), alike(parts_of(args))
         lanes = lanes_of(parts[0])
-        if len(numbers.dtypes_of(function.result)) != len(numbers.dtypes_of(type)):
-            given, wanted = (len(numbers.dtypes_of(each)) for each in (function.result, type))
+        if len(dtypes_of(function.result)) != len(dtypes_of(type)):
+            given, wanted = (len(dtypes_of(each)) for each in (function.result, type))
             raise KernelError(
                 f"{scalar.op}: the function returns {given} numbers, not {wanted}, at {self.source}"
             )
@@ -250,39 +299,26 @@ class Points(Positions):
                 code.load(type, place) for type, place in zip((*types, "i64"), places, strict=True)
             )
             with code.when(raised.differs(0), rare=True):
-                code.report(Fault(op, None, self.source), raised)
+                code.report(Raised(op, self.source), raised)
             return results
 
         return vectorize.lane_by_lane(code, types, parts, mask, one)
 
-    def _constant(self, step: Step, dtype: np.dtype) -> Number:
-        return numbers.parameter(self.code, step.detail, dtype)
-
-    def _index(self, step: Step, dtype: np.dtype) -> Number:
-        value = self.each_lane(step.indices[0])
-        if step.detail is not None:
-            op, size = step.detail
+    def _index(self, step: IndexValue) -> Value:
+        value = self.each_lane(step.index)
+        if step.check is not None:
             lanes = lanes_of(value)
-            fine = value.below(self.code.parameter(size).splat(lanes))
+            fine = value.below(self.code.parameter(step.check.size).splat(lanes))
             bad = ~fine & mask if (mask := self.active(ALWAYS, lanes)) else ~fine
             with self.code.when(bad.any(), rare=True):
                 first = self.code.intrinsic(
                     "cttz", bad.code.emit(f"i{lanes}", f"bitcast {bad} to i{lanes}"), bad.lane(0).like(0)
                 )
-                self.code.report(Fault(op, size, self.source), value.lane(first))
+                self.code.report(BadIndex(step.check, self.source), value.lane(first))
             value = fine.select(value, 0)
-        return Number(dtype, (value,))
+        return value
 
-    def _load(self, step: Step, _dtype: np.dtype) -> Number:
-        return self.load(step.detail, *step.indices)
-
-    def _select(self, step: Step, dtype: np.dtype, value: Number, fill: Number) -> Number:
-        inside = self.holds(step.indices[0])
-        return Number(
-            dtype, tuple(choose(inside, a, b) for a, b in zip(value.parts, fill.parts, strict=True))
-        )
-
-    def _finite(self, _step: Step, _dtype: np.dtype, value: Number) -> Number:
+    def _check_finite(self, value: Number) -> Number:
         for part in value.parts:
             size = self.code.intrinsic("fabs", part)
             bad = self.code.emit(
@@ -290,26 +326,18 @@ class Points(Positions):
             )
             mask = self.active(ALWAYS, lanes_of(size))
             with self.code.when((bad & mask if mask else bad).any(), rare=True):
-                self.code.report(NOT_FINITE, self.code.integer(0))
+                self.code.report(NotFinite(), self.code.integer(0))
         return value
 
-    def _cast(self, _step: Step, dtype: np.dtype, value: Number) -> Number:
-        return numbers.cast(value, dtype)
+    def _store(self, step: Store, value: Number) -> None:
+        if step.adds:
+            value = self.apply(
+                addition(step.dtype), [self.load(step.buffer, step.offset, step.guard), value], step.dtype
+            )
+        self.store(step.buffer, step.offset, step.guard, value)
 
-    def _apply(self, step: Step, type: Any, *args: State) -> State:
-        return self.apply(step.detail, args, type, step.indices[0])
-
-    def _state(self, _step: Step, _type: Any, *components: Number) -> State:
-        return list(components)
-
-    def _store(self, step: Step, dtype: np.dtype, value: Number) -> None:
-        (buffer, mode), (offset, guard) = step.detail, step.indices
-        if mode == "add":
-            value = self.apply(addition(dtype), [self.load(buffer, offset, guard), value], dtype)
-        self.store(buffer, offset, guard, value)
-
-    def _carry(self, step: Step, type: Any, state: State) -> None:
-        (buffers, combine), (offset,) = step.detail, step.indices
+    def _store_partial(self, step: StorePartial, type: Any, state: State) -> None:
+        buffers, offset, combine = step.buffers, step.offset, step.combine
         earlier = assembled(type, iter(parts_of(self.load(buffer, offset, ALWAYS) for buffer in buffers)))
         first = self.code.arguments["first"].differs(0).splat(1)
         pairs = zip(parts_of([state]), parts_of([self.apply(combine, [earlier, state], type)]), strict=True)
@@ -319,5 +347,5 @@ class Points(Positions):
 
 
 def _result_types(function: Compiled) -> list[str]:
-    dtypes = numbers.dtypes_of(function.result)
-    return [numbers.register_type(dtype) for dtype in dtypes for _ in range(numbers.part_count(dtype))]
+    dtypes = dtypes_of(function.result)
+    return [numbers.register_type(dtype) for dtype in dtypes for _ in range(part_count(dtype))]

@@ -7,21 +7,22 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from opweave.backend import Access, Buffer
-from opweave_cpu.llvm.code import Value, vector
-from opweave_cpu.codegen.kernel import KernelCode
-from opweave_cpu.codegen.numbers import (
-    Number,
-    alike,
-    from_memory,
-    lanes_of,
-    memory_type,
+from opweave.backend import (
+    ALWAYS,
+    Access,
+    Axis,
+    Buffer,
+    Index,
+    IndexCall,
+    along,
+    conjuncts,
     part_count,
-    spread,
-    to_memory,
+    sign_tested,
 )
+from opweave_cpu.codegen.kernel import KernelCode
+from opweave_cpu.codegen.numbers import Number, alike, from_memory, lanes_of, memory_type, spread, to_memory
 from opweave_cpu.codegen.strides import is_short, load_rows, load_strided, pick_column, store_strided
-from opweave.backend import ALWAYS, Axis, Call, Index, along, conjuncts, sign_tested
+from opweave_cpu.llvm.code import Value, vector
 
 _EXACT_IN_DOUBLE = 2**52
 
@@ -68,7 +69,9 @@ class Positions:
         )
         depth = {axis: level for level, axis in enumerate(self.bound)}
 
-        def level(atom: Axis | Call) -> int:  # outer terms first, so that their sums leave the inner loops
+        def level(
+            atom: Axis | IndexCall,
+        ) -> int:  # outer terms first, so that their sums leave the inner loops
             return (
                 depth[atom]
                 if isinstance(atom, Axis)
@@ -83,7 +86,7 @@ class Positions:
 
     def each_lane(self, index: Index) -> Value:
         """An index as a vector; of one lane if it is the same in all."""
-        varying = [atom for atom in index.terms if isinstance(atom, Call) and self._varies(atom)]
+        varying = [atom for atom in index.terms if isinstance(atom, IndexCall) and self._varies(atom)]
         plain = Index({atom: f for atom, f in index.terms.items() if atom not in varying}, index.constant)
         total = self.first_lane(plain).splat(self.lanes if self.along in index.axes else 1)
         if self.along in plain.terms:
@@ -92,7 +95,7 @@ class Positions:
             total += self._scaled(self.call(atom, wide=True), index, atom)
         return total
 
-    def _varies(self, call: Call) -> bool:
+    def _varies(self, call: IndexCall) -> bool:
         return any(self.along in argument.axes for argument in call.arguments)
 
     def _scaled(self, value: Value, index: Index, atom: Any) -> Value:
@@ -102,12 +105,12 @@ class Positions:
         scale = self.number((Index(index.terms), atom), factor)
         return value * (scale.splat(self.lanes) if lanes_of(value) else scale)
 
-    def call(self, call: Call, *, wide: bool) -> Value:
+    def call(self, call: IndexCall, *, wide: bool) -> Value:
         if (call, wide) not in self.known:
             self.known[call, wide] = self._evaluate(call, wide)
         return self.known[call, wide]
 
-    def _evaluate(self, call: Call, wide: bool) -> Value:
+    def _evaluate(self, call: IndexCall, wide: bool) -> Value:
         if call.kind == "read":
             value = self.load(call.detail.source, call.arguments[0], ALWAYS).parts[0]
             return value if wide else value.lane(0)

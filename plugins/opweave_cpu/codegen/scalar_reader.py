@@ -18,10 +18,9 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding import TypeKind, ValueKind, ValueRef
 
-from opweave.backend import cache
+from opweave.backend import cache, no_fork
 from opweave_cpu.codegen import scalar_ir as ir
 from opweave_cpu.codegen.scalar_ir import Cause, Reason
-from opweave.backend import no_fork
 
 _BINARY = "add sub mul and or xor shl lshr ashr fadd fsub fmul fdiv sdiv udiv srem urem".split()
 _CASTS = "trunc zext sext fptrunc fpext fptosi fptoui sitofp uitofp bitcast".split()

@@ -1,10 +1,10 @@
-"""The loops around a product's register tiles, and the steps that follow each tile.
+"""The loops around a contraction's register tiles, and the steps that follow each tile.
 
-    for the axes that both operands, or only the second, depend on:
+    for the axes that both operands, or only the right one, depend on:
         for a panel of columns:
-            for a few rows at a time:          # the first operand's own axes, as one sequence
+            for a few rows at a time:          # the left operand's own axes, as one sequence
                 multiply
-                for each row: the steps that read the product
+                for each row: the steps that read the contraction
 
 Each row has a pointer of its own, so the rows of a convolution run on across lines and images.
 """
@@ -15,42 +15,50 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from enum import Enum, auto
 from typing import NamedTuple
 
-from opweave.backend import Access, Nest, accesses_of
-from opweave_cpu.llvm.code import Cell, Value, vector
+from opweave.backend import ALWAYS, Access, Axis, Contract, Nest, Store, accesses_of, threshold
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.codegen.lookahead import Fetcher
-from opweave_cpu.codegen.loops import nested
-from opweave_cpu.codegen.numbers import Number, memory_type
-from opweave_cpu.codegen.points import SPECIALISED, Points
 from opweave_cpu.codegen.microkernel import (
     DEPTH_BLOCK,
     WRITTEN_OUT,
-    Multiplier,
+    Microkernel,
     Tile,
-    multiplier_address,
+    microkernel_address,
     tallest,
     tile_for,
 )
-from opweave.backend import ALWAYS, Axis
-from opweave.backend import threshold
+from opweave_cpu.codegen.numbers import Number, memory_type
+from opweave_cpu.codegen.points import SPECIALISED, Points
+from opweave_cpu.llvm.code import Local, Value, vector
 
-# The least that one part of a product should have.
+# The least that one part of a contraction should have.
 TILE_ROWS, TILE_DEPTH = threshold(24, small=3), threshold(96, small=4)
 _PREFETCH_DEPTH = threshold(32, small=8)
 GATHERED_BYTES = threshold(256 << 10, small=8 << 10)  # of the stack, for the copy of a panel
 _UNROLLED_EPILOGUE = 12  # steps
 
 
-class Tiling(NamedTuple):
-    """What was decided about a product when its operands were arranged."""
+class Split(Enum):
+    """What the threads divide among them."""
 
-    panel: int = 0  # the second operand is packed in panels of this many columns; 0 if it is read in place
-    shared: str = "rows"  # what threads divide among them: the rows, the columns or the depth
-    gathers: bool = (
-        False  # the kernel copies each panel that it reads in place, so that it stays in the cache
-    )
+    ROWS = auto()
+    COLUMNS = auto()
+    DEPTH = auto()
+
+
+class Tiling(NamedTuple):
+    """What was decided about a contraction when its operands were arranged."""
+
+    panel: int  # the right operand is packed in panels of this many columns; 0 if it is read in place
+    split: Split
+    gathers: bool  # the kernel copies each panel that it reads in place, so that it stays in the cache
+
+    def __str__(self) -> str:
+        right = f"packed by {self.panel}" if self.panel else "gathered" if self.gathers else "in place"
+        return f"({self.split.name.lower()} split, right {right})"
 
 
 class Roles(NamedTuple):
@@ -62,12 +70,14 @@ class Roles(NamedTuple):
 
 
 def roles_of(nest: Nest) -> Roles:
-    assert nest.product is not None
-    (*others, column), second = nest.kept, nest.product.indices[1]
-    rows = tuple(axis for axis in others if axis not in second.axes)
-    tile = tile_for(nest.product.detail[2].panel or column.extent, nest.product.dtype, single_row=not rows)
-    outer = tuple(axis for axis in others if axis in second.axes)
-    return Roles(outer, rows, column, tuple(axis for axis in nest.axes if axis in nest.folded), tile)
+    step = nest.contraction
+    assert step is not None
+    (*others, column), right = nest.parallel_axes, step.right.offset
+    rows = tuple(axis for axis in others if axis not in right.axes)
+    tile = tile_for(step.tiling.panel or column.extent, step.accumulator, single_row=not rows)
+    return Roles(
+        tuple(axis for axis in others if axis in right.axes), rows, column, nest.reduction_axes, tile
+    )
 
 
 def write_tiles(code: KernelCode, nest: Nest, split: Axis | None) -> None:
@@ -75,19 +85,19 @@ def write_tiles(code: KernelCode, nest: Nest, split: Axis | None) -> None:
     points = Points(code, nest, roles.column, roles.tile.lanes, split)
     panels = _Panels(points, roles)
     points.advance()
-    nested(points, roles.outer, panels.write)
+    points.nested(roles.outer, panels.write)
     if panels.direct is None:
         points.require_all_stored()
 
 
-def _runs(roles: Roles, first: Access, split: Axis | None) -> tuple[int, int]:
+def _runs(roles: Roles, left: Access, split: Axis | None) -> tuple[int, int]:
     """The length and spacing of runs of rows that can share a pointer, which lets a narrow tile be taller.
 
     The spacing is compiled in, so it must be one of few: small, or a multiple of 16.
     """
     if not roles.rows or roles.rows[-1] == split or roles.tile.vectors > 2:
         return 1, 0
-    spacing, extent = first.offset.terms.get(roles.rows[-1], 0), roles.rows[-1].extent
+    spacing, extent = left.offset.terms.get(roles.rows[-1], 0), roles.rows[-1].extent
 
     def height(length: int) -> int:
         return tallest(roles.tile) // length * length
@@ -98,13 +108,13 @@ def _runs(roles: Roles, first: Access, split: Axis | None) -> tuple[int, int]:
     return max(lengths, key=lambda n: (height(n), n)), spacing
 
 
-def _multiplier(nest: Nest, roles: Roles, first: Access, split: Axis | None) -> Multiplier:
+def _microkernel(nest: Nest, roles: Roles, step: Contract, split: Axis | None) -> Microkernel:
     tile, innermost = roles.tile, roles.summed[-1]
     large = nest.points >= 64 * SPECIALISED
-    run, spacing = _runs(roles, first, split) if large else (1, 0)
-    return Multiplier(
+    run, spacing = _runs(roles, step.left, split) if large else (1, 0)
+    return Microkernel(
         tile._replace(rows=tallest(tile) // run * run) if run > 1 else tile,
-        first.buffer.dtype,
+        step.accumulator,
         depth=len(roles.summed),
         written_out=innermost.extent
         if large and innermost.extent <= WRITTEN_OUT and innermost != split
@@ -120,24 +130,25 @@ class _Panels:
     def __init__(self, points: Points, roles: Roles) -> None:
         self.points, self.code, self.roles = points, points.code, roles
         code, steps = points.code, points.nest.steps
-        self.number, self.step = next((n, s) for n, s in enumerate(steps) if s.kind == "dot")
-        self.operands = list(accesses_of(self.step))
-        self.multiplier = _multiplier(points.nest, roles, self.operands[0], points.split)
-        self.tile, self.run = self.multiplier.tile, self.multiplier.run
+        self.number, self.step = next((n, s) for n, s in enumerate(steps) if isinstance(s, Contract))
+        self.microkernel = _microkernel(points.nest, roles, self.step, points.split)
+        self.tile, self.run = self.microkernel.tile, self.microkernel.run
         self.type = vector(self.tile.lanes, memory_type(self.step.dtype))
-        self.kept = code.stack(self.type, max(2, self.tile.rows * self.tile.vectors))
+        self.tile_buffer = code.stack(self.type, max(2, self.tile.rows * self.tile.vectors))
         self.rows, self.results = (code.stack("i64", max(2, self.tile.rows)) for _ in range(2))
 
         after = [access for step in steps if step is not self.step for access in accesses_of(step)]
         by_row = [
             a for a in after if a.offset.affine and a.offset.stride(roles.column) == 1 and a.guard == ALWAYS
         ]
-        # A product that is only stored goes from the registers straight to its place.
-        self.direct = by_row[0] if len(steps) == 2 and by_row and steps[1].kind == "store" else None
+        # A contraction that is only stored goes from the registers straight to its place.
+        self.direct = by_row[0] if len(steps) == 2 and by_row and isinstance(steps[1], Store) else None
         self.depth = functools.reduce(Value.__mul__, map(self._extent, roles.summed))
         capacity = GATHERED_BYTES // self.step.dtype.itemsize // self.tile.width
-        self.gathers = self.depth <= capacity if self.step.detail[2].gathers else None
-        self.gathered = code.stack(self.type, capacity * self.tile.vectors) if self.gathers else self.kept
+        self.gathers = self.depth <= capacity if self.step.tiling.gathers else None
+        self.gathered = (
+            code.stack(self.type, capacity * self.tile.vectors) if self.gathers else self.tile_buffer
+        )
         self.loops = self._describe_loops()
 
         panels = math.ceil(roles.column.extent / self.tile.width)
@@ -155,7 +166,7 @@ class _Panels:
         code, dense = self.code, self.code.integer(self.tile.width)
         words: list[Value] = []
         for axis in reversed(self.roles.summed):
-            down, across = (code.parameter(a.offset.terms.get(axis, 0)) for a in self.operands)
+            down, across = (code.parameter(a.offset.terms.get(axis, 0)) for a in self.step.accesses)
             words[:0] = (
                 self._extent(axis),
                 down,
@@ -180,39 +191,39 @@ class _Panels:
         rows = functools.reduce(Value.__mul__, (stop - start for start, stop in spans), code.integer(1))
         start, stop = points.span(roles.column)
         depth = {axis: points.span(axis)[0] for axis in roles.summed}
-        multiply = code.pointer(code.parameter(multiplier_address(self.multiplier)))
+        multiply = code.pointer(code.parameter(microkernel_address(self.microkernel)))
         with code.loop(start, stop, self.tile.width, runs=True) as left:
             corner = {**depth, roles.column: left}
             with points.at(corner):
-                panel = points.pointer(self.operands[1])
+                panel = points.pointer(self.step.right)
             if self.gathers:
                 with code.when(self.gathers), points.at({roles.column: left}):
                     self._gather(stop - left)
                 panel = self.gathers.select(self.gathered, panel)
-            row, remaining = [Cell(start) for start, _ in spans], Cell(rows)
+            row, remaining = [Local(start) for start, _ in spans], Local(rows)
             with code.repeat() as done:
                 code.spend(lambda: self.depth)
                 height = self._height(remaining.get())
-                count, first = height.minimum(remaining.get()), [cell.get() for cell in row]
+                count, first = height.minimum(remaining.get()), [local.get() for local in row]
                 with points.at(corner):
                     self._point_at_rows(row, height, count)
                 self.fetcher.fetch_some()
                 code.call("void", multiply, self.loops, self.rows, self.results, panel, stop - left, height)
                 if self.direct is None:
-                    self._finish(list(map(Cell, first)), count, left, (left + self.tile.width).minimum(stop))
+                    self._finish(list(map(Local, first)), count, left, (left + self.tile.width).minimum(stop))
                 remaining.set(remaining.get() - count)
                 with code.when(remaining.get() <= 0):
                     code.jump(done)
 
     def _gather(self, columns: Value) -> None:
-        code, tile, end = self.code, self.tile, Cell(self.gathered)
-        ragged = self.multiplier.ragged
+        code, tile, end = self.code, self.tile, Local(self.gathered)
+        ragged = self.microkernel.ragged
         masks = [code.lanes_below(columns - v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
         with ExitStack() as loops:
             for axis in self.roles.summed:
                 index = loops.enter_context(code.loop(*self.points.span(axis), runs=True))
                 loops.enter_context(self.points.at({axis: index}))
-            line = self.points.pointer(self.operands[1])
+            line = self.points.pointer(self.step.right)
             for v, mask in enumerate(masks):
                 code.store(
                     code.load(self.type, code.element(line, self.type, v), mask if ragged else None),
@@ -222,24 +233,26 @@ class _Panels:
 
     def _height(self, remaining: Value) -> Value:
         """That of a full tile, or of a short one where that leaves fewer idle rows."""
-        full, short = self.multiplier.heights
+        full, short = self.microkernel.heights
         use_short = remaining <= short
         if short < full < 2 * short:
             use_short |= (remaining > full) & (remaining <= 2 * short)
         return use_short.select(short, full)
 
-    def _point_at_rows(self, row: Sequence[Cell], height: Value, count: Value) -> None:
+    def _point_at_rows(self, row: Sequence[Local], height: Value, count: Value) -> None:
         """Fill in where each row is read and written, and move `row` past them."""
         code = self.code
 
         def spare(number: Value) -> Value:
-            return code.element(self.kept, self.type, number * self.tile.vectors).convert("ptrtoint", "i64")
+            return code.element(self.tile_buffer, self.type, number * self.tile.vectors).convert(
+                "ptrtoint", "i64"
+            )
 
         with code.loop(0, count, self.run, runs=True) as number, self._at_row(row, self.run):
             code.set_word(
                 self.rows,
                 number // self.run,
-                self.points.pointer(self.operands[0]).convert("ptrtoint", "i64"),
+                self.points.pointer(self.step.left).convert("ptrtoint", "i64"),
             )
             result = (
                 self.points.pointer(self.direct).convert("ptrtoint", "i64") if self.direct else spare(number)
@@ -254,24 +267,24 @@ class _Panels:
             code.set_word(self.results, number // self.run, code.word(self.results, 0))
 
     @contextmanager
-    def _at_row(self, row: Sequence[Cell], step: int = 1) -> Iterator[None]:
+    def _at_row(self, row: Sequence[Local], step: int = 1) -> Iterator[None]:
         """Be at `row` for a block, and then count it up like an odometer. The outermost axis never wraps."""
-        position = {axis: cell.get() for axis, cell in zip(self.roles.rows, row, strict=True)}
+        position = {axis: local.get() for axis, local in zip(self.roles.rows, row, strict=True)}
         with self.points.at(position):
             yield
         carry = self.code.integer(step)
-        for axis, cell in reversed(list(zip(position, row, strict=True))):
+        for axis, local in reversed(list(zip(position, row, strict=True))):
             moved = position[axis] + carry
             if axis != self.roles.rows[0]:
                 start, stop = self.points.span(axis)
                 wraps = moved.equals(stop)
                 moved, carry = wraps.select(start, moved), wraps.convert("zext", "i64")
-            cell.set(moved)
+            local.set(moved)
 
-    def _finish(self, row: Sequence[Cell], count: Value, left: Value, right: Value) -> None:
+    def _finish(self, row: Sequence[Local], count: Value, left: Value, right: Value) -> None:
         code, points, tile, column = self.code, self.points, self.tile, self.roles.column
         with code.loop(0, count, runs=True) as number, self._at_row(row):
-            line = code.element(self.kept, self.type, number * tile.vectors)
+            line = code.element(self.tile_buffer, self.type, number * tile.vectors)
 
             def finish() -> None:
                 place = code.element(line, memory_type(self.step.dtype), points.bound[column] - left)
@@ -279,8 +292,8 @@ class _Panels:
                 points.advance()
 
             points.advance()
-            if self.multiplier.ragged or (len(points.nest.steps) > _UNROLLED_EPILOGUE and tile.vectors > 1):
-                points.sweep(column, finish, (left, right))
+            if self.microkernel.ragged or (len(points.nest.steps) > _UNROLLED_EPILOGUE and tile.vectors > 1):
+                points.loop_over(column, finish, (left, right))
             else:
                 for v in range(tile.vectors):
                     with points.at({column: left + v * tile.lanes}):

@@ -17,8 +17,8 @@ from typing import assert_never
 
 from opweave_cpu.codegen import scalar_ir as ir
 from opweave_cpu.codegen import scalar_reader
-from opweave_cpu.llvm.code import Cell, Code, Value, split_type, suffix, vector
 from opweave_cpu.codegen.scalar_ir import Cause, Reason
+from opweave_cpu.llvm.code import Code, Local, Value, split_type, suffix, vector
 
 _DIVISIONS = ("sdiv", "udiv", "srem", "urem")
 _reported: set[tuple[str, Reason]] = set()
@@ -170,7 +170,7 @@ def lane_by_lane(
 ) -> list[Value]:
     """Return vectors with the results of `one` in each lane of `mask`, and zeros in the others."""
     lanes, _ = split_type(mask.type)
-    results = [Cell(code.constant(vector(lanes, type), 0)) for type in types]
+    results = [Local(code.constant(vector(lanes, type), 0)) for type in types]
     with code.when(mask.any(), rare=True), code.loop(0, lanes) as lane, code.when(mask.lane(lane)):
         for cell, value in zip(results, one([arg.lane(lane) for arg in args]), strict=True):
             cell.set(cell.get().with_lane(lane, value))

@@ -3,31 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from opweave.backend import Buffer, Call, Nest, Step, accesses_of
-from opweave_cpu.llvm import machine
+from opweave.backend import (
+    BadIndex,
+    Buffer,
+    Contract,
+    Load,
+    Nest,
+    OpCall,
+    Raised,
+    ScalarFunctions,
+    Step,
+    Store,
+    StorePartial,
+    optimised,
+)
 from opweave_cpu.codegen.calls import write_call
-from opweave_cpu.schedule.jobs import Job
-from opweave_cpu.codegen.kernel import NOT_FINITE, Fault, KernelCode, Location
+from opweave_cpu.codegen.kernel import KernelCode, Location
 from opweave_cpu.codegen.loops import write_loops
-from opweave.backend import Functions
 from opweave_cpu.codegen.tiles import write_tiles
+from opweave_cpu.llvm import machine
+from opweave_cpu.schedule.jobs import Job
 
 
 class Written(NamedTuple):
     address: int
-    words: list[Any]
+    arguments: list[Any]
 
 
 class Writer:
-    def __init__(self, functions: Functions) -> None:
+    def __init__(self, functions: ScalarFunctions) -> None:
         self._functions = functions
         self._models: dict[Hashable, tuple[Written, dict[Buffer, int]]] = {}
 
     def write(self, job: Job, *, long: bool) -> Written:
         nest = job.item
-        if isinstance(nest, Call) or _reads_indices(nest):
+        if isinstance(nest, OpCall) or _reads_indices(nest):
             return self._anew(job, long)
         starts: dict[Buffer, int] = {}  # where it first touches each buffer
         for access in nest.accesses:
@@ -40,18 +53,19 @@ class Writer:
             old: (new, starts[new] - old_starts[old]) for old, new in zip(old_starts, starts, strict=True)
         }
 
-        def moved(word: Any) -> Any:
-            if isinstance(word, Location):
-                buffer, shift = moves[word.buffer]
-                return Location(buffer, word.element + shift)
-            own = isinstance(word, Fault) and word is not NOT_FINITE
-            return word._replace(source=nest.source) if own else word
+        def moved(argument: Any) -> Any:
+            if isinstance(argument, Location):
+                buffer, shift = moves[argument.buffer]
+                return Location(buffer, argument.element + shift)
+            return (
+                replace(argument, source=nest.source) if isinstance(argument, BadIndex | Raised) else argument
+            )
 
-        return Written(model.address, list(map(moved, model.words)))
+        return Written(model.address, list(map(moved, model.arguments)))
 
     def _anew(self, job: Job, long: bool) -> Written:
         code = _code(job, self._functions, long)
-        return Written(machine.address_of(code.sources()), code.words)
+        return Written(machine.address_of(code.sources()), code.kernel_arguments)
 
 
 def _reads_indices(nest: Nest) -> bool:
@@ -60,21 +74,28 @@ def _reads_indices(nest: Nest) -> bool:
 
 
 def _form(nest: Nest, starts: dict[Buffer, int]) -> Hashable:
-    """All that shapes a nest's code: a buffer counts by its size and dtype, an offset from the first."""
+    """Return all that shapes a nest's code. A buffer counts by size and dtype, an offset from the first."""
     names = {buffer: (number, buffer.size, buffer.dtype) for number, buffer in enumerate(starts)}
 
     def form(step: Step) -> Hashable:
-        places = [(names[a.buffer], a.offset - starts[a.buffer], a.guard) for a in accesses_of(step)]
-        if not places:
-            return step
-        return step.kind, step.dtype, step.args, None if step.kind == "load" else step.detail[-1], *places
+        places = [(names[a.buffer], a.offset - starts[a.buffer], a.guard) for a in step.accesses]
+        match step:
+            case Load():
+                return Load, *places
+            case Store():
+                return Store, step.value, step.adds, *places
+            case StorePartial():
+                return StorePartial, step.state, step.combine, *places
+            case Contract():
+                return Contract, step.accumulator, step.tiling, *places
+        return step
 
-    return nest.axes, nest.folded, nest.backwards, *map(form, nest.steps)
+    return nest.axes, nest.reduction_axes, *map(form, nest.steps)
 
 
-def _code(job: Job, functions: Functions, long: bool) -> KernelCode:
+def _code(job: Job, functions: ScalarFunctions, long: bool) -> KernelCode:
     code = KernelCode(functions, long=long)
-    if isinstance(job.item, Call):
+    if isinstance(job.item, OpCall):
         write_call(code, job.item, job.split)
     elif job.layout is None:
         write_tiles(code, job.item, job.split)
@@ -83,6 +104,6 @@ def _code(job: Job, functions: Functions, long: bool) -> KernelCode:
     return code
 
 
-def listings(job: Job) -> dict[str, str]:
-    module = machine.optimised(_code(job, Functions(), long=False).sources(), machine.ENTRY)
+def listings(job: Job, functions: ScalarFunctions) -> dict[str, str]:
+    module = optimised(_code(job, functions, long=False).sources(), machine.ENTRY, machine.target_machine())
     return {"LLVM IR": str(module), "assembly": machine.target_machine().emit_assembly(module)}

@@ -128,8 +128,8 @@ class Prefix(Value):
         self.count = count
 
 
-class Cell:
-    """A variable. LLVM keeps it in a register."""
+class Local:
+    """A local variable, which LLVM keeps in a register."""
 
     def __init__(self, initial: Value) -> None:
         self.code, self.type = initial.code, initial.type
@@ -241,7 +241,7 @@ class Code:
     def _store_first(self, value: Value, place: Value, count: Value) -> None:
         """A store for each bit of `count`. AVX2's masked store takes some 12 cycles on AMD's processors."""
         (lanes, element), count = split_type(value.type), count.maximum(0)
-        count, rest, end = count.minimum(lanes), Cell(value), Cell(place)
+        count, rest, end = count.minimum(lanes), Local(value), Local(place)
         for size in (lanes >> n for n in range(lanes.bit_length())):
             with self.when((count & size).differs(0)):
                 left = rest.get()
@@ -326,7 +326,7 @@ class Code:
     @contextmanager
     def loop(self, start: Any, stop: Any, step: Any = 1, *, runs: bool = False) -> Iterator[Value]:
         """`for i in range(start, stop, step)`. With `runs`, the caller knows that it is not empty."""
-        counter, stop = Cell(self.integer(start)), self.integer(stop)
+        counter, stop = Local(self.integer(start)), self.integer(stop)
         top, after = self.label(), self.label()
         entered = self.constant("i1", 1) if runs else counter.get() < stop
         self._lines += [f"br {entered}, label %{top}, label %{after}", f"{top}:"]

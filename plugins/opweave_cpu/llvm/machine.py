@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import inspect
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,12 +12,11 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-from opweave.backend import cache
+from opweave import backend
+from opweave.backend import KernelError, cache, new_machine, no_fork, optimised
 from opweave_cpu.llvm import elf
 from opweave_cpu.llvm.libcalls import LIBCALLS
 from opweave_cpu.target import target
-from opweave.backend import KernelError
-from opweave.backend import no_fork
 
 ENTRY = "opweave_entry"  # the function that a module is compiled for
 _lock = threading.RLock()
@@ -25,60 +25,22 @@ _addresses: dict[str, int] = {}
 
 @functools.cache
 def target_machine() -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return _new_machine()
-
-
-def _new_machine() -> llvm.TargetMachine:
-    host = llvm.Target.from_triple(llvm.get_process_triple())
-    return host.create_target_machine(cpu=target().cpu, features=target().features, opt=2, jit=True)
+    return new_machine(target().cpu, target().features)
 
 
 @functools.cache
 def _engine() -> llvm.ExecutionEngine:
-    target_machine()
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), new_machine(target().cpu, target().features))
     # Workers may be inside this code when the interpreter shuts down, so it is never freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine
 
 
-def optimised(sources: Sequence[str], entry: str, *, flat: bool = False) -> llvm.ModuleRef:
-    """`sources` linked into one module that exports nothing but `entry`. `flat` inlines all the rest."""
-    machine = target_machine()
-    module, *others = (llvm.parse_assembly(source) for source in sources)
-    for part in (module, *others):
-        part.triple, part.data_layout = machine.triple, str(machine.target_data)
-    for other in others:
-        module.link_in(other)
-    for symbol in (*module.functions, *module.global_variables) if others else ():
-        if symbol.name != entry and not symbol.is_declaration and not symbol.name.startswith("llvm."):
-            symbol.linkage = "internal"
-            if flat and symbol.is_function:
-                symbol.add_function_attribute("alwaysinline")
-    module.verify()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-    builder = llvm.create_pass_builder(machine, tuning)
-    (builder.getModulePassManager() if others else _tidying()).run(module, builder)
-    return module
-
-
-def _tidying() -> llvm.ModulePassManager:
-    """The engine's own code is already hoisted and vectorised. The full pipeline would take twice as long."""
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_new_gvn_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    return passes
-
-
 @functools.cache
 def _toolchain() -> str:
-    return cache.digest(llvmlite.__version__, Path(__file__).read_bytes())
+    return cache.digest(
+        llvmlite.__version__, *(Path(file).read_bytes() for file in (__file__, inspect.getfile(optimised)))
+    )
 
 
 def address_of(sources: Sequence[str]) -> int:
@@ -89,7 +51,9 @@ def address_of(sources: Sequence[str]) -> int:
             name = f"opweave_{key}"
             entry = cache.read(key)
             if entry is None:
-                module = optimised([sources[0].replace(f"@{ENTRY}(", f"@{name}("), *sources[1:]], name)
+                module = optimised(
+                    [sources[0].replace(f"@{ENTRY}(", f"@{name}("), *sources[1:]], name, target_machine()
+                )
                 needed = [s.name for s in (*module.functions, *module.global_variables) if s.is_declaration]
                 entry = " ".join(needed).encode() + b"\n" + target_machine().emit_object(module)
                 cache.write(key, entry)
@@ -119,8 +83,6 @@ def _resolve(symbols: set[str]) -> None:
         )
 
     if missing():
-        from opweave.backend import load_runtime  # noqa: PLC0415 (a warm start avoids Numba)
-
-        load_runtime()
+        backend.numba_bridge().load_runtime()
         if missing():
             raise KernelError(f"a kernel calls {', '.join(missing())}, which this process does not have")

@@ -1,25 +1,40 @@
-"""Arranges each product for the register tiles: which operand gives the columns, and what is copied first."""
+"""Arranges each contraction for the register tiles: which operand gives the columns, and what is copied."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
-from opweave.backend import as_sum, leads
+import opweave as ow
+from opweave.backend import (
+    ALWAYS,
+    DOT,
+    GATHER,
+    Axis,
+    Changes,
+    Index,
+    Invariance,
+    Nest,
+    Tensor,
+    along,
+    as_sum,
+    axes_of,
+    barrier,
+    computed_as,
+    gather,
+    indices,
+    is_float,
+    leads,
+    offset_along,
+    reshaped,
+    threshold,
+    view_over,
+)
 from opweave_cpu.codegen.microkernel import tile_for
-from opweave_cpu.passes.scatters import arrange_scatter
-from opweave_cpu.schedule.invariant import Resting
+from opweave_cpu.codegen.tiles import GATHERED_BYTES, TILE_DEPTH, TILE_ROWS, Split, Tiling
 from opweave_cpu.target import machine_cpus, partial_tasks, target
-from opweave_cpu.codegen.tiles import GATHERED_BYTES, TILE_DEPTH, TILE_ROWS, Tiling
-from opweave.backend import indices
-from opweave.backend import ALWAYS, Axis, Index, along, axes_of, offset_along
-from opweave.backend import as_tensor
-from opweave.backend import Tensor
-from opweave.backend import DOT, GATHER, gather, reshaped, view_over
-from opweave.backend import threshold
 
 _FAR = threshold(2048, small=128)  # bytes between an operand's lines at which they crowd into few cache sets
 _SPARSE = 8  # widths of a panel between its lines, at which it can use only that part of a cache
@@ -30,143 +45,232 @@ _REUSED = threshold(48, small=4)  # rows or columns over which a copy pays for i
 _LARGE = threshold(256 << 10, small=2 << 10)
 
 
-def arrange(resting: Resting | None, node: Tensor) -> Tensor | None:
-    if resting:
-        resting.see(node)
-    if node.op is not DOT:
-        return arrange_scatter(node)
+class _Operand(NamedTuple):
+    tensor: Tensor
+    offset: Index
+
+    @property
+    def nbytes(self) -> int:
+        return self.tensor.size * self.tensor.dtype.itemsize
+
+    def stride(self, axis: Axis) -> int:
+        return self.offset.terms.get(axis, 0)
+
+    def runs_along(self, axes: Sequence[Axis]) -> bool:
+        """Say whether these axes, in row-major order, walk through neighbouring elements."""
+        return Index({axis: self.offset.terms[axis] for axis in axes}) == offset_along(axes)
+
+
+@dataclass(frozen=True)
+class _Matmul:
+    """A contraction seen as `left @ right`, where only `right` depends on the column."""
+
+    left: _Operand
+    right: _Operand
+    others: list[Axis]  # the parallel axes besides the column: the rows, and those that `right` depends on
+    column: Axis
+    summed: list[Axis]
+    contiguous: bool  # neighbouring columns of `right` are neighbours in memory
+
+    @property
+    def outer(self) -> list[Axis]:
+        return [axis for axis in self.others if axis in self.right.offset.axes]
+
+    @property
+    def rows(self) -> int:
+        return _row_count(self.others, self.right)
+
+    @property
+    def depth(self) -> int:
+        return _count(self.summed)
+
+    @property
+    def itemsize(self) -> int:
+        return self.left.tensor.dtype.itemsize
+
+    @property
+    def panel_width(self) -> int:
+        return tile_for(self.column.extent, self.left.tensor.dtype, single_row=self.rows == 1).width
+
+    @property
+    def has_a_panel_for_each_cpu(self) -> bool:
+        return self.column.extent >= self.panel_width * machine_cpus()
+
+    @property
+    def sum_leads(self) -> bool:
+        """Say whether the sum runs over both operands' first axis, as for a weight's gradient."""
+        return leads(self.summed[0], self.left.offset, self.right.offset)
+
+    def lines_are_far_apart(self, operand: _Operand, nbytes: int) -> bool:
+        return abs(operand.stride(self.summed[-1])) * self.itemsize >= nbytes and self.depth >= _REUSED
+
+
+def arrange_contraction(node: Tensor, invariance: Invariance, *, fuse: bool) -> Tensor | None:
     if "tiling" in node.attrs:
         return None
-    if node.dtype == np.float16:
-        return as_tensor(
-            DOT.apply(tuple(as_tensor(x, np.float32) for x in node.inputs), node.attrs), node.dtype
+    if (dtype := computed_as(node.dtype)) != node.dtype:
+        return ow.as_tensor(
+            DOT.apply(tuple(ow.as_tensor(x, dtype) for x in node.inputs), node.attrs), node.dtype
         )
-    axes = axes_of(node.shape + node.attrs["summed"])
-    kept, summed = (
-        [axis for axis in part if axis.extent > 1] for part in (axes[: node.ndim], axes[node.ndim :])
+    matmul = _as_matmul(node)
+    if isinstance(matmul, Tensor):
+        return matmul
+    # Weights that are call-invariant are packed once, and then stream from memory in the order they are read.
+    packed_once = (
+        matmul.right.nbytes > _LARGE
+        and matmul.has_a_panel_for_each_cpu
+        and invariance.of(matmul.right.tensor) is Changes.WITH_VARIABLES
     )
-    (a, b), (a_offset, b_offset) = node.inputs, node.attrs["offsets"]
-    if kept and kept[-1] in a_offset.axes:
-        a, b, a_offset, b_offset = b, a, b_offset, a_offset
-    columns: list[Axis] = []
-    while kept and kept[-1] in b_offset.axes - a_offset.axes:
-        columns.insert(0, kept.pop())
-    rows = math.prod(axis.extent for axis in kept if axis not in b_offset.axes)
-    while (
-        len(columns) > 1
-        and columns[-1].extent >= _WIDE
-        and _unit_stride(b_offset, columns[-1:])
-        and not _unit_stride(b_offset, columns)
+    split = _choose_split(matmul, packed_once)
+    if matmul.sum_leads and split is not Split.DEPTH and matmul.summed[-1].extent < _SHORT_LOOP:
+        # Small images: the batch makes the better inner loop.
+        matmul = replace(matmul, summed=sorted(matmul.summed, key=lambda axis: axis.extent))
+    tiling = _choose_tiling(matmul, split, packed_once)
+    left, right = matmul.left, _packed(matmul, tiling.panel) if tiling.panel else matmul.right
+    if _left_needs_a_copy(matmul, split):
+        used = _axes_of_left(matmul)
+        left = _Operand(gather(left.tensor, view_over(used, left.offset)), offset_along(used))
+    if fuse:
+        left, right = _own_copy(left, node), right if tiling.panel else _own_copy(right, node)
+    order = [*matmul.others, matmul.column, *matmul.summed]
+    extents, rank = tuple(axis.extent for axis in order), len(matmul.others) + 1
+    offsets = tuple(view_over(order, operand.offset).offset for operand in (left, right))
+    attrs = {"shape": extents[:rank], "summed": extents[rank:], "offsets": offsets, "tiling": tiling}
+    return reshaped(DOT.apply((left.tensor, right.tensor), attrs), node.shape)
+
+
+def packed_axes(nest: Nest) -> Sequence[Axis]:
+    """The column axis of a packed contraction must stay whole: its tiles divide it by the panel's width."""
+    return nest.parallel_axes[-1:] if nest.contraction and nest.contraction.tiling.panel else ()
+
+
+def _as_matmul(node: Tensor) -> _Matmul | Tensor:
+    """Where a tile would reuse nothing, return the result as an elementwise product and a sum instead."""
+    axes = axes_of(node.shape + node.attrs["summed"])
+    others, summed = ([a for a in part if a.extent > 1] for part in (axes[: node.ndim], axes[node.ndim :]))
+    left, right = map(_Operand, node.inputs, node.attrs["offsets"])
+    if others and others[-1] in left.offset.axes:
+        left, right = right, left
+    columns = _take_columns(others, left, right)
+    contiguous = right.runs_along(columns)
+    if not (is_float(node.dtype) and summed and columns) or (
+        _row_count(others, right) == 1 and not contiguous
     ):
-        kept.append(columns.pop(0))  # such as the heads of attention: an outer loop costs less than a copy
-    contiguous = _unit_stride(b_offset, columns)
-    if node.dtype.kind != "f" or not summed or not columns or (rows == 1 and not contiguous):
-        return as_sum(node, kept + columns, summed)
-
-    # Read the first operand forwards and in order, so that a flipped filter's axes can still merge.
-    flips = {k: indices.number(k.extent - 1) - along(k) for k in summed if a_offset.terms.get(k, 0) < 0}
-    column = Axis(len(axes), math.prod(axis.extent for axis in columns))
+        return as_sum(node, others + columns, summed)
+    # Read the left operand forwards and in order, so that a flipped filter's axes can still merge.
+    flips = {k: indices.number(k.extent - 1) - along(k) for k in summed if left.stride(k) < 0}
+    column = Axis(len(axes), _count(columns))
     merged = dict(zip(columns, indices.unravel(along(column), [c.extent for c in columns]), strict=True))
-    a_offset, b_offset = a_offset.substitute(flips), b_offset.substitute({**flips, **merged})
-    summed.sort(key=lambda axis: -a_offset.terms.get(axis, 0))
-    outer = [axis for axis in kept if axis in b_offset.axes]
-    depth, size = math.prod(axis.extent for axis in summed), node.dtype.itemsize
-    width = tile_for(column.extent, node.dtype, single_row=rows == 1).width
-    sizes = _Sizes(a.size * size, b.size * size, node.size * size, rows, depth)
-    divisible = column.extent >= width * machine_cpus()
-    wide = divisible and not outer
-    leading = leads(summed[0], a_offset, b_offset)
-    shared = _shared(sizes, summed[0], leading=leading, wide=wide)
-    shared = "rows" if shared == "depth" and not contiguous else shared
-    if shared == "rows" and wide and leading and kept and _uneven(kept[0].extent):
-        shared = "columns"
-    # Weights that rest are packed once, and then stream from memory in the order that they are read.
-    free = resting is not None and resting.has(b) and sizes.b > _LARGE and divisible
-    if free and (shared == "depth" or (kept and _uneven(kept[0].extent))):
-        shared = "columns"
-    if leading and shared != "depth" and summed[-1].extent < _SHORT_LOOP:
-        summed.sort(key=lambda axis: axis.extent)  # small images: the batch makes the better inner loop
+    left = left._replace(offset=left.offset.substitute(flips))
+    right = right._replace(offset=right.offset.substitute({**flips, **merged}))
+    return _Matmul(left, right, others, column, sorted(summed, key=lambda k: -left.stride(k)), contiguous)
 
-    def far(offset: Index, nbytes: int) -> bool:
-        return abs(offset.terms.get(summed[-1], 0)) * size >= nbytes and depth >= _REUSED
 
-    crowded = far(b_offset, min(_FAR, _SPARSE * width * size)) and rows >= _REUSED
-    # Vectors that straddle cache lines take twice the loads and more of the cache.
-    crowded |= column.extent * size % target().vector_bytes != 0 and min(rows, depth) >= 1.5 * _REUSED
-    # A panel that one task reads alone is best copied there and then.
-    own = shared == "depth" or (shared == "columns" and depth * width * size <= GATHERED_BYTES)
-    packed = not contiguous or (crowded and not own) or free
-    tiling = Tiling(width if packed else 0, shared, gathers=crowded and not packed)
-    if packed:
-        b, b_offset = _packed(b, b_offset, outer, summed, column, width)
-    used = [axis for axis in kept + summed if axis in a_offset.axes]
-    copy_pays = shared != "depth" and column.extent >= 8 * _REUSED
-    if far(a_offset, _FAR) and copy_pays and math.prod(axis.extent for axis in used) <= a.size:
-        a, a_offset = gather(a, view_over(used, a_offset)), offset_along(used)
-    order = [*kept, column, *summed]
-    extents = tuple(axis.extent for axis in order)
-    renamed = dict(zip(order, map(along, axes_of(extents)), strict=True))
-    attrs = {
-        "shape": extents[: len(kept) + 1],
-        "summed": extents[len(kept) + 1 :],
-        "offsets": (a_offset.substitute(renamed), b_offset.substitute(renamed)),
-        "tiling": tiling,
-    }
-    return reshaped(DOT.apply((_own_copy(a, node), b if packed else _own_copy(b, node)), attrs), node.shape)
+def _take_columns(parallel: list[Axis], left: _Operand, right: _Operand) -> list[Axis]:
+    """Remove from the end of `parallel` the axes that will be the columns, and return them."""
+    columns: list[Axis] = []
+    while parallel and parallel[-1] in right.offset.axes - left.offset.axes:
+        columns.insert(0, parallel.pop())
+    # For the heads of attention and the like, an outer loop costs less than a copy.
+    while len(columns) > 1 and columns[-1].extent >= _WIDE:
+        if not right.runs_along(columns[-1:]) or right.runs_along(columns):
+            break
+        parallel.append(columns.pop(0))
+    return columns
 
 
 class _Sizes(NamedTuple):
-    a: int  # bytes
-    b: int
+    left: int  # bytes
+    right: int
     result: int
     rows: int
     depth: int
 
 
-def _shared(sizes: _Sizes, first: Axis, *, leading: bool, wide: bool) -> str:
-    """What the threads divide among them: preferably something that keeps the largest array apart.
+def _choose_split(matmul: _Matmul, packed_once: bool) -> Split:
+    result = _count(matmul.others) * matmul.column.extent * matmul.itemsize
+    sizes = _Sizes(matmul.left.nbytes, matmul.right.nbytes, result, matmul.rows, matmul.depth)
+    wide = matmul.has_a_panel_for_each_cpu and not matmul.outer
+    split = _split_by_sizes(sizes, matmul.summed[0].extent, leading=matmul.sum_leads, wide=wide)
+    if split is Split.DEPTH and not matmul.contiguous:
+        split = Split.ROWS
+    uneven = bool(matmul.others) and _uneven(matmul.others[0].extent)
+    if split is Split.ROWS and wide and matmul.sum_leads and uneven:
+        return Split.COLUMNS
+    return Split.COLUMNS if packed_once and (split is Split.DEPTH or uneven) else split
 
-    `leading` says that the sum runs over both operands' first axis, as for a weight's gradient. It can then
-    follow them row by row, or else is divided as the product with that weight is, so that each thread
-    updates the part that it reads.
+
+def _split_by_sizes(sizes: _Sizes, first_summed: int, *, leading: bool, wide: bool) -> Split:
+    """Choose what keeps the largest array apart between the threads.
+
+    A `leading` sum can follow both operands row by row. Otherwise it is divided as the contraction with that
+    weight is, so that each thread updates the part that it reads.
     """
-    tasks, operands = partial_tasks(first.extent), sizes.a + sizes.b
+    tasks, operands = partial_tasks(first_summed), sizes.left + sizes.right
     spare = operands if leading else operands // 4 if sizes.rows <= 4 * TILE_ROWS else 0
     if tasks * sizes.result <= spare and sizes.depth >= tasks * TILE_DEPTH and sizes.result <= 2 * _LARGE:
-        return "depth"
-    if leading and sizes.result > sizes.b:
-        forward = _Sizes(sizes.a, sizes.result, sizes.b, sizes.depth, sizes.rows)
-        like = _shared(forward, Axis(0, sizes.rows), leading=False, wide=wide)
-        return "columns" if like == "columns" else "rows"
-    return "columns" if wide and sizes.b > max(_LARGE, min(sizes.a, 4 * _LARGE)) else "rows"
+        return Split.DEPTH
+    if leading and sizes.result > sizes.right:
+        forward = _Sizes(sizes.left, sizes.result, sizes.right, sizes.depth, sizes.rows)
+        like = _split_by_sizes(forward, sizes.rows, leading=False, wide=wide)
+        return Split.COLUMNS if like is Split.COLUMNS else Split.ROWS
+    return Split.COLUMNS if wide and sizes.right > max(_LARGE, min(sizes.left, 4 * _LARGE)) else Split.ROWS
 
 
 def _uneven(extent: int) -> bool:
-    """Whether threads that divide so few rows, such as a filter's, would idle for long."""
+    """Say whether threads that divide so few rows, such as a filter's, would idle for long."""
     return -extent % machine_cpus() > extent / 8
 
 
-def _unit_stride(offset: Index, axes: Sequence[Axis]) -> bool:
-    return Index({axis: offset.terms[axis] for axis in axes}) == offset_along(axes)
+def _choose_tiling(matmul: _Matmul, split: Split, packed_once: bool) -> Tiling:
+    """Decide whether the right operand is read in place, packed for all threads, or copied panel by panel."""
+    width, size, crowded = matmul.panel_width, matmul.itemsize, _crowds_the_cache(matmul)
+    # A panel that one task reads alone is best copied there and then.
+    own = split is Split.DEPTH or (split is Split.COLUMNS and matmul.depth * width * size <= GATHERED_BYTES)
+    packed = not matmul.contiguous or (crowded and not own) or packed_once
+    return Tiling(width if packed else 0, split, gathers=crowded and not packed)
 
 
-def _packed(
-    b: Tensor, offset: Index, outer: Sequence[Axis], summed: Sequence[Axis], column: Axis, width: int
-) -> tuple[Tensor, Index]:
-    """A copy in panels: `width` columns at a time, for all of the summed axes, with zeros past the last."""
+def _crowds_the_cache(matmul: _Matmul) -> bool:
+    apart = min(_FAR, _SPARSE * matmul.panel_width * matmul.itemsize)
+    if matmul.lines_are_far_apart(matmul.right, apart) and matmul.rows >= _REUSED:
+        return True
+    # Vectors that straddle cache lines take twice the loads and more of the cache.
+    straddles = matmul.column.extent * matmul.itemsize % target().vector_bytes != 0
+    return straddles and min(matmul.rows, matmul.depth) >= 1.5 * _REUSED
+
+
+def _axes_of_left(matmul: _Matmul) -> list[Axis]:
+    return [axis for axis in matmul.others + matmul.summed if axis in matmul.left.offset.axes]
+
+
+def _left_needs_a_copy(matmul: _Matmul, split: Split) -> bool:
+    """A transposed operand is copied if many columns reuse it, and the copy is no larger than it."""
+    pays = split is not Split.DEPTH and matmul.column.extent >= 8 * _REUSED
+    fits = _count(_axes_of_left(matmul)) <= matmul.left.tensor.size
+    return pays and fits and matmul.lines_are_far_apart(matmul.left, _FAR)
+
+
+def _packed(matmul: _Matmul, width: int) -> _Operand:
+    """Copy the right operand in panels: `width` columns for all summed axes, with zeros past the last."""
+    column, (tensor, offset) = matmul.column, matmul.right
     panel, within = Axis(column.number + 1, math.ceil(column.extent / width)), Axis(column.number + 2, width)
-    source = offset_along([panel, within])
-    order = [*outer, panel, *summed, within]
-    copy = gather(
-        b, view_over(order, offset.substitute({column: source}), indices.inside(source, column.extent))
-    )
-    return copy, offset_along(order).substitute(
-        {panel: along(column) // width, within: along(column) % width}
-    )
+    source, order = offset_along([panel, within]), [*matmul.outer, panel, *matmul.summed, within]
+    view = view_over(order, offset.substitute({column: source}), indices.inside(source, column.extent))
+    place = {panel: along(column) // width, within: along(column) % width}
+    return _Operand(gather(tensor, view), offset_along(order).substitute(place))
 
 
-def _own_copy(operand: Tensor, reader: Tensor) -> Tensor:
-    """A padded operand is made anew for each product, so that it lives only in the cache, just before it."""
-    if operand.op is GATHER and operand.attrs["view"].guard != ALWAYS and operand.size > reader.size // 64:
-        return GATHER.apply(operand.inputs, {**operand.attrs, "reader": reader.serial})
-    return operand
+def _own_copy(operand: _Operand, reader: Tensor) -> _Operand:
+    """A padded operand is made anew for each reader, so that it lives only in the cache, just before it."""
+    x = operand.tensor
+    padded = x.op is GATHER and x.attrs["view"].guard != ALWAYS and x.size > reader.size // 64
+    return operand._replace(tensor=barrier(x, reader)) if padded else operand
+
+
+def _count(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+def _row_count(parallel: Sequence[Axis], right: _Operand) -> int:
+    return _count([axis for axis in parallel if axis not in right.offset.axes])

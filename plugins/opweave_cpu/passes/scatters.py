@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-from opweave.backend import Axis, along, axes_of, offset_along
-from opweave.backend import Tensor
-from opweave.backend import SCATTER, filled, reshaped, scatter, view_over
-from opweave.backend import threshold
-from opweave.backend import core_ops
+from opweave.backend import (
+    SCATTER,
+    Axis,
+    Tensor,
+    along,
+    axes_of,
+    core_ops,
+    filled,
+    offset_along,
+    reshaped,
+    scatter,
+    threshold,
+    view_over,
+)
 
 _MANY = threshold(1 << 16, small=64)  # values
 _MAX_COPIES = 32  # partial results

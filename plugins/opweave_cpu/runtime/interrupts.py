@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
+from opweave.backend import threshold
 from opweave_cpu.llvm.code import Code, Value
 from opweave_cpu.runtime.records import Slot
-from opweave.backend import threshold
 
-LONGEST_PART = threshold(1 << 28, small=1 << 11)  # cycles that may pass between two looks
-_LOOK_NS = 200_000_000  # between questions to Python, each of which may wait 5 ms for the GIL
+LONGEST_PART = threshold(1 << 28, small=1 << 11)  # cycles that may pass between two polls
+_POLL_NS = 200_000_000  # between questions to Python, each of which may wait 5 ms for the GIL
 
 
 def this_thread(code: Code) -> Value:
     return code.call("i64", "pthread_self")
 
 
-def look(code: Code, slots: Value) -> None:
+def poll(code: Code, slots: Value) -> None:
     """On the thread that called the tape, set the flag if there was a signal. Others pass by."""
-    looker = code.word(slots, Slot.LOOKER)
+    poller = code.word(slots, Slot.POLLER)
     with (
-        code.when(looker.differs(0), rare=True),
-        code.when(looker.equals(this_thread(code))),
-        code.when(code.now() > code.word(slots, Slot.NEXT_LOOK)),
+        code.when(poller.differs(0), rare=True),
+        code.when(poller.equals(this_thread(code))),
+        code.when(code.now() > code.word(slots, Slot.NEXT_POLL)),
     ):
         state = code.call("i32", "PyGILState_Ensure")
         with code.when(code.call("i32", "PyOS_InterruptOccurred").differs(0)):
             code.atomic_store(slots, Slot.INTERRUPTED, 1)
         code.call("void", "PyGILState_Release", state)
-        code.set_word(slots, Slot.NEXT_LOOK, code.now() + _LOOK_NS)
+        code.set_word(slots, Slot.NEXT_POLL, code.now() + _POLL_NS)
 
 
 def happened(code: Code, slots: Value) -> Value:

@@ -12,11 +12,22 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from opweave_cpu.runtime import interrupts
 from opweave_cpu.llvm import machine
-from opweave_cpu.runtime import records
-from opweave_cpu.llvm.code import Cell, Code, Value
-from opweave_cpu.runtime.records import LINE, ArenaCell, Feed, KernelCall, Phase, Pool, Seat, Slot, Status, Tape, Task
+from opweave_cpu.llvm.code import Code, Local, Value
+from opweave_cpu.runtime import interrupts, records
+from opweave_cpu.runtime.records import (
+    LINE,
+    ArenaState,
+    Feed,
+    Header,
+    KernelCall,
+    Phase,
+    Pool,
+    Slot,
+    Status,
+    Task,
+    WorkerQueue,
+)
 from opweave_cpu.target import target
 
 _AWAKE_NS = 1_000_000  # that an idle worker spins before it sleeps
@@ -36,23 +47,23 @@ class _Runtime(Code):
     def row(self, table: Value, kind: Any, number: Value) -> Value:
         return self.element(table, "i64", number * len(kind))
 
-    def seat(self, pool: Value, thread: Value) -> Value:
-        return self.element(pool, "i64", thread * LINE + Pool.SEATS.value)
+    def queue(self, pool: Value, thread: Value) -> Value:
+        return self.element(pool, "i64", thread * LINE + Pool.QUEUES.value)
 
     def timed(self, tape: Value, thread: Value, clock: Callable[[], Value], body: Callable[[], Any]) -> None:
-        clocks, started = self.word(tape, Tape.CLOCKS), Cell(self.integer(0))
+        clocks, started = self.word(tape, Header.CLOCKS), Local(self.integer(0))
         with self.when(clocks.differs(0), rare=True):
             started.set(self.now())
         body()
         with self.when(clocks.differs(0), rare=True):
-            place = thread * self.word(tape, Tape.CLOCK_STRIDE) + clock()
+            place = thread * self.word(tape, Header.CLOCK_STRIDE) + clock()
             self.set_word(
                 self.pointer(clocks),
                 place,
                 self.word(self.pointer(clocks), place) + self.now() - started.get(),
             )
 
-    def relax(self, spins: Cell) -> Value:
+    def relax(self, spins: Local) -> Value:
         """One turn of a wait. Now and then it yields, in case the awaited thread needs this CPU."""
         spins.set(spins.get() + 1)
         due = (spins.get() % _SPINS_PER_YIELD).equals(0)
@@ -63,11 +74,11 @@ class _Runtime(Code):
         return due
 
     def run_task(self, tape: Value, phase: Value, number: Value, thread: Value) -> None:
-        task, slots = self.row(self.field(phase, Phase.TASKS), Task, number), self.field(tape, Tape.SLOTS)
+        task, slots = self.row(self.field(phase, Phase.TASKS), Task, number), self.field(tape, Header.SLOTS)
         scratch = (
             self.word(slots, Slot.ARENA)
-            + self.word(tape, Tape.SCRATCH)
-            + thread * self.word(tape, Tape.SCRATCH_STRIDE)
+            + self.word(tape, Header.SCRATCH)
+            + thread * self.word(tape, Header.SCRATCH_STRIDE)
         )
         start, stop, step = (self.word(task, field) for field in (Task.LOW, Task.HIGH, Task.STEP))
         with (
@@ -82,7 +93,7 @@ class _Runtime(Code):
                 self.word(task, Task.NUMBER),
                 low.equals(start).convert("zext", "i64"),
             )
-            arguments = self.field(call, KernelCall.WORDS), slots, scratch, *stretch
+            arguments = self.field(call, KernelCall.ARGUMENTS), slots, scratch, *stretch
             function = self.field(call, KernelCall.FUNCTION)
             self.timed(
                 tape,
@@ -90,24 +101,24 @@ class _Runtime(Code):
                 lambda: self.word(call, KernelCall.CLOCK),
                 lambda: self.call("void", function, *arguments),
             )
-            interrupts.look(self, slots)
+            interrupts.poll(self, slots)
 
     def take_tasks(self, pool: Value, thread: Value) -> None:
         """Run tasks until no queue has any. A claimed task keeps its tape alive: the caller waits for it."""
-        threads, done = self.word(pool, Pool.THREADS), Cell(self.integer(0))
+        threads, done = self.word(pool, Pool.THREADS), Local(self.integer(0))
         with self.loop(0, threads) as distance:
-            seat, own = self.seat(pool, (thread + distance) % threads), distance.equals(0)
+            queue, own = self.queue(pool, (thread + distance) % threads), distance.equals(0)
             with self.repeat() as empty:
-                queue = self.atomic_load(seat, Seat.QUEUE)
-                front, end = queue & 0xFFFFFFFF, queue >> 32
+                tasks = self.atomic_load(queue, WorkerQueue.TASKS)
+                front, end = tasks & 0xFFFFFFFF, tasks >> 32
                 with self.when(front >= end):
                     self.jump(empty)
-                rest = own.select(queue + 1, queue - (1 << 32))
-                swap = self.emit("{i64, i1}", f"cmpxchg {seat}, {queue}, {rest} acq_rel acquire")
+                rest = own.select(tasks + 1, tasks - (1 << 32))
+                swap = self.emit("{i64, i1}", f"cmpxchg {queue}, {tasks}, {rest} acq_rel acquire")
                 with self.when(self.emit("i1", f"extractvalue {swap}, 1")):
                     self.run_task(
-                        self.field(seat, Seat.TAPE),
-                        self.field(seat, Seat.PHASE),
+                        self.field(queue, WorkerQueue.TAPE),
+                        self.field(queue, WorkerQueue.PHASE),
                         own.select(front, end - 1),
                         thread,
                     )
@@ -120,24 +131,24 @@ class _Runtime(Code):
         self.atomic_store(pool, Pool.DONE, 0)
         with self.loop(0, threads) as countdown:
             thread = threads - 1 - countdown
-            seat = self.seat(pool, thread)
+            queue = self.queue(pool, thread)
             front, end = ((count * t + threads - 1) // threads for t in (thread, thread + 1))
-            self.set_word(seat, Seat.TAPE, tape.convert("ptrtoint", "i64"))
-            self.set_word(seat, Seat.PHASE, phase.convert("ptrtoint", "i64"))
-            self.atomic_store(seat, Seat.QUEUE, end << 32 | front)
-            with self.when((front < end) & self.atomic_load(seat, Seat.ASLEEP).differs(0), rare=True):
-                self.atomic_store(seat, Seat.ASLEEP, 0)
-                self.call("void", "PyThread_release_lock", self.field(seat, Seat.LOCK))
+            self.set_word(queue, WorkerQueue.TAPE, tape.convert("ptrtoint", "i64"))
+            self.set_word(queue, WorkerQueue.PHASE, phase.convert("ptrtoint", "i64"))
+            self.atomic_store(queue, WorkerQueue.TASKS, end << 32 | front)
+            with self.when((front < end) & self.atomic_load(queue, WorkerQueue.ASLEEP).differs(0), rare=True):
+                self.atomic_store(queue, WorkerQueue.ASLEEP, 0)
+                self.call("void", "PyThread_release_lock", self.field(queue, WorkerQueue.LOCK))
         self.take_tasks(pool, self.integer(0))
-        spins = Cell(self.integer(0))
+        spins = Local(self.integer(0))
         with self.repeat() as finished:
             with self.when(self.atomic_load(pool, Pool.DONE).equals(count)):
                 self.jump(finished)
             with self.when(self.relax(spins)):
-                interrupts.look(self, self.field(tape, Tape.SLOTS))
+                interrupts.poll(self, self.field(tape, Header.SLOTS))
 
     def run_phase(self, tape: Value, phase: Value) -> None:
-        pool, alone = self.field(tape, Tape.POOL), Cell(self.constant("i1", 1))
+        pool, alone = self.field(tape, Header.POOL), Local(self.constant("i1", 1))
         with (
             self.when(self.word(phase, Phase.THREADED).differs(0)),
             self.when(self.atomic("xchg", pool, Pool.OWNED, 1).equals(0)),
@@ -150,19 +161,19 @@ class _Runtime(Code):
 
     def take_in(self, tape: Value, feeds: Value, results: Value) -> None:
         """Fill the slots, or leave if a feed is not exactly the kind of array that this tape was made for."""
-        slots = self.field(tape, Tape.SLOTS)
+        slots = self.field(tape, Header.SLOTS)
 
         def expect(found: Value, wanted: Any) -> None:
             with self.when(found.differs(wanted), rare=True):
                 self.leave(Status.OTHER_FEEDS)
 
-        expect(self.word(feeds, _LENGTH), self.word(tape, Tape.FEED_COUNT))
+        expect(self.word(feeds, _LENGTH), self.word(tape, Header.FEED_COUNT))
         with self.loop(0, self.word(feeds, _LENGTH)) as number:
             array, feed = (
                 self.field(feeds, number + _ITEMS),
-                self.row(self.field(tape, Tape.FEEDS), Feed, number),
+                self.row(self.field(tape, Header.FEEDS), Feed, number),
             )
-            expect(self.word(array, _TYPE), self.word(tape, Tape.ARRAY_TYPE))
+            expect(self.word(array, _TYPE), self.word(tape, Header.ARRAY_TYPE))
             dtype = self.field(array, _DTYPE)
             expect(self.word(dtype, _SCALAR_TYPE), self.word(feed, Feed.DTYPE))
             expect((self.word(dtype, _LETTERS) >> 16 & 0xFF).equals(ord(">")), 0)
@@ -176,55 +187,55 @@ class _Runtime(Code):
         with self.loop(0, self.word(results, _LENGTH)) as number:
             self.set_word(
                 slots,
-                self.word(tape, Tape.RESULT_SLOT) + number,
+                self.word(tape, Header.RESULT_SLOT) + number,
                 self.word(self.field(results, number + _ITEMS), _DATA),
             )
-        with self.loop(0, self.word(tape, Tape.CELL_COUNT)) as number:
-            cell = self.row(self.field(tape, Tape.CELLS), records.Cell, number)
+        with self.loop(0, self.word(tape, Header.SLOT_SOURCE_COUNT)) as number:
+            source = self.row(self.field(tape, Header.SLOT_SOURCES), records.SlotSource, number)
             self.set_word(
                 slots,
-                self.word(cell, records.Cell.SLOT),
-                self.word(self.field(cell, records.Cell.ADDRESS), 0),
+                self.word(source, records.SlotSource.SLOT),
+                self.word(self.field(source, records.SlotSource.ADDRESS), 0),
             )
 
-    def choose_looker(self, tape: Value, phase: Value, caller: Value) -> None:
-        slots, looker = (
-            self.field(tape, Tape.SLOTS),
+    def choose_poller(self, tape: Value, phase: Value, caller: Value) -> None:
+        slots, poller = (
+            self.field(tape, Header.SLOTS),
             self.word(phase, Phase.COMMITS).equals(0).select(caller, 0),
         )
         with self.when(
-            self.word(slots, Slot.LOOKER).differs(looker), rare=True
+            self.word(slots, Slot.POLLER).differs(poller), rare=True
         ):  # the workers share the line
-            self.set_word(slots, Slot.LOOKER, looker)
+            self.set_word(slots, Slot.POLLER, poller)
 
     def watched_versions(self, tape: Value) -> Value:
-        """No version ever falls, so this sum changes whenever one of the variables does."""
-        total = Cell(self.integer(0))
-        with self.loop(0, self.word(tape, Tape.WATCHED_COUNT)) as number:
-            total.set(total.get() + self.word(self.field(self.field(tape, Tape.WATCHED), number), 0))
+        """Return the sum of the versions. None ever falls, so the sum changes with any of them."""
+        total = Local(self.integer(0))
+        with self.loop(0, self.word(tape, Header.WATCHED_COUNT)) as number:
+            total.set(total.get() + self.word(self.field(self.field(tape, Header.WATCHED), number), 0))
         return total.get()
 
     def first_phase(self, tape: Value) -> Value:
-        """Past the kept ones, if the arena still has what they would give."""
-        arena, first = self.field(tape, Tape.ARENA), Cell(self.word(tape, Tape.KEPT_PHASES))
+        """Return the first phase to run, skipping cached ones whose variables have not changed."""
+        arena, first = self.field(tape, Header.ARENA), Local(self.word(tape, Header.CACHED_PHASES))
         versions = self.watched_versions(tape)
         with self.when(
-            self.word(arena, ArenaCell.RECIPE).differs(self.word(tape, Tape.RECIPE))
-            | self.word(arena, ArenaCell.VERSIONS).differs(versions)
+            self.word(arena, ArenaState.RECIPE).differs(self.word(tape, Header.RECIPE))
+            | self.word(arena, ArenaState.VERSIONS).differs(versions)
         ):
-            self.set_word(arena, ArenaCell.RECIPE, 0)
-            self.set_word(arena, ArenaCell.VERSIONS, versions)
+            self.set_word(arena, ArenaState.RECIPE, 0)
+            self.set_word(arena, ArenaState.VERSIONS, versions)
             first.set(0)
         return first.get()
 
     def commit(self, tape: Value) -> None:
-        with self.loop(0, self.word(tape, Tape.CHANGED_COUNT)) as number:
-            version = self.field(self.field(tape, Tape.CHANGED), number)
+        with self.loop(0, self.word(tape, Header.CHANGED_COUNT)) as number:
+            version = self.field(self.field(tape, Header.CHANGED), number)
             self.set_word(version, 0, self.word(version, 0) + 1)
-        with self.loop(0, self.word(tape, Tape.CELL_COUNT)) as number:
-            cell = self.row(self.field(tape, Tape.CELLS), records.Cell, number)
-            with self.when(self.word(cell, records.Cell.SWAPS).differs(0)):
-                spare = self.field(cell, records.Cell.ADDRESS)
+        with self.loop(0, self.word(tape, Header.SLOT_SOURCE_COUNT)) as number:
+            source = self.row(self.field(tape, Header.SLOT_SOURCES), records.SlotSource, number)
+            with self.when(self.word(source, records.SlotSource.SWAPS).differs(0)):
+                spare = self.field(source, records.SlotSource.ADDRESS)
                 old, new = self.word(spare, -1), self.word(spare, 0)
                 self.set_word(spare, -1, new)
                 self.set_word(spare, 0, old)
@@ -232,17 +243,17 @@ class _Runtime(Code):
 
 @functools.cache
 def run_tape() -> Callable[[int, tuple[Any, ...], tuple[Any, ...]], int]:
-    """`run(address of a Tape, feeds, results)`, which gives a Status."""
+    """`run(address of a Header, feeds, results)`, which gives a Status."""
     code = _Runtime("i64", {"tape": "ptr", "feeds": "ptr", "results": "ptr"})
     tape, feeds, results = code.arguments.values()
-    slots, first = code.field(tape, Tape.SLOTS), Cell(code.word(tape, Tape.BEGIN))
-    caller = code.word(tape, Tape.STOPPABLE).differs(0).select(interrupts.this_thread(code), 0)
+    slots, first = code.field(tape, Header.SLOTS), Local(code.word(tape, Header.BEGIN))
+    caller = code.word(tape, Header.STOPPABLE).differs(0).select(interrupts.this_thread(code), 0)
     with code.when(first.get().equals(0)):
         code.take_in(tape, feeds, results)
         first.set(code.first_phase(tape))
-    with code.loop(first.get(), code.word(tape, Tape.END)) as number:
-        phase = code.row(code.field(tape, Tape.PHASES), Phase, number)
-        code.choose_looker(tape, phase, caller)
+    with code.loop(first.get(), code.word(tape, Header.END)) as number:
+        phase = code.row(code.field(tape, Header.PHASES), Phase, number)
+        code.choose_poller(tape, phase, caller)
         code.timed(
             tape, code.integer(0), lambda: code.word(phase, Phase.CLOCK), lambda: code.run_phase(tape, phase)
         )
@@ -250,9 +261,9 @@ def run_tape() -> Callable[[int, tuple[Any, ...], tuple[Any, ...]], int]:
             code.leave(Status.INTERRUPTED)
         with code.when(code.word(slots, Slot.STATUS).differs(0), rare=True):
             code.leave(Status.FAULT)
-        with code.when((number + 1).equals(code.word(tape, Tape.KEPT_PHASES)), rare=True):
-            code.set_word(code.field(tape, Tape.ARENA), ArenaCell.RECIPE, code.word(tape, Tape.RECIPE))
-    with code.when(code.word(tape, Tape.COMMITS).differs(0)):
+        with code.when((number + 1).equals(code.word(tape, Header.CACHED_PHASES)), rare=True):
+            code.set_word(code.field(tape, Header.ARENA), ArenaState.RECIPE, code.word(tape, Header.RECIPE))
+    with code.when(code.word(tape, Header.COMMITS).differs(0)):
         code.commit(tape)
     code.leave(Status.DONE)
     prototype = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
@@ -264,19 +275,22 @@ def serve() -> Callable[[int, int], None]:
     """`serve(address of the Pool, thread)`, which never returns."""
     code = _Runtime("void", {"pool": "ptr", "thread": "i64"})
     pool, thread = code.arguments.values()
-    seat, spins, since = code.seat(pool, thread), Cell(code.integer(0)), Cell(code.integer(0))
+    queue, spins, since = code.queue(pool, thread), Local(code.integer(0)), Local(code.integer(0))
     with code.repeat():
-        queue = code.atomic_load(seat, Seat.QUEUE)
-        with code.when((queue & 0xFFFFFFFF) < (queue >> 32)):
+        tasks = code.atomic_load(queue, WorkerQueue.TASKS)
+        with code.when((tasks & 0xFFFFFFFF) < (tasks >> 32)):
             code.take_tasks(pool, thread)
             spins.set(0)
         with code.when(code.relax(spins)):
             now = code.now()
             since.set(spins.get().equals(_SPINS_PER_YIELD).select(now, since.get()))
             with code.when(now - since.get() > _AWAKE_NS):
-                code.atomic_store(seat, Seat.ASLEEP, 1)
+                code.atomic_store(queue, WorkerQueue.ASLEEP, 1)
                 code.call(
-                    "i32", "PyThread_acquire_lock", code.field(seat, Seat.LOCK), code.constant("i32", 1)
+                    "i32",
+                    "PyThread_acquire_lock",
+                    code.field(queue, WorkerQueue.LOCK),
+                    code.constant("i32", 1),
                 )
                 spins.set(0)
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(machine.address_of(code.sources()))

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from opweave.backend import Spec, Update
 from opweave_cpu.runtime.linking import Linked
-from opweave_cpu.runtime.tape import NativeTape
-from opweave.backend import Spec
+from opweave_cpu.runtime.tape import Tape
 
 POISON = 0xFF  # in every byte, this is a NaN of each float type
 _MARGIN = 256  # bytes on either side of a result
 
 
-class PoisonedTape(NativeTape):
+class PoisonedTape(Tape):
     def __init__(self, linked: Linked) -> None:
         super().__init__(linked)
         self._makers, self._only = [functools.partial(_with_margins, spec) for spec in linked.results], None
@@ -32,13 +32,13 @@ class PoisonedTape(NativeTape):
     def _poison_work_memory(self) -> None:
         """Only the results that are cached between calls keep their bytes."""
         placement, arena, start = self._linked.placement, self._linked.arena.memory, 0
-        for offset, nbytes in sorted((placement.offsets[b], b.nbytes) for b in placement.kept):
+        for offset, nbytes in sorted((placement.offsets[b], b.nbytes) for b in placement.cached):
             arena[start:offset] = POISON
             start = offset + nbytes
         arena[start : placement.nbytes] = POISON
         for buffer in placement.variable_slots:
-            if buffer.role == "update":
-                buffer.owner.spare().reshape(-1).view(np.uint8)[:] = POISON
+            if isinstance(buffer.role, Update):
+                buffer.role.variable.spare().reshape(-1).view(np.uint8)[:] = POISON
 
 
 def _with_margins(spec: Spec) -> np.ndarray:

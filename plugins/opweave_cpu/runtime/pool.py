@@ -9,10 +9,10 @@ import threading
 
 import numpy as np
 
-from opweave_cpu.runtime import native as runtime
-from opweave_cpu.runtime.records import LINE, Pool, Seat
-from opweave_cpu.target import thread_count
 from opweave.backend import aligned_empty
+from opweave_cpu.runtime import native
+from opweave_cpu.runtime.records import LINE, Pool, WorkerQueue
+from opweave_cpu.target import thread_count
 
 _starting = threading.Lock()
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -25,7 +25,7 @@ _pools: list[np.ndarray] = []
 def pool_address() -> int:
     with _starting:
         if not _pools:
-            pool = aligned_empty((Pool.SEATS + LINE * thread_count(),), np.int64)
+            pool = aligned_empty((Pool.QUEUES + LINE * thread_count(),), np.int64)
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))  # workers read it until the process ends
             _start(pool)
             _pools.append(pool)
@@ -34,11 +34,11 @@ def pool_address() -> int:
 
 
 def _start(pool: np.ndarray) -> None:
-    serve = runtime.serve()
+    serve = native.serve()
     pool[:] = 0
     pool[Pool.THREADS] = thread_count()
     for thread in range(1, thread_count()):
-        pool[Pool.SEATS + LINE * thread + Seat.LOCK] = lock = _new_lock()
+        pool[Pool.QUEUES + LINE * thread + WorkerQueue.LOCK] = lock = _new_lock()
         _acquire(lock, 0)
         threading.Thread(
             target=serve, args=(pool.ctypes.data, thread), name=f"opweave-{thread}", daemon=True

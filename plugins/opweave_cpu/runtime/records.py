@@ -3,7 +3,9 @@
 from enum import IntEnum
 
 
-class Tape(IntEnum):
+class Header(IntEnum):
+    """The first record of a tape."""
+
     PHASES = 0  # the address of the first Phase
     BEGIN = 1  # the phases to run now; from 0, the feeds are taken in first
     END = 2
@@ -12,8 +14,8 @@ class Tape(IntEnum):
     FEEDS = 5  # the address of one Feed for each argument
     FEED_COUNT = 6
     RESULT_SLOT = 7  # the first of the results' slots
-    CELLS = 8  # the address of the Cells
-    CELL_COUNT = 9
+    SLOT_SOURCES = 8  # the address of the SlotSources
+    SLOT_SOURCE_COUNT = 9
     SCRATCH = 10  # the first thread's offset in the arena
     SCRATCH_STRIDE = 11
     CLOCKS = 12  # 0, or the address of a row of nanoseconds for each thread
@@ -21,9 +23,9 @@ class Tape(IntEnum):
     POOL = 14
     ARRAY_TYPE = 15
     STOPPABLE = 16  # whether Ctrl-C may leave it half done
-    ARENA = 17  # the address of the ArenaCell
-    KEPT_PHASES = 18  # so many at the start leave their results in the arena for later calls
-    RECIPE = 19  # the same number for all tapes whose kept phases are alike
+    ARENA = 17  # the address of the ArenaState
+    CACHED_PHASES = 18  # so many at the start leave their results in the arena for later calls
+    RECIPE = 19  # the same number for all tapes whose cached phases are alike
     WATCHED = 20  # the address of the addresses of the versions of the variables that those phases read
     WATCHED_COUNT = 21
     CHANGED = 22  # likewise, of those that it updates
@@ -36,21 +38,15 @@ class Slot(IntEnum):
     STATUS = 0
     ZERO = 1
     ARENA = 2
-    LOOKER = 3  # the thread that looks for Ctrl-C, or 0
-    NEXT_LOOK = 4  # in nanoseconds
+    POLLER = 3  # the thread that polls for Ctrl-C, or 0
+    NEXT_POLL = 4  # in nanoseconds
     INTERRUPTED = 5
 
 
-class ArenaCell(IntEnum):
+class ArenaState(IntEnum):
     MEMORY = 0
-    RECIPE = 1  # of the kept results that it holds, or 0
+    RECIPE = 1  # of the cached results that it holds, or 0
     VERSIONS = 2  # the sum of those of the variables that they were made from
-
-
-class VariableCell(IntEnum):
-    LIVE = 0
-    SPARE = 1
-    VERSION = 2
 
 
 class Feed(IntEnum):
@@ -60,7 +56,7 @@ class Feed(IntEnum):
     SLOT = 3
 
 
-class Cell(IntEnum):
+class SlotSource(IntEnum):
     """Copies an address that may change between calls into a slot."""
 
     ADDRESS = 0
@@ -87,7 +83,7 @@ class Task(IntEnum):
 
 class KernelCall(IntEnum):
     FUNCTION = 0
-    WORDS = 1
+    ARGUMENTS = 1
     CLOCK = 2
 
 
@@ -98,11 +94,11 @@ class Pool(IntEnum):
     THREADS = 0
     OWNED = LINE  # by the caller whose phase it runs; any other caller works alone meanwhile
     DONE = 2 * LINE  # tasks of that phase
-    SEATS = 3 * LINE  # a Seat for each thread, LINE words apart; the caller has the first
+    QUEUES = 3 * LINE  # a WorkerQueue for each thread, LINE words apart; the caller has the first
 
 
-class Seat(IntEnum):
-    QUEUE = 0  # end << 32 | next: the tasks that nobody has claimed
+class WorkerQueue(IntEnum):
+    TASKS = 0  # end << 32 | next: the tasks that nobody has claimed
     TAPE = 1
     PHASE = 2
     ASLEEP = 3

@@ -13,8 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opweave.backend import ALIGNMENT
-from opweave.backend import Spec
+from opweave.backend import ALIGNMENT, Spec
 
 _LARGE, _TOO_LARGE_TO_KEEP = 32 << 10, 256 << 20  # bytes
 _KEPT = 2  # for each result: a caller usually holds one while the next is computed

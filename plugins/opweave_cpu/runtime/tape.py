@@ -9,39 +9,38 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backend import Buffer, Call
-from opweave_cpu.runtime import native as runtime
-from opweave_cpu.codegen.kernel import Location, error_for
+from opweave.backend import HOST, MIRRORED, Buffer, Current, OpCall, Sample, Update
+from opweave_cpu.codegen.kernel import Location
+from opweave_cpu.runtime import native
 from opweave_cpu.runtime.linking import Linked
-from opweave_cpu.runtime.records import Slot, Status, Tape
-from opweave.backend import HOST
-from opweave.backend import Sample
-from opweave.backend import MIRRORED
+from opweave_cpu.runtime.records import Header, Slot, Status
 
 _LONG_CYCLES = 1 << 26  # a shorter tape ends soon enough after Ctrl-C
 
 
-class NativeTape:
+class Tape:
     def __init__(self, linked: Linked) -> None:
-        self._linked, self._run = linked, runtime.run_tape()
+        self._linked, self._run = linked, native.run_tape()
         self._makers = [linked.arena.results.maker(n, spec) for n, spec in enumerate(linked.results)]
         self._only = self._makers[0] if len(self._makers) == 1 else None
-        self._tape, self._address, self._hosts = linked.header, linked.header.ctypes.data, linked.hosts
+        self._header, self._address, self._hosts = linked.header, linked.header.ctypes.data, linked.hosts
         self._busy = False
-        self._variables = {buffer.owner for buffer in linked.placement.variable_slots}
+        self._variables = {
+            b.role.variable for b in linked.placement.variable_slots if isinstance(b.role, Current | Update)
+        }
         self.kernels, self.arena_bytes = linked.kernels, linked.placement.nbytes
         self._phase_of = np.array([-1 if k.device == HOST else k.phase for k in self.kernels], np.intp)
-        ops = [job.item.node.op for job in linked.jobs if isinstance(job.item, Call)]  # of unknown cost
+        ops = [job.item.op for job in linked.jobs if isinstance(job.item, OpCall)]  # of unknown cost
         long = bool(ops) or sum(job.cycles for job in linked.jobs) >= _LONG_CYCLES
-        self._tape[Tape.STOPPABLE] = long
+        self._header[Header.STOPPABLE] = long
         self._only_once = long and any(op.effectful and not op.repeatable for op in ops)
 
     def run(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
-        """The results, or None if the feeds are not plain arrays of this tape's shapes and dtypes."""
+        """Return the results, or None if the feeds are not plain arrays of this tape's shapes and dtypes."""
         if MIRRORED.data:
             self._bring_variables_home()
         if self._only_once:  # it could not start again, so it stops only for a handler that is sure to raise
-            self._tape[Tape.STOPPABLE] = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+            self._header[Header.STOPPABLE] = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         results = (self._only(),) if self._only else tuple([make() for make in self._makers])
         status = (
             self._run_with_pauses(feeds, results) if self._hosts else self._run(self._address, feeds, results)
@@ -61,11 +60,11 @@ class NativeTape:
 
     def run_timed(self, feeds: tuple[Any, ...]) -> tuple[tuple[np.ndarray, ...] | None, Sample]:
         self._linked.clocks[:] = 0
-        self._tape[Tape.CLOCKS] = self._linked.clocks.ctypes.data
+        self._header[Header.CLOCKS] = self._linked.clocks.ctypes.data
         try:
             results = self.run(feeds)
         finally:
-            self._tape[Tape.CLOCKS] = 0
+            self._header[Header.CLOCKS] = 0
         count, phase = len(self.kernels), self._phase_of
         busy, wall = 1e-9 * self._linked.clocks[:, :count], 1e-9 * self._linked.clocks[0, count:]
         # A kernel gets its share of the wall-clock time of its phase. A host op has a clock of its own.
@@ -85,10 +84,10 @@ class NativeTape:
         self._busy, begin = True, 0
         try:
             for end in (*self._hosts, self._linked.phase_count):
-                self._tape[[Tape.BEGIN, Tape.END, Tape.COMMITS]] = begin, end, end not in self._hosts
+                self._header[[Header.BEGIN, Header.END, Header.COMMITS]] = begin, end, end not in self._hosts
                 if status := self._run(self._address, feeds, results):
                     return status
-                for clock, call in self._hosts.get(end, ()):
+                for call, clock in self._hosts.get(end, ()):
                     started = time.perf_counter_ns()
                     self._run_host(call)
                     self._linked.clocks[0, clock] = time.perf_counter_ns() - started
@@ -97,26 +96,26 @@ class NativeTape:
             self._busy = False
         return Status.DONE
 
-    def _run_host(self, call: Call) -> None:
+    def _run_host(self, call: OpCall) -> None:
         views = [
             self._view(b, shape) for b, shape in zip((*call.inputs, *call.outputs), call.shapes, strict=True)
         ]
         inputs, outputs = views[: len(call.inputs)], views[len(call.inputs) :]
-        op: Any = call.node.op
+        op = call.op
         for view, array in zip(outputs, op.run_on_host(inputs, call.node.attrs, outputs), strict=True):
             view[...] = array
 
     def _view(self, buffer: Buffer, shape: tuple[int, ...]) -> np.ndarray:
-        slot, offset, _ = self._linked.placement.words(Location(buffer, 0))
+        slot, offset, _ = self._linked.placement.address(Location(buffer, 0))
         memory = (ctypes.c_char * buffer.nbytes).from_address(int(self._linked.slots[slot]) + offset)
         return np.frombuffer(memoryview(memory), buffer.dtype, buffer.size).reshape(shape)
 
     def _fault(self) -> Exception:
-        fault, value = next((fault, int(cell[1])) for fault, cell in self._linked.faults if cell[0])
+        fault, (_, value) = next(report for report in self._linked.faults if report.words.any())
         self._clear_faults()
-        return error_for(fault, value)
+        return fault.error(int(value))
 
     def _clear_faults(self) -> None:
-        for _, cell in self._linked.faults:
-            cell[0] = 0
+        for report in self._linked.faults:
+            report.words[:] = 0
         self._linked.slots[Slot.STATUS] = 0

@@ -2,85 +2,86 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-import weakref
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from opweave.backend import Life, lay_out
-from opweave.backend import Buffer
-from opweave_cpu.schedule.jobs import Job
+from opweave.backend import (
+    Buffer,
+    Constant,
+    Current,
+    Input,
+    Life,
+    Result,
+    Spec,
+    Temporary,
+    Update,
+    lay_out,
+)
 from opweave_cpu.codegen.kernel import Location
-from opweave_cpu.runtime.records import ArenaCell, Slot
-from opweave_cpu.runtime.results import Results
-from opweave_cpu.schedule.sweeps import Phases, Sweep
+from opweave_cpu.runtime.arena import TapeArena
+from opweave_cpu.runtime.records import Slot
+from opweave_cpu.schedule.jobs import Job
+from opweave_cpu.schedule.phases import Schedule
+from opweave_cpu.schedule.sweeps import Sweep
 from opweave_cpu.target import thread_count
-from opweave.backend import aligned_empty
-from opweave.backend import Spec
 
 _PAGE = 4096
 
 
-class Arena:
-    """The working memory that all plans of one function take turns in."""
+class Address(NamedTuple):
+    """Where a kernel finds a buffer: so many bytes after the address in a slot.
 
-    def __init__(self) -> None:
-        self.memory = aligned_empty((0,), np.uint8)
-        self.results = Results()
-        self.cell = np.array([self.memory.ctypes.data, 0, 0], np.int64)
-        self._numbers: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
-        self._counter = itertools.count(1)
+    A tile buffer holds only the current rows, in the thread's scratch, and has `row_bytes` instead of a slot.
+    """
 
-    def reserve(self, nbytes: int) -> None:
-        if nbytes > self.memory.size:
-            self.memory = aligned_empty((nbytes,), np.uint8)
-            self.cell[[ArenaCell.MEMORY, ArenaCell.RECIPE]] = self.memory.ctypes.data, 0
+    slot: int
+    offset: int
+    row_bytes: int = 0
 
-    def number_for(self, recipe: Hashable) -> np.ndarray:
-        """Equal recipes get the same number, for as long as a tape holds it."""
-        return self._numbers.setdefault(recipe, np.array(next(self._counter)))
+
+class _Use(NamedTuple):
+    phase: int
+    sweep: Sweep
+    position: int  # of the job in its sweep
+    job: Job
 
 
 class Placement:
-    def __init__(
-        self, phases: Phases, kept_phases: int, part_rows: Mapping[Sweep, int], feeds: int, results: int
-    ) -> None:
+    def __init__(self, schedule: Schedule, part_rows: Mapping[Sweep, int], feeds: int, results: int) -> None:
         self.result_slot = len(Slot) + feeds
         self.slot_count = self.result_slot + results
         self.variable_slots: dict[Buffer, int] = {}
-        self.kept: set[Buffer] = set()  # they outlast the call
-        uses: dict[Buffer, list[tuple[int, Sweep, int, Job]]] = defaultdict(list)
+        self.cached: set[Buffer] = set()  # they outlast the call
+        self.tile_buffers: dict[Buffer, int] = {}  # only a few rows of these exist at a time: a row's bytes
+        phases = [*schedule.cached, *schedule.phases]
+        uses: dict[Buffer, list[_Use]] = defaultdict(list)
         for number, phase in enumerate(phases):
             for sweep in phase:
                 for position, job in enumerate(sweep.jobs):
-                    for buffer in job.aligned:
-                        uses[buffer].append((number, sweep, position, job))
-        self._computed = [buffer for buffer in uses if buffer.role in ("work", "result")]
+                    for buffer in job.buffers:
+                        uses[buffer].append(_Use(number, sweep, position, job))
+        self._computed = [buffer for buffer in uses if isinstance(buffer.role, Temporary | Result)]
         shared: dict[Buffer, Life] = {}
         local: dict[Sweep, dict[Buffer, Life]] = defaultdict(dict)
-        self.passing: dict[Buffer, int] = {}  # only a few rows of these exist at a time: a row's bytes
         for buffer, found in uses.items():
-            (first, sweep, start, _), (last, _, end, _) = found[0], found[-1]
-            if buffer.role in ("variable", "update"):
+            first, last = found[0], found[-1]
+            if isinstance(buffer.role, Current | Update):
                 self.variable_slots[buffer] = self.slot_count
                 self.slot_count += 1
-            elif buffer.role != "work":
+            elif not buffer.temporary:
                 continue
-            elif first < kept_phases <= last:
-                self.kept.add(buffer)
+            elif first.phase < len(schedule.cached) <= last.phase:
+                self.cached.add(buffer)
                 shared[buffer] = Life(buffer.nbytes, -1, len(phases))
-            elif (
-                buffer.size
-                and len(sweep.jobs) > 1
-                and all(s is sweep and job.aligned[buffer] for _, s, _, job in found)
-            ):
-                self.passing[buffer] = buffer.nbytes // sweep.cut.rows
-                local[sweep][buffer] = Life(self.passing[buffer] * part_rows[sweep], start, end)
+            elif _stays_within_one_sweep(buffer, found):
+                self.tile_buffers[buffer] = row = buffer.nbytes // first.sweep.cut.rows
+                local[first.sweep][buffer] = Life(row * part_rows[first.sweep], first.position, last.position)
             else:
-                shared[buffer] = Life(buffer.nbytes, first, last)
+                shared[buffer] = Life(buffer.nbytes, first.phase, last.phase)
         self.offsets, size = lay_out(shared)
         scratch = 0
         for lives in local.values():
@@ -90,22 +91,32 @@ class Placement:
         self.scratch, self.scratch_stride = (math.ceil(n / _PAGE) * _PAGE for n in (size, scratch))
         self.nbytes = self.scratch + self.scratch_stride * thread_count()
 
-    def words(self, location: Location) -> tuple[int, int, int]:
+    def address(self, location: Location) -> Address:
         buffer, offset = location.buffer, location.element * location.buffer.dtype.itemsize
-        if buffer.role == "work":
-            return Slot.ARENA, self.offsets[buffer] + offset, self.passing.get(buffer, 0)
-        if buffer.role == "constant":
-            return Slot.ZERO, buffer.owner.ctypes.data + offset, 0
-        first = {"input": len(Slot), "result": self.result_slot}.get(buffer.role)
-        return self.variable_slots[buffer] if first is None else first + buffer.owner, offset, 0
+        match buffer.role:
+            case Temporary():
+                return Address(Slot.ARENA, self.offsets[buffer] + offset, self.tile_buffers.get(buffer, 0))
+            case Constant(array):
+                return Address(Slot.ZERO, array.ctypes.data + offset)
+            case Input(position):
+                return Address(len(Slot) + position, offset)
+            case Result(position):
+                return Address(self.result_slot + position, offset)
+        return Address(self.variable_slots[buffer], offset)
 
-    def reserve(self, arena: Arena, results: Sequence[Spec]) -> None:
+    def reserve(self, arena: TapeArena, results: Sequence[Spec]) -> None:
         needed = self.nbytes + sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in results)
         try:
             np.empty(needed, np.uint8)  # untouched, it costs nothing; the system refuses what could never fit
             arena.reserve(self.nbytes)
         except (MemoryError, ValueError):
-            raise too_large(needed, [b for b in self._computed if b not in self.passing]) from None
+            raise too_large(needed, [b for b in self._computed if b not in self.tile_buffers]) from None
+
+
+def _stays_within_one_sweep(buffer: Buffer, uses: Sequence[_Use]) -> bool:
+    sweep = uses[0].sweep
+    by_rows = all(use.sweep is sweep and use.job.aligned[buffer] for use in uses)
+    return buffer.size > 0 and len(sweep.jobs) > 1 and by_rows
 
 
 def too_large(needed: int, buffers: Iterable[Buffer]) -> MemoryError:

@@ -15,9 +15,8 @@ import scipy.special
 from oracles import run
 
 import opweave as ow
-from opweave_cpu.codegen import scalar_ir
-from opweave_cpu.codegen import scalar_reader
-from opweave.scalar.functions import Functions
+from opweave.scalar.functions import ScalarFunctions
+from opweave_cpu.codegen import scalar_ir, scalar_reader
 from opweave_math.bodies import coefficients
 
 UNARY = """exp exp2 expm1 log log2 log10 log1p sinh cosh tanh arcsinh arccosh arctanh sin cos tan
@@ -112,7 +111,7 @@ def test_bounded_functions_keep_their_bounds(dtype, rng):
 def test_vectorises_in_its_own_dtype(name, dtype):
     op, dtype = getattr(ow, name), np.dtype(dtype)
     ow.evaluate(ow.constant(1.0) + 1)  # the first compile registers the bodies
-    compiled = Functions().get(name, op.function, dtype, (dtype,) * len(op.parameters.tensors))
+    compiled = ScalarFunctions().get(name, op.function, dtype, (dtype,) * len(op.parameters.tensors))
     body = scalar_reader.read(compiled.source, compiled.name)
     library = {i.callee for i in body.instructions if isinstance(i, scalar_ir.LibraryCall)}
     if name in ("sin", "cos", "tan"):  # for huge arguments, behind a branch

@@ -5,9 +5,8 @@ import pytest
 from scipy import special, stats
 
 import opweave as ow
-from opweave_cpu.codegen import scalar_ir
-from opweave_cpu.codegen import scalar_reader
-from opweave.scalar.functions import Functions
+from opweave.scalar.functions import ScalarFunctions
+from opweave_cpu.codegen import scalar_ir, scalar_reader
 from opweave_math import hashing
 
 MANY = 200_000
@@ -147,7 +146,7 @@ def test_sizes_may_be_symbolic_or_tensors(name):
 @pytest.mark.parametrize("op", [hashing.random_bits, hashing.below])
 def test_the_integer_arithmetic_vectorises(op):
     word = np.dtype(np.uint64)
-    compiled = Functions().get(op.name, op.function, word, (word,) * len(op.parameters.names))
+    compiled = ScalarFunctions().get(op.name, op.function, word, (word,) * len(op.parameters.names))
     assert isinstance(scalar_reader.read(compiled.source, compiled.name), scalar_ir.Function)
 
 

@@ -1,0 +1,107 @@
+"""All that a device plugin uses of the compiler, in one public module. docs/devices.md is the guide to it."""
+
+import importlib
+from typing import Any
+
+from opweave.compiler import pipeline
+from opweave.compiler.contractions import as_sum, leads
+from opweave.compiler.invariance import Changes, Invariance
+from opweave.compiler.memory import Life, lay_out
+from opweave.compiler.rewriter import Rewriter
+from opweave.compiler.storage import arithmetic_cost
+from opweave.dtypes import DTYPES, computed_as, is_float, part_count
+from opweave.errors import DeviceError, KernelError
+from opweave.execution.device import Context, Device, DeviceArray, Executable, Stage, device_named
+from opweave.execution.faults import BadIndex, Fault, NotFinite, Raised
+from opweave.execution.kernels import HOST, Kernel, Sample, describe
+from opweave.execution.memory import Mirror, aligned_size
+from opweave.forks import no_fork
+from opweave.graph import indices
+from opweave.graph.arrays import ALIGNMENT, aligned_empty
+from opweave.graph.indices import (
+    ALWAYS,
+    Axis,
+    Index,
+    IndexCall,
+    along,
+    axes_of,
+    conjuncts,
+    offset_along,
+    sign_tested,
+    unravel,
+)
+from opweave.graph.leaves import as_tensor
+from opweave.graph.spec import Spec
+from opweave.graph.tensor import Tensor
+from opweave.graph.variable import MIRRORED, VariableState
+from opweave.ir.buffers import Access, Buffer, Constant, Current, Input, Result, Temporary, Update
+from opweave.ir.nests import Block, Item, Nest, OpCall, accesses_of
+from opweave.ir.primitives import (
+    DOT,
+    FINITE,
+    GATHER,
+    SCATTER,
+    barrier,
+    filled,
+    gather,
+    reshaped,
+    scatter,
+    view_over,
+)
+from opweave.ir.printer import listing
+from opweave.ir.program import Program
+from opweave.ir.steps import (
+    Apply,
+    Cast,
+    CheckFinite,
+    Contract,
+    IndexValue,
+    Literal,
+    Load,
+    Pack,
+    Reduce,
+    Scalar,
+    Scan,
+    Select,
+    Step,
+    StepList,
+    Store,
+    StorePartial,
+    addition,
+)
+from opweave.ir.verifier import VerifyError, verify
+from opweave.kinds.arguments import regroup
+from opweave.modes import MODES, threshold
+from opweave.registry import core_ops
+from opweave.scalar import cache
+from opweave.scalar.definitions import definition_of, helpers_of, instructions_in
+from opweave.scalar.functions import Array, Bound, Compiled, ScalarFunctions, dtypes_of
+from opweave.scalar.optimiser import new_machine, optimised
+from opweave.scalar.reads import fingerprint
+
+__all__ = [
+    "ALIGNMENT", "ALWAYS", "DOT", "DTYPES", "FINITE", "GATHER", "HOST", "MIRRORED", "MODES", "SCATTER",
+    "Access", "Apply", "Array", "Axis", "BadIndex", "Block", "Bound", "Buffer", "Cast", "Changes",
+    "CheckFinite", "Compiled", "Constant", "Context", "Contract", "Current", "Device", "DeviceArray",
+    "DeviceError", "Executable", "Fault", "Index", "IndexCall", "IndexValue", "Input", "Invariance",
+    "Item", "Kernel", "KernelError", "Life", "Literal", "Load", "Mirror", "Nest", "NotFinite", "OpCall",
+    "Pack", "Program", "Raised", "Reduce", "Result", "Rewriter", "Sample", "Scalar", "ScalarFunctions",
+    "Scan", "Select", "Spec", "Stage", "Step", "StepList", "Store", "StorePartial", "Temporary", "Tensor",
+    "Update", "VariableState", "VerifyError", "accesses_of", "addition", "aligned_empty", "aligned_size",
+    "along", "arithmetic_cost", "as_sum", "as_tensor", "axes_of", "barrier", "cache", "computed_as",
+    "conjuncts", "core_ops", "definition_of", "describe", "device_named", "dtypes_of", "filled",
+    "fingerprint", "gather", "helpers_of", "indices", "instructions_in", "is_float", "lay_out", "leads",
+    "listing", "new_machine", "no_fork", "numba_bridge", "offset_along", "optimised", "part_count",
+    "pipeline", "regroup", "reshaped", "retype", "scatter", "sign_tested", "threshold", "unravel",
+    "verify", "view_over",
+]  # fmt: skip
+
+
+def retype() -> Any:
+    """Return the module that types a function's literals. It imports Numba, so ask only to compile."""
+    return importlib.import_module("opweave.scalar.retype")
+
+
+def numba_bridge() -> Any:
+    """Return the module that has Numba compile a function to LLVM IR. It imports Numba too."""
+    return importlib.import_module("opweave.scalar.numba_bridge")

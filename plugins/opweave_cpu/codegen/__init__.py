@@ -1,0 +1,1 @@
+"""Writes the LLVM IR of each kernel."""

@@ -1,0 +1,95 @@
+"""Chooses the axis of a nest that lies across the vector lanes, and how many lanes there are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opweave.backend import Access, Apply, Axis, Load, Nest, Reduce, arithmetic_cost, part_count
+from opweave_cpu.codegen.points import SPECIALISED
+from opweave_cpu.codegen.strides import is_short
+from opweave_cpu.target import target
+
+_DEAR = 6  # cycles of arithmetic
+_SHORT = 24  # steps; longer bodies hide the latency of a reduction themselves
+
+
+class Layout(NamedTuple):
+    along: Axis | None  # the axis across the lanes
+    lanes: int
+    across: Axis | None  # an axis along which some loads are contiguous, to be transposed in blocks
+    cycles: float  # a guess, for the whole nest
+    shuffles: bool = False  # short strides are compiled in
+
+
+def choose_layout(nest: Nest) -> Layout:
+    sizes = [
+        s.dtype.itemsize // part_count(s.dtype)
+        for s in nest.steps
+        if s.dtype is not None and s.dtype.kind in "fc"
+    ]
+    sizes = sizes or [s.dtype.itemsize for s in nest.steps if s.dtype is not None]
+    lanes = target().vector_bytes // max([4, *sizes])
+    arithmetic = (
+        sum(arithmetic_cost(s.function.function) if isinstance(s, Apply) else 1 for s in nest.steps) / 3
+    )
+    options = [Layout(None, 1, None, nest.points * (arithmetic + 1))]
+    options += [
+        _layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)
+    ]
+    best = min(reversed(options), key=lambda layout: layout.cycles)
+    if best.along and not best.across and nest.points >= SPECIALISED and best.along.extent <= lanes // 2 > 2:
+        # A masked access still pays for every cache line that its whole vector touches.
+        return best._replace(lanes=max(4, 1 << (best.along.extent - 1).bit_length()))
+    if best.along is None or best.across or best.shuffles or nest.points < SPECIALISED:
+        return best
+    # Several vectors side by side hide the latency of a reduction's steps, or of a long formula.
+    short = nest.reduction_axes and len(nest.steps) <= _SHORT
+    long = _DEAR <= arithmetic <= 8 * _DEAR
+    extent = best.along.extent
+    roomy = target().registers > 16 or (not long and len(nest.reducers) <= 1)
+    for wide in (4 * lanes, 2 * lanes)[not roomy :] if short or long else ():
+        if extent >= 4 * wide or (extent % wide == 0 and (long or best.along not in nest.reduction_axes)):
+            return best._replace(lanes=wide)
+    return best
+
+
+def _may_lie_across_lanes(nest: Nest, axis: Axis) -> bool:
+    if axis in nest.reduction_axes:
+        return axis.extent > 0 and not nest.scan
+    # Two lanes must never write one place, and writes that may collide keep their order.
+    return all(
+        store.offset.stride(axis)
+        and (store.adds or store.offset.distinct(nest.parallel_axes) or axis == nest.axes[-1])
+        for store in nest.stores.values()
+    )
+
+
+def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float) -> Layout:
+    strides = [(a, a.offset.stride(axis)) for a in nest.accesses]
+    apart = [(a, stride and stride * part_count(a.buffer.dtype)) for a, stride in strides if stride != 0]
+    short = [(a, stride or 0) for a, stride in apart if is_short(stride) and nest.points >= SPECIALISED // 2]
+    scattered = [a for a, stride in apart if stride != 1 and not (short and is_short(stride))]
+    across = None if short else _transposable(nest, axis, scattered)
+    each = 4 * max(1, lanes / across.extent) if across else 3 * lanes
+    moves = each * len(scattered) + sum(abs(stride) * (1.5 if a.writes else 0.75) for a, stride in short)
+    rows = nest.points / max(axis.extent, 1)
+    cycles = rows * (math.ceil(axis.extent / lanes) * (arithmetic + 1 + moves) + (axis.extent > lanes))
+    if axis in nest.reduction_axes:
+        combining = sum(arithmetic_cost(s.combine.function) for s in nest.steps if isinstance(s, Reduce))
+        cycles += (6 + min(2 * combining, 16)) * math.prod(other.extent for other in nest.parallel_axes)
+    return Layout(axis, lanes, across, cycles, shuffles=bool(short))
+
+
+def _transposable(nest: Nest, axis: Axis, scattered: Sequence[Access]) -> Axis | None:
+    """Return an axis along which all of the accesses are contiguous, if they are plain loads."""
+    loads = sum(isinstance(step, Load) and step.offset.stride(axis) not in (0, 1) for step in nest.steps)
+    if (
+        nest.reduction_axes
+        or not 0 < loads == len(scattered)
+        or any(a.buffer.dtype.kind == "c" for a in scattered)
+    ):
+        return None
+    contiguous = (b for b in nest.axes if b != axis and all(a.offset.stride(b) == 1 for a in scattered))
+    return max((b for b in contiguous if b.extent > 2), key=lambda b: b.extent, default=None)

@@ -1,0 +1,1 @@
+"""Builds LLVM IR, and turns it into machine code."""
