@@ -57,3 +57,14 @@ def test_a_converter_agrees_on_the_limits(op, attrs, feed, dtype):
     answers = runtime(model, feeds)[0], ReferenceEvaluator(model).run(None, feeds)[0].astype(found.dtype)
     first, second = (disagreement(found, answer, 64, 1e-30, signed_zeros=False) for answer in answers)
     assert not (first & second).any()
+
+
+@pytest.mark.parametrize(
+    "values", [1e4 + np.arange(4), 1e30 * np.arange(4), 1e-9 * np.arange(4), [1234.567] * 4]
+)
+def test_mean_variance_normalization_of_offset_huge_tiny_and_constant_data(values):
+    x = np.float32(values).reshape(2, 1, 2, 1)
+    (y,) = ow.onnx.backend.run_node(onnx.helper.make_node("MeanVarianceNormalization", ["x"], ["y"]), [x])
+    wide = x.astype("float64")
+    assert y.dtype == x.dtype
+    np.testing.assert_allclose(y, (wide - wide.mean()) / (wide.std() + 1e-9), rtol=1e-6)

@@ -72,6 +72,15 @@ def _(node: Node) -> list[Tensor]:
     return [y, ow.mean(wide, axes, True), ow.rsqrt(ow.var(wide, axes, True) + epsilon)]
 
 
+@converter("MeanVarianceNormalization")
+def _(node: Node) -> Tensor:
+    # ONNX's own body takes E[x²] - E[x]², which cancels for data far from zero.
+    axes = tuple(node.attrs["axes"]) or None
+    center, scale = ow.center_and_scale(node[0], axes)
+    near = (node[0] - center) / scale
+    return (near - ow.mean(near, axes, True)) / (ow.std(near, axes, True) + 1e-9 / scale)
+
+
 @converter("LpNormalization")
 def _(node: Node) -> Tensor:
     x = ow.astype(node[0], np.promote_types(node[0].dtype, np.float32))  # the norm may overflow float16
