@@ -33,6 +33,10 @@ def with_update(x: Any, variable: Variable, rule: Callable[[Tensor], Any]) -> Te
     return _Updating(as_tensor(x), variable, rule)
 
 
+def implies_update(tensor: Tensor) -> bool:
+    return isinstance(tensor, _Updating)
+
+
 def implied_updates(graph: Iterable[Tensor]) -> dict[Variable, Any]:
     """The new values that the tensors of `graph` ask for. It must be in the order that they were built."""
     updates: dict[Variable, Any] = {}

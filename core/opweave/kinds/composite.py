@@ -12,10 +12,16 @@ from opweave.graph.draws import DRAWS, Expansion, new_draws
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import bundle, results
 from opweave.graph.place import At, here
+from opweave.graph.seeds import RandomStream
 from opweave.graph.sizes import undecided_checks
 from opweave.graph.spec import Spec, as_dtype
-from opweave.graph.tensor import CHECKS, Tensor
+from opweave.graph.state import implies_update
+from opweave.graph.tensor import CHECKS, Tensor, walk
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
+
+
+class CaptureError(RuntimeError):
+    """A body that is built late uses state that the rest of the graph cannot see."""
 
 
 class Composite(Op):
@@ -56,6 +62,16 @@ class Composite(Op):
         return found
 
     def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor:
+        """The body of a node that waited. Gradients, locks and files saw nothing but that node's inputs."""
+        body, given = self._run(inputs, attrs), set(inputs)
+        for tensor in walk([body], lambda t: () if t in given else t.inputs if t.body is None else (t.body,)):
+            if tensor not in given and (remedy := _hidden_use(tensor)):
+                raise CaptureError(
+                    f"{self.name} waits for sizes that only the feeds tell, so {remedy}, at {here().source}"
+                )
+        return body
+
+    def _run(self, inputs: Inputs, attrs: Attrs) -> Tensor:
         with Expansion(attrs[DRAWS]) if DRAWS in attrs else nullcontext():
             found = self.invoke(self.function, inputs, attrs)
         return (
@@ -71,6 +87,13 @@ class Composite(Op):
     def infer_unknown(self, inputs: Inputs, attrs: Attrs) -> Spec | tuple[Spec, ...]:
         if self.shape_rule is None:
             return super().infer_unknown(inputs, attrs)
+        if self.plugin is None:  # trials show what it captures, before a gradient can miss that
+            try:
+                super().infer_unknown(inputs, attrs)
+            except CaptureError:
+                raise
+            except Exception:  # with a shape rule, the function need not cope with made-up sizes
+                pass
         found = self.invoke(self.shape_rule, inputs, attrs)
         return found if isinstance(found, Spec) else tuple(found)
 
@@ -80,13 +103,23 @@ class Composite(Op):
         # A gradient rule that has to wait for the feeds runs the function again.
         again = Expansion(None) if self.differentiable else nullcontext()
         with At(here()._replace(within=here().within or self.name)), again as expansion:
-            body = self.expand(inputs, attrs)
+            body = self._run(inputs, attrs)
         if expansion and expansion.draws:
             attrs = {**attrs, DRAWS: expansion.draws}
         spec = body.spec if body.specs is None else body.specs
         return results(
             Tensor(self, inputs, {**attrs, CHECKS: tuple(checks)} if checks else attrs, spec, body=body)
         )
+
+
+def _hidden_use(tensor: Tensor) -> str | None:
+    """What to tell the author, if `tensor` may not stand in a body that is built late."""
+    if implies_update(tensor):
+        return "ow.with_update inside it would be lost: apply that to its result"
+    is_state = tensor.op.kind == "variable" and not isinstance(tensor, RandomStream)
+    if is_state or (tensor.op.kind == "input" and tensor.dtype.kind in "fc"):
+        return f"it cannot capture the {tensor.op.kind} {tensor.name}: pass what it reads as an argument"
+    return None
 
 
 @overload

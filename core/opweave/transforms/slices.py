@@ -13,7 +13,8 @@ from opweave.errors import UnknownSizeError
 from opweave.graph import indices
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
-from opweave.kinds.composite import composite
+from opweave.kinds.composite import Composite
+from opweave.kinds.op import Attrs, Inputs
 from opweave.kinds.primitives import POSITIONS, View, filled, onto, reshaped, sparse_terms, view_over
 from opweave.registry import core_ops
 
@@ -34,7 +35,13 @@ class IndexedSlices(NamedTuple):
         return IndexedSlices(rows, values, gradient.shape)
 
 
-@composite
+class _TakesApart(Composite):
+    def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor:
+        """Its body reads what its argument is computed from, which is no capture."""
+        return self._run(inputs, attrs)
+
+
+@_TakesApart
 def indexed_slices(gradient: Tensor) -> tuple[Tensor, Tensor]:
     if gradient.place.written is None and gradient.inputs:
         raise UnknownSizeError  # which rows there are shows only in a plan
