@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from opweave import registry
 from opweave.autodiff.custom import custom_gradient
-from opweave.autodiff.flow import Masked
+from opweave.autodiff.flow import Masked, routing
 from opweave.autodiff.overrides import override_gradient
 from opweave.autodiff.reverse import gradients
 from opweave.checker.failure import CheckError
@@ -35,7 +35,7 @@ from opweave.files.models import is_model, load, save
 from opweave.files.weights import load_weights, save_weights
 from opweave.graph.arrays import as_array
 from opweave.graph.draws import random_streams
-from opweave.graph.leaves import as_tensor, as_tensors, constant, input
+from opweave.graph.leaves import as_tensor, as_tensors, constant, default_floats, input
 from opweave.graph.place import device, scope
 from opweave.graph.seeds import RandomStream, host_rng, seed
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
@@ -59,6 +59,7 @@ from opweave.numerics.report import NumericsError
 from opweave.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad
 from opweave.transforms.jit import jit
 from opweave.transforms.slices import IndexedSlices
+from opweave.transforms.snapshots import Watcher
 
 if TYPE_CHECKING:
     import opweave_mpi as mpi  # noqa: F401
@@ -75,16 +76,15 @@ __all__ = [
     "CheckError", "Conflict", "CudaArray", "DeviceError", "Dim", "Element", "FeedError", "FileError",
     "Function", "GradientError", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
     "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
-    "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "as_array", "as_dtype", "as_tensor",
-    "as_tensors", "broadcast_shapes", "check", "compile", "composite", "constant", "contraction",
-    "custom_gradient", "device", "disjoint_terms", "elementwise", "evaluate", "floating", "fma", "from_bits",
-    "grad",
-    "gradients", "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacobian", "jit", "jvp",
-    "load", "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op",
-    "op_names", "override_gradient", "polynomial", "primitives", "promoted", "published_ops",
-    "random_streams", "ravel_index", "reduction", "registry", "replacing", "rewrite", "run_script",
-    "same_size", "save", "save_weights", "scalar_body", "scope", "seed", "share", "size_from",
-    "size_function", "to_bits", "tree_flatten", "value_and_grad", "walk", "with_update",
+    "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "Watcher", "as_array", "as_dtype",
+    "as_tensor", "as_tensors", "broadcast_shapes", "check", "compile", "composite", "constant", "contraction",
+    "custom_gradient", "default_floats", "device", "disjoint_terms", "elementwise", "evaluate", "floating",
+    "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input", "is_fed",
+    "is_model", "jacobian", "jit", "jvp", "load", "load_weights", "load_with_feeds", "normalize_axes",
+    "normalize_axis", "on_compile", "op", "op_names", "override_gradient", "polynomial", "primitives",
+    "promoted", "published_ops", "random_streams", "ravel_index", "reduction", "registry", "replacing",
+    "rewrite", "routing", "run_script", "same_size", "save", "save_weights", "scalar_body", "scope", "seed",
+    "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad", "walk", "with_update",
 ]  # fmt: skip
 
 

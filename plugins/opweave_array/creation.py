@@ -1,5 +1,6 @@
 """Tensors made from a shape. Where NumPy would give float64 by default, these give float32."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -14,17 +15,21 @@ from opweave_array.shapes import as_shape, at_least_zero, broadcast_arrays, broa
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     """`fill_value`, which may be a tensor, broadcast to `shape`."""
-    return broadcast_to(ow.as_tensor(fill_value, dtype), shape)
+
+    def filled(dtype: Any) -> Tensor:
+        return broadcast_to(ow.as_tensor(fill_value, dtype), shape)
+
+    return ow.default_floats(filled, fill_value) if dtype is None else filled(dtype)
 
 
 def zeros(shape: Any, dtype: Any = None) -> Tensor:
     """Zeros of `shape`."""
-    return full(shape, 0.0, dtype)
+    return full(shape, 0.0, "float32" if dtype is None else dtype)
 
 
 def ones(shape: Any, dtype: Any = None) -> Tensor:
     """Ones of `shape`."""
-    return full(shape, 1.0, dtype)
+    return full(shape, 1.0, "float32" if dtype is None else dtype)
 
 
 def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
@@ -113,9 +118,15 @@ def _whole(number: float) -> int:
     return int(number)
 
 
-@ow.composite
-def arange(*, start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     """`start`, `start + step`, ... up to but without `stop`. `arange(n)` counts from 0 to below `n`."""
+    build = functools.partial(_arange, start, stop, step)
+    return ow.default_floats(build, start, stop, step) if dtype is None else build(dtype)
+
+
+@ow.composite(name="arange")
+def _arange(*, start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    """`arange`, as an ordinary tensor."""
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
     whole = all(isinstance(n, int | ow.Size) for n in (start, stop, step))
@@ -132,7 +143,7 @@ def arange(*, start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None
     return ow.as_tensor(values, ("int64" if whole else "float32") if dtype is None else dtype)
 
 
-@arange.samples
+@_arange.samples
 def _(_rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(start=7, expect=np.arange(7))
     yield Sample(start=1, stop=-1, step=-0.3, dtype="float64", expect=np.arange(1, -1, -0.3))
@@ -143,8 +154,12 @@ def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dty
     given = [ow.as_tensor(end).dtype for end in (start, stop) if hasattr(end, "dtype")]
     numbers = [end for end in (start, stop) if isinstance(end, complex)]
     common = np.result_type(*ow.floating(*given or [np.dtype("float32")]), *numbers)
-    ends = (ow.as_tensor(end, np.promote_types(common, np.float64)) for end in (start, stop))
-    return _linspace(*ends, num, endpoint, ow.as_dtype(common if dtype is None else dtype).name)
+    ends = [ow.as_tensor(end, np.promote_types(common, np.float64)) for end in (start, stop)]
+
+    def spaced(dtype: Any) -> Tensor:
+        return _linspace(*ends, num, endpoint, ow.as_dtype(common if dtype is None else dtype).name)
+
+    return ow.default_floats(spaced, start, stop) if dtype is None else spaced(dtype)
 
 
 @ow.composite(name="linspace")

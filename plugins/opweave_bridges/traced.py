@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,15 +13,14 @@ import opweave as ow
 
 Specs = tuple[tuple[tuple[int, ...], np.dtype], ...]
 _TRACES_KEPT = 256
+_VALUES = (type(None), bool, int, float, complex, str)
 
 
 class Traced:
-    """A function of tensors, on inputs of known shapes and dtypes. It compiles when it is first run."""
+    """A graph on inputs of known shapes and dtypes. It compiles when it is first run."""
 
-    def __init__(self, function: Callable[..., Sequence[ow.Tensor]], specs: Specs, name: str) -> None:
-        self.function, self.specs, self.name = function, specs, name
-        self._inputs = [ow.input(f"argument {n}", *spec) for n, spec in enumerate(specs)]
-        self._outputs = [ow.as_tensor(y) for y in function(*self._inputs)]
+    def __init__(self, inputs: list[ow.Tensor], outputs: Sequence[Any], name: str) -> None:
+        self._inputs, self._outputs, self.name = inputs, list(map(ow.as_tensor, outputs)), name
         if any(y.shape is None or not all(type(n) is int for n in y.shape) for y in self._outputs):
             raise ow.ShapeError(
                 f"{name}: a bridge needs results whose shapes follow from those of the arguments"
@@ -57,30 +57,33 @@ class Traced:
     def backward(self, sources: tuple[int, ...], targets: tuple[int, ...]) -> Traced:
         """From the arguments and an upstream for each of `targets` to the gradient for each of `sources`."""
 
-        def gradients(*args: ow.Tensor) -> list[ow.Tensor]:
-            xs, upstream = [x.named("argument") for x in args[: len(self.specs)]], args[len(self.specs) :]
-            ys = list(map(ow.as_tensor, self.function(*xs)))
-            return ow.gradients([ys[n] for n in targets], [xs[n] for n in sources], list(upstream))
+        def gradients(upstream: list[ow.Tensor]) -> list[ow.Tensor]:
+            return ow.gradients(
+                [self._outputs[n] for n in targets], [self._inputs[n] for n in sources], upstream
+            )
 
         return self._derive((sources, targets), gradients, [self.results[n] for n in targets], "gradient")
 
     def forward(self, sources: tuple[int, ...]) -> Traced:
         """From the arguments and a tangent for each of `sources` to the tangents of the `inexact` results."""
 
-        def tangents(*args: ow.Tensor) -> list[ow.Tensor]:
-            def of_sources(*moved: ow.Tensor) -> list[ow.Tensor]:
-                changed = dict(enumerate(args[: len(self.specs)])) | dict(zip(sources, moved, strict=True))
-                ys = self.function(*changed.values())
-                return [ys[n] for n in self.inexact]
+        def tangents(directions: list[ow.Tensor]) -> list[ow.Tensor]:
+            xs, ys = [self._inputs[n] for n in sources], [self._outputs[n] for n in self.inexact]
+            return ow.jvp(lambda *_: ys, xs, directions)[1]
 
-            return ow.jvp(of_sources, tuple(args[n] for n in sources), args[len(self.specs) :])[1]
+        specs = [(self._inputs[n].shape, self._inputs[n].dtype) for n in sources]
+        return self._derive(sources, tangents, specs, "tangent")
 
-        return self._derive(sources, tangents, [self.specs[n] for n in sources], "tangent")
-
-    def _derive(self, key: Hashable, function: Callable[..., Any], more: Sequence[Any], word: str) -> Traced:
+    def _derive(self, key: Hashable, build: Callable[..., Any], more: Sequence[Any], word: str) -> Traced:
+        """From this graph. The Python function is not run again, since what it read may have changed."""
         if key not in self._derived:
-            self._derived[key] = Traced(function, (*self.specs, *more), f"{word} of {self.name}")
+            added = _inputs_for(more, len(self._inputs))
+            self._derived[key] = Traced([*self._inputs, *added], build(added), f"{word} of {self.name}")
         return self._derived[key]
+
+
+def _inputs_for(specs: Sequence[Any], first: int = 0) -> list[ow.Tensor]:
+    return [ow.input(f"argument {n}", *spec) for n, spec in enumerate(specs, first)]
 
 
 class Call(NamedTuple):
@@ -89,35 +92,48 @@ class Call(NamedTuple):
     nesting: Any  # of the results
 
 
+class _Trace(NamedTuple):
+    traced: Traced
+    nesting: Any
+    contents: bytes  # a digest of the arrays inside objects, which are compiled in
+
+
 def tracer(
     function: Callable[..., Any], is_array: Callable[[Any], bool], dtype_of: Callable[[Any], np.dtype]
 ) -> Callable[[Any, Any], Call]:
-    """Arguments that are no arrays are passed on as they are, with one trace for each value."""
-    name = getattr(function, "__name__", "function")
+    """Arguments that are no arrays are passed as they are, with one trace for each value or state."""
+    name, watcher = getattr(function, "__name__", "function"), ow.Watcher(function)
+    kept: OrderedDict[Hashable, _Trace] = OrderedDict()
 
-    @functools.lru_cache(_TRACES_KEPT)
-    def trace(tree: Any, fixed: tuple[Any, ...], specs: Specs) -> tuple[Traced, Any]:
-        nestings: list[Any] = []
-
-        def flat(*tensors: ow.Tensor) -> list[ow.Tensor]:
-            given = iter(tensors)
-            args, kwargs = tree.fill(next(given) if item is None else item[-1] for item in fixed)
-            results, nesting = ow.tree_flatten(function(*args, **kwargs))
-            nestings[:] = [nesting]
-            return results
-
-        return Traced(flat, specs, name), nestings[0]
+    def trace(tree: Any, leaves: list[Any], specs: Specs) -> tuple[Traced, Any]:
+        inputs = _inputs_for(specs)
+        given = iter(inputs)
+        args, kwargs = tree.fill(next(given) if is_array(leaf) else leaf for leaf in leaves)
+        results, nesting = ow.tree_flatten(function(*args, **kwargs))
+        return Traced(inputs, results, name), nesting
 
     def call(args: Any, kwargs: Any) -> Call:
         leaves, tree = ow.tree_flatten((args, kwargs))
         arrays = [leaf for leaf in leaves if is_array(leaf)]
-        # 1 equals 1.0 and 0.0 equals -0.0, but they may give other results.
-        fixed = tuple([None if is_array(leaf) else (repr(leaf), leaf) for leaf in leaves])
+        others = [leaf for leaf in leaves if type(leaf) not in _VALUES and not is_array(leaf)]
         try:
-            hash(fixed)
+            hash(tuple(others))
         except TypeError as error:
             raise TypeError(f"{name}: an argument is none of the peer's arrays, and {error}") from None
-        traced, nesting = trace(tree, fixed, tuple([(tuple(map(int, x.shape)), dtype_of(x)) for x in arrays]))
+        objects = [*watcher.owners, *others, *(key for key in tree.dict_keys() if type(key) is not str)]
+        # 1 equals 1.0 and 0.0 equals -0.0, but they may give other results.
+        values = tuple([repr(leaf) if type(leaf) in _VALUES else is_array(leaf) for leaf in leaves])
+        specs = tuple([(tuple(map(int, x.shape)), dtype_of(x)) for x in arrays])
+        now = watcher.snapshot(objects)
+        found = kept.get((tree, values, specs, now.state))
+        if found is not None and found.contents == now.contents:
+            return Call(found.traced, arrays, found.nesting)
+        with watcher.watching(objects) as watch:
+            traced, nesting = trace(tree, leaves, specs)
+        if watch.snapshot is not None:  # else it changed what it read, so the next call may differ
+            kept[tree, values, specs, watch.snapshot.state] = _Trace(traced, nesting, watch.snapshot.contents)
+            if len(kept) > _TRACES_KEPT:
+                kept.popitem(last=False)
         return Call(traced, arrays, nesting)
 
     return call

@@ -122,7 +122,7 @@ def _(x: Any, y: Any) -> Any:
 @maximum.gradient
 @minimum.gradient
 def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
-    share = ow.where(a == b, 0.5 * dy, dy)
+    share = ow.where(ow.routing(a == b), 0.5 * dy, dy)
     return ow.Masked(share, a == y), ow.Masked(share, b == y)
 
 
@@ -132,7 +132,10 @@ def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         raise TypeError("clip: give each bound once, as a_min or min, and as a_max or max")
     low, high = a_min if min is None else min, a_max if max is None else max
     if not isinstance(x, Tensor):  # Python floats take the dtype of the bounds
-        x = ow.as_tensors([x, *(bound for bound in (low, high) if hasattr(bound, "dtype"))])[0]
+        typed = ow.as_tensors([x, *(bound for bound in (low, high) if hasattr(bound, "dtype"))])[0]
+        x = (
+            positive(x) if typed.dtype.name in ("float32", "complex64") else typed
+        )  # a number keeps its digits
     x = ow.as_tensor(x)
     if x.dtype.kind in "iu":  # a Python integer beyond the dtype's range bounds nothing
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low

@@ -187,7 +187,9 @@ def logsumexp(x: Tensor, *, axis: Any = None, keepdims: bool = False) -> Tensor:
     x, result = _widened(x)
     peak = ow.stop_gradient(_finite_peak(real(x) if x.dtype.kind == "c" else x, axis, True))
     total = sum(exp(x - peak), axis, keepdims)
-    return astype(where(total == 0, -math.inf, log(total)) + ow.reshape(peak, total.shape), result)
+    return astype(
+        where(ow.routing(total == 0), -math.inf, log(total)) + ow.reshape(peak, total.shape), result
+    )
 
 
 def _plain_logsumexp(x: np.ndarray, **attrs: Any) -> np.ndarray:

@@ -59,7 +59,8 @@ def attention_weights(
         scores = _masked(scores, mask)
     if causal:
         queries, keys = scores.shape[-2:]
-        scores = ow.where(ow.positions((queries, 1)) >= ow.positions((keys,)), scores, -math.inf)
+        seen = ow.routing(ow.positions((queries, 1)) >= ow.positions((keys,)))
+        scores = ow.where(seen, scores, -math.inf)
     return ow.astype(softmax(scores) if mask is None else softmax_or_zeros(scores), dtype)
 
 

@@ -35,7 +35,7 @@ def drop(x: Tensor, noise: Tensor, rate: Tensor) -> Tensor:
     """`dropout` on given uniform noise: an element is dropped where that is below `rate`."""
     if rate.ndim:
         raise ValueError("rate must be a scalar")
-    kept = ow.broadcast_to(noise >= rate, x.shape)
+    kept = ow.routing(ow.broadcast_to(noise >= rate, x.shape))
     return ow.astype(ow.where(kept, widened(x) * (1 / (1 - rate)), 0), float_dtype(x))
 
 

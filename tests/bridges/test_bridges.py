@@ -105,3 +105,36 @@ def test_jax_without_64_bits():
     y, top = jax.jit(lambda x: ow.to_jax(ours)(x, W, scale=1))(X)
     assert (y.dtype, top.dtype) == ("float32", "int32")
     np.testing.assert_allclose(y, theirs(X, W, scale=1)[0], 1e-4)
+
+
+class Settings:
+    def __init__(self):
+        self.gain, self.offsets = 2.0, np.zeros(2, "float32")
+
+    def apply(self, x):
+        return self.gain * x + self.offsets
+
+
+@pytest.mark.parametrize("peer", ["torch", "jax"])
+def test_an_object_that_has_changed_is_traced_again(peer, request):
+    module, bridge = request.getfixturevalue(peer), getattr(ow, f"to_{peer}")
+    x, settings, traces = getattr(module, "numpy", module).ones(2), Settings(), []
+    passed, bound = bridge(lambda x, s: traces.append(1) or s.apply(x)), bridge(settings.apply)
+
+    def results():
+        return [passed(x, settings).tolist(), bound(x).tolist()]
+
+    assert results() == results() == [[2, 2]] * 2
+    assert len(traces) == 1
+    settings.gain = 3.0
+    assert results() == [[3, 3]] * 2
+    settings.offsets[1] = 1
+    assert results() == [[3, 4]] * 2
+
+
+def test_a_backward_pass_belongs_to_its_forward_pass(torch):
+    x, settings = torch.ones(2, requires_grad=True), Settings()
+    y = ow.to_torch(lambda x, s: s.apply(x))(x, settings)
+    settings.gain = 3.0
+    y.sum().backward()
+    assert x.grad.tolist() == [2, 2]

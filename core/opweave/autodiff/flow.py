@@ -28,23 +28,48 @@ class Masked:
 
 @dataclass(frozen=True)
 class Flow:
-    """A gradient of its tensor's shape and dtype. `mask`, if any, has that shape or is a scalar."""
+    """A gradient of its tensor's shape and dtype. `mask`, if any, has that shape or is a scalar.
+
+    Only the mask of a `branch` is followed through contractions and the like, since that takes work. One that
+    merely routes values, as that of `maximum` does, guards against nothing.
+    """
 
     value: Tensor
     mask: Tensor | None = None
+    branch: bool = False
+
+    @property
+    def branches_by_element(self) -> bool:
+        return self.branch and self.mask is not None and self.mask.shape != ()
 
 
-def flow_into(tensor: Tensor, gradient: Any, mask: Tensor | None) -> Flow:
+class _Routing(Tensor):
+    __slots__ = ()
+
+
+def routing(condition: Tensor) -> Tensor:
+    """`condition`, for a `where` that only drops values, as in dropout, and guards against no NaN.
+
+    Its gradient is the same, but the choice is not followed through contractions, which saves work.
+    """
+    return _Routing(core_ops.identity, (condition,), {}, condition.spec, body=condition)
+
+
+def is_branch(node: Tensor) -> bool:
+    return node.op is core_ops.where and not isinstance(node.inputs[0], _Routing)
+
+
+def flow_into(tensor: Tensor, gradient: Any, mask: Tensor | None, branch: bool) -> Flow:
     """A rule's result for `tensor`: masked, summed over broadcast axes, and cast."""
     if isinstance(gradient, Masked):
         mask = gradient.mask if mask is None else core_ops.logical_and(mask, gradient.mask)
         gradient = gradient.value
     value = gradient if isinstance(gradient, Tensor) else as_tensor(gradient, tensor.dtype)
     if mask is not None:
-        value = core_ops.where(mask, value, 0)
+        value = core_ops.where(mask if branch else routing(mask), value, 0)
     if value.dtype.kind == "c" and tensor.dtype.kind != "c":
         value = core_ops.real(value)
-    return Flow(as_tensor(fit(value, tensor), tensor.dtype), mask_for(tensor, mask))
+    return Flow(as_tensor(fit(value, tensor), tensor.dtype), mask_for(tensor, mask), branch)
 
 
 def mask_for(tensor: Tensor, mask: Tensor | None) -> Tensor | None:
@@ -58,7 +83,7 @@ def total(flows: Sequence[Flow]) -> Flow:
         value = core_ops.add(value, flow.value)
         if mask is not flow.mask:
             mask = None if mask is None or flow.mask is None else core_ops.logical_or(mask, flow.mask)
-    return Flow(value, mask)
+    return Flow(value, mask, mask is not None and any(flow.branch for flow in flows))
 
 
 def fit(value: Tensor, like: Tensor) -> Tensor:

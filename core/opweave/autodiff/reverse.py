@@ -9,15 +9,16 @@ from collections.abc import Collection, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from opweave.autodiff.flow import Flow, fit, flow_into, mask_for, total
+from opweave.autodiff.flow import Flow, fit, flow_into, is_branch, mask_for, total
+from opweave.autodiff.masks import confined
 from opweave.autodiff.overrides import overriding
 from opweave.errors import ShapeError, UnknownSizeError
-from opweave.graph.leaves import as_tensor
+from opweave.graph.leaves import as_tensor, constant
 from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, results
 from opweave.graph.place import At, current
 from opweave.graph.sizes import unknowns_in
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import Tensor, next_serial, walk
 from opweave.graph.trees import flatten
 from opweave.graph.weak import Weak
 from opweave.kinds.composite import Composite, composite
@@ -46,11 +47,17 @@ def partial_gradients(targets: Any, sources: Any, upstream: Any, held: Collectio
                 raise TypeError(f"gradients: each {role} must be a tensor, not {type(tensor).__name__}")
     if (seeds := nesting.leaves_of(upstream)) is None:
         raise ValueError(f"gradients: the upstream gradients must be nested like the {len(ys)} target(s)")
-    token = _active.set(current().overrides)
-    try:
+    with _overrides_active():
         read = [form for x in xs for form in _forms(x)]
         found = _backward([_forms(y)[0] for y in ys], read, seeds, set(held))
         return tree.fill([_gradient_for(x, found) for x in xs])
+
+
+@contextlib.contextmanager
+def _overrides_active() -> Iterator[None]:
+    token = _active.set(current().overrides)
+    try:
+        yield
     finally:
         _active.reset(token)
 
@@ -62,13 +69,13 @@ def _forms(tensor: Tensor) -> tuple[Tensor, ...]:
     return (tensor.wide,) if tensor.pure else (tensor.body, tensor.wide)
 
 
-def _gradient_for(source: Tensor, found: dict[Tensor, Tensor]) -> Tensor:
+def _gradient_for(source: Tensor, found: dict[Tensor, Flow]) -> Tensor:
     with _backward_place(source):
         if not isinstance(source, Weak):
-            return found[source]
+            return found[source].value
         if source.pure:
-            return Weak(found[source.wide])
-        return found[source.body] + as_tensor(found[source.wide], source.dtype)
+            return Weak(found[source.wide].value)
+        return found[source.body].value + as_tensor(found[source.wide].value, source.dtype)
 
 
 def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any], held: set[Tensor]) -> dict[Tensor, Any]:
@@ -83,7 +90,7 @@ def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any], held: set[Te
     for y, seed in zip(ys, seeds, strict=True):
         with _backward_place(y):
             flows[y].append(_seed_flow(y, seed))
-    found: dict[Tensor, Tensor | None] = dict.fromkeys(xs)
+    found: dict[Tensor, Flow | None] = dict.fromkeys(xs)
     for node in reversed(order):
         if node not in reached:
             continue
@@ -96,7 +103,7 @@ def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any], held: set[Te
             elif node in flows:
                 flow = total(flows.pop(node))
                 if node in found:
-                    found[node] = flow.value
+                    found[node] = flow
                 ends = node in held or reached.isdisjoint(_parents(node))
                 onward = () if ends else _through(node, flow, reached)
             else:
@@ -106,7 +113,7 @@ def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any], held: set[Te
     for x in xs:
         if found[x] is None:
             with _backward_place(x):
-                found[x] = core_ops.zeros_like(x)
+                found[x] = Flow(core_ops.zeros_like(x))
     return found
 
 
@@ -143,19 +150,24 @@ def _through(node: Tensor, flow: Flow, reached: set[Tensor]) -> Iterator[tuple[A
     if node.op is OUTPUT:
         yield (node.inputs[0].serial, node.attrs["index"]), flow
         return
+    by_kind = node.op.kind == "elementwise" or _only_moves(node) or _spreads(node)
+    if flow.mask is not None and not by_kind and (flow.branches_by_element or node.op.effectful):
+        yield from ((x, passed) for x, passed in _through_rule(node, [flow]) if x in reached)
+        return
+    branch = flow.branch or is_branch(node)
     for position, (tensor, gradient) in enumerate(
         zip(node.inputs, _apply_rule(node, flow.value), strict=True)
     ):
         if gradient is None or tensor not in reached:
             continue
         if node.op.kind == "elementwise" or flow.mask is None:
-            yield tensor, _checked_flow(node, tensor, gradient, flow.mask)
+            yield tensor, _checked_flow(node, tensor, gradient, flow.mask, branch)
         elif _only_moves(node):  # it makes no NaN, and a sparse gradient must stay sparse
             mask = flow.mask if flow.mask.shape == () else _moved_mask(node, position, flow.mask)
-            passed = _checked_flow(node, tensor, gradient, None)
-            yield tensor, Flow(passed.value, passed.mask if mask is None else mask_for(tensor, mask))
+            passed = _checked_flow(node, tensor, gradient, None, branch)
+            yield tensor, Flow(passed.value, passed.mask if mask is None else mask_for(tensor, mask), branch)
         else:
-            yield tensor, _checked_flow(node, tensor, gradient, _spread_mask(node, flow.mask))
+            yield tensor, _checked_flow(node, tensor, gradient, _spread_mask(node, flow.mask), branch)
 
 
 def _through_results(node: Tensor, flows: list[Flow | None]) -> Iterator[tuple[Any, Flow]]:
@@ -163,6 +175,12 @@ def _through_results(node: Tensor, flows: list[Flow | None]) -> Iterator[tuple[A
         yield from (((node.body.serial, i), flow) for i, flow in enumerate(flows) if flow)
     elif node.op is BUNDLE:
         yield from ((tensor, flow) for tensor, flow in zip(node.inputs, flows, strict=True) if flow)
+    elif all(f.mask is not None for f in flows if f) and any(f.branches_by_element for f in flows if f):
+        filled = [
+            f or Flow(core_ops.zeros_like(y), constant(False))
+            for f, y in zip(flows, results(node), strict=True)
+        ]
+        yield from _through_rule(node, filled)
     else:
         upstream = tuple(
             f.value if f else core_ops.zeros_like(y) for f, y in zip(flows, results(node), strict=True)
@@ -170,14 +188,32 @@ def _through_results(node: Tensor, flows: list[Flow | None]) -> Iterator[tuple[A
         masks = [flow.mask for flow in flows if flow]
         scalars = all(mask is not None and mask.shape == () for mask in masks)
         mask = functools.reduce(core_ops.logical_or, masks) if scalars else None
+        branch = any(flow.branch for flow in flows if flow)
         for tensor, gradient in zip(node.inputs, _apply_rule(node, upstream), strict=True):
             if gradient is not None and _continuous(tensor):
-                yield tensor, _checked_flow(node, tensor, gradient, mask)
+                yield tensor, _checked_flow(node, tensor, gradient, mask, branch)
 
 
-def _checked_flow(node: Tensor, tensor: Tensor, gradient: Any, mask: Tensor | None) -> Flow:
+def _through_rule(node: Tensor, flows: list[Flow]) -> Iterator[tuple[Tensor, Flow]]:
+    """For an op whose kind does not tell where a mask goes. The graph of its rule does."""
+    first, dys = next_serial(), [flow.value for flow in flows]
+    found = _rule_now(node, tuple(dys) if node.specs else dys[0])
+    if found is None:
+        given = [*dys, *(flow.mask for flow in flows)]
+        both = later_gradient(given, list(node.inputs), node.op, tuple(node.attrs.items()), masked=True)
+        for x, value, mask in zip(node.inputs, both, both[len(node.inputs) :], strict=False):
+            if _continuous(x):
+                yield x, Flow(value, mask, True)
+        return
+    for x, gradient, clean in zip(node.inputs, found, confined(found, flows, first), strict=True):
+        if gradient is not None and _continuous(x):
+            passed = _checked_flow(node, x, clean.value if clean else gradient, None, True)
+            yield x, Flow(passed.value, mask_for(x, clean.mask), True) if clean else passed
+
+
+def _checked_flow(node: Tensor, tensor: Tensor, gradient: Any, mask: Tensor | None, branch: bool) -> Flow:
     try:
-        return flow_into(tensor, gradient, mask)
+        return flow_into(tensor, gradient, mask, branch)
     except (ShapeError, TypeError) as error:
         kind = ShapeError if isinstance(error, ShapeError) else TypeError
         raise kind(f"the gradient rule of {node.op.name}: {error}, at {node.place.source}") from None
@@ -187,15 +223,21 @@ def _spread_mask(node: Tensor, mask: Tensor) -> Tensor | None:
     """The mask for the inputs of an op that combines elements, where its kind tells which."""
     if mask.shape == ():
         return mask
-    if waits_for_feeds((*node.inputs, node), node.attrs) or _has_unknowns(node.attrs.get("axis")):
+    if not _spreads(node):
         return None
     if node.op.kind == "reduction":
         shape = broadcast_shapes(*(x.shape for x in node.inputs))
         axes = normalize_axes(node.attrs["axis"], len(shape))
         return core_ops.reshape(mask, tuple(1 if axis in axes else n for axis, n in enumerate(shape)))
-    if node.op.kind == "cumulative":  # an element counts if any result from it onwards does
-        return core_ops.sum.cumulative(mask, node.attrs["axis"], not node.attrs["reverse"]) > 0
-    return None
+    # An element counts if any result from it onwards does.
+    return core_ops.sum.cumulative(mask, node.attrs["axis"], not node.attrs["reverse"]) > 0
+
+
+def _spreads(node: Tensor) -> bool:
+    """Whether `node` is a reduction or a scan along known axes."""
+    return node.op.kind in ("reduction", "cumulative") and not (
+        waits_for_feeds((*node.inputs, node), node.attrs) or _has_unknowns(node.attrs["axis"])
+    )
 
 
 def _only_moves(node: Tensor) -> bool:
@@ -215,6 +257,14 @@ def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:
 
 
 def _apply_rule(node: Tensor, upstream: Any) -> Sequence[Any]:
+    if (found := _rule_now(node, upstream)) is not None:
+        return found
+    dys = list(upstream) if isinstance(upstream, tuple) else [upstream]
+    return later_gradient(dys, list(node.inputs), op=node.op, attrs=tuple(node.attrs.items()))
+
+
+def _rule_now(node: Tensor, upstream: Any) -> Sequence[Any] | None:
+    """The gradients of the inputs, or None if the rule has to wait for the feeds."""
     op = node.op
     if variant := overriding(node, _active.get()):
         others = {key: value for key, value in (current().overrides or {}).items() if key is not op}
@@ -227,23 +277,36 @@ def _apply_rule(node: Tensor, upstream: Any) -> Sequence[Any]:
     if not has_no_body and (any_rank or not waits_for_feeds((*node.inputs, node), node.attrs)):
         with contextlib.suppress(UnknownSizeError):
             return op.backward(node, upstream)
-    dys = list(upstream) if isinstance(upstream, tuple) else [upstream]
-    return later_gradient(dys, list(node.inputs), op=op, attrs=tuple(node.attrs.items()))
+    return None
 
 
 @composite
-def later_gradient(dys: list[Tensor], xs: list[Tensor], *, op: NodeType, attrs: Any) -> list[Tensor]:
-    """The gradients of one op whose rule or body needs sizes that only the feeds will tell."""
+def later_gradient(
+    dys: list[Tensor], xs: list[Tensor], *, op: NodeType, attrs: Any, masked: bool = False
+) -> list[Tensor]:
+    """The gradients of one op whose rule or body needs sizes that only the feeds will tell.
+
+    If `masked`, the masks of the upstream gradients follow them in `dys`, and likewise among the results.
+    """
     if any(not isinstance(size, int) for x in xs for size in x.shape) or _has_unknowns(attrs):
         raise UnknownSizeError
     separate = [x.named("argument") for x in xs]  # one argument may repeat another, or be computed from it
     ys = op.apply(tuple(separate), dict(attrs))
-    return gradients(ys, separate, dys if isinstance(ys, tuple) else dys[0])
+    if not masked:
+        return gradients(ys, separate, dys if isinstance(ys, tuple) else dys[0])
+    ys = ys if isinstance(ys, tuple) else (ys,)
+    taken = [
+        core_ops.where(mask, y, core_ops.zeros_like(y)) for y, mask in zip(ys, dys[len(ys) :], strict=True)
+    ]
+    with _overrides_active():
+        flows = _backward(taken, separate, dys[: len(ys)], set())
+    masks = [fit(constant(True) if flows[x].mask is None else flows[x].mask, x) for x in separate]
+    return [*(flows[x].value for x in separate), *masks]
 
 
 @later_gradient.shape
-def _(dys: list[Tensor], xs: list[Tensor], **_attrs: Any) -> list[Spec]:
-    return [x.spec for x in xs]
+def _(dys: list[Tensor], xs: list[Tensor], *, masked: bool = False, **_attrs: Any) -> list[Spec]:
+    return [x.spec for x in xs] + [Spec(x.shape, bool) for x in xs if masked]
 
 
 def _has_unknowns(attrs: Any) -> bool:

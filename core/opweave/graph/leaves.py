@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -135,6 +135,19 @@ def as_tensor(value: Any, dtype: Any = None) -> Tensor:
     if isinstance(value, Tensor) and not isinstance(value, Weak):
         return value if dtype is None or value.dtype == dtype else core_ops.astype(value, dtype)
     return constant(value, dtype)
+
+
+def default_floats(build: Callable[[Any], Tensor], *values: Any) -> Tensor:
+    """`build(None)`, for a function that makes a tensor of `values` and was given no dtype.
+
+    If that is float32 only because their floats are Python's, `build(float64)` replaces it beside float64.
+    """
+    single = build(None)
+    wide = next((wide for wide, narrow in SINGLE.items() if narrow == single.dtype), None)
+    typed = [value for value in map(stacked, values) if not (is_python(value) or isinstance(value, Weak))]
+    if wide is None or isinstance(single, Weak) or any(kind_of(value) in "fc" for value in typed):
+        return single
+    return Weak(build(wide), single, pure=False)
 
 
 def stacked(value: Any) -> Any:

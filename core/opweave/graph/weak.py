@@ -27,12 +27,18 @@ class RangeCheck(NamedTuple):
 # Set by a caller that makes these checks before each run, as `ow.jit` does.
 range_checks: ContextVar[list[RangeCheck] | None] = ContextVar("range checks", default=None)
 
-# The operators that take small integers beyond int64, on floats. To a negative power, Python's give a float.
+# The operators that can take integers beyond int64, on floats. To a negative power, Python's give a float.
 _ESTIMATES: dict[str, Callable[[Any, Any], Any]] = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "floor_divide": lambda a, b: core_ops.where(b == -1, a, 0.0),
     "multiply": lambda a, b: a * b,
     "pow": lambda a, b: core_ops.where(b < 0, np.inf, a**b),
     "bitwise_left_shift": lambda a, b: a * 2.0**b,
 }
+
+
+_MARGIN = 1 + 2.0**-48  # -2**63 - 1 rounds to a float that is within int64
 
 
 def _as_in_python(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
@@ -43,13 +49,16 @@ def _as_in_python(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tenso
         if not (is_number(a) and is_number(b)):
             return op(a, b)
         result = op(_counted(a), _counted(b))
-        checks = range_checks.get()
-        if checks is not None and result.dtype.kind == "i" and name in _ESTIMATES:
-            estimate = _ESTIMATES[name](a * 1.0, b)
-            checks.append(RangeCheck(result.wide, estimate.wide, result.dtype))
-        return result
+        return _watched(result, lambda: _ESTIMATES[name](a * 1.0, b)) if name in _ESTIMATES else result
 
     return apply, lambda a, b: apply(b, a)
+
+
+def _watched(result: Any, estimate: Callable[[], Any]) -> Tensor:
+    checks = range_checks.get()
+    if checks is not None and result.dtype.kind == "i" and is_number(result):
+        checks.append(RangeCheck(result.wide, (estimate() * _MARGIN).wide, result.dtype))
+    return result
 
 
 def _counted(number: Any) -> Any:
@@ -106,7 +115,10 @@ class Weak(Tensor):
     __lshift__, __rlshift__ = _as_in_python("bitwise_left_shift")
 
     def __neg__(self) -> Tensor:
-        return core_ops.negative(_counted(self))
+        return _watched(core_ops.negative(_counted(self)), lambda: self * 1.0)
+
+    def __abs__(self) -> Tensor:
+        return _watched(core_ops.abs(self), lambda: self * 1.0)
 
 
 class WeakArray(np.ndarray):

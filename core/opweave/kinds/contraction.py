@@ -6,6 +6,7 @@ So the gradients of each are the other two, to any order.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ from opweave.kinds import primitives
 from opweave.kinds.index_map import adjoint, checked_view
 from opweave.kinds.op import Attrs, Inputs, Op, decorator
 from opweave.kinds.primitives import filled, view_over
+from opweave.kinds.reach import Reach
 from opweave.kinds.subscripts import Element, Operand, subscripts
 
 Factor = tuple[Tensor, Element]
@@ -38,7 +40,8 @@ class Contraction(Op):
         if len(self.parameters.tensors) != 2:
             raise TypeError(f"{self.name}: a contraction takes two tensors")
         self.adjoints = (Adjoint(self, 0), Adjoint(self, 1))
-        self.derived = {f"gradient {op.position}": op for op in self.adjoints}
+        self.reaches = {roles: Reach(self, *roles) for roles in itertools.permutations(range(3), 2)}
+        self.derived = {op.origin[0]: op for op in (*self.adjoints, *self.reaches.values()) if op.origin}
 
     def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
         a, b = as_tensors(values)

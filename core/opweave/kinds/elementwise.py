@@ -11,7 +11,7 @@ import numpy as np
 from opweave.graph.leaves import FLOAT32, INPUT, as_tensor, as_tensors, constant
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
-from opweave.graph.weak import SINGLE, Weak, is_number
+from opweave.graph.weak import SINGLE, WIDE, Weak, is_number
 from opweave.kinds.op import Attrs, Inputs, Op, decorator
 
 # From the inputs' dtypes and the attributes: the dtype that each input is cast to, then the result's.
@@ -72,7 +72,7 @@ class Elementwise(Op):
         # A condition has no say in a number's dtype.
         if not plain and (truths := _conditions(values, inputs, dtypes)):
             return self.convert([truths.get(n, value) for n, value in enumerate(values)], attrs)
-        if overflow and dtypes[-1].kind in "iu":
+        if overflow and self._keeps_integers(inputs, attrs):
             raise overflow
         if dtypes[-1].kind == "b" and not plain and (whole := _computed_integers(values, inputs)):
             return self.convert([whole.get(n, value) for n, value in enumerate(values)], attrs)
@@ -84,6 +84,11 @@ class Elementwise(Op):
             constant(value, dtype) if is_number(value) and tensor.dtype != dtype else as_tensor(tensor, dtype)
             for value, tensor, dtype in zip(values, inputs, dtypes, strict=False)
         )
+
+    def _keeps_integers(self, inputs: Sequence[Tensor], attrs: Attrs) -> bool:
+        """Asked of one integer dtype, since uint64 and int64 together give float64."""
+        alike = [WIDE[int] if x.dtype.kind in "iu" else x.dtype for x in inputs]
+        return np.dtype(self.types(*alike, **attrs)[-1]).kind in "iu"
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
         for name, value in attrs.items():

@@ -22,7 +22,7 @@ from opweave.graph.tensor import Tensor, walk
 from opweave.graph.trees import Tree, flatten
 from opweave.graph.weak import WIDE, RangeCheck, WeakArray, is_number, range_checks
 from opweave.transforms.ranges import Ranges
-from opweave.transforms.snapshots import Watcher, holds_state
+from opweave.transforms.snapshots import Watcher
 from opweave.transforms.tracing import Results, builds_graph, is_array, stand_in, tracing
 
 _MAX_TRACES = 256
@@ -59,11 +59,8 @@ class Jitted:
                 raise ValueError(f"jit: static_argnums={min(self._numbers)} names no parameter")
             self._names |= {named[n] for n in self._numbers if n < len(named)}
             self._numbers |= {named.index(name) for name in self._names if name in named}
-        owner = inspect.unwrap(function, stop=holds_state)
-        self._owners = (
-            [owner] if holds_state(owner) else []
-        )  # a layer or a method's object is an argument too
-        self._watcher, self._other_keys = Watcher(), False
+        self._watcher, self._other_keys = Watcher(function), False
+        self._owners = self._watcher.owners
         self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
         self._snapshot = Snapshot()  # ops read the same globals in every trace
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opweave.execution.function import Function
-from opweave.graph.leaves import INPUT
-from opweave.graph.tensor import Tensor
+from opweave.graph.leaves import CONSTANT, INPUT
+from opweave.graph.tensor import Tensor, walk
 from opweave.graph.weak import RangeCheck
+from opweave.registry import core_ops
+
+_MODEST = 2**40
 
 
 class Fault(NamedTuple):
@@ -29,11 +33,36 @@ class Ranges:
         self._limits = {(positions[check.value], check.dtype): np.iinfo(check.dtype) for check in checks}
         values = [check.value for check in computed]
         self._computed = Function(inputs, values, {}, "cpu", "ranges", draws=False) if values else None
+        # A counter's `n + 1` should not cost a second call.
+        bounds = _bounds([check.result for check in computed])
+        self._modest_will_do = all(bounds[check.result] <= np.iinfo(check.dtype).max for check in computed)
+        self._integers = [
+            positions[tensor] for tensor in bounds if tensor.op is INPUT and tensor.dtype.kind == "i"
+        ]
 
     def fault(self, feeds: Sequence[Any]) -> Fault | None:
-        values = feeds if self._computed is None else [*feeds, *self._computed(*feeds)]
+        safe = self._modest_will_do and all(abs(feeds[n].item()) <= _MODEST for n in self._integers)
+        values = feeds if safe or self._computed is None else [*feeds, *self._computed(*feeds)]
         for (position, dtype), limits in self._limits.items():
+            if position >= len(values):
+                continue
             for value in values[position].ravel().tolist():
                 if not limits.min <= value <= limits.max:
                     return Fault(position, value, dtype)
         return None
+
+
+def _bounds(results: Sequence[Tensor]) -> dict[Tensor, float]:
+    """How large each integer can become while the fed ones are modest; infinite where that is not plain."""
+    linear = (core_ops.add, core_ops.subtract, core_ops.negative, core_ops.abs)
+    bounds: dict[Tensor, float] = {}
+    for tensor in walk(results, lambda t: t.inputs if t.op in linear else ()):
+        if tensor.dtype != np.int64 or tensor.shape != ():
+            bounds[tensor] = math.inf
+        elif tensor.op is INPUT:
+            bounds[tensor] = _MODEST
+        elif tensor.op is CONSTANT:
+            bounds[tensor] = abs(tensor.attrs["value"].item())
+        else:
+            bounds[tensor] = sum(bounds[x] for x in tensor.inputs) if tensor.op in linear else math.inf
+    return bounds

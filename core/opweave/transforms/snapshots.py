@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import hashlib
+import inspect
 import io
 import itertools
 import pickle
@@ -52,7 +53,7 @@ class Snapshot(NamedTuple):
 _EMPTY = Snapshot(None, b"")
 
 
-def holds_state(function: Any) -> bool:
+def _holds_state(function: Any) -> bool:
     """Whether a callable brings an object with it, as a method, a partial or a layer does."""
     return not isinstance(function, FunctionType | NodeType | type)
 
@@ -176,9 +177,13 @@ class Watch:
 
 
 class Watcher:
-    """Takes snapshots for one jitted function, and learns from its traces which attributes they need."""
+    """Takes snapshots for one traced function, and learns from its traces which attributes they need."""
 
-    def __init__(self) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        owner = inspect.unwrap(function, stop=_holds_state)
+        self.owners = (
+            [owner] if _holds_state(owner) else []
+        )  # a layer or a method's object is an argument too
         self._reads: dict[type, list[str]] = {}
 
     def snapshot(self, objects: list[Any]) -> Snapshot:

@@ -221,4 +221,19 @@ def contraction(y: Tensor) -> Tensor:
     return target.scattered(ow.zeros(y.shape, y.dtype), values, "add")
 
 
-BY_KIND = {"index map": index_map, "scatter": scatter, "contraction": contraction}
+def reach(y: Tensor) -> Tensor:
+    """The elements of one of a contraction's three tensors that share a term with a mask on another."""
+    node: Any = y.op
+    shape, summed, term = _declared(node.op, y.inputs[:2], y.attrs, tables=False)
+    indices = _indices((*shape, *summed))
+    result = _Operand(y if node.target == 2 else y.inputs[2], shape, 2, frozenset(), False)
+    elements = [*sorted(term(*indices), key=lambda e: e.operand.position), result[indices[: len(shape)]]]
+    source, target = elements[node.source], elements[node.target]
+    terms = replace(source, operand=replace(source.operand, tensor=y.inputs[2])).gathered()
+    terms = ow.reshape(terms, terms.shape or (1,) * len(indices))
+    reached = target.offsets().shape or (1,) * len(indices)
+    values = ow.any(terms, tuple(k for k, n in enumerate(reached) if n == 1), True)
+    return target.scattered(ow.zeros(y.shape, bool), ow.broadcast_to(values, reached), "add")
+
+
+BY_KIND = {"index map": index_map, "scatter": scatter, "contraction": contraction, "reach": reach}
