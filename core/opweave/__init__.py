@@ -54,7 +54,7 @@ from opweave.kinds.index_map import index_map
 from opweave.kinds.op import Conflict, Op, Sample, published_ops
 from opweave.kinds.reduction import reduction
 from opweave.kinds.scalar_math import fma, from_bits, polynomial, scalar_body, to_bits
-from opweave.kinds.subscripts import Element, Operand, Subscript, ravel_index
+from opweave.kinds.subscripts import Element, IndexAlgebra, Operand, Subscript, ravel_index
 from opweave.numerics.report import NumericsError
 from opweave.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad
 from opweave.transforms.jit import jit
@@ -74,7 +74,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CheckError", "Conflict", "CudaArray", "DeviceError", "Dim", "Element", "FeedError", "FileError",
-    "Function", "GradientError", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
+    "Function", "GradientError", "IndexAlgebra",
+    "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
     "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
     "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "Watcher", "as_array", "as_dtype",
     "as_tensor", "as_tensors", "broadcast_shapes", "check", "compile", "composite", "constant", "contraction",

@@ -3,14 +3,12 @@
 `x[i, j + 1]` so becomes the positions `i * n + j + 1` of a Gather, and in a gradient those of a scatter.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 import string
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,183 +20,130 @@ from opweave_onnx.exporting.rules import BUILT_IN, native, origin_of, widened
 _OUT_OF_RANGE = 2**62
 
 
-def _method(function: Callable[[Any, Any], Tensor], swap: bool = False) -> Callable[..., _Index]:
-    def method(self: _Index, other: Any) -> _Index:
-        pair = self.tensor, _tensor(other)
-        return _Index(ow.astype(function(*(pair[::-1] if swap else pair)), np.int64))
-
-    return method
+class _Guard(NamedTuple):
+    holds: Tensor
+    fill: Any
 
 
-class _Index:
-    """Acts as `ow.Subscript` does, whose indices cannot have symbolic sizes."""
+class _Emitter(ow.IndexAlgebra):
+    """Computes one op's indices as int64 tensors, whose sizes may be symbolic."""
 
-    __array_ufunc__ = None
+    unguarded: tuple[_Guard, ...] = ()
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
+    def __init__(self, inputs: Sequence[Tensor], *, tables: bool) -> None:
+        """With `tables`, all inputs but the first are index tensors."""
+        self._inputs, self._tables = inputs, frozenset(inputs[1:] if tables else ())
 
-    __add__ = __radd__ = _method(operator.add)
-    __mul__ = __rmul__ = _method(operator.mul)
-    __sub__, __rsub__ = _method(operator.sub), _method(operator.sub, swap=True)
-    __floordiv__, __mod__ = _method(operator.floordiv), _method(operator.mod)
-    __ge__, __le__ = _method(operator.ge), _method(operator.le)
-    __gt__, __lt__ = _method(operator.gt), _method(operator.lt)
-    __eq__: Any = _method(operator.eq)
-    __ne__: Any = _method(operator.ne)
-    __hash__ = None  # type: ignore[assignment]
+    def number(self, value: Any) -> Tensor:
+        return ow.constant(value, np.int64)
 
-    def minimum(self, other: Any) -> _Index:
-        return _Index(ow.minimum(self.tensor, _tensor(other)))
+    def compare(self, relation: Callable[[Any, Any], Any], a: Tensor, b: Tensor) -> Tensor:
+        return ow.astype(relation(a, b), np.int64)
 
-    def maximum(self, other: Any) -> _Index:
-        return _Index(ow.maximum(self.tensor, _tensor(other)))
+    def minimum(self, a: Tensor, b: Tensor) -> Tensor:
+        return ow.minimum(a, b)
 
-    __and__ = __rand__ = minimum
-    __or__ = __ror__ = maximum
+    def maximum(self, a: Tensor, b: Tensor) -> Tensor:
+        return ow.maximum(a, b)
 
-    # These are written in terms of the operators above.
-    __neg__: Any = ow.Subscript.__neg__
-    __invert__: Any = ow.Subscript.__invert__
-    __bool__: Any = ow.Subscript.__bool__
-    from_end: Any = ow.Subscript.from_end
+    def select(self, condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+        return ow.where(condition != 0, if_true, if_false)
 
-    def __abs__(self) -> _Index:
-        return self.maximum(-self)
+    def inside(self, index: Any, size: Any) -> Tensor:
+        return (index >= 0) & (index < size)
 
-    def choose(self, if_true: Any, if_false: Any) -> _Index:
-        return _Index(ow.where(self.tensor != 0, _tensor(if_true), _tensor(if_false)))
+    def guarded(self, element: Any, conditions: Iterable[Tensor], fill: Any) -> ow.Element:
+        # Each guard has its own fill, since the engine ignores that of one which it can prove always holds.
+        holds = functools.reduce(operator.and_, (ow.astype(c, bool) for c in conditions), ow.constant(True))
+        guards: Any = (*element.guard, _Guard(holds, fill))
+        return replace(element, guard=guards)
 
-    def clip(self, low: Any, high: Any) -> _Index:
-        return self.maximum(low).minimum(high)
+    def read(self, element: Any, *, zero_fill: bool = False) -> Tensor:
+        x = self._inputs[element.operand]
+        flat = ow.reshape(x, (x.size,))
+        if fills := [0 if zero_fill else guard.fill for guard in element.guard]:
+            flat = ow.concatenate([flat, ow.constant(fills, x.dtype)])
+        return ow.take(flat, self.offsets(element), 0)
 
+    def scatter(self, element: Any, base: Tensor, values: Tensor, reduction: str) -> Tensor:
+        if base.dtype == bool:
+            return (
+                self.scatter(element, ow.astype(base, np.int64), ow.astype(values, np.int64), reduction) > 0
+            )
+        if base.dtype == np.float16:
+            return ow.astype(self.scatter(element, widened(base), widened(values), reduction), base.dtype)
+        spare = max(len(element.guard), 1)
+        flat = ow.concatenate([ow.reshape(base, (base.size,)), ow.zeros(spare, base.dtype)])
+        offsets = ow.reshape(ow.broadcast_to(self.offsets(element), values.shape), (values.size,))
+        updates = ow.reshape(values, (values.size,))
+        scattered = native("ScatterElements", flat, flat, offsets, updates, reduction=reduction)
+        return ow.reshape(scattered[:-spare], base.shape)
 
-def _tensor(index: Any) -> Tensor:
-    return index.tensor if isinstance(index, _Index) else ow.constant(index, np.int64)
-
-
-@dataclass(frozen=True)
-class _Element:
-    """Acts as `ow.Element` does."""
-
-    operand: _Operand
-    index: tuple[Tensor, ...]
-    guard: Tensor | None = None
-    fill: Any = 0
-
-    def where(self, condition: Any, fill: Any = 0) -> _Element:
-        holds = _tensor(condition) != 0
-        return replace(self, guard=holds if self.guard is None else self.guard & holds, fill=fill)
-
-    def padded(self, fill: Any = 0) -> _Element:
-        inside = [(i >= 0) & (i < n) for i, n in zip(self.index, self.operand.shape, strict=True)]
-        return self.where(_Index(functools.reduce(operator.and_, inside, ow.constant(True))), fill)
-
-    def __mul__(self, other: _Element) -> tuple[_Element, _Element]:
-        return self, other
-
-    def offsets(self) -> Tensor:
-        """Row-major positions. Outside the guard they name one more element, after the last."""
-        total, checks = ow.constant(0, np.int64), []
-        for i, size in zip(self.index, self.operand.shape, strict=True):
-            if self.operand.is_looked_up(i):
-                checks.append((i >= 0) & (i < size))
+    def offsets(self, element: Any) -> Tensor:
+        """Return the element's row-major positions. Where guard `k` fails, that is `k` past the end."""
+        index, checks = [], []
+        for i, size in zip(element.index, element.shape, strict=True):
+            if self._depends_on_table(i):
+                checks.append(self.inside(i, size))
             elif isinstance(size, ow.Size):  # which may be a 1 that the op broadcasts
                 i = ow.minimum(i, size - 1)
-            total = total * size + i
+            index.append(i)
+        offsets = self.ravel(index, element.shape)
         if checks:  # an index beyond its axis must not land in the next row
-            total = ow.where(functools.reduce(operator.and_, checks), total, _OUT_OF_RANGE)
-        return total if self.guard is None else ow.where(self.guard, total, self.operand.size)
+            offsets = ow.where(functools.reduce(operator.and_, checks), offsets, _OUT_OF_RANGE)
+        for k, guard in reversed(list(enumerate(element.guard))):
+            offsets = ow.where(guard.holds, offsets, self._inputs[element.operand].size + k)
+        return offsets
 
-    def gathered(self) -> Tensor:
-        x = self.operand.tensor
-        flat = ow.reshape(x, (x.size,))
-        if self.guard is not None:
-            flat = ow.concatenate([flat, ow.constant([self.fill], x.dtype)])
-        return ow.take(flat, self.offsets(), 0)
+    def declare(self, op: Any, attrs: Any) -> Any:
+        """Call the op's function on the inputs, and return what it declares."""
+        if op.plugin not in BUILT_IN:  # another's function may compare sizes, which only numbers can answer
+            for size in (size for x in self._inputs for size in x.shape[: x.ndim]):
+                operator.index(size)
+        operands = [
+            ow.Operand(x, k, table=k > 0 and x in self._tables, shape=x.shape[: x.ndim], algebra=self)
+            for k, x in enumerate(self._inputs)
+        ]
+        return op.invoke(op.function, operands, attrs)
 
-    def scattered(self, base: Tensor, values: Tensor, reduction: str) -> Tensor:
-        if base.dtype == bool:
-            return self.scattered(ow.astype(base, np.int64), ow.astype(values, np.int64), reduction) > 0
-        if base.dtype == np.float16:
-            return ow.astype(self.scattered(widened(base), widened(values), reduction), base.dtype)
-        flat = ow.concatenate([ow.reshape(base, (base.size,)), ow.zeros(1, base.dtype)])
-        offsets = ow.reshape(ow.broadcast_to(self.offsets(), values.shape), (values.size,))
-        updates = ow.reshape(values, (values.size,))
-        return ow.reshape(
-            native("ScatterElements", flat, flat, offsets, updates, reduction=reduction)[:-1], base.shape
-        )
+    def subscripts(self, shape: Sequence[Any]) -> list[ow.Subscript]:
+        """Return the positions along each axis of `shape`, which broadcast against each other."""
+        axes = ([n if k == at else 1 for k, n in enumerate(shape)] for at in range(len(shape)))
+        return [ow.Subscript(ow.positions(axis), self) for axis in axes]
 
-
-@dataclass(frozen=True, eq=False)
-class _Operand:
-    """Acts as `ow.Operand` does."""
-
-    tensor: Tensor
-    shape: tuple[Any, ...]
-    position: int
-    tables: frozenset[Tensor]
-    is_table: bool
-    dtype = property(lambda self: self.tensor.dtype)
-    ndim = property(lambda self: len(self.shape))
-    size = property(lambda self: self.tensor.size)
-
-    def is_looked_up(self, index: Tensor) -> bool:
-        """Whether the index depends on the values of a table."""
-        return not self.tables.isdisjoint(ow.walk([index], lambda x: () if x in self.tables else x.inputs))
-
-    def viewed(self, shape: Sequence[Any]) -> _Operand:
-        return replace(self, shape=tuple(shape))
-
-    def __getitem__(self, key: Any) -> Any:
-        element = _Element(self, tuple(map(_tensor, key if isinstance(key, tuple | list) else (key,))))
-        return _Index(element.gathered()) if self.is_table else element
-
-
-def _declared(op: Any, inputs: Sequence[Tensor], attrs: Any, tables: bool) -> Any:
-    if op.plugin not in BUILT_IN:  # another's function may compare sizes, which only numbers can answer
-        for size in (size for x in inputs for size in x.shape[: x.ndim]):
-            operator.index(size)
-    looked_up = frozenset(inputs[1:] if tables else ())
-    operands = [_Operand(x, x.shape[: x.ndim], k, looked_up, tables and k > 0) for k, x in enumerate(inputs)]
-    return op.invoke(op.function, operands, attrs)
-
-
-def _indices(shape: Sequence[Any]) -> list[_Index]:
-    return [
-        _Index(ow.positions([n if k == at else 1 for k, n in enumerate(shape)])) for at in range(len(shape))
-    ]
+    def _depends_on_table(self, index: Tensor) -> bool:
+        return not self._tables.isdisjoint(ow.walk([index], lambda x: () if x in self._tables else x.inputs))
 
 
 def index_map(y: Tensor) -> Tensor:
-    shape, function = _declared(y.op, y.inputs, y.attrs, tables=True)
-    element = function(*_indices(shape))
-    if not y.inputs:
-        return ow.broadcast_to(_tensor(element), shape)
-    return ow.broadcast_to(
-        (replace(element, fill=0) if y.attrs.get("#linear") else element).gathered(), shape
-    )
+    emitter = _Emitter(y.inputs, tables=True)
+    shape, function = emitter.declare(y.op, y.attrs)
+    found = function(*emitter.subscripts(shape))
+    if y.inputs:
+        return ow.broadcast_to(emitter.read(found, zero_fill=bool(y.attrs.get("#linear"))), shape)
+    return ow.broadcast_to((ow.Subscript(emitter.number(0), emitter) + found).index, shape)
 
 
 def scatter(y: Tensor) -> Tensor:
     (mode, op), (base, values, *tables) = origin_of(y), y.inputs
-    shape, function = _declared(op, (base, *tables), y.attrs, tables=True)
+    emitter = _Emitter((base, *tables), tables=True)
+    shape, function = emitter.declare(op, y.attrs)
     base = ow.zeros(base.shape, values.dtype) if mode == "gradient" else base
-    values = ow.broadcast_to(values, shape)
-    return function(*_indices(shape)).scattered(base, values, "none" if mode == "set" else "add")
+    element, values = function(*emitter.subscripts(shape)), ow.broadcast_to(values, shape)
+    return emitter.scatter(element, base, values, "none" if mode == "set" else "add")
 
 
-def _summed(factors: Sequence[Tensor], sizes: Sequence[Any], kept: Sequence[bool]) -> Tensor:
-    """The sum of the product of two factors, which broadcast to `sizes`, over the axes that are not kept."""
+def _summed(factors: Sequence[Tensor], sizes: Sequence[Any], parallel: Sequence[bool]) -> Tensor:
+    """Multiply two factors, which broadcast to `sizes`, and sum over all axes but the parallel ones."""
     a, b = (ow.reshape(x, (1,) * (len(sizes) - x.ndim) + x.shape) for x in factors)
     a = ow.broadcast_to(
         a, [size if n == 1 else m for size, m, n in zip(sizes, a.shape, b.shape, strict=True)]
     )
     letters = string.ascii_letters[: len(sizes)]
     terms = ["".join(c for c, n in zip(letters, x.shape, strict=True) if n != 1) for x in (a, b)]
-    result = "".join(c for c, n, keep in zip(letters, sizes, kept, strict=True) if keep and n != 1)
+    result = "".join(c for c, n, stays in zip(letters, sizes, parallel, strict=True) if stays and n != 1)
     squeezed = [ow.reshape(as_int64(x), [n for n in x.shape if n != 1]) for x in (a, b)]
-    shape = [n if keep else 1 for n, keep in zip(sizes, kept, strict=True)]
+    shape = [n if stays else 1 for n, stays in zip(sizes, parallel, strict=True)]
     spec = ow.Spec([n for n in shape if n != 1], squeezed[0].dtype)
     total = native("Einsum", spec, *squeezed, equation=f"{','.join(terms)}->{result}")
     return ow.reshape(ow.astype(total, a.dtype), shape)
@@ -206,34 +151,35 @@ def _summed(factors: Sequence[Tensor], sizes: Sequence[Any], kept: Sequence[bool
 
 def contraction(y: Tensor) -> Tensor:
     role, op = origin_of(y)
-    shape, summed, term = _declared(op, y.inputs[:2], y.attrs, tables=False)
+    emitter = _Emitter(y.inputs[:2], tables=False)
+    shape, summed, term = emitter.declare(op, y.attrs)
     sizes = (*shape, *summed)
-    pair = sorted(term(*_indices(sizes)), key=lambda element: element.operand.position)
+    pair = sorted(term(*emitter.subscripts(sizes)), key=lambda element: element.operand)
     if not role:
-        total = _summed(
-            [element.gathered() for element in pair], sizes, [k < len(shape) for k in range(len(sizes))]
-        )
+        total = _summed(list(map(emitter.read, pair)), sizes, [k < len(shape) for k in range(len(sizes))])
         return ow.reshape(total, shape)
     target, other = pair if role.endswith("0") else pair[::-1]
     upstream = ow.reshape(y.inputs[2], (*shape, *[1] * len(summed)))
-    reached = target.offsets().shape or (1,) * len(sizes)
-    values = _summed([upstream, other.gathered()], sizes, [n != 1 for n in reached])
-    return target.scattered(ow.zeros(y.shape, y.dtype), values, "add")
+    reached = emitter.offsets(target).shape or (1,) * len(sizes)
+    values = _summed([upstream, emitter.read(other)], sizes, [n != 1 for n in reached])
+    return emitter.scatter(target, ow.zeros(y.shape, y.dtype), values, "add")
 
 
 def reach(y: Tensor) -> Tensor:
-    """The elements of one of a contraction's three tensors that share a term with a mask on another."""
+    """Mark the elements of one of a contraction's three tensors that share a term with a mask on another."""
     node: Any = y.op
-    shape, summed, term = _declared(node.op, y.inputs[:2], y.attrs, tables=False)
-    indices = _indices((*shape, *summed))
-    result = _Operand(y if node.target == 2 else y.inputs[2], shape, 2, frozenset(), False)
-    elements = [*sorted(term(*indices), key=lambda e: e.operand.position), result[indices[: len(shape)]]]
+    *factors, mask = y.inputs
+    emitter = _Emitter(factors, tables=False)
+    shape, summed, term = emitter.declare(node.op, y.attrs)
+    indices = emitter.subscripts((*shape, *summed))
+    result = ow.Operand(y if node.target == 2 else mask, 2, shape=shape, algebra=emitter)
+    elements = [*sorted(term(*indices), key=lambda e: e.operand), result[indices[: len(shape)]]]
     source, target = elements[node.source], elements[node.target]
-    terms = replace(source, operand=replace(source.operand, tensor=y.inputs[2])).gathered()
+    terms = _Emitter([mask], tables=False).read(replace(source, operand=0))
     terms = ow.reshape(terms, terms.shape or (1,) * len(indices))
-    reached = target.offsets().shape or (1,) * len(indices)
+    reached = emitter.offsets(target).shape or (1,) * len(indices)
     values = ow.any(terms, tuple(k for k, n in enumerate(reached) if n == 1), True)
-    return target.scattered(ow.zeros(y.shape, bool), ow.broadcast_to(values, reached), "add")
+    return emitter.scatter(target, ow.zeros(y.shape, bool), ow.broadcast_to(values, reached), "add")
 
 
 BY_KIND = {"index map": index_map, "scatter": scatter, "contraction": contraction, "reach": reach}
