@@ -83,4 +83,4 @@ def test_a_node_inside_a_saved_function_reads_no_file(tmp_path, monkeypatch):
     )
     packed = base64.b64encode(model.SerializeToString()).decode()
     with pytest.raises(ValueError, match="Constant node 'y': it has external data"):
-        when_fed([], "Constant", packed, (), (), [(1, "float32")])
+        when_fed([], "Constant", packed, (), (), [(1, "float32")], ["float32"])

@@ -70,6 +70,7 @@ class Reader:
             for op in document["ops"]
         ]
         self._ops = list(map(find, self._names))
+        self._versions = {op: name.version for op, name in zip(self._ops, self._names, strict=True)}
         self._places = [_place(path, *fields) for fields in document["places"]]
         self._items: list[Tensor | Formula] = []
         self._extents: dict[int, tuple[int, int]] = {}  # each formula's depth, and its terms written out
@@ -83,7 +84,7 @@ class Reader:
                 raise ValueError(f"node {number} ({name!s:.80}): {cause_of(error)}") from error
 
     def tensor(self, number: Any, kind: type[Tensor] = Tensor) -> Any:
-        """A tensor that has one value."""
+        """Return the node of this number, which must be a tensor with a single result."""
         tensor = checked(_at(self._items, number), kind)
         if tensor.specs is not None:
             raise TypeError(f"{tensor.name} has several results")
@@ -131,12 +132,22 @@ class Reader:
                 return Tensor(op, inputs, attrs, specs, label=label)
             if op is later_gradient and place.forward is not None and place.forward.op is attrs["op"]:
                 attrs["attrs"] = tuple(place.forward.attrs.items())  # format 1 has no draws in either
+            elif op is later_gradient:
+                attrs["attrs"] = self._forward_attrs(attrs["op"], attrs["attrs"])
             return _applied(op, saved.version, inputs, attrs)
+
+    def _forward_attrs(self, op: NodeType, saved: Any) -> tuple[tuple[str, Any], ...]:
+        """Upgrade the attributes of `op` that its deferred gradient carries, at any order."""
+        attrs = _upgraded(op, self._versions[op], dict(saved))
+        if op is later_gradient:
+            attrs["attrs"] = self._forward_attrs(attrs["op"], attrs["attrs"])
+        return tuple(attrs.items())
 
     def _leaf(self, op: NodeType, node: Mapping[str, Any], attrs: Mapping[str, Any], label: Any) -> Tensor:
         if op is INPUT:
             shape = None if node.get("shape") is None else self._value(node["shape"])
-            return input(label, shape, _dtype(node["spec"][0]), default=attrs.get("default"))
+            dtype, _ = node["spec"]
+            return input(label, shape, _dtype(dtype), default=attrs.get("default"))
         if op is CONSTANT:
             return constant(checked(attrs["value"], np.ndarray))
         if op is SIZE:
@@ -202,18 +213,19 @@ class Reader:
             case "named":
                 return Named(checked(content, str))
             case "measured":
-                return _measured(self.tensor(content[0]), checked(content[1], int))
+                tensor, axis = content
+                return _measured(self.tensor(tensor), checked(axis, int))
             case "computed":
-                return Computed(self.tensor(content[0]), checked(content[1], int | None))
+                tensor, position = content
+                return Computed(self.tensor(tensor), checked(position, int | None))
             case "draws":
-                return Draws(
-                    self.tensor(content[0], RandomStream), tuple(checked(n, int) for n in content[1])
-                )
+                stream, numbers = content
+                return Draws(self.tensor(stream, RandomStream), tuple(checked(n, int) for n in numbers))
             case "op":
                 op = _at(self._ops, content)
                 if isinstance(op, Absent):
                     self.lacks[op.lack] = None
-                elif not isinstance(op.origin[1] if op.origin else op, Op):
+                elif not isinstance(_declared(op), Op):
                     raise TypeError(f"{op.name} cannot be an attribute")
                 return op
             case "slice":
@@ -240,16 +252,28 @@ class Reader:
 
 
 def _arguments(op: NodeType, inputs: Sequence[Tensor]) -> int:
-    """How many of the inputs are the declared op's: an adjoint or a scatter takes one more."""
+    """Count the inputs that are the declared op's: an adjoint or a scatter takes one more."""
     return len(inputs) - (op.origin is not None and not isinstance(op, Op))
 
 
+def _declared(op: NodeType) -> NodeType:
+    """Return the op that `op` is derived from, or `op` itself."""
+    _, declared = op.origin or ("", op)
+    return declared
+
+
+def _upgraded(op: NodeType, version: int, attrs: dict[str, Any]) -> dict[str, Any]:
+    """Return today's attributes for those that `version` of the op saved."""
+    if version == _declared(op).version:
+        return attrs
+    own = {name: value for name, value in attrs.items() if not name.startswith("#")}
+    return {**_declared(op).upgrades[version](**own), **{k: v for k, v in attrs.items() if k not in own}}
+
+
 def _applied(op: NodeType, version: int, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> Tensor:
-    declared = op.origin[1] if op.origin else op
+    declared, attrs = _declared(op), _upgraded(op, version, attrs)
     own = {name: value for name, value in attrs.items() if not name.startswith("#")}
     internal = {name: value for name, value in attrs.items() if name not in own}
-    if version != declared.version:
-        own = declared.upgrades[version](**own)
     if parameters := getattr(op if isinstance(op, Op) else declared, "parameters", None):
         layout = attrs.get(LAYOUT, (SINGLE,) * _arguments(op, inputs))
         if not parameters.allow(layout) or {*parameters.tensors[len(layout) :]} - parameters.defaults.keys():
@@ -266,7 +290,7 @@ def _applied(op: NodeType, version: int, inputs: tuple[Tensor, ...], attrs: dict
 
 
 def source_in(path: AnyPath, name: str, line: int) -> Source:
-    """Under the model's own path, so that no tool takes the name for that of a file which it may show."""
+    """Return a source location under the model's path, so that no tool opens a file that the model names."""
     name = name.replace("/", "_").replace("\0", "").lstrip(".")
     return Source(f"{os.path.abspath(path)}/{name or 'unknown'}", line)
 
@@ -296,7 +320,7 @@ def _spec(saved: Any) -> Spec:
 
 
 def _measured(tensor: Tensor, axis: int) -> Measured:
-    """The tensor's own object for that axis, if it has one: unknowns are equal only to themselves."""
+    """Return the unknown size of an axis, reusing the tensor's own since unknowns compare by identity."""
     size = _at(tensor.shape, axis) if tensor.shape is not None else 0
     own = (a for a in unknowns_in(size) if isinstance(a, Measured) and a.tensor is tensor and a.axis == axis)
     return next(own, None) or Measured(tensor, axis)

@@ -43,23 +43,28 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(np.array([0.0, 2.0, -2.0]), expect=np.array([0, 2**62, -(2**62)]))
 
 
-@ow.composite
+@ow.composite(version=2)
 def when_fed(
-    inputs: Sequence[Tensor], *, op: str, model: str, names: Any, values: Any, specs: Any, exact: bool = False
+    inputs: Sequence[Tensor], *, op: str, model: str, names: Any, values: Any, specs: Any, dtypes: Any
 ) -> Any:
     """The ONNX node in `model` on inputs of these `names`, of which some have `values`.
 
-    With `exact` its results must have the dtypes in `specs`. A saved node without it only guessed them.
+    Until they are fed, its results have the ranks and dtypes in `specs`. Then each must have its entry in
+    `dtypes`, unless that is None.
     """
     for x, value in zip(inputs, values, strict=True):
         for number in (*x.shape, *(value or ())):
             operator.index(number)  # or wait for it
     tensors = [x if value is None else _constant(value, x) for x, value in zip(inputs, values, strict=True)]
     named = dict(zip(names, tensors, strict=True))
-    results = graphs.run_alone(
-        base64.b64decode(model), named, [dtype if exact else None for _, dtype in specs]
-    )
+    results = graphs.run_alone(base64.b64decode(model), named, dtypes)
     return results if len(specs) > 1 else results[0]
+
+
+@when_fed.upgrade(1)
+def _(*, exact: bool = False, **attrs: Any) -> dict[str, Any]:
+    """Version 1 required the dtypes in `specs` only with `exact`, and otherwise had guessed them."""
+    return {**attrs, "dtypes": tuple(dtype if exact else None for _, dtype in attrs["specs"])}
 
 
 @when_fed.shape
@@ -72,10 +77,10 @@ def _(_inputs: Sequence[Tensor], *, specs: Any, **_attrs: Any) -> Any:
 @when_fed.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x, node = rng.normal(size=(3, 2)), onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])
-    attrs = {"op": "Reshape", "model": _packed(_model_of(node, {"": 13}, ())), "names": ("x", "shape")}
-    yield Sample(
-        [x, np.array([2, 3])], values=(None, (2, 3)), specs=((2, "float64"),), expect=x.reshape(2, 3), **attrs
-    )
+    model = _packed(_model_of(node, {"": 13}, ()))
+    attrs: dict[str, Any] = {"op": "Reshape", "model": model, "names": ("x", "shape")}
+    attrs |= {"values": (None, (2, 3)), "specs": ((2, "float64"),), "dtypes": ("float64",)}
+    yield Sample([x, np.array([2, 3])], expect=x.reshape(2, 3), **attrs)
 
 
 def _constant(value: tuple[int, ...], like: Tensor) -> Tensor:
@@ -104,7 +109,7 @@ def _as_integers(node: Node, at: int) -> Any:
 
 
 def postponed(node: Node, reads: Sequence[int | str]) -> Sequence[Tensor]:
-    """The results of a node that is converted for each new set of shapes, and of values of `reads`."""
+    """Return the results of a node that is converted again for each new shape, or value of `reads`."""
     read = {node.proto.input[at]: at for key in reads if (at := node.position(key)) is not None}
     inner = subgraphs(node.proto)
     names = [name for each in all_nodes([node.proto]) for name in each.input]
@@ -119,7 +124,7 @@ def postponed(node: Node, reads: Sequence[int | str]) -> Sequence[Tensor]:
     node.frame.model.arrays.inline(alone)
     node.budget.add_bytes(len(model := _packed(alone)))
     values = [_as_integers(node, read[name]) if name in read else None for name in names]
-    found = when_fed(inputs, node.op, model, names, values, specs, exact=True)
+    found = when_fed(inputs, node.op, model, names, values, specs, [dtype for _, dtype in specs])
     return found if isinstance(found, tuple) else (found,)
 
 
@@ -148,7 +153,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 
 def with_short_sizes(x: Tensor) -> Tensor:
-    """Each residual block of a net for images of any size would else double the formula for their height."""
+    """Return `x` with long size formulas replaced, since each residual block would else double them."""
     if is_image(x):
         return x if (inner := with_short_sizes(x.inputs[0])) is x.inputs[0] else channels_first(inner)
     if x.shape and (shape := tuple(map(simplified, x.shape))) != x.shape:
