@@ -4,6 +4,7 @@ Names that are not defined here come from plugins: `ow.sum` and its kin from the
 and each plugin as a whole under its entry-point name, such as `ow.nn`.
 """
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 from opweave import registry
@@ -67,6 +68,7 @@ if TYPE_CHECKING:
     import opweave_onnx as onnx  # noqa: F401
     import opweave_tf as tf  # noqa: F401
     import opweave_train as train  # noqa: F401
+    from opweave import cli
     from opweave_array import *  # noqa: F403
     from opweave_bridges import to_jax, to_torch  # noqa: F401
     from opweave_inspector import inspect  # noqa: F401
@@ -74,29 +76,30 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CheckError", "Conflict", "CudaArray", "DeviceError", "Dim", "Element", "FeedError", "FileError",
-    "Function", "GradientError", "IndexAlgebra",
-    "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
+    "Function", "GradientError", "IndexAlgebra", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
     "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
     "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "Watcher", "as_array", "as_dtype",
-    "as_tensor", "as_tensors", "broadcast_shapes", "check", "compile", "composite", "constant", "contraction",
-    "custom_gradient", "default_floats", "device", "disjoint_terms", "elementwise", "evaluate", "floating",
-    "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input", "is_fed",
-    "is_model", "jacobian", "jit", "jvp", "load", "load_weights", "load_with_feeds", "normalize_axes",
-    "normalize_axis", "on_compile", "op", "op_names", "override_gradient", "polynomial", "primitives",
-    "promoted", "published_ops", "random_streams", "ravel_index", "reduction", "registry", "replacing",
-    "rewrite", "routing", "run_script", "same_size", "save", "save_weights", "scalar_body", "scope", "seed",
-    "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad", "walk", "with_update",
+    "as_tensor", "as_tensors", "broadcast_shapes", "check", "cli", "compile", "composite", "constant",
+    "contraction", "custom_gradient", "default_floats", "device", "disjoint_terms", "elementwise", "evaluate",
+    "floating", "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input",
+    "is_fed", "is_model", "jacobian", "jit", "jvp", "load", "load_weights", "load_with_feeds",
+    "normalize_axes", "normalize_axis", "on_compile", "op", "op_names", "override_gradient", "polynomial",
+    "primitives", "promoted", "published_ops", "random_streams", "ravel_index", "reduction", "registry",
+    "replacing", "rewrite", "routing", "run_script", "same_size", "save", "save_weights", "scalar_body",
+    "scope", "seed", "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad",
+    "walk", "with_update",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    globals()[name] = registry.public_name(name)
+    # `cli` needs Typer and Rich, which are slow to import.
+    globals()[name] = _import_module("opweave.cli") if name == "cli" else registry.public_name(name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
     top_level = (name for plugin in registry.TOP_LEVEL for name in __getattr__(plugin).__all__)
     published = (name for group in registry.UNDER_OW for name in registry.entries(group))
-    return sorted({*globals(), *top_level, *published})
+    return sorted({*globals(), *__all__, *top_level, *published})

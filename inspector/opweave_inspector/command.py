@@ -1,15 +1,15 @@
 """`opweave inspect`: a script, with the inspector attached."""
 
-import argparse
+import functools
 import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
-from opweave import is_model, load, load_with_feeds, on_compile, run_script
+from opweave import cli, is_model, load, load_with_feeds, on_compile, run_script
 from opweave_inspector import inspector
 from opweave_inspector.catalog import Catalog, Shown
 from opweave_inspector.errors import LayoutError, RefusedError
@@ -17,10 +17,11 @@ from opweave_inspector.exports.files import suffix_of, write
 from opweave_inspector.measures.problems import find_conflict
 
 _MODEL_CALLS = 5  # enough for the times to outvote the cold first call
+_fail = functools.partial(cli.fail, status=2)
 
 
 class _Stop(KeyboardInterrupt, SystemExit):
-    """Ctrl-C to a script that handles it, and else an exit with no traceback."""
+    """A stop signal, which is Ctrl-C to a script that handles that, and else an exit with no traceback."""
 
 
 def inspect(
@@ -86,24 +87,27 @@ def _run(script: str, args: list[str], show: Callable[[Shown], None]) -> int:
 
 
 def _open_model(path: str, args: list[str]) -> None:
-    """Loads it, missing plugins or not, for whatever watches `ow.compile`. With inputs, calls it too."""
-    parser = argparse.ArgumentParser("opweave inspect MODEL", allow_abbrev=False)
-    parser.add_argument("--input", "-i", action="append", default=[], metavar="[NAME=]FILE[:KEY]")
-    parser.add_argument("--function", metavar="KEY")
-    options = parser.parse_args(args)
-    try:
-        if options.input or options.function:
-            function, feeds = load_with_feeds(path, options.input, options.function, strict=False)
-            for _ in range(_MODEL_CALLS):
-                function(*feeds)
-        else:
-            load(path, strict=False)
-    except Exception as error:  # no code of the user's has run, so a traceback would show nothing to mend
-        _fail(error)
+    """Load a model for whatever watches `ow.compile`, even if plugins are missing. With inputs, call it."""
+
+    def open_with(inputs: cli.InputsOption = None, key: cli.FunctionOption = None) -> None:
+        try:
+            if inputs or key:
+                function, feeds = load_with_feeds(path, inputs or (), key, strict=False)
+                for _ in range(_MODEL_CALLS):
+                    function(*feeds)
+            else:
+                load(path, strict=False)
+        except Exception as error:  # no code of the user's has run, so a traceback would show nothing to mend
+            _fail(error)
+
+    command = cli.as_command("inspect", open_with, context_settings={"help_option_names": ["-h", "--help"]})
+    # Calling the command would end the process.
+    with command.make_context("opweave inspect MODEL", args) as context:
+        command.invoke(context)
 
 
 def _export(script: str, args: list[str], path: Path) -> int:
-    """Gives the script's status. What it compiled is written even if it fails or is interrupted."""
+    """Run the script, write what it compiled even if it fails or is interrupted, and return its status."""
     catalog, target = Catalog(), path.expanduser().absolute()  # the script may change directory
     try:
         suffix_of(path)
@@ -122,7 +126,7 @@ def _export(script: str, args: list[str], path: Path) -> int:
 
 
 def _stop_on_signals() -> list[int]:
-    """Returns a list that collects the signals as they come."""
+    """Make SIGINT and SIGTERM raise `_Stop`, and return a list that collects them as they come."""
     received: list[int] = []
 
     def stop(number: int, _frame: object) -> None:
@@ -132,10 +136,3 @@ def _stop_on_signals() -> list[int]:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     return received
-
-
-def _fail(reason: str | Exception) -> NoReturn:
-    if isinstance(reason, OSError) and reason.strerror:
-        reason = f"{reason.filename}: {reason.strerror}" if reason.filename else reason.strerror
-    typer.echo(f"error: {reason}", err=True)
-    raise typer.Exit(2)

@@ -1,9 +1,9 @@
 """The installed plugins and their ops."""
 
-from inspect import cleandoc, signature
+from inspect import signature
 from types import ModuleType
 
-from opweave import Op, PluginError, published_ops, registry
+from opweave import Op, PluginError, cli, published_ops, registry
 from opweave_inspector.schema import OpSummary, Plugin
 
 
@@ -25,5 +25,4 @@ def _summary(op: Op) -> OpSummary:
     declared = signature(op.function)
     bare = [parameter.replace(annotation=parameter.empty) for parameter in declared.parameters.values()]
     arguments = declared.replace(parameters=bare, return_annotation=declared.empty)
-    summary = " ".join(cleandoc(op.function.__doc__ or "").split("\n\n")[0].split())
-    return OpSummary(op.name, op.kind, op.version, str(arguments), summary)
+    return OpSummary(op.name, op.kind, op.version, str(arguments), cli.summary_of(op))

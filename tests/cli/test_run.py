@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import opweave as ow
-from opweave.cli.profile import duration
+from opweave.cli import duration
 
 NOTHING_COMPILED = "opweave: the script compiled no function.\n"
 
@@ -104,7 +104,14 @@ def test_run_script_leaves_the_process_as_it_was(script, tmp_path):
 
 @pytest.mark.parametrize(
     ("seconds", "text"),
-    [(0, "0.00 us"), (3.21e-5, "32.1 us"), (0.25, "250 ms"), (1.5, "1.50 s"), (4000, "4000 s")],
+    [
+        (0, "0.00 us"),
+        (3.21e-5, "32.1 us"),
+        (0.25, "250 ms"),
+        (1.5, "1.50 s"),
+        (4000, "4000 s"),
+        (0.9999, "1.00 s"),
+    ],
 )
 def test_durations(seconds, text):
     assert duration(seconds) == text

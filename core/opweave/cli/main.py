@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -13,7 +13,8 @@ from rich.markup import escape
 from typer.core import TyperGroup
 
 from opweave import registry
-from opweave.cli.terminal import complain, described, fail
+from opweave.cli.options import as_command
+from opweave.cli.terminal import complain, fail
 from opweave.errors import PluginError
 
 
@@ -24,7 +25,7 @@ def main() -> None:
         # Calling the app itself would replace sys.excepthook, and restyle the tracebacks of users' scripts.
         typer.main.get_command(app)(prog_name="opweave")
     except OSError as error:
-        complain(described(error))
+        complain(error)
         sys.exit(1)
 
 
@@ -66,7 +67,7 @@ class _PublishedCommands(Mapping[str, Any]):
 
 
 def load_command(entry: registry.Entry) -> Any:
-    """The command for a published function. Its `context_settings` attribute, if any, goes to Typer."""
+    """Return the command for a published function. Its `context_settings` attribute goes to Typer."""
     function = entry.load()
     try:
         # A function that collects `args` passes them on, so options that it does not know belong there.
@@ -79,12 +80,6 @@ def load_command(entry: registry.Entry) -> Any:
 
 
 def _broken_command(name: str, reason: str) -> Any:
-    """Stands in the list of commands, and gives the reason when it is run."""
+    """Return a placeholder for a command that failed to load, which prints the reason when it is run."""
     settings = {"ignore_unknown_options": True, "allow_extra_args": True}
     return as_command(name, lambda: fail(reason), help=escape(f"Broken: {reason}"), context_settings=settings)
-
-
-def as_command(name: str, function: Callable[..., Any], **options: Any) -> Any:
-    app = typer.Typer(add_completion=False)
-    app.command(name, **options)(function)
-    return typer.main.get_command(app)

@@ -6,28 +6,19 @@ from typing import Annotated
 import typer
 
 import opweave as ow
-from opweave.cli.terminal import console, described, fail
+from opweave.cli.options import FunctionOption, InputsOption
+from opweave.cli.terminal import console, fail
 from opweave.files.data import check_fits, write_arrays
 from opweave.files.feeds import parse_feed
 
 
 def run_model(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A file that ow.load opens.")],
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--input",
-            "-i",
-            metavar="[NAME=]FILE[:KEY]",
-            help="An array for one input, or an archive with arrays named like the inputs. May be repeated.",
-        ),
-    ] = None,
+    inputs: InputsOption = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .npy, .npz or .safetensors file for the results.")
     ] = None,
-    key: Annotated[
-        str | None, typer.Option("--function", metavar="KEY", help="Which of several to run.")
-    ] = None,
+    key: FunctionOption = None,
     device: Annotated[str, typer.Option(help="Where to run it.")] = "cpu",
 ) -> None:
     """Call a saved function once. Its file does not change."""
@@ -36,14 +27,16 @@ def run_model(
         if output is not None:
             output = output.expanduser()  # a shell leaves a ~ after = alone
             check_fits(output, len(function.outputs))
-            for source in (model, *(parse_feed(text, function)[1] for text in inputs or ())):
+            given = [parse_feed(text, function) for text in inputs or ()]
+            for source in (model, *(path for _, path, _ in given)):
                 if output.exists() and output.samefile(source):
                     raise ValueError(f"the output would overwrite {source}")
-        named = dict(zip(function.output_names, ow.tree_flatten(function(*feeds))[0], strict=True))
+        results, _ = ow.tree_flatten(function(*feeds))
+        named = dict(zip(function.output_names, results, strict=True))
         if output is not None:
             write_arrays(output, named)
     except Exception as error:  # no code of the user's has run, so a traceback would show nothing to mend
-        fail(described(error))
+        fail(error)
     for name, array in named.items():
         console().print(
             f"{name}: {array.shape} {array.dtype}" + ("" if output else f"\n{array}"), soft_wrap=True

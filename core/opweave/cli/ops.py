@@ -1,6 +1,5 @@
 """`opweave ops`: the ops that installed plugins publish."""
 
-from inspect import cleandoc
 from typing import Annotated
 
 import typer
@@ -8,6 +7,7 @@ import typer
 import opweave as ow
 from opweave import registry
 from opweave.cli.terminal import complain, console, fail, table
+from opweave.cli.wording import summary_of
 
 
 def ops(
@@ -27,7 +27,7 @@ def ops(
             continue
         for name, op in found.items():
             if pattern.lower() in f"{entry.name}.{name}".lower():
-                rows.add_row(f"{entry.name}.{name}", op.kind, _summary(op))
+                rows.add_row(f"{entry.name}.{name}", op.kind, summary_of(op))
     if not rows.row_count:
         fail(f"no installed op has {pattern!r} in its name")
     console().print(rows)
@@ -39,8 +39,3 @@ def ops_of(entry: registry.Entry) -> dict[str, ow.Op]:
         return ow.published_ops(module)
     except ow.PluginError as error:
         raise ow.PluginError(f"{entry.name!r} from {entry.distribution} is broken: {error}") from None
-
-
-def _summary(op: ow.Op) -> str:
-    """The first paragraph of the op's docstring."""
-    return " ".join(cleandoc(op.function.__doc__ or "").split("\n\n")[0].split())

@@ -9,7 +9,8 @@ import opweave as ow
 from opweave import registry
 from opweave.cli.main import load_command
 from opweave.cli.ops import ops_of
-from opweave.cli.terminal import complain, console, counted, table
+from opweave.cli.terminal import complain, console, table
+from opweave.cli.wording import counted
 
 _KINDS = {
     registry.PLUGINS: "plugin",
@@ -50,7 +51,7 @@ def plugins(
 
 
 def _load(group: str, entry: registry.Entry) -> str:
-    """Loads the entry as its users would, and gives its status."""
+    """Load the entry as its users would, and return its status."""
     if group == registry.PLUGINS and (count := len(ops_of(entry))):
         return f"ok, {counted(count, 'op')}"
     if group == registry.COMMANDS:

@@ -6,16 +6,24 @@ import contextlib
 import sys
 import threading
 from collections.abc import Sequence
+from itertools import starmap
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 import opweave as ow
-from opweave.cli.terminal import counted, table
+from opweave.cli.terminal import table
+from opweave.cli.wording import counted, duration
 
 _FUNCTIONS_SHOWN, _KERNELS_SHOWN = 10, 8
-_FUNCTIONS_KEPT = 256  # a watched function cannot be freed, and a script may compile them in a loop
+_MOST_WATCHED = 256  # a watched function cannot be freed, and a script may compile them in a loop
+
+
+class _KernelTime(NamedTuple):
+    kernel: ow.Kernel
+    seconds: float
 
 
 class Profile:
@@ -27,8 +35,8 @@ class Profile:
     def watch(self, function: ow.Function) -> None:
         function.start_timing()
         with self._lock:
-            if len(self._functions) == _FUNCTIONS_KEPT:
-                self._functions = self._busiest(_FUNCTIONS_KEPT // 2)
+            if len(self._functions) == _MOST_WATCHED:
+                self._functions = self._busiest(_MOST_WATCHED // 2)
             self._functions.append(function)
             self._count += 1
 
@@ -60,7 +68,7 @@ def _summary(timings: ow.Timings) -> str:
 
 
 def _kernel_table(timings: ow.Timings) -> Table:
-    ranked = sorted(timings.kernels, key=lambda pair: -pair[1])
+    ranked = sorted(starmap(_KernelTime, timings.kernels), key=lambda timed: -timed.seconds)
     total = sum(seconds for _, seconds in ranked) or 1.0
     rows = table("share", "time", "GFLOP/s", "kernel", "where", numeric=3)
     for kernel, seconds in ranked[:_KERNELS_SHOWN]:
@@ -72,18 +80,9 @@ def _kernel_table(timings: ow.Timings) -> Table:
 
 
 def _where(tensors: Sequence[ow.Tensor]) -> str:
-    """The scope and the source line of a kernel's main op."""
+    """Return the scope and the source line of a kernel's main op."""
     if not tensors:
         return ""
     place = next((tensor for tensor in tensors if tensor.op.kind == "contraction"), tensors[0]).place
     parts = ["/".join(place.scope), str(place.source or ""), "(gradient)" if place.order else ""]
     return " ".join(filter(None, parts))
-
-
-def duration(seconds: float) -> str:
-    """About three digits, in the unit that suits them."""
-    for unit, size in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)):
-        if seconds >= size or unit == "us":
-            value = seconds / size
-            break
-    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"

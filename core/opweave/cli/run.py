@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 import opweave as ow
-from opweave.cli.main import as_command
 from opweave.cli.model import run_model
+from opweave.cli.options import as_command
 from opweave.cli.profile import Profile
 from opweave.cli.terminal import console, fail
 

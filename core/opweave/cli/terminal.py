@@ -10,16 +10,18 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from opweave.cli.wording import described
+
 
 def console(*, stderr: bool = False) -> Console:
-    """A console that prints text as it is: a user's `[red]` or `:smile:` is not an instruction."""
+    """Return a console that prints text as it is: a user's `[red]` or `:smile:` is not an instruction."""
     if not stderr and isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it, for what the encoding lacks
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def table(*headers: str, numeric: int = 0) -> Table:
-    """A table whose first `numeric` columns are set to the right. Long cells wrap and lose nothing."""
+    """Return a table whose first `numeric` columns are right-aligned. Long cells wrap and lose nothing."""
     columns = [
         Column(header, justify="right" if position < numeric else "left", overflow="fold")
         for position, header in enumerate(headers)
@@ -27,20 +29,12 @@ def table(*headers: str, numeric: int = 0) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def described(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error) or type(error).__name__
-
-
-def complain(message: str) -> None:
+def complain(reason: str | Exception) -> None:
+    message = reason if isinstance(reason, str) else described(reason)
     console(stderr=True).print(Text.assemble(("error: ", "bold red"), message), soft_wrap=True)
 
 
-def fail(message: str, status: int = 1) -> NoReturn:
-    complain(message)
+def fail(reason: str | Exception, status: int = 1) -> NoReturn:
+    """Print `error: ` and the reason on stderr, and end the command with `status`."""
+    complain(reason)
     raise typer.Exit(status)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from opweave import cli
 from opweave_inspector.layout.sizes import HEADER_HEIGHT, ROW_HEIGHT, text_width
 from opweave_inspector.layout.worker import LayoutWorker
 from opweave_inspector.schema import Box, Edge, Layout, Live, Pane, Rect, Route
 from opweave_inspector.subject import Subject, Wants
 from opweave_inspector.view.graph import UPDATES
 from opweave_inspector.view.scene import Look
-from opweave_inspector.view.wording import clipped, duration, printable, short_dtype
+from opweave_inspector.view.wording import clipped, printable, short_dtype
 
 COLOURS = {
     "contraction": "#33568f",
@@ -111,7 +112,8 @@ def _draw_box(parent: Element, box: Box, rect: Rect, live: Live, most: float) ->
         heat = _HEAT[min(int((seconds / most) ** 0.5 * len(_HEAT)), len(_HEAT) - 1)]
         left = width - _TIME_WIDTH - 4
         _add(group, "rect", x=left, y=4, width=_TIME_WIDTH, height=16, rx=3, fill=heat)
-        _add(group, "text", duration(seconds), x=left + _TIME_WIDTH / 2, y=15.5, text_anchor="middle")
+        time = cli.duration(seconds, decimals=1, micro="µs")
+        _add(group, "text", time, x=left + _TIME_WIDTH / 2, y=15.5, text_anchor="middle")
     for index, row in enumerate(box.rows):
         y = HEADER_HEIGHT + 14 + index * ROW_HEIGHT
         named = {"variable": _TEXT, "gradient": _TEXT, "starved": COLOURS["bad"]}.get(row.kind)

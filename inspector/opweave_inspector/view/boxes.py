@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opweave import Tensor
+from opweave import Tensor, cli
 from opweave_inspector.schema import Box, Edge, Flow, Frame, Pane, Row
 from opweave_inspector.view.folding import Folded
 from opweave_inspector.view.graph import FAMILIES, FORWARD, UPDATES, Buffer, Graph, Node, Wire
@@ -15,7 +15,6 @@ from opweave_inspector.view.wording import (
     TIMES,
     attribute_text,
     clipped,
-    counted,
     full_name,
     gradient_title,
     listed,
@@ -108,9 +107,9 @@ class _Boxes:
             scope = first.scope[frame.depth if frame else 0 :] if unframed and first.pane != UPDATES else ()
             made_of = listed(node.title for node in self.graph.nodes[item.start : item.stop]) * is_rule
             where = "" if rule_title(first).lstrip("∇ ") == "/".join(scope) else "/".join(scope)
-            what = made_of if len(where + made_of) <= _LONGEST_NOTE else counted(ops, "op") * is_rule
+            what = made_of if len(where + made_of) <= _LONGEST_NOTE else cli.counted(ops, "op") * is_rule
             return [" · ".join(filter(None, (where, what)))]
-        size = counted(ops // item.copies, self.graph.noun)
+        size = cli.counted(ops // item.copies, self.graph.noun)
         if item.kind == "update":
             return [size]
         return [f"{item.copies:,} {TIMES} {size}" if item.copies > 1 else size, self._heaviest(item)]

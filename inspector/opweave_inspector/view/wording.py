@@ -68,10 +68,6 @@ def listed(names: Iterable[str], separator: str = ", ") -> str:
     return separator.join(dict.fromkeys(names))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def clipped(text: str, length: int = 36) -> str:
     """`text` as one short line. The panel has it in full."""
     line = text.replace("\n", "↵")
@@ -81,11 +77,6 @@ def clipped(text: str, length: int = 36) -> str:
 def printable(text: str) -> str:
     """With a visible stand-in for each character that XML or DOT cannot hold."""
     return _UNPRINTABLE.sub(lambda c: chr(0x2400 + ord(c[0])) if c[0] < " " else "\ufffd", text)
-
-
-def duration(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("µs", 1e6)
-    return f"{seconds * scale:.{0 if seconds * scale >= 99.95 else 1}f} {unit}"
 
 
 def attribute_text(value: Any) -> str:
