@@ -14,7 +14,7 @@ class Asset(NamedTuple):
 
 @cache
 def assets() -> dict[str, Asset]:
-    """By the address that the page knows each by, such as `web/main.js`."""
+    """Return the page's files by their addresses, such as `web/main.js`."""
     files = sorted(Path(__file__).with_name("web").iterdir())
     return {
         f"web/{file.name}": Asset(file.read_text("utf-8"), _MEDIA_TYPES[file.suffix])

@@ -5,9 +5,9 @@ import threading
 import weakref
 from collections import deque
 
-from opweave import Conflict, Function
+from opweave import Function
 from opweave_inspector.errors import NotFoundError
-from opweave_inspector.measures.problems import find_conflict
+from opweave_inspector.measures.problems import RaisedConflict, find_conflict
 from opweave_inspector.schema import FunctionSummary
 from opweave_inspector.subject import Subject
 
@@ -15,7 +15,7 @@ NEWEST_KEPT = BUSIEST_KEPT = _CONFLICTS_KEPT = 4
 Shown = Function | BaseException
 
 
-def showable(shown: object) -> Function | tuple[str, Conflict]:
+def showable(shown: object) -> Function | RaisedConflict:
     if isinstance(shown, Function):
         return shown
     if isinstance(shown, BaseException) and (conflict := find_conflict(shown)):
@@ -32,7 +32,7 @@ class Catalog:
     def __init__(self) -> None:
         self._functions: weakref.WeakKeyDictionary[Function, Subject] = weakref.WeakKeyDictionary()
         self._conflicts: deque[Subject] = deque(maxlen=_CONFLICTS_KEPT)
-        self._kept: list[Function] = []
+        self._alive: list[Function] = []
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
 
@@ -49,9 +49,9 @@ class Catalog:
             found.watch_numerics()
         with self._lock:
             self._functions.setdefault(found, Subject(next(self._ids), found))
-            self._kept.append(found)
-            if len(self._kept) > NEWEST_KEPT + BUSIEST_KEPT:
-                self._kept.remove(min(self._kept[:-NEWEST_KEPT], key=_interest))
+            self._alive.append(found)
+            if len(self._alive) > NEWEST_KEPT + BUSIEST_KEPT:
+                self._alive.remove(min(self._alive[:-NEWEST_KEPT], key=_interest))
 
     def subjects(self) -> list[Subject]:
         with self._lock:
@@ -70,7 +70,7 @@ class Catalog:
         with self._lock:
             self._functions.clear()
             self._conflicts.clear()
-            self._kept.clear()
+            self._alive.clear()
 
 
 def _interest(function: Function) -> tuple[bool, int]:

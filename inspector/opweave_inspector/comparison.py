@@ -51,9 +51,9 @@ def compare(first: Subject, second: Subject) -> Comparison:
                 rows.append(Pairing(pane_title(pane), "same" if a.type == b.type else "changed", a, b))
             else:
                 rows.append(Pairing(pane_title(pane), "removed" if a else "added", a, b))
-    kept = sorted(sorted(range(len(rows)), key=lambda n: rows[n].status == "same")[:_MOST_ROWS])
+    shown = sorted(sorted(range(len(rows)), key=lambda n: rows[n].status == "same")[:_MOST_ROWS])
     counts = dict[str, int](Counter(row.status for row in rows))
-    return Comparison(one.totals, other.totals, counts, [rows[n] for n in kept], len(rows) - len(kept))
+    return Comparison(one.totals, other.totals, counts, [rows[n] for n in shown], len(rows) - len(shown))
 
 
 def _aligned(left: Sequence[Node], right: Sequence[Node]) -> Iterator[_Pair]:
@@ -61,11 +61,11 @@ def _aligned(left: Sequence[Node], right: Sequence[Node]) -> Iterator[_Pair]:
     head = _shared_length(a, b)
     tail = _shared_length(a[head:][::-1], b[head:][::-1])
     yield from zip(left[:head], right[:head], strict=True)
-    middle = [keys[head : len(keys) - tail] for keys in (a, b)]
-    if len(middle[0]) * len(middle[1]) <= _LARGEST_DIFF:
-        spans = [code[1:] for code in SequenceMatcher(None, middle[0], middle[1], False).get_opcodes()]
+    a, b = (keys[head : len(keys) - tail] for keys in (a, b))
+    if len(a) * len(b) <= _LARGEST_DIFF:
+        spans = [span for _, *span in SequenceMatcher(None, a, b, False).get_opcodes()]
     else:
-        spans = [(0, len(middle[0]), 0, len(middle[1]))]
+        spans = [[0, len(a), 0, len(b)]]
     for i, i_end, j, j_end in spans:
         for x, y in zip_longest(left[head + i : head + i_end], right[head + j : head + j_end]):
             yield from [(x, None), (None, y)] if x and y and _likeness(x) != _likeness(y) else [(x, y)]
@@ -73,7 +73,7 @@ def _aligned(left: Sequence[Node], right: Sequence[Node]) -> Iterator[_Pair]:
 
 
 def _likeness(node: Node) -> tuple[str, ...]:
-    """Scopes and the names of inputs may differ between two versions of a model."""
+    """Return the key that pairs nodes, without scopes or input names, since those may have changed."""
     return (rule_title(node), node.title) if node.role == "op" else (node.role,)
 
 

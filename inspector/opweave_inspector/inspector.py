@@ -100,7 +100,7 @@ def inspect(function: Shown | None = None, *, port: int = 0, open_browser: bool 
 
 
 def _listen(port: int) -> socket.socket:
-    """Bound here and not in the thread, so that errors reach the caller and early requests wait."""
+    """Bind the socket outside the server's thread, so that errors reach the caller and requests wait."""
     if not isinstance(port, int) or not 0 <= port <= 65535:
         raise ValueError(f"the inspector's port must be an integer from 0 to 65535, not {port!r}")
     try:

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from opweave import Conflict, Function, NumericsError, RandomStream, Tensor, Timings, Variable
+from opweave import Function, NumericsError, RandomStream, Tensor, Timings, Variable
 from opweave_inspector import schema
 from opweave_inspector.errors import LayoutError, NotFoundError, RefusedError
 from opweave_inspector.layout.worker import LayoutWorker
 from opweave_inspector.measures import live
 from opweave_inspector.measures.memory import memory_use
-from opweave_inspector.measures.plan import Placement, Plan
+from opweave_inspector.measures.plan import Placement, TimedPlan
 from opweave_inspector.measures.probes import Prober
-from opweave_inspector.measures.problems import conflict_problem, numerics_problem
+from opweave_inspector.measures.problems import RaisedConflict, conflict_problem, numerics_problem
 from opweave_inspector.measures.progress import ProgressLog
 from opweave_inspector.measures.tables import TimeTable
 from opweave_inspector.measures.timeline import timeline_of
@@ -28,13 +28,13 @@ from opweave_inspector.view.scene import Look, Scene
 from opweave_inspector.view.search import Index
 from opweave_inspector.view.written import read_conflict, read_graph
 
-_PLANS_KEPT, _SCENES_KEPT = 4, 32
+_PLANS_CACHED, _SCENES_CACHED = 4, 32
 _UNTIMED = Timings(0, 0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)
 class Wants:
-    """What a page has open beside the graph, and so wants live."""
+    """The panels that a page has open beside the graph, and so needs live figures for."""
 
     table: schema.Table | None = "kernels"
     timeline: bool = False
@@ -45,7 +45,7 @@ class Wants:
 class Subject:
     """A function, which it does not keep alive, or a graph up to a conflict. It is read when first asked."""
 
-    def __init__(self, number: int, shown: Function | tuple[str, Conflict]) -> None:
+    def __init__(self, number: int, shown: Function | RaisedConflict) -> None:
         self.id = number
         self._read: Callable[[], Graph]
         self.function: Callable[[], Function | None]
@@ -58,22 +58,22 @@ class Subject:
             self._names = [tensor.name for tensor in inputs], [name for name, _ in outputs]
             self._updates = sum(not isinstance(variable, RandomStream) for variable in updates)
         else:
-            self.name, self.device = f"conflict at {shown[1].place.source}", ""
+            self.name, self.device = f"conflict at {shown.conflict.place.source}", ""
             self.function, self._conflict = lambda: None, shown
-            self._read, self._names, self._updates = lambda: read_conflict(shown[1]), ([], []), 0
+            self._read, self._names, self._updates = lambda: read_conflict(shown.conflict), ([], []), 0
         self._lock, self._numbers = threading.RLock(), itertools.count(1)
         self._outline: Outline | None = None
-        self._plans: dict[int, Plan] = {}  # the latest last
-        self._profile: Plan | None = None
-        self._scene = lru_cache(_SCENES_KEPT)(Scene)
+        self._plans: dict[int, TimedPlan] = {}  # the latest last
+        self._profile: TimedPlan | None = None
+        self._scene = lru_cache(_SCENES_CACHED)(Scene)
         self._index, self._table = lru_cache(2)(Index), lru_cache(8)(TimeTable)
-        self._memory, self._wires = lru_cache(4)(memory_use), lru_cache(_SCENES_KEPT)(wires_of)
+        self._memory, self._wires = lru_cache(4)(memory_use), lru_cache(_SCENES_CACHED)(wires_of)
         # Weak, since a raised error's traceback holds the function.
         self._problems: weakref.WeakKeyDictionary[NumericsError, schema.Problem] = weakref.WeakKeyDictionary()
 
     def summary(self) -> schema.FunctionSummary:
         function = self.function()
-        failure = self._conflict[0] if self._conflict else function and function.failure
+        failure = self._conflict.message if self._conflict else function and function.failure
         return schema.FunctionSummary(self.id, self.name, self._updates, str(failure) if failure else None)
 
     @property
@@ -84,28 +84,31 @@ class Subject:
 
     @cached_property
     def log(self) -> ProgressLog:
-        return ProgressLog(self.outline.graph, self._running())
+        return ProgressLog(self.outline.graph, self._live_function())
 
-    def timed(self) -> tuple[Timings, Plan | None]:
-        """The function's timings now, and the plan that they belong to."""
+    def timed(self) -> tuple[Timings, TimedPlan | None]:
+        """Return the function's current timings, and the plan that they belong to."""
         function = self.function()
         timings = function.timings() if function else _UNTIMED
         if not timings.kernels:
             return timings, None
         with self._lock:
-            known = (p for p in self._plans.values() if p.kernels[0] is timings.kernels[0][0])
-            plan = next(known, None) or Plan(next(self._numbers), timings, self.outline.graph, *self._names)
+            first, _ = timings.kernels[0]
+            known = (p for p in self._plans.values() if p.kernels[0] is first)
+            plan = next(known, None) or TimedPlan(
+                next(self._numbers), timings, self.outline.graph, *self._names
+            )
             if timings.samples:
                 plan.timings = timings
-            return timings, self._kept(plan)
+            return timings, self._cached(plan)
 
-    def plan(self, number: int) -> Plan:
+    def plan(self, number: int) -> TimedPlan:
         plan = self._plans.get(number) if number else self.timed()[1]
         if plan is None and number:
             raise NotFoundError(f"{self.name} has no plan {number}, or no longer")
         if plan is None:
             raise RefusedError(f"{self.name} has run no kernel yet")
-        return self._kept(plan)
+        return self._cached(plan)
 
     def scene(self, look: Look) -> Scene:
         with self._lock:  # so that pages which ask together share the work, and the groups that it makes
@@ -185,15 +188,15 @@ class Subject:
         wire = graph.by_serial.get(int(value[1:]))
         if wire is None or isinstance(wire, Buffer) != value.startswith("b"):
             raise NotFoundError(f"{self.name} has no value {value!r}")
-        function = self._running()
+        function = self._live_function()
         tensor = wire if isinstance(wire, Tensor) else _written_tensor(wire, function, self.plan(plan or 0))
         return statistics(wire.name, prober.value(function, tensor))
 
     def profile(self, prober: Prober) -> schema.Times:
-        timings = prober.profile(self._running())
+        timings = prober.profile(self._live_function())
         if not timings.kernels:
             raise RefusedError(f"{self.name} has no op to time")
-        plan = self._profile = Plan(0, timings, self.outline.graph, *self._names)
+        plan = self._profile = TimedPlan(0, timings, self.outline.graph, *self._names)
         return self._table(plan, "ops").times(plan.written, timings.calls)
 
     def code(self, plan: int, index: int, prober: Prober) -> dict[str, str]:
@@ -206,14 +209,14 @@ class Subject:
         if function := self.function():
             self.log.sample_soon(function, function.timings().calls, prober)
 
-    def _kept(self, plan: Plan) -> Plan:
-        """A plan stays for as long as it runs, or a page shows it."""
+    def _cached(self, plan: TimedPlan) -> TimedPlan:
+        """Mark `plan` as the most recently used in the cache of plans, and return it."""
         with self._lock:
             others = [(number, other) for number, other in self._plans.items() if other is not plan]
-            self._plans = dict([*others, (plan.number, plan)][-_PLANS_KEPT:])
+            self._plans = dict([*others, (plan.number, plan)][-_PLANS_CACHED:])
         return plan
 
-    def _running(self) -> Function:
+    def _live_function(self) -> Function:
         if (function := self.function()) is None:
             raise RefusedError(f"{self.name} cannot be run")
         return function
@@ -222,7 +225,7 @@ class Subject:
         return self.outline if plan is None else self.plan(plan).outline
 
     def _figures(
-        self, plan: Plan, placement: Placement, scene: Scene, wants: Wants, calls: int
+        self, plan: TimedPlan, placement: Placement, scene: Scene, wants: Wants, calls: int
     ) -> dict[str, Any]:
         figures: dict[str, Any] = {"badges": live.device_badges(plan, placement, scene, self.device)}
         if wants.table == "memory":
@@ -237,7 +240,7 @@ class Subject:
         return figures
 
 
-def _written_tensor(buffer: Buffer, function: Function, plan: Plan) -> Tensor:
+def _written_tensor(buffer: Buffer, function: Function, plan: TimedPlan) -> Tensor:
     memory = buffer.memory
     ends = {"input": function.inputs, "result": function.outputs}.get(memory.role, [])
     if memory.position is not None and memory.position < len(ends):

@@ -14,13 +14,13 @@ from opweave_onnx.importing.loading import load
 
 
 class Prepared(base.BackendRep):
-    """A loaded model, which is `function`."""
+    """A loaded model. Its `function` attribute is the compiled function."""
 
     def __init__(self, function: ow.Function, names: list[str]) -> None:
         self.function, self._results = function, base.namedtupledict("Outputs", names)
 
     def run(self, inputs: Any, **_options: Any) -> tuple[Any, ...]:
-        """The results, by position or name, for one array, a list of them, or a dict by name."""
+        """Run the model on one array, a list or a dict of them. The results go by position or name."""
         if isinstance(inputs, Mapping):
             results = self.function(**inputs)
         else:
@@ -51,7 +51,7 @@ class Backend(base.Backend):
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
     ) -> tuple[Any, ...]:
-        """One node on these arrays, under `opset_version=` or else the newest opset."""
+        """Run one node on these arrays, under `opset_version=` or else the newest opset."""
         if not isinstance(inputs, Mapping):
             inputs = dict(zip(filter(None, node.input), inputs, strict=True))
         arrays = {name: np.asarray(value) for name, value in inputs.items()}

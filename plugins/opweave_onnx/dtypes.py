@@ -27,7 +27,7 @@ def code_of(dtype: Any) -> int:
 
 
 def type_name(dtype: Any) -> str:
-    """As a schema spells it, such as `tensor(float)`."""
+    """Return a dtype's name as a schema spells it, such as `tensor(float)`."""
     return f"tensor({onnx.TensorProto.DataType.Name(code_of(dtype)).lower()})"
 
 

@@ -63,5 +63,5 @@ def _colours(node: Node) -> dict[str, str]:
 
 
 def _text(text: str) -> str:
-    """Graphviz reads backslashes and HTML entities even in a quoted label."""
+    """Escape a label, since Graphviz reads backslashes and HTML entities even within quotes."""
     return graphviz.nohtml(printable(text).replace("\\", "\\\\").replace("&", "&amp;").replace("\n", "\\n"))

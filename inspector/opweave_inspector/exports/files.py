@@ -36,7 +36,7 @@ def export(shown: Shown | Sequence[Shown] | Mapping[str, Shown], path: str | os.
 
 
 def notebook(function: Function) -> dict[str, str]:
-    """A function's picture, as the mime bundle that a notebook shows."""
+    """Return a function's picture, as the mime bundle that a notebook shows."""
     with closing(LayoutWorker()) as worker:
         picture = as_svg([Subject(1, showable(function))], worker)
     return {"image/svg+xml": picture, "text/plain": repr(function)}

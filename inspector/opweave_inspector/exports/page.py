@@ -43,7 +43,7 @@ def as_page(subjects: Sequence[Subject], worker: LayoutWorker) -> str:
 
 
 def _graph(subject: Subject, first: Look, worker: LayoutWorker, budget: float) -> dict[str, Any]:
-    """Views by the one change that leads to them, such as `+scope1-4-9`, and all else about their boxes."""
+    """Return a graph's views, keyed by the change that opens each (`+scope1-4-9`), and its box details."""
     views: dict[str, Any] = {}
     details: dict[str, Any] = {}
     pending, seen = deque([("", first)]), set()
@@ -72,7 +72,7 @@ def _graph(subject: Subject, first: Look, worker: LayoutWorker, budget: float) -
 
 
 def _page(answers: str) -> str:
-    """`index.html`, with its styles, icon and modules as data addresses. No name of the user's is in it."""
+    """Return `index.html` with its files inlined as data addresses. It holds no name of the user's."""
 
     def inlined(address: str) -> str:
         text, kind = assets()[address]

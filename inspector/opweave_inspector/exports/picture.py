@@ -42,7 +42,7 @@ def as_svg(subjects: Sequence[Subject], worker: LayoutWorker) -> str:
 
 
 def _draw_function(root: Element, subject: Subject, worker: LayoutWorker, y: float) -> tuple[float, float]:
-    """Gives its right and its bottom."""
+    """Draw a function below `y`, and return the right and bottom edges of the drawing."""
     view = subject.view(Look(), worker)
     live = subject.live(Look(reduced=view.reduced), Wants(None))
     headings = [(subject.name, _TEXT, 15), (subject.summary().problem, COLOURS["bad"], 11)]

@@ -53,7 +53,7 @@ def _blank(width: float) -> str:
 
 
 def read_layout(pane: Pane, placed: Mapping[str, Any]) -> Layout:
-    """`placed` is Graphviz's `json0` output, whose y axis points up."""
+    """Return the layout in `placed`, which is Graphviz's `json0` output with its y axis pointing up."""
     _, _, width, height = map(float, placed["bb"].split(","))
 
     def point(text: str) -> Point:
@@ -75,8 +75,9 @@ def read_layout(pane: Pane, placed: Mapping[str, Any]) -> Layout:
         if "pos" in item:  # Graphviz leaves out an edge that it fails to route
             edge = edges[item["id"]]
             tip, *curve = map(point, item["pos"].removeprefix("e,").split())
-            middle = point(item["lp"]) if "lp" in item else None
-            routes[edge.id] = Route(
-                curve, tip, middle and (middle[0] - edge_label_width(edge) / 2, middle[1])
-            )
+            label = None
+            if "lp" in item:
+                x, y = point(item["lp"])
+                label = x - edge_label_width(edge) / 2, y
+            routes[edge.id] = Route(curve, tip, label)
     return tidied(pane, Layout(width, height, rects, routes))

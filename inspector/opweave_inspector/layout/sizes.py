@@ -11,7 +11,7 @@ _TITLE_FONT, _SMALL_FONT = 12.6, 10.5  # the title is 12 and bold
 
 
 def text_width(text: str, font_size: float) -> float:
-    """A little over the width in Helvetica."""
+    """Return a slight overestimate of the text's width in Helvetica."""
     return font_size * sum(map(_ems, text))
 
 

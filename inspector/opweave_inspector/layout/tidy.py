@@ -1,6 +1,6 @@
 """Mends the edges that Graphviz draws crooked."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from opweave_inspector.layout.sizes import edge_label_width
@@ -20,11 +20,10 @@ def tidied(pane: Pane, layout: Layout) -> Layout:
 
     lefts = [rect.x for rect in rects.values()] + [x for route in routes.values() for x, _ in _points(route)]
     rights = [rect.x + rect.width for rect in rects.values()] + lefts
-    rights += [
-        label[0] + edge_label_width(edge)
-        for edge in pane.edges
-        if edge.id in routes and (label := routes[edge.id].label)
-    ]
+    for edge in pane.edges:
+        if edge.id in routes and (label := routes[edge.id].label):
+            x, _ = label
+            rights.append(x + edge_label_width(edge))
     left = max(min(lefts), 0)
     return Layout(
         round(max(rights) - left, 2),
@@ -39,12 +38,15 @@ def _points(route: Route) -> list[Point]:
 
 
 def _strays(route: Route, frame: Rect) -> bool:
-    """Beside a skip connection, Graphviz may send the edges of a nested frame out of it and back."""
-    return route.label is not None and not frame.x <= route.label[0] <= frame.x + frame.width
+    """Return whether Graphviz sent an edge out of its frame and back, as beside a skip connection."""
+    if route.label is None:
+        return False
+    x, _ = route.label
+    return not frame.x <= x <= frame.x + frame.width
 
 
 def _direct(source: Rect, target: Rect, boxes: Iterable[Rect]) -> Route | None:
-    """A vertical edge, if one box is above the other with nothing between."""
+    """Return a vertical route, if one box is above the other with nothing between."""
     left, right = max(source.x, target.x), min(source.x + source.width, target.x + target.width)
     upper, lower = sorted((source, target), key=lambda rect: rect.y)
     x, top, bottom = min(left + 3 * _INSET, (left + right) / 2), upper.y + upper.height, lower.y
@@ -58,18 +60,28 @@ def _direct(source: Rect, target: Rect, boxes: Iterable[Rect]) -> Route | None:
 
 
 def _straightened(route: Route, source: Rect, target: Rect) -> Route:
-    """Graphviz bends an edge a little around its own label, which makes a plain chain look crooked."""
+    """Remove the slight bend that Graphviz gives an edge around its own label."""
     x = target.x + target.width / 2
     if (
         any(abs(at - x) > _SLIGHT_BEND for at, _ in _points(route))
         or not source.x < x < source.x + source.width
     ):
         return route
-    return Route([(x, y) for _, y in route.curve], (x, route.tip[1]), route.label and (x, route.label[1]))
+
+    def centred(point: Point) -> Point:
+        _, y = point
+        return x, y
+
+    return _mapped(route, centred)
 
 
 def _moved(route: Route, dx: float) -> Route:
     def move(point: Point) -> Point:
-        return round(point[0] + dx, 2), round(point[1], 2)
+        x, y = point
+        return round(x + dx, 2), round(y, 2)
 
+    return _mapped(route, move)
+
+
+def _mapped(route: Route, move: Callable[[Point], Point]) -> Route:
     return Route(list(map(move, route.curve)), move(route.tip), route.label and move(route.label))

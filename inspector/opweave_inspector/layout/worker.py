@@ -15,7 +15,7 @@ from opweave_inspector.schema import Layout, Pane
 
 
 class LayoutWorker:
-    """The process starts when first needed, and again after a failure."""
+    """A Graphviz process, which starts when first needed and again after a failure."""
 
     def __init__(self, seconds: float = 5.0) -> None:
         self.seconds = seconds

@@ -6,18 +6,19 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from opweave import Tensor
-from opweave_inspector.measures.plan import Placement, Plan
+from opweave_inspector.measures.plan import Placement, TimedPlan
 from opweave_inspector.view.graph import FORWARD, Buffer, Wire
 from opweave_inspector.view.scene import Scene
 from opweave_inspector.view.wording import shape_text, value_id
 
 
-def heat_of(plan: Plan, placement: Placement, scene: Scene) -> dict[str, float | None]:
-    """By pane, frame and box. One without a kernel is left out, and one inside another's has None."""
+def heat_of(plan: TimedPlan, placement: Placement, scene: Scene) -> dict[str, float | None]:
+    """Return the seconds of each pane, frame and box that has kernels; None if they count for another."""
     count = len(scene.graph.nodes)
-    seconds = _running(placement.by_node(plan.seconds))
-    led = _running(placement.by_node(np.ones(len(plan.kernels))))
-    touched = _running(np.bincount(placement.pairs[1], minlength=count))
+    seconds = _prefix_sums(placement.by_node(plan.seconds))
+    led = _prefix_sums(placement.by_node(np.ones(len(plan.kernels))))
+    _, nodes = placement.pairs
+    touched = _prefix_sums(np.bincount(nodes, minlength=count))
     spans = [(item.id, item.start, item.stop) for item, _ in (*scene.folded.boxes, *scene.folded.frames)]
     spans += [(pane, numbers.start, numbers.stop) for pane, numbers in scene.graph.panes.items()]
     return {
@@ -27,16 +28,16 @@ def heat_of(plan: Plan, placement: Placement, scene: Scene) -> dict[str, float |
     }
 
 
-def backward_of(plan: Plan, placement: Placement, scene: Scene) -> dict[str, float]:
-    """For each forward box, the time of the kernels that are built around its gradients."""
+def backward_of(plan: TimedPlan, placement: Placement, scene: Scene) -> dict[str, float]:
+    """Return for each forward box the time of the kernels that are built around its gradients."""
     graph, folded = scene.graph, scene.folded
     derived = np.flatnonzero(graph.forwards >= 0)
     seconds = np.bincount(folded.box_of[graph.origins[derived]], placement.by_node(plan.seconds)[derived])
-    items = ((folded.boxes[at][0], seconds[at]) for at in np.flatnonzero(seconds).tolist())
+    items = ((folded.boxes[at].item, seconds[at]) for at in np.flatnonzero(seconds).tolist())
     return {item.id: round(float(s), 10) for item, s in items if graph.nodes[item.start].pane == FORWARD}
 
 
-def device_badges(plan: Plan, placement: Placement, scene: Scene, own: str) -> dict[str, str]:
+def device_badges(plan: TimedPlan, placement: Placement, scene: Scene, own: str) -> dict[str, str]:
     return {
         scene.folded.box_id(node): kernel.device
         for kernel, nodes in zip(plan.kernels, placement.members, strict=True)
@@ -46,7 +47,7 @@ def device_badges(plan: Plan, placement: Placement, scene: Scene, own: str) -> d
 
 
 def last_shapes(wires: Iterable[Wire], shapes: Mapping[Tensor, tuple[int, ...]]) -> dict[str, str]:
-    """Of those whose shapes depend on the feeds."""
+    """Return the last run's shapes of the tensors whose shapes depend on the feeds."""
     found = ((wire, shapes.get(wire)) for wire in wires if isinstance(wire, Tensor))
     return {value_id(t): shape_text(shape) for t, shape in found if shape is not None and shape != t.shape}
 
@@ -60,5 +61,5 @@ def byte_sizes(wires: Iterable[Wire], shapes: Mapping[Tensor, tuple[int, ...]]) 
     return sizes
 
 
-def _running(values: np.ndarray) -> np.ndarray:
+def _prefix_sums(values: np.ndarray) -> np.ndarray:
     return np.concatenate(([0], values.cumsum()))

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from opweave import Memory
-from opweave_inspector.measures.plan import Placement, Plan
+from opweave_inspector.measures.plan import Placement, TimedPlan
 from opweave_inspector.schema import MemoryRow, MemoryUse
 from opweave_inspector.view.planned import memory_name
 from opweave_inspector.view.wording import shape_text
@@ -20,27 +20,26 @@ _TOTALS = {
 }
 
 
-def memory_use(plan: Plan, placement: Placement) -> MemoryUse:
+def memory_use(plan: TimedPlan, placement: Placement) -> MemoryUse:
     memories: dict[int, Memory] = {}
-    lives: dict[int, tuple[int, int]] = {}  # the first and the last kernel to touch each
+    first_use: dict[int, int] = {}  # by the kernel's index
+    last_use: dict[int, int] = {}
     for index, kernel in enumerate(plan.kernels):
         for memory in (*kernel.reads, *kernel.writes):
             memories[memory.key] = memory
-            lives[memory.key] = (
-                lives.get(memory.key, (index,))[0],
-                len(plan.kernels) - 1 if memory.kept else index,
-            )
+            first_use.setdefault(memory.key, index)
+            last_use[memory.key] = len(plan.kernels) - 1 if memory.kept else index
 
     held = {key for key, memory in memories.items() if memory.role == "work" and not memory.passing}
     changes = np.zeros(len(plan.kernels) + 1, int)
     for key in held:
-        changes[lives[key][0]] += memories[key].nbytes
-        changes[lives[key][1] + 1] -= memories[key].nbytes
+        changes[first_use[key]] += memories[key].nbytes
+        changes[last_use[key] + 1] -= memories[key].nbytes
     alive = changes.cumsum()[:-1]
     peak = int(alive.argmax())
 
     def row(memory: Memory) -> MemoryRow:
-        first, last = lives[memory.key]
+        first, last = first_use[memory.key], last_use[memory.key]
         role = "in cache" if memory.passing else memory.role
         at_peak = memory.key in held and first <= peak <= last
         name = memory_name(memory, *plan.names, f"for {plan.labels[first]}")

@@ -18,7 +18,7 @@ _MOST_NODES, _MOST_KERNELS, _MOST_UNFRAMED = 64, 8, 80
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """Where the kernels lie in one graph."""
+    """A mapping from a plan's kernels to the nodes of one graph."""
 
     graph: Graph
     members: Sequence[Sequence[int]]  # for each kernel its nodes; the first one shows its time
@@ -29,7 +29,7 @@ class Placement:
 
     @cached_property
     def pairs(self) -> np.ndarray:
-        """Two rows: every kernel's index, beside each of its nodes."""
+        """Return an array of two rows, which pairs each kernel's index with each of its nodes."""
         pairs = [(index, node) for index, nodes in enumerate(self.members) for node in nodes]
         return np.array(pairs, int).reshape(-1, 2).T
 
@@ -37,12 +37,12 @@ class Placement:
         return list(self.members[kernel][:_MOST_NODES])
 
     def by_node(self, seconds: np.ndarray) -> np.ndarray:
-        """Each kernel's time counts once, on the node that it is built around."""
+        """Sum the kernels' times by node. Each counts once, on the node that it is built around."""
         return np.bincount(self.leads + 1, seconds, len(self.graph.nodes) + 1)[1:]
 
 
-class Plan:
-    """`timings` are the latest that were seen while this plan was the one that ran."""
+class TimedPlan:
+    """A plan's kernels with their nodes and labels, and the latest timings seen while it ran."""
 
     def __init__(
         self, number: int, timings: Timings, graph: Graph, inputs: Sequence[str], outputs: Sequence[str]
@@ -55,14 +55,14 @@ class Plan:
             _label(k, nodes, graph) for k, nodes in zip(self.kernels, self.written.members, strict=True)
         ]
 
-        # A product's packing, transforms and partial sums would otherwise all go by its name.
-        products = {lead for kernel, lead in zip(self.kernels, self.leads, strict=True) if kernel.flops}
+        # A contraction's packing, transforms and partial sums would otherwise all go by its name.
+        contractions = {lead for kernel, lead in zip(self.kernels, self.leads, strict=True) if kernel.flops}
         for index, (kernel, nodes) in enumerate(zip(self.kernels, self.written.members, strict=True)):
             if (
                 len(nodes) == 1
                 and not kernel.flops
                 and kernel.device != TRANSFER
-                and self.leads[index] in products
+                and self.leads[index] in contractions
             ):
                 self.labels[index] += ", auxiliary"
 
@@ -83,7 +83,7 @@ class Plan:
         return Outline(self.run.graph, framed=len(self.kernels) > _MOST_UNFRAMED)
 
     def is_unfinished(self, memory: Memory) -> bool:
-        """Packed operands and partial sums go by the tensor that their reader is still to compute."""
+        """Return whether `memory` holds packed operands or partial sums, not the tensor it is named for."""
         return memory.role == "work" and any(
             memory.key in {read.key for read in kernel.reads} - {written.key for written in kernel.writes}
             for kernel in self.kernels
@@ -91,7 +91,7 @@ class Plan:
         )
 
     def kernels_of(self, item: Item, placement: Placement) -> list[KernelSummary]:
-        """The slowest of those that compute a part of `item`."""
+        """Return the slowest of the kernels that compute a part of `item`."""
         kernels, nodes = placement.pairs
         found = np.unique(kernels[(item.start <= nodes) & (nodes < item.stop)])
         slowest = found[np.argsort(-self.seconds[found], kind="stable")[:_MOST_KERNELS]].tolist()
@@ -106,9 +106,9 @@ def _members(kernel: Kernel, graph: Graph) -> list[int]:
     earliest = min((tensor.place.order for tensor in tensors), default=0)
 
     def weight(tensor: Tensor) -> tuple[bool, bool, bool, int]:
-        # A forward loop that also stores its result for a gradient's product is not that product.
-        is_product = tensor.op.kind == "contraction" and tensor.place.order == earliest
-        return is_product, tensor.op.kind == "reduction", tensor.op.kind != "contraction", tensor.serial
+        # A forward loop that also stores its result for a gradient's contraction is not that contraction.
+        is_contraction = tensor.op.kind == "contraction" and tensor.place.order == earliest
+        return is_contraction, tensor.op.kind == "reduction", tensor.op.kind != "contraction", tensor.serial
 
     lead = [max(tensors, key=weight)] if tensors else []
     if kernel.flops:  # a later contraction that sums nothing, such as an outer product, may be its epilogue

@@ -15,7 +15,7 @@ _LONGEST_REST = 2.0  # seconds
 
 
 class Prober:
-    """One at a time, with a rest as long as the last one took: the training keeps half the time at worst."""
+    """Runs probes one at a time, each followed by a pause as long, so training keeps half the time."""
 
     def __init__(self) -> None:
         self._lock, self._rested = threading.Lock(), 0.0
@@ -50,7 +50,7 @@ class Prober:
                 self._rested = time.monotonic() + min(time.monotonic() - started, _LONGEST_REST)
 
     def close(self) -> None:
-        """Waits for a probe under way, which must not be in native code when the interpreter ends."""
+        """Wait for a probe under way, which must not be in native code when the interpreter ends."""
         self._closed = True
         with self._lock:
             pass

@@ -1,10 +1,17 @@
 """An error as a place in the graph."""
 
+from typing import NamedTuple
+
 from opweave import Conflict, NumericsError
 from opweave_inspector.measures.values import statistics
 from opweave_inspector.schema import Problem
 from opweave_inspector.view.details import MOST_LISTED, excerpt
 from opweave_inspector.view.graph import Graph
+
+
+class RaisedConflict(NamedTuple):
+    message: str
+    conflict: Conflict
 
 
 def numerics_problem(error: NumericsError, graph: Graph) -> Problem:
@@ -26,12 +33,12 @@ def conflict_problem(message: str, conflict: Conflict, graph: Graph) -> Problem:
     return Problem("conflict", message, None, node, node, excerpt(conflict.place.source), [], None)
 
 
-def find_conflict(error: BaseException | None) -> tuple[str, Conflict] | None:
-    """The message and conflict of an error, or of one that led to it."""
+def find_conflict(error: BaseException | None) -> RaisedConflict | None:
+    """Return the message and conflict of an error, or of one that led to it."""
     seen = set()
     while error is not None and id(error) not in seen:
         if isinstance(conflict := getattr(error, "conflict", None), Conflict):
-            return str(error), conflict
+            return RaisedConflict(str(error), conflict)
         seen.add(id(error))
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     return None

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import opweave as ow
 from opweave_inspector.errors import RefusedError
@@ -21,6 +21,11 @@ _SAMPLES_KEPT, _CURVE_POINTS, _NORM_POINTS = 256, 256, 40
 _ORDER: Sequence[Training] = ("no gradient", "trained", "not trained", "state")
 
 
+class _Sample(NamedTuple):
+    call: int
+    norms: dict[ow.Variable, float | None]
+
+
 class ProgressLog:
     def __init__(self, graph: Graph, function: ow.Function) -> None:
         gradients = {variable: gradient for gradient, variable in graph.gradient_of.items()}
@@ -34,19 +39,20 @@ class ProgressLog:
         # An optimizer's own state is no part of the model.
         found = [v for v in function.variables if v in in_passes and not isinstance(v, ow.RandomStream)]
         found = list(dict.fromkeys([*found, *(v for v in gradients if isinstance(v, ow.Variable))]))
-        rows = sorted(((v, training(v)) for v in found), key=lambda row: _ORDER.index(row[1]))
+        rows = [(v, training(v)) for v in sorted(found, key=lambda v: _ORDER.index(training(v)))]
         self.parameters = sum(variable.size for variable in found)
         self._graph, self._rows, self._omitted = graph, rows[:_MOST_VARIABLES], len(rows[_MOST_VARIABLES:])
         self._gradients = {v: gradients[v] for v, state in self._rows if state == "trained"}
-        self._samples: list[tuple[int, dict[ow.Variable, float | None]]] = []
+        self._samples: list[_Sample] = []
         self._due, self._note, self._sampling = 0.0, "", threading.Lock()
 
     def progress(self, function: ow.Function) -> Progress:
         points, samples = _thinned(function.curves(), _CURVE_POINTS), _thinned(self._samples, _NORM_POINTS)
+        _, latest = points[-1] if points else (0, {})
         results = [
             Curve(name, [(call, finite_or_none(values[n])) for call, values in points if n in values])
             for n, name in enumerate(function.output_names)
-            if points and n in points[-1][1]
+            if n in latest
         ]
         rows = []
         for variable, training in self._rows:
@@ -56,7 +62,7 @@ class ProgressLog:
         return Progress(results[:_MOST_CURVES], rows, self._omitted, self._note)
 
     def sample_soon(self, function: ow.Function, calls: int, prober: Prober) -> None:
-        """Takes a sample on a thread of its own, if one is due."""
+        """Sample the gradient norms on another thread, if a sample is due."""
         if self._is_due(calls) and not self._sampling.locked():
             threading.Thread(target=self.sample, args=(function, calls, prober), daemon=True).start()
 
@@ -70,14 +76,14 @@ class ProgressLog:
             except RefusedError as error:
                 self._note = f"No gradient norms: {error}"
             else:
-                sample = calls, dict(zip(self._gradients, norms, strict=True))
-                kept = self._samples[::2] if len(self._samples) >= _SAMPLES_KEPT else self._samples
-                self._samples, self._note = [*kept, sample], ""
+                sample = _Sample(calls, dict(zip(self._gradients, norms, strict=True)))
+                earlier = self._samples[::2] if len(self._samples) >= _SAMPLES_KEPT else self._samples
+                self._samples, self._note = [*earlier, sample], ""
             compiled = len(self._samples) == 1 and not self._note  # which will not happen again
             self._due = time.monotonic() + (0 if compiled else (time.monotonic() - started) / _SHARE)
 
     def _is_due(self, calls: int) -> bool:
-        has_moved = calls > (self._samples[-1][0] if self._samples else 0)
+        has_moved = calls > (self._samples[-1].call if self._samples else 0)
         return bool(self._gradients) and has_moved and time.monotonic() >= self._due
 
     @cached_property
@@ -88,5 +94,5 @@ class ProgressLog:
 
 
 def _thinned(points: Sequence[Point], most: int) -> Sequence[Point]:
-    """Evenly, and with the last."""
+    """Return at most `most` evenly spaced points, including the last."""
     return points[:: -max(-(-len(points) // most), 1)][::-1]

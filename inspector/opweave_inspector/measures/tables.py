@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opweave_inspector.measures.plan import Placement, Plan
+from opweave_inspector.measures.plan import Placement, TimedPlan
 from opweave_inspector.schema import TimeRow, Times
 from opweave_inspector.view.graph import FORWARD, UPDATES, Node
 from opweave_inspector.view.wording import shape_text
@@ -15,9 +15,9 @@ _Heading = tuple[str, str, int]  # a label, a place, and what tells it from othe
 
 
 class TimeTable:
-    """The kernels are sorted into rows once. Each update then only sums."""
+    """A table of times. It sorts the kernels into rows once, so that each update only sums."""
 
-    def __init__(self, plan: Plan, by: str) -> None:
+    def __init__(self, plan: TimedPlan, by: str) -> None:
         self.plan, self.by = plan, by
         rows: dict[_Heading, list[int]] = defaultdict(list)
         for index, lead in enumerate(plan.leads):
@@ -33,7 +33,7 @@ class TimeTable:
         each = self.plan.seconds
         seconds, backward = self._summed(each), self._summed(each * self._backward)
         p95 = self._summed(np.array(self.plan.timings.kernel_p95))
-        runs = calls * self._summed(each > 0)  # the engine skips a kernel while its variables rest
+        runs = calls * self._summed(each > 0)  # the engine skips a call-invariant kernel
         rows = []
         for n in np.argsort(-seconds, kind="stable")[:_MOST_ROWS].tolist():
             (label, place, key), kernels = self.rows[n]

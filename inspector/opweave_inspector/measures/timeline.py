@@ -8,13 +8,13 @@ from itertools import groupby
 
 import numpy as np
 
-from opweave_inspector.measures.plan import Placement, Plan
+from opweave_inspector.measures.plan import Placement, TimedPlan
 from opweave_inspector.schema import Span, Timeline
 
 _MOST_SPANS = 600
 
 
-def timeline_of(plan: Plan, placement: Placement, most: int | None = _MOST_SPANS) -> Timeline | None:
+def timeline_of(plan: TimedPlan, placement: Placement, most: int | None = _MOST_SPANS) -> Timeline | None:
     sample = plan.timings.last
     if sample is None:
         return None

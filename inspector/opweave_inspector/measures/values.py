@@ -50,7 +50,7 @@ def finite_or_none(value: float) -> float | None:
 
 
 def _spread(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    """From 0 at `low` to 1 at `high`. Halved first, since the width of the range could overflow."""
+    """Map `low` to 0 and `high` to 1. Values are halved first, since the range's width could overflow."""
     width = high / 2 - low / 2
     return (values / 2 - low / 2) / width if width else np.full(values.shape, 0.5)
 
@@ -64,7 +64,7 @@ def _corner(array: np.ndarray) -> list[list[str]]:
 
 
 def _pictures(array: np.ndarray) -> list[np.ndarray]:
-    """Each as (height, width, channels): a batch of NHWC images, the first one's channels, or matrices."""
+    """Return pictures of (height, width, channels): NHWC images, the first one's channels, or matrices."""
     if array.ndim < 2 or array.size < 2:
         return []
     array = array[(0,) * max(array.ndim - 4, 0)]

@@ -23,7 +23,7 @@ _HEADERS = {
 
 
 class Guard:
-    """Middleware. Every path needs the token but the page's own files, so a new route is safe by default."""
+    """Middleware that asks for the token on all paths but the page's own files, new routes included."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self.app, self.token = app, token

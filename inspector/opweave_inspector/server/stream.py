@@ -34,7 +34,7 @@ class Streams:
                 yield f"data: {(last := data)}\n\n"
 
     async def _sleep(self, seconds: float) -> bool:
-        """False once the inspector closes."""
+        """Sleep, and return False as soon as the inspector closes."""
         until = time.monotonic() + seconds
         while not self._closing.is_set() and (left := until - time.monotonic()) > 0:
             await asyncio.sleep(min(left, _WAKE_EVERY))

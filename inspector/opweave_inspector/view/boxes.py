@@ -36,15 +36,15 @@ def panes_of(graph: Graph, folded: Folded, links: Links) -> list[Pane]:
         pane: Pane(pane, pane_title(pane), _FLOWS.get(pane, "up"), graph.ops_in(s.start, s.stop), [], [], [])
         for pane, s in graph.panes.items()
     }
-    starts = np.array([folded.boxes[position][0].start for position in links.visible])
+    starts = np.array([folded.boxes[position].item.start for position in links.visible])
     for position in links.visible:
-        panes[graph.nodes[folded.boxes[position][0].start].pane].boxes.append(painter.box(position))
+        panes[graph.nodes[folded.boxes[position].item.start].pane].boxes.append(painter.box(position))
     for group, outer in folded.frames:
         if ((group.start <= starts) & (starts < group.stop)).any():
             frame = Frame(group.id, clipped(group.title), group.title, outer.id if outer else None)
             panes[graph.nodes[group.start].pane].frames.append(frame)
     for link in links.drawn:
-        source, target = folded.boxes[link.source][0], folded.boxes[link.target][0]
+        source, target = folded.boxes[link.source].item, folded.boxes[link.target].item
         edge = Edge(f"{source.id}_{target.id}", source.id, target.id, value_of(link.wire), link.wires)
         panes[graph.nodes[source.start].pane].edges.append(edge)
     return [pane for pane in panes.values() if pane.boxes]
@@ -89,10 +89,10 @@ class _Boxes:
         )
 
     def _pane(self, position: int) -> str:
-        return self.graph.nodes[self.folded.boxes[position][0].start].pane
+        return self.graph.nodes[self.folded.boxes[position].item.start].pane
 
     def _ids(self, positions: Sequence[int]) -> list[str]:
-        return [self.folded.boxes[position][0].id for position in positions if position in self.visible]
+        return [self.folded.boxes[position].item.id for position in positions if position in self.visible]
 
     def _rank(self, item: Item, is_rule: bool) -> int:
         if is_rule or (isinstance(item, Group) and self.graph.forwards[item.start] >= 0):
@@ -115,7 +115,7 @@ class _Boxes:
         return [f"{item.copies:,} {TIMES} {size}" if item.copies > 1 else size, self._heaviest(item)]
 
     def _heaviest(self, group: Group) -> str:
-        """The ops that say most about a group: its contractions, if it has any."""
+        """Name the ops that say most about a group: its contractions, if it has any."""
         ranks = self.graph.ranks[self.graph.origins[group.start : group.stop]]
         heavy = group.start + np.flatnonzero(ranks == ranks.min())[:_SAMPLED]
         titles = Counter(rule_title(self.graph.nodes[number]) for number in heavy.tolist())

@@ -51,7 +51,7 @@ def details_of(graph: Graph, item: Item, kernels: list[KernelSummary], twin: int
 
 
 def wires_of(graph: Graph, item: Item) -> tuple[Sequence[Wire], Sequence[Wire]]:
-    """The first few that enter it, and that leave it."""
+    """Return the first few wires that enter `item`, and the first few that leave it."""
     if isinstance(item, Node):
         return item.reads[:MOST_LISTED], _results(item)[:MOST_LISTED]
     reader_inside, source_inside = (
@@ -66,7 +66,7 @@ def wires_of(graph: Graph, item: Item) -> tuple[Sequence[Wire], Sequence[Wire]]:
 
 
 def excerpt(source: Any) -> Excerpt | None:
-    """The only files that the inspector reads are those that a node names here."""
+    """Return the lines around a node's source location. The inspector reads no other files."""
     if source is None:
         return None
     numbers = range(max(source.line - _CONTEXT_LINES, 1), source.line + _CONTEXT_LINES + 1)
@@ -114,7 +114,7 @@ def _results(node: Node) -> Sequence[Wire]:
 
 
 def _gradient_steps(graph: Graph, item: Item) -> list[Step]:
-    """A gradient as a formula. What flows in from later ops is `dy`, and saved tensors go by their op."""
+    """Write a gradient as a formula, with `dy` for the cotangent and saved tensors named by their op."""
     is_gradient = graph.nodes[item.start].forward is not None
     own = np.arange(item.start, item.stop)
     numbers = (own if is_gradient else np.flatnonzero(graph.forwards == item.start)).tolist()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from opweave_inspector.view.outline import Group, Item, Outline
 MAX_BOXES = 300
 # Of the limit, so that opening a group seldom has to close another.
 _PASSES_SHARE, _UPDATES_SHARE = 0.6, 0.2
+_OPEN_BY_DEFAULT = ("scope", "section", "step")
 
 
 def open_groups(
     outline: Outline, opened: Sequence[str] = (), closed: Collection[str] = (), limit: int = MAX_BOXES
 ) -> set[Group]:
-    """The groups to draw open. The last of `opened` is always in sight; others close to stay in `limit`.
+    """Return the groups to draw open. The last of `opened` stays in sight; others close to fit `limit`.
 
     A node among `opened` opens the groups around it.
     """
@@ -32,20 +34,20 @@ def open_groups(
             by_age.pop(group, None)
             by_age[group] = None
 
-    boxes, kept = sum(map(len, outline.panes.values())) + _boxes_gained(by_age), set(by_age)
+    boxes, still_open = sum(map(len, outline.panes.values())) + _boxes_gained(by_age), set(by_age)
     for group in by_age:
         if boxes <= limit or group in latest:
             break
-        kept.remove(group)
+        still_open.remove(group)
         boxes -= _boxes_gained([group])
-    return kept
+    return still_open
 
 
 def _open_unasked(items: Sequence[Item], limit: float, closed: Collection[str]) -> list[Group]:
-    """A whole depth at a time, for as long as they fit. Closing a group opens no other."""
+    """Return the groups that open by default, level by level while they fit. Closing one opens no other."""
     boxes, found = len(items), list[Group]()
     level = [(group, False) for group in _groups(items)]
-    while level := [pair for pair in level if pair[0].kind in ("scope", "section", "step")]:
+    while level := [(group, hidden) for group, hidden in level if group.kind in _OPEN_BY_DEFAULT]:
         for group, _ in level:
             boxes += len(group.children) - 1
             if boxes > limit:
@@ -64,16 +66,23 @@ def _groups(items: Iterable[Item]) -> list[Group]:
     return [item for item in items if isinstance(item, Group)]
 
 
+class Framed(NamedTuple):
+    """A visible node or group, and the open group around it."""
+
+    item: Item
+    frame: Group | None
+
+
 @dataclass(frozen=True)
 class Folded:
-    """What is visible, in the order of the nodes. Each box and frame comes with the frame around it."""
+    """The visible boxes and frames, in the order of the nodes."""
 
-    boxes: Sequence[tuple[Item, Group | None]]
+    boxes: Sequence[Framed]
     frames: Sequence[tuple[Group, Group | None]]
     box_of: np.ndarray  # for each node the position of its box, and then a -1 for the node -1
 
     def box_id(self, node: int) -> str:
-        return self.boxes[self.box_of[node]][0].id
+        return self.boxes[self.box_of[node]].item.id
 
 
 def fold(outline: Outline, opened: Collection[Group]) -> Folded:
@@ -86,6 +95,6 @@ def fold(outline: Outline, opened: Collection[Group]) -> Folded:
             frames.append((item, frame))
             pending.extend((child, item) for child in reversed(item.children))
         else:
-            boxes.append((item, frame))
+            boxes.append(Framed(item, frame))
     box_of = np.repeat(np.arange(len(boxes)), [item.stop - item.start for item, _ in boxes])
     return Folded(boxes, frames, np.append(box_of, -1))

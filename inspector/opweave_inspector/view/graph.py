@@ -22,7 +22,7 @@ _RANKS = {"contraction": 0, "general": 1, "host": 1, "reduction": 2, "cumulative
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """In the graph as run, what one kernel wrote to a piece of memory."""
+    """The value that one kernel wrote to a piece of memory, in the graph as run."""
 
     serial: int
     name: str
@@ -69,7 +69,7 @@ def rank_of(tensors: Iterable[Tensor]) -> int:
 
 @dataclass(eq=False)
 class Graph:
-    """`nodes` are sorted into their panes and numbered. Within a pane they keep their order."""
+    """A graph whose nodes are sorted into panes and numbered. Within a pane they keep their order."""
 
     nodes: list[Node]
     gradient_of: dict[Any, Tensor] = field(default_factory=dict)  # from a gradient to its variable
@@ -104,7 +104,7 @@ class Graph:
         return int(self._ops[stop] - self._ops[start])
 
     def node_for(self, wire: Wire) -> Node | None:
-        """The node that gives it, or for a variable or a constant the first that reads it."""
+        """Return the node that produces `wire`, or for a variable or a constant the first that reads it."""
         return self.node_of.get(wire) or self.first_readers.get(wire)
 
     @cached_property
@@ -118,7 +118,7 @@ class Graph:
 
     @cached_property
     def origins(self) -> np.ndarray:
-        """For each node the forward one that it comes from, through any number of derivatives."""
+        """Return for each node the forward one that it comes from, through any number of derivatives."""
         own = np.arange(len(self.nodes))
         origins = np.where(self.forwards < 0, own, self.forwards)
         for _ in self.panes:
@@ -127,7 +127,7 @@ class Graph:
 
     @cached_property
     def crossings(self) -> np.ndarray:
-        """For each node, how many of those before it are still read by it or a later one of their pane."""
+        """Count for each node the earlier ones that it, or a later one of its pane, still reads."""
         pane = np.repeat(np.arange(len(self.panes)), [len(numbers) for numbers in self.panes.values()])
         within = (self.sources >= 0) & (pane[self.sources] == pane[self.readers])
         last = np.arange(len(self.nodes))

@@ -30,7 +30,7 @@ class Links:
 
 
 def links_of(graph: Graph, folded: Folded, around: int | None = None, hops: int = 2) -> Links:
-    """With `around`, only the boxes within `hops` of that one or of its counterparts are visible."""
+    """Return the links between boxes. `around` limits them to `hops` from that box and its counterparts."""
     links, counterparts = _all_links(graph, folded), _counterparts(graph, folded)
     panes = [graph.nodes[item.start].pane for item, _ in folded.boxes]
     within = [link for link in links if panes[link.source] == panes[link.target]]
@@ -43,8 +43,9 @@ def links_of(graph: Graph, folded: Folded, around: int | None = None, hops: int 
         visible = _neighbourhood(centres, saved, within, hops)
         near = [link for link in within if link.source in visible and link.target in visible]
         drawn = near if len(near) <= 2 * _MOST_NEIGHBOURS else _without_hubs(near, panes)
-    ends = {link[:2] for link in drawn}
-    return Links(sorted(visible), drawn, [link for link in links if link[:2] not in ends], counterparts)
+    ends = {(link.source, link.target) for link in drawn}
+    undrawn = [link for link in links if (link.source, link.target) not in ends]
+    return Links(sorted(visible), drawn, undrawn, counterparts)
 
 
 def _all_links(graph: Graph, folded: Folded) -> list[Link]:
@@ -72,7 +73,7 @@ def _counterparts(graph: Graph, folded: Folded) -> dict[int, list[int]]:
 
 
 def _without_hubs(links: Sequence[Link], panes: Sequence[str]) -> list[Link]:
-    """A hub's long edges, such as from an input to every step of a loop, would take seconds to lay out."""
+    """Drop a hub's long edges, such as from an input to each step of a loop: they are slow to lay out."""
     leaving, arriving = Counter(link.source for link in links), Counter(link.target for link in links)
     return [
         link
@@ -86,7 +87,7 @@ def _without_hubs(links: Sequence[Link], panes: Sequence[str]) -> list[Link]:
 def _neighbourhood(
     centres: Sequence[int], saved: Sequence[int], links: Sequence[Link], hops: int
 ) -> set[int]:
-    """Up the edges and down them, but not down again from a box above: that would bring in every sibling."""
+    """Return the boxes up to `hops` upstream or downstream of `centres`, without their siblings."""
     found = dict.fromkeys([*centres, *saved])
     above = below = set(centres)
     for _ in range(hops):

@@ -54,14 +54,14 @@ Item = Group | Node
 
 class Outline:
     def __init__(self, graph: Graph, *, framed: bool = True) -> None:
-        """Unless `framed`, scopes make no groups, and are rows in the boxes."""
+        """Nest the graph's nodes. Unless `framed`, scopes make no groups, and are rows in the boxes."""
         self.graph, self._deepest = graph, _DEEPEST_SCOPE if framed else 0
         forward = graph.panes.get(FORWARD, range(0))
         self._folds_repeats = graph.ops_in(forward.start, forward.stop) > _FLAT_OPS
         self.panes = {pane: self._nest(span.start, span.stop, 0) for pane, span in graph.panes.items()}
 
     def path(self, item_id: str) -> list[Item]:
-        """The groups around an item, outermost first, and then the item. Empty if there is none."""
+        """Return the groups around an item, outermost first, and then the item; [] if there is none."""
         match = _ID.fullmatch(item_id)
         if not match or (start := int(match[1] or match[2])) >= len(self.graph.nodes):
             return []
@@ -77,7 +77,7 @@ class Outline:
 
     @cached_property
     def _codes(self) -> list[int]:
-        """Equal for nodes that look alike."""
+        """Return a number for each node, which is equal for nodes that look alike."""
         known: dict[Any, int] = {}
         return [
             known.setdefault((node.title, node.gives[-1].shape if node.gives else None), len(known))
@@ -116,7 +116,7 @@ class Outline:
         return self._sectioned(items, depth)
 
     def _with_stacks(self, items: Sequence[Item], depth: int) -> Iterator[Item]:
-        """One step of each repeat stays in sight, beside a stack of the others."""
+        """Replace each repeat by one of its steps and a stack of the others."""
         codes, done = self._codes, 0
         for repeat in find_repeats([hash(tuple(codes[item.start : item.stop])) for item in items]):
             run = items[repeat.start : repeat.stop]
@@ -166,7 +166,7 @@ class Outline:
         return items
 
     def _cuts(self, items: Sequence[Item]) -> list[int]:
-        """About evenly spaced, each where the fewest tensors cross: between blocks, not through them."""
+        """Return roughly even places to cut `items` into sections, each where the fewest tensors cross."""
         crossing = self.graph.crossings[[item.start for item in items]]
         count = -(-len(items) // _SECTION_LENGTH)
         reach = len(items) // count // 3
@@ -183,7 +183,7 @@ class Outline:
         return Group("section", self._named_range(items) or title, start, stop, depth, lambda _: items)
 
     def _named_range(self, items: Sequence[Item]) -> str | None:
-        """Such as `block_2 … block_9`, in the forward order."""
+        """Return a title such as `block_2 … block_9`, in the forward order, if the ends have names."""
         ends = [items[0], items[-1]]
         if ends[0].title == ends[1].title or not all(
             isinstance(end, Group) and end.kind in ("scope", "update", "step") for end in ends
@@ -194,7 +194,7 @@ class Outline:
 
 
 def _key(depth: int, deepest: int, node: Node) -> str | int | tuple[str, ...] | None:
-    """Equal for the nodes of one group: a scope's name, or else what they work towards."""
+    """Return the key that groups a node: its scope's name, or else the tensor that it works towards."""
     if node.variable is not None:
         return node.variable.serial
     if node.pane == UPDATES:
@@ -205,6 +205,6 @@ def _key(depth: int, deepest: int, node: Node) -> str | int | tuple[str, ...] | 
 
 
 def _is_one_op(run: Sequence[Node]) -> bool:
-    """A frame around one op, or around its gradient, would say no more than a row in its box."""
+    """Return whether `run` is a single op or one op's gradient, which needs no frame around it."""
     forward = run[0].forward
     return len(run) == 1 or (forward is not None and all(node.forward is forward for node in run))

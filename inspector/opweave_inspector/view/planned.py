@@ -26,7 +26,7 @@ def read_plan(
     inputs: Sequence[str],
     outputs: Sequence[str],
 ) -> tuple[Graph, np.ndarray]:
-    """The graph, and each kernel's node. `members` has each kernel's written nodes, its lead first."""
+    """Return the graph as run, and each kernel's node. `members` has their written nodes, lead first."""
     serials, fed = itertools.count(), []
     contents: dict[int, list[Buffer]] = {}  # several kernels may each write a part
     results: dict[int, list[Buffer]] = {}
@@ -43,8 +43,8 @@ def read_plan(
         gives = [Buffer(next(serials), memory_name(m, inputs, outputs, m.role), m) for m in kernel.writes]
         for buffer in gives:
             key, position = buffer.memory.key, buffer.memory.position
-            kept = () if any(memory.key == key for memory in kernel.reads) else contents.get(key, ())
-            contents[key] = [*kept, buffer]
+            other_parts = () if any(memory.key == key for memory in kernel.reads) else contents.get(key, ())
+            contents[key] = [*other_parts, buffer]
             if buffer.memory.role == "result" and position is not None and position < len(outputs):
                 results[position] = contents[key]
         nodes.append(Node("op", FORWARD, label, reads, gives, rank=rank_of(kernel.tensors)))
@@ -71,7 +71,7 @@ def read_plan(
 
 
 def _place_copies(nodes: Sequence[Node], places: list[int]) -> None:
-    """A kernel that only copies, packs or transfers stands with one that reads it, or else one it reads."""
+    """Place each kernel that only copies, packs or transfers beside a reader, or else beside a source."""
     maker = {buffer: n for n, node in enumerate(nodes) for buffer in node.gives}
     pairs = [(maker[wire], n) for n, node in enumerate(nodes) for wire in node.reads if wire in maker]
     for source, reader in reversed(pairs):

@@ -19,7 +19,7 @@ class Repeat(NamedTuple):
 
 
 def find_repeats(codes: Sequence[int]) -> list[Repeat]:
-    """In order, and without overlap. The longest stretch wins, and then the shortest period."""
+    """Return the repeats in order, without overlap. The longest wins, and then the shortest period."""
     sequence, candidates = np.array(codes, np.int64), []
     for period in range(1, min(len(codes) // _FEWEST_COPIES, _LONGEST_PERIOD) + 1):
         matches = np.concatenate(([False], sequence[period:] == sequence[:-period], [False]))

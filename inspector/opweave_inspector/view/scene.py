@@ -13,7 +13,7 @@ from opweave_inspector.view.outline import Outline
 
 @dataclass(frozen=True)
 class Look:
-    """What a page asks to see. The server keeps no state for a page."""
+    """A page's request for a view. The server keeps no state for a page."""
 
     plan: int | None = None  # the graph as this plan runs it, 0 for the latest; None for as written
     opened: tuple[str, ...] = ()
@@ -40,5 +40,5 @@ class Scene:
 
     @cached_property
     def wires(self) -> list[Wire]:
-        """Those on its edges."""
+        """Return the wires on the scene's drawn edges."""
         return list(dict.fromkeys(link.wire for link in self.links.drawn))

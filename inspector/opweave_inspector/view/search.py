@@ -1,6 +1,7 @@
 """Finds nodes by name, op, scope, variable, shape or source line, folded away or not."""
 
 from functools import cache
+from typing import NamedTuple
 
 from opweave import Variable
 from opweave_inspector.schema import Match
@@ -8,6 +9,11 @@ from opweave_inspector.view.graph import Graph, Node
 from opweave_inspector.view.wording import full_name, pane_title, rule_title, shape_text
 
 _MOST_MATCHES = 40
+
+
+class Entry(NamedTuple):
+    name: str
+    detail: str
 
 
 class Index:
@@ -22,15 +28,15 @@ class Index:
                 parts += [shape(node.tensor.shape), source(node.tensor.place.source)]
             return " · ".join(filter(None, parts))
 
-        self.entries = [(full_name(node), detail(node)) for node in graph.nodes]
+        self.entries = [Entry(full_name(node), detail(node)) for node in graph.nodes]
         self._texts = [f"{name} {detail}".lower() for name, detail in self.entries]
 
     def search(self, query: str) -> list[Match]:
-        """The nodes that have every word of `query`. Those with all in their name come first."""
+        """Return the nodes that match every word of `query`, first those with all of them in their name."""
         words = query.lower().split()
         numbers = list(range(len(self.entries) if words else 0))
         for word in words:
             numbers = [number for number in numbers if word in self._texts[number]]
         numbers = numbers[: 50 * _MOST_MATCHES]
-        numbers.sort(key=lambda number: not all(word in self.entries[number][0].lower() for word in words))
+        numbers.sort(key=lambda number: not all(word in self.entries[number].name.lower() for word in words))
         return [Match(number, *self.entries[number]) for number in numbers[:_MOST_MATCHES]]

@@ -22,7 +22,7 @@ def shape_text(shape: Sequence[Any] | None) -> str:
 
 
 def short_dtype(dtype: str) -> str:
-    """`f32` for `float32`."""
+    """Abbreviate a dtype, such as `float32` to `f32`."""
     return re.sub(r"(?<=^[a-z])[a-z]+(?=\d)", "", dtype)
 
 
@@ -36,7 +36,7 @@ def value_of(wire: Wire) -> Value:
 
 
 def short_name(tensor: Tensor) -> str:
-    """The name that a tensor was given, or else its op's."""
+    """Return the name that a tensor was given, or else its op's."""
     return tensor.label or tensor.op.name
 
 
@@ -49,7 +49,7 @@ def gradient_title(forward: Tensor) -> str:
 
 
 def rule_title(node: Node) -> str:
-    """A gradient's op goes by the op that it differentiates."""
+    """Return a node's title, or for a gradient's op that of the op that it differentiates."""
     return node.title if node.forward is None else gradient_title(node.forward)
 
 
@@ -69,13 +69,13 @@ def listed(names: Iterable[str], separator: str = ", ") -> str:
 
 
 def clipped(text: str, length: int = 36) -> str:
-    """`text` as one short line. The panel has it in full."""
+    """Return `text` as one short line. The panel has it in full."""
     line = text.replace("\n", "↵")
     return line if len(line) <= length else f"{line[: length - 1]}…"
 
 
 def printable(text: str) -> str:
-    """With a visible stand-in for each character that XML or DOT cannot hold."""
+    """Return `text` with a visible stand-in for each character that XML or DOT cannot hold."""
     return _UNPRINTABLE.sub(lambda c: chr(0x2400 + ord(c[0])) if c[0] < " " else "\ufffd", text)
 
 

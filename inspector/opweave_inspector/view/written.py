@@ -38,7 +38,7 @@ def read_graph(
 
 
 def read_conflict(conflict: Conflict) -> Graph:
-    """All that leads to an op that could not be made, and a node for that op."""
+    """Return the graph that leads to an op that could not be made, with a node for that op."""
     place, title, inputs = conflict.place, conflict.op.name, conflict.inputs
     if (written := place.written) is not None:  # it was found while planning, so the user's graph has the op
         place, title, inputs = written.place, written.op.name, written.inputs
@@ -93,7 +93,7 @@ def _related(tensor: Tensor) -> Iterable[Tensor]:
 
 
 def _is_wrapper(tensor: Tensor | None) -> bool:
-    """An identity without a name, such as `ow.with_update` makes."""
+    """Return whether `tensor` is an identity without a name, such as `ow.with_update` makes."""
     return (
         tensor is not None
         and tensor.op.name == "identity"
@@ -109,7 +109,7 @@ def _unwrapped(tensor: Tensor) -> Tensor:
 
 
 def _owners(tensors: Sequence[Tensor]) -> tuple[dict[Tensor, Tensor], Reads]:
-    """For each tensor the one that stands for it, and for each of those, last first, what it reads."""
+    """Return for each tensor the one that stands for it, and for each of those, last first, its reads."""
     owner: dict[Tensor, Tensor] = {}
     reads: Reads = {}
     wrappers = set(filter(_is_wrapper, tensors))
@@ -129,7 +129,7 @@ def _owners(tensors: Sequence[Tensor]) -> tuple[dict[Tensor, Tensor], Reads]:
 
 
 def _body_of(composite: Tensor, body: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """The tensors that a composite built, and those that it used without taking them as arguments."""
+    """Return the tensors that a composite built, and those that it captured from outside."""
     seen, pending, source = set(composite.inputs), [body], composite.place.source
     inside, captured = [], []
     while pending:
@@ -147,7 +147,7 @@ def _body_of(composite: Tensor, body: Tensor) -> tuple[list[Tensor], list[Tensor
 def _updating(
     heads: Sequence[Tensor], roots: Sequence[Tensor], owner: Mapping[Tensor, Tensor], reads: Reads
 ) -> list[Tensor]:
-    """Those that neither a result nor a gradient needs."""
+    """Return the tensors that only updates need, and no result or gradient."""
     needed, found = {owner[root] for root in roots}, []
     for tensor in reversed(heads):
         if tensor in needed or tensor.place.order or tensor.op.kind == "input":
@@ -165,7 +165,7 @@ def _goals(
     owner: Mapping[Tensor, Tensor],
     reads: Reads,
 ) -> dict[Tensor, Tensor | None]:
-    """The variable whose update a tensor ends in, None if several. Adam's moments go with their weight."""
+    """Map each tensor to the variable that it updates, or None if several. Moments go with their weight."""
     assigned = {owner[value]: variable for variable, value in updates}
     among, goal = set(updating), dict[Tensor, Tensor | None]()
     for tensor in reversed(updating):
@@ -181,7 +181,7 @@ def _pane(order: int) -> str:
 
 
 def _find_gradients(graph: Graph) -> None:
-    """A variable's gradient is one that leaves the gradient panes, for its update or as a result."""
+    """Record as variables' gradients the tensors that leave the gradient panes for an update or result."""
     for node in graph.nodes:
         if node.pane != UPDATES and node.role != "output":
             continue

@@ -24,7 +24,7 @@ SAME_MEANING = {
     "Reciprocal": ow.reciprocal, "Round": ow.rint, "Sign": ow.sign, "Sin": ow.sin, "Sinh": ow.sinh,
     "Sqrt": ow.sqrt, "Sub": ow.subtract, "Tan": ow.tan, "Where": ow.where, "Xor": ow.logical_xor,
 }  # fmt: skip
-_FOLDED = {"Max": ow.maximum, "Min": ow.minimum, "Sum": ow.add, "Mean": ow.add}
+_VARIADIC = {"Max": ow.maximum, "Min": ow.minimum, "Sum": ow.add, "Mean": ow.add}
 
 
 @converter(*SAME_MEANING, any_rank=True)
@@ -32,9 +32,9 @@ def _(node: Node) -> Tensor:
     return pointwise(SAME_MEANING[node.op], *node.inputs)
 
 
-@converter(*_FOLDED, any_rank=True)
+@converter(*_VARIADIC, any_rank=True)
 def _(node: Node) -> Tensor:
-    y = pointwise(lambda *inputs: functools.reduce(_FOLDED[node.op], inputs), *node.inputs)
+    y = pointwise(lambda *inputs: functools.reduce(_VARIADIC[node.op], inputs), *node.inputs)
     return pointwise(lambda y: y / len(node.sources), y) if node.op == "Mean" else y
 
 

@@ -19,17 +19,17 @@ def _loose(tensors: Sequence[Tensor]) -> list[ow.Spec]:
 
 @converter("If", reads=[0], any_rank=True)
 def _(node: Node) -> list[Tensor]:
-    branches = node.attrs["else_branch"], node.attrs["then_branch"]
+    if_false, if_true = node.attrs["else_branch"], node.attrs["then_branch"]
     if node.known(0) is None:
         try:
-            node.expected = _loose(node.run(branches[0], []))
+            node.expected = _loose(node.run(if_false, []))
         except (ValueError, IndexError):  # it may not suit shapes with which it is never taken
-            node.expected = _loose(node.run(branches[1], []))
-    return node.run(branches[bool(node.value(0).item())], [])
+            node.expected = _loose(node.run(if_true, []))
+    return node.run(if_true if node.value(0).item() else if_false, [])
 
 
 def _stacked(steps: Sequence[Sequence[Tensor]], trial: Sequence[Tensor]) -> list[Tensor]:
-    """Each output of the body, over all steps. `trial` tells their shapes in case there are none."""
+    """Stack each output of the body over all steps. `trial` gives their shapes if there are no steps."""
     if not steps:
         return [ow.zeros((0, *y.shape[: y.ndim]), y.dtype) for y in trial]
     return [ow.stack(column) for column in zip(*steps, strict=True)]

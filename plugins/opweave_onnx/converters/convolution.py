@@ -36,7 +36,8 @@ def convolve_nd(x: Operand, filter: Operand, *, slides: Any, groups: int) -> Any
         pixel = x.viewed((*x.shape[:-1], groups, inputs))[n, *sources(slides, places, tap), g, c]
         return pixel.padded() * filter.viewed((*taps, inputs, groups, outputs // groups))[*tap, c, g, o]
 
-    return (x.shape[0], *(slide[-1] for slide in slides), groups, outputs // groups), (*taps, inputs), term
+    counts = (slide.places for slide in map(Slide._make, slides))
+    return (x.shape[0], *counts, groups, outputs // groups), (*taps, inputs), term
 
 
 @convolve_nd.samples
@@ -47,7 +48,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 
 def filter_axes(rank: int) -> tuple[int, ...]:
-    """From ONNX's order of a filter's axes to opweave's."""
+    """Return the permutation from ONNX's order of a filter's axes to opweave's."""
     return (*range(2, rank), 1, 0)
 
 
@@ -58,7 +59,7 @@ def _groups(node: Node) -> int:
 
 
 def convolved(node: Node, x: Tensor, filter: Tensor) -> Tensor:
-    """Of an image with its channels last."""
+    """Convolve an image that has its channels last, by the node's attributes."""
     slides, groups = slides_of(node, x.shape[1:-1], filter.shape[:-2]), _groups(node)
     if (padding := plain_padding(slides, x.shape[1:-1])) is not None:
         strides, dilations = [s.stride for s in slides], [s.dilation for s in slides]

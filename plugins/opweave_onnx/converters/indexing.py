@@ -40,12 +40,12 @@ def _(node: Node) -> Tensor:
 
 
 def _along(shape: Sequence[Any], axis: int) -> Tensor:
-    """The position on one axis, to broadcast against `shape`."""
+    """Return the positions along one axis, shaped to broadcast against `shape`."""
     return ow.positions([n if k == axis else 1 for k, n in enumerate(shape)])
 
 
 def _element_key(x: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ...]:
-    """Unlike NumPy's, these indices may be shorter than `x` on the other axes."""
+    """Return the key that reads `indices` along `axis`. They may be shorter than `x` on the other axes."""
     if indices.ndim != x.ndim:
         raise ValueError(f"the indices must have {x.ndim} axes")
     axis = ow.normalize_axis(axis, x.ndim)

@@ -23,12 +23,12 @@ from opweave_onnx.importing.table import converter
 
 
 def _taps(slides: Sequence[Slide]) -> tuple[int, ...]:
-    """The axes of one window in `sliding_windows`."""
+    """Return the axes that span one window in the result of `sliding_windows`."""
     return tuple(range(1 + len(slides), 1 + 2 * len(slides)))
 
 
 def _plain_options(x: Tensor, slides: Sequence[Slide]) -> tuple[Any, ...] | None:
-    """The arguments for the pooling of `ow.nn`, where that can do it."""
+    """Return the arguments for the pooling of `ow.nn`, or None if that cannot do it."""
     padding = plain_padding(slides, x.shape[1:-1])
     if padding is None or any(
         s.dilation > 1 or max(p) >= s.size for s, p in zip(slides, padding, strict=True)

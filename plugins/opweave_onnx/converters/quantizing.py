@@ -14,7 +14,7 @@ from opweave_onnx.importing.table import converter
 
 
 def _spread(value: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor:
-    """A scale or zero point for the whole of `x`, for each slice along an axis, or for each block."""
+    """Shape a scale or zero point to broadcast against `x`: per tensor, per slice or per block."""
     if value.size == 1 and not block:
         return ow.reshape(value, ())
     axis = ow.normalize_axis(axis, x.ndim)
@@ -56,7 +56,7 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     return wide if zero is None else wide - (zero if zero.ndim > 1 else _spread(zero, x, axis))
 
 
-def _product(node: Node, a: int, a_zero: int, b: int, b_zero: int) -> Tensor:
+def _contraction(node: Node, a: int, a_zero: int, b: int, b_zero: int) -> Tensor:
     if "MatMul" in node.op:
         return _centred(node[a], node[a_zero], -2) @ _centred(node[b], node[b_zero], -1)
     filter = _centred(node.transposed(b, filter_axes(node[a].ndim)), node[b_zero], -1)
@@ -65,13 +65,13 @@ def _product(node: Node, a: int, a_zero: int, b: int, b_zero: int) -> Tensor:
 
 @converter("MatMulInteger", "ConvInteger")
 def _(node: Node) -> Tensor:
-    y = ow.astype(_product(node, 0, 2, 1, 3), np.int64)
+    y = ow.astype(_contraction(node, 0, 2, 1, 3), np.int64)
     return as_image(y) if node.op == "ConvInteger" else y
 
 
 @converter("QLinearMatMul", "QLinearConv")
 def _(node: Node) -> Tensor:
-    y = _product(node, 0, 2, 3, 5) + (0 if node[8] is None else node[8])
+    y = _contraction(node, 0, 2, 3, 5) + (0 if node[8] is None else node[8])
     scales = [node.fixed(k) for k in (1, 4, 6)]
     a, b, out = (s if s.ndim > 1 else _spread(s, y, k) for s, k in zip(scales, (-2, -1, -2), strict=True))
     y = _saturated(y * (a * b / out), _spread(node[7], y, -2), node[7].dtype)

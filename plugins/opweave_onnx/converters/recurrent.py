@@ -25,7 +25,7 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 
 
 def _activations(node: Node, directions: int) -> list[Callable[[Tensor], Tensor]]:
-    """For all directions in turn. Each takes the next alpha and beta if it has a use for them."""
+    """Return the activations of all directions in turn. Each takes the next alpha and beta it needs."""
     given = [iter(node.attrs.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
     functions: list[Any] = []
     for name in node.attrs.get("activations") or _DEFAULTS[node.op] * directions:
@@ -38,7 +38,7 @@ def _activations(node: Node, directions: int) -> list[Callable[[Tensor], Tensor]
 
 
 def _step(node: Node, direction: int, functions: Sequence[Any]) -> Callable[..., list[Tensor]]:
-    """From the input's share of the gates and the state to the next state."""
+    """Return the cell's function, from the input's share of the gates and the state to the next state."""
     recurrent, limit = node.transposed("R", (0, 2, 1))[direction], node.attrs.get("clip")
     width = recurrent.shape[0]
     bias = (
@@ -61,12 +61,12 @@ def _step(node: Node, direction: int, functions: Sequence[Any]) -> Callable[...,
 
     def lstm(x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         i, o, f, new = ow.split(x + h @ recurrent + bias, 4, 1)
-        peepholes = None if node["P"] is None else ow.split(node["P"][direction], 3)
-        if peepholes:
-            i, f = i + peepholes[0] * c, f + peepholes[2] * c
+        peep_i, peep_o, peep_f = [None] * 3 if node["P"] is None else ow.split(node["P"][direction], 3)
+        if peep_i is not None:
+            i, f = i + peep_i * c, f + peep_f * c
         i = gate(0, i)
         c = (1 - i if node.attrs["input_forget"] else gate(0, f)) * c + i * gate(1, new)
-        return [gate(0, o + peepholes[1] * c if peepholes else o) * functions[2](c), c]
+        return [gate(0, o if peep_o is None else o + peep_o * c) * functions[2](c), c]
 
     steps: dict[str, Callable[..., list[Tensor]]] = {"RNN": rnn, "GRU": gru, "LSTM": lstm}
     return steps[node.op]
@@ -98,9 +98,9 @@ def _(node: Node) -> list[Tensor]:
             new = step(gates[t], *state)
             outputs[t] = new[0]
             if lengths is not None:
-                running = (lengths > t)[:, None]
-                new = [ow.where(running, a, b) for a, b in zip(new, state, strict=True)]
-                outputs[t] = ow.where(running, new[0], 0)
+                active = (lengths > t)[:, None]
+                new = [ow.where(active, a, b) for a, b in zip(new, state, strict=True)]
+                outputs[t] = ow.where(active, new[0], 0)
             state = new
         sequences.append(ow.stack([outputs[t] for t in range(count)]))
         ends.append(state)

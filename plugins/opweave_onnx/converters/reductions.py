@@ -1,4 +1,4 @@
-"""Reductions, running totals and top k."""
+"""Reductions, scans and top k."""
 
 from collections.abc import Callable
 from typing import Any
@@ -44,10 +44,10 @@ def _(node: Node) -> Tensor:
     axes, layout = tuple(dict.fromkeys(ow.normalize_axis(axis, x.ndim) for axis in axes)), Layout(x)
     if keepdims:
         return layout.restored(reduce(layout.tensors[0], layout.axes(axes), True))
-    kept = [axis for axis in layout.order if axis not in axes]
+    parallel = [axis for axis in layout.order if axis not in axes]
     return (
         reduce(layout.tensors[0], layout.axes(axes), False)
-        if kept == sorted(kept)
+        if parallel == sorted(parallel)
         else reduce(x, axes, False)
     )
 

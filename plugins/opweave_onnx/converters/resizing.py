@@ -31,7 +31,7 @@ class _Axis(NamedTuple):
 
 
 def _coordinates(node: Node, axis: _Axis) -> np.ndarray:
-    """Where each new pixel lies among the old."""
+    """Return the coordinate of each new pixel among the old ones."""
     old, new, scale, start, end = axis
     at = np.arange(new, dtype=np.float64)
     centred, exact = (at + 0.5) / scale - 0.5, scale * old
@@ -49,7 +49,7 @@ def _coordinates(node: Node, axis: _Axis) -> np.ndarray:
 
 
 def cubic_weight(distance: Any, a: float, where: Callable[..., Any] = np.where) -> Any:
-    """Keys's kernel."""
+    """Return the weight of Keys's cubic kernel at `distance`."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     return where(
         distance <= 1, near, where(distance < 2, a * (((distance - 5) * distance + 8) * distance - 4), 0)
@@ -113,7 +113,7 @@ def _(node: Node) -> Tensor:
         axis = _Axis(*facts)
         if not axis.scale > 0:
             raise ValueError(f"a scale must be positive, not {axis.scale}")
-        if axis[2:] != (1, 0, 1):
+        if (axis.scale, axis.start, axis.end) != (1, 0, 1):
             x = _resized(node, x, position, axis._replace(old=int(axis.old), new=int(axis.new)))
     rounds = node[0].dtype.kind != "f" and x.dtype.kind == "f"
     return layout.restored(

@@ -18,7 +18,7 @@ _REACHES = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}
 
 
 def _inward(node: Node, at: Tensor, length: int) -> Tensor:
-    """A coordinate, brought into the image unless that is padded with zeros."""
+    """Bring a coordinate into the image, unless that is padded with zeros."""
     mode = node.choice("padding_mode", {mode: mode for mode in ("zeros", "border", "reflection")})
     if mode == "reflection":
         low, width = (0, max(length - 1, 1)) if node.attrs["align_corners"] else (-0.5, length)
@@ -27,7 +27,7 @@ def _inward(node: Node, at: Tensor, length: int) -> Tensor:
 
 
 def _taps(node: Node, grid: Tensor, length: int) -> list[tuple[Tensor, Any]]:
-    """The pixels that are read along one axis, each with its weight."""
+    """Return the pixels that are read along one axis, each with its weight."""
     at = (grid + 1) / 2 * (length - 1) if node.attrs["align_corners"] else ((grid + 1) * length - 1) / 2
     reach = node.choice("mode", _REACHES)
     if not reach:

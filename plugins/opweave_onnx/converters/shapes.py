@@ -14,7 +14,7 @@ from opweave_onnx.importing.table import converter
 
 
 def rank_from(x: Tensor) -> int | None:
-    """The length of a vector that holds a shape, if it is known."""
+    """Return the length of a vector that holds a shape, if it is known."""
     if not isinstance(x.size, int):
         return None
     check_rank(x.size)

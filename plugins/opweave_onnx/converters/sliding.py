@@ -11,7 +11,7 @@ from opweave_onnx.importing.node import Node
 
 
 class Slide(NamedTuple):
-    """Along one axis."""
+    """A window's geometry along one axis of an image."""
 
     size: Any
     stride: int
@@ -26,7 +26,7 @@ class Slide(NamedTuple):
 
 
 def per_axis(node: Node, name: str, rank: int, least: int = 1) -> tuple[int, ...]:
-    """An attribute with a number for each axis, which defaults to the least allowed."""
+    """Return an attribute that has a number for each axis, and defaults to the least allowed."""
     values = node.attrs.get(name) or (least,) * rank
     if len(values) != rank or min(values, default=least) < least:
         raise ValueError(f"{name} must be {rank} numbers of at least {least}, not {values}")
@@ -39,7 +39,7 @@ def pads_of(node: Node, rank: int) -> list[tuple[int, int]]:
 
 
 def odd_pixel_first(node: Node) -> bool | None:
-    """None unless the padding is to keep the image's size."""
+    """Return whether SAME padding puts its odd pixel first, or None if the padding is not SAME."""
     modes = {"NOTSET": None, "": None, "VALID": None, "SAME_UPPER": False, "SAME_LOWER": True}
     return node.choice("auto_pad", modes, "NOTSET")
 
@@ -68,7 +68,7 @@ def slides_of(node: Node, lengths: Sequence[Any], sizes: Sequence[Any]) -> list[
 
 
 def plain_padding(slides: Sequence[Slide], lengths: Sequence[Any]) -> tuple[tuple[int, int], ...] | None:
-    """The padding under which `ow.nn`'s two-dimensional ops give these places, if there is one."""
+    """Return the padding under which `ow.nn`'s two-dimensional ops give these places, if there is one."""
     if len(slides) != 2:
         return None
     pads = []
@@ -85,7 +85,7 @@ def as_attribute(slides: Sequence[Slide]) -> tuple[Any, ...]:
 
 
 def sources(slides: Any, places: Sequence[Any], taps: Sequence[Any]) -> list[Any]:
-    """The pixel that one tap reads at one place."""
+    """Return the indices of the pixel that one tap reads at one place."""
     axes = zip(map(Slide._make, slides), places, taps, strict=True)
     return [place * slide.stride + tap * slide.dilation - slide.before for slide, place, tap in axes]
 
@@ -93,8 +93,8 @@ def sources(slides: Any, places: Sequence[Any], taps: Sequence[Any]) -> list[Any
 @ow.index_map
 def sliding_windows(x: Operand, *, slides: Any, fill: Any = 0) -> Any:
     """Every window of (batch, *pixels, channels), as (batch, *places, *taps, channels)."""
-    rank = len(slides)
-    shape = (x.shape[0], *(slide[-1] for slide in slides), *(slide[0] for slide in slides), x.shape[-1])
+    rank, slides = len(slides), list(map(Slide._make, slides))
+    shape = (x.shape[0], *(slide.places for slide in slides), *(slide.size for slide in slides), x.shape[-1])
     return shape, lambda n, *i: x[n, *sources(slides, i[:rank], i[rank:-1]), i[-1]].padded(fill)
 
 

@@ -59,7 +59,7 @@ def _(node: Node) -> Tensor:
 
 
 def _axes(node: Node) -> tuple[int, ...]:
-    """Before opset 13, all axes from `axis` on count as one."""
+    """Return the axes to normalise over. Before opset 13, all axes from `axis` on count as one."""
     axis = ow.normalize_axis(node.attrs["axis"], node[0].ndim)
     return (axis,) if node.opset >= 13 else tuple(range(axis, node[0].ndim))
 

@@ -32,20 +32,20 @@ _ERFC = {
 
 
 def _logarithm(x: Tensor, base: int) -> Tensor:
-    """The nearest power of the base is taken out first, so that it gives a whole number."""
+    """Return the logarithm, taking out the nearest power of the base so that it gives a whole number."""
     most = math.floor(-math.log(np.finfo(x.dtype).tiny, base))
     whole = ow.clip(ow.rint(ow.log(x) / math.log(base)), -most, most)
     return whole + ow.log(x / base**whole) / math.log(base)
 
 
 def _log1p(x: Tensor) -> Tensor:
-    """The quotient undoes the rounding of 1 + x."""
+    """Return log(1 + x), with a quotient that undoes the rounding of 1 + x."""
     u = 1 + x
     return select(abs(u - 1) > 0, select(u == math.inf, u, ow.log(u) * (x / (u - 1))), x)
 
 
 def _expm1(x: Tensor) -> Tensor:
-    """The quotient undoes the rounding of exp(x)."""
+    """Return exp(x) - 1, with a quotient that undoes the rounding of exp(x)."""
     u = ow.exp(x)
     return select(abs(u - 1) > 0, select(abs(x) < 1, (u - 1) * (x / ow.log(u)), u - 1), x)
 
@@ -59,7 +59,7 @@ def _logaddexp(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _erfc_of_size(size: Tensor, gaussian: Tensor) -> Tensor:
-    """erfc(size), where `gaussian` is exp(-size²)."""
+    """Return erfc(size), where `gaussian` is exp(-size²)."""
     u = 1 - 8 / (size + 4)
     return ow.polynomial(u, _ERFC[size.dtype.name]) / (1 + 2 * size) * gaussian
 
@@ -72,13 +72,13 @@ def _erfc(x: Tensor) -> Tensor:
 
 
 def _normal_below(x: Tensor) -> Tensor:
-    """Φ(x). With erf, the left tail would cancel."""
+    """Return the normal CDF Φ(x) through erfc, since with erf the left tail would cancel."""
     tail = 0.5 * _erfc_of_size(abs(x) * math.sqrt(0.5), ow.exp(-0.5 * x * x))
     return select(x > 0, 1 - tail, tail)
 
 
 def _hypot(x: Tensor, y: Tensor) -> Tensor:
-    """Scaled by a power of 2 where a square would leave the range."""
+    """Return sqrt(x² + y²), scaled by a power of 2 where a square would leave the range."""
     larger, half = ow.maximum(abs(x), abs(y)), np.finfo(x.dtype).maxexp // 2
     up, down = (ow.constant(2.0 ** (sign * (half + 32)), x.dtype) for sign in (1, -1))
     scale = select(larger > 2.0 ** (half - 4), down, select(larger < 2.0 ** (32 - half), up, 1))
@@ -91,7 +91,7 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
 
 
 def _fmod(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """The remainder with the sign of `x`, and whether that is not the sign of `y`."""
+    """Return the remainder with the sign of `x`, and whether that differs from the sign of `y`."""
     rest = native("Mod", x + y, x, y, fmod=1)
     return rest, (rest != 0) & ((rest < 0) ^ (y < 0))
 
@@ -107,7 +107,7 @@ def float_floor_divide(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _sigmoid(x: Tensor) -> Tensor:
-    """A runtime's Sigmoid may be right only to 1e-7 of 1, and so 0 from x = -18 on."""
+    """Return the sigmoid through exp, since a runtime's Sigmoid may be 0 from x = -18 down."""
     small = ow.exp(select(x > 0, -x, x))  # abs would have no slope at 0, should the export be trained
     return select(x > 0, 1, small) / (1 + small)
 
@@ -118,7 +118,7 @@ def _sigmoid_slope(x: Tensor) -> Tensor:
 
 
 def _gated(gate: Tensor, x: Tensor) -> Tensor:
-    """gate * x, where a gate that has closed wins against an infinite x."""
+    """Return gate * x, where a gate of 0 wins against an infinite x."""
     return select(gate == 0, 0, gate * x)
 
 

@@ -30,7 +30,7 @@ class GraphWriter:
         self._lowered: dict[Tensor, Any] = {}
 
     def name_of(self, root: Tensor) -> str:
-        """The name of the value that `root` is, once all nodes that it needs are written."""
+        """Write all nodes that `root` needs, and return the name of its value."""
         stack, entered = [(root, root)], set()
         while stack:
             tensor, written = stack[-1]  # the second is the user's tensor, for scopes and errors
@@ -123,8 +123,9 @@ class GraphWriter:
 
 
 def _is_built_in(y: Tensor) -> bool:
-    """A script's op has no plugin, like the core's, and may have any name."""
-    return y.op.plugin in BUILT_IN or origin_of(y)[1].__module__.startswith("opweave.")
+    """Return whether the op of `y` is opweave's own. A script's op has no plugin, like the core's."""
+    _, op = origin_of(y)
+    return y.op.plugin in BUILT_IN or op.__module__.startswith("opweave.")
 
 
 def _refusal(y: Tensor, written: Tensor, reason: str) -> UnsupportedError:

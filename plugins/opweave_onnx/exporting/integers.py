@@ -14,7 +14,7 @@ _LIMB = 2**22  # of which 2**31 can be added in a float64
 
 
 def _divisor(y: Tensor) -> Tensor:
-    """1 in the place of 0 and -1."""
+    """Return the divisor `y` with 1 in the place of 0 and -1, on which a runtime may trap."""
     if y.op.kind == "constant" and not np.isin(y.attrs["value"], (0, -1)).any():
         return y
     return select(y == 0 if y.dtype.kind == "u" else (y == 0) | (y == -1), 1, y)
@@ -38,7 +38,7 @@ def remainder(x: Tensor, y: Tensor) -> Tensor:
 
 
 def power(x: Tensor, y: Tensor) -> Tensor:
-    """By repeated squaring. A runtime's Pow goes through floats, and loses the low digits."""
+    """Return x ** y by repeated squaring. A runtime's Pow goes through floats, and loses low digits."""
     known = y.op.kind == "constant"
     bits = int(y.attrs["value"].max(initial=0)).bit_length() if known else 8 * y.dtype.itemsize
     result = ow.ones((x + y).shape, x.dtype)
@@ -48,12 +48,12 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 
 
 def as_int64(x: Tensor) -> Tensor:
-    """Runtimes have sums and products for few other integers, and these have the same low bits."""
+    """Cast integers to int64, which runtimes can sum and multiply, and which has the same low bits."""
     return ow.astype(x, np.int64) if x.dtype.kind in "iu" else x
 
 
 def summed(x: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
-    """`reduce(x)`, which is a sum. A runtime may add integers as floats, so they go in three parts."""
+    """Return the sum `reduce(x)`. A runtime may add integers as floats, so they go in three parts."""
     if x.dtype.kind not in "iu":
         return reduce(x)
     source = x.inputs[0] if x.op.name == "astype" else x
@@ -67,7 +67,7 @@ def summed(x: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 def product(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """By halves, since a runtime's ReduceProd may go through floats. The axes must have fixed sizes."""
+    """Multiply along axes of fixed size by halving them, since ReduceProd may go through floats."""
     count = math.prod(operator.index(x.shape[axis]) for axis in axes)
     others = [n for axis, n in enumerate(x.shape) if axis not in axes]
     rows = ow.reshape(ow.moveaxis(x, axes, tuple(range(len(axes)))), (count, *others))
@@ -78,7 +78,7 @@ def product(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def sort_key(x: Tensor) -> Tensor:
-    """Numbers in the same order, of a dtype that runtimes can sort and take the largest of."""
+    """Return keys in the same order as `x`, of a dtype that runtimes can sort and take the largest of."""
     if x.dtype == np.uint64:
         return ow.astype(x ^ 2**63, np.int64)
     return x if x.dtype.kind not in "biu" else ow.astype(x, np.promote_types(x.dtype, np.int32))

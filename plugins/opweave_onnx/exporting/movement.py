@@ -94,7 +94,7 @@ def _(y: Tensor, x: Tensor, *, axis: int, start: Any, shape: Any) -> Tensor:
 
 
 def cut(x: Tensor, slices: dict[int, tuple[Any, Any, Any]]) -> Tensor:
-    """`x` with Python's (start, stop, step) on some axes, which are then of unknown size."""
+    """Slice `x` by Python's (start, stop, step) on some axes, which are then of unknown size."""
     bounds = []
     for axis, (start, stop, step) in slices.items():
         backwards = step is not None and step < 0

@@ -31,7 +31,7 @@ def _(y: Tensor, a: Tensor, b: Tensor, dy: Tensor) -> Tensor | None:
 
 
 def _sliding(shape: Any, sizes: Any, strides: Any, dilations: Any, padding: Any) -> dict[str, Any]:
-    """The attributes that ONNX's convolution and pooling share."""
+    """Return the attributes that ONNX's convolution and pooling share."""
     slides = ow.array.windows(shape, sizes, strides, dilations, padding)
     attrs: dict[str, Any] = {
         "kernel_shape": [int(s.size) for s in slides],

@@ -107,7 +107,7 @@ def _(y: Tensor, x: Tensor, *, axis: Any) -> Tensor:
 
 
 def summed_to(value: Tensor, shape: Any) -> Tensor:
-    """`value` in a shape that broadcasts against its own. A symbolic size may turn out to be 1."""
+    """Sum `value` down to a shape that broadcasts against its own. A symbolic size may turn out to be 1."""
     if value.dtype == bool:
         return summed_to(ow.astype(value, np.int64), shape) > 0
     rank = max(value.ndim, len(shape))

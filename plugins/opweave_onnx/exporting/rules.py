@@ -28,7 +28,7 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 
 
 def origin_of(y: Tensor) -> tuple[str, Any]:
-    """What the op of `y` is to the declared op that it derives from, such as "gradient", and that op."""
+    """Return the role of the op of `y`, such as "gradient", and the declared op that it derives from."""
     return y.op.origin or ("", y.op)
 
 
@@ -42,7 +42,7 @@ class Native:
 
 
 def native(name: str, like: Tensor | ow.Spec, *inputs: Any, **attrs: Any) -> Tensor:
-    """A node of ONNX whose result has the shape and dtype of `like`. A tuple or list is a vector of sizes.
+    """Emit an ONNX node with the shape and dtype of `like`. A tuple or list input is a vector of sizes.
 
     With `result=1` it stands for the second result of the node.
     """
@@ -52,12 +52,12 @@ def native(name: str, like: Tensor | ow.Spec, *inputs: Any, **attrs: Any) -> Ten
 
 
 def widened(x: Tensor) -> Tensor:
-    """float16 as float32, in which the engine computes too."""
+    """Cast float16 to float32, in which the engine computes too."""
     return ow.astype(x, np.float32) if x.dtype == np.float16 else x
 
 
 def select(condition: Tensor, a: Any, b: Any) -> Tensor:
-    """ONNX's Where. ONNX Runtime's turns a -0.0 of `a` into 0.0, but keeps one of `b`."""
+    """Emit ONNX's Where. ONNX Runtime's turns a -0.0 of `a` into 0.0, but keeps one of `b`."""
     y = ow.where(condition, a, b)
     condition, a, b = y.inputs
     if y.dtype == bool:

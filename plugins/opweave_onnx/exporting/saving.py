@@ -83,7 +83,7 @@ def _declared(name: str, x: Tensor) -> Any:
 
 
 def _check_types(model: Any, weights: Mapping[str, np.ndarray]) -> None:
-    """ONNX defines most ops for fewer dtypes than opweave does."""
+    """Refuse a model that uses an op on a dtype for which ONNX does not define it."""
     trial = onnx.ModelProto()
     trial.CopyFrom(model)
     trial.graph.input.extend(
@@ -97,7 +97,7 @@ def _check_types(model: Any, weights: Mapping[str, np.ndarray]) -> None:
 
 
 def _written_beside(path: Path, arrays: Mapping[str, np.ndarray]) -> list[Any]:
-    """The file is named by its content, so the model that is being replaced keeps its own until the end."""
+    """Write the weights beside `path`, named by their hash so that a model being replaced keeps its own."""
     stored = [np.asarray(array, array.dtype.newbyteorder("<")) for array in arrays.values()]
     digest = hashlib.sha1(usedforsecurity=False)  # which is ONNX's checksum
     for array in stored:

@@ -63,7 +63,7 @@ class Sizes:
                     self._tensors[size] = _length(x, axis)
 
     def lowered(self, y: Tensor) -> Tensor:
-        """For a tensor that holds one size, or a tuple of them."""
+        """Return ops that compute `y`, which holds one size or a tuple of them."""
         value = y.attrs["value"]
         if not isinstance(value, tuple):
             return ow.astype(self._number(value), y.dtype)

@@ -21,7 +21,7 @@ _ELEMENT_BYTES = 256  # about what a symbolic size takes
 
 
 def is_intricate(size: Any) -> bool:
-    """Whether a size's formula is so long that building on it could take exponential time."""
+    """Return whether a size's formula is so long that building on it could take exponential time."""
     stack = [size]
     for _ in range(_MAX_PARTS):
         if not stack:
@@ -37,7 +37,7 @@ def is_intricate(size: Any) -> bool:
 
 
 def _arguments(size: Any, function: str) -> tuple[Any, ...]:
-    """Those of a size that is just one call of a size function."""
+    """Return the arguments of a size that is just one call of the size function `function`, or else ()."""
     atoms = [atom for term in getattr(size, "terms", ()) for atom, _ in term]
     if len(atoms) != 1 or size != ow.Size.of(atoms[0]) or not hasattr(atoms[0], "function"):
         return ()
@@ -45,7 +45,7 @@ def _arguments(size: Any, function: str) -> tuple[Any, ...]:
 
 
 def simplified(size: Any) -> Any:
-    """`x + table[:n]` has the `n` rows of `x`, if it has any. Every transformer adds its positions so."""
+    """Simplify the rows of `x + table[:n]` to `n`, which is how transformers add their positions."""
     for n, other in itertools.permutations(_arguments(size, "broadcast"), 2):
         match _arguments(other, "slice_length"):
             case (int(rows), 0 | None, stop, 1 | None) if rows > 0 and stop == n:
@@ -131,7 +131,7 @@ class Folder:
         self._values: dict[Tensor, np.ndarray | None] = {}
 
     def value(self, tensor: Tensor) -> np.ndarray | None:
-        """The value of a small tensor that depends on nothing but constants and sizes."""
+        """Return the value of a small tensor that depends on nothing but constants and sizes."""
         for step in ow.walk([tensor], self._needs):
             if step not in self._values:
                 try:

@@ -15,7 +15,7 @@ def subgraphs(node: Any) -> list[Any]:
 
 
 def all_nodes(nodes: Iterable[Any]) -> Iterator[Any]:
-    """With those of their subgraphs."""
+    """Yield the nodes, and those of their subgraphs."""
     stack = list(nodes)
     while stack:
         yield (node := stack.pop())
@@ -23,7 +23,7 @@ def all_nodes(nodes: Iterable[Any]) -> Iterator[Any]:
 
 
 def cost_of(nodes: Iterable[Any]) -> int:
-    """Their number, where one with many inputs or outputs counts as several."""
+    """Count the nodes, of which one with many inputs or outputs counts as several."""
     return sum(1 + (len(node.input) + len(node.output)) // 8 for node in nodes)
 
 
@@ -41,7 +41,7 @@ class LocalFunctions:
         return self._by_key.get((plain_domain(node.domain), node.op_type, node.overload))
 
     def size(self, function: Any, depth: int = 0) -> int:
-        """Its number of nodes once all calls are inlined, found without inlining any."""
+        """Count a function's nodes once all calls are inlined, without inlining any."""
         check_nesting(depth)
         key = function.domain, function.name, function.overload
         if key not in self._sizes:
@@ -51,7 +51,7 @@ class LocalFunctions:
 
 
 def schema_function(schema: Any, opset: int, node: Any, inputs: Sequence[Tensor | None]) -> Any:
-    """The body that defines this node, or None."""
+    """Return the function body by which the schema defines this node, or None."""
     for versions, fixed in (
         (schema.context_dependent_function_opset_versions, False),
         (schema.function_opset_versions, True),
@@ -85,7 +85,7 @@ def _type_of(tensor: Tensor | None) -> Any:
 
 
 def bound_nodes(function: Any, call: Any, budget: Budget) -> Sequence[Any]:
-    """The function's nodes, with the call's attributes in the place of references to them."""
+    """Return the function's nodes, with the call's attributes in the place of references to them."""
     given: Mapping[str, Any] = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
     budget.add_bytes(function.ByteSize())
     nodes = onnx.GraphProto(node=function.node).node

@@ -36,7 +36,7 @@ FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, R
 
 
 class Model:
-    """What all graphs of one model share."""
+    """The state that all graphs of one model share while it loads."""
 
     def __init__(self, proto: Any, path: Path | None) -> None:
         ow.registry.load_extensions()
@@ -114,7 +114,7 @@ class Frame:
         return stand_ins(proto.op_type or "unnamed", lack, inputs, specs)
 
     def declared(self, name: str, dtypes: Sequence[np.dtype | None]) -> ow.Spec:
-        """What the model says of a value, or else a guess from the dtypes of its node's inputs."""
+        """Return the model's declared spec for a value, or else a guess from its node's input dtypes."""
         with contextlib.suppress(KeyError, UnsupportedError, ValueError):
             shape, dtype = declared_type(({} if self.depth else self.model.declared)[name])
             return ow.Spec(shape and [n if isinstance(n, int) else None for n in shape], dtype)
@@ -182,7 +182,7 @@ def _within(scope: Scope) -> Iterator[None]:
 
 
 def _checked(node: Node, found: Any) -> list[Value]:
-    """A converter's results, in the dtypes that the schema gives them."""
+    """Check a converter's results, and cast them to the dtypes that the schema gives them."""
     results = list(found if isinstance(found, list | tuple) else [found])[: node.outputs]
     if any(node.proto.output[len(results) :]):
         raise UnsupportedError(f"{node.outputs} outputs")
@@ -198,7 +198,7 @@ def _checked(node: Node, found: Any) -> list[Value]:
 
 
 def declared_type(declared: Any) -> tuple[list[Any] | None, np.dtype]:
-    """The shape, as `ow.input` takes it, and the dtype of a `TypeProto`."""
+    """Return the shape, as `ow.input` takes it, and the dtype of a `TypeProto`."""
     if (kind := declared.WhichOneof("value")) not in ("tensor_type", None):
         raise UnsupportedError(f"the type {kind.removesuffix('_type')}")
     tensor = declared.tensor_type
@@ -221,7 +221,7 @@ def parsed(content: bytes) -> Any:
 
 
 def run_alone(content: bytes, inputs: Mapping[str, Tensor], dtypes: Sequence[str | None]) -> list[Any]:
-    """The results of the only node of a serialised model. One that it leaves out is a scalar."""
+    """Convert the only node of a serialised model. A result that it leaves out is a scalar."""
     proto = parsed(content)
     frame = Frame(Model(proto, None), opsets_of(proto), dict(inputs), depth=1, fed=True)
     (node,) = proto.graph.node

@@ -29,7 +29,7 @@ def is_image(x: Tensor) -> bool:
 
 
 def as_image(x: Tensor) -> Tensor:
-    """The model's view of a tensor that has its channels last."""
+    """Return the NCHW view of a tensor that has its channels last."""
     return channels_first(x) if x.ndim > 2 else x
 
 
@@ -56,7 +56,7 @@ class Layout:
 
 
 def pointwise(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-    """`function(*tensors)`, which broadcasts its arguments, in their layout."""
+    """Call `function`, which broadcasts its arguments, on the tensors in the layout that they have."""
     if not any(map(is_image, tensors)) or any(x.shape is None for x in tensors):
         return function(*tensors)
     rank = max(x.ndim for x in tensors)

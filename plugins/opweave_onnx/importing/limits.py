@@ -10,7 +10,7 @@ FREE_COPIES = 64  # of one initializer, for equal layers whose weights the expor
 
 
 class Budget:
-    """What is left for nodes and arrays that the file does not hold one by one."""
+    """The remaining allowance for nodes and arrays that the file does not hold one by one."""
 
     def __init__(self, node_bytes: int) -> None:
         # A branch may hold a whole model's weights, and is read a few times over.

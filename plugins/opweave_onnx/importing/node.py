@@ -36,7 +36,7 @@ class Node:
 
     @functools.cached_property
     def attrs(self) -> Mapping[str, Any]:
-        """With the schema's defaults. Lists are tuples, texts strings and tensors arrays."""
+        """The node's attributes and their defaults. Lists are tuples, texts strings, and tensors arrays."""
         declared = self.schema.attributes.values() if self.schema else ()
         defaults = [attribute.default_value for attribute in declared if attribute.default_value.type]
         given = [a for a in self.proto.attribute if not (self.schema and is_note(a))]
@@ -52,13 +52,13 @@ class Node:
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def choice(self, name: str, options: Mapping[Any, Any], default: Any = None) -> Any:
-        """What `options` has for the value of an attribute."""
+        """Return the entry of `options` for the value of the attribute `name`."""
         if (value := self.attrs.get(name, default)) not in options:
             raise UnsupportedError(f"{name}={value!r}")
         return options[value]
 
     def position(self, key: int | str) -> int | None:
-        """Where an input stands, if it is given."""
+        """Return the position of an input, or None if it is not given."""
         if isinstance(key, str):
             names = [formal.name for formal in self.schema.inputs] if self.schema else []
             key = names.index(key) if key in names else len(self.sources)
@@ -84,7 +84,7 @@ class Node:
         return [None if s is None else (s.array if isinstance(s, Weight) else s).dtype for s in self.sources]
 
     def shape(self, key: int | str) -> Any:
-        """An input's shape, without making a variable of it."""
+        """Return an input's shape, without making a variable of it."""
         source: Any = self._source(key)
         return (source.array if isinstance(source, Weight) else source).shape
 
@@ -92,7 +92,7 @@ class Node:
         return result_dtype(self.schema, position, self.dtypes, self.attrs)
 
     def transposed(self, key: int | str, axes: Sequence[int]) -> Tensor:
-        """An input with its axes in another order. A weight's variable is stored that way."""
+        """Return an input with its axes in another order. A weight's variable is stored that way."""
         source = self._source(key)
         return (
             source.transposed(axes, self._scoped)
@@ -101,12 +101,12 @@ class Node:
         )
 
     def fixed(self, key: int | str) -> Any:
-        """An input that is not to be trained: a constant in the place of a variable."""
+        """Return an input that is not to be trained: a constant in the place of a variable."""
         source = self._source(key)
         return source.constant if isinstance(source, Weight) else source
 
     def known(self, key: int | str) -> np.ndarray | None:
-        """The value of an input, maybe with symbolic sizes in it, if that is known at loading."""
+        """Return an input's value, maybe with symbolic sizes in it, if that is known at loading."""
         source = self._source(key)
         if isinstance(source, Weight):
             return source.array if source.array.size <= MAX_VALUES else None
@@ -120,22 +120,22 @@ class Node:
         return value
 
     def value(self, key: int | str, default: Any = None) -> Any:
-        """The array of an input listed in `reads`, or of the attribute that older opsets have instead."""
+        """Return the array of an input in `reads`, or of the attribute that older opsets have instead."""
         value = self._read(key)
         if value is not None and value.dtype == object:
             raise ow.UnknownSizeError(f"the value of input {key!r} depends on sizes that are not known")
         return default if value is None else value
 
     def sizes(self, key: int | str, default: Any = None) -> Any:
-        """Like `value`, but a flat tuple of integers and symbolic sizes."""
+        """Return what `value` does, as a flat tuple of integers and symbolic sizes."""
         value = self._read(key)
         return default if value is None else tuple(value.ravel().tolist())
 
     def integers(self, key: int | str, default: Any = None) -> Any:
-        """Like `value`, but a flat tuple of integers."""
+        """Return what `value` does, as a flat tuple of integers."""
         value = self.value(key)
         return default if value is None else tuple(map(int, value.flat))
 
     def run(self, graph: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """The outputs of a graph that is an attribute, for these inputs."""
+        """Return the outputs of a graph that is an attribute, for these inputs."""
         return list(map(self.tensor_of, self.frame.run_subgraph(graph, inputs)))

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from opweave_onnx.importing.limits import FREE_COPIES, Budget
-from opweave_onnx.importing.records import Call, Records
+from opweave_onnx.importing.records import Records, TorchCall
 from opweave_onnx.importing.weights import Weight
 from opweave_onnx.library import onnx
 
-_PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+_CONTRACTIONS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 _RECURRENT, _STATES = ("GRU", "LSTM", "RNN"), (5, 6)
 _OPERATORS = ("add", "div", "mul", "sub")
 _MASKED = -1e4  # the least that masks add to a logit
@@ -40,7 +40,7 @@ class Use:
 
 
 def with_parameters_apart(model: Any, values: MutableMapping[str, Any], budget: Budget) -> list[Any]:
-    """The graph's nodes, changed to read the weights that this adds to the initializers in `values`."""
+    """Add a weight to `values` for each merged parameter, and return the nodes changed to read them."""
     nodes, judge = list(model.graph.node), _Judge(model)
     stored = {name: value for name, value in values.items() if isinstance(value, Weight)}
     copies: Counter[int] = Counter()
@@ -109,14 +109,14 @@ class _Judge:
                 self.uses[name].append(Use(index, node, slot))
 
     def layer_of(self, name: str) -> str:
-        """Equal for the weights that two calls of one module, `/fc/MatMul` and `/fc_1/MatMul`, folded."""
+        """Return a key shared by the weights folded from two calls of a module, such as `/fc` and `/fc_1`."""
         paths = [use.node.name for use in self.uses[name] if not _is_identity(use.node)]
         if "::" in name and paths and paths[0].count("/") > 1:
             return re.sub(r"_\d+(?=/|$)", "", paths[0])
         return name
 
     def owner(self, weight: Weight, use: Use, shared: bool) -> str:
-        """The name of the parameter that this use reads, or `_BUFFER`."""
+        """Return the name of the parameter that this use reads, or `_BUFFER`."""
         if weight.name in self.records.trainable:
             return weight.name if self.records.trainable[weight.name] else _BUFFER
         if use.op == "BatchNormalization" and use.slot > 2:
@@ -135,7 +135,7 @@ class _Judge:
         name, array = weight.name, weight.array
         if not array.ndim or _CONSTANT.search(name) or (self.is_pytorch and _BUFFER_NAME.search(name)):
             return False
-        if use.op in _PRODUCTS or not array.size:
+        if use.op in _CONTRACTIONS or not array.size:
             return True
         generated = bool(_GENERATED.search(name))
         if use.op == "InstanceNormalization" and self._is_group_norm(use.node):
@@ -151,7 +151,7 @@ class _Judge:
         return self._makers.get(node.input[0]) == "Reshape" and readers == {"Reshape"}
 
     def _is_state(self, use: Use) -> bool:
-        """Whether it is a recurrent op's initial state, maybe cut to a layer or repeated for a batch."""
+        """Return whether `use` reads a recurrent op's initial state, maybe sliced or repeated."""
         for _ in range(3):
             if use.op not in ("Expand", "Gather", "Slice", "Tile") or not use.node.output:
                 break
@@ -159,8 +159,8 @@ class _Judge:
         return use.op in _RECURRENT and use.slot in _STATES
 
 
-def _argument(call: Call, weight: Weight, use: Use) -> str | None:
-    """Which parameter of the call this use reads, or `_BUFFER`. None if the call does not tell."""
+def _argument(call: TorchCall, weight: Weight, use: Use) -> str | None:
+    """Return the call's parameter that this use reads, `_BUFFER`, or None if the call does not tell."""
     if use.op in _RECURRENT:
         if use.slot in _STATES:
             return _BUFFER if any(map(_FX_CONSTANT.match, call.arguments[1:3])) else None
@@ -182,7 +182,7 @@ def _is_uniform(array: np.ndarray) -> bool:
 
 
 def _is_table(array: np.ndarray) -> bool:
-    """Whether it is a mask or a table of sines and cosines, which no training leaves or starts from."""
+    """Return whether `array` is a mask or a table of sines and cosines, which no training produces."""
     lowest = float(array.min())
     if not np.isfinite(lowest) or (lowest <= _MASKED and ((array == lowest) | (array == 0)).all()):
         return True

@@ -16,7 +16,7 @@ def _metadata(message: Any) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Call:
+class TorchCall:
     """The call in PyTorch that a node is part of, such as `layer_norm(%add, [4], %p_ln_weight, ...)`."""
 
     op: str
@@ -25,7 +25,7 @@ class Call:
 
 
 class Records:
-    """Those of `ow.onnx.export`, and of PyTorch's exporter that builds on `torch.export`."""
+    """The metadata left by `ow.onnx.export`, or by PyTorch's exporter that builds on `torch.export`."""
 
     def __init__(self, model: Any) -> None:
         self.trainable: dict[str, bool] = dict(json.loads(_metadata(model).get(TRAINABLE, "{}")))
@@ -40,17 +40,19 @@ class Records:
         self._folded = {value.name: _metadata(value).get(_FOLDED_FROM) for value in model.graph.value_info}
 
     def origins(self, initializer: str) -> set[str] | None:
-        """The parameters that it is, or was computed from. None if that is not recorded."""
+        """Return the parameters that an initializer is or was computed from, or None if not recorded."""
         if initializer in self._known:
             return {initializer} & self._parameters
         if self._known and (sources := self._folded.get(initializer)):
             return set(re.findall(r"'([^']*)'", sources)) & self._parameters
         return None
 
-    def call_of(self, node: Any) -> Call | None:
+    def call_of(self, node: Any) -> TorchCall | None:
         text = _metadata(node).get(_FX_NODE, "")
         target = re.search(r"target=torch\.ops\.\w+\.(\w+)", text)
         if not target or not self._known:
             return None
         arguments = re.findall(r"%(\w+)", text[target.end() :])
-        return Call(target[1], arguments, [self._arguments[a] for a in arguments if a in self._arguments])
+        return TorchCall(
+            target[1], arguments, [self._arguments[a] for a in arguments if a in self._arguments]
+        )

@@ -17,7 +17,7 @@ _FIXED_TYPES["tensor(float)"] = "float32"
 
 @functools.lru_cache(maxsize=1024)
 def schema_of(domain: str, name: str, opset: int) -> Any:
-    """None for an op that the onnx package does not know."""
+    """Return an op's schema, or None for an op that the onnx package does not know."""
     if not 0 < opset < 2**31 or not onnx.defs.has(name, opset, domain):
         if not domain and onnx.defs.has(name):
             raise UnsupportedError(f"opset {opset}, which does not have it")
@@ -35,12 +35,12 @@ def _formal(parameters: Sequence[Any], position: int) -> Any:
 
 
 def is_note(attribute: Any) -> bool:
-    """Whether it is one that a tool has added for itself, which ONNX allows on any op."""
+    """Return whether a tool has added this attribute for itself, which ONNX allows on any op."""
     return attribute.name[:1] == "_"
 
 
 def check_node(schema: Any, node: Any, dtypes: Sequence[np.dtype | None]) -> None:
-    """Converters and the package's native code both rely on this."""
+    """Check a node against its schema, which converters and the package's native code both rely on."""
     if not schema.min_input <= len(node.input) <= schema.max_input:
         raise ValueError(f"it cannot take {len(node.input)} inputs")
     if not max(schema.min_output, 1) <= len(node.output) <= schema.max_output:
@@ -69,7 +69,7 @@ def check_node(schema: Any, node: Any, dtypes: Sequence[np.dtype | None]) -> Non
 def result_dtype(
     schema: Any, position: int, dtypes: Sequence[np.dtype | None], attrs: Mapping[str, Any]
 ) -> np.dtype | None:
-    """The dtype of an output, if the schema or an attribute settles it."""
+    """Return the dtype of an output, if the schema or an attribute settles it."""
     if schema is None or not (formal := _formal(schema.outputs, position)).is_homogeneous:
         return None
     formals = schema.inputs

@@ -10,17 +10,17 @@ _MAX_DEPTH, _MAX_FLAT_DEPTH, _MAX_TEXT = 12, 3, 1000
 
 
 def _words(name: str, separator: str) -> list[str]:
-    """A number stays with the word before it: `layer.0`."""
+    """Split a name into words. A number stays with the word before it: `layer.0`."""
     return [word for word in re.split(rf"{re.escape(separator)}(?!\d+(?:[._]|$))", name[:_MAX_TEXT]) if word]
 
 
 def _path(name: str) -> Scope:
-    """All but the last part of `a/b/c` or `a.b.c`."""
+    """Return all but the last part of `a/b/c` or `a.b.c`."""
     return tuple((_words(name, "/") if "/" in name else _words(name, "."))[:-1])
 
 
 def _from_metadata(node: Any) -> Scope | None:
-    """PyTorch lists the modules around a node, as in "['', 'layer1', 'layer1.0', 'relu']"."""
+    """Return the scope in PyTorch's list of modules, such as "['', 'layer1', 'layer1.0', 'relu']"."""
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":
             modules = re.findall(r"'([^']*)'", entry.value[:_MAX_TEXT])[:-1]
@@ -35,7 +35,7 @@ def _is_generated(name: str, op: str) -> bool:
 
 
 def _flat_words(node: Any, weights: Collection[str]) -> list[str]:
-    """From `stage1_conv0_fwd`, or from a weight such as `res2_branch2a_w`."""
+    """Guess a scope from a node name such as `stage1_conv0_fwd`, or a weight such as `res2_branch2a_w`."""
     names = [node.name, *(name for name in node.input if name in weights)]
     name = next((name for name in names if not _is_generated(name, node.op_type)), "")
     *folders, last = _words(name, "/") or [""]
@@ -43,7 +43,7 @@ def _flat_words(node: Any, weights: Collection[str]) -> list[str]:
 
 
 def scopes_of(nodes: Sequence[Any], initializers: Collection[str]) -> list[Scope]:
-    """A node with no name to go by joins the last made of its inputs."""
+    """Return each node's scope. One with no name to go by takes that of its latest input."""
     told = [_from_metadata(node) for node in nodes]
     told = [_path(n.name) if s is None and "/" in n.name else s for n, s in zip(nodes, told, strict=True)]
     if not any(told):

@@ -36,7 +36,7 @@ class Weight:
         return ow.constant(self.array)
 
     def transposed(self, axes: Sequence[int], scoped: bool) -> Tensor:
-        """With its axes in this order. Under a scope, the last part of its name is enough."""
+        """Return the weight with its axes in this order. If `scoped`, its name loses its prefix."""
         if self._variable is None:
             name = re.split(r"[./]", self.name)[-1] if scoped else self.name
             self._variable, self._axes = ow.Variable(self.array.transpose(axes), name or None), tuple(axes)
@@ -47,7 +47,7 @@ class Weight:
 
 
 def trainable(model: ow.Function) -> list[ow.Variable]:
-    """The variables of a loaded model to give an optimizer: no statistics, masks or exporter's constants."""
+    """Return a loaded model's variables for an optimizer: no statistics, masks or exporter's constants."""
     graph = ow.walk(model.outputs, _learned_inputs)
     return [tensor for tensor in graph if isinstance(tensor, ow.Variable) and tensor.dtype.kind == "f"]
 
