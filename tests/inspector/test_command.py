@@ -120,3 +120,12 @@ def test_a_bad_export_is_refused_before_the_script_runs(start, target, reason):
     output, errors = process.communicate(timeout=60)
     assert (process.returncode, output, errors.count("\n")) == (2, "", 1)
     assert reason in errors
+
+
+def test_an_unknown_option_for_a_model_is_named(model, tmp_path):
+    ow.save(model.step, tmp_path / "model.safetensors")
+    arguments = ["model.safetensors", "--export", "graph.dot", "--inptu", "x.npy"]
+    done = subprocess.run([*COMMAND, *arguments], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 2
+    assert "No such option: --inptu" in done.stderr
+    assert not (tmp_path / "graph.dot").exists()
