@@ -79,7 +79,11 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     x, node = rng.normal(size=(3, 2)), onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])
     model = _packed(_model_of(node, {"": 13}, ()))
     attrs: dict[str, Any] = {"op": "Reshape", "model": model, "names": ("x", "shape")}
-    attrs |= {"values": (None, (2, 3)), "specs": ((2, "float64"),), "dtypes": ("float64",)}
+    attrs |= {
+        "values": (None, (2, 3)),
+        "specs": ((2, "float64"),),
+        "dtypes": (None,),
+    }  # so float32 is checked too
     yield Sample([x, np.array([2, 3])], expect=x.reshape(2, 3), **attrs)
 
 
