@@ -105,3 +105,15 @@ def test_a_deep_product_in_any_layout(name):
     found = oracles.run(function, x, y)
     depth = {"two summed axes": 300_009, "rows of a sum": 10_000_000}.get(name, max(x.shape))
     np.testing.assert_allclose(found, 0.1 * depth, rtol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 9000])
+def test_a_sum_too_large_for_float16_that_its_base_brings_back(rows):
+    base, values = np.full(rows, -60000, "f2"), np.full(700, 100, "f2")
+    assert oracles.run(ow.scatter_add, base, np.zeros(700, int), values)[0] == 10000
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_long_running_sum(reverse):
+    found = oracles.run(lambda x: ow.cumsum(x, reverse=reverse), np.full(10_000_000, 0.1, "f"))
+    np.testing.assert_allclose(found[:: -1 if reverse else 1], 0.1 * np.arange(1, 10_000_001), rtol=1e-5)

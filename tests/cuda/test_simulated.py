@@ -139,13 +139,13 @@ def test_variables_stay_on_the_device_until_the_cpu_wants_them(monkeypatch):
 
 
 def test_a_fault_is_reported_as_on_the_cpu_and_changes_nothing():
-    table, count, ids = ow.Variable(np.ones((4, 2))), ow.Variable(0), ow.input("ids", (2,), "int64")
+    table, count, ids = ow.Variable(np.ones((9, 2))), ow.Variable(0), ow.input("ids", (2,), "int64")
     updates = {table: table - ow.gradients(ow.nn.embedding(table, ids), table), count: count + 1}
     step = ow.compile([ids], [], updates, device="cuda")
-    with pytest.raises(IndexError, match=r"embedding: index 7 is out of range for size 4, at test_simulated"):
-        step([1, 7])
+    with pytest.raises(IndexError, match=r"embedding: index 9 is out of range for size 9, at test_simulated"):
+        step([1, 9])
     step([1, 1])
-    assert (table.numpy()[:, 0].tolist(), count.numpy(), len(table.mirror.buffers)) == ([1, -1, 1, 1], 1, 1)
+    assert (table.numpy()[:4, 0].tolist(), count.numpy(), len(table.mirror.buffers)) == ([1, -1, 1, 1], 1, 1)
 
 
 def test_a_nan_is_traced_on_the_device():

@@ -12,7 +12,7 @@ from opweave.compiler.program import Program
 from opweave.compiler.rebuild import Rebuilder
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor, walk
-from opweave.kinds.collisions import is_sparse, most_meeting, summed
+from opweave.kinds.collisions import Slots, is_sparse, most_meeting, summed
 from opweave.kinds.primitives import SCATTER, filled, onto, uniform_value
 from opweave.modes import threshold
 
@@ -39,8 +39,10 @@ def with_accurate_scatters(program: Program) -> Program:
 def _may_lose_digits(node: Tensor) -> bool:
     if node.op is not SCATTER or node.attrs["mode"] != "add" or node.dtype.kind not in "fc":
         return False
-    if uniform_value(node.inputs[0]) != 0:
-        return most_meeting(node) > 1
+    return _needs_wider(node) if uniform_value(node.inputs[0]) == 0 else most_meeting(node) > 1
+
+
+def _needs_wider(node: Tensor) -> bool:
     wider = _WIDER.get(node.dtype.name)
     return wider is not None and most_meeting(node, few=wider.most) > wider.most
 
@@ -49,9 +51,12 @@ def _summed_first(node: Tensor) -> Tensor | None:
     if not _may_lose_digits(node):
         return None
     base, values, *_ = node.inputs
+    onto_zeros = uniform_value(base) == 0
     if is_sparse([node]):
-        return onto(base, summed([node]))
-    if uniform_value(base) != 0:
-        return base + onto(filled(node.shape, 0, node.dtype), node)
-    wide = _WIDER[node.dtype.name].dtype
-    return as_tensor(onto(filled(node.shape, 0, wide), node, as_tensor(values, wide)), node.dtype)
+        if onto_zeros:
+            return onto(base, summed([node]))
+        slots = Slots.of([node])
+        return slots.scattered(base, slots.replayed(slots.gathered(base), [node]), "set")
+    dtype = _WIDER[node.dtype.name].dtype if _needs_wider(node) else node.dtype
+    sums = onto(filled(node.shape, 0, dtype), node, as_tensor(values, dtype))
+    return as_tensor(sums if onto_zeros else as_tensor(base, dtype) + sums, node.dtype)

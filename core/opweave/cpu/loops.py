@@ -224,15 +224,18 @@ class _Folds:
         points.unrolled.discard(axis)  # a block takes only a stretch of it
         block = max(1, _BLOCK // math.prod(counts[level + 1 :]))
         step = code.parameter(block * (points.lanes if axis == points.along else 1))
-        many = math.prod(counts) > _BLOCK**2 and not self.running
+        many = math.prod(counts) > _BLOCK**2
         subtotals, blocks = (self._started(), Cell(code.integer(0))) if many else (totals, None)
 
         def blocks_along_axis() -> None:
             start, stop = points.span(axis)
             with code.loop(start, stop, step) as low:
-                cells = self._started()
+                cells, earlier = self._started(), totals
+                if many and self.running:
+                    self._merge(earlier := self._started(), totals)
+                    self._merge(earlier, subtotals)
                 span = low, (low + step).minimum(stop)
-                points.sweep(axis, lambda: nested(points, inner, lambda: self._take(cells, totals)), span)
+                points.sweep(axis, lambda: nested(points, inner, lambda: self._take(cells, earlier)), span)
                 self._merge(subtotals, cells)
                 if blocks is not None:
                     blocks.set(blocks.get() + 1)
