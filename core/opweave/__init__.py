@@ -4,11 +4,12 @@ Names that are not defined here come from plugins: `ow.sum` and its kin from the
 and each plugin as a whole under its entry-point name, such as `ow.nn`.
 """
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from opweave import registry
+from opweave import dtypes, registry
 from opweave.autodiff.custom import custom_gradient
-from opweave.autodiff.flow import Masked
+from opweave.autodiff.flow import Masked, routing
 from opweave.autodiff.overrides import override_gradient
 from opweave.autodiff.reverse import gradients
 from opweave.checker.failure import CheckError
@@ -34,7 +35,7 @@ from opweave.files.feeds import load_with_feeds
 from opweave.files.models import is_model, load, save
 from opweave.files.weights import load_weights, save_weights
 from opweave.graph.arrays import as_array
-from opweave.graph.leaves import as_tensor, as_tensors, constant, input
+from opweave.graph.leaves import as_tensor, as_tensors, constant, default_floats, input
 from opweave.graph.place import device, scope
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes, normalize_axis
@@ -51,13 +52,14 @@ from opweave.kinds.index_map import index_map
 from opweave.kinds.op import Conflict, Op, Sample, published_ops
 from opweave.kinds.reduction import reduction
 from opweave.kinds.scalar_math import fma, from_bits, polynomial, scalar_body, to_bits
-from opweave.kinds.subscripts import Element, Operand, Subscript, ravel_index
+from opweave.kinds.subscripts import Element, IndexAlgebra, Operand, Subscript, ravel_index
 from opweave.numerics.report import NumericsError
 from opweave.randomness.draws import random_streams
 from opweave.randomness.seeds import RandomStream, host_rng, seed
 from opweave.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad
 from opweave.transforms.jit import jit
 from opweave.transforms.slices import IndexedSlices
+from opweave.transforms.snapshots import Watcher
 from opweave.trees import flatten as tree_flatten
 
 if TYPE_CHECKING:
@@ -66,6 +68,7 @@ if TYPE_CHECKING:
     import opweave_onnx as onnx  # noqa: F401
     import opweave_tf as tf  # noqa: F401
     import opweave_train as train  # noqa: F401
+    from opweave import cli
     from opweave_array import *  # noqa: F403
     from opweave_bridges import to_jax, to_torch  # noqa: F401
     from opweave_inspector import inspect  # noqa: F401
@@ -73,29 +76,30 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CheckError", "Conflict", "DeviceError", "Dim", "Element", "FeedError", "FileError",
-    "Function", "GradientError", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
+    "Function", "GradientError", "IndexAlgebra", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
     "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
-    "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "as_array", "as_dtype", "as_tensor",
-    "as_tensors", "broadcast_shapes", "check", "compile", "composite", "constant", "contraction",
-    "custom_gradient", "device", "disjoint_terms", "elementwise", "evaluate", "floating", "fma", "from_bits",
-    "grad",
-    "gradients", "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacobian", "jit", "jvp",
-    "load", "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op",
-    "op_names", "override_gradient", "polynomial", "primitives", "promoted", "published_ops",
-    "random_streams", "ravel_index", "reduction", "registry", "replacing", "rewrite", "run_script",
-    "same_size", "save", "save_weights", "scalar_body", "scope", "seed", "share", "size_from",
-    "size_function", "to_bits", "tree_flatten", "value_and_grad", "walk", "with_update",
+    "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "Watcher", "as_array", "as_dtype",
+    "as_tensor", "as_tensors", "broadcast_shapes", "check", "cli", "compile", "composite", "constant",
+    "contraction", "custom_gradient", "default_floats", "device", "disjoint_terms", "dtypes", "elementwise",
+    "evaluate",     "floating", "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input",
+    "is_fed", "is_model", "jacobian", "jit", "jvp", "load", "load_weights", "load_with_feeds",
+    "normalize_axes", "normalize_axis", "on_compile", "op", "op_names", "override_gradient", "polynomial",
+    "primitives", "promoted", "published_ops", "random_streams", "ravel_index", "reduction", "registry",
+    "replacing", "rewrite", "routing", "run_script", "same_size", "save", "save_weights", "scalar_body",
+    "scope", "seed", "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad",
+    "walk", "with_update",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    globals()[name] = registry.public_name(name)
+    # `cli` needs Typer and Rich, which are slow to import.
+    globals()[name] = _import_module("opweave.cli") if name == "cli" else registry.public_name(name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
     top_level = (name for plugin in registry.TOP_LEVEL for name in __getattr__(plugin).__all__)
     published = (name for group in registry.UNDER_OW for name in registry.entries(group))
-    return sorted({*globals(), *top_level, *published})
+    return sorted({*globals(), *__all__, *top_level, *published})

@@ -12,7 +12,7 @@ from opweave.compiler.rewriter import Rewriter
 from opweave.dtypes import wider
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor, walk
-from opweave.ir.collisions import is_sparse, most_meeting, summed
+from opweave.ir.collisions import Slots, is_sparse, most_meeting, summed
 from opweave.ir.primitives import SCATTER, filled, onto, uniform_value
 from opweave.ir.program import Program
 from opweave.modes import threshold
@@ -30,8 +30,10 @@ def sum_collisions_first(program: Program) -> Program:
 def _may_lose_digits(node: Tensor) -> bool:
     if node.op is not SCATTER or node.attrs["mode"] != "add" or node.dtype.kind not in "fc":
         return False
-    if uniform_value(node.inputs[0]) != 0:
-        return most_meeting(node) > 1
+    return _needs_wider(node) if uniform_value(node.inputs[0]) == 0 else most_meeting(node) > 1
+
+
+def _needs_wider(node: Tensor) -> bool:
     most = _FLOAT16_CHAIN if node.dtype == np.float16 else _CHAIN
     return wider(node.dtype) is not None and most_meeting(node, few=most) > most
 
@@ -40,9 +42,12 @@ def _summed_first(node: Tensor) -> Tensor | None:
     if not _may_lose_digits(node):
         return None
     base, values, *_ = node.inputs
+    onto_zeros = uniform_value(base) == 0
     if is_sparse([node]):
-        return onto(base, summed([node]))
-    if uniform_value(base) != 0:
-        return base + onto(filled(node.shape, 0, node.dtype), node)
-    wide = wider(node.dtype)
-    return as_tensor(onto(filled(node.shape, 0, wide), node, as_tensor(values, wide)), node.dtype)
+        if onto_zeros:
+            return onto(base, summed([node]))
+        slots = Slots.of([node])
+        return slots.scattered(base, slots.replayed(slots.gathered(base), [node]), "set")
+    dtype = wider(node.dtype) if _needs_wider(node) else node.dtype
+    sums = onto(filled(node.shape, 0, dtype), node, as_tensor(values, dtype))
+    return as_tensor(sums if onto_zeros else as_tensor(base, dtype) + sums, node.dtype)
