@@ -8,8 +8,8 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 from opweave import dtypes, registry
+from opweave.autodiff.cotangents import Masked, routing
 from opweave.autodiff.custom import custom_gradient
-from opweave.autodiff.flow import Masked, routing
 from opweave.autodiff.overrides import override_gradient
 from opweave.autodiff.reverse import gradients
 from opweave.checker.failure import CheckError
@@ -36,8 +36,8 @@ from opweave.files.models import is_model, load, save
 from opweave.files.weights import load_weights, save_weights
 from opweave.graph.arrays import as_array
 from opweave.graph.leaves import as_tensor, as_tensors, constant, default_floats, input
-from opweave.graph.place import device, scope
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
+from opweave.graph.source_info import device, scope
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.state import with_update
 from opweave.graph.tensor import Tensor, walk
@@ -75,14 +75,14 @@ if TYPE_CHECKING:
     from opweave_math import *  # noqa: F403
 
 __all__ = [
-    "CheckError", "Conflict", "DeviceError", "Dim", "Element", "FeedError", "FileError",
-    "Function", "GradientError", "IndexAlgebra", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
+    "CheckError", "Conflict", "DeviceError", "Dim", "Element", "FeedError", "FileError", "Function",
+    "GradientError", "IndexAlgebra", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
     "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
     "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "Watcher", "as_array", "as_dtype",
     "as_tensor", "as_tensors", "broadcast_shapes", "check", "cli", "compile", "composite", "constant",
     "contraction", "custom_gradient", "default_floats", "device", "disjoint_terms", "dtypes", "elementwise",
-    "evaluate",     "floating", "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input",
-    "is_fed", "is_model", "jacobian", "jit", "jvp", "load", "load_weights", "load_with_feeds",
+    "evaluate", "floating", "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map",
+    "input", "is_fed", "is_model", "jacobian", "jit", "jvp", "load", "load_weights", "load_with_feeds",
     "normalize_axes", "normalize_axis", "on_compile", "op", "op_names", "override_gradient", "polynomial",
     "primitives", "promoted", "published_ops", "random_streams", "ravel_index", "reduction", "registry",
     "replacing", "rewrite", "routing", "run_script", "same_size", "save", "save_weights", "scalar_body",

@@ -9,7 +9,16 @@ from opweave.compiler.invariance import Changes, Invariance
 from opweave.compiler.memory import Life, lay_out
 from opweave.compiler.rewriter import Rewriter
 from opweave.compiler.storage import arithmetic_cost
-from opweave.dtypes import DTYPES, computed_as, is_float, part_count
+from opweave.dtypes import (
+    DTYPES,
+    computed_as,
+    is_bool,
+    is_complex,
+    is_float,
+    is_inexact,
+    is_integer,
+    part_count,
+)
 from opweave.errors import DeviceError, KernelError
 from opweave.execution.device import Context, Device, DeviceArray, Executable, Stage, device_named
 from opweave.execution.faults import BadIndex, Fault, NotFinite, Raised
@@ -90,10 +99,10 @@ __all__ = [
     "Update", "VariableState", "VerifyError", "accesses_of", "addition", "aligned_empty", "aligned_size",
     "along", "arithmetic_cost", "as_sum", "as_tensor", "axes_of", "barrier", "cache", "computed_as",
     "conjuncts", "core_ops", "definition_of", "describe", "device_named", "dtypes_of", "filled",
-    "fingerprint", "gather", "helpers_of", "indices", "instructions_in", "is_float", "lay_out", "leads",
-    "listing", "new_machine", "no_fork", "numba_bridge", "offset_along", "optimised", "part_count",
-    "pipeline", "regroup", "reshaped", "retype", "scatter", "sign_tested", "threshold", "unravel",
-    "verify", "view_over",
+    "fingerprint", "gather", "helpers_of", "indices", "instructions_in", "is_bool", "is_complex",
+    "is_float", "is_inexact", "is_integer", "lay_out", "leads", "listing", "new_machine", "no_fork",
+    "numba_bridge", "offset_along", "optimised", "part_count", "pipeline", "regroup", "reshaped",
+    "retype", "scatter", "sign_tested", "threshold", "unravel", "verify", "view_over",
 ]  # fmt: skip
 
 

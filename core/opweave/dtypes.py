@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,16 @@ def real_part(dtype: np.dtype) -> np.dtype:
 def part_count(dtype: np.dtype) -> int:
     """A complex number has two parts, and any other number one."""
     return 2 if is_complex(dtype) else 1
+
+
+def extremes(dtype: np.dtype) -> tuple[Any, Any]:
+    """Return the values that nothing is below and above. Complex numbers are ordered by their parts."""
+    if is_integer(dtype):
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    if is_bool(dtype):
+        return False, True
+    highest = complex(math.inf, math.inf) if is_complex(dtype) else math.inf
+    return -highest, highest
 
 
 def wider(dtype: np.dtype) -> np.dtype | None:

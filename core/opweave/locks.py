@@ -11,74 +11,74 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 
-class Turn:
+class SharedLock:
     """A lock that can be merged into another, which from then on stands for both."""
 
-    __slots__ = ("__weakref__", "_gate", "lock", "merged", "plain")
+    __slots__ = ("__weakref__", "_gate", "merged", "mutex", "plain")
 
     def __init__(self) -> None:
-        self.lock: Any = threading.RLock()
-        self.merged: Turn | None = None
-        self.plain = True  # whoever gets `lock` may go ahead: it is not merged, and nobody waits in `take`
+        self.mutex: Any = threading.RLock()
+        self.merged: SharedLock | None = None
+        self.plain = True  # whoever gets `mutex` may go ahead: it is not merged, and nobody waits in `take`
         self._gate = threading.Lock()
-        _TURNS.add(self)
+        _LOCKS.add(self)
 
-    def root(self) -> Turn:
-        turn = self
-        while turn.merged is not None:
-            turn = turn.merged
-        return turn
+    def root(self) -> SharedLock:
+        lock = self
+        while lock.merged is not None:
+            lock = lock.merged
+        return lock
 
     def take(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        turn = self
+        lock = self
         while True:
-            turn._acquire()
+            lock._acquire()
             try:
-                if turn.merged is None:
+                if lock.merged is None:
                     return work(*arguments)
             finally:
-                turn.lock.release()
-            turn = turn.root()
+                lock.mutex.release()
+            lock = lock.root()
 
     def _acquire(self) -> None:
         """A loop takes a lock again before a waiting thread has woken, so the waiter holds a gate shut."""
-        if self.lock._is_owned():
-            self.lock.acquire()
+        if self.mutex._is_owned():
+            self.mutex.acquire()
             return
         with self._gate:
             try:
-                if not self.lock.acquire(blocking=False):
+                if not self.mutex.acquire(blocking=False):
                     self.plain = False
-                    self.lock.acquire()
+                    self.mutex.acquire()
             finally:
                 self.plain = self.merged is None
 
 
-_TURNS: weakref.WeakSet[Turn] = weakref.WeakSet()
+_LOCKS: weakref.WeakSet[SharedLock] = weakref.WeakSet()
 
 
 def _forget_other_threads() -> None:
     """In a forked child, which has none of them. A step that one had begun has not happened."""
-    for turn in _TURNS:
-        turn._gate = threading.Lock()
-        if not turn.lock._is_owned():
-            turn.lock = threading.RLock()
+    for lock in _LOCKS:
+        lock._gate = threading.Lock()
+        if not lock.mutex._is_owned():
+            lock.mutex = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_forget_other_threads)
 
 
-def shared_turn(turns: Iterable[Turn]) -> Turn:
-    """One turn that stands for all of `turns`. It waits for calls that hold any of them."""
+def merged_lock(locks: Iterable[SharedLock]) -> SharedLock:
+    """One lock that stands for all of `locks`. It waits for calls that hold any of them."""
     shared = None
-    for turn in turns:
-        shared = turn.root() if shared is None else _merge(shared, turn)
-    return shared or Turn()
+    for lock in locks:
+        shared = lock.root() if shared is None else _merge(shared, lock)
+    return shared or SharedLock()
 
 
-def _merge(a: Turn, b: Turn) -> Turn:
+def _merge(a: SharedLock, b: SharedLock) -> SharedLock:
     while True:
-        # Always towards the lower address, so that two threads cannot merge two turns into each other.
+        # Always towards the lower address, so that two threads cannot merge two locks into each other.
         keep, drop = sorted((a.root(), b.root()), key=id)
         if keep is drop:
             return keep
@@ -88,4 +88,4 @@ def _merge(a: Turn, b: Turn) -> Turn:
                 drop.merged, drop.plain = keep, False
                 return keep.root()
         finally:
-            drop.lock.release()
+            drop.mutex.release()

@@ -58,7 +58,7 @@ class Subject:
             self._names = [tensor.name for tensor in inputs], [name for name, _ in outputs]
             self._updates = sum(not isinstance(variable, RandomStream) for variable in updates)
         else:
-            self.name, self.device = f"conflict at {shown.conflict.place.source}", ""
+            self.name, self.device = f"conflict at {shown.conflict.info.source}", ""
             self.function, self._conflict = lambda: None, shown
             self._read, self._names, self._updates = lambda: read_conflict(shown.conflict), ([], []), 0
         self._lock, self._numbers = threading.RLock(), itertools.count(1)

@@ -62,7 +62,7 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 @ow.composite(any_rank=True)
 def check_numerics(x: Tensor, *, message: str = "not finite") -> Tensor:
     """`x`, or a FloatingPointError with `message` if it holds a NaN or an infinity. Checks gradients too."""
-    if x.dtype.kind not in "fc":
+    if not ow.dtypes.is_inexact(x.dtype):
         return x
     # Reduced first, so that all of x is checked even if only a part of the result is read.
     return ow.where(require_finite(ow.any(ow.isnan(x)), ow.any(ow.isinf(x)), message), x, 0)

@@ -131,7 +131,7 @@ def _arange(*, start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = Non
     step = 1 if step is None else step
     whole = all(isinstance(n, int | ow.Size) for n in (start, stop, step))
     count = at_least_zero(stop - start) if whole and step == 1 else ow.size_from(_steps, start, stop, step)
-    if dtype is not None and ow.as_dtype(dtype).kind in "iu" and not whole:
+    if dtype is not None and ow.dtypes.is_integer(ow.as_dtype(dtype)) and not whole:
         start, step = (
             ow.size_from(_whole, start),
             ow.size_from(_whole, start + step) - ow.size_from(_whole, start),
@@ -168,7 +168,7 @@ def _linspace(start: Tensor, stop: Tensor, *, num: Any, endpoint: bool, dtype: s
     at = positions_along(num, 0, max(start.ndim, stop.ndim) + 1)
     steps = ow.size_from(max, num - 1 if endpoint else num, 1)
     values = ow.where(at == steps, stop, start + at * ((stop - start) / steps))
-    return ow.astype(ow.floor(values) if np.dtype(dtype).kind in "iu" else values, dtype)
+    return ow.astype(ow.floor(values) if ow.dtypes.is_integer(np.dtype(dtype)) else values, dtype)
 
 
 @_linspace.samples

@@ -161,7 +161,7 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Tensor:  # noqa
 def identity(n: Any, dtype: Any = None) -> Tensor:
     """For a size `n`, the `n` by `n` identity matrix; float32 by default. Any other tensor is passed on."""
     x = ow.as_tensor(n)
-    whole = x.shape == () and x.dtype.kind in "iu"
+    whole = x.shape == () and ow.dtypes.is_integer(x.dtype)
     if whole and not isinstance(n, Tensor):
         return eye(n, dtype=dtype)
     if whole or dtype is not None or isinstance(n, int | float | complex):

@@ -231,7 +231,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 @ow.composite
 def one_hot(indices: Tensor, *, depth: Any, axis: int = -1, dtype: Any = "float32") -> Tensor:
     """A new axis of size `depth` that is 1 at each index and 0 elsewhere; all 0 for one out of range."""
-    if indices.dtype.kind not in "iu":
+    if not ow.dtypes.is_integer(indices.dtype):
         raise TypeError(f"indices must be integers, not {indices.dtype}")
     axis = ow.normalize_axis(axis, indices.ndim + 1)
     return ow.astype(expand_dims(indices, axis) == positions_along(depth, axis, indices.ndim + 1), dtype)

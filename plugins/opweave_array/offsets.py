@@ -53,7 +53,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 def _block_arguments(x: Tensor, starts: Sequence[Tensor], sizes: Any, negative: bool) -> tuple[Any, ...]:
     """`block`'s arguments after `x`, from scalars or from one vector of starts."""
-    if any(start.dtype.kind not in "iu" for start in starts):
+    if any(not ow.dtypes.is_integer(start.dtype) for start in starts):
         raise TypeError("the starts must be integers")
     if len(starts) == 1 and starts[0].ndim == 1:
         ow.same_size(starts[0].shape[0], x.ndim, "{} starts do not fit {} axes")

@@ -33,7 +33,7 @@ def prevent_gradient(x: Tensor, *, message: str = "") -> Tensor:
 
 @prevent_gradient.gradient
 def _(_dy: Tensor, y: Tensor, _x: Tensor, *, message: str) -> NoReturn:
-    raise ow.GradientError(f"prevent_gradient: {message or 'no gradient may pass'}, at {y.place.source}")
+    raise ow.GradientError(f"prevent_gradient: {message or 'no gradient may pass'}, at {y.info.source}")
 
 
 stop_gradient.check_only(order=0)

@@ -48,7 +48,7 @@ def quantize_and_dequantize(
     The range is that of `x` by default, and with `axis` there is one for each place along it. `narrow_range`
     leaves out the lowest signed level. `rounding` may be "half up". The gradient passes straight through.
     """
-    if x.dtype.kind != "f":
+    if not ow.dtypes.is_float(x.dtype):
         raise TypeError(f"x must hold floats, not {x.dtype}")
     if rounding not in ("half to even", "half up"):
         raise ValueError(f"rounding must be 'half to even' or 'half up', not {rounding!r}")

@@ -37,7 +37,7 @@ def _numpy_dtype(tensor: Any) -> np.dtype:
 @functools.cache
 def _dtype_for(dtype: Any) -> np.dtype:
     name = str(dtype).removeprefix("torch.")
-    if name not in np.sctypeDict or np.dtype(name).kind not in "biufc":
+    if name not in np.sctypeDict or not ow.dtypes.is_numeric(np.dtype(name)):
         raise TypeError(f"opweave has no {name}: cast the tensor to float32")
     return np.dtype(name)
 

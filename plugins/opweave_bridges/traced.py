@@ -52,7 +52,7 @@ class Traced:
     @functools.cached_property
     def inexact(self) -> tuple[int, ...]:
         """The results that have derivatives."""
-        return tuple(n for n, (_, dtype) in enumerate(self.results) if dtype.kind in "fc")
+        return tuple(n for n, (_, dtype) in enumerate(self.results) if ow.dtypes.is_inexact(dtype))
 
     def backward(self, sources: tuple[int, ...], targets: tuple[int, ...]) -> Traced:
         """From the arguments and an upstream for each of `targets` to the gradient for each of `sources`."""
@@ -86,7 +86,7 @@ def _inputs_for(specs: Sequence[Any], first: int = 0) -> list[ow.Tensor]:
     return [ow.input(f"argument {n}", *spec) for n, spec in enumerate(specs, first)]
 
 
-class Call(NamedTuple):
+class PeerCall(NamedTuple):
     traced: Traced
     arrays: list[Any]  # the peer's, among the arguments
     nesting: Any  # of the results
@@ -100,7 +100,7 @@ class _Trace(NamedTuple):
 
 def tracer(
     function: Callable[..., Any], is_array: Callable[[Any], bool], dtype_of: Callable[[Any], np.dtype]
-) -> Callable[[Any, Any], Call]:
+) -> Callable[[Any, Any], PeerCall]:
     """Arguments that are no arrays are passed as they are, with one trace for each value or state."""
     name, watcher = getattr(function, "__name__", "function"), ow.Watcher(function)
     kept: OrderedDict[Hashable, _Trace] = OrderedDict()
@@ -112,7 +112,7 @@ def tracer(
         results, nesting = ow.tree_flatten(function(*args, **kwargs))
         return Traced(inputs, results, name), nesting
 
-    def call(args: Any, kwargs: Any) -> Call:
+    def call(args: Any, kwargs: Any) -> PeerCall:
         leaves, tree = ow.tree_flatten((args, kwargs))
         arrays = [leaf for leaf in leaves if is_array(leaf)]
         others = [leaf for leaf in leaves if type(leaf) not in _VALUES and not is_array(leaf)]
@@ -127,13 +127,13 @@ def tracer(
         now = watcher.snapshot(objects)
         found = kept.get((tree, values, specs, now.state))
         if found is not None and found.contents == now.contents:
-            return Call(found.traced, arrays, found.nesting)
+            return PeerCall(found.traced, arrays, found.nesting)
         with watcher.watching(objects) as watch:
             traced, nesting = trace(tree, leaves, specs)
         if watch.snapshot is not None:  # else it changed what it read, so the next call may differ
             kept[tree, values, specs, watch.snapshot.state] = _Trace(traced, nesting, watch.snapshot.contents)
             if len(kept) > _TRACES_KEPT:
                 kept.popitem(last=False)
-        return Call(traced, arrays, nesting)
+        return PeerCall(traced, arrays, nesting)
 
     return call

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.backend import OpCall, regroup
+from opweave.backend import OpCall, is_float, regroup
 from opweave_cuda.driver import Limits
 from opweave_cuda.source import KernelSource
 
@@ -26,7 +26,7 @@ def write_call(source: KernelSource, call: OpCall, limits: Limits) -> tuple[Any,
     """Return the blocks and threads of its launch."""
     op = call.op
     kernel, buffers = op.kernels["cuda"], (*call.inputs, *call.outputs)
-    real = next((b.dtype for b in buffers if b.dtype.kind == "f"), np.dtype(np.float64))
+    real = next((b.dtype for b in buffers if is_float(b.dtype)), np.dtype(np.float64))
     arrays = [source.array(buffer, shape=shape) for buffer, shape in zip(buffers, call.shapes, strict=True)]
     inputs, attrs = regroup(arrays[: len(call.inputs)], call.node.attrs)
     args = [f"({''.join(f'{x}, ' for x in arg)})" if isinstance(arg, list) else str(arg) for arg in inputs]

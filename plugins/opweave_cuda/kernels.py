@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opweave import backend
-from opweave.backend import DTYPES, KernelError, Scalar, cache, fingerprint
+from opweave.backend import DTYPES, KernelError, Scalar, cache, fingerprint, is_bool
 from opweave_cuda import driver, scalars
 from opweave_cuda.calls import Body
 from opweave_cuda.source import KernelSource
@@ -88,9 +88,9 @@ def _names() -> dict[str, Any]:
     types = driver.module("types")
     names = {"cuda": driver.module(), "__name__": __name__}
     for dtype in DTYPES:
-        type = getattr(types, "boolean" if dtype.kind == "b" else dtype.name)
+        type = getattr(types, "boolean" if is_bool(dtype) else dtype.name)
         names[f"{dtype.name}_type"] = dtype if driver.simulated() else type
-        if dtype.kind != "b":
+        if not is_bool(dtype):
             names[dtype.name] = functools.partial(_converted, dtype) if driver.simulated() else type
     return names
 

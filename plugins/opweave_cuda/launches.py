@@ -26,6 +26,8 @@ from opweave.backend import (
     axes_of,
     computed_as,
     dtypes_of,
+    is_bool,
+    is_float,
     pipeline,
     unravel,
 )
@@ -66,7 +68,7 @@ def launches_for(program: Program, limits: Limits, functions: ScalarFunctions, *
 
 def _arranged(node: Tensor) -> Tensor | None:
     """Do away with narrow atomic sums, and with contractions in which a tile would reuse nothing."""
-    narrow = node.dtype.kind in "iuf" and node.dtype.itemsize < 4
+    narrow = not is_bool(node.dtype) and node.dtype.itemsize < 4
     if narrow and (node.op is DOT or (node.op is SCATTER and node.attrs["mode"] == "add")):
         wide = [as_tensor(x, f"{node.dtype.kind}4") for x in node.inputs[:2]]
         return as_tensor(node.op.apply((*wide, *node.inputs[2:]), node.attrs), node.dtype)
@@ -77,7 +79,7 @@ def _arranged(node: Tensor) -> Tensor | None:
         [axis for axis in axes if (axis.number < node.ndim) == side] for side in (True, False)
     )
     a, b = (offset.axes.intersection(parallel) for offset in node.attrs["offsets"])
-    return None if node.dtype.kind == "f" and summed and a - b and b - a else as_sum(node, parallel, summed)
+    return None if is_float(node.dtype) and summed and a - b and b - a else as_sum(node, parallel, summed)
 
 
 def _chained(items: Sequence[Item], *, join: bool) -> list[list[Item]]:

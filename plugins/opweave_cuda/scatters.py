@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opweave.backend import SCATTER, Buffer, Nest, offset_along
+from opweave.backend import SCATTER, Buffer, Nest, is_bool, is_complex, offset_along
 from opweave_cuda.source import Point, stored
 
 Pass = Callable[[Point], None]
@@ -39,9 +39,9 @@ def passes_of(nest: Nest) -> list[Pass]:
         return body
 
     def add(point: Point, place: str, value: str) -> list[str]:
-        if target.dtype.kind == "b":
+        if is_bool(target.dtype):
             return [f"if {value}: {point.source.array(target)}[{place}] = True"]
-        if target.dtype.kind != "c":
+        if not is_complex(target.dtype):
             return [f"cuda.atomic.add({point.source.array(target)}, {place}, {value})"]
         parts = point.source.array(target, np.finfo(target.dtype).dtype)
         return [

@@ -49,6 +49,10 @@ from opweave.backend import (
     computed_as,
     conjuncts,
     dtypes_of,
+    is_bool,
+    is_complex,
+    is_inexact,
+    is_integer,
 )
 from opweave_cuda import driver
 
@@ -147,11 +151,11 @@ def cast(value: str, source: np.dtype | None, dtype: np.dtype) -> str:
     """NumPy's `astype`, where a float16 is held as the float32 of equal value."""
     if source is not None and source == dtype:
         return value
-    if dtype.kind == "b":
-        return f"bool({value})" if source is None or source.kind == "b" else f"({value} != 0)"
-    if source is not None and source.kind == "c" and dtype.kind != "c":
+    if is_bool(dtype):
+        return f"bool({value})" if source is None or is_bool(source) else f"({value} != 0)"
+    if source is not None and is_complex(source) and not is_complex(dtype):
         value = f"{value}.real"
-    if source is not None and source.kind in "fc" and dtype.kind in "iu" and dtype != np.uint64:
+    if source is not None and is_inexact(source) and is_integer(dtype) and dtype != np.uint64:
         value = f"int64({value})"  # which then wraps, as on the CPU
     return f"float32(float16({value}))" if dtype == np.float16 else f"{dtype.name}({value})"
 
@@ -263,7 +267,7 @@ class Point:
 
     def _check_finite(self, dtype: np.dtype, value: Names) -> Names:
         # Not `v - v`: a GPU would fuse that with a product that made v, and then miss its overflow.
-        parts = [f"{value[0]}.real", f"{value[0]}.imag"] if dtype.kind == "c" else value
+        parts = [f"{value[0]}.real", f"{value[0]}.imag"] if is_complex(dtype) else value
         infinity = self.source.number(np.inf, np.finfo(dtype).dtype)
         with self.source.block(f"if not ({' and '.join(f'abs({part}) < {infinity}' for part in parts)})"):
             self.source.report(NotFinite())

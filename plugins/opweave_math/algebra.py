@@ -47,7 +47,7 @@ def known_condition(_y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Tens
 @ow.rewrite(multiply, divide)
 def by_one(y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
     """a * 1, a / 1 -> a"""
-    if y.dtype.kind == "c":
+    if ow.dtypes.is_complex(y.dtype):
         return None
     return a if uniform_value(b) == 1 else b if y.op is multiply and uniform_value(a) == 1 else None
 
@@ -70,9 +70,9 @@ def small_power(y: Tensor, x: Tensor, power: Tensor) -> Tensor | None:
     known = uniform_value(power)
     if known == 0:
         return ow.constant(1, y.dtype)
-    if known == 0.5 and y.dtype.kind == "f":
+    if known == 0.5 and ow.dtypes.is_float(y.dtype):
         return sqrt(x)  # as NumPy does
-    if known == -1 and y.dtype.kind == "f":
+    if known == -1 and ow.dtypes.is_float(y.dtype):
         return 1 / x
     if known in range(1, _MAX_MULTIPLIED_POWER + 1):
         return math.prod([x] * (int(known.real) - 1), start=x)

@@ -137,7 +137,7 @@ def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
             positive(x) if typed.dtype.name in ("float32", "complex64") else typed
         )  # a number keeps its digits
     x = ow.as_tensor(x)
-    if x.dtype.kind in "iu":  # a Python integer beyond the dtype's range bounds nothing
+    if ow.dtypes.is_integer(x.dtype):  # a Python integer beyond the dtype's range bounds nothing
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
     raised = x if low is None else maximum(x, low)

@@ -6,7 +6,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_math.dtypes import COMPLEX, real_part
+from opweave_math.dtypes import COMPLEX
 from opweave_math.samples import ANY, PLANE, sample_like
 
 
@@ -30,7 +30,7 @@ def astype(x: Any, dtype: Any) -> Tensor:
     return ow.as_tensor(x, wanted) if x.dtype == wanted else _astype(x, wanted.name)
 
 
-@ow.elementwise(types=lambda dtype: (dtype, real_part(dtype)))
+@ow.elementwise(types=lambda dtype: (dtype, ow.dtypes.real_part(dtype)))
 def real(x: Any) -> Any:
     """The real part."""
     return x
@@ -46,7 +46,7 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor) -> Tensor:
     return dy
 
 
-@ow.elementwise(types=lambda dtype: (dtype, real_part(dtype)))
+@ow.elementwise(types=lambda dtype: (dtype, ow.dtypes.real_part(dtype)))
 def imag(x: Any) -> Any:
     """The imaginary part, which is 0 for a real number."""
     return 0
@@ -59,7 +59,7 @@ def _(x: Any) -> Any:
 
 @imag.gradient
 def _(dy: Tensor, _y: Tensor, x: Tensor) -> Any:
-    return dy * -1j if x.dtype.kind == "c" else None
+    return dy * -1j if ow.dtypes.is_complex(x.dtype) else None
 
 
 @ow.elementwise(types=np.conjugate)

@@ -4,28 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+import opweave as ow
+
 SIGNED = ("int8", "int16", "int32", "int64")
 INTEGERS = (*SIGNED, "uint8", "uint16", "uint32", "uint64")
 COMPLEX = ("complex64", "complex128")
 
 
-def real_part(dtype: np.dtype) -> np.dtype:
-    return np.empty(0, dtype).real.dtype
-
-
 def inexact(dtype: np.dtype) -> np.dtype:
     """The dtype of a mean, which for integers is float64."""
-    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
-
-
-def at_least_single(dtype: np.dtype) -> np.dtype:
-    """The dtype for steps on the way to a result of `dtype`, where float16 would overflow or lose digits."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
+    return dtype if ow.dtypes.is_inexact(dtype) else np.dtype(np.float64)
 
 
 def real_floating(dtype: np.dtype) -> Sequence[np.dtype]:
     """The type rule of a function that is defined on the real line only."""
-    if dtype.kind == "c":
+    if ow.dtypes.is_complex(dtype):
         raise TypeError(f"is not defined for {dtype}")
     return [np.promote_types(dtype, np.float16)] * 2
 

@@ -16,7 +16,6 @@ import numpy as np
 import opweave as ow
 from opweave import Operand, Tensor
 from opweave_math.conversions import astype
-from opweave_math.dtypes import at_least_single
 from opweave_math.reductions import sum
 from opweave_math.samples import ANY, draw
 
@@ -175,7 +174,8 @@ def _einsum(operands: Sequence[Tensor], *, subscripts: str) -> Tensor:
     given, result = _parse(subscripts, [x.ndim for x in operands])
     sizes, dtype = _sizes(*zip(operands, given, strict=True)), np.result_type(*(x.dtype for x in operands))
     factors = [
-        _Factor(astype(x, at_least_single(dtype)), labels) for x, labels in zip(operands, given, strict=True)
+        _Factor(astype(x, ow.dtypes.computed_as(dtype)), labels)
+        for x, labels in zip(operands, given, strict=True)
     ]
     factors = [_reduced(factor, _still_needed(factors, [i], result)) for i, factor in enumerate(factors)]
     while len(factors) > 1:

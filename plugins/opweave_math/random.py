@@ -18,7 +18,6 @@ from opweave import Tensor
 from opweave_math.arithmetic import minimum
 from opweave_math.comparisons import where
 from opweave_math.conversions import astype
-from opweave_math.dtypes import at_least_single
 from opweave_math.exponentials import log, log1p, sqrt
 from opweave_math.hashing import SAMPLE_STREAM, below, hashed, plain_bits
 from opweave_math.reductions import argmax, max
@@ -31,7 +30,7 @@ def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None
     """Floats spread evenly from `low` up to, but never at, `high`. Differentiable in both."""
     bounds = _floats("uniform", low, high, size, dtype)
     (start, end), dtype = map(ow.primitives.uniform_value, bounds), bounds[0].dtype
-    if None not in (start, end) and not 0 <= end - start <= float(np.finfo(at_least_single(dtype)).max):
+    if None not in (start, end) and not 0 <= end - start <= float(np.finfo(ow.dtypes.computed_as(dtype)).max):
         raise ValueError(
             f"random.uniform: needs low <= high and a range that {dtype} holds, not {start:g} to {end:g}"
         )
@@ -54,7 +53,7 @@ def integers(
         raise TypeError(f"random.integers: dtype must be an integer or bool, not {dtype}")
     _refuse_shape("integers", low, size)
     low, high = map(_whole, (0, low) if high is None else (low, high))
-    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    least, most = (0, 1) if ow.dtypes.is_bool(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if type(low) is int and type(high) is int:
         last = high if endpoint else high - 1
         if not least <= low <= last <= most:
@@ -86,9 +85,11 @@ def _refuse_shape(name: str, first: Any, size: Any) -> None:
 def _floats(name: str, first: Any, second: Any, size: Any, dtype: Any) -> list[Tensor]:
     _refuse_shape(name, first, size)
     if dtype is None:
-        given = [tensor.dtype for tensor in ow.as_tensors([first, second]) if tensor.dtype.kind in "fc"]
+        given = [
+            tensor.dtype for tensor in ow.as_tensors([first, second]) if ow.dtypes.is_inexact(tensor.dtype)
+        ]
         dtype = np.result_type(*given) if given else np.float32
-    if ow.as_dtype(dtype).kind != "f":
+    if not ow.dtypes.is_float(ow.as_dtype(dtype)):
         raise TypeError(f"random.{name}: dtype must be a float, not {np.dtype(dtype)}")
     return [ow.as_tensor(value, ow.as_dtype(dtype)) for value in (first, second)]
 
@@ -97,7 +98,7 @@ def _whole(bound: Any) -> Any:
     if isinstance(bound, int | np.integer):
         return int(bound)
     tensor = ow.as_tensor(bound)
-    if tensor.dtype.kind not in "iu":
+    if not ow.dtypes.is_integer(tensor.dtype):
         raise TypeError(f"random.integers: the bounds must be integers, not {tensor.dtype}")
     return tensor
 
@@ -142,7 +143,7 @@ def _fine_fraction(stream: Tensor, positions: Tensor, dtype: np.dtype) -> Tensor
 @ow.composite(name="random_uniform")
 def _uniform(stream: Tensor, low: Tensor, high: Tensor, *, size: Any) -> Tensor:
     """`random.uniform`, on a stream's key and count."""
-    dtype, digits = at_least_single(low.dtype), np.finfo(low.dtype).nmant + 1
+    dtype, digits = ow.dtypes.computed_as(low.dtype), np.finfo(low.dtype).nmant + 1
     fraction = _fraction(stream, _positions(size, low, high), dtype, digits)
     if ow.primitives.uniform_value(low) == 0 and ow.primitives.uniform_value(high) == 1:
         return astype(fraction, low.dtype)
@@ -154,7 +155,7 @@ def _uniform(stream: Tensor, low: Tensor, high: Tensor, *, size: Any) -> Tensor:
 @ow.composite(name="random_normal")
 def _normal(stream: Tensor, loc: Tensor, scale: Tensor, *, size: Any) -> Tensor:
     """`random.normal`, on a stream's key and count, by the method of Box and Muller."""
-    dtype, positions = at_least_single(loc.dtype), _positions(size, loc, scale)
+    dtype, positions = ow.dtypes.computed_as(loc.dtype), _positions(size, loc, scale)
     radius = sqrt(-2 * log(_fine_fraction(stream, positions, dtype)))
     angle = math.tau * _fraction(stream, positions, dtype, np.finfo(dtype).nmant + 1, draw=1)
     return astype(loc + scale * (radius * cos(angle)), loc.dtype)
@@ -171,7 +172,7 @@ def _integers(stream: Tensor, low: Tensor, last: Tensor, *, size: Any) -> Tensor
 def _categorical(stream: Tensor, logits: Tensor, *, size: Any, axis: int) -> Tensor:
     """`random.categorical`, on a stream's key and count: the largest logit after Gumbel noise."""
     axis = ow.normalize_axis(axis, logits.ndim)
-    if logits.dtype.kind == "c":
+    if ow.dtypes.is_complex(logits.dtype):
         raise TypeError("logits must be real")
     dtype = ow.as_dtype(np.float64 if logits.dtype == np.float64 else np.float32)
     logits = ow.transpose(astype(logits, dtype), (*(a for a in range(logits.ndim) if a != axis), axis))

@@ -1,6 +1,5 @@
 """Sums, extremes and their positions."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,13 @@ from opweave_math.samples import ANY, TRUTH, sample_along_axes
 
 
 def _lowest(dtype: np.dtype) -> Any:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min
-    return {"b": False, "f": -math.inf, "c": complex(-math.inf, -math.inf)}[dtype.kind]
+    lowest, _ = ow.dtypes.extremes(dtype)
+    return lowest
 
 
 def _highest(dtype: np.dtype) -> Any:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).max
-    return {"b": True, "f": math.inf, "c": complex(math.inf, math.inf)}[dtype.kind]
+    _, highest = ow.dtypes.extremes(dtype)
+    return highest
 
 
 @ow.reduction(start=0, types=accumulated)
@@ -107,7 +104,7 @@ def _(rng: np.random.Generator) -> Any:
 
 def reversed_order(x: Tensor) -> Tensor:
     """Numbers that compare the other way round. For integers not `-x`: the lowest has no negative."""
-    return -x if x.dtype.kind in "fc" else ~x
+    return -x if ow.dtypes.is_inexact(x.dtype) else ~x
 
 
 @ow.composite

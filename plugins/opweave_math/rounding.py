@@ -45,7 +45,7 @@ def rint(x: Any) -> Any:
 @ow.composite(any_rank=True)
 def round(x: Tensor, *, decimals: int = 0) -> Tensor:
     """`x` rounded to `decimals` places, or to tens, hundreds and so on below 0. Halves go to the even one."""
-    scale, whole = 10.0 ** abs(operator.index(decimals)), x.dtype.kind in "iu"
+    scale, whole = 10.0 ** abs(operator.index(decimals)), ow.dtypes.is_integer(x.dtype)
     if whole and decimals >= 0:
         return x
     if decimals == 0:

@@ -21,7 +21,7 @@ def abs(x: Any) -> Any:
 
 @abs.gradient
 def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
-    return dy * (conj(sign(x)) if x.dtype.kind == "c" else sign(x))
+    return dy * (conj(sign(x)) if ow.dtypes.is_complex(x.dtype) else sign(x))
 
 
 @ow.elementwise(types=np.sign)
@@ -43,7 +43,7 @@ def _(x: Any) -> Any:
 
 @sign.gradient
 def _(dy: Tensor, y: Tensor, x: Tensor) -> Any:
-    return ow.Masked(1j * imag(dy * y) / x, x != 0) if x.dtype.kind == "c" else None
+    return ow.Masked(1j * imag(dy * y) / x, x != 0) if ow.dtypes.is_complex(x.dtype) else None
 
 
 @ow.elementwise(types=np.signbit)

@@ -41,7 +41,7 @@ def _(x: Any) -> Any:
 
 
 def _key(x: Tensor) -> Tensor:
-    if x.dtype.kind == "f":
+    if ow.dtypes.is_float(x.dtype):
         return _float_key(x)
     signed = np.int64 if x.dtype.itemsize == 8 else np.int32
     wraps = x.dtype in (np.uint32, np.uint64)  # flipping the top bit keeps their order as signed integers
@@ -157,7 +157,9 @@ def _first_places(x: Tensor, axis: int, count: Any, descending: bool) -> Tensor:
     others = [a for a in range(x.ndim) if a != axis]
     leading, length = [x.shape[a] for a in others], x.shape[axis]
     rows = ow.reshape(ow.transpose(x, (*others, axis)), (np.prod(leading, dtype=object), length))
-    if x.dtype.kind == "c":  # stable sorts, from the key that matters least to the one that matters most
+    if ow.dtypes.is_complex(
+        x.dtype
+    ):  # stable sorts, from the key that matters least to the one that matters most
         places = _order(_key(imag(rows)), length)
         for part, kept in ((real(rows), length), (isnan(rows), count)):
             places = ow.take_along_axis(places, _order(ow.take_along_axis(_key(part), places), kept))

@@ -11,7 +11,7 @@ from opweave import Tensor
 from opweave_math.arithmetic import clip, maximum
 from opweave_math.comparisons import isfinite, where
 from opweave_math.conversions import astype, conj, imag, real
-from opweave_math.dtypes import at_least_single, inexact, real_part
+from opweave_math.dtypes import inexact
 from opweave_math.exponentials import exp, log, sqrt
 from opweave_math.reductions import any, max, min, sum
 from opweave_math.samples import ANY, sample_along_axes
@@ -28,15 +28,15 @@ def _count(x: Tensor, axis: Any) -> Any:
 def _widened(x: Tensor, dtype: Any = None) -> tuple[Tensor, np.dtype]:
     """`x` in the dtype to compute in, and the dtype of its mean."""
     result = inexact(x.dtype) if dtype is None else ow.as_dtype(dtype)
-    if result.kind not in "fc":
+    if not ow.dtypes.is_inexact(result):
         raise TypeError(f"dtype must be a float or complex, not {result}")
-    return astype(x, at_least_single(result)), result
+    return astype(x, ow.dtypes.computed_as(result)), result
 
 
 @ow.composite(casts=True)
 def mean(x: Tensor, *, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
     """The arithmetic mean. That of integers is float64, and that of nothing NaN."""
-    if dtype is not None and ow.as_dtype(dtype).kind not in "fc":  # NumPy sums in that dtype too
+    if dtype is not None and not ow.dtypes.is_inexact(ow.as_dtype(dtype)):  # NumPy sums in that dtype too
         return astype(sum(x, axis, keepdims, dtype=dtype) / _count(x, axis), dtype)
     x, result = _widened(x, dtype)
     return astype(sum(x, axis, keepdims) / _count(x, axis), result)
@@ -59,7 +59,7 @@ def _(dy: Tensor, y: Tensor, x: Tensor, *, axis: tuple[int, ...]) -> Any:
 
 
 def _squared_size(x: Tensor) -> Tensor:
-    return real(x) * real(x) + imag(x) * imag(x) if x.dtype.kind == "c" else x * x
+    return real(x) * real(x) + imag(x) * imag(x) if ow.dtypes.is_complex(x.dtype) else x * x
 
 
 def _unit(size: Tensor, moderate: float = _MODERATE) -> Tensor:
@@ -81,7 +81,7 @@ def _euclidean_norm(x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
 def _(dy: Tensor, y: Tensor, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
     if not keepdims:
         dy, y = (ow.expand_dims(t, ow.normalize_axes(axis, x.ndim)) for t in (dy, y))
-    return dy * where(y == 0, 0, (conj(x) if x.dtype.kind == "c" else x) / y)
+    return dy * where(y == 0, 0, (conj(x) if ow.dtypes.is_complex(x.dtype) else x) / y)
 
 
 def _power_norm(x: Tensor, axis: Any, keepdims: bool, order: float) -> Tensor:
@@ -101,7 +101,7 @@ def center_and_scale(x: Any, axis: Any = None) -> tuple[Tensor, Tensor]:
     very far apart or very close. Neither has a gradient: use them where the result does not depend on them.
     """
     x = ow.as_tensor(x)
-    x, axes = astype(x, at_least_single(inexact(x.dtype))), ow.normalize_axes(axis, x.ndim)
+    x, axes = astype(x, ow.dtypes.computed_as(inexact(x.dtype))), ow.normalize_axes(axis, x.ndim)
     # Summed, so that an empty axis gives one zero.
     first = sum(x[tuple(slice(1 if k in axes else None) for k in range(x.ndim))], axes, True)
     gaps = (x - first) * _HEADROOM
@@ -119,7 +119,7 @@ def _freedom(x: Tensor, axis: Any, ddof: Any, correction: Any) -> Tensor:
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction mean the same: give only one of them")
     count = _count(x, axis) - (ddof if correction is None else correction)
-    return maximum(ow.constant(count, real_part(x.dtype)), 0)
+    return maximum(ow.constant(count, ow.dtypes.real_part(x.dtype)), 0)
 
 
 @ow.composite(casts=True)
@@ -136,7 +136,8 @@ def var(
     x, result = _widened(x, dtype)
     squares = sum(_squared_size(_deviations(x, axis)), axis, keepdims)
     return astype(
-        squares / _freedom(x, axis, ddof, correction), real_part(result) if dtype is None else result
+        squares / _freedom(x, axis, ddof, correction),
+        ow.dtypes.real_part(result) if dtype is None else result,
     )
 
 
@@ -154,7 +155,8 @@ def std(
     x, result = _widened(x, dtype)
     length = _euclidean_norm(_deviations(x, axis), axis, keepdims)
     return astype(
-        length / sqrt(_freedom(x, axis, ddof, correction)), real_part(result) if dtype is None else result
+        length / sqrt(_freedom(x, axis, ddof, correction)),
+        ow.dtypes.real_part(result) if dtype is None else result,
     )
 
 
@@ -178,14 +180,14 @@ def vector_norm(x: Tensor, *, axis: Any = None, keepdims: bool = False, ord: flo
         norm = (max if ord > 0 else min)(abs(x), axis, keepdims)
     else:
         norm = _power_norm(x, axis, keepdims, ord)
-    return astype(norm, real_part(result))
+    return astype(norm, ow.dtypes.real_part(result))
 
 
 @ow.composite
 def logsumexp(x: Tensor, *, axis: Any = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow. Of nothing but -inf it is -inf, with gradient 0."""
     x, result = _widened(x)
-    peak = ow.stop_gradient(_finite_peak(real(x) if x.dtype.kind == "c" else x, axis, True))
+    peak = ow.stop_gradient(_finite_peak(real(x) if ow.dtypes.is_complex(x.dtype) else x, axis, True))
     total = sum(exp(x - peak), axis, keepdims)
     return astype(
         where(ow.routing(total == 0), -math.inf, log(total)) + ow.reshape(peak, total.shape), result

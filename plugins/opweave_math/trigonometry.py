@@ -142,7 +142,7 @@ def asinh(x: Any) -> Any:
 
 @asinh.gradient
 def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
-    return dy * rsqrt(1 + x * x) if x.dtype.kind == "c" else dy / hypot(x, 1)
+    return dy * rsqrt(1 + x * x) if ow.dtypes.is_complex(x.dtype) else dy / hypot(x, 1)
 
 
 @ow.elementwise(types=np.arccosh)

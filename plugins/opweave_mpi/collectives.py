@@ -58,7 +58,7 @@ def _summable(x: Tensor) -> Tensor:
 
 
 def _like(total: Tensor, x: Tensor) -> Tensor:
-    return ow.astype(total, x.dtype) if x.dtype.kind == "f" else total
+    return ow.astype(total, x.dtype) if ow.dtypes.is_float(x.dtype) else total
 
 
 def _require_ranks(ranks: int) -> None:
@@ -89,7 +89,7 @@ def broadcast_array(x: np.ndarray, root: int) -> np.ndarray:
 @ow.op(name="all_reduce", effectful=True)
 def _sum(x: Tensor, *, ranks: int, own_noise: bool = False) -> ow.Spec:
     """The sum over all ranks. With `own_noise`, the random ops behind `x` draw differently on each."""
-    if own_noise and x.place.written is None:  # here, since a shape rule also runs when a file is loaded
+    if own_noise and x.info.written is None:  # here, since a shape rule also runs when a file is loaded
         for stream in ow.random_streams([x]):
             stream.shift = world.rank() * _RANK_SHIFT
     return x.spec

@@ -72,7 +72,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 
 def _masked(scores: Tensor, mask: Tensor) -> Tensor:
-    if mask.dtype.kind not in "bf":
+    if not (ow.dtypes.is_bool(mask.dtype) or ow.dtypes.is_float(mask.dtype)):
         raise TypeError("the mask must be bool, to choose keys, or float, to be added to the scores")
     try:
         mask = ow.broadcast_to(mask, scores.shape)

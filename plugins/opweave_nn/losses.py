@@ -55,7 +55,7 @@ def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     its class out.
     """
     refuse_complex(labels.dtype)
-    if labels.dtype.kind in "iu" and labels.ndim != logits.ndim:
+    if ow.dtypes.is_integer(labels.dtype) and labels.ndim != logits.ndim:
         # The shift cancels, so the gradient is the softmax less one element of each row.
         shifted = widened(logits) - ow.stop_gradient(ow.as_tensor(peak_of(logits, -1)))
         surprise = ow.log(ow.sum(ow.exp(shifted), -1)) - pick_label(shifted, labels)

@@ -10,7 +10,7 @@ from opweave import Tensor
 
 
 def refuse_complex(*dtypes: np.dtype) -> None:
-    if any(dtype.kind == "c" for dtype in dtypes):
+    if any(ow.dtypes.is_complex(dtype) for dtype in dtypes):
         raise TypeError("is not defined for complex numbers")
 
 

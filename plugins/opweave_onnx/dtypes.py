@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+import opweave as ow
 from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.library import onnx
 
@@ -32,8 +33,10 @@ def type_name(dtype: Any) -> str:
 
 
 def lowest(dtype: np.dtype) -> Any:
-    return -np.inf if dtype.kind == "f" else False if dtype.kind == "b" else np.iinfo(dtype).min
+    return (
+        -np.inf if ow.dtypes.is_float(dtype) else False if ow.dtypes.is_bool(dtype) else np.iinfo(dtype).min
+    )
 
 
 def highest(dtype: np.dtype) -> Any:
-    return np.inf if dtype.kind == "f" else True if dtype.kind == "b" else np.iinfo(dtype).max
+    return np.inf if ow.dtypes.is_float(dtype) else True if ow.dtypes.is_bool(dtype) else np.iinfo(dtype).max

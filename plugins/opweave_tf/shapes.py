@@ -38,7 +38,7 @@ def Transpose(x: Tensor, perm: Any) -> Tensor:
 @raw_op(lambda x: Sample(x[0] + 1j * x[1], perm=(1, 0), expect=(x[0] - 1j * x[1]).T))
 def ConjugateTranspose(x: Tensor, perm: Any) -> Tensor:
     """`Transpose` of the complex conjugate."""
-    return ow.transpose(ow.conj(x) if x.dtype.kind == "c" else x, perm)
+    return ow.transpose(ow.conj(x) if ow.dtypes.is_complex(x.dtype) else x, perm)
 
 
 @raw_op(lambda x: Sample(x, expect=np.array(x.shape, np.int32)))

@@ -54,7 +54,7 @@ class Affine(Layer):
 
     def forward(self, x: ow.Tensor, *, training: Any) -> ow.Tensor:
         # NumPy's promotion would make float64 of integers beside float32 weights.
-        y = self.linear(x if x.dtype.kind in "fc" else ow.astype(x, self.weights.dtype))
+        y = self.linear(x if ow.dtypes.is_inexact(x.dtype) else ow.astype(x, self.weights.dtype))
         if self.bias is not None:
             y = y + self.bias
         return y if self.activation is None else self.activation(y)

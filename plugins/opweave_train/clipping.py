@@ -20,7 +20,7 @@ def global_norm(tensors: Iterable[ow.Tensor]) -> ow.Tensor:
 
 
 def _real_parts(x: ow.Tensor) -> list[ow.Tensor]:
-    return [ow.real(x), ow.imag(x)] if x.dtype.kind == "c" else [x]
+    return [ow.real(x), ow.imag(x)] if ow.dtypes.is_complex(x.dtype) else [x]
 
 
 def clip_by_global_norm(gradients: Iterable[ow.Tensor], limit: float) -> list[ow.Tensor]:

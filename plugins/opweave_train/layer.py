@@ -36,7 +36,7 @@ class Layer:
 
     def __init__(self, *, name: str | None = None, dtype: Any = None) -> None:
         self.name, self.dtype = name, None if dtype is None else ow.as_dtype(dtype)
-        if self.dtype is not None and self.dtype.kind != "f":
+        if self.dtype is not None and not ow.dtypes.is_float(self.dtype):
             raise TypeError(f"{type(self).__name__}: dtype must be a float, not {self.dtype}")
 
     def build(self, x: ow.Tensor) -> None:
@@ -138,7 +138,7 @@ class Layer:
         return type(self).__name__ if self.name is None else f"{type(self).__name__} {self.name!r}"
 
     def _build_for(self, x: ow.Tensor) -> None:
-        if x.dtype.kind == "f":
+        if ow.dtypes.is_float(x.dtype):
             self._variable_dtype = x.dtype
         earlier = self._paths()
         self.build(x)
@@ -147,7 +147,9 @@ class Layer:
                 part.name = part.name or name
                 if self.frozen and part not in earlier:
                     part.freeze()
-                if x.dtype.kind != "f" and not part.built:  # it cannot tell the dtype from such an input
+                if (
+                    not ow.dtypes.is_float(x.dtype) and not part.built
+                ):  # it cannot tell the dtype from such an input
                     part._variable_dtype = self.variable_dtype
         self.built = True
 

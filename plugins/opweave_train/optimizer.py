@@ -104,7 +104,7 @@ class Optimizer:
         """State with the shape of `variable`, which starts at zero."""
         if (name, variable) not in self._state:
             value = np.zeros(variable.shape, _working_dtype(variable))
-            owner = ".".join((*variable.place.scope, variable.label or "variable"))
+            owner = ".".join((*variable.info.scope, variable.label or "variable"))
             self._state[name, variable] = ow.Variable(value, f"{owner}.{name}".replace("/", "."))
         return self._state[name, variable]
 

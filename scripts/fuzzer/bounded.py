@@ -77,7 +77,7 @@ def cast(x: Value, dtype: Any) -> Value:
 
 
 def take(x: Value, places: np.ndarray) -> Value:
-    """The elements at `places`, which count from 1 through the flattened `x`. Place 0 holds a zero."""
+    """The elements at `places`, which count from 1 through the flattened `x`. SourceInfo 0 holds a zero."""
 
     def pick(array: np.ndarray) -> np.ndarray:
         return np.concatenate([np.zeros(1, array.dtype), array.ravel()])[places]

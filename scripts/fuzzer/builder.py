@@ -73,7 +73,7 @@ class Builder:
 
     def random(self, shape: Sequence[int], dtype: Any, role: str | None = None) -> Ref:
         dtype, rng = np.dtype(dtype), self.rng
-        require(math.prod(shape) <= 4 * self.budget)
+        require(math.prod(shape) <= 4 * self.budget and len(shape) <= 5)
         if dtype.kind == "b":
             return self.leaf(rng.random(shape) < self.one_of([0.03, 0.5, 0.97]), role)
         if dtype.kind in "iu":

@@ -8,15 +8,15 @@ from pathlib import Path
 import coverage
 
 import opweave
+import opweave_cpu
 
-_CORE = Path(opweave.__file__).parent
-# Left out is what no graph's shapes bear on: the machine, the caches, and Numba's work on a scalar function.
-_LEFT_OUT = """cache intrinsics listing machine narrowing numba_bridge poison pool reads results retype
-    signatures tape target""".split()
+_CORE, _CPU = (Path(str(package.__file__)).parent for package in (opweave, opweave_cpu))
+# Left out is what no graph's shapes bear on: the machine, loading code, and the Python around a call.
+_LEFT_OUT = "elf libcalls machine poison pool printer results scalar_reader tape target verifier".split()
 FILES = [
     str(path)
-    for pattern in ("compiler/*.py", "cpu/*.py", "kinds/collisions.py")
-    for path in sorted(_CORE.glob(pattern))
+    for folder in (_CORE / "ir", _CORE / "compiler", _CPU)
+    for path in sorted(folder.rglob("*.py"))
     if path.stem not in _LEFT_OUT
 ]
 

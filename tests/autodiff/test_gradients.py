@@ -63,8 +63,8 @@ def test_gradient_nodes_know_their_forward_node_and_order():
     with ow.scope("block"):
         y = ow.exp(x)
     first = ow.gradients(y, x)
-    assert first.place.forward is y
-    assert (first.place.order, first.place.scope, first.place.source) == (1, ("block",), y.place.source)
+    assert first.info.forward is y
+    assert (first.info.order, first.info.scope, first.info.source) == (1, ("block",), y.info.source)
 
 
 def test_a_long_chain_needs_no_recursion():

@@ -79,7 +79,7 @@ def test_the_steps_of_an_unrolled_loop_read_their_own_slices_and_report_their_ow
     for tensor, large in [(first, 0), (second, 2)]:
         feed = np.ones_like(data)
         feed[large] = 100
-        with pytest.raises(ValueError, match=f"too large, at {tensor.place.source}$"):
+        with pytest.raises(ValueError, match=f"too large, at {tensor.info.source}$"):
             function(feed)
 
 

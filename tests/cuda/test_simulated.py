@@ -14,9 +14,10 @@ from oracles import assert_alike
 
 import opweave as ow
 from opweave.dtypes import DTYPES
-from opweave.graph.place import Source
 from opweave_cuda import driver
 from opweave_cuda.arrays import borrowed
+from opweave_cuda.source import KernelSource
+from opweave_cuda.stage import LaunchList
 
 pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
 
@@ -144,7 +145,11 @@ def test_a_fault_is_reported_as_on_the_cpu_and_changes_nothing():
     with pytest.raises(IndexError, match=r"embedding: index 9 is out of range for size 9, at test_simulated"):
         step([1, 9])
     step([1, 1])
-    assert (table.numpy()[:4, 0].tolist(), count.numpy(), len(table.mirror.buffers)) == ([1, -1, 1, 1], 1, 1)
+    assert (table.numpy()[:4, 0].tolist(), count.numpy(), table.mirrors["cuda"]._spare) == (
+        [1, -1, 1, 1],
+        1,
+        None,
+    )
 
 
 def test_a_nan_is_traced_on_the_device():
@@ -189,7 +194,7 @@ def test_a_table_on_the_cpu_under_a_layer_on_the_gpu(default):
     step.start_timing()
     assert step([5, 5]) == 24
     assert (table.numpy()[4:7, 0].tolist(), w.numpy()[0, 0]) == ([1, -5, 1], 2)
-    assert (table.mirror, len(table._buffers)) == (None, 1)
+    assert (table.mirrors, len(table._buffers)) == ({}, 1)
     assert (
         max(kernel.reads[0].nbytes for kernel, _ in step.timings().kernels if kernel.device == "transfer")
         == 32
@@ -250,7 +255,7 @@ def test_an_outgrown_arena_is_freed():
     x = ow.input("x", ("n",))
     function = ow.compile([x], x - x.sum(), device="cuda")
     function(np.ones(2))
-    first = weakref.ref(function._plans._shared["cuda arena"].memory)
+    first = weakref.ref(function._plans._contexts["cuda"].arena.memory)
     function(np.ones(200))
     gc.collect()
     assert first() is None
@@ -280,15 +285,15 @@ def test_a_hand_written_kernel_that_can_raise_runs_on_the_cpu():
 
 def test_many_sums_in_one_kernel_fit_a_real_gpus_shared_memory(monkeypatch):
     declared = collections.Counter()
-    shared = Source.shared
+    shared = KernelSource.shared
 
     def counted(source, size, dtype):
         declared[source] += size * dtype.itemsize
         return shared(source, size, dtype)
 
     monkeypatch.setattr(driver, "SIMULATOR", driver.GPU)
-    monkeypatch.setattr(Source, "shared", counted)
-    monkeypatch.setattr(Tape, "_launch", lambda *args, **options: None)
+    monkeypatch.setattr(KernelSource, "shared", counted)
+    monkeypatch.setattr(LaunchList, "_launch", lambda *args, **options: None)
     x = ow.input("x", (512, 1024), "complex128")
     ow.compile([x], [(x + k).sum(1) for k in range(16)], device="cuda")(np.ones(x.shape))
     assert 24 * 1024 < max(declared.values()) <= 48 * 1024

@@ -74,7 +74,7 @@ def test_inputs_nesting_and_names_survive(path):
     for options in ({}, {"shift": 5}):
         np.testing.assert_equal(loaded(data, **options), function(data, **options))
     assert loaded(data)["p"].x.tolist() == loaded.probe("hidden", data).tolist() == [[0.5] * 4] * 3
-    assert str(loaded.outputs[0].place.source) == str(hidden.place.source)
+    assert str(loaded.outputs[0].info.source) == str(hidden.info.source)
     assert str(HERE).encode() not in path.read_bytes()
 
 

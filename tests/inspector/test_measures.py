@@ -115,7 +115,7 @@ def test_what_is_kept_between_calls_stays_alive():
     function.start_timing()
     function(np.ones((3, 1000), "f"))
     assert Subject(1, function).live(Look(), Wants("memory")).memory.alive[-1] >= 12_000 + 4000
-    assert {m.nbytes for kernel, _ in function.timings().kernels for m in kernel.reads if m.kept} == {4000}
+    assert {m.nbytes for kernel, _ in function.timings().kernels for m in kernel.reads if m.cached} == {4000}
 
 
 def test_probes_and_profiles_change_no_variable_or_random_stream():

@@ -121,14 +121,14 @@ def test_scopes_come_from_the_names_of_nodes_or_else_of_weights(names, weights, 
     for node, name in zip(model.graph.node, names, strict=True):
         node.name = name
     ops = [t for t in written(ow.onnx.load(model)) if t.op.name in ("matmul", "relu")]
-    assert ["/".join(t.place.scope) for t in ops] == scopes
+    assert ["/".join(t.info.scope) for t in ops] == scopes
 
 
 def test_scopes_come_from_pytorchs_metadata():
     model = model_of("g (float[2] x) => (float[2] y) { [node_relu] y = Relu (x) }")
     modules = "['', 'layer1', 'layer1.0', 'layer1.0.act', 'relu']"
     model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value=modules)
-    assert written(ow.onnx.load(model))[1].place.scope == ("layer1.0", "act")
+    assert written(ow.onnx.load(model))[1].info.scope == ("layer1.0", "act")
 
 
 UNKNOWN = """g (float[n, 3] x) => (float[n, 3] y) {

@@ -23,7 +23,7 @@ def test_a_real_model_matches_the_runtime_trains_and_exports(tmp_path, name, siz
     function = ow.load(path)
     for feeds in (MODELS[name].feeds(*size) for size in sizes):
         np.testing.assert_allclose(function(**feeds), runtime(path, feeds)[0], rtol=0, atol=1e-4)
-    assert scope in {variable.place.scope for variable in function.variables}
+    assert scope in {variable.info.scope for variable in function.variables}
 
     weights = ow.onnx.trainable(function)
     before, loss = [w.numpy() for w in weights], ow.mean(function.outputs[0] ** 2)

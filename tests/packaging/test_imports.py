@@ -6,12 +6,16 @@ from pathlib import Path
 import pytest
 
 import opweave as ow
+from opweave import backend
 
 ROOT = Path(__file__).parents[2]
 # Each may import those before it.
-LAYERS = """errors modes registry graph kinds autodiff compiler numerics execution cpu cuda transforms files
-    checker cli""".split()
-OUTSIDE = sorted(path.parent for path in ROOT.glob("*/opweave_*/__init__.py"))
+LAYERS = """errors modes registry dtypes trees locks forks graph randomness ir kinds autodiff compiler scalar
+    numerics execution backend transforms files checker cli""".split()
+DEVICES = ["opweave_cpu", "opweave_cuda", "example_device"]
+OUTSIDE = sorted(
+    path.parent for path in ROOT.glob("*/opweave_*/__init__.py") if path.parent.name not in DEVICES
+)
 
 
 def nodes(folder):
@@ -46,3 +50,27 @@ def test_a_plugin_uses_only_public_names(package):
         n.attr for n in nodes(package) if isinstance(n, ast.Attribute) and ast.unparse(n.value) == "ow"
     )
     assert not set(attributes) & ({*LAYERS} - {*ow.__all__})
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_device_gets_the_compiler_through_one_module_and_no_other_device(device):
+    ours = {name for name in imported(ROOT / "plugins" / device) if name.startswith("opweave")}
+    public = {"opweave", "opweave.backend", *(f"opweave.backend.{name}" for name in backend.__all__)}
+    assert {name for name in ours - public if name.split(".")[0] != device} == set()
+
+
+def test_the_core_does_not_name_cuda():
+    files = [path for path in (ROOT / "core").rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    assert [path for path in files if "cuda" in path.read_text("utf-8").lower()] == []
+
+
+def test_only_one_module_asks_whether_a_dtype_is_a_float():
+    def asks(node):
+        texts = [n.value for n in ast.walk(node) if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+        return ".kind" in ast.unparse(node.left) and any(set(t) <= set("biufc") and "f" in t for t in texts)
+
+    folders = [ROOT / "core" / "opweave", *(path.parent for path in ROOT.glob("*/opweave_*/__init__.py"))]
+    found = [
+        ast.unparse(n) for folder in folders for n in nodes(folder) if isinstance(n, ast.Compare) and asks(n)
+    ]
+    assert found == ["dtype.kind == 'f'"]

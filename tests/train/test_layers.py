@@ -72,8 +72,8 @@ def test_scopes_follow_the_nesting():
     inner = Sequential(Dense(2, use_bias=False), Dense(2, use_bias=False, name="dense"))
     model = Sequential(Conv2D(2, 1, use_bias=False), inner, Dense(2), Dense(1, use_bias=False), name="net")
     y = model(ow.input("x", (1, 2, 2, 3)))
-    assert y.place.scope == ("net", "dense_2")
-    assert y.place.source.file == __file__
+    assert y.info.scope == ("net", "dense_2")
+    assert y.info.source.file == __file__
     assert names(model) == [
         "net/conv2d/weights",
         "net/sequential/dense_2/weights",
@@ -86,7 +86,7 @@ def test_scopes_follow_the_nesting():
 
 def test_unnamed_outermost_layers_get_scopes_of_their_own():
     x = ow.input("x", (1, 3))
-    assert Dense(2)(x).place.scope != Dense(2)(x).place.scope
+    assert Dense(2)(x).info.scope != Dense(2)(x).info.scope
 
 
 def test_a_layer_used_twice_has_its_variables_once():

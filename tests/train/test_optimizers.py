@@ -110,7 +110,7 @@ def test_updates_and_state_lie_in_the_optimizers_scope():
     with ow.scope("layer"):
         w = ow.Variable(START, "w")
     optimizer = Adam()
-    assert {new.place.scope for new in optimizer.updates(loss_of(w), [w]).values()} == {("adam",)}
+    assert {new.info.scope for new in optimizer.updates(loss_of(w), [w]).values()} == {("adam",)}
     assert [state.name for state in optimizer.variables] == ["adam/steps", "adam/layer.w.m", "adam/layer.w.v"]
 
 

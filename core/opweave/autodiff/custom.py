@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from opweave.dtypes import is_inexact
 from opweave.errors import GradientError
 from opweave.graph.leaves import CONSTANT, as_tensor, as_tensors, is_python, widest
 from opweave.graph.tensor import Tensor, walk
@@ -74,7 +75,7 @@ def _captured(ys: list[Tensor], xs: list[Tensor]) -> list[Tensor]:
         return tensor.serial < first or not (tensor.inputs or tensor.op is CONSTANT)
 
     reached = walk(ys, lambda tensor: () if tensor in given or outside(tensor) else tensor.inputs)
-    return [t for t in reached if t not in given and outside(t) and t.dtype.kind in "fc"]
+    return [t for t in reached if t not in given and outside(t) and is_inexact(t.dtype)]
 
 
 def _refusing(name: str) -> Composite:

@@ -10,10 +10,11 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opweave.autodiff.flow import Flow, fit, unbroadcast
+from opweave.autodiff.cotangents import Cotangent, fit, unbroadcast
+from opweave.dtypes import is_inexact
 from opweave.graph.node_type import BUNDLE, OUTPUT
-from opweave.graph.place import At
 from opweave.graph.sizes import unknowns_in
+from opweave.graph.source_info import At
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.weak import strong
 from opweave.kinds.contraction import Adjoint, Contraction
@@ -28,18 +29,18 @@ class Confined(NamedTuple):
     mask: Any  # it broadcasts to the value; for several results a list, with None where there is no mask
 
 
-def confined(gradients: Sequence[Any], upstream: Sequence[Flow], first: int) -> list[Confined | None]:
+def confined(gradients: Sequence[Any], upstream: Sequence[Cotangent], first: int) -> list[Confined | None]:
     """For each of a rule's `gradients` that depends on `upstream`. The rule's nodes come after `first`."""
-    found = {flow.value: Confined(flow.value, flow.mask) for flow in upstream}
+    found = {cotangent.value: Confined(cotangent.value, cotangent.mask) for cotangent in upstream}
     roots = [strong(gradient) if isinstance(gradient, Tensor) else None for gradient in gradients]
     graph = walk([t for t in roots if t is not None], lambda t: _read(t) if t.serial > first else ())
     graph = [t for t in graph if t.serial > first]
     if any(t.op.effectful for t in graph):  # built again, it would run out of turn
-        taken = _any_of([flow.mask for flow in upstream])
+        taken = _any_of([cotangent.mask for cotangent in upstream])
         return [None if t is None else _cleaned(t, taken) for t in roots]
     for node in graph:
         if any(source in found for source in _read(node)):
-            with At(node.place):
+            with At(node.info):
                 if (passed := _through(node, found)) is not None:
                     found[node] = passed
     return [None if t is None else found.get(t) for t in roots]
@@ -73,7 +74,7 @@ def _again(node: Tensor, inputs: Sequence[Tensor], body: Tensor | None = None) -
 
 def _cleaned(value: Tensor, mask: Tensor) -> Confined:
     """Outside the mask a true derivative is 0 or NaN. Any other value, such as a collective's, stays."""
-    if value.dtype.kind not in "fc":
+    if not is_inexact(value.dtype):
         return Confined(value, mask)
     mask = core_ops.logical_or(mask, abs(value) > 0)
     return Confined(core_ops.where(mask, value, 0), mask)

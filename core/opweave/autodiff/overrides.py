@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from opweave.graph.place import At, current
+from opweave.graph.source_info import At, current
 from opweave.graph.tensor import Tensor
 from opweave.kinds.op import Op
 
@@ -24,4 +24,4 @@ def override_gradient(op: Op, rule: Callable[..., Any]) -> At:
 
 def overriding(node: Tensor, active: Any) -> Any:
     """The op whose rule replaces that of `node`, if there is one. `active` are a block's overrides."""
-    return (active or {}).get(node.op) or (node.place.overrides or {}).get(node.op)
+    return (active or {}).get(node.op) or (node.info.overrides or {}).get(node.op)

@@ -9,14 +9,15 @@ from collections.abc import Collection, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from opweave.autodiff.flow import Flow, fit, flow_into, is_branch, mask_for, total
+from opweave.autodiff.cotangents import Cotangent, cotangent_for, fit, is_branch, mask_for, total
 from opweave.autodiff.masks import confined
 from opweave.autodiff.overrides import overriding
+from opweave.dtypes import is_inexact
 from opweave.errors import ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensor, constant
 from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, results
-from opweave.graph.place import At, current
 from opweave.graph.sizes import unknowns_in
+from opweave.graph.source_info import At, current
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor, next_serial, walk
 from opweave.graph.weak import Weak
@@ -69,8 +70,8 @@ def _forms(tensor: Tensor) -> tuple[Tensor, ...]:
     return (tensor.wide,) if tensor.pure else (tensor.body, tensor.wide)
 
 
-def _gradient_for(source: Tensor, found: dict[Tensor, Flow]) -> Tensor:
-    with _backward_place(source):
+def _gradient_for(source: Tensor, found: dict[Tensor, Cotangent]) -> Tensor:
+    with _backward_info(source):
         if not isinstance(source, Weak):
             return found[source].value
         if source.pure:
@@ -86,52 +87,52 @@ def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any], held: set[Te
             reached.add(node)
 
     # Keyed by a tensor, or by (node, index) for one result of several.
-    flows: dict[Any, list[Flow]] = defaultdict(list)
+    cotangents: dict[Any, list[Cotangent]] = defaultdict(list)
     for y, seed in zip(ys, seeds, strict=True):
-        with _backward_place(y):
-            flows[y].append(_seed_flow(y, seed))
-    found: dict[Tensor, Flow | None] = dict.fromkeys(xs)
+        with _backward_info(y):
+            cotangents[y].append(_seed_cotangent(y, seed))
+    found: dict[Tensor, Cotangent | None] = dict.fromkeys(xs)
     for node in reversed(order):
         if node not in reached:
             continue
-        with _backward_place(node):
+        with _backward_info(node):
             if node.specs is not None:
-                arrived = [flows.pop((node.serial, i), None) for i in range(len(node.specs))]
+                arrived = [cotangents.pop((node.serial, i), None) for i in range(len(node.specs))]
                 onward = (
                     _through_results(node, [total(f) if f else None for f in arrived]) if any(arrived) else ()
                 )
-            elif node in flows:
-                flow = total(flows.pop(node))
+            elif node in cotangents:
+                cotangent = total(cotangents.pop(node))
                 if node in found:
-                    found[node] = flow
+                    found[node] = cotangent
                 ends = node in held or reached.isdisjoint(_parents(node))
-                onward = () if ends else _through(node, flow, reached)
+                onward = () if ends else _through(node, cotangent, reached)
             else:
                 continue
             for key, passed in onward:
-                flows[key].append(passed)
+                cotangents[key].append(passed)
     for x in xs:
         if found[x] is None:
-            with _backward_place(x):
-                found[x] = Flow(core_ops.zeros_like(x))
+            with _backward_info(x):
+                found[x] = Cotangent(core_ops.zeros_like(x))
     return found
 
 
-def _seed_flow(y: Tensor, seed: Any) -> Flow:
+def _seed_cotangent(y: Tensor, seed: Any) -> Cotangent:
     value = as_tensor(1 if seed is None else seed, y.dtype)
     if value.shape and y.shape is not None:
         sizes = zip(value.shape[::-1], y.shape[::-1], strict=False)
         if value.ndim > y.ndim or any(isinstance(a - b, int) and a not in (b, 1) for a, b in sizes):
             raise ShapeError(f"gradients: an upstream gradient of shape {value.shape} does not fit {y!r}")
-    return Flow(fit(value, y))
+    return Cotangent(fit(value, y))
 
 
-def _backward_place(node: Tensor) -> At:
-    return At(node.place._replace(forward=node, order=node.place.order + 1))
+def _backward_info(node: Tensor) -> At:
+    return At(node.info._replace(forward=node, order=node.info.order + 1))
 
 
 def _continuous(node: Tensor) -> bool:
-    return node.specs is not None or node.dtype.kind in "fc"
+    return node.specs is not None or is_inexact(node.dtype)
 
 
 def _is_transparent(node: Tensor) -> bool:
@@ -143,80 +144,96 @@ def _parents(node: Tensor) -> tuple[Tensor, ...]:
     return (node.body,) if node.body is not None and _is_transparent(node) else node.inputs
 
 
-def _through(node: Tensor, flow: Flow, reached: set[Tensor]) -> Iterator[tuple[Any, Flow]]:
+def _through(node: Tensor, cotangent: Cotangent, reached: set[Tensor]) -> Iterator[tuple[Any, Cotangent]]:
     if _is_transparent(node):
-        yield node.body, flow
+        yield node.body, cotangent
         return
     if node.op is OUTPUT:
-        yield (node.inputs[0].serial, node.attrs["index"]), flow
+        yield (node.inputs[0].serial, node.attrs["index"]), cotangent
         return
     by_kind = node.op.kind == "elementwise" or _only_moves(node) or _spreads(node)
-    if flow.mask is not None and not by_kind and (flow.branches_by_element or node.op.effectful):
-        yield from ((x, passed) for x, passed in _through_rule(node, [flow]) if x in reached)
+    if cotangent.mask is not None and not by_kind and (cotangent.branches_by_element or node.op.effectful):
+        yield from ((x, passed) for x, passed in _through_rule(node, [cotangent]) if x in reached)
         return
-    branch = flow.branch or is_branch(node)
+    branch = cotangent.branch or is_branch(node)
     for position, (tensor, gradient) in enumerate(
-        zip(node.inputs, _apply_rule(node, flow.value), strict=True)
+        zip(node.inputs, _apply_rule(node, cotangent.value), strict=True)
     ):
         if gradient is None or tensor not in reached:
             continue
-        if node.op.kind == "elementwise" or flow.mask is None:
-            yield tensor, _checked_flow(node, tensor, gradient, flow.mask, branch)
+        if node.op.kind == "elementwise" or cotangent.mask is None:
+            yield tensor, _checked_cotangent(node, tensor, gradient, cotangent.mask, branch)
         elif _only_moves(node):  # it makes no NaN, and a sparse gradient must stay sparse
-            mask = flow.mask if flow.mask.shape == () else _moved_mask(node, position, flow.mask)
-            passed = _checked_flow(node, tensor, gradient, None, branch)
-            yield tensor, Flow(passed.value, passed.mask if mask is None else mask_for(tensor, mask), branch)
+            mask = (
+                cotangent.mask if cotangent.mask.shape == () else _moved_mask(node, position, cotangent.mask)
+            )
+            passed = _checked_cotangent(node, tensor, gradient, None, branch)
+            yield (
+                tensor,
+                Cotangent(passed.value, passed.mask if mask is None else mask_for(tensor, mask), branch),
+            )
         else:
-            yield tensor, _checked_flow(node, tensor, gradient, _spread_mask(node, flow.mask), branch)
+            yield (
+                tensor,
+                _checked_cotangent(node, tensor, gradient, _spread_mask(node, cotangent.mask), branch),
+            )
 
 
-def _through_results(node: Tensor, flows: list[Flow | None]) -> Iterator[tuple[Any, Flow]]:
+def _through_results(node: Tensor, cotangents: list[Cotangent | None]) -> Iterator[tuple[Any, Cotangent]]:
     if node.body is not None and _is_transparent(node):
-        yield from (((node.body.serial, i), flow) for i, flow in enumerate(flows) if flow)
+        yield from (((node.body.serial, i), cotangent) for i, cotangent in enumerate(cotangents) if cotangent)
     elif node.op is BUNDLE:
-        yield from ((tensor, flow) for tensor, flow in zip(node.inputs, flows, strict=True) if flow)
-    elif all(f.mask is not None for f in flows if f) and any(f.branches_by_element for f in flows if f):
+        yield from (
+            (tensor, cotangent)
+            for tensor, cotangent in zip(node.inputs, cotangents, strict=True)
+            if cotangent
+        )
+    elif all(f.mask is not None for f in cotangents if f) and any(
+        f.branches_by_element for f in cotangents if f
+    ):
         filled = [
-            f or Flow(core_ops.zeros_like(y), constant(False))
-            for f, y in zip(flows, results(node), strict=True)
+            f or Cotangent(core_ops.zeros_like(y), constant(False))
+            for f, y in zip(cotangents, results(node), strict=True)
         ]
         yield from _through_rule(node, filled)
     else:
         upstream = tuple(
-            f.value if f else core_ops.zeros_like(y) for f, y in zip(flows, results(node), strict=True)
+            f.value if f else core_ops.zeros_like(y) for f, y in zip(cotangents, results(node), strict=True)
         )
-        masks = [flow.mask for flow in flows if flow]
+        masks = [cotangent.mask for cotangent in cotangents if cotangent]
         scalars = all(mask is not None and mask.shape == () for mask in masks)
         mask = functools.reduce(core_ops.logical_or, masks) if scalars else None
-        branch = any(flow.branch for flow in flows if flow)
+        branch = any(cotangent.branch for cotangent in cotangents if cotangent)
         for tensor, gradient in zip(node.inputs, _apply_rule(node, upstream), strict=True):
             if gradient is not None and _continuous(tensor):
-                yield tensor, _checked_flow(node, tensor, gradient, mask, branch)
+                yield tensor, _checked_cotangent(node, tensor, gradient, mask, branch)
 
 
-def _through_rule(node: Tensor, flows: list[Flow]) -> Iterator[tuple[Tensor, Flow]]:
+def _through_rule(node: Tensor, cotangents: list[Cotangent]) -> Iterator[tuple[Tensor, Cotangent]]:
     """For an op whose kind does not tell where a mask goes. The graph of its rule does."""
-    first, dys = next_serial(), [flow.value for flow in flows]
+    first, dys = next_serial(), [cotangent.value for cotangent in cotangents]
     found = _rule_now(node, tuple(dys) if node.specs else dys[0])
     if found is None:
-        given = [*dys, *(flow.mask for flow in flows)]
+        given = [*dys, *(cotangent.mask for cotangent in cotangents)]
         both = later_gradient(given, list(node.inputs), node.op, tuple(node.attrs.items()), masked=True)
         for x, value, mask in zip(node.inputs, both, both[len(node.inputs) :], strict=False):
             if _continuous(x):
-                yield x, Flow(value, mask, True)
+                yield x, Cotangent(value, mask, True)
         return
-    for x, gradient, clean in zip(node.inputs, found, confined(found, flows, first), strict=True):
+    for x, gradient, clean in zip(node.inputs, found, confined(found, cotangents, first), strict=True):
         if gradient is not None and _continuous(x):
-            passed = _checked_flow(node, x, clean.value if clean else gradient, None, True)
-            yield x, Flow(passed.value, mask_for(x, clean.mask), True) if clean else passed
+            passed = _checked_cotangent(node, x, clean.value if clean else gradient, None, True)
+            yield x, Cotangent(passed.value, mask_for(x, clean.mask), True) if clean else passed
 
 
-def _checked_flow(node: Tensor, tensor: Tensor, gradient: Any, mask: Tensor | None, branch: bool) -> Flow:
+def _checked_cotangent(
+    node: Tensor, tensor: Tensor, gradient: Any, mask: Tensor | None, branch: bool
+) -> Cotangent:
     try:
-        return flow_into(tensor, gradient, mask, branch)
+        return cotangent_for(tensor, gradient, mask, branch)
     except (ShapeError, TypeError) as error:
         kind = ShapeError if isinstance(error, ShapeError) else TypeError
-        raise kind(f"the gradient rule of {node.op.name}: {error}, at {node.place.source}") from None
+        raise kind(f"the gradient rule of {node.op.name}: {error}, at {node.info.source}") from None
 
 
 def _spread_mask(node: Tensor, mask: Tensor) -> Tensor | None:
@@ -299,9 +316,9 @@ def later_gradient(
         core_ops.where(mask, y, core_ops.zeros_like(y)) for y, mask in zip(ys, dys[len(ys) :], strict=True)
     ]
     with _overrides_active():
-        flows = _backward(taken, separate, dys[: len(ys)], set())
-    masks = [fit(constant(True) if flows[x].mask is None else flows[x].mask, x) for x in separate]
-    return [*(flows[x].value for x in separate), *masks]
+        cotangents = _backward(taken, separate, dys[: len(ys)], set())
+    masks = [fit(constant(True) if cotangents[x].mask is None else cotangents[x].mask, x) for x in separate]
+    return [*(cotangents[x].value for x in separate), *masks]
 
 
 @later_gradient.shape

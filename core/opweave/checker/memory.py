@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.checker.failure import require
+from opweave.dtypes import is_float
 from opweave.graph.tensor import Tensor
 from opweave.kinds.arguments import regroup
 
@@ -50,7 +51,7 @@ class Trial:
         self.node, self.arrays, self.kernel = node, arrays, node.op.kernels["cpu"]  # type: ignore[attr-defined]
         self.specs: Sequence[Any] = node.specs or (node.spec,)
         dtypes = [array.dtype for array in arrays] + [spec.dtype for spec in self.specs]
-        self.real = next((dtype for dtype in dtypes if dtype.kind == "f"), np.dtype("float64"))
+        self.real = next((dtype for dtype in dtypes if is_float(dtype)), np.dtype("float64"))
         self.compiled = Retyper(self.real, integers=False, checked=True).compiled(self.kernel)
         self.names = list(inspect.signature(self.kernel).parameters)
 

@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from opweave.dtypes import is_inexact
+
 # By the width of the narrowest float in play.
 EPSILON = {16: 2.0**-10, 32: 2.0**-23, 64: 2.0**-52}
 OF_LARGEST = {16: 2e-3, 32: 2e-5, 64: 1e-12}  # the most error, as a share of an array's largest terms
@@ -97,7 +99,7 @@ def _noise(y: np.ndarray, lines: dict[float, np.ndarray], feeds: Sequence[np.nda
 
 
 def is_float(value: Any) -> bool:
-    return value.dtype.kind in "fc"
+    return is_inexact(value.dtype)
 
 
 def narrowest(arrays: Sequence[Any]) -> int:

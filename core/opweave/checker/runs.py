@@ -16,6 +16,7 @@ import numpy as np
 import opweave as ow
 from opweave.checker.failure import require
 from opweave.checker.rounding import Computation, is_float, largest
+from opweave.dtypes import is_complex
 
 # From an input's name and real shape to the shape that it is declared with.
 Declare = Callable[[str, tuple[int, ...]], Any]
@@ -116,7 +117,7 @@ def build(
 def random_like(rng: np.random.Generator, like: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Zero where `like` is not finite, since nothing has a slope there."""
     real, imaginary = rng.normal(size=(2, *like.shape))
-    return np.where(np.isfinite(like), real + 1j * imaginary if dtype.kind == "c" else real, 0).astype(dtype)
+    return np.where(np.isfinite(like), real + 1j * imaginary if is_complex(dtype) else real, 0).astype(dtype)
 
 
 def expected(sample: ow.Sample, count: int) -> list[Any]:

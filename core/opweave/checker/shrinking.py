@@ -10,6 +10,7 @@ import numpy as np
 
 import opweave as ow
 from opweave.checker.runs import arguments
+from opweave.dtypes import is_inexact
 
 _MAX_TRIES = 60
 
@@ -44,8 +45,8 @@ def _smaller(op: ow.Op, sample: ow.Sample) -> Iterator[ow.Sample]:
         for axis, size in enumerate(target.shape):
             for part in _parts(size)[:1] if size > 1 else ():
                 yield changed(lambda x, t=target, key=(*[slice(None)] * axis, part): x[key] if x is t else x)  # type: ignore[misc]
-    if any(array.dtype.kind in "fc" and (array != array.round(1)).any() for array in arrays):
-        yield changed(lambda x: np.asarray(x.round(1)) if x.dtype.kind in "fc" else x)
+    if any(is_inexact(array.dtype) and (array != array.round(1)).any() for array in arrays):
+        yield changed(lambda x: np.asarray(x.round(1)) if is_inexact(x.dtype) else x)
 
 
 def _parts(size: int) -> list[slice]:

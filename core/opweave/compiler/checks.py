@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from opweave.dtypes import is_inexact
 from opweave.graph.indices import ALWAYS, axes_of, offset_along
-from opweave.graph.place import At
+from opweave.graph.source_info import At
 from opweave.graph.tensor import Tensor
 from opweave.ir.collisions import Slots, never_meet
 from opweave.ir.primitives import FINITE, SCATTER, View, gather, scatter_chain
@@ -16,9 +17,9 @@ def check_finite(program: Program) -> Program:
 
 
 def _checked(tensor: Tensor) -> Tensor:
-    if tensor.dtype.kind not in "fc" or not tensor.size:
+    if not is_inexact(tensor.dtype) or not tensor.size:
         return tensor
-    with At(tensor.place):
+    with At(tensor.info):
         return FINITE.apply((tensor,), {})
 
 
@@ -26,11 +27,11 @@ def _checked_update(variable: Tensor, new: Tensor) -> Tensor:
     """Scatters into a variable's own value stay in place. The elements that they touch are worked out apart,
     checked, and then written."""
     base, chain = scatter_chain(new)
-    if base is not variable or new.dtype.kind not in "fc":
+    if base is not variable or not is_inexact(new.dtype):
         return _checked(new)
     if not chain:
         return variable
-    with At(new.place):
+    with At(new.info):
         if not never_meet(chain):
             slots = Slots.of(chain)
             return slots.scattered(variable, _checked(slots.replayed(slots.gathered(variable), chain)), "set")

@@ -8,7 +8,7 @@ from typing import Any
 from opweave.graph.keys import hash_key
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import BUNDLE
-from opweave.graph.place import At
+from opweave.graph.source_info import At
 from opweave.graph.tensor import CHECKS, Tensor, walk
 from opweave.graph.variable import VARIABLE
 from opweave.ir.primitives import filled
@@ -67,13 +67,13 @@ class Rewriter:
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
         # Effects run in the order of their making, so all are made anew.
-        unchanged = tensor.place.written is not None and _same(inputs, tensor.inputs) and self.rule
+        unchanged = tensor.info.written is not None and _same(inputs, tensor.inputs) and self.rule
         if tensor.op is CONSTANT or (unchanged and not tensor.op.effectful):
             return tensor
         return Tensor(tensor.op, inputs, attrs, tensor.op.infer(inputs, attrs))
 
     def _check(self, tensor: Tensor) -> None:
-        with At(tensor.place):
+        with At(tensor.info):
             try:
                 self.resolved(tensor.attrs[CHECKS])
             except ValueError as error:
@@ -82,8 +82,8 @@ class Rewriter:
 
     def _step(self, tensor: Tensor) -> Tensor:
         op, inputs = tensor.op, tuple(self.done[source] for source in tensor.inputs)
-        place = tensor.place if tensor.place.written is not None else tensor.place._replace(written=tensor)
-        with At(place._replace(within=op.name) if op.kind == "composite" and not place.within else place):
+        info = tensor.info if tensor.info.written is not None else tensor.info._replace(written=tensor)
+        with At(info._replace(within=op.name) if op.kind == "composite" and not info.within else info):
             try:
                 attrs = {name: self.resolved(value) for name, value in tensor.attrs.items()}
                 key = (op, tuple(source.serial for source in inputs), hash_key(tuple(attrs.items())))

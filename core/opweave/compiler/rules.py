@@ -77,8 +77,8 @@ def rule_rewriter() -> Rewriter:
                 ) from error
             if found is None or found is node:
                 continue
-            counts[node.place.written] += 1
-            if counts[node.place.written] > _MAX_CHAIN:
+            counts[node.info.written] += 1
+            if counts[node.info.written] > _MAX_CHAIN:
                 raise RuntimeError(f"the rewrite {name} never settles on {node.op.name}")
             if (
                 not isinstance(found, Tensor)

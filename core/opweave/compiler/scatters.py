@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from opweave.compiler.rewriter import Rewriter
-from opweave.dtypes import wider
+from opweave.dtypes import is_inexact, wider
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.collisions import Slots, is_sparse, most_meeting, summed
@@ -28,7 +28,7 @@ def sum_collisions_first(program: Program) -> Program:
 
 
 def _may_lose_digits(node: Tensor) -> bool:
-    if node.op is not SCATTER or node.attrs["mode"] != "add" or node.dtype.kind not in "fc":
+    if node.op is not SCATTER or node.attrs["mode"] != "add" or not is_inexact(node.dtype):
         return False
     return _needs_wider(node) if uniform_value(node.inputs[0]) == 0 else most_meeting(node) > 1
 

@@ -109,7 +109,7 @@ class Specialiser(Rewriter):
     def shapes(self) -> dict[Tensor, tuple[int, ...]]:
         """The shape that each tensor of the written graph has here."""
         return {
-            t: found.shape for t, found in self.done.items() if t.place.written is None and t.specs is None
+            t: found.shape for t, found in self.done.items() if t.info.written is None and t.specs is None
         }
 
     def leaf(self, tensor: Tensor) -> Tensor:

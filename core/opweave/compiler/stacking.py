@@ -1,4 +1,4 @@
-"""Turns a sum of many shallow products into one deep product of stacked operands.
+"""Turns a sum of many shallow contractions into one deep contraction of stacked operands.
 
 A weight that every step of an unrolled loop uses has such a gradient. Each term would otherwise be stored
 whole, though it is larger than the operands that it comes from.
@@ -11,8 +11,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from opweave.compiler.rules import rule_rewriter
+from opweave.dtypes import is_float
 from opweave.graph.indices import Axis, Index, along, axes_of
-from opweave.graph.place import At
+from opweave.graph.source_info import At
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.primitives import DOT, View, dot, gather
 from opweave.ir.program import Program
@@ -48,14 +49,14 @@ def _stacked_sums(program: Program) -> dict[Tensor, Tensor]:
             merged = [
                 y for group in alike.values() for y in ([_stacked(group)] if len(group) >= _MANY else group)
             ]
-            with At(total.place):
+            with At(total.info):
                 found[total] = functools.reduce(core_ops.add, merged)
     return found
 
 
 def _form(term: Tensor) -> Hashable:
-    """Equal for products that can be stacked, and None for one that is better left alone."""
-    if term.op is not DOT or term.dtype.kind != "f":
+    """Equal for contractions that can be stacked, and None for one that is better left alone."""
+    if term.op is not DOT or not is_float(term.dtype):
         return None
     offsets = term.attrs["offsets"]
     if sum(map(_span, offsets)) > 2 * term.size:
@@ -67,23 +68,23 @@ def _span(offset: Index) -> int:
     return offset.bounds[1] - offset.bounds[0] + 1
 
 
-def _stacked(products: Sequence[Tensor]) -> Tensor:
-    first = products[0]
+def _stacked(contractions: Sequence[Tensor]) -> Tensor:
+    first = contractions[0]
     shape, summed = first.shape, first.attrs["summed"]
-    step = along(Axis(len(shape), len(products)))
+    step = along(Axis(len(shape), len(contractions)))
     moved = {
         axis: along(axis._replace(number=axis.number + 1)) for axis in axes_of(shape + summed)[len(shape) :]
     }
     operands, offsets = [], []
-    with At(first.place):
+    with At(first.info):
         for side, offset in enumerate(first.attrs["offsets"]):
             span = _span(offset)
-            starts = [product.attrs["offsets"][side].bounds[0] for product in products]
+            starts = [contraction.attrs["offsets"][side].bounds[0] for contraction in contractions]
             views = [View((span,), along(Axis(0, span)) + start) for start in starts]
             operands.append(
                 core_ops.concatenate(
-                    [gather(p.inputs[side], v) for p, v in zip(products, views, strict=True)]
+                    [gather(p.inputs[side], v) for p, v in zip(contractions, views, strict=True)]
                 )
             )
             offsets.append((offset - offset.bounds[0]).substitute(moved) + step * span)
-        return dot(operands[0], operands[1], shape, (len(products), *summed), offsets)
+        return dot(operands[0], operands[1], shape, (len(contractions), *summed), offsets)

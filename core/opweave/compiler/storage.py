@@ -66,9 +66,7 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     """Store what would else be computed several times over, unless that is cheaper than reading it."""
     repeats, spread = _repeats(order, stored)
     copied = {node.inputs[0] for node in order if node.op is BARRIER}  # each barrier stores its own copy
-    later = {
-        x for node in order for x in node.inputs if node.place.order > x.place.order
-    }  # read by a gradient
+    later = {x for node in order for x in node.inputs if node.info.order > x.info.order}  # read by a gradient
     # For each tensor, were it not stored: the large tensors that it would read, and the ops it would run.
     streams: dict[Tensor, frozenset[Tensor]] = {}
     work: dict[Tensor, frozenset[Tensor]] = {}

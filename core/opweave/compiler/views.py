@@ -64,7 +64,7 @@ def _broadcast_last(node: Tensor) -> Tensor | None:
 
 
 def _read_through_views(node: Tensor) -> Tensor | None:
-    """A product reads a transposed, sliced or reshaped operand in place, if strides can describe it."""
+    """A contraction reads a transposed, sliced or reshaped operand in place, if strides can describe it."""
     for position, operand in enumerate(node.inputs):
         if operand.op is not GATHER or not operand.attrs["view"].plain:
             continue
@@ -74,12 +74,13 @@ def _read_through_views(node: Tensor) -> Tensor | None:
         axes = axes_of(node.shape + node.attrs["summed"])
         pieces, offsets = split_axes(axes, offsets)
         if all(offset.affine for offset in offsets):
-            kept = [piece for axis in axes[: node.ndim] for piece in pieces[axis]]
+            parallel = [piece for axis in axes[: node.ndim] for piece in pieces[axis]]
             summed = [piece for axis in axes[node.ndim :] for piece in pieces[axis]]
-            extents = [piece.extent for piece in kept + summed]
-            renamed = dict(zip(kept + summed, map(along, axes_of(extents)), strict=True))
+            extents = [piece.extent for piece in parallel + summed]
+            renamed = dict(zip(parallel + summed, map(along, axes_of(extents)), strict=True))
             offsets = [offset.substitute(renamed) for offset in offsets]
             return reshaped(
-                dot(inputs[0], inputs[1], extents[: len(kept)], extents[len(kept) :], offsets), node.shape
+                dot(inputs[0], inputs[1], extents[: len(parallel)], extents[len(parallel) :], offsets),
+                node.shape,
             )
     return None

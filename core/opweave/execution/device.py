@@ -32,8 +32,11 @@ Arrays: TypeAlias = tuple[Any, ...]
 class Executable(Protocol):
     """A whole call, ready to run. The host device builds these, so that a repeated call skips all Python."""
 
-    kernels: Sequence[Kernel]
-    arena_bytes: int
+    @property
+    def kernels(self) -> Sequence[Kernel]: ...
+
+    @property
+    def arena_bytes(self) -> int: ...
 
     def run(self, feeds: Arrays) -> Arrays | None:
         """Return the results, or None if the feeds are not of the shapes and dtypes that it was built for."""

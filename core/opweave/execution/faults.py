@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from opweave.errors import NotFiniteError
-from opweave.graph.place import Source
+from opweave.graph.source_info import Source
 from opweave.ir.steps import IndexCheck
 
 

@@ -15,15 +15,15 @@ from opweave.execution.device import Arrays
 from opweave.execution.plans import Plan, Plans, Replay
 from opweave.execution.profiling import Profiler, TimedRun, Timings, listeners, profile
 from opweave.graph.leaves import INPUT, as_tensor, as_tensors
-from opweave.graph.place import here
 from opweave.graph.sizes import Size
+from opweave.graph.source_info import here
 from opweave.graph.spec import Spec
 from opweave.graph.state import implied_updates
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable, by_name
 from opweave.ir.program import Program
 from opweave.kinds.composite import composite
-from opweave.locks import shared_turn
+from opweave.locks import merged_lock
 from opweave.numerics.report import NumericsError, unexplained
 from opweave.randomness.draws import reserved_streams
 from opweave.randomness.seeds import RandomStream
@@ -59,8 +59,8 @@ class Function:
         ] = {}  # saved with it though it does not read them, such as a loop's state
         self.inputs = _with_optional_inputs(inputs, graph)
         reserved = list(reserved_streams(graph))
-        self._turn = shared_turn(
-            t.turn for t in (*graph, *self.updates, *reserved) if isinstance(t, Variable)
+        self._lock = merged_lock(
+            t.lock for t in (*graph, *self.updates, *reserved) if isinstance(t, Variable)
         )
         written = Program(tuple(self.inputs), tuple(self.outputs), tuple(self.updates.items()))
         self._plans = Plans(written, device, fuse, checked=check_numerics, draws=draws and bool(reserved))
@@ -72,18 +72,18 @@ class Function:
         self._probes: dict[Any, Function] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        turn, results = self._turn, None
-        with turn.lock:
-            if self._repeat is not None and turn.plain and not kwargs:
+        lock, results = self._lock, None
+        with lock.mutex:
+            if self._repeat is not None and lock.plain and not kwargs:
                 try:
                     results = self._repeat(args)
                 except NotFiniteError:
                     results = self._not_finite(args)
         if results is None:
-            self._turn, arrays = turn.root(), self._arrays(args, kwargs)
+            self._lock, arrays = lock.root(), self._arrays(args, kwargs)
             with suppress(NotFiniteError):  # among the constants; it is raised again and explained below
                 self._plans.prepare(arrays)
-            results = turn.take(self._run, arrays)
+            results = lock.take(self._run, arrays)
         return results[0] if self.nesting is LEAF else self.nesting.fill(results)
 
     def _arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arrays:
@@ -136,7 +136,7 @@ class Function:
         repeatable = all(t.op.repeatable or not t.op.effectful for t in walk(self._plans.written.roots))
         self.failure = None
         if repeatable and not self._plans.checked:
-            self._turn.take(lambda: self._replan(checked=True))
+            self._lock.take(lambda: self._replan(checked=True))
 
     @property
     def variables(self) -> list[Variable]:
@@ -191,7 +191,7 @@ class Function:
         found = [t for t in walk(roots) if t.name == name] or [
             t
             for t in written
-            if t.place.order == 0 and name in (t.label, t.op.name, "/".join((*t.place.scope, t.op.name)))
+            if t.info.order == 0 and name in (t.label, t.op.name, "/".join((*t.info.scope, t.op.name)))
         ]
         if len(found) != 1:
             choices = f": {', '.join(tensor.name for tensor in found[:8])}" if found else ""
@@ -273,7 +273,7 @@ def _with_optional_inputs(inputs: Sequence[Tensor], graph: Sequence[Tensor]) -> 
     for tensor in others:
         if "default" not in tensor.attrs:
             raise FeedError(
-                f"the results need input {tensor.name!r} (from {tensor.place.source}), which is not listed"
+                f"the results need input {tensor.name!r} (from {tensor.info.source}), which is not listed"
             )
     return [*inputs, *others]
 

@@ -29,8 +29,8 @@ class Memory(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     nbytes: int
-    passing: bool  # only a few rows of it exist at a time, in a thread's cache
-    kept: bool = False  # it stays from one call to the next
+    tile_buffer: bool  # only a few rows of it exist at a time, in a thread's cache
+    cached: bool = False  # it stays from one call to the next
 
 
 class Footprint(NamedTuple):
@@ -109,15 +109,15 @@ def describe(
 
 def _written_tensors(item: Item) -> Iterator[Tensor]:
     work = [t for t in item.tensors if t.op is not GATHER] or item.tensors  # a view costs nothing
-    written = (tensor.place.written for tensor in sorted(work, key=lambda tensor: tensor.serial))
+    written = (tensor.info.written for tensor in sorted(work, key=lambda tensor: tensor.serial))
     return (tensor for tensor in written if tensor is not None)
 
 
-def _memory(buffer: Buffer, passing: bool, kept: bool) -> Memory:
+def _memory(buffer: Buffer, tile_buffer: bool, cached: bool) -> Memory:
     role, tensor = buffer.role, buffer.tensor
     position = role.position if isinstance(role, Input | Result) else None
-    written, shape = (None, (buffer.size,)) if tensor is None else (tensor.place.written, tensor.shape)
+    written, shape = (None, (buffer.size,)) if tensor is None else (tensor.info.written, tensor.shape)
     written = role.variable if isinstance(role, Current | Update) else written
     return Memory(
-        id(buffer), role.name, position, written, shape, buffer.dtype.name, buffer.nbytes, passing, kept
+        id(buffer), role.name, position, written, shape, buffer.dtype.name, buffer.nbytes, tile_buffer, cached
     )

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from opweave.execution.device import Device
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import OUTPUT
-from opweave.graph.place import At
+from opweave.graph.source_info import At
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import VARIABLE, Variable
 from opweave.ir.primitives import scatter_chain
@@ -45,7 +45,7 @@ def partition(program: Program, devices: Sequence[Device], default: str) -> list
     positions = {device.name: position for position, device in enumerate(devices)}
     nodes = [node for node in walk(program.roots) if node.op not in _LEAVES]
     turns = _earliest_turns(nodes, devices, positions, default)
-    homes = {variable: positions[variable.place.device or default] for variable, _ in program.updates}
+    homes = {variable: positions[variable.info.device or default] for variable, _ in program.updates}
     updates = _update_turns(program, nodes, homes, turns)
     members = defaultdict(list)
     for node in nodes:
@@ -57,7 +57,7 @@ def partition(program: Program, devices: Sequence[Device], default: str) -> list
     crossing.update(program.outputs)
     # A result that nothing computes is copied where it lies.
     for leaf in dict.fromkeys(y for y in program.outputs if y not in turns and y.op is not INPUT):
-        members[_Turn(0, positions[leaf.place.device or default])].append(leaf)
+        members[_Turn(0, positions[leaf.info.device or default])].append(leaf)
     order = sorted(members.keys() | updates.keys())
     return [_part(devices[turn.device], members[turn], updates[turn], crossing) for turn in order]
 
@@ -83,8 +83,8 @@ def _earliest_turns(
 
 def _wanted_device(node: Tensor, default: str) -> str:
     """Without a device of its own, an op goes to that of a variable which it reads."""
-    placed = (x.place.device for x in node.inputs if x.op is VARIABLE and x.place.device)
-    return node.place.device or next(placed, default)
+    placed = (x.info.device for x in node.inputs if x.op is VARIABLE and x.info.device)
+    return node.info.device or next(placed, default)
 
 
 def _update_turns(
@@ -103,11 +103,14 @@ def _update_turns(
     for variable, new in program.updates:
         turn = last_turns[homes[variable]]
         updates[turn].append((variable, new))
-        chain = scatter_chain(
-            new, lambda link, to=turn: readers[link] == 1 and turns[link].device == to.device
-        )  # type: ignore[misc]
-        turns.update(dict.fromkeys(chain.links, turn))
+        turns.update(dict.fromkeys(_in_place_links(new, turn.device, readers, turns), turn))
     return updates
+
+
+def _in_place_links(
+    new: Tensor, device: int, readers: Counter[Tensor], turns: dict[Tensor, _Turn]
+) -> list[Tensor]:
+    return scatter_chain(new, lambda link: readers[link] == 1 and turns[link].device == device).links
 
 
 def _part(device: Device, members: list[Tensor], updates: _Updates, crossing: set[Tensor]) -> Part:
@@ -120,7 +123,7 @@ def _part(device: Device, members: list[Tensor], updates: _Updates, crossing: se
         return inside.get(tensor, tensor)
 
     for node in members:
-        with At(node.place):
+        with At(node.info):
             if node.op not in _LEAVES:
                 inputs = tuple(map(local, node.inputs))
                 inside[node] = Tensor(node.op, inputs, node.attrs, node.specs or node.spec)

@@ -23,7 +23,7 @@ from opweave.graph.collector import young_collections_only
 from opweave.graph.leaves import INPUT
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.program import Program
-from opweave.locks import Turn
+from opweave.locks import SharedLock
 from opweave.numerics.report import NumericsError, explain
 from opweave.registry import HOST_DEVICE
 from opweave.scalar.snapshot import Snapshot
@@ -56,10 +56,10 @@ class Plans:
         self.compile_seconds = 0.0
         self.snapshot = Snapshot.current()
         self._default_device = device
-        asked = (tensor.place.device for tensor in walk(written.roots))
+        asked = (tensor.info.device for tensor in walk(written.roots))
         self._device_names = list(dict.fromkeys(filter(None, [HOST_DEVICE, device, *asked])))
         self._cache: OrderedDict[Hashable, Plan | _Segment] = OrderedDict()
-        self._starting = Turn()
+        self._starting = SharedLock()
 
     @functools.cached_property
     def devices(self) -> list[Device]:
@@ -74,7 +74,7 @@ class Plans:
         return {device.name: Context(self.fuse, functions, Arena(device)) for device in self.devices}
 
     def prepare(self, feeds: Arrays) -> None:
-        """Make the very first plan. That needs no turn with other functions, unless there are updates."""
+        """Make the very first plan. That needs no lock on the variables, unless there are updates."""
         if not (self._cache or self.written.updates or self.draws):
             self._starting.take(lambda: self._cache or self._start(tuple([array.shape for array in feeds])))
 
@@ -150,7 +150,7 @@ class Replay(Plans):
     def explain(self, feeds: Arrays) -> NumericsError | None:
         _, arrays = self.find(tuple(map(np.asarray, feeds)))
         program, done = self._found
-        written = (t for t in reversed(done) if t.place.written is None and done[t] is not t)
+        written = (t for t in reversed(done) if t.info.written is None and done[t] is not t)
         leaves = {done[t]: t for t in written if done[t].op is INPUT}
 
         def evaluate(tensors: Sequence[Tensor]) -> Any:

@@ -79,5 +79,5 @@ class Description:
             role, position = (name, found[0]) if found else (role, position)
         key, nbytes = self._keys.setdefault(copy, len(self._keys)), tensor.size * tensor.dtype.itemsize
         return Memory(
-            key, role, position, tensor.place.written, tensor.shape, tensor.dtype.name, nbytes, False
+            key, role, position, tensor.info.written, tensor.shape, tensor.dtype.name, nbytes, False
         )

@@ -19,7 +19,7 @@ from opweave.files.tensors import read_tensors, write_tensors
 from opweave.files.weights import GRAPH
 from opweave.files.writing import FORMAT, Writer
 from opweave.graph.collector import young_collections_only
-from opweave.graph.place import At, current
+from opweave.graph.source_info import At, current
 from opweave.graph.variable import Variable
 
 MAX_DOCUMENT = 80_000_000  # bytes, of the 100 million that safetensors allows a header

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opweave import registry
-from opweave.autodiff.flow import unbroadcast
+from opweave.autodiff.cotangents import unbroadcast
 from opweave.autodiff.reverse import later_gradient
 from opweave.errors import GradientError, PluginError
 from opweave.execution.function import fitted_update

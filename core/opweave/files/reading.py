@@ -18,7 +18,6 @@ from opweave.files.op_names import CORE, SCRIPT, Absent, OpName, find
 from opweave.files.writing import size_function_owner
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE, constant, input
 from opweave.graph.node_type import OUTPUT, NodeType, bundle
-from opweave.graph.place import At, Place, Source
 from opweave.graph.sizes import (
     SIZE_FUNCTIONS,
     Computed,
@@ -30,6 +29,7 @@ from opweave.graph.sizes import (
     same_size,
     unknowns_in,
 )
+from opweave.graph.source_info import At, Source, SourceInfo
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.graph.variable import VARIABLE, Variable
@@ -296,11 +296,11 @@ def source_in(path: AnyPath, name: str, line: int) -> Source:
     return Source(f"{os.path.abspath(path)}/{name or 'unknown'}", line)
 
 
-def _place(path: AnyPath, scope: Any, file: Any, line: Any, order: Any, within: Any) -> Place:
+def _place(path: AnyPath, scope: Any, file: Any, line: Any, order: Any, within: Any) -> SourceInfo:
     source = source_in(path, checked(file or "", str), checked(line or 0, int))
     if not 0 <= checked(order, int) <= MAX_ORDER:
         raise ValueError(f"a derivative has the order {order}, outside 0 to {MAX_ORDER}")
-    return Place(
+    return SourceInfo(
         tuple(checked(part, str) for part in checked(scope, list)),
         source,
         None,

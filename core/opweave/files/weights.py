@@ -14,7 +14,7 @@ from opweave.files.checkpoints import open_checkpoint
 from opweave.files.tensors import write_tensors
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.variable import Variable, by_name
-from opweave.locks import Turn
+from opweave.locks import SharedLock
 
 GRAPH = "opweave"  # the key of a saved function's graph in the metadata
 
@@ -55,7 +55,7 @@ def load_weights(holder: Any, path: AnyPath, *, strict: bool = True) -> list[str
         # Reading everything twice finds each fault before any change, and holds one tensor at a time.
         for variable in sources:
             value_of(variable)
-        _assign_all(list(_by_turn(sources).items()), value_of)
+        _assign_all(list(_by_lock(sources).items()), value_of)
     return unset
 
 
@@ -70,7 +70,7 @@ def _fitted(array: np.ndarray, variable: Variable) -> np.ndarray:
 
 
 def _assign_all(
-    groups: list[tuple[Turn, list[Variable]]], value_of: Callable[[Variable], np.ndarray]
+    groups: list[tuple[SharedLock, list[Variable]]], value_of: Callable[[Variable], np.ndarray]
 ) -> None:
     """Ctrl-C takes effect at the end, since the old values are gone."""
 
@@ -80,8 +80,8 @@ def _assign_all(
             group.pop()
 
     try:
-        for turn, group in groups:
-            turn.take(assign, group)
+        for lock, group in groups:
+            lock.take(assign, group)
     except KeyboardInterrupt:
         _assign_all(groups, value_of)
         raise
@@ -92,15 +92,15 @@ def _assign_all(
 def snapshot(variables: Mapping[str, Variable]) -> dict[str, np.ndarray]:
     """The values, with no call of a function between those that it updates together."""
     values: dict[Variable, np.ndarray] = {}
-    for turn, group in _by_turn(variables.values()).items():
-        values |= turn.take(lambda group: {variable: variable.numpy() for variable in group}, group)
+    for lock, group in _by_lock(variables.values()).items():
+        values |= lock.take(lambda group: {variable: variable.numpy() for variable in group}, group)
     return {name: values[variable] for name, variable in variables.items()}
 
 
-def _by_turn(variables: Collection[Variable]) -> dict[Turn, list[Variable]]:
+def _by_lock(variables: Collection[Variable]) -> dict[SharedLock, list[Variable]]:
     groups = defaultdict(list)
     for variable in variables:
-        groups[variable.turn.root()].append(variable)
+        groups[variable.lock.root()].append(variable)
     return groups
 
 

@@ -47,7 +47,7 @@ class Writer:
             try:
                 self._add(tensor, self._node(tensor))
             except TypeError as error:
-                raise TypeError(f"cannot save {tensor.name}: {error}, at {tensor.place.source}") from None
+                raise TypeError(f"cannot save {tensor.name}: {error}, at {tensor.info.source}") from None
         self.document = {
             "format": FORMAT,
             "functions": [self._function(key, function) for key, function in functions.items()],
@@ -80,7 +80,7 @@ class Writer:
         return [kind, self._value(fields), list(map(self._tree, tree.children))]
 
     def _node(self, tensor: Tensor) -> dict[str, Any]:
-        scope, source, forward, order, within, *_ = tensor.place
+        scope, source, forward, order, within, *_ = tensor.info
         # A folder's name may be private, and means nothing on another machine.
         place = (scope, source and PurePath(source.file).name, source and source.line, order, within)
         node = {

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from opweave.dtypes import is_bool, is_integer
+
 ALIGNMENT = 64  # a cache line, and the widest vector
 _CPU = 1  # among DLPack's kinds of device
 _CASTS_INTO = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
@@ -46,10 +48,10 @@ def cast_within_kind(value: Any, dtype: np.dtype) -> np.ndarray:
     array = as_array(value)
     if array.dtype != dtype and array.size:
         if array.dtype.kind not in _CASTS_INTO[dtype.kind]:
-            if dtype.kind == "b" or not _is_python_integers(value):
+            if is_bool(dtype) or not _is_python_integers(value):
                 raise TypeError(f"{array.dtype} values cannot stand for {dtype}: convert them first")
             array = np.array(value, object)
-        if dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
+        if is_integer(dtype) and not np.can_cast(array.dtype, dtype):
             limits = np.iinfo(dtype)
             for extreme in (int(array.min()), int(array.max())):
                 if not limits.min <= extreme <= limits.max:

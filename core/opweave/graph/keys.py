@@ -12,7 +12,7 @@ from opweave.graph.tensor import Tensor
 _COMPARED_BY_VALUE = 256  # bytes; larger arrays are equal only if they are the same array
 
 
-def _by_equality(value: Any) -> Hashable:
+def _by_equality(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.nbytes <= _COMPARED_BY_VALUE:
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, float | complex):  # NumPy's own floats

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.dtypes import FLOAT32, as_dtype
+from opweave.dtypes import FLOAT32, as_dtype, is_inexact, is_integer
 from opweave.graph.arrays import as_array, cast_within_kind
 from opweave.graph.node_type import NodeType
 from opweave.graph.sizes import Named, Size, Symbolic
@@ -63,7 +63,7 @@ def plain_array(value: Any, dtype: Any = None) -> np.ndarray:
         dtype = array.dtype
         if not isinstance(value, np.ndarray | np.generic) and not hasattr(value, "dtype"):
             dtype = _python_dtype(value, dtype)
-    elif type(value) is int or (isinstance(value, list | tuple) and as_dtype(dtype).kind in "iu"):
+    elif type(value) is int or (isinstance(value, list | tuple) and is_integer(as_dtype(dtype))):
         return np.array(value, as_dtype(dtype), order="C")  # which checks the range
     return np.array(array, as_dtype(dtype), order="C")
 
@@ -98,7 +98,7 @@ def _is_sizes(value: Any) -> bool:
 def scalar_dtype(value: Any, beside: Sequence[np.dtype]) -> np.dtype:
     """NumPy's dtype for a Python number beside tensors, but float32 where none of them is a float."""
     stand_in = _example(value)
-    if isinstance(stand_in, float | complex) and not any(dtype.kind in "fc" for dtype in beside):
+    if isinstance(stand_in, float | complex) and not any(is_inexact(dtype) for dtype in beside):
         beside = [FLOAT32]
     return np.result_type(*beside, stand_in)
 
@@ -175,7 +175,7 @@ def as_tensors(values: Sequence[Any], *, weak_integers: bool = False) -> list[Te
     for i, value in python.items():
         weak = weak_integers or not isinstance(examples[i], int)
         dtype = scalar_dtype(examples[i], beside if weak and not isinstance(examples[i], bool) else ())
-        tensors[i] = constant(value, dtype if dtype.kind in "fc" or _has_a_range_check(value) else None)
+        tensors[i] = constant(value, dtype if is_inexact(dtype) or _has_a_range_check(value) else None)
     return [tensors[i] for i in range(len(values))]
 
 

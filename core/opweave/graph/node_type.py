@@ -49,7 +49,7 @@ class NodeType:
         owner = f"plugin {self.plugin!r}" if self.plugin else "no installed plugin"
         raise GradientError(
             f"{self.name} (from {owner}) has no gradient: declare one with @{self.name}.gradient or "
-            f"wrap its result in ow.stop_gradient, at {node.place.source}"
+            f"wrap its result in ow.stop_gradient, at {node.info.source}"
         )
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from opweave.graph.leaves import as_tensor
-from opweave.graph.place import At
+from opweave.graph.source_info import At
 from opweave.graph.tensor import Tensor
 from opweave.graph.variable import Variable
 from opweave.registry import core_ops
@@ -42,6 +42,6 @@ def implied_updates(graph: Iterable[Tensor]) -> dict[Variable, Any]:
     updates: dict[Variable, Any] = {}
     for tensor in graph:
         if isinstance(tensor, _Updating):
-            with At(tensor.place):
+            with At(tensor.info):
                 updates[tensor.variable] = tensor.rule(updates.get(tensor.variable, tensor.variable))
     return updates

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from opweave.errors import UnknownSizeError
-from opweave.graph.place import Place, here
 from opweave.graph.sizes import Measured, Named, Size, unknowns_in
+from opweave.graph.source_info import SourceInfo, here
 from opweave.graph.spec import Spec
 from opweave.registry import core_ops
 
@@ -38,7 +38,7 @@ class Tensor:
     built, so sorting by it puts every tensor after all that it reads.
     """
 
-    __slots__ = "__weakref__ attrs body dtype inputs label op place serial shape specs".split()
+    __slots__ = "__weakref__ attrs body dtype inputs label op info serial shape specs".split()
     shape: Any  # a tuple of ints and Sizes, or None where the rank is unknown
 
     def __init__(
@@ -52,7 +52,7 @@ class Tensor:
         label: str | None = None,
     ) -> None:
         self.op, self.inputs, self.attrs, self.body, self.label = op, inputs, attrs, body, label
-        self.place: Place = here()
+        self.info: SourceInfo = here()
         self.serial = next_serial()
         self.specs = spec if isinstance(spec, tuple) else None
         self.dtype: np.dtype = np.dtype(bool) if isinstance(spec, tuple) else spec.dtype
@@ -64,7 +64,7 @@ class Tensor:
     @property
     def name(self) -> str:
         """The scopes and then the given name, or the op's with a number that makes it unique."""
-        return "/".join((*self.place.scope, self.label or f"{self.op.name}_{self.serial}"))
+        return "/".join((*self.info.scope, self.label or f"{self.op.name}_{self.serial}"))
 
     @property
     def spec(self) -> Spec:

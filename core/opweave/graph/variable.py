@@ -14,7 +14,7 @@ from opweave.graph.arrays import aligned_empty, cast_within_kind
 from opweave.graph.leaves import Leaf, plain_array
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
-from opweave.locks import Turn
+from opweave.locks import SharedLock
 
 VARIABLE = Leaf("variable")
 MIRRORED: Any = weakref.WeakSet()  # the variables that another device has a copy of
@@ -31,7 +31,7 @@ class VariableState(IntEnum):
 class Variable(Tensor):
     """A tensor whose value compiled functions read and update. It copies the array that it is given."""
 
-    __slots__ = ("_buffers", "mirrors", "state", "turn")
+    __slots__ = ("_buffers", "lock", "mirrors", "state")
 
     def __init__(self, value: Any, name: str | None = None, dtype: Any = None) -> None:
         array = plain_array(value, dtype)
@@ -39,12 +39,12 @@ class Variable(Tensor):
         self._buffers = [aligned_empty(self.shape, self.dtype)]
         self._buffers[0][...] = array
         self.state = np.array([self._buffers[0].ctypes.data, 0, 0], np.int64)
-        self.turn = Turn()
+        self.lock = SharedLock()
         self.mirrors: dict[str, Any] = {}  # its copies on devices, by name
 
     def numpy(self) -> np.ndarray:
         """A copy of the value."""
-        return self.turn.take(lambda: self.current().copy())
+        return self.lock.take(lambda: self.current().copy())
 
     def assign(self, value: Any) -> None:
         """Replace the value with one of the same shape. Compiled functions see it at their next call."""
@@ -54,10 +54,10 @@ class Variable(Tensor):
             raise type(error)(f"cannot assign to {self.name}: {error}") from None
         if array.shape != self.shape:
             raise ValueError(f"cannot assign shape {array.shape} to {self.name}, which has {self.shape}")
-        self.turn.take(lambda: np.copyto(self.current(changing=True), array))
+        self.lock.take(lambda: np.copyto(self.current(changing=True), array))
 
     def current(self, *, changing: bool = False) -> np.ndarray:
-        """The live buffer, brought up to date. Only the holder of `turn` may touch it."""
+        """The live buffer, brought up to date. Only the holder of `lock` may touch it."""
         buffer = self._buffers[0 if self._buffers[0].ctypes.data == self.state[VariableState.CURRENT] else 1]
         self.state[VariableState.VERSION] += changing
         for mirror in self.mirrors.values():
@@ -90,7 +90,7 @@ def by_name(variables: Iterable[Variable]) -> dict[str, Variable]:
     found: dict[str, Variable] = {}
     counts: Counter[str] = Counter()
     for variable in dict.fromkeys(variables):
-        name = key = "/".join((*variable.place.scope, variable.label or "variable"))
+        name = key = "/".join((*variable.info.scope, variable.label or "variable"))
         while key in found or key.startswith(("#", "__metadata__")):  # a file has its own use for these
             counts[name] += 1
             key = f"{name.lstrip('#_') or 'variable'}#{counts[name] + 1}"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opweave.dtypes import is_integer
 from opweave.graph.sizes import Symbolic
 from opweave.graph.tensor import Tensor
 from opweave.registry import core_ops
@@ -90,7 +91,7 @@ class Weak(Tensor):
         source = self._source_for(dtype)
         result = core_ops.astype(source, dtype)
         checks = range_checks.get()
-        if checks is not None and source.dtype.kind == "i" and dtype.kind in "iu" and result is not source:
+        if checks is not None and source.dtype.kind == "i" and is_integer(dtype) and result is not source:
             checks.append(RangeCheck(result, source, dtype))
         return result
 

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opweave.dtypes import is_inexact
 from opweave.graph import indices
 from opweave.graph.indices import ALWAYS, Axis, Index, Table, along, axes_of, offset_along
 from opweave.graph.leaves import as_tensor
@@ -110,7 +111,7 @@ def disjoint_terms(tensor: Tensor) -> list[Tensor]:
     Each value is then a whole element of `tensor`, so arithmetic on it rounds as it would on `tensor`.
     """
     terms = sparse_terms(tensor)
-    if not terms or tensor.dtype.kind not in "fc" or never_meet(terms):
+    if not terms or not is_inexact(tensor.dtype) or never_meet(terms):
         return terms
     return [summed(terms)] if is_sparse(terms) else []
 

@@ -19,7 +19,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from opweave.graph.indices import Axis, Index
-from opweave.graph.place import Source
+from opweave.graph.source_info import Source
 from opweave.graph.tensor import Tensor
 from opweave.ir.axes import merged, split_axes
 from opweave.ir.buffers import Access, Buffer
@@ -48,7 +48,7 @@ class Nest:
     @property
     def source(self) -> Source | None:
         """The user's line that its faults are reported at."""
-        return self.tensors[0].place.source if self.tensors else None
+        return self.tensors[0].info.source if self.tensors else None
 
     @cached_property
     def reducers(self) -> dict[int, Reducer]:
@@ -89,9 +89,9 @@ class Nest:
                 live.update((number, *step.operands))
         if len(live) == len(self.steps):
             return self
-        kept = StepList()
-        kept.extend(self.steps, {}, lambda number, _: None if number in live else -1)
-        return replace(self, steps=tuple(kept.steps))
+        remaining = StepList()
+        remaining.extend(self.steps, {}, lambda number, _: None if number in live else -1)
+        return replace(self, steps=tuple(remaining.steps))
 
     def with_simpler_axes(self, fixed: Collection[Axis] = ()) -> Nest:
         """Return the same work on as few and as plain axes as possible. Those in `fixed` stay as they are."""

@@ -8,11 +8,11 @@ from typing import Any, overload
 
 import numpy as np
 
-from opweave.dtypes import as_dtype
+from opweave.dtypes import as_dtype, is_inexact
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import bundle, results
-from opweave.graph.place import At, here
 from opweave.graph.sizes import undecided_checks
+from opweave.graph.source_info import At, here
 from opweave.graph.spec import Spec
 from opweave.graph.state import implies_update
 from opweave.graph.tensor import CHECKS, Tensor, walk
@@ -118,7 +118,7 @@ def _hidden_use(tensor: Tensor) -> str | None:
     if implies_update(tensor):
         return "ow.with_update inside it would be lost: apply that to its result"
     is_state = tensor.op.kind == "variable" and not isinstance(tensor, RandomStream)
-    if is_state or (tensor.op.kind == "input" and tensor.dtype.kind in "fc"):
+    if is_state or (tensor.op.kind == "input" and is_inexact(tensor.dtype)):
         return f"it cannot capture the {tensor.op.kind} {tensor.name}: pass what it reads as an argument"
     return None
 

@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from opweave.dtypes import FLOAT32
+from opweave.dtypes import FLOAT32, is_bool, is_inexact, is_integer
 from opweave.graph.leaves import INPUT, as_tensor, as_tensors, constant
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
@@ -23,7 +23,7 @@ TypeRule = Callable[..., Sequence[Any]]
 def floating(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
     """The default type rule: NumPy's promotion, with integers computed as float32."""
     common = np.result_type(*dtypes)
-    return [common if common.kind in "fc" else FLOAT32] * (len(dtypes) + 1)
+    return [common if is_inexact(common) else FLOAT32] * (len(dtypes) + 1)
 
 
 def promoted(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
@@ -89,10 +89,10 @@ class Elementwise(Op):
             return self.convert([truths.get(n, value) for n, value in enumerate(values)], attrs)
         if overflow and self._keeps_integers(inputs, attrs):
             raise overflow
-        if dtypes[-1].kind == "b" and not plain and (whole := _computed_integers(values, inputs)):
+        if is_bool(dtypes[-1]) and not plain and (whole := _computed_integers(values, inputs)):
             return self.convert([whole.get(n, value) for n, value in enumerate(values)], attrs)
-        floats = [is_number(value) for value, x in zip(values, inputs, strict=True) if x.dtype.kind in "fc"]
-        if dtypes[-1].kind in "fc" and floats and all(floats):  # integer tensors and a Python float
+        floats = [is_number(value) for value, x in zip(values, inputs, strict=True) if is_inexact(x.dtype)]
+        if is_inexact(dtypes[-1]) and floats and all(floats):  # integer tensors and a Python float
             dtypes = [SINGLE.get(dtype, dtype) for dtype in dtypes]
         # A number goes straight to its final dtype, so that it is rounded only once.
         return tuple(
@@ -102,8 +102,8 @@ class Elementwise(Op):
 
     def _keeps_integers(self, inputs: Sequence[Tensor], attrs: Attrs) -> bool:
         """Asked of one integer dtype, since uint64 and int64 together give float64."""
-        alike = [WIDE[int] if x.dtype.kind in "iu" else x.dtype for x in inputs]
-        return np.dtype(self.types(*alike, **attrs)[-1]).kind in "iu"
+        alike = [WIDE[int] if is_integer(x.dtype) else x.dtype for x in inputs]
+        return is_integer(np.dtype(self.types(*alike, **attrs)[-1]))
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
         for name, value in attrs.items():
@@ -131,7 +131,7 @@ def _computed_integers(values: Sequence[Any], inputs: Sequence[Tensor]) -> dict[
     return {
         n: value.wide
         for n, (value, x) in enumerate(zip(values, inputs, strict=True))
-        if isinstance(value, Weak) and x.dtype.kind in "iu" and value.wide.op is not INPUT
+        if isinstance(value, Weak) and is_integer(x.dtype) and value.wide.op is not INPUT
     }
 
 

@@ -11,13 +11,14 @@ from typing import Any, overload
 
 import numpy as np
 
+from opweave.dtypes import is_integer
 from opweave.errors import ShapeError
 from opweave.graph import indices
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.indices import ALWAYS, NEVER, Axis, Index, Table, along, axes_of
 from opweave.graph.leaves import CONSTANT, as_tensor
 from opweave.graph.node_type import NodeType
-from opweave.graph.place import here
+from opweave.graph.source_info import here
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
 from opweave.ir import primitives
@@ -112,7 +113,7 @@ class Scatter(NodeType):
             arguments, attrs = self.map.parameters.bind((base, *args), keywords)
             base, *tables = self.map.convert(arguments, attrs)
             known = isinstance(values, Tensor) and values.op is CONSTANT
-            if known and values.dtype.kind in "iu" and base.dtype.kind in "iu":  # they must not wrap around
+            if known and is_integer(values.dtype) and is_integer(base.dtype):  # they must not wrap around
                 values = cast_within_kind(values.attrs["value"], base.dtype)
             inputs = (base, as_tensor(values, base.dtype), *tables)
             if not waits_for_feeds(inputs, attrs):
@@ -168,7 +169,7 @@ class Scatter(NodeType):
 
 def _as_table(value: Any) -> Tensor:
     tensor = as_tensor(value, np.int64 if isinstance(value, list | tuple) and not value else None)
-    if tensor.dtype.kind not in "iu":
+    if not is_integer(tensor.dtype):
         raise TypeError(f"indices must be integers, not {tensor.dtype}")
     if tensor.dtype == np.uint64:  # too large an index must stay too large, not turn negative
         tensor = core_ops.where(tensor > indices.INT64[1], indices.INT64[1], tensor)

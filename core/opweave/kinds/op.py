@@ -16,8 +16,8 @@ from opweave import registry
 from opweave.errors import PluginError, ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensors, is_python, stacked
 from opweave.graph.node_type import NodeType, results
-from opweave.graph.place import Place, here
 from opweave.graph.sizes import Computed, undecided_checks
+from opweave.graph.source_info import SourceInfo, here
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.graph.weak import strong
@@ -43,8 +43,8 @@ class Conflict(NamedTuple):
     """The `conflict` of an error from building or specialising a graph: the node that could not be made."""
 
     op: NodeType
-    inputs: Inputs  # while specialising, each has the user's tensor in `place.written`, and so has `place`
-    place: Place
+    inputs: Inputs  # while specialising, each has the user's tensor in `info.written`, and so has `info`
+    info: SourceInfo
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The error goes to another process without it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.dtypes import as_dtype
+from opweave.dtypes import as_dtype, is_numeric
 from opweave.errors import ShapeError
 from opweave.graph.leaves import as_tensor, as_tensors
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes, normalize_axis
@@ -39,7 +39,7 @@ class Reduction(Op):
         super().__init__(combine, **options)
         if len(self.parameters.names) != 2:
             raise TypeError(f"{self.name}: a reduction's function takes two states and returns one")
-        if not callable(start) and np.asarray(start).dtype.kind not in "biufc":
+        if not callable(start) and not is_numeric(np.asarray(start).dtype):
             raise TypeError(
                 f"{self.name}: start= takes a number, a tuple of them or a function, not {start!r}"
             )

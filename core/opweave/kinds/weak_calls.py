@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from opweave.dtypes import is_inexact
 from opweave.graph.leaves import as_tensor, is_python, kind_of, widest
 from opweave.graph.node_type import NodeType
 from opweave.graph.tensor import Tensor, walk
@@ -37,12 +38,12 @@ def among_numbers(call: Call, op: NodeType, values: Sequence[Any], attrs: Mappin
 
 
 def _has_narrow_floats(found: Any) -> bool:
-    return any(y.dtype.kind in "fc" and y.dtype not in SINGLE for y in _each(found))
+    return any(is_inexact(y.dtype) and y.dtype not in SINGLE for y in _each(found))
 
 
 def with_wide_twin(call: Call, op: NodeType, values: Sequence[Any], found: Any) -> Any:
     """`found`, which is in float32 only for want of a float tensor, with the same in float64 beside it."""
-    if op.effectful or all(y.dtype.kind not in "fc" for y in _each(found)):
+    if op.effectful or all(not is_inexact(y.dtype) for y in _each(found)):
         return found
     widened = [widest(value) if _is_weak_float(value) else value for value in values]
     first = _each(found)[-1].serial
@@ -61,7 +62,7 @@ def has_only_weak_floats(values: Sequence[Any], inputs: Sequence[Tensor]) -> boo
         ordinary = not (isinstance(value, Weak) or is_python(value))
         if (
             ordinary
-            and x.dtype.kind in "fc"
+            and is_inexact(x.dtype)
             and getattr(getattr(value, "dtype", x.dtype), "kind", "f") in "fc"
         ):
             return False

@@ -38,12 +38,12 @@ def read_for(node: Tensor, wanted: np.ndarray, values: Mapping[Tensor, np.ndarra
         ]
     if node.op.kind in ("reduction", "cumulative"):
         shape = broadcast_shapes(*(x.shape for x in node.inputs))
-        axes_folded = normalize_axes(node.attrs["axis"], len(shape))
+        reduced = normalize_axes(node.attrs["axis"], len(shape))
         if node.op.kind == "cumulative":
-            order = (lambda x: x) if node.attrs["reverse"] else functools.partial(np.flip, axis=axes_folded)
-            wanted = order(np.logical_or.accumulate(order(wanted), axes_folded[0]))
+            order = (lambda x: x) if node.attrs["reverse"] else functools.partial(np.flip, axis=reduced)
+            wanted = order(np.logical_or.accumulate(order(wanted), reduced[0]))
         else:
-            wanted = wanted.reshape([1 if axis in axes_folded else n for axis, n in enumerate(shape)])
+            wanted = wanted.reshape([1 if axis in reduced else n for axis, n in enumerate(shape)])
         return [_unbroadcast(np.broadcast_to(wanted, shape), x.shape) for x in node.inputs]
     return [np.ones(x.shape, bool) for x in operands(node)]
 

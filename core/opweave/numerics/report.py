@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opweave.graph.place import Source
+from opweave.dtypes import is_inexact
+from opweave.graph.source_info import Source
 from opweave.graph.tensor import Tensor
 from opweave.ir.program import Program
 from opweave.numerics.places import operands
@@ -40,12 +41,12 @@ def explain(
         return None
 
     def as_written(node: Tensor) -> Tensor:
-        return written.get(node, node if node.place.written is None else node.place.written)
+        return written.get(node, node if node.info.written is None else node.info.written)
 
     node, tensor = found.node, as_written(found.node)
     forward = tensor
-    while forward.place.forward is not None:
-        forward = forward.place.forward
+    while forward.info.forward is not None:
+        forward = forward.info.forward
     value, *arrays = evaluate([node, *operands(node)])
     inputs = [(as_written(x).name, array) for x, array in zip(operands(node), arrays, strict=True)]
     where = f" at index {found.element}" if value.size > 1 else ""
@@ -57,15 +58,15 @@ def explain(
     else:
         how = _how(node, found.element, arrays)
         text = f"{_title(tensor, forward)} gives {value[found.element]}{where}: {how}"
-    error = NumericsError(f"{text}, at {forward.place.source}")
-    error.feeds, error.tensor, error.forward, error.source = feeds, tensor, forward, forward.place.source
-    error.order, error.element, error.value, error.inputs = tensor.place.order, found.element, value, inputs
+    error = NumericsError(f"{text}, at {forward.info.source}")
+    error.feeds, error.tensor, error.forward, error.source = feeds, tensor, forward, forward.info.source
+    error.order, error.element, error.value, error.inputs = tensor.info.order, found.element, value, inputs
     return error
 
 
 def unexplained(written: Program, feeds: Sequence[np.ndarray]) -> NumericsError:
     """For a value on the edge of overflow, a host op that gives something else each time, or a huge step."""
-    tensor = next(root for root in written.roots if root.dtype.kind in "fc")
+    tensor = next(root for root in written.roots if is_inexact(root.dtype))
     error = NumericsError("a result or an update is not finite, but running the step again did not show why")
     error.feeds = {x.name: array.copy() for x, array in zip(written.inputs, feeds, strict=True)}
     error.tensor, error.forward, error.source, error.order = tensor, tensor, None, 0
@@ -74,8 +75,8 @@ def unexplained(written: Program, feeds: Sequence[np.ndarray]) -> NumericsError:
 
 
 def _title(tensor: Tensor, forward: Tensor) -> str:
-    name = "/".join((*forward.place.scope, forward.place.within or forward.op.name))
-    order = tensor.place.order
+    name = "/".join((*forward.info.scope, forward.info.within or forward.op.name))
+    order = tensor.info.order
     return name if not order else f"the gradient of {name}" if order == 1 else f"derivative {order} of {name}"
 
 
@@ -85,5 +86,5 @@ def _how(node: Tensor, element: tuple[int, ...], arrays: list[Any]) -> str:
         return (
             f"{name}({', '.join(f'{np.broadcast_to(array, node.shape)[element]:.6g}' for array in arrays)})"
         )
-    sizes = [np.abs(array).max(initial=0) for array in arrays if array.dtype.kind in "fc"]
+    sizes = [np.abs(array).max(initial=0) for array in arrays if is_inexact(array.dtype)]
     return f"{name} of values as large as {' and '.join(f'{size:.3g}' for size in sizes) or 'its indices'}"

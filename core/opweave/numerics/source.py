@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opweave.dtypes import is_inexact, is_integer
 from opweave.graph.leaves import constant
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.primitives import GATHER, SCATTER
@@ -25,7 +26,7 @@ _EXAMPLES = np.array([1, math.nan, math.inf, -math.inf])
 Evaluate = Callable[[Sequence[Tensor]], Sequence[np.ndarray]]
 
 
-class Source(NamedTuple):
+class Culprit(NamedTuple):
     node: Tensor
     element: tuple[int, ...]
     given: bool = False  # nothing computed it
@@ -38,36 +39,36 @@ def _class_of(x: Any) -> Any:
     return _FINITE if (x - x) == 0 else _ABOVE if x.real > 0 else _BELOW
 
 
-def find_source(program: Program, evaluate: Evaluate) -> Source | None:
+def find_source(program: Program, evaluate: Evaluate) -> Culprit | None:
     """`program` has primitives alone, and `evaluate` gives the values of any of its tensors."""
     nodes = [node for node in walk(program.roots) if node.specs is None]
     tables = {
         x for node in nodes if node.op in (GATHER, SCATTER) for x in node.inputs[1 + (node.op is SCATTER) :]
     }
-    nodes = [node for node in nodes if node.dtype.kind in "bfc" or node in tables]
-    found = evaluate([_class_of(node) if node.dtype.kind in "fc" else node for node in nodes])
+    nodes = [node for node in nodes if not is_integer(node.dtype) or node in tables]
+    found = evaluate([_class_of(node) if is_inexact(node.dtype) else node for node in nodes])
     search = _Search(dict(zip(nodes, found, strict=True)), evaluate)
-    return search.run([root for root in program.roots if root.dtype.kind in "fc"], program.updates)
+    return search.run([root for root in program.roots if is_inexact(root.dtype)], program.updates)
 
 
 class _Search:
     def __init__(self, values: Mapping[Tensor, np.ndarray], evaluate: Evaluate) -> None:
         self.values, self.evaluate = values, evaluate
 
-    def run(self, roots: Sequence[Tensor], updates: Sequence[tuple[Tensor, Tensor]]) -> Source | None:
+    def run(self, roots: Sequence[Tensor], updates: Sequence[tuple[Tensor, Tensor]]) -> Culprit | None:
         """Depth first. Each entry has the op, if any, at which an infinity on its path turned into NaN."""
-        stack: list[tuple[Tensor, np.ndarray, Source | None]] = [
+        stack: list[tuple[Tensor, np.ndarray, Culprit | None]] = [
             (root, self.values[root] != _FINITE, None) for root in sorted(roots, key=lambda t: -t.serial)
         ]
         # What has only now stopped being finite comes first: a variable may have held infinities all along.
         stack += [
             (new, (self.values[new] != _FINITE) & (self.values[variable] == _FINITE), None)
             for variable, new in updates
-            if new.dtype.kind in "fc" and variable in self.values and self.values[variable].any()
+            if is_inexact(new.dtype) and variable in self.values and self.values[variable].any()
         ]
         seen: dict[Tensor, np.ndarray] = {}
-        turns: list[Source] = []
-        meant: list[Source] = []
+        turns: list[Culprit] = []
+        meant: list[Culprit] = []
         while stack:
             node, wanted, turn = stack.pop()
             wanted = wanted & ~seen.get(node, np.False_)
@@ -76,7 +77,7 @@ class _Search:
             seen[node] = wanted | seen.get(node, np.False_)
             nans = wanted & (self.values[node] == _NAN)
             wanted = nans if nans.any() else wanted
-            here = Source(node, tuple(map(int, np.unravel_index(wanted.argmax(), wanted.shape))))
+            here = Culprit(node, tuple(map(int, np.unravel_index(wanted.argmax(), wanted.shape))))
             causes = list(self._causes(node, wanted))
             if nans.any():
                 inherited = [(x, mask & (self.values[x] == _NAN)) for x, mask in causes]
@@ -100,7 +101,7 @@ class _Search:
         for position, (x, mask) in enumerate(
             zip(operands(node), read_for(node, wanted, self.values), strict=False)
         ):
-            if x.dtype.kind not in "fc" or not (mask := mask & (self.values[x] != _FINITE)).any():
+            if not is_inexact(x.dtype) or not (mask := mask & (self.values[x] != _FINITE)).any():
                 continue
             if node.op.kind == "elementwise" and any(other.dtype == bool for other in node.inputs):
                 mask = mask & read_for(node, wanted & self._passes(node, position), self.values)[position]

@@ -22,6 +22,7 @@ from numba.core import codegen, compiler, ir, rewrites
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload
 
+from opweave.dtypes import is_inexact
 from opweave.scalar import narrowing
 from opweave.scalar.definitions import Namespace, as_helper, bodies_for, definition_of
 from opweave.scalar.intrinsics import INTRINSICS
@@ -148,7 +149,7 @@ class Retyper:
             checked,
             dialect,
         )
-        self.real = np.finfo(dtype).dtype.type if dtype.kind in "fc" else np.float64
+        self.real = np.finfo(dtype).dtype.type if is_inexact(dtype) else np.float64
         self._helpers: dict[Any, Any] = {}
 
     def compiled(self, function: Any) -> Any:

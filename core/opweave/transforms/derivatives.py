@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.autodiff.reverse import gradients, partial_gradients
+from opweave.dtypes import is_complex, is_float, is_inexact
 from opweave.errors import UnknownSizeError
 from opweave.execution.function import Function, evaluate
 from opweave.graph.leaves import INPUT, as_tensor, input
@@ -99,7 +100,7 @@ class _Trace:
 
     def _source(self, leaf: Any) -> Tensor:
         tensor = self._tensor(leaf)
-        if tensor.dtype.kind not in "fc":
+        if not is_inexact(tensor.dtype):
             raise TypeError(f"{self.name}: cannot differentiate for an argument of dtype {tensor.dtype}")
         origin = None
         if isinstance(leaf, Variable) or (isinstance(leaf, Tensor) and not is_traced(leaf)):
@@ -117,7 +118,7 @@ class _Trace:
         origins = {origin for origin in self._own.values() if origin is not None}
         if not origins or not isinstance(leaf, Tensor) or isinstance(leaf, Weak):
             return leaf
-        if leaf.dtype.kind not in "fc" or not (leaf.inputs or leaf in origins):
+        if not is_inexact(leaf.dtype) or not (leaf.inputs or leaf in origins):
             return leaf
         held = core_ops.identity(leaf)
         self._own[held] = None
@@ -182,7 +183,7 @@ class _Trace:
 
 def _value_and_grad(trace: _Trace, has_aux: bool) -> tuple[Any, Any, Any]:
     value, aux = trace.split(has_aux)
-    if not isinstance(value, Tensor) or value.shape not in ((), None) or value.dtype.kind != "f":
+    if not isinstance(value, Tensor) or value.shape not in ((), None) or not is_float(value.dtype):
         raise TypeError(
             f"{trace.name}: the function must return one real number, not {value!r}; see ow.jacobian"
         )
@@ -248,7 +249,7 @@ def jacobian(function: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool =
         (ys, outer), (xs, inner) = flatten(value), flatten(trace.sources)
         if any(y.shape is None or any(isinstance(size, Size) for size in y.shape) for y in ys):
             raise UnknownSizeError("jacobian: the sizes of the function's results must be known")
-        if any(y.dtype.kind == "c" for y in ys) and any(x.dtype.kind != "c" for x in xs):
+        if any(is_complex(y.dtype) for y in ys) and any(not is_complex(x.dtype) for x in xs):
             raise TypeError(
                 "jacobian: a complex result needs complex arguments; take its real and imag apart"
             )

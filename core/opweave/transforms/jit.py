@@ -17,7 +17,7 @@ from opweave.execution.function import compile
 from opweave.graph.arrays import as_array
 from opweave.graph.indices import INT64
 from opweave.graph.keys import hash_key
-from opweave.graph.place import current
+from opweave.graph.source_info import current
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.weak import WIDE, RangeCheck, WeakArray, is_number, range_checks
 from opweave.scalar.snapshot import Snapshot

@@ -43,7 +43,7 @@ class _TakesApart(Composite):
 
 @_TakesApart
 def indexed_slices(gradient: Tensor) -> tuple[Tensor, Tensor]:
-    if gradient.place.written is None and gradient.inputs:
+    if gradient.info.written is None and gradient.inputs:
         raise UnknownSizeError  # which rows there are shows only in a plan
     (simple,) = apply_rules(Program((), (gradient,))).outputs if gradient.inputs else (gradient,)
     terms = sparse_terms(simple)

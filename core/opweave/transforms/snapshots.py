@@ -45,12 +45,12 @@ class _Kept(tuple[Any, ...]):
         return 0
 
 
-class Snapshot(NamedTuple):
+class ObjectState(NamedTuple):
     state: tuple[bytes, _Kept] | None  # all but the contents of arrays; None without objects
     contents: bytes  # a digest of those
 
 
-_EMPTY = Snapshot(None, b"")
+_EMPTY = ObjectState(None, b"")
 
 
 def _holds_state(function: Any) -> bool:
@@ -70,12 +70,12 @@ class _Pickler(pickle.Pickler):
         self.classes: set[type] = set()
         super().__init__(self.file, 4)
 
-    def snapshot(self, objects: list[Any]) -> Snapshot:
+    def snapshot(self, objects: list[Any]) -> ObjectState:
         try:
             self.dump(objects)
         except RecursionError:
             raise TypeError("jit: an argument holds objects that are nested too deeply to compare") from None
-        return Snapshot((self.file.getvalue(), _Kept(self.kept)), self.digest.digest())
+        return ObjectState((self.file.getvalue(), _Kept(self.kept)), self.digest.digest())
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -173,7 +173,7 @@ def _closure(function: Callable[..., Any]) -> list[Any]:
 
 @dataclass
 class Watch:
-    snapshot: Snapshot | None = None  # for which the trace holds; None if it changed what it read
+    snapshot: ObjectState | None = None  # for which the trace holds; None if it changed what it read
 
 
 class Watcher:
@@ -186,7 +186,7 @@ class Watcher:
         )  # a layer or a method's object is an argument too
         self._reads: dict[type, list[str]] = {}
 
-    def snapshot(self, objects: list[Any]) -> Snapshot:
+    def snapshot(self, objects: list[Any]) -> ObjectState:
         return _Pickler(self._reads).snapshot(objects) if objects else _EMPTY
 
     @contextlib.contextmanager

@@ -28,9 +28,9 @@ def memory_use(plan: TimedPlan, placement: Placement) -> MemoryUse:
         for memory in (*kernel.reads, *kernel.writes):
             memories[memory.key] = memory
             first_use.setdefault(memory.key, index)
-            last_use[memory.key] = len(plan.kernels) - 1 if memory.kept else index
+            last_use[memory.key] = len(plan.kernels) - 1 if memory.cached else index
 
-    held = {key for key, memory in memories.items() if memory.role == "work" and not memory.passing}
+    held = {key for key, memory in memories.items() if memory.role == "work" and not memory.tile_buffer}
     changes = np.zeros(len(plan.kernels) + 1, int)
     for key in held:
         changes[first_use[key]] += memories[key].nbytes
@@ -40,7 +40,7 @@ def memory_use(plan: TimedPlan, placement: Placement) -> MemoryUse:
 
     def row(memory: Memory) -> MemoryRow:
         first, last = first_use[memory.key], last_use[memory.key]
-        role = "in cache" if memory.passing else memory.role
+        role = "in cache" if memory.tile_buffer else memory.role
         at_peak = memory.key in held and first <= peak <= last
         name = memory_name(memory, *plan.names, f"for {plan.labels[first]}")
         shape = shape_text(memory.shape)
@@ -53,7 +53,7 @@ def memory_use(plan: TimedPlan, placement: Placement) -> MemoryUse:
         ("arena", plan.timings.arena_bytes),
         *((t, by_role[r]) for r, t in _TOTALS.items() if by_role[r]),
     ]
-    largest = sorted(memories.values(), key=lambda memory: (memory.passing, -memory.nbytes))[:_MOST_ROWS]
+    largest = sorted(memories.values(), key=lambda memory: (memory.tile_buffer, -memory.nbytes))[:_MOST_ROWS]
     points = [int(part.max()) for part in np.array_split(alive, min(len(alive), _MOST_POINTS))]
     rows = list(map(row, largest))
     return MemoryUse(totals, int(alive[peak]), plan.labels[peak], points, rows, len(memories) - len(rows))

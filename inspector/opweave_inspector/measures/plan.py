@@ -103,11 +103,11 @@ class TimedPlan:
 
 def _members(kernel: Kernel, graph: Graph) -> list[int]:
     tensors = sorted((t for t in kernel.tensors if t in graph.node_of), key=lambda tensor: tensor.serial)
-    earliest = min((tensor.place.order for tensor in tensors), default=0)
+    earliest = min((tensor.info.order for tensor in tensors), default=0)
 
     def weight(tensor: Tensor) -> tuple[bool, bool, bool, int]:
         # A forward loop that also stores its result for a gradient's contraction is not that contraction.
-        is_contraction = tensor.op.kind == "contraction" and tensor.place.order == earliest
+        is_contraction = tensor.op.kind == "contraction" and tensor.info.order == earliest
         return is_contraction, tensor.op.kind == "reduction", tensor.op.kind != "contraction", tensor.serial
 
     lead = [max(tensors, key=weight)] if tensors else []

@@ -30,7 +30,7 @@ def numerics_problem(error: NumericsError, graph: Graph) -> Problem:
 
 def conflict_problem(message: str, conflict: Conflict, graph: Graph) -> Problem:
     node = next(node.start for node in graph.nodes if node.role == "conflict")
-    return Problem("conflict", message, None, node, node, excerpt(conflict.place.source), [], None)
+    return Problem("conflict", message, None, node, node, excerpt(conflict.info.source), [], None)
 
 
 def find_conflict(error: BaseException | None) -> RaisedConflict | None:

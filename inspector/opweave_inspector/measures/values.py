@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+import opweave as ow
 from opweave_inspector.schema import Image, Statistics
 from opweave_inspector.view.wording import shape_text
 
@@ -15,7 +16,7 @@ _NOT_FINITE = 255
 
 @np.errstate(all="ignore")
 def statistics(name: str, array: np.ndarray) -> Statistics:
-    real = np.abs(array) if array.dtype.kind == "c" else array
+    real = np.abs(array) if ow.dtypes.is_complex(array.dtype) else array
     finite = real[np.isfinite(real)].astype(np.float64)
     nans = int(np.isnan(real).sum())
     low = high = mean = deviation = None
@@ -59,7 +60,7 @@ def _corner(array: np.ndarray) -> list[list[str]]:
     if not array.size:
         return []
     matrix = np.atleast_2d(array[(0,) * max(array.ndim - 2, 0)])
-    form = ".3g" if array.dtype.kind in "fc" else ""
+    form = ".3g" if ow.dtypes.is_inexact(array.dtype) else ""
     return [[format(x, form) for x in row] for row in matrix[:_TABLE_ROWS, :_TABLE_COLUMNS].tolist()]
 
 

@@ -43,7 +43,7 @@ def details_of(graph: Graph, item: Item, kernels: list[KernelSummary], twin: int
         attributes=attributes_of(tensor) if tensor is not None and isinstance(item, Node) else [],
         inputs=inputs,
         outputs=outputs,
-        source=None if tensor is None else excerpt(tensor.place.source),
+        source=None if tensor is None else excerpt(tensor.info.source),
         gradient=_gradient_steps(graph, item) if is_one_op and tensor is not None else [],
         kernels=kernels,
         twin=twin,
@@ -88,7 +88,7 @@ def _node_facts(node: Node, tensor: Tensor | None) -> dict[str, Any]:
         "kind": op.kind,
         "plugin": f"{op.plugin} ({entry.distribution})" if entry else op.plugin,
         "needs": getattr(op, "lack", None),
-        "device": getattr(tensor.place, "device", None),
+        "device": getattr(tensor.info, "device", None),
         "made of": _tally([t.op.name for t in inside if t.body is None]),
     }
 

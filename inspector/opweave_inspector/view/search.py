@@ -25,7 +25,7 @@ class Index:
             parts += [wire.name for wire in node.reads if isinstance(wire, Variable)]
             if node.tensor is not None:
                 parts += [node.tensor.op.name] * (node.tensor.label is not None)
-                parts += [shape(node.tensor.shape), source(node.tensor.place.source)]
+                parts += [shape(node.tensor.shape), source(node.tensor.info.source)]
             return " · ".join(filter(None, parts))
 
         self.entries = [Entry(full_name(node), detail(node)) for node in graph.nodes]

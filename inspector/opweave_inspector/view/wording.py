@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import opweave as ow
 from opweave import Tensor
 from opweave_inspector.schema import Value
 from opweave_inspector.view.graph import Buffer, Node, Wire
@@ -42,9 +43,9 @@ def short_name(tensor: Tensor) -> str:
 
 def gradient_title(forward: Tensor) -> str:
     marks = 1
-    while forward.place.forward is not None:
-        forward, marks = forward.place.forward, marks + 1
-    name = forward.label or forward.place.within or forward.op.name
+    while forward.info.forward is not None:
+        forward, marks = forward.info.forward, marks + 1
+    name = forward.label or forward.info.within or forward.op.name
     return f"{'∇' * marks if marks < 4 else f'∇^{marks}'} {name}"
 
 
@@ -83,7 +84,7 @@ def attribute_text(value: Any) -> str:
     if isinstance(value, np.ndarray):
         if value.ndim:
             return f"{shape_text(value.shape)} {value.dtype}"
-        return f"{value.item():.4g}" if value.dtype.kind in "fc" else str(value.item())
+        return f"{value.item():.4g}" if ow.dtypes.is_inexact(value.dtype) else str(value.item())
     return clipped(str(value), 200)
 
 

@@ -22,7 +22,7 @@ def read_graph(
     nodes, owner = _nodes([*inputs, *results], updates)
     for name, tensor in outputs:
         nodes.append(
-            Node("output", _pane(owner[tensor].place.order), name, (_unwrapped(tensor),), tensor=tensor)
+            Node("output", _pane(owner[tensor].info.order), name, (_unwrapped(tensor),), tensor=tensor)
         )
     goals = {node.tensor: node.variable for node in nodes if node.pane == UPDATES}
     for variable, tensor in updates.items():
@@ -39,9 +39,9 @@ def read_graph(
 
 def read_conflict(conflict: Conflict) -> Graph:
     """Return the graph that leads to an op that could not be made, with a node for that op."""
-    place, title, inputs = conflict.place, conflict.op.name, conflict.inputs
+    place, title, inputs = conflict.info, conflict.op.name, conflict.inputs
     if (written := place.written) is not None:  # it was found while planning, so the user's graph has the op
-        place, title, inputs = written.place, written.op.name, written.inputs
+        place, title, inputs = written.info, written.op.name, written.inputs
     nodes, _ = _nodes(inputs, {})
     pane = _pane(place.order)
     graph = Graph([*nodes, Node("conflict", pane, title, tuple(map(_unwrapped, inputs)), scope=place.scope)])
@@ -64,10 +64,10 @@ def _nodes(
     goal = _goals(updating, updates.items(), owner, reads)
     nodes = []
     for tensor in sorted(heads, key=lambda tensor: tensor.op.kind != "input"):
-        place, is_input = tensor.place, tensor.op.kind == "input"
+        place, is_input = tensor.info, tensor.op.kind == "input"
         forward = None if place.forward is None else owner[place.forward]
         # Summing a hidden identity's gradients belongs with the op before it, not in its own scope.
-        scope = forward.place.scope if forward is not None and _is_wrapper(place.forward) else place.scope
+        scope = forward.info.scope if forward is not None and _is_wrapper(place.forward) else place.scope
         members = (*parts.get(tensor, ()), tensor)
         node = Node(
             "input" if is_input else "op",
@@ -87,7 +87,7 @@ def _nodes(
 
 def _related(tensor: Tensor) -> Iterable[Tensor]:
     # Following `forward` keeps the loss in the picture where a function returns only its gradients.
-    forward = tensor.place.forward
+    forward = tensor.info.forward
     found = tensor.sources() if tensor.body is None else (*tensor.inputs, *tensor.sources())
     return found if forward is None else (*found, forward)
 
@@ -130,13 +130,13 @@ def _owners(tensors: Sequence[Tensor]) -> tuple[dict[Tensor, Tensor], Reads]:
 
 def _body_of(composite: Tensor, body: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     """Return the tensors that a composite built, and those that it captured from outside."""
-    seen, pending, source = set(composite.inputs), [body], composite.place.source
+    seen, pending, source = set(composite.inputs), [body], composite.info.source
     inside, captured = [], []
     while pending:
         if (tensor := pending.pop()) in seen:
             continue
         seen.add(tensor)
-        if tensor.place.source == source and tensor.op.kind not in ("input", "variable"):
+        if tensor.info.source == source and tensor.op.kind not in ("input", "variable"):
             inside.append(tensor)
             pending += tensor.inputs if tensor.body is None else (*tensor.inputs, tensor.body)
         else:
@@ -150,10 +150,10 @@ def _updating(
     """Return the tensors that only updates need, and no result or gradient."""
     needed, found = {owner[root] for root in roots}, []
     for tensor in reversed(heads):
-        if tensor in needed or tensor.place.order or tensor.op.kind == "input":
+        if tensor in needed or tensor.info.order or tensor.op.kind == "input":
             needed.update(map(owner.__getitem__, reads[tensor]))
-            if tensor.place.forward is not None:
-                needed.add(owner[tensor.place.forward])
+            if tensor.info.forward is not None:
+                needed.add(owner[tensor.info.forward])
         else:
             found.append(tensor)
     return found[::-1]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backend import Array, Axis, Bound, KernelError, OpCall, Raised, regroup
+from opweave.backend import Array, Axis, Bound, KernelError, OpCall, Raised, is_float, regroup
 from opweave_cpu.codegen import numbers
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Value
@@ -19,7 +19,7 @@ def cpu_kernel(call: OpCall) -> Any:
     op = call.op
     if "cpu" not in op.kernels:
         raise KernelError(
-            f"{op.name} has no CPU kernel: declare one with @{op.name}.cpu, at {call.node.place.source}"
+            f"{op.name} has no CPU kernel: declare one with @{op.name}.cpu, at {call.node.info.source}"
         )
     return op.kernels["cpu"]
 
@@ -33,7 +33,7 @@ def write_call(code: KernelCode, call: OpCall, split: Axis | None) -> None:
     buffers = (*call.inputs, *call.outputs)
     if any(buffer.dtype == np.float16 for buffer in buffers):
         raise KernelError(f"{op.name}: Numba has no float16 on the CPU; cast the inputs to float32")
-    real = next((b.dtype for b in buffers if b.dtype.kind == "f"), np.dtype(np.float64))
+    real = next((b.dtype for b in buffers if is_float(b.dtype)), np.dtype(np.float64))
     # For each of the kernel's parameters: its type, and the values that stand for it.
     arrays = [
         (Array(b.dtype, len(shape), i >= len(call.inputs)), [code.address(b), *map(code.parameter, shape)])
@@ -60,7 +60,7 @@ def write_call(code: KernelCode, call: OpCall, split: Axis | None) -> None:
         raised = code.stack("i64")
         code.call("void", function.name, *values, raised)
         with code.when(code.word(raised, 0).differs(0), rare=True):
-            code.report(Raised(op.name, call.node.place.source), code.word(raised, 0))
+            code.report(Raised(op.name, call.node.info.source), code.word(raised, 0))
 
     if split is None:
         run(None)

@@ -6,7 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opweave.backend import Access, Apply, Axis, Load, Nest, Reduce, arithmetic_cost, part_count
+from opweave.backend import (
+    Access,
+    Apply,
+    Axis,
+    Load,
+    Nest,
+    Reduce,
+    arithmetic_cost,
+    is_complex,
+    is_inexact,
+    part_count,
+)
 from opweave_cpu.codegen.points import SPECIALISED
 from opweave_cpu.codegen.strides import is_short
 from opweave_cpu.target import target
@@ -27,7 +38,7 @@ def choose_layout(nest: Nest) -> Layout:
     sizes = [
         s.dtype.itemsize // part_count(s.dtype)
         for s in nest.steps
-        if s.dtype is not None and s.dtype.kind in "fc"
+        if s.dtype is not None and is_inexact(s.dtype)
     ]
     sizes = sizes or [s.dtype.itemsize for s in nest.steps if s.dtype is not None]
     lanes = target().vector_bytes // max([4, *sizes])
@@ -88,7 +99,7 @@ def _transposable(nest: Nest, axis: Axis, scattered: Sequence[Access]) -> Axis |
     if (
         nest.reduction_axes
         or not 0 < loads == len(scattered)
-        or any(a.buffer.dtype.kind == "c" for a in scattered)
+        or any(is_complex(a.buffer.dtype) for a in scattered)
     ):
         return None
     contiguous = (b for b in nest.axes if b != axis and all(a.offset.stride(b) == 1 for a in scattered))

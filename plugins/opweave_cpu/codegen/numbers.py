@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opweave.backend import computed_as, dtypes_of, part_count
+from opweave.backend import computed_as, dtypes_of, is_bool, is_inexact, is_integer, part_count
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Code, Value, split_type, vector
 
@@ -31,12 +31,12 @@ State: TypeAlias = Any  # a Number, or a list of them; its type is a dtype, or a
 def memory_type(dtype: np.dtype) -> str:
     """Of one part."""
     size = dtype.itemsize // part_count(dtype)
-    return _FLOATS[size] if dtype.kind in "fc" else f"i{8 * size}"
+    return _FLOATS[size] if is_inexact(dtype) else f"i{8 * size}"
 
 
 @functools.cache
 def register_type(dtype: np.dtype) -> str:
-    return "i1" if dtype.kind == "b" else memory_type(computed_as(dtype))
+    return "i1" if is_bool(dtype) else memory_type(computed_as(dtype))
 
 
 def numbers_of(state: State) -> list[Any]:
@@ -89,11 +89,11 @@ def parameter(code: KernelCode, data: bytes, dtype: np.dtype) -> Number:
 
 
 def from_memory(part: Value, dtype: np.dtype) -> Value:
-    return part.differs(0) if dtype.kind == "b" else part.convert("fpext", register_type(dtype))
+    return part.differs(0) if is_bool(dtype) else part.convert("fpext", register_type(dtype))
 
 
 def to_memory(part: Value, dtype: np.dtype) -> Value:
-    return part.convert("zext" if dtype.kind == "b" else "fptrunc", memory_type(dtype))
+    return part.convert("zext" if is_bool(dtype) else "fptrunc", memory_type(dtype))
 
 
 def cast_state(state: State, type: Any) -> State:
@@ -106,7 +106,7 @@ def cast(number: Number, dtype: np.dtype) -> Number:
     if number.dtype == dtype:
         return number
     parts = [_cast_part(part, number.dtype, dtype) for part in number.parts]
-    if dtype.kind == "b":
+    if is_bool(dtype):
         return Number(dtype, (parts[0] if len(parts) == 1 else parts[0] | parts[1],))
     return Number(dtype, (*parts, parts[0].like(0))[: part_count(dtype)])
 
@@ -114,15 +114,15 @@ def cast(number: Number, dtype: np.dtype) -> Number:
 def _cast_part(part: Value, source: np.dtype, dtype: np.dtype) -> Value:
     code, wanted = part.code, register_type(dtype)
     if source.kind in "biu":
-        if dtype.kind == "b":
+        if is_bool(dtype):
             return part.differs(0)
-        if dtype.kind in "iu":
+        if is_integer(dtype):
             narrower = dtype.itemsize < source.itemsize
             return part.convert("trunc" if narrower else "sext" if source.kind == "i" else "zext", wanted)
         part = part.convert("sitofp" if source.kind == "i" else "uitofp", wanted)
-    elif dtype.kind == "b":
+    elif is_bool(dtype):
         return code.emit(vector(lanes_of(part), "i1"), f"fcmp une {part}, zeroinitializer")
-    elif dtype.kind in "iu":
+    elif is_integer(dtype):
         whole = part.convert("fptosi", "i64" if dtype.itemsize == 8 or dtype == np.uint32 else "i32")
         if dtype == np.uint64:
             large = code.emit(vector(lanes_of(part), "i1"), f"fcmp ogt {part}, zeroinitializer")

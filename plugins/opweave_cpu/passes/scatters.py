@@ -10,6 +10,7 @@ from opweave.backend import (
     axes_of,
     core_ops,
     filled,
+    is_float,
     offset_along,
     reshaped,
     scatter,
@@ -31,7 +32,7 @@ def arrange_scatter(node: Tensor) -> Tensor | None:
         first not in view.offset.tangled
         or first in view.offset.terms
         or values.size < _MANY
-        or node.dtype.kind != "f"
+        or not is_float(node.dtype)
         or node.dtype.itemsize < 4
     ):
         return None

@@ -126,5 +126,5 @@ def too_large(needed: int, buffers: Iterable[Buffer]) -> MemoryError:
 
 
 def _name(buffer: Buffer) -> str:
-    written = None if buffer.tensor is None else buffer.tensor.place.written
-    return "a partial result" if written is None else f"{written.name} at {written.place.source}"
+    written = None if buffer.tensor is None else buffer.tensor.info.written
+    return "a partial result" if written is None else f"{written.name} at {written.info.source}"

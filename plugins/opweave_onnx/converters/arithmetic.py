@@ -51,11 +51,11 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 
 @converter("Div", any_rank=True)
 def _(node: Node) -> Tensor:
-    return pointwise(ow.divide if node[0].dtype.kind == "f" else truncated_divide, *node.inputs)
+    return pointwise(ow.divide if ow.dtypes.is_float(node[0].dtype) else truncated_divide, *node.inputs)
 
 
 def _truncated_remainder(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype.kind == "f":
+    if ow.dtypes.is_float(x.dtype):
         return ow.copysign(abs(x) % abs(y), x)
     return x - truncated_divide(x, y) * y
 
@@ -68,7 +68,11 @@ def _(node: Node) -> Tensor:
 @converter("Pow", any_rank=True)
 def _(node: Node) -> Tensor:
     base, exponent = node[0], node.fixed(1)
-    common = base.dtype if base.dtype.kind == "f" else np.dtype("f8" if exponent.dtype.kind == "f" else "i8")
+    common = (
+        base.dtype
+        if ow.dtypes.is_float(base.dtype)
+        else np.dtype("f8" if ow.dtypes.is_float(exponent.dtype) else "i8")
+    )
     return pointwise(ow.pow, cast(base, common), cast(exponent, common))
 
 

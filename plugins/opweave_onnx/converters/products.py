@@ -15,7 +15,7 @@ def _(node: Node) -> Tensor:
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
     # Beside a Python float, integers would be rounded to float32.
-    return x if factor == 1 else factor * (x if x.dtype.kind == "f" else ow.astype(x, "float64"))
+    return x if factor == 1 else factor * (x if ow.dtypes.is_float(x.dtype) else ow.astype(x, "float64"))
 
 
 @converter("Gemm")

@@ -115,7 +115,7 @@ def _(node: Node) -> Tensor:
             raise ValueError(f"a scale must be positive, not {axis.scale}")
         if (axis.scale, axis.start, axis.end) != (1, 0, 1):
             x = _resized(node, x, position, axis._replace(old=int(axis.old), new=int(axis.new)))
-    rounds = node[0].dtype.kind != "f" and x.dtype.kind == "f"
+    rounds = not ow.dtypes.is_float(node[0].dtype) and ow.dtypes.is_float(x.dtype)
     return layout.restored(
         ow.clip(ow.rint(x), lowest(node[0].dtype), highest(node[0].dtype)) if rounds else x
     )

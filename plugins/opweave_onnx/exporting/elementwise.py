@@ -56,8 +56,8 @@ def _(_y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _may_be_minus_zero(x: Tensor) -> bool:
-    if x.dtype.kind != "f" or x.op.kind != "constant":
-        return x.dtype.kind == "f"
+    if not ow.dtypes.is_float(x.dtype) or x.op.kind != "constant":
+        return ow.dtypes.is_float(x.dtype)
     return bool(np.signbit(x.attrs["value"][x.attrs["value"] == 0]).any())
 
 
@@ -68,7 +68,7 @@ def _(y: Tensor, x: Tensor, **_attrs: Any) -> Tensor:
 
 @rule("remainder", "floor_divide")
 def _(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    if y.dtype.kind != "f":
+    if not ow.dtypes.is_float(y.dtype):
         return (integers.remainder if y.op.name == "remainder" else integers.floor_divide)(a, b)
     formula = formulas.float_remainder if y.op.name == "remainder" else formulas.float_floor_divide
     return ow.astype(formula(widened(a), widened(b)), y.dtype)
@@ -76,7 +76,7 @@ def _(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("truncated_divide")
 def _(y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
-    return integers.truncated_divide(a, b) if a.dtype == b.dtype and a.dtype.kind in "iu" else None
+    return integers.truncated_divide(a, b) if a.dtype == b.dtype and ow.dtypes.is_integer(a.dtype) else None
 
 
 _ON_ANY: dict[str, Callable[..., Tensor]] = {
@@ -91,4 +91,4 @@ _ON_ANY: dict[str, Callable[..., Tensor]] = {
 
 @rule(*_ON_ANY)
 def _(y: Tensor, *inputs: Tensor) -> Tensor | None:
-    return None if inputs[0].dtype.kind == "c" else ow.astype(_ON_ANY[y.op.name](*inputs), y.dtype)
+    return None if ow.dtypes.is_complex(inputs[0].dtype) else ow.astype(_ON_ANY[y.op.name](*inputs), y.dtype)

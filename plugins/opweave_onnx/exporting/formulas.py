@@ -177,6 +177,6 @@ def _formulas() -> dict[str, Callable[..., Tensor]]:
 
 @rule(*_formulas())
 def _(y: Tensor, *inputs: Tensor, **attrs: Any) -> Tensor | None:
-    if inputs[0].dtype.kind == "c":
+    if ow.dtypes.is_complex(inputs[0].dtype):
         return None
     return ow.astype(_formulas()[y.op.name](*map(widened, inputs), **attrs), y.dtype)

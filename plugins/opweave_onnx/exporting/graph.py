@@ -37,7 +37,7 @@ class GraphWriter:
             if tensor in self._names:
                 stack.pop()
                 continue
-            written = tensor if tensor.serial < self._first_own and not tensor.place.within else written
+            written = tensor if tensor.serial < self._first_own and not tensor.info.within else written
             leaf = isinstance(tensor.op, Native) or tensor.op.kind in ("constant", "variable")
             needs = tensor.inputs if leaf else (self._lower(tensor, written),)
             if missing := [need for need in needs if need not in self._names]:
@@ -107,7 +107,7 @@ class GraphWriter:
                 op, attrs = "Constant", {"value": onnx.numpy_helper.from_array(value)}
             else:
                 op = y.op.name
-            name = self._fresh("/".join(("", *written.place.scope, op)))
+            name = self._fresh("/".join(("", *written.info.scope, op)))
             unused = [self._fresh(name) for _ in range(attrs.pop("result", 0))]
             self.nodes.append(onnx.helper.make_node(op, inputs, [*unused, name], name, **attrs))
             self._equal[key] = name
@@ -130,4 +130,4 @@ def _is_built_in(y: Tensor) -> bool:
 
 def _refusal(y: Tensor, written: Tensor, reason: str) -> UnsupportedError:
     inside = "" if y.op is written.op else f" (in {written.op.name})"
-    return UnsupportedError(f"cannot export {y.op.name}{inside} to ONNX {reason}, at {written.place.source}")
+    return UnsupportedError(f"cannot export {y.op.name}{inside} to ONNX {reason}, at {written.info.source}")

@@ -49,12 +49,12 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 
 def as_int64(x: Tensor) -> Tensor:
     """Cast integers to int64, which runtimes can sum and multiply, and which has the same low bits."""
-    return ow.astype(x, np.int64) if x.dtype.kind in "iu" else x
+    return ow.astype(x, np.int64) if ow.dtypes.is_integer(x.dtype) else x
 
 
 def summed(x: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
     """Return the sum `reduce(x)`. A runtime may add integers as floats, so they go in three parts."""
-    if x.dtype.kind not in "iu":
+    if not ow.dtypes.is_integer(x.dtype):
         return reduce(x)
     source = x.inputs[0] if x.op.name == "astype" else x
     if source.dtype.itemsize <= 2:

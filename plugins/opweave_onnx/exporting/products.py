@@ -98,7 +98,7 @@ def _(
 @rule("max_pool2d", "avg_pool2d")
 def _(y: Tensor, x: Tensor, *, window: Any, strides: Any, padding: Any) -> Tensor | None:
     attrs = _sliding(x.shape, window, window if strides is None else strides, 1, padding)
-    if "pads" not in attrs or x.dtype.kind != "f":
+    if "pads" not in attrs or not ow.dtypes.is_float(x.dtype):
         return None
     if y.op.name == "avg_pool2d":
         return _on_image("AveragePool", y.shape, x, **attrs)

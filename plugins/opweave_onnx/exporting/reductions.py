@@ -31,8 +31,8 @@ def _(y: Tensor, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
     if name == "sum":
         return integers.summed(x, reduced)
     if name == "prod":
-        return ow.reshape(integers.product(x, axes), y.shape) if x.dtype.kind in "iu" else reduced(x)
-    if x.dtype.kind in "iu":
+        return ow.reshape(integers.product(x, axes), y.shape) if ow.dtypes.is_integer(x.dtype) else reduced(x)
+    if ow.dtypes.is_integer(x.dtype):
         return integers.from_key(reduced(integers.sort_key(x)), y.dtype)
     return select(ow.any(ow.isnan(x), axes, keepdims), math.nan, reduced(x))  # a runtime may skip NaN
 
@@ -60,7 +60,7 @@ def _(y: Tensor, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor | None:
         return native(name, y, integers.sort_key(x), axis=axis, keepdims=int(keepdims))
 
     found = first(f"Arg{y.op.name[3:].title()}", x)
-    if x.dtype.kind != "f":
+    if not ow.dtypes.is_float(x.dtype):
         return found
     return select(ow.any(ow.isnan(x), axis, keepdims), first("ArgMax", ow.isnan(x)), found)
 
@@ -87,7 +87,7 @@ def _(_y: Tensor, x: Tensor, *, k: Any, axis: int, largest: bool) -> tuple[Tenso
 def _best_first(x: Tensor, count: Any, axis: int, largest: bool) -> Tensor:
     axis = ow.normalize_axis(axis, x.ndim)
     spec = ow.Spec([count if k == axis else n for k, n in enumerate(x.shape)], np.int64)
-    if largest and x.dtype.kind == "f":  # NaN counts as largest, and must come last
+    if largest and ow.dtypes.is_float(x.dtype):  # NaN counts as largest, and must come last
         x, largest = -x, False
     return native("TopK", spec, integers.sort_key(x), (count,), axis=axis, largest=int(largest), result=1)
 

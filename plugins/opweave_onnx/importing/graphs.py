@@ -74,7 +74,7 @@ class Frame:
                 self.model.lacks[lack := f"{error} of the initializer {name!r}"] = None
                 (self.values[name],) = stand_ins(name, lack, [], [ow.Spec(tensor.dims, "float32")])
                 continue
-            is_weight = array.dtype.kind == "f" and not self.depth
+            is_weight = ow.dtypes.is_float(array.dtype) and not self.depth
             self.values[name] = Weight(name, array) if is_weight else ow.constant(array)
 
     def run(self, nodes: Sequence[Any]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import opweave as ow
 from opweave_onnx.dtypes import dtype_of, type_name
 from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.library import onnx
@@ -62,7 +63,7 @@ def check_node(schema: Any, node: Any, dtypes: Sequence[np.dtype | None]) -> Non
                 raise ValueError(f"it lacks the input {formal.name!r}")
         elif formal.is_homogeneous and bound.setdefault(formal.type_str, dtype) != dtype:
             raise ValueError(f"its inputs mix {bound[formal.type_str]} and {dtype}")
-        elif dtype.kind == "c" and type_name(dtype) not in formal.types:
+        elif ow.dtypes.is_complex(dtype) and type_name(dtype) not in formal.types:
             raise ValueError(f"its input {formal.name!r} cannot be {dtype}")
 
 

@@ -90,7 +90,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 def _constant(value: tuple[int, ...], like: Tensor) -> Tensor:
     array = np.array(value, np.int64)
     return ow.constant(
-        (array.view(np.float64) if like.dtype.kind == "f" else array).reshape(like.shape), like.dtype
+        (array.view(np.float64) if ow.dtypes.is_float(like.dtype) else array).reshape(like.shape), like.dtype
     )
 
 
@@ -105,11 +105,11 @@ def _packed(model: Any) -> str:
 
 def _as_integers(node: Node, at: int) -> Any:
     if (known := node.known(at)) is not None:
-        return (_bits(known) if known.dtype.kind == "f" else known).ravel()
+        return (_bits(known) if ow.dtypes.is_float(known.dtype) else known).ravel()
     x = ow.ravel(node.fixed(at))
     if x.shape is not None and isinstance(x.size, int) and x.size > MAX_VALUES:
         raise UnsupportedError(f"more than {MAX_VALUES} values that decide a shape")
-    return float_bits(x) if x.dtype.kind == "f" else ow.astype(x, np.int64)
+    return float_bits(x) if ow.dtypes.is_float(x.dtype) else ow.astype(x, np.int64)
 
 
 def postponed(node: Node, reads: Sequence[int | str]) -> Sequence[Tensor]:

@@ -49,7 +49,9 @@ class Weight:
 def trainable(model: ow.Function) -> list[ow.Variable]:
     """Return a loaded model's variables for an optimizer: no statistics, masks or exporter's constants."""
     graph = ow.walk(model.outputs, _learned_inputs)
-    return [tensor for tensor in graph if isinstance(tensor, ow.Variable) and tensor.dtype.kind == "f"]
+    return [
+        tensor for tensor in graph if isinstance(tensor, ow.Variable) and ow.dtypes.is_float(tensor.dtype)
+    ]
 
 
 def _learned_inputs(tensor: Tensor) -> Sequence[Tensor]:

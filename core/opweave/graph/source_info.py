@@ -23,7 +23,7 @@ class Source(NamedTuple):
         return f"{PurePath(self.file).name}:{self.line}"
 
 
-class Place(NamedTuple):
+class SourceInfo(NamedTuple):
     scope: tuple[str, ...] = ()
     source: Source | None = None
     forward: Tensor | None = None  # in a gradient, the tensor whose rule built this one
@@ -34,33 +34,33 @@ class Place(NamedTuple):
     device: str | None = None  # where it was asked to run
 
 
-_current: ContextVar[Place] = ContextVar("place", default=Place())  # noqa: B039 (it is immutable)
+_current: ContextVar[SourceInfo] = ContextVar("info", default=SourceInfo())  # noqa: B039 (it is immutable)
 
 
-def current() -> Place:
+def current() -> SourceInfo:
     """What the enclosing blocks have set."""
     return _current.get()
 
 
-def here() -> Place:
-    """The place of a tensor built now."""
-    place = _current.get()
-    if place.source is not None:
-        return place
+def here() -> SourceInfo:
+    """Return the source info of a tensor built now."""
+    info = _current.get()
+    if info.source is not None:
+        return info
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("opweave.", "opweave_")):
         frame = frame.f_back
-    return Place(place.scope, Source(frame.f_code.co_filename, frame.f_lineno), *place[2:])
+    return SourceInfo(info.scope, Source(frame.f_code.co_filename, frame.f_lineno), *info[2:])
 
 
 class At(AbstractContextManager[None]):
-    """Tensors built inside this block get `place`."""
+    """Tensors built inside this block get `info`."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, info: SourceInfo) -> None:
+        self.info = info
 
     def __enter__(self) -> None:
-        self.token = _current.set(self.place)
+        self.token = _current.set(self.info)
 
     def __exit__(self, *_: object) -> None:
         _current.reset(self.token)
@@ -76,5 +76,5 @@ def scope(name: str) -> At:
     """Group the tensors built in a `with` block under a name. Scopes nest."""
     if not isinstance(name, str) or not name:
         raise TypeError(f"a scope's name must be a non-empty string, not {name!r}")
-    place = _current.get()
-    return At(place._replace(scope=(*place.scope, name)))
+    info = _current.get()
+    return At(info._replace(scope=(*info.scope, name)))

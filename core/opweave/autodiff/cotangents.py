@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from opweave.dtypes import is_complex
 from opweave.errors import ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensor
 from opweave.graph.sizes import Size
@@ -27,7 +28,7 @@ class Masked:
 
 
 @dataclass(frozen=True)
-class Flow:
+class Cotangent:
     """A gradient of its tensor's shape and dtype. `mask`, if any, has that shape or is a scalar.
 
     Only the mask of a `branch` is followed through contractions and the like, since that takes work. One that
@@ -59,7 +60,7 @@ def is_branch(node: Tensor) -> bool:
     return node.op is core_ops.where and not isinstance(node.inputs[0], _Routing)
 
 
-def flow_into(tensor: Tensor, gradient: Any, mask: Tensor | None, branch: bool) -> Flow:
+def cotangent_for(tensor: Tensor, gradient: Any, mask: Tensor | None, branch: bool) -> Cotangent:
     """A rule's result for `tensor`: masked, summed over broadcast axes, and cast."""
     if isinstance(gradient, Masked):
         mask = gradient.mask if mask is None else core_ops.logical_and(mask, gradient.mask)
@@ -67,9 +68,9 @@ def flow_into(tensor: Tensor, gradient: Any, mask: Tensor | None, branch: bool) 
     value = gradient if isinstance(gradient, Tensor) else as_tensor(gradient, tensor.dtype)
     if mask is not None:
         value = core_ops.where(mask if branch else routing(mask), value, 0)
-    if value.dtype.kind == "c" and tensor.dtype.kind != "c":
+    if is_complex(value.dtype) and not is_complex(tensor.dtype):
         value = core_ops.real(value)
-    return Flow(as_tensor(fit(value, tensor), tensor.dtype), mask_for(tensor, mask), branch)
+    return Cotangent(as_tensor(fit(value, tensor), tensor.dtype), mask_for(tensor, mask), branch)
 
 
 def mask_for(tensor: Tensor, mask: Tensor | None) -> Tensor | None:
@@ -77,13 +78,15 @@ def mask_for(tensor: Tensor, mask: Tensor | None) -> Tensor | None:
     return mask if mask is None or mask.shape == () else fit(mask, tensor)
 
 
-def total(flows: Sequence[Flow]) -> Flow:
-    value, mask = flows[0].value, flows[0].mask
-    for flow in flows[1:]:
-        value = core_ops.add(value, flow.value)
-        if mask is not flow.mask:
-            mask = None if mask is None or flow.mask is None else core_ops.logical_or(mask, flow.mask)
-    return Flow(value, mask, mask is not None and any(flow.branch for flow in flows))
+def total(cotangents: Sequence[Cotangent]) -> Cotangent:
+    value, mask = cotangents[0].value, cotangents[0].mask
+    for cotangent in cotangents[1:]:
+        value = core_ops.add(value, cotangent.value)
+        if mask is not cotangent.mask:
+            mask = (
+                None if mask is None or cotangent.mask is None else core_ops.logical_or(mask, cotangent.mask)
+            )
+    return Cotangent(value, mask, mask is not None and any(cotangent.branch for cotangent in cotangents))
 
 
 def fit(value: Tensor, like: Tensor) -> Tensor:
