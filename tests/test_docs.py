@@ -1,7 +1,10 @@
 """Each page's examples, as one script. tests/packaging runs them from a wheel, with the page's commands."""
 
+import re
+
+import processes
 import pytest
-from pages import PAGES, blocks
+from pages import PAGES, ROOT, blocks
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -10,3 +13,16 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
     monkeypatch.chdir(tmp_path)
     exec(compile(blocks(page, "python"), page.name, "exec"), {"__name__": "example"})
+
+
+def test_the_architecture_page_shows_what_the_passes_give():
+    page = ROOT / "docs" / "architecture.md"
+    shown = dict(re.findall(r"```text\n# after (.*?)\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    assert len(shown) == 7
+    script = f"""
+print("START")
+for name in {list(shown)}:
+    print(backend.listing(ir) if isinstance(ir := stages[name], backend.Program | backend.Block) else ir)
+"""
+    found = processes.output(blocks(page, "python") + script, OPWEAVE_CPU="avx2", OPWEAVE_TEST_MODES="cpus=2")
+    assert found[found.index("START") + 1 :] == " ".join(shown.values()).split()

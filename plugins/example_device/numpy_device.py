@@ -1,4 +1,4 @@
-"""A device that interprets opweave's loop nests with NumPy. It is slow, and shows all that a device must do."""
+"""A device that interprets opweave's loop nests with NumPy. It is slow, and shows what a device must do."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+import opweave as ow
 from opweave_bridges.traced import Traced, tracer
 
 # A compiled graph names a trace by a key. Keys are never reused, since PyTorch keeps graphs on disk.

@@ -59,7 +59,7 @@ class Cpu(Device):
         feeds, results = (
             [tensor.spec for tensor in tensors] for tensors in (program.inputs, program.outputs)
         )
-        linked = Linked(phases, feeds, results, context.state["arena"], functions)
+        linked = pipeline.after("link", Linked(phases, feeds, results, context.state["arena"], functions))
         return PoisonedTape(linked) if MODES.poison else Tape(linked)
 
 

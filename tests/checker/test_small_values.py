@@ -16,7 +16,7 @@ SCALES = [1e-5, 1e-13, 1e-25]
 
 @pytest.fixture(autouse=True)
 def _on_the_cpu(monkeypatch):
-    monkeypatch.setattr("opweave.checker.checks.has_cuda", lambda: False)
+    monkeypatch.setattr("opweave.checker.checks.installed_devices", list)
 
 
 def declared(function, *arrays, gradient=None, reference=None, kind=ow.elementwise):

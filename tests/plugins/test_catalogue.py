@@ -57,7 +57,7 @@ def test_the_tables_name_what_exists_and_no_other_op_is_let_off():
 def test_op(name, monkeypatch):
     op = OPS[name]
     assert any(sample.expect is not None for sample in samples_of(op)), "the op has no sample with `expect`"
-    monkeypatch.setattr("opweave.checker.checks.has_cuda", lambda: False)  # tests/cuda has that, and is slow
+    monkeypatch.setattr("opweave.checker.checks.installed_devices", list)  # they have tests of their own
     ow.check(op, order=3 if op.function.__module__ in THIRD_ORDER else 2)
     for sample in samples_of(op):
         graph = runs.build(op, sample, 0)

@@ -58,6 +58,7 @@ def apply_rules(program: Program) -> Program:
 
 
 def rule_rewriter() -> Rewriter:
+    """Return a rewriter that applies those rules to each node that it is given or makes."""
     registry.load_extensions()
     rules = _RULES if _rules_apply.get() else {}
     counts: dict[Tensor | None, int] = defaultdict(int)

@@ -55,7 +55,7 @@ class Mirror:
         """Return the variable's mirror on this device, with the latest value in `current`."""
         if device.name not in variable.mirrors:
             variable.mirrors[device.name] = Mirror(variable, device)
-            MIRRORED.add(variable)
+            MIRRORED[variable.serial] = variable
         mirror = variable.mirrors[device.name]
         if mirror.behind:
             device.upload(mirror.current, variable.current())

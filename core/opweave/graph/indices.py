@@ -26,6 +26,9 @@ class Axis(NamedTuple):
     number: int
     extent: int
 
+    def __str__(self) -> str:
+        return f"i{self.number}" if self.number >= 0 else f"t{-self.number}"  # a pass's or a device's own
+
 
 class Table(NamedTuple):
     """An integer tensor that an index reads, and the range of its values."""
@@ -72,16 +75,25 @@ class Index:
         return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
 
     def __repr__(self) -> str:
+        return self.text(lambda _: "table")
+
+    def text(self, name_of: Callable[[Table], str]) -> str:
+        """Return the index as people write it, with `name_of` each table that it reads."""
+
         def show(atom: Axis | IndexCall) -> str:
             if isinstance(atom, Axis):
-                return f"i{atom.number}"
-            divisor = [atom.detail] if atom.kind == "div" else []
-            return f"{atom.kind}({', '.join(map(str, [*atom.arguments, *divisor]))})"
+                return str(atom)
+            arguments = [argument.text(name_of) for argument in atom.arguments]
+            if atom.kind == "read":
+                return f"{name_of(atom.detail)}[{arguments[0]}]"
+            return f"{atom.kind}({', '.join(arguments + [str(atom.detail)] * (atom.kind == 'div'))})"
 
         words = [
-            show(atom) if factor == 1 else f"{factor}*{show(atom)}" for atom, factor in self.terms.items()
+            {1: "", -1: "-"}.get(factor, f"{factor}*") + show(atom) for atom, factor in self.terms.items()
         ]
-        return " + ".join(words + [str(self.constant)] * bool(self.constant or not words))
+        return " + ".join(words + [str(self.constant)] * bool(self.constant or not words)).replace(
+            "+ -", "- "
+        )
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):

@@ -17,7 +17,7 @@ from opweave.graph.tensor import Tensor
 from opweave.locks import SharedLock
 
 VARIABLE = Leaf("variable")
-MIRRORED: Any = weakref.WeakSet()  # the variables that another device has a copy of
+MIRRORED: Any = weakref.WeakValueDictionary()  # by serial, the variables that a device has a copy of
 
 
 class VariableState(IntEnum):

@@ -10,7 +10,7 @@ from opweave.graph.indices import ALWAYS, Index
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.buffers import Access, Buffer, Input, Result
 from opweave.ir.nests import Block, Item, Nest, OpCall
-from opweave.ir.primitives import View
+from opweave.ir.primitives import GATHER, SCATTER, View
 from opweave.ir.program import Program
 from opweave.ir.steps import (
     Apply,
@@ -44,27 +44,28 @@ def _program_lines(program: Program) -> Iterator[str]:
     order = walk([*program.inputs, *program.roots, *(variable for variable, _ in program.updates)])
     names = {tensor: f"%{number}" for number, tensor in enumerate(order)}
     for node in order:
-        words = [*(names[x] for x in node.inputs), *_attributes(node)]
+        words = [*(names[x] for x in node.inputs), *_attributes(node, names)]
         yield f"{names[node]} = {node.op.name}({', '.join(words)}): {node.dtype}{list(node.shape)}"
     if program.outputs:
         yield f"return {', '.join(names[y] for y in program.outputs)}"
     yield from (f"update {names[variable]} = {names[new]}" for variable, new in program.updates)
 
 
-def _attributes(node: Tensor) -> Iterator[str]:
+def _attributes(node: Tensor, names: Mapping[Tensor, str]) -> Iterator[str]:
     attrs: Mapping[str, Any] = node.attrs
     if node.op.kind in ("input", "constant"):
         yield from [str(attrs["value"])] if node.size == 1 and "value" in attrs else ()
         return
+
+    def text(index: Index) -> str:
+        first = 1 if node.op is GATHER else 2 if node.op is SCATTER else 0
+        return index.text(lambda table: names[node.inputs[first + table.source]])
+
     for name, value in attrs.items():
         if isinstance(value, View):
-            yield f"[{value.offset}]{_condition(value.guard)}"
+            yield f"[{text(value.offset)}]" + ("" if value.guard == ALWAYS else f" if {text(value.guard)}")
         elif name not in ("shape", "reader") and (name != "fill" or attrs["view"].guard != ALWAYS):
-            yield f"{name}={value}"
-
-
-def _condition(guard: Index) -> str:
-    return "" if guard == ALWAYS else f" if {guard}"
+            yield f"{name}={text(value) if isinstance(value, Index) else value}"
 
 
 class _ItemPrinter:
@@ -92,7 +93,13 @@ class _ItemPrinter:
         return self._names[buffer]
 
     def _element(self, access: Access) -> str:
-        return f"{self._name(access.buffer)}[{access.offset}]"
+        return f"{self._name(access.buffer)}[{self._index(access.offset)}]"
+
+    def _index(self, index: Index) -> str:
+        return index.text(lambda table: self._name(table.source))
+
+    def _condition(self, guard: Index) -> str:
+        return "" if guard == ALWAYS else f" if {self._index(guard)}"
 
     def _text(self, step: Step) -> str:
         operands = ", ".join(f"%{number}" for number in step.operands)
@@ -100,11 +107,11 @@ class _ItemPrinter:
             case Literal():
                 return f"{step.dtype}({step.value!s})"
             case IndexValue(index, check):
-                return f"index {index}" + (f", checked below {check.size}" if check else "")
+                return f"index {self._index(index)}" + (f", checked below {check.size}" if check else "")
             case Load():
-                return f"load {self._element(*step.accesses)}{_condition(step.guard)}"
+                return f"load {self._element(*step.accesses)}{self._condition(step.guard)}"
             case Select():
-                return f"%{step.value} if {step.guard} else %{step.fill}"
+                return f"%{step.value} if {self._index(step.guard)} else %{step.fill}"
             case Cast():
                 return f"{step.dtype}({operands})"
             case CheckFinite():
@@ -121,7 +128,7 @@ class _ItemPrinter:
                 )
             case Store():
                 sign = "+=" if step.adds else "="
-                return f"store {self._element(*step.accesses)} {sign} {operands}{_condition(step.guard)}"
+                return f"store {self._element(*step.accesses)} {sign} {operands}{self._condition(step.guard)}"
             case StorePartial():
                 return f"store partial {', '.join(map(self._element, step.accesses))} = {operands}"
             case Pack():
@@ -130,5 +137,5 @@ class _ItemPrinter:
 
 
 def _head(nest: Nest) -> str:
-    loops = [f"{'reduce ' * (a in nest.reduction_axes)}i{a.number}<{a.extent}" for a in nest.axes]
+    loops = [f"{'reduce ' * (a in nest.reduction_axes)}{a}<{a.extent}" for a in nest.axes]
     return (f"for {', '.join(loops)}" if loops else "once") + " (in place)" * nest.in_place

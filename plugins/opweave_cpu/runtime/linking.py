@@ -107,6 +107,17 @@ class Linked:
             )
         self.header = self._header(records, feeds, schedule.cached)
 
+    def __str__(self) -> str:
+        placement, numbers = self.placement, itertools.count()
+        lines = [
+            f"arena of {placement.scratch} bytes, and {placement.scratch_stride} of scratch for each thread"
+        ]
+        for sweep, tasks in self._cuts.items():
+            kernels = [next(numbers) for _ in sweep.jobs]
+            head = f"phase {self.kernels[kernels[0]].phase}: kernels {', '.join(map(str, kernels))}"
+            lines += [f"{head} on rows {low} to {high}, {step} at a time" for low, high, step in tasks]
+        return "\n".join(lines)
+
     def _table(self, rows: Any) -> int:
         self._held.append(np.array(rows, np.int64))
         return self._held[-1].ctypes.data

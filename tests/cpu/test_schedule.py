@@ -1,0 +1,73 @@
+"""What the CPU's own passes decide, on the printed IR and the printed schedule."""
+
+import numpy as np
+import pytest
+from passes import printed
+
+import opweave as ow
+from opweave.modes import Modes
+from opweave_cpu import target
+
+
+@pytest.fixture(autouse=True)
+def two_cpus(monkeypatch):
+    monkeypatch.setattr(target, "MODES", Modes(cpus=2))
+    target.machine_cpus.cache_clear()
+    yield
+    target.machine_cpus.cache_clear()
+
+
+def test_softmax_is_one_sweep():
+    x = ow.input("x", (512, 1024))
+    wanted = "phase 0\n  sweep of 512 rows: max | subtract + exp + sum + divide | multiply"
+    assert printed("schedule", [x], ow.nn.softmax(x)) == wanted
+
+
+def test_layers_follow_each_other_row_by_row_and_a_column_sum_ends_the_phase():
+    x, w = ow.input("x", (2048, 64)), ow.Variable(np.ones((64, 64), "f"))
+    y = ow.tanh(ow.tanh(x @ w) @ w)
+    lines = printed("schedule", [x], y - y.max(0)).splitlines()
+    assert lines[:2] == ["phase 0", "  sweep of 2048 rows: matmul + tanh | matmul + tanh | max"]
+    assert lines[-1].endswith("subtract")
+
+
+def test_a_sum_down_the_columns_keeps_a_partial_result_for_each_task():
+    x = ow.input("x", (512, 1024))
+    text = printed("split reductions", [x], x.sum(0))
+    assert "store partial work0[1024*t1 + i1] = %1\nfor i1<1024, reduce t1<4\n" in text
+
+
+def test_each_convolution_pads_its_own_copy_within_its_sweep():
+    x, w = ow.input("x", (16, 16, 16, 8)), ow.Variable(np.ones((3, 3, 8, 8), "f"))
+    outputs = [ow.nn.conv2d(x, w), ow.nn.conv2d(x, 2 * w)]
+    assert printed("arrange for the CPU", [x], outputs).count("barrier(") == 2
+    assert printed("schedule", [x], outputs).splitlines() == [
+        "phase 0 (cached)",
+        "  sweep of 576 rows: multiply",
+        "phase 1",
+        *["  sweep of 16 rows: convolve | convolve"] * 2,
+    ]
+
+
+def test_weights_are_packed_once_only_if_they_are_not_updated():
+    x, w = ow.input("x", (2, 512)), ow.Variable(np.ones((512, 512), "f"))
+    assert "columns split, right packed by" in printed("arrange for the CPU", [x], x @ w)
+    assert printed("schedule", [x], x @ w).startswith("phase 0 (cached)")
+    assert "right in place" in printed("arrange for the CPU", [x], x @ w, {w: w * 2})
+
+
+def test_a_weights_gradient_splits_its_depth_and_a_transposed_operand_is_packed():
+    x, y = ow.input("x", (4096, 32)), ow.input("y", (4096, 32))
+    assert "depth split" in printed("arrange for the CPU", [x, y], x.T @ y)
+    assert "rows split, right packed by" in printed("arrange for the CPU", [x, y], x @ y[:64].T)
+
+
+def test_an_inner_product_needs_no_tile():
+    x = ow.input("x", (100,))
+    assert "dot(" not in printed("arrange for the CPU", [x], x @ x)
+
+
+def test_work_on_constants_is_done_when_the_plan_is_made():
+    x = ow.input("x", (64, 8))
+    table = ow.exp(ow.constant(np.ones((8, 8), "f")))
+    assert "exp" not in printed("schedule", [x], x @ table)
