@@ -67,6 +67,25 @@ def replace_w(value):
     return lambda m: setattr(m, "w", value)
 
 
+def heir():
+    class Base:
+        w, _box = 1, Box(w=1)
+
+    class Heir(Base):
+        @classmethod
+        def of_class(cls):
+            return cls.w
+
+        def of_base(self):
+            return super().w
+
+    return Heir()
+
+
+def set_in_base(instance):
+    type(instance).__base__.w = 2
+
+
 def read_w(m, x):
     return x * m.w
 
@@ -96,6 +115,23 @@ CHANGES = {
     "absent": (Box, lambda m, x: x * getattr(m, "w", 1), set_2),
     "of the class": (lambda: type("Own", (), {"w": 1})(), read_w, lambda m: set_2(type(m))),
     "a class": (lambda: type("Config", (), {"w": 1}), read_w, set_2),
+    "by type()": (heir, lambda m, x: x * type(m).w, set_in_base),
+    "by __class__": (heir, lambda m, x: x * m.__class__.w, set_in_base),
+    "by a classmethod": (heir, lambda m, x: x * m.of_class(), set_in_base),
+    "by super()": (heir, lambda m, x: x * m.of_base(), set_in_base),
+    "newly in the class": (heir, lambda m, x: x * type(m).w, lambda m: set_2(type(m))),
+    "an object in the class": (heir, lambda m, x: x * type(m)._box.w, lambda m: set_2(m._box)),
+    "a class's base": (lambda: type(heir()), read_w, lambda kind: set_2(kind.__base__)),
+    "of a function": (
+        lambda: Box(f=lambda: None),
+        lambda m, x: x * getattr(m.f, "w", 1),
+        lambda m: set_2(m.f),
+    ),
+    "a variable's array": (
+        lambda: Box(w=ow.Variable(1.0)),
+        lambda m, x: x * m.w.numpy(),
+        lambda m: m.w.assign(2.0),
+    ),
     "a module": (lambda: types.ModuleType("config"), lambda m, x: x * getattr(m, "w", 1), set_2),
     "all attributes": (lambda: Box(a=1), lambda m, x: x * sum(vars(m).values()), set_2),
     "set": (lambda: Box(w={1}), lambda m, x: x * len(m.w), lambda m: m.w.add(2)),
@@ -219,3 +255,11 @@ def test_an_overridden_gradient_gets_its_own_trace():
 def test_an_unhashable_argument_is_refused(value):
     with pytest.raises(TypeError, match="unhashable"):
         ow.jit(lambda m: 1)(value)
+
+
+def test_a_variable_that_was_read_out_is_traced_again_only_after_it_changes():
+    w, traces = ow.Variable(1.0), []
+    scaled = ow.jit(lambda x: traces.append(x) or x * w.numpy())
+    assert [scaled(X)[0], scaled(X)[0], len(traces)] == [1, 1, 1]
+    ow.compile([], [], {w: w + 2})()
+    assert [scaled(X)[0], scaled(X)[0], len(traces)] == [3, 3, 2]

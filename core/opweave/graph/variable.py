@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from opweave.graph.turns import Turn
 
 VARIABLE = Leaf("variable")
 MIRRORED: Any = weakref.WeakSet()  # the variables that another device has a copy of
+# Set by a trace: each variable that `numpy()` has read, with its count of changes at the time.
+read_out: ContextVar[dict[Variable, int] | None] = ContextVar("variables read out", default=None)
 
 
 class Variable(Tensor):
@@ -39,7 +42,16 @@ class Variable(Tensor):
 
     def numpy(self) -> np.ndarray:
         """A copy of the value."""
-        return self.turn.take(lambda: self.current().copy())
+        return self.turn.take(self._copy)
+
+    def _copy(self) -> np.ndarray:
+        array = self.current().copy()
+        if (read := read_out.get()) is not None:
+            read.setdefault(self, int(self.cell[2]))
+        return array
+
+    def changed_since(self, count: int) -> bool:
+        return bool(self.cell[2] != count or (self.mirror is not None and self.mirror.ahead))
 
     def assign(self, value: Any) -> None:
         """Replace the value with one of the same shape. Compiled functions see it at their next call."""

@@ -20,6 +20,7 @@ from opweave.graph.indices import INT64
 from opweave.graph.place import current
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.trees import Tree, flatten
+from opweave.graph.variable import Variable, read_out
 from opweave.graph.weak import WIDE, RangeCheck, WeakArray, is_number, range_checks
 from opweave.transforms.ranges import Ranges
 from opweave.transforms.snapshots import Watcher
@@ -41,6 +42,7 @@ class _Compiled(NamedTuple):
     run: Callable[..., Any]
     ranges: Ranges | None  # of its integers, if any could wrap around
     contents: bytes  # a digest of the arrays inside objects, which are compiled in
+    read_out: dict[Variable, int]  # whose values are compiled in too, with their counts of changes
 
 
 class Jitted:
@@ -63,6 +65,7 @@ class Jitted:
         self._owners = self._watcher.owners
         self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
         self._snapshot = Snapshot()  # ops read the same globals in every trace
+        self._last_objects: Any = None  # their state in the last trace
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -78,7 +81,8 @@ class Jitted:
         plain = not (kwargs or self._numbers or self._owners) and current().overrides is None
         if plain and all([type(arg) is np.ndarray for arg in args]):  # noqa: C419 (faster)
             key: Any = tuple([(arg.shape, arg.dtype) for arg in args])
-            if (trace := self._traces.get(key)) is not None and trace.ranges is None and not builds_graph(()):
+            trace = self._traces.get(key)
+            if trace is not None and trace.ranges is None and not (trace.read_out or builds_graph(())):
                 return trace.run(*args)
         else:
             key = None
@@ -97,7 +101,9 @@ class Jitted:
         objects = list(self._owners)
         if key is None:
             key = (tree, _overrides(), *[_signature(leaf, objects) for leaf in leaves])
-        trace = self._kept(key, self._with_keys(objects, tree)) or self._new_trace(leaves, tree, key, objects)
+        trace = self._kept(key, self._with_keys(objects, tree))
+        if trace is None or (trace.read_out and any(v.changed_since(n) for v, n in trace.read_out.items())):
+            trace = self._new_trace(leaves, tree, key, objects)
         feeds = [np.asarray(leaf, _NUMBERS.get(type(leaf))) for leaf in leaves if _is_fed(leaf)]
         if trace.ranges is not None and (fault := trace.ranges.fault(feeds)) is not None:
             # Fed, an integer would wrap around. In Python's own arithmetic it does not.
@@ -123,20 +129,26 @@ class Jitted:
 
     def _new_trace(self, leaves: list[Any], tree: Tree, key: Any, objects: list[Any]) -> _Compiled:
         self._other_keys |= any(type(name) is not str for name in tree.dict_keys())
-        with self._watcher.watching(self._with_keys(objects, tree)) as watch:
-            run, ranges = self._trace(leaves, tree)
-        if (snapshot := watch.snapshot) is None:  # it changed what it read, so the next call may differ
-            return _Compiled(run, ranges, b"")
-        trace = _Compiled(run, ranges, snapshot.contents)
+        objects, read = self._with_keys(objects, tree), dict[Variable, int]()
+        if objects and self._watcher.snapshot(objects) != self._last_objects:
+            self._snapshot = Snapshot()  # an op may read what has changed in them
+        with self._watcher.watching(objects) as watch:
+            run, ranges = self._trace(leaves, tree, read)
+        self._last_objects = snapshot = watch.snapshot
+        if snapshot is None:  # it changed what it read, so the next call may differ
+            return _Compiled(run, ranges, b"", read)
+        trace = _Compiled(run, ranges, snapshot.contents, read)
         self._traces[key if snapshot.state is None else (key, snapshot.state)] = trace
         if len(self._traces) > _MAX_TRACES:
             self._traces.popitem(last=False)
         return trace
 
-    def _trace(self, leaves: list[Any], tree: Tree) -> tuple[Callable[..., Any], Ranges | None]:
+    def _trace(
+        self, leaves: list[Any], tree: Tree, read: dict[Variable, int]
+    ) -> tuple[Callable[..., Any], Ranges | None]:
         given: dict[Tensor, np.ndarray] = {}
         checks: list[RangeCheck] = []
-        token = range_checks.set(checks)
+        token, read_token = range_checks.set(checks), read_out.set(read)
         try:
             with tracing():
                 args, kwargs = tree.fill(
@@ -150,6 +162,7 @@ class Jitted:
             raise
         finally:
             range_checks.reset(token)
+            read_out.reset(read_token)
         name = getattr(self._function, "__name__", None)
         with self._snapshot.active():
             function = compile(list(given), results.tensors, device=self._device, name=name)

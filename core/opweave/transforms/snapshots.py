@@ -1,7 +1,8 @@
 """The state of the objects that a jitted function takes, so that no trace outlives what it has read.
 
 A snapshot is a pickle that is only ever compared. Of an instance of a Python class it holds the attributes
-that some trace has read, so a data set or a step count beside the weights costs nothing.
+that some trace has read, so a data set or a step count beside the weights costs nothing. Reads from a class
+(`cls.k`, `type(m).k`, `super().k`) cannot be watched, so it holds all the data of the classes.
 """
 
 from __future__ import annotations
@@ -91,10 +92,13 @@ class _Pickler(pickle.Pickler):
             return int, (0,), (value.__func__, value.__self__)
         if isinstance(value, NodeType | Function | np.ufunc):
             return self._with_address(value, None)
-        if isinstance(value, type | ModuleType):
+        if isinstance(value, type):
+            return self._with_address(value, _class_data(value))
+        if isinstance(value, ModuleType):
             return self._with_address(value, _public_data(value))
         if kind is FunctionType:
-            return self._with_address(value, (value.__defaults__, value.__kwdefaults__, _closure(value)))
+            held = value.__defaults__, value.__kwdefaults__, _closure(value), vars(value)
+            return self._with_address(value, held)
         state = self._attributes(value) if _is_plain(kind) else _reduced(value)
         by_value = kind.__eq__ is not object.__eq__ and state is not None
         return self._with_address(kind if by_value else value, state)
@@ -109,7 +113,7 @@ class _Pickler(pickle.Pickler):
         own: Any = object.__getstate__(value) or {}
         own = {**(own[0] or {}), **own[1]} if isinstance(own, tuple) else own  # with slots
         if self.reads is None or (names := self.reads.get(kind)) is None:
-            return own, kind.__mro__[:-1]
+            return own, kind
         if not _EVERYTHING.isdisjoint(names):
             names = [*own, *(name for name in names if name not in _EVERYTHING)]
         found = {}
@@ -118,7 +122,7 @@ class _Pickler(pickle.Pickler):
                 found[name] = own[name]
             elif not hasattr(shared := getattr(kind, name, property), "__get__"):  # no method, and not absent
                 found[name] = shared
-        return found
+        return found, kind
 
 
 def _numbers_in(value: Any) -> np.ndarray | None:
@@ -155,12 +159,28 @@ def _reduced(value: Any) -> Any:
     return [*parts[:3], *(list(items or ()) for items in parts[3:5])]
 
 
-def _public_data(holder: Any) -> Any:
-    """The settings in a class or a module of the user's."""
-    package = holder.__name__ if isinstance(holder, ModuleType) else str(holder.__module__)
-    if package.partition(".")[0] in sys.stdlib_module_names:
+def _is_standard(module: Any) -> bool:
+    return str(module).partition(".")[0] in sys.stdlib_module_names
+
+
+def _public_data(module: ModuleType) -> Any:
+    """The settings in a module of the user's."""
+    if _is_standard(module.__name__):
         return None
-    return {name: item for name, item in vars(holder).items() if name[0] != "_" and isinstance(item, _DATA)}
+    return {name: item for name, item in vars(module).items() if name[0] != "_" and isinstance(item, _DATA)}
+
+
+def _class_data(kind: type) -> Any:
+    """What a class and its bases hold, but for methods, Python's own entries and counters of instances."""
+    return [
+        (name, item)
+        for base in kind.__mro__[:-1]
+        if not _is_standard(base.__module__)
+        for name, item in vars(base).items()
+        if type(item) is not FunctionType
+        and not (name[0] == "_" == name[-1] or name == "_abc_impl")
+        and not (hasattr(type(item), "__get__") or isinstance(item, Iterator))
+    ] or None
 
 
 def _closure(function: Callable[..., Any]) -> list[Any]:
