@@ -26,6 +26,7 @@ from opweave.errors import (
     ShapeError,
     UnknownSizeError,
 )
+from opweave.execution import snapshot as _snapshot
 from opweave.execution.function import Function, compile, evaluate
 from opweave.execution.kernels import Kernel, Memory
 from opweave.execution.scripts import run_script
@@ -45,6 +46,7 @@ from opweave.graph.state import with_update
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.trees import flatten as tree_flatten
 from opweave.graph.variable import Variable
+from opweave.kinds import pinning as _pinning
 from opweave.kinds import primitives
 from opweave.kinds.collisions import disjoint_terms
 from opweave.kinds.composite import composite
@@ -89,6 +91,8 @@ __all__ = [
     "scope", "seed", "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad",
     "walk", "with_update",
 ]  # fmt: skip
+
+_pinning.active_snapshot = _snapshot._active  # `kinds` lies below `execution`, and cannot import it
 
 
 def __getattr__(name: str) -> Any:

@@ -115,7 +115,8 @@ class Plans:
         started = time.perf_counter()
         stage: Plan | _Segment
         try:
-            program = specialiser.specialise(self.written, draws=self.draws)
+            with self.snapshot.active():
+                program = specialiser.specialise(self.written, draws=self.draws)
         except Wanted as wanted:
             stage = _Segment(
                 self._build(specialiser.segment(wanted)), specialiser, wanted.with_traceback(None)

@@ -10,7 +10,7 @@ import numpy as np
 
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.spec import Spec
-from opweave.kinds.arguments import require_signature
+from opweave.kinds.arguments import regroup, require_signature
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
 from opweave.kinds.ownership import refuse_to_replace
 
@@ -92,8 +92,9 @@ class General(Op):
         self, arrays: Sequence[np.ndarray], attrs: Attrs, specs: Sequence[Spec]
     ) -> list[np.ndarray]:
         """The host function's results, held to the shape rule."""
+        args, keywords = regroup([array.copy() for array in arrays], attrs)
         try:
-            found = self.invoke(self.kernels["host"], [array.copy() for array in arrays], attrs)
+            found = self.kernels["host"](*args, **keywords)  # plain Python, whose globals are never pinned
         except Exception as error:
             error.add_note(f"It was raised by the host function of {self.name}.")
             raise

@@ -23,6 +23,7 @@ from opweave.graph.tensor import Tensor
 from opweave.graph.weak import strong
 from opweave.kinds.arguments import Parameters, regroup, require_signature
 from opweave.kinds.ownership import refuse_to_replace
+from opweave.kinds.pinning import in_pinned_call, pinned
 from opweave.kinds.trials import spec_by_trial
 from opweave.kinds.weak_calls import among_numbers, has_only_weak_floats, with_wide_twin
 
@@ -66,6 +67,7 @@ class Op(NodeType):
         self.parameters = Parameters(function)
         self.gradient_rule: Callable[..., Any] | None = None
         self.sampler: Callable[[np.random.Generator], Iterable[Any]] | None = None
+        self._is_local = in_pinned_call()  # to another op's function, whose locals it may read
         DECLARED[self] = None
 
     def __reduce__(self) -> str:
@@ -178,7 +180,11 @@ class Op(NodeType):
     def invoke(self, function: Callable[..., Any], inputs: Sequence[Any], attrs: Attrs, *first: Any) -> Any:
         """Call one of the author's functions with this op's arguments."""
         args, keywords = regroup(inputs, attrs)
-        return function(*first, *args, **keywords)
+        return self.pinned(function)(*first, *args, **keywords)
+
+    def pinned(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return `function` with the globals that it had in the first plan of the function being compiled."""
+        return function if self._is_local else pinned(function)
 
     @property
     def differentiable(self) -> bool:

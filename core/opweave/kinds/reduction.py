@@ -106,7 +106,7 @@ class Reduction(Op):
         if not node.attrs["keepdims"] and node.ndim:
             kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
             dy, y = core_ops.reshape(dy, kept), core_ops.reshape(y, kept)
-        return self.per_input(self.gradient_rule(dy, y, *node.inputs, axis=axes), node)
+        return self.per_input(self.pinned(self.gradient_rule)(dy, y, *node.inputs, axis=axes), node)
 
 
 class Cumulative(Op):
