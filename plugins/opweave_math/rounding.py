@@ -45,14 +45,24 @@ def rint(x: Any) -> Any:
 @ow.composite(any_rank=True)
 def round(x: Tensor, *, decimals: int = 0) -> Tensor:
     """`x` rounded to `decimals` places, or to tens, hundreds and so on below 0. Halves go to the even one."""
-    scale, whole = 10.0 ** abs(operator.index(decimals)), x.dtype.kind in "iu"
-    if whole and decimals >= 0:
-        return x
+    scale = 10.0 ** abs(operator.index(decimals))
+    if x.dtype.kind in "iu":
+        return x if decimals >= 0 else _round_integer(x, 10**-decimals // 2)
     if decimals == 0:
         return rint(x)
     if decimals > 0:
         return rint(x * scale) / scale
-    return astype(rint(astype(x, np.float64 if whole else x.dtype) / scale) * scale, x.dtype)
+    return astype(rint(x / scale) * scale, x.dtype)
+
+
+def _round_integer(x: Tensor, half: int) -> Tensor:
+    """The nearest multiple of `2 * half`. Floats would lose digits, and cannot be cast at the limits."""
+    if half > np.iinfo(x.dtype).max:
+        return x * 0
+    wide = x if x.dtype == np.uint64 else astype(x, np.int64)
+    halves = wide // half
+    down_to_even = (halves * half == wide) & (halves & 3 == 1)
+    return astype((halves + (halves & 1) - 2 * astype(down_to_even, wide.dtype)) * half, x.dtype)
 
 
 @ow.elementwise(types=np.floor_divide)

@@ -74,6 +74,17 @@ def _(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return ow.astype(formula(widened(a), widened(b)), y.dtype)
 
 
+@rule("round")
+def _(y: Tensor, x: Tensor, *, decimals: int) -> Tensor | None:
+    """A runtime keeps float16 intermediates in float32 unless it is told to round them."""
+    if x.dtype != np.float16 or not decimals:
+        return None
+    scale = widened(ow.as_tensor(10.0 ** abs(decimals), x.dtype))
+    there, back = (ow.multiply, ow.divide) if decimals > 0 else (ow.divide, ow.multiply)
+    scaled = widened(ow.astype(there(widened(x), scale), x.dtype))
+    return ow.astype(back(ow.rint(scaled), scale), x.dtype)
+
+
 @rule("truncated_divide")
 def _(y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
     return integers.truncated_divide(a, b) if a.dtype == b.dtype and a.dtype.kind in "iu" else None
