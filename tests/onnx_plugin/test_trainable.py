@@ -62,6 +62,23 @@ def test_masks_and_tables_of_positions_are_variables_but_no_parameters(table):
     assert "table" in function.named_variables()
 
 
+@pytest.mark.parametrize(
+    ("table", "tied"),
+    [(np.arange(9.0).reshape(3, 3), True), (np.ones((3, 3)), False), (np.eye(3)[[1, 2, 0]], False)],
+)
+def test_a_transpose_is_tied_unless_it_may_be_chance(table, tied, rng):
+    text = "g (float[2, 3] x) => (float[2, 3] y) { a = MatMul (x, w) y = MatMul (a, flipped) }"
+    function = ow.onnx.load(model := model_of(text, w=table, flipped=table.T))
+    assert_agree(function, model, {"x": floats(rng, 2, 3)})
+    assert len(names(function)) == (1 if tied else 2)
+
+
+def test_an_export_keeps_a_learned_exponent_and_transposes_that_are_not_tied(rng):
+    x, power, matrix = ow.input("x", (2, 3)), ow.Variable(3.0, "power"), floats(rng, 3, 4)
+    y = (x @ ow.Variable(matrix, "encoder") @ ow.Variable(matrix.T, "decoder")) ** power
+    assert names(ow.onnx.load(ow.onnx.export(ow.compile([x], y**2)))) == ["decoder", "encoder", "power"]
+
+
 def test_an_export_remembers_its_parameters():
     x, gain = ow.input("x", (3, 2)), ow.Variable(2.0, "gain")
     norm, fixed = ow.train.BatchNorm(), ow.Variable([0.5, 3.0], "fixed")
@@ -99,6 +116,11 @@ def torch_models():
     def scaled(m, x):
         return m.cell(torch.tanh(m.cell(x) * m.first.view(4, 1))) * m.second.view(4, 1)
 
+    def bounded(m, x):
+        for power in m.powers:
+            x = (x.abs() + 0.5).pow(power) / 4
+        return x.clamp(max=m.top) ** 2
+
     norms = [nn.GroupNorm(2, 4), nn.BatchNorm1d(4), nn.GroupNorm(4, 4, affine=False), nn.InstanceNorm1d(4)]
     norms += [nn.GroupNorm(4, 4), nn.BatchNorm1d(4, affine=False), nn.InstanceNorm1d(4, affine=True)]
     norms += [nn.BatchNorm1d(4), nn.LayerNorm(6), nn.LayerNorm(6, elementwise_affine=False), nn.LayerNorm(6)]
@@ -117,6 +139,15 @@ def torch_models():
             positions=torch.sin(torch.arange(4.0)[:, None] + torch.tensor([0, torch.pi / 2] * 3)),
             learned=nn.Parameter(torch.zeros(4, 6)),
         ),
+        "exponents": Model(
+            bounded,
+            powers=nn.ParameterList([torch.full((1,), 2.0) for _ in range(2)]),
+            top=nn.Parameter(torch.tensor([0.5])),
+        ),
+        "tied": Model(
+            lambda m, x: nn.functional.linear(m.table((x[..., 0] > 0).long()) + x, m.table.weight),
+            table=nn.Embedding(5, 6),
+        ),
         "copied layers": nn.Sequential(*map(copy.deepcopy, [nn.Sequential(nn.Linear(6, 6), nn.Tanh())] * 3)),
         "a layer called twice": Model(
             scaled,
@@ -130,7 +161,9 @@ def torch_models():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dynamo", [False, True])
-@pytest.mark.parametrize("name", ["recurrent", "norms", "attention", "copied layers", "a layer called twice"])
+@pytest.mark.parametrize(
+    "name", ["recurrent", "norms", "attention", "exponents", "tied", "copied layers", "a layer called twice"]
+)
 def test_a_step_of_fine_tuning_is_pytorchs(name, dynamo, rng, tmp_path):
     torch = pytest.importorskip("torch")
     pytest.importorskip("onnxscript")

@@ -67,7 +67,7 @@ def _(node: Node) -> Tensor:
 
 @converter("Pow", any_rank=True)
 def _(node: Node) -> Tensor:
-    base, exponent = node[0], node.fixed(1)
+    base, exponent = node[0], node.setting(1)
     common = base.dtype if base.dtype.kind == "f" else np.dtype("f8" if exponent.dtype.kind == "f" else "i8")
     return pointwise(ow.pow, cast(base, common), cast(exponent, common))
 
@@ -88,7 +88,7 @@ def _(node: Node) -> Tensor:
     if node.opset < 11:
         return pointwise(lambda x: ow.clip(x, node.attrs["min"], node.attrs["max"]), node[0])
     y = node[0]
-    for limit, bound in ((ow.maximum, node.fixed("min")), (ow.minimum, node.fixed("max"))):
+    for limit, bound in ((ow.maximum, node.setting("min")), (ow.minimum, node.setting("max"))):
         y = y if bound is None else pointwise(limit, y, bound)
     return y
 

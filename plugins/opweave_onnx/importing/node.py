@@ -105,6 +105,11 @@ class Node:
         source = self._source(key)
         return source.constant if isinstance(source, Weight) else source
 
+    def setting(self, key: int | str) -> Any:
+        """Return an input such as an exponent, which is fixed unless the file marks it as a parameter."""
+        source = self._source(key)
+        return self[key] if isinstance(source, Weight) and source.is_parameter else self.fixed(key)
+
     def known(self, key: int | str) -> np.ndarray | None:
         """Return an input's value, maybe with symbolic sizes in it, if that is known at loading."""
         source = self._source(key)

@@ -6,7 +6,7 @@ helper may all be one initializer. So each use is judged, and gets the weight th
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from opweave_onnx.library import onnx
 _CONTRACTIONS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 _RECURRENT, _STATES = ("GRU", "LSTM", "RNN"), (5, 6)
 _OPERATORS = ("add", "div", "mul", "sub")
+_WITH_SETTINGS = ("clamp", "clamp_max", "clamp_min", "clip", "pow")
 _MASKED = -1e4  # the least that masks add to a logit
 _BUFFER = ""  # in the place of a parameter's name
 _GENERATED = re.compile(r"::|^(val_)?\d+$|^/|Constant")
@@ -75,17 +76,35 @@ def with_parameters_apart(model: Any, values: MutableMapping[str, Any], budget: 
             else next(filter(None, owners), _BUFFER)
         )
         weight.is_buffer, names = first == _BUFFER, {first: name}
+        weight.is_parameter = not weight.is_buffer and judge.is_marked(name)
         for use, owner in zip(uses, owners, strict=True):
             if owner not in names:
                 names[owner] = f"{name} as {owner or 'a buffer'}"
                 values[names[owner]] = twin_weight = copy(weight, owner or "buffer")
                 twin_weight.is_buffer = owner == _BUFFER
+                twin_weight.is_parameter = not twin_weight.is_buffer and judge.is_marked(owner)
             if owner != first:
                 nodes[use.index] = _reading(nodes[use.index], use.slot, names[owner])
+    _tie_transposes(stored.values(), judge)
     for name, value in values.items():
         if isinstance(value, Weight) and value.is_buffer and not value.array.ndim:
             values[name] = value.constant
     return [node for index, node in enumerate(nodes) if index not in aliases]
+
+
+def _tie_transposes(weights: Iterable[Weight], judge: "_Judge") -> None:
+    """Tie again an embedding and an output layer whose shared matrix an exporter has stored both ways."""
+    matrices = [w for w in weights if w.array.ndim == 2 and w.array.size and not w.is_buffer]
+    by_first_row = {(w.array.shape, w.array[0].tobytes()): w for w in matrices}
+    for weight in filter(judge.may_be_folded, matrices):
+        flipped = weight.array.T
+        source = by_first_row.get((flipped.shape, flipped[0].tobytes()))
+        if source is None or source.transpose_of is not None or not np.array_equal(source.array, flipped):
+            continue
+        # Constants, identities and permutations may match by chance.
+        is_varied = ((flipped != flipped.min()) & (flipped != flipped.max())).any()
+        if is_varied and not np.array_equal(weight.array, flipped) and judge.may_be_tied(weight, source):
+            weight.transpose_of = source
 
 
 def _is_identity(node: Any) -> bool:
@@ -114,6 +133,25 @@ class _Judge:
         if "::" in name and paths and paths[0].count("/") > 1:
             return re.sub(r"_\d+(?=/|$)", "", paths[0])
         return name
+
+    def is_marked(self, name: str) -> bool:
+        """Return whether the metadata, or else a name from a PyTorch module, shows a parameter."""
+        if name in self.records.trainable:
+            return self.records.trainable[name]
+        if (origins := self.records.origins(name)) is not None:
+            return bool(origins)
+        return self.is_pytorch and not _GENERATED.search(name)
+
+    def may_be_folded(self, weight: Weight) -> bool:
+        """Return whether an exporter may have computed `weight`, so that it is no parameter of its own."""
+        if weight.name in self.records.trainable:
+            return False
+        return not self.is_pytorch or bool(_GENERATED.search(weight.name))
+
+    def may_be_tied(self, a: Weight, b: Weight) -> bool:
+        """Return False if the metadata traces the two to different parameters."""
+        ours, theirs = self.records.origins(a.name), self.records.origins(b.name)
+        return ours is None or theirs is None or ours == theirs
 
     def owner(self, weight: Weight, use: Use, shared: bool) -> str:
         """Return the name of the parameter that this use reads, or `_BUFFER`."""
@@ -165,6 +203,8 @@ def _argument(call: TorchCall, weight: Weight, use: Use) -> str | None:
         if use.slot in _STATES:
             return _BUFFER if any(map(_FX_CONSTANT.match, call.arguments[1:3])) else None
         return None
+    if call.op in _WITH_SETTINGS and call.parameters and len(call.arguments) > 1:
+        return call.parameters[-1 if use.op == "Min" or use.slot == 2 else 0]
     if not weight.array.ndim:
         return call.parameters[0] if call.parameters and call.op in _OPERATORS else _BUFFER
     if call.op == "group_norm" and use.op == "InstanceNormalization":

@@ -28,6 +28,8 @@ class Weight:
     def __init__(self, name: str, array: np.ndarray) -> None:
         self.name, self.array = name, array
         self.is_buffer = False
+        self.is_parameter = False  # the file says so, rather than leaving it open
+        self.transpose_of: Weight | None = None  # a matrix whose variable it shares
         self._variable: ow.Variable | None = None
         self._axes: tuple[int, ...] = ()
 
@@ -37,6 +39,8 @@ class Weight:
 
     def transposed(self, axes: Sequence[int], scoped: bool) -> Tensor:
         """Return the weight with its axes in this order. If `scoped`, its name loses its prefix."""
+        if self.transpose_of is not None:
+            return self.transpose_of.transposed([1 - axis for axis in axes], scoped)
         if self._variable is None:
             name = re.split(r"[./]", self.name)[-1] if scoped else self.name
             self._variable, self._axes = ow.Variable(self.array.transpose(axes), name or None), tuple(axes)
