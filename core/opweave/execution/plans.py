@@ -23,10 +23,10 @@ from opweave.graph.collector import young_collections_only
 from opweave.graph.leaves import INPUT
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.program import Program
+from opweave.kinds.snapshot import Snapshot
 from opweave.locks import SharedLock
 from opweave.numerics.report import NumericsError, explain
 from opweave.registry import HOST_DEVICE
-from opweave.scalar.snapshot import Snapshot
 
 MAX_PLANS = 256
 
@@ -114,7 +114,8 @@ class Plans:
         started = time.perf_counter()
         stage: Plan | _Segment
         try:
-            program = specialiser.specialise(self.written, draws=self.draws)
+            with self.snapshot.active():
+                program = specialiser.specialise(self.written, draws=self.draws)
         except GraphBreak as graph_break:
             stage = _Segment(
                 self._build(specialiser.segment(graph_break)), specialiser, graph_break.with_traceback(None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Iterable
+from contextvars import ContextVar
 from enum import IntEnum
 from typing import Any
 
@@ -18,6 +19,8 @@ from opweave.locks import SharedLock
 
 VARIABLE = Leaf("variable")
 MIRRORED: Any = weakref.WeakValueDictionary()  # by serial, the variables that a device has a copy of
+# Set by a trace: each variable that `numpy()` has read, with its count of changes at the time.
+read_out: ContextVar[dict[Variable, int] | None] = ContextVar("variables read out", default=None)
 
 
 class VariableState(IntEnum):
@@ -44,7 +47,19 @@ class Variable(Tensor):
 
     def numpy(self) -> np.ndarray:
         """A copy of the value."""
-        return self.lock.take(lambda: self.current().copy())
+        return self.lock.take(self._copy)
+
+    def _copy(self) -> np.ndarray:
+        array = self.current().copy()
+        if (read := read_out.get()) is not None:
+            read.setdefault(self, int(self.state[VariableState.VERSION]))
+        return array
+
+    def changed_since(self, count: int) -> bool:
+        return bool(
+            self.state[VariableState.VERSION] != count
+            or any(mirror.ahead for mirror in self.mirrors.values())
+        )
 
     def assign(self, value: Any) -> None:
         """Replace the value with one of the same shape. Compiled functions see it at their next call."""

@@ -15,8 +15,8 @@ import numpy as np
 
 from opweave.kinds.elementwise import Elementwise
 from opweave.kinds.scalar_math import BODIES
+from opweave.kinds.snapshot import Snapshot
 from opweave.scalar.extensions import extended
-from opweave.scalar.snapshot import Snapshot
 
 KNOWN_TO_NUMBA = "builtins numpy numba math cmath operator _operator _functools random scipy".split()
 OPERATORS_WITH_BODIES = {"**": operator.pow, "%": operator.mod, "//": operator.floordiv}

@@ -17,11 +17,11 @@ from opweave.dtypes import computed_as
 from opweave.forks import no_fork
 from opweave.ir.nests import Nest
 from opweave.ir.steps import Apply, Pack, Scalar
+from opweave.kinds.snapshot import Snapshot
 from opweave.scalar import cache
 from opweave.scalar.definitions import pinned
 from opweave.scalar.optimiser import host_processor
 from opweave.scalar.reads import fingerprint_of
-from opweave.scalar.snapshot import Snapshot
 
 
 class Array(NamedTuple):

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opweave.kinds.snapshot import Snapshot
 from opweave.scalar.definitions import (
     KNOWN_TO_NUMBA,
     Namespace,
@@ -27,7 +28,6 @@ from opweave.scalar.definitions import (
     pinned,
 )
 from opweave.scalar.extensions import extended, extends_operators
-from opweave.scalar.snapshot import Snapshot
 
 _PRINTED = (NoneType, EllipsisType, bool, int, str, bytes, range)
 _serials = itertools.count()

@@ -23,11 +23,11 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload
 
 from opweave.dtypes import is_inexact
+from opweave.kinds.snapshot import Snapshot
 from opweave.scalar import narrowing
 from opweave.scalar.definitions import Namespace, as_helper, bodies_for, definition_of
 from opweave.scalar.intrinsics import INTRINSICS
 from opweave.scalar.reads import fingerprint_of
-from opweave.scalar.snapshot import Snapshot
 
 _POWERS = (operator.pow, math.pow, np.power)
 

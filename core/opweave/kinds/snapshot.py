@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 Found = TypeVar("Found")
-_active: ContextVar[Snapshot] = ContextVar("snapshot")
+active_snapshot: ContextVar[Snapshot] = ContextVar("snapshot")
 
 
 class Snapshot:
@@ -19,15 +19,15 @@ class Snapshot:
     @staticmethod
     def current() -> Snapshot:
         """The active snapshot, or else an empty one."""
-        return _active.get(None) or Snapshot()
+        return active_snapshot.get(None) or Snapshot()
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        token = _active.set(self)
+        token = active_snapshot.set(self)
         try:
             yield
         finally:
-            _active.reset(token)
+            active_snapshot.reset(token)
 
     def first(self, owner: Any, name: str, read: Callable[[], Found]) -> Found:
         """What `read()` gave when this was first asked for `owner`'s `name`."""
