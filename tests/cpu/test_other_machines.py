@@ -8,7 +8,7 @@ import pytest
 from pages import ROOT
 
 TESTS = [
-    "cpu/test_kept_work.py",
+    "cpu/test_cached_work.py",
     "cpu/test_large_plans.py",
     "cpu/test_layouts.py",
     "cpu/test_training_ops.py",

@@ -185,12 +185,12 @@ def test_what_a_timed_function_tells_tools():
     step, data = ow.compile([x], [loss, x], {w: w * 0.5}), np.ones((3, 4), "f")
     step.start_timing()
     losses = [step(data)[0] for _ in range(3)]
-    assert step.curves() == [(n + 1, {0: value}) for n, value in enumerate(losses)]
-    assert step.recent_feeds[0] is not data
-    np.testing.assert_array_equal(step.recent_feeds, [data])
+    assert step.profiler.curves.points() == [(n + 1, {0: value}) for n, value in enumerate(losses)]
+    assert step.profiler.recent_feeds[0] is not data
+    np.testing.assert_array_equal(step.profiler.recent_feeds, [data])
     (product,) = (kernel for kernel, _ in step.timings().kernels if kernel.flops)
     assert [(m.role, m.nbytes) for m in product.reads] == [("input", 48), ("variable", 64)]
-    assert "input0[4*i0 + i2] * variable1[4*i2 + i1]" in product.code()["steps"]
+    assert "input0[4*i0 + i2] * variable0[4*i2 + i1]" in product.code()["steps"]
     assert "define" in product.code()["LLVM IR"]
     assert {"matmul", "tanh"} <= {kernel.label for kernel, _ in step.profile(data).kernels}
     assert w.numpy()[0, 0] == 0.125

@@ -111,11 +111,11 @@ def test_the_peak_is_that_of_the_tensors_alive_together():
 
 def test_what_is_kept_between_calls_stays_alive():
     x, w = ow.input("x", (3, 1000)), ow.Variable(np.ones(1000, "f"))
-    function = ow.compile([x], ow.sort(ow.sort(x * ow.sort(w))))
+    function = ow.compile([x], ow.sort(ow.sort(x * ow.sort(w))))  # the order of w is cached, in int64
     function.start_timing()
     function(np.ones((3, 1000), "f"))
-    assert Subject(1, function).live(Look(), Wants("memory")).memory.alive[-1] >= 12_000 + 4000
-    assert {m.nbytes for kernel, _ in function.timings().kernels for m in kernel.reads if m.cached} == {4000}
+    assert Subject(1, function).live(Look(), Wants("memory")).memory.alive[-1] >= 12_000 + 8000
+    assert {m.nbytes for kernel, _ in function.timings().kernels for m in kernel.reads if m.cached} == {8000}
 
 
 def test_probes_and_profiles_change_no_variable_or_random_stream():

@@ -24,7 +24,7 @@ COMPILES = """
 import subprocess, sys
 
 def test_in_a_process_elsewhere(tmp_path):
-    script = "from opweave.cpu import cache; cache.write('entry', b'code')"
+    script = "from opweave.scalar import cache; cache.write('entry', b'code')"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 """
 

@@ -91,7 +91,8 @@ def test_the_result_is_that_of_a_clean_array(way, form, dtype):
 @pytest.mark.parametrize("make", [ow.constant, ow.Variable, ow.nn.relu])
 def test_without_a_dtype_the_value_decides(make, form):
     clean = abs(CLEAN).astype("float32")
-    wanted = clean.astype("float64") if form == "64 bits for 32" else clean
+    python_numbers = form == "lists" and make is ow.nn.relu  # an op on those alone keeps 64 bits
+    wanted = clean.astype("float64") if form == "64 bits for 32" or python_numbers else clean
     assert_array_equal(ow.evaluate(make(FORMS[form](clean))), wanted, strict=True)
 
 

@@ -152,7 +152,7 @@ m.save(path, x); m.load(saved)
 """)
 
 # Not functions of arrays in NumPy, or tested on their own below.
-OTHERS = {"floating", "polynomial", "put_along_axis"}
+OTHERS = {"dtypes", "floating", "polynomial", "put_along_axis"}
 SHARED = sorted(name for name in dir(ow) if hasattr(np, name) and not name.startswith("_"))
 UFUNCS = [name for name in SHARED if isinstance(getattr(np, name), np.ufunc) and name != "matmul"]
 OPERANDS = [

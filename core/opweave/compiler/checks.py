@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from opweave.compiler.rewriter import Rewriter
 from opweave.dtypes import is_inexact
 from opweave.graph.indices import ALWAYS, axes_of, offset_along
 from opweave.graph.source_info import At
@@ -13,7 +14,9 @@ from opweave.ir.program import Program
 
 def check_finite(program: Program) -> Program:
     updates = tuple((variable, _checked_update(variable, new)) for variable, new in program.updates)
-    return Program(program.inputs, tuple(map(_checked, program.outputs)), updates, program.effects)
+    checked = Program(program.inputs, tuple(map(_checked, program.outputs)), updates, program.effects)
+    sparse = any(new.op is SCATTER for _, new in updates)  # its slots are built with ops that must expand
+    return Rewriter(lambda _: None).program(checked) if sparse else checked
 
 
 def _checked(tensor: Tensor) -> Tensor:

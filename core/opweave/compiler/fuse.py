@@ -12,7 +12,7 @@ from typing import NamedTuple
 from opweave.graph.indices import ALWAYS, Axis, offset_along, unravel
 from opweave.ir.buffers import Access, Buffer
 from opweave.ir.nests import Block, Item, Nest, OpCall
-from opweave.ir.primitives import GATHER
+from opweave.ir.primitives import BARRIER, GATHER
 from opweave.ir.steps import Load, Step, StepList, Store
 from opweave.modes import threshold
 
@@ -186,7 +186,7 @@ def _only_store(nest: Nest) -> Store:
 
 def _is_copy(item: Item) -> bool:
     """A padded or packed copy belongs next to its reader, not with other nests that read the same source."""
-    return not item.tensors or item.tensors[0].op is GATHER
+    return not item.tensors or item.tensors[0].op in (GATHER, BARRIER)
 
 
 def _writes_each_element_once(nest: Nest) -> bool:

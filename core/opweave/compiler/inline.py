@@ -73,9 +73,9 @@ class NestBuilder(StepList):
 
     def compute(self, node: Tensor, offset: Index, guard: Index) -> int:
         """Like `value`, but compute the element even if `node` is stored."""
+        self.tensors.append(node)
         if node.op is BARRIER:
             return self.value(node.inputs[0], offset, guard)
-        self.tensors.append(node)
         if isinstance(node.op, Elementwise):
             return self._apply(node, node.op, offset, guard)
         if node.op is FINITE:

@@ -12,7 +12,7 @@ import numpy as np
 from opweave.graph.tensor import Tensor
 from opweave.ir.buffers import Buffer, Current, Input, Result, Update
 from opweave.ir.nests import Item, Nest, OpCall
-from opweave.ir.primitives import GATHER
+from opweave.ir.primitives import BARRIER, GATHER
 from opweave.ir.printer import listing
 
 HOST = "host"  # in the place of a device, for an op in plain Python
@@ -108,7 +108,9 @@ def describe(
 
 
 def _written_tensors(item: Item) -> Iterator[Tensor]:
-    work = [t for t in item.tensors if t.op is not GATHER] or item.tensors  # a view costs nothing
+    # A view costs nothing beside other work, and a barrier's copy counts for its reader.
+    work = [t for t in item.tensors if t.op not in (GATHER, BARRIER)]
+    work = work or [t for t in item.tensors if t.op is BARRIER] or list(item.tensors)
     written = (tensor.info.written for tensor in sorted(work, key=lambda tensor: tensor.serial))
     return (tensor for tensor in written if tensor is not None)
 

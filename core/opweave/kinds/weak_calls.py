@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from opweave.dtypes import is_inexact
 from opweave.graph.leaves import as_tensor, is_python, kind_of, widest
 from opweave.graph.node_type import NodeType
@@ -13,11 +15,13 @@ from opweave.graph.tensor import Tensor, walk
 from opweave.graph.weak import SINGLE, Weak, weakened
 from opweave.randomness.seeds import RandomStream
 
-Call = Callable[[Sequence[Any]], Any]  # from an op's tensor arguments to its result, or a tuple of them
+Application = Callable[
+    [Sequence[Any]], Any
+]  # from an op's tensor arguments to its result, or a tuple of them
 _REFUSALS = (TypeError, ValueError, IndexError, OverflowError)
 
 
-def among_numbers(call: Call, op: NodeType, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+def among_numbers(call: Application, op: NodeType, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     """The op computed in 64 bits. Its results are numbers too, unless the caller chose their dtype."""
     # Plain integers are left to the op, since they may be beyond int64.
     widened = [widest(v) if isinstance(v, Weak) or _is_weak_float(v) else v for v in values]
@@ -41,7 +45,7 @@ def _has_narrow_floats(found: Any) -> bool:
     return any(is_inexact(y.dtype) and y.dtype not in SINGLE for y in _each(found))
 
 
-def with_wide_twin(call: Call, op: NodeType, values: Sequence[Any], found: Any) -> Any:
+def with_wide_twin(call: Application, op: NodeType, values: Sequence[Any], found: Any) -> Any:
     """`found`, which is in float32 only for want of a float tensor, with the same in float64 beside it."""
     if op.effectful or all(not is_inexact(y.dtype) for y in _each(found)):
         return found
@@ -60,11 +64,8 @@ def has_only_weak_floats(values: Sequence[Any], inputs: Sequence[Tensor]) -> boo
     """Whether no float tensor had a say in the dtypes of `inputs`, which an op has made of `values`."""
     for value, x in zip(values, inputs, strict=True):
         ordinary = not (isinstance(value, Weak) or is_python(value))
-        if (
-            ordinary
-            and is_inexact(x.dtype)
-            and getattr(getattr(value, "dtype", x.dtype), "kind", "f") in "fc"
-        ):
+        own = getattr(value, "dtype", None)  # another library's says nothing here
+        if ordinary and is_inexact(x.dtype) and (not isinstance(own, np.dtype) or is_inexact(own)):
             return False
     return any(map(_is_weak_float, values))
 

@@ -82,7 +82,7 @@ def test_frozen_filters_under_a_trained_layer(rng):
             frozen.assign(frozen.numpy()[::-1])
 
 
-def test_a_fault_in_kept_work_is_raised_at_every_call():
+def test_a_fault_in_cached_work_is_raised_at_every_call():
     x, table, at = ow.input("x", (4, 2)), ow.Variable(np.arange(4, dtype="f")), ow.Variable([0, 9])
     function = ow.compile([x], x * ow.exp(table[at]))
     for _ in range(2):
