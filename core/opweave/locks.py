@@ -58,7 +58,7 @@ _LOCKS: weakref.WeakSet[SharedLock] = weakref.WeakSet()
 
 
 def _forget_other_threads() -> None:
-    """In a forked child, which has none of them. A step that one had begun has not happened."""
+    """Free other threads' locks in a forked child. A step that one had begun has not happened."""
     for lock in _LOCKS:
         lock._gate = threading.Lock()
         if not lock.mutex._is_owned():
@@ -69,7 +69,7 @@ os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def merged_lock(locks: Iterable[SharedLock]) -> SharedLock:
-    """One lock that stands for all of `locks`. It waits for calls that hold any of them."""
+    """Return one lock that stands for all of `locks`. It waits for calls that hold any of them."""
     shared = None
     for lock in locks:
         shared = lock.root() if shared is None else _merge(shared, lock)

@@ -48,7 +48,7 @@ class Target:
 
 @functools.cache
 def target() -> Target:
-    """The host, or the level that `OPWEAVE_CPU` names.
+    """Return the host, or the level that `OPWEAVE_CPU` names.
 
     A level that the host lacks is still planned for: LLVM expresses its vectors in the host's instructions.
     """
@@ -68,7 +68,7 @@ def target() -> Target:
 
 @functools.cache
 def cache_bytes() -> int:
-    """The second-level cache of one core."""
+    """Return the second-level cache of one core."""
     size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
     found = int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else 1 << 20
     return threshold(found, small=2 << 10)
@@ -81,7 +81,7 @@ def machine_cpus() -> int:
 
 
 def partial_tasks(extent: int) -> int:
-    """How many tasks share a sum over an axis, each with a partial result."""
+    """Return how many tasks share a sum over an axis, each with a partial result."""
     return min(2 * machine_cpus(), extent)
 
 

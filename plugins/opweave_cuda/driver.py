@@ -27,7 +27,7 @@ SIMULATOR = Limits(threads=4, blocks=2, busy=16)  # there, each thread is one of
 
 
 def module(name: str = "") -> Any:
-    """`numba.cuda`, or one of its modules."""
+    """Return `numba.cuda`, or one of its modules."""
     if importlib.util.find_spec("numba_cuda") is None:
         raise DeviceError("the device cuda needs numba-cuda: install opweave with the extra [cuda]")
     return importlib.import_module(f"numba.cuda.{name}".rstrip("."))
@@ -53,7 +53,7 @@ def require() -> None:
 
 @functools.cache
 def stream() -> Any:
-    """One for the process. Every call ends by waiting for it."""
+    """Return the one stream of the process. Every call ends by waiting for it."""
     return module().stream()
 
 
@@ -72,7 +72,7 @@ def address_of(array: Any) -> int:
 
 
 def at(address: int, shape: Sequence[int], dtype: np.dtype, owner: Any) -> Any:
-    """A contiguous array in memory that `owner` keeps alive."""
+    """Return a contiguous array in memory that `owner` keeps alive."""
     if not math.prod(shape):
         return allocate(shape, dtype)
     if simulated():
@@ -113,7 +113,7 @@ def launcher(kernel: Any, blocks: Any, threads: Any) -> Callable[..., None]:
 
 
 def mark() -> Any:
-    """An event after all that has been launched."""
+    """Return an event after all that has been launched."""
     event = module().event()
     event.record(stream())
     return event

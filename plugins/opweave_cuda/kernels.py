@@ -84,7 +84,7 @@ def _usable(value: Any) -> Any:
 
 @functools.cache
 def _names() -> dict[str, Any]:
-    """Each dtype as a conversion, and as what an array is declared with."""
+    """Return each dtype as a conversion, and as what an array is declared with."""
     types = driver.module("types")
     names = {"cuda": driver.module(), "__name__": __name__}
     for dtype in DTYPES:
@@ -96,6 +96,6 @@ def _names() -> dict[str, Any]:
 
 
 def _converted(dtype: np.dtype, value: Any) -> Any:
-    """As a GPU converts: integers wrap, and nothing warns."""
+    """Convert a value as a GPU does: integers wrap, and nothing warns."""
     with np.errstate(all="ignore"):
         return np.asarray(value).astype(dtype)[()]

@@ -55,7 +55,7 @@ class Launch(NamedTuple):
 
 
 def launches_for(program: Program, limits: Limits, functions: ScalarFunctions, *, fuse: bool) -> list[Launch]:
-    """Those that change a variable in place come last."""
+    """Return a program's launches. Those that change a variable in place come last."""
     program = pipeline.after("arrange for the GPU", Rewriter(_arranged).program(program))
     items, planner = pipeline.lower(program, fuse=fuse).items, _Planner(functions, limits)
     chains = _chained(
@@ -146,14 +146,14 @@ class _Planner:
                 )
 
     def _narrowed(self, chain: Sequence[Nest]) -> _Planner:
-        """With no more threads to a block than can keep all of their states in shared memory."""
+        """Return a planner with no more threads to a block than can keep their states in shared memory."""
         types = (self.functions.step_types(nest)[n] for nest in chain for n in nest.reducers)
         each = sum(computed_as(dtype).itemsize for type in types for dtype in dtypes_of(type))
         most = power_of_two(_SHARED_BYTES // each + 1) // 2
         return _Planner(self.functions, self.limits._replace(threads=min(self.limits.threads, most)))
 
     def _team(self, rows: int, columns: int, *, adjacent: bool = True) -> Team:
-        """Enough threads to a row to keep the device busy, read whole lines, and keep each sum short."""
+        """Give a row enough threads to keep the device busy, read whole lines, and keep each sum short."""
         wanted = max(self.limits.busy / rows, columns / _SERIAL, 32 * adjacent)
         most = self.limits.threads // (1 if adjacent else min(power_of_two(rows), 32, self.limits.threads))
         group = min(power_of_two(wanted), power_of_two(columns), most)

@@ -97,7 +97,7 @@ class Rows:
         self._finish(reducers, states, axes, partials)
 
     def gather_parts(self, nest: Nest, partials: Partials) -> None:
-        """The second half of a reduction or a contraction that several blocks have shared."""
+        """Print the second half of a reduction or a contraction that several blocks have shared."""
         source, reducers, rows = self.source, _Reducers(self.source, nest), self.team.rows
         states, parts = reducers.started(), next(iter(partials.values()))[0].size // rows
         with self._if_live(), source.block(f"for column in range(lane, {parts}, {self.team.group})"):

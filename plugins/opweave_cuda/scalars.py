@@ -22,7 +22,7 @@ _IN_MATH = """exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh sqr
 
 
 def can_raise(function: Callable[..., Any]) -> bool:
-    """A GPU's thread would just end, and leave a wrong result behind."""
+    """Say whether a function may raise. A GPU's thread would just end, and leave a wrong result."""
     return any(
         instruction.opname == "RAISE_VARARGS"
         for helper in helpers_of(function)
@@ -62,7 +62,7 @@ def _dialect() -> Any:
 
 
 def _natives() -> dict[tuple[Any, str], Callable[..., Any]]:
-    """Stand-ins by function and kind of dtype: a GPU has its own library, but few of NumPy's names."""
+    """Return stand-ins by function and kind of dtype: a GPU has its own library, but few of NumPy's names."""
     found: dict[tuple[Any, str], Callable[..., Any]] = {(operator.pow, "f"): math.pow}
     for name in (*_IN_MATH, *_RENAMED):
         short = _RENAMED.get(name, name)

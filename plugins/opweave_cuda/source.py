@@ -85,7 +85,7 @@ class KernelSource:
 
     @contextmanager
     def block(self, head: str | None) -> Iterator[None]:
-        """An indented block; without a head, just its lines."""
+        """Print an indented block; without a head, print just its lines."""
         if head:
             self.line(f"{head}:")
         self._depth += bool(head)
@@ -116,7 +116,7 @@ class KernelSource:
             return self.named(np.array(value).astype(dtype).astype(computed_as(dtype))[()])
 
     def shared(self, size: int, dtype: np.dtype) -> str:
-        """All threads of a block must come here."""
+        """Declare an array in shared memory. All threads of a block must come here."""
         # The simulator's threads race to make the array, so there they ask again once all have tried.
         with self.block("for _ in range(2)" if driver.simulated() else None):
             name = self.let(f"cuda.shared.array({size}, {computed_as(dtype).name}_type)")
@@ -133,7 +133,7 @@ class KernelSource:
         self.faults.append(fault)
 
     def unravel(self, flat: str, axes: Sequence[Axis]) -> dict[Axis, str]:
-        """Each axis's index at the row-major position `flat`."""
+        """Return each axis's index at the row-major position `flat`."""
         found, bound = {}, math.prod(axis.extent for axis in axes)
         for axis in reversed(axes[1:]):
             outer = self.let(quotient(flat, axis.extent, bound))
@@ -142,7 +142,7 @@ class KernelSource:
 
 
 def quotient(value: str, divisor: int, bound: int) -> str:
-    """Of a number from 0 to below `bound`. A GPU divides short unsigned integers best."""
+    """Print a division of a number below `bound`. A GPU divides short unsigned integers best."""
     kind = "uint32" if max(bound, divisor) < 2**32 else "uint64"
     return f"int64({kind}({value}) // {kind}({divisor}))"
 

@@ -72,7 +72,7 @@ class _Grouping:
                 self._last_reader[access.buffer] = home
 
     def _latest_needed(self, item: Item) -> _Group | None:
-        """A piece does not wait for the other pieces of its buffer."""
+        """Return the last group that an item must follow. A piece does not wait for the other pieces."""
         piece = isinstance(item, Nest) and item.piece
         needs = (self._last_writer.get(a.buffer) for a in item.accesses if not (piece and a.writes))
         return max(filter(None, needs), key=lambda group: group.rank, default=None)
@@ -131,7 +131,7 @@ class _Group:
         return True
 
     def _reads_own_point(self, nest: Nest, inner: Sequence[Access]) -> bool:
-        """Of what the group writes, a nest may load only the element at its own point, and no piece."""
+        """Say whether a nest loads what the group writes only at its own point, and no piece of it."""
         loads = sum(isinstance(step, Load) and step.buffer in self._writers for step in nest.steps)
         own = offset_along(nest.axes)
         return loads == len(inner) and all(
@@ -185,12 +185,12 @@ def _only_store(nest: Nest) -> Store:
 
 
 def _is_copy(item: Item) -> bool:
-    """A padded or packed copy belongs next to its reader, not with other nests that read the same source."""
+    """Say whether an item only pads or packs. Such a copy belongs next to its reader."""
     return not item.tensors or item.tensors[0].op in (GATHER, BARRIER)
 
 
 def _writes_each_element_once(nest: Nest) -> bool:
-    """That is each element of its buffer, or of its piece of it."""
+    """Say whether the nest writes each element of its buffer, or of its piece of it, once."""
     store, size = _only_store(nest), math.prod(axis.extent for axis in nest.parallel_axes)
     plain = store.offset == offset_along(nest.parallel_axes) and store.guard == ALWAYS and not store.adds
     covers = nest.piece or (plain and store.buffer.size == size)

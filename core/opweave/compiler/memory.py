@@ -20,7 +20,10 @@ class Life(NamedTuple):
 
 
 def lay_out(lives: Mapping[Key, Life]) -> tuple[dict[Key, int], int]:
-    """Each buffer's offset, and the size of the arena. A buffer takes the smallest hole that it fits."""
+    """Return each buffer's offset, and the size of the arena.
+
+    A buffer takes the smallest hole that it fits.
+    """
     offsets: dict[Key, int] = {}
     holes: list[tuple[int, int]] = []  # (start, end), sorted
     alive: list[tuple[int, int, int]] = []  # a heap of (last, start, end)

@@ -13,7 +13,7 @@ from opweave.ir.primitives import SCATTER, uniform_value
 
 
 def pieces_among(order: Sequence[Tensor], readers: Mapping[Tensor, int]) -> dict[Tensor, bool]:
-    """The links of all such chains, each with whether it is the first of its chain."""
+    """Return the links of all such chains, each with whether it is the first of its chain."""
     found: dict[Tensor, bool] = {}
     chains: dict[
         Tensor, tuple[list[Tensor], int]

@@ -62,7 +62,7 @@ class Rewriter:
         return tensor
 
     def resolved(self, value: Any) -> Any:
-        """An attribute with its symbolic sizes known."""
+        """Return an attribute with its symbolic sizes known."""
         return value
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:

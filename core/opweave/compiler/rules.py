@@ -44,7 +44,7 @@ def rewrite(*ops: NodeType) -> Callable[[Declared], Declared]:
 
 @contextmanager
 def without_plugins_rules() -> Iterator[None]:
-    """For plans made in the block, which the checker compares the usual ones with."""
+    """Leave the plugins' rules out of the plans made in the block, which the checker compares with."""
     token = _rules_apply.set(False)
     try:
         yield

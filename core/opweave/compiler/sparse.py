@@ -25,7 +25,7 @@ def keep_sparse(node: Tensor) -> Tensor | None:
 
 
 def located(view: View, offset: Index) -> tuple[Index, Index] | None:
-    """The point of `view`, as an offset, that reads the source at `offset`; and whether there is one.
+    """Return the point of `view`, as an offset, that reads the source at `offset`; and whether there is one.
 
     None unless the view is plain and reads no element twice.
     """
@@ -59,7 +59,7 @@ def _view_of_scatters(node: Tensor) -> Tensor | None:
 
 
 def _trimmed(values: Tensor, view: View) -> tuple[Tensor, View]:
-    """The values and their places without the stretches of an axis that the guard rules out."""
+    """Return the values and their places without the stretches of an axis that the guard rules out."""
     ranges = [indices.bounds_where(along(axis), view.guard) for axis in axes_of(view.shape)]
     shape = tuple(max(high - low + 1, 1) for low, high in ranges)
     if shape == view.shape or any(high < low for low, high in ranges):

@@ -67,7 +67,7 @@ class Specialiser(Rewriter):
         return self._without_earlier_segments(dataclasses.replace(program, inputs=self.inputs))
 
     def segment(self, graph_break: GraphBreak) -> Program:
-        """The program that gives what is wanted, and then the results of its host ops."""
+        """Return the program that gives what is wanted, and then the results of its host ops."""
         order = walk(graph_break.needs, lambda tensor: () if tensor in self.earlier else tensor.inputs)
         if last := max((t.serial for t in order if t.op.effectful and t not in self.earlier), default=0):
             before = [
@@ -81,7 +81,7 @@ class Specialiser(Rewriter):
         return self._without_earlier_segments(Program(self.inputs, (*graph_break.needs, *carried)))
 
     def knowing(self, graph_break: GraphBreak, arrays: Sequence[np.ndarray]) -> Specialiser:
-        """A copy that can go on. Host ops' results become further inputs; a wanted value is fixed."""
+        """Return a copy that can go on. Host ops' results become further inputs; a wanted value is fixed."""
         known = copy.copy(self)
         for name in ("done", "replaced", "by_key", "values", "earlier"):
             setattr(known, name, dict(getattr(self, name)))
@@ -107,7 +107,7 @@ class Specialiser(Rewriter):
         return rewriter.program(program)
 
     def shapes(self) -> dict[Tensor, tuple[int, ...]]:
-        """The shape that each tensor of the written graph has here."""
+        """Return the shape that each tensor of the written graph has here."""
         return {
             t: found.shape for t, found in self.done.items() if t.info.written is None and t.specs is None
         }
@@ -155,7 +155,7 @@ class Specialiser(Rewriter):
 
 
 def _shifted(state: Tensor, shift: int) -> Tensor:
-    """A stream's key and count with `shift` added to the key, in primitives."""
+    """Return a stream's key and count with `shift` added to the key, in primitives."""
     rewriter = Rewriter()
     rewriter.done[state] = state
     return rewriter.rewrite(state + np.array([shift % 2**64, 0], np.uint64))

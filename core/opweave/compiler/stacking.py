@@ -55,7 +55,7 @@ def _stacked_sums(program: Program) -> dict[Tensor, Tensor]:
 
 
 def _form(term: Tensor) -> Hashable:
-    """Equal for contractions that can be stacked, and None for one that is better left alone."""
+    """Return a key that is equal for contractions that can be stacked, or None for any other term."""
     if term.op is not DOT or not is_float(term.dtype):
         return None
     offsets = term.attrs["offsets"]

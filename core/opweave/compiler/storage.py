@@ -25,7 +25,7 @@ _OPERATORS_PER_COST = 5  # most run side by side, in the shadow of a load
 
 
 def stored_tensors(order: Sequence[Tensor], roots: Iterable[Tensor]) -> set[Tensor]:
-    """`order` lists every tensor after its inputs."""
+    """Return the tensors that get memory. `order` lists every tensor after its inputs."""
     stored = set(roots)
     for node in order:
         if not _can_inline(node):
@@ -46,7 +46,7 @@ def stored_tensors(order: Sequence[Tensor], roots: Iterable[Tensor]) -> set[Tens
 
 
 def is_literal(tensor: Tensor) -> bool:
-    """Whether this is a constant that a kernel takes as an argument."""
+    """Say whether this is a constant that a kernel takes as an argument."""
     return tensor.op is CONSTANT and tensor.size == 1
 
 
@@ -56,7 +56,7 @@ def _can_inline(node: Tensor) -> bool:
 
 
 def _inlined_inputs(node: Tensor) -> int:
-    """How many of the leading inputs may be computed in place. The others are read from memory."""
+    """Return how many of the leading inputs may be computed in place. The others are read from memory."""
     if node.op.kind in ("elementwise", "reduction", "cumulative"):
         return len(node.inputs)
     return 1 if node.op in (GATHER, BARRIER) else 2 if node.op is SCATTER else 0
@@ -99,7 +99,7 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
 
 
 def _repeats(order: Sequence[Tensor], stored: set[Tensor]) -> tuple[dict[Tensor, float], set[Tensor]]:
-    """How often each element is read, and which tensors some reader broadcasts."""
+    """Return how often each element is read, and which tensors some reader broadcasts."""
     repeats: dict[Tensor, float] = defaultdict(float)
     spread: set[Tensor] = set()
     for node in reversed(order):
@@ -125,5 +125,5 @@ def _code_cost(code: CodeType) -> int:
 
 
 def arithmetic_cost(function: Callable[..., Any]) -> int:
-    """A guess in vector instructions. A function that calls anything counts as dear."""
+    """Guess a function's cost in vector instructions. One that calls anything counts as dear."""
     return _code_cost(function.__code__)

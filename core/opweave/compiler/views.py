@@ -17,7 +17,7 @@ def simplify_views(node: Tensor) -> Tensor | None:
 
 
 def seen_through(view: View, offset: Index) -> tuple[Index, Index]:
-    """The source offset and the guard for the element of `view` at `offset`."""
+    """Return the source offset and the guard for the element of `view` at `offset`."""
     point = dict(zip(axes_of(view.shape), unravel(offset, view.shape), strict=True))
     return view.offset.substitute(point), view.guard.substitute(point)
 
@@ -42,7 +42,7 @@ def _merge_views(node: Tensor) -> Tensor | None:
 
 
 def unbroadcast(x: Tensor) -> Tensor:
-    """The smallest tensor that broadcasts to `x`, as far as its view shows."""
+    """Return the smallest tensor that broadcasts to `x`, as far as its view shows."""
     if x.op is not GATHER:
         return x
     view = x.attrs["view"]
@@ -64,7 +64,7 @@ def _broadcast_last(node: Tensor) -> Tensor | None:
 
 
 def _read_through_views(node: Tensor) -> Tensor | None:
-    """A contraction reads a transposed, sliced or reshaped operand in place, if strides can describe it."""
+    """Let a contraction read a transposed, sliced or reshaped operand in place, if strides describe it."""
     for position, operand in enumerate(node.inputs):
         if operand.op is not GATHER or not operand.attrs["view"].plain:
             continue

@@ -65,7 +65,7 @@ def _array(value: Any, dtype: np.dtype, devices: Collection[Device]) -> Any:
 
 
 def named_sizes(inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
-    """The value of each named size. Raises if a feed's shape is not the declared one."""
+    """Return the value of each named size. Raises if a feed's shape is not the declared one."""
     fed = dict(zip(inputs, shapes, strict=True))
     sizes: dict[str, int] = {}
     origins: dict[str, Tensor] = {}

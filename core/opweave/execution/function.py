@@ -165,17 +165,17 @@ class Function:
             self.profiler, self._repeat = Profiler(), None
 
     def timings(self) -> Timings:
-        """What has been timed so far. It never waits for a call that is running."""
+        """Return what has been timed so far. It never waits for a call that is running."""
         return (self.profiler or Profiler()).timings(self._plan, self._plans.compile_seconds)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Timings:
-        """The times with every op in a kernel of its own, on these feeds. No variable changes."""
+        """Return the times with every op in a kernel of its own, on these feeds. No variable changes."""
         roots, arrays = [*self.outputs, *self.updates.values()], self._arrays(args, kwargs)
         unfused = Function(self.inputs, roots, {}, self.device, self.name, fuse=False, draws=False)
         return profile(unfused, arrays)
 
     def probe(self, target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """The value of any tensor, given itself or by name, on these feeds. No variable changes."""
+        """Return the value of any tensor, given itself or by name, on these feeds. No variable changes."""
         leaves, tree = flatten(target)
         tensors = [self._named(leaf) if isinstance(leaf, str) else leaf for leaf in leaves]
         given = feeds.match(self.inputs, args, kwargs)
@@ -215,7 +215,7 @@ def compile(
     fuse: bool = True,
     check_numerics: bool = False,
 ) -> Function:
-    """A function from arrays for `inputs` to arrays nested like `outputs`.
+    """Return a function from arrays for `inputs` to arrays nested like `outputs`.
 
     Each call also gives every variable in `updates` its new value: all of them, computed from the old
     values, or none if the call fails. `fuse=False` runs every op in a loop of its own. With
@@ -240,7 +240,7 @@ def compile(
 
 
 def evaluate(tensors: Any, feeds: Mapping[Any, Any] | None = None, *, device: str = "cpu") -> Any:
-    """The values of `tensors`, nested as they are. `feeds` maps inputs, or their names, to arrays."""
+    """Return the values of `tensors`, nested as they are. `feeds` maps inputs, or their names, to arrays."""
     if not isinstance(feeds, Mapping | None):
         raise FeedError(
             f"feeds must be a dict from inputs or their names to arrays, not {type(feeds).__name__}"

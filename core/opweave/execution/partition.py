@@ -82,7 +82,7 @@ def _earliest_turns(
 
 
 def _wanted_device(node: Tensor, default: str) -> str:
-    """Without a device of its own, an op goes to that of a variable which it reads."""
+    """Return a node's own device, or else that of a variable which it reads, or else `default`."""
     placed = (x.info.device for x in node.inputs if x.op is VARIABLE and x.info.device)
     return node.info.device or next(placed, default)
 

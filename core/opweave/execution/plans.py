@@ -83,7 +83,7 @@ class Plans:
         return self._make(shapes, Specialiser(inputs, shapes, named_sizes(inputs, shapes)), whole=True)
 
     def find(self, feeds: Arrays) -> tuple[Plan, Arrays]:
-        """The plan for these feeds, and what to run it on: the feeds, then what earlier segments gave."""
+        """Return the plan for these feeds, and its inputs: the feeds, then what earlier segments gave."""
         key: Hashable = tuple([array.shape for array in feeds])
         stage = self._cached(key) or self._starting.take(self._start, key)
         while isinstance(stage, _Segment):

@@ -45,7 +45,7 @@ def run_script(
 
 @contextmanager
 def _as_main(filename: str, argv: list[str]) -> Iterator[ModuleType]:
-    """A fresh `__main__`, with the arguments and import path that `python` gives a script."""
+    """Set up a fresh `__main__`, with the arguments and import path that `python` gives a script."""
     main = ModuleType("__main__")
     vars(main).update(
         __file__=filename,

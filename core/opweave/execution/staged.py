@@ -141,14 +141,14 @@ class _Run:
         return self._arrays[copy]
 
     def _room(self, copy: Copy) -> Any:
-        """A result that the caller gets on the device needs memory of its own."""
+        """Return memory for a copy. A result that the caller gets on the device needs memory of its own."""
         lender, tensor = self._lender, copy.tensor
         if lender and lender.name == copy.device and any(y is tensor for y in self._plan.program.outputs):
             return lender.allocate(tensor.size, tensor.dtype)
         return self._plan.room(copy)
 
     def _own_results(self) -> Arrays:
-        """Each result is in memory of its own, even one that is listed twice or is a feed."""
+        """Return each result in memory of its own, even one that is listed twice or is a feed."""
         results, taken, lender = [], set(self._plan.program.inputs), self._lender
         for y in self._plan.program.outputs:
             array = self._on(Copy(y, lender.name if lender else HOST_DEVICE))

@@ -125,7 +125,7 @@ class Index:
         return self - self // divisor * divisor
 
     def stride(self, axis: Axis) -> int | None:
-        """How far one step along `axis` moves this index; None if that varies."""
+        """Return how far one step along `axis` moves this index; None if that varies."""
         return None if axis in self.tangled else self.terms.get(axis, 0)
 
     def calls(self) -> Iterator[IndexCall]:
@@ -151,7 +151,7 @@ class Index:
         return self._bounds
 
     def distinct(self, axes: Iterable[Axis]) -> bool:
-        """Whether this index is sure to differ between any two points of `axes`."""
+        """Say whether this index is sure to differ between any two points of `axes`."""
         reach = 0
         for stride, extent in sorted(
             (abs(self.stride(axis) or 0), axis.extent) for axis in axes if axis.extent > 1
@@ -215,17 +215,17 @@ def axes_of(shape: Iterable[int]) -> tuple[Axis, ...]:
 
 
 def ravel(indices: Sequence[Index], shape: Sequence[int]) -> Index:
-    """The row-major offset of an element."""
+    """Return the row-major offset of an element."""
     return combination((index, math.prod(shape[axis + 1 :])) for axis, index in enumerate(indices))
 
 
 def offset_along(axes: Sequence[Axis]) -> Index:
-    """The row-major offset of the point that loops over `axes` have reached."""
+    """Return the row-major offset of the point that loops over `axes` have reached."""
     return ravel([along(axis) for axis in axes], [axis.extent for axis in axes])
 
 
 def unravel(offset: Index, shape: Sequence[int]) -> list[Index]:
-    """The element at a row-major offset, which must lie within `shape`."""
+    """Return the element at a row-major offset, which must lie within `shape`."""
     # Only plain offsets are remembered: others may read tables, whose memory a cache must not hold on to.
     return list((_unravel_plain if offset.affine else _unravel)(offset, tuple(shape)))
 
@@ -253,17 +253,20 @@ def inside(index: Index, size: int) -> Index:
 
 
 def minimum(a: Index, b: Index) -> Index:
-    """Of two conditions, this is `and`."""
+    """Return the smaller index. Of two conditions, that is their `and`."""
     return a if _at_most(a, b) else b if _at_most(b, a) else _call("min", a, b)
 
 
 def maximum(a: Index, b: Index) -> Index:
-    """Of two conditions, this is `or`."""
+    """Return the larger index. Of two conditions, that is their `or`."""
     return b if _at_most(a, b) else a if _at_most(b, a) else _call("max", a, b)
 
 
 def read(table: Table, offset: Index) -> Index:
-    """An element of an integer tensor. The offset is clamped, so the read is safe wherever it stands."""
+    """Return an element of an integer tensor.
+
+    The offset is clamped, so the read is safe wherever it stands.
+    """
     if not offset.within(table.size):
         offset = minimum(maximum(offset, ZERO), number(table.size - 1))
     return Index({IndexCall("read", (offset,), table): 1})
@@ -286,7 +289,7 @@ def _at_most(a: Index, b: Index) -> bool:
 
 
 def _divide(index: Index, divisor: int) -> Index:
-    """`index // divisor`, where no term of `index` is a multiple of the divisor."""
+    """Return `index // divisor`, where no term of `index` is a multiple of the divisor."""
     low, high = index.bounds
     if low // divisor == high // divisor:
         return number(low // divisor)
@@ -325,7 +328,7 @@ def _range_of(terms: Mapping[Any, Any], low: Any, high: Any) -> tuple[Any, Any]:
 
 
 def _range_through_divisions(index: Index) -> tuple[int, int]:
-    """Bounds that write `x // n` as `(x - r) / n` with 0 <= r < n, so that remainders come out tight."""
+    """Return bounds that write `x // n` as `(x - r) / n` with 0 <= r < n, which makes remainders tight."""
     terms: dict[Any, Fraction] = defaultdict(Fraction)
     low = high = Fraction(index.constant)
     for atom, factor in index.terms.items():
@@ -350,19 +353,19 @@ def _arguments_of(index: Index, kind: str) -> tuple[Index, ...]:
 
 
 def conjuncts(condition: Index) -> list[Index]:
-    """The conditions whose `and` this is."""
+    """Return the conditions whose `and` this is."""
     if both := _arguments_of(condition, "min"):
         return [*conjuncts(both[0]), *conjuncts(both[1])]
     return [] if condition == ALWAYS else [condition]
 
 
 def sign_tested(condition: Index) -> Index | None:
-    """The index of which `condition` says only that it is not negative, unless that index may wrap around."""
+    """Return the index that `condition` only tests for its sign, unless that index may wrap around."""
     return next((index for index in _arguments_of(condition, "nonnegative") if index.bounds != INT64), None)
 
 
 def bounds_where(index: Index, guard: Index) -> tuple[int, int]:
-    """The bounds of `index` at the points where `guard` holds, or wider."""
+    """Return the bounds of `index` at the points where `guard` holds, or wider."""
     ranges: dict[Index, tuple[int, int]] = {}
     for tested in (index for part in conjuncts(guard) for index in _arguments_of(part, "nonnegative")):
         sign = 1 if tested.terms[min(tested.terms, key=repr)] > 0 else -1

@@ -46,7 +46,7 @@ class Variable(Tensor):
         self.mirrors: dict[str, Any] = {}  # its copies on devices, by name
 
     def numpy(self) -> np.ndarray:
-        """A copy of the value."""
+        """Return a copy of the value."""
         return self.lock.take(self._copy)
 
     def _copy(self) -> np.ndarray:
@@ -72,7 +72,7 @@ class Variable(Tensor):
         self.lock.take(lambda: np.copyto(self.current(changing=True), array))
 
     def current(self, *, changing: bool = False) -> np.ndarray:
-        """The live buffer, brought up to date. Only the holder of `lock` may touch it."""
+        """Return the live buffer, brought up to date. Only the holder of `lock` may touch it."""
         buffer = self._buffers[0 if self._buffers[0].ctypes.data == self.state[VariableState.CURRENT] else 1]
         self.state[VariableState.VERSION] += changing
         for mirror in self.mirrors.values():
@@ -89,7 +89,7 @@ class Variable(Tensor):
                 mirror.ahead, mirror.behind = name == device, name != device
 
     def spare(self) -> np.ndarray:
-        """The buffer that the next update writes, made when first needed."""
+        """Return the buffer that the next update writes, made when first needed."""
         if len(self._buffers) == 1:
             self._buffers.append(aligned_empty(self.shape, self.dtype))
             self.state[VariableState.SPARE] = self._buffers[1].ctypes.data
@@ -101,7 +101,7 @@ class Variable(Tensor):
 
 
 def by_name(variables: Iterable[Variable]) -> dict[str, Variable]:
-    """Each variable under its name. Repeated names are numbered: `w`, `w#2`."""
+    """Return each variable under its name. Repeated names are numbered: `w`, `w#2`."""
     found: dict[str, Variable] = {}
     counts: Counter[str] = Counter()
     for variable in dict.fromkeys(variables):

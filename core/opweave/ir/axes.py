@@ -24,7 +24,8 @@ _SHORT = 64  # an axis that leaves enough lanes idle to be worth merging even at
 def split_axes(
     axes: Sequence[Axis], indices: Sequence[Index], fixed: Collection[Axis] = ()
 ) -> tuple[dict[Axis, list[Axis]], list[Index]]:
-    """For each axis the pieces that it is cut into, outermost first, and the indices over those pieces.
+    """Return for each axis the pieces that it is cut into, outermost first, and the indices over those
+    pieces.
 
     With `i = 4*a + b`, `i // 4` is `a`. Every index that only reshapes becomes affine this way.
     """
@@ -61,7 +62,7 @@ def _useful_cut(indices: Sequence[Index], free: Collection[Axis]) -> tuple[Axis,
 
 
 def merged(outer: Axis, inner: Axis, indices: Sequence[Index]) -> tuple[Axis, list[Index]] | None:
-    """One axis for two neighbours, and the indices over it, if every index runs through them evenly."""
+    """Return one axis for two neighbours, and the indices over it, if all run through them evenly."""
     if inner.extent < _SHORT and inner.extent % 16:
         indices = [_tests_on_both(index, outer, inner) for index in indices]
     if not all(_runs_evenly(index, outer, inner) for index in indices):
@@ -71,7 +72,7 @@ def merged(outer: Axis, inner: Axis, indices: Sequence[Index]) -> tuple[Axis, li
 
 
 def _tests_on_both(condition: Index, outer: Axis, inner: Axis) -> Index:
-    """`w >= 1` as `3*w + c >= 3`: a test on the outer axis alone, in a form that survives the merge."""
+    """Write `w >= 1` as `3*w + c >= 3`, so that a test on the outer axis alone survives the merge."""
     parts = conjuncts(condition)
     for number, part in enumerate(parts):
         tested = sign_tested(part)

@@ -46,7 +46,10 @@ _SPARSE = 4  # times as many elements as values, from which a pass over all of t
 
 
 def most_meeting(term: Tensor, *, few: int = 1) -> int:
-    """At most how many of a scatter's values meet in one place. Past `few`, it tries harder to be exact."""
+    """Return at most how many of a scatter's values meet in one place.
+
+    Past `few`, it tries harder to be exact.
+    """
     if term.attrs.get("distinct"):
         return 1
     offset, axes = term.attrs["view"].offset, axes_of(term.attrs["view"].shape)
@@ -72,7 +75,7 @@ def most_meeting(term: Tensor, *, few: int = 1) -> int:
 
 
 def _determines(offset: Index, wanted: Collection[Axis], varying: Collection[Axis]) -> bool:
-    """Whether each `wanted` axis can be read off `offset` like a digit, while only `varying` ones change."""
+    """Say whether each `wanted` axis can be read off `offset` like a digit while `varying` ones change."""
     atoms = [atom for atom in offset.terms if not Index({atom: 1}).axes.isdisjoint(varying)]
     atoms.sort(key=lambda atom: abs(offset.terms[atom]))
     strides, reach = [abs(offset.terms[atom]) for atom in atoms], 0
@@ -85,7 +88,7 @@ def _determines(offset: Index, wanted: Collection[Axis], varying: Collection[Axi
 
 
 def never_meet(terms: Sequence[Tensor]) -> bool:
-    """Whether it is sure that no two values of these scatters go to one place."""
+    """Say whether it is sure that no two values of these scatters go to one place."""
     if any(most_meeting(term) > 1 for term in terms):
         return False
     if len(terms) == 1:
@@ -106,7 +109,7 @@ def is_sparse(terms: Sequence[Tensor]) -> bool:
 
 
 def disjoint_terms(tensor: Tensor) -> list[Tensor]:
-    """For a rewrite: if `tensor` is zeros with few values added, scatters whose values never meet. Else none.
+    """Return scatters into zeros that make up `tensor` and never meet, or none if it is dense.
 
     Each value is then a whole element of `tensor`, so arithmetic on it rounds as it would on `tensor`.
     """
@@ -117,7 +120,7 @@ def disjoint_terms(tensor: Tensor) -> list[Tensor]:
 
 
 def summed(terms: Sequence[Tensor]) -> Tensor:
-    """One scatter into zeros that adds at each place the sum of what the terms add there."""
+    """Return one scatter into zeros that adds at each place the sum of what the terms add there."""
     slots, dtype = Slots.of(terms), terms[0].dtype
     rows = [
         reshaped(gather(term.inputs[1], split.in_order), (split.count, slots.width))
@@ -213,12 +216,12 @@ class Slots:
         return math.prod(self.places.shape[1:])
 
     def at(self, stretch: Index, source: int) -> Index:
-        """Where a stretch's row begins in the compact tensor, with `table` as index tensor `source`."""
+        """Return where a stretch's row begins in the compact tensor; `table` is index tensor `source`."""
         count = self.table.size
         return indices.read(Table(source, count, (0, count - 1)), stretch) * self.width
 
     def gathered(self, base: Tensor) -> Tensor:
-        """The compact tensor, holding the elements of `base`, and zeros in the rows that are not used."""
+        """Return the compact tensor with the elements of `base`, and zeros in its unused rows."""
         return gather(base, self.places, [self.keys, self.table])
 
     def scattered(self, base: Tensor, compact: Tensor, mode: str) -> Tensor:
@@ -226,7 +229,7 @@ class Slots:
         return SCATTER.apply((base, compact, self.keys, self.table), attrs)
 
     def replayed(self, compact: Tensor, terms: Sequence[Tensor]) -> Tensor:
-        """The scatters, one after another, on the compact tensor in place of their base."""
+        """Apply the scatters, one after another, to the compact tensor in place of their base."""
         first = 0
         for term, split in zip(terms, self.splits, strict=True):
             _, values, *tables = term.inputs
@@ -238,7 +241,7 @@ class Slots:
 
 
 def _keys(term: Tensor, split: _Split, step: int, unused: int) -> Tensor:
-    """The row of each stretch of a scatter's values; `unused` where its guard fails."""
+    """Return the row of each stretch of a scatter's values; `unused` where its guard fails."""
     guard = split.view.guard
     key = view_over(split.outer, split.start // step * guard + (ALWAYS - guard) * unused)
     found = POSITIONS.apply(term.inputs[2:], {"shape": key.shape, "index": key.offset, "check": None})

@@ -134,14 +134,14 @@ def dot(
 
 
 def view_over(axes: Sequence[Axis], offset: Index, guard: Index = ALWAYS) -> View:
-    """A view with one dimension for each of `axes`, which may be numbered in any way."""
+    """Return a view with one dimension for each of `axes`, which may be numbered in any way."""
     shape = tuple(axis.extent for axis in axes)
     renamed = dict(zip(axes, map(along, axes_of(shape)), strict=True))
     return View(shape, offset.substitute(renamed), guard.substitute(renamed))
 
 
 def broadcast_offset(source: Sequence[int], index: Sequence[Index]) -> Index:
-    """Where a tensor of shape `source`, broadcast, has the element at `index`."""
+    """Return where a tensor of shape `source`, broadcast, has the element at `index`."""
     trailing = index[len(index) - len(source) :]
     return ravel([ZERO if size == 1 else i for size, i in zip(source, trailing, strict=True)], source)
 
@@ -162,7 +162,7 @@ def filled(shape: Sequence[int], value: Any, dtype: Any) -> Tensor:
 
 
 def uniform_value(tensor: Tensor) -> Any:
-    """The Python number that every element of `tensor` is known to equal, or None."""
+    """Return the Python number that every element of `tensor` is known to equal, or None."""
     while tensor.op is GATHER and tensor.attrs["view"].guard == ALWAYS:
         tensor = tensor.inputs[0]
     return tensor.attrs["value"].item() if tensor.op is CONSTANT and tensor.size == 1 else None
@@ -196,12 +196,12 @@ def sparse_terms(tensor: Tensor) -> list[Tensor]:
 
 
 def onto(base: Tensor, term: Tensor, values: Tensor | None = None, view: View | None = None) -> Tensor:
-    """The scatter `term` on another base, maybe with other values or places."""
+    """Return the scatter `term` on another base, maybe with other values or places."""
     values = term.inputs[1] if values is None else values
     attrs = term.attrs if view is None else {"view": view, "mode": term.attrs["mode"]}
     return SCATTER.apply((base, values, *term.inputs[2:]), attrs)
 
 
 def unbroadcast_places(view: View, shape: Sequence[int], smaller: Sequence[int]) -> View:
-    """`view`'s places in a tensor of `shape`, as places in the `smaller` one that broadcasts to it."""
+    """Return `view`'s places in a tensor of `shape`, as places in the `smaller` one that broadcasts to it."""
     return view._replace(offset=broadcast_offset(smaller, unravel(view.offset, shape)))

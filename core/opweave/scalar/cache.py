@@ -24,7 +24,7 @@ def digest(*parts: str | bytes) -> str:
 
 @functools.cache
 def _folder() -> Path | None:
-    """The cache holds code that is run, so a folder that anyone else could write to is not used."""
+    """Return the cache's folder. It holds code that is run, so one that others can write is not used."""
     try:
         base = os.environ.get("OPWEAVE_CACHE_DIR")
         folder = (

@@ -72,7 +72,10 @@ def _definition(function: Any) -> Definition:
 
 
 def pinned(value: Any, inner: Callable[[Any], Any] | None = None) -> Any:
-    """`value` without anything in it that could be changed later. `inner` is applied to a tuple's items."""
+    """Return `value` without anything in it that could be changed later.
+
+    `inner` is applied to a tuple's items.
+    """
     first = Snapshot.current().first
     if isinstance(value, np.ndarray | np.void):
         return first(value, "copy", lambda: value.copy("A"))
@@ -86,7 +89,7 @@ def pinned(value: Any, inner: Callable[[Any], Any] | None = None) -> Any:
 
 
 def _reached(value: Any, path: Path, uses: _Uses, within: tuple[ModuleType, ...] = ()) -> Any:
-    """`pinned(value)`, for code that finds it by `path`, which is empty if it has no name there."""
+    """Return `pinned(value)`, for code that finds it by `path`, which is empty if it has no name there."""
     if not isinstance(value, ModuleType):
         return pinned(value, lambda item: _reached(item, (), uses, within))
     names = [longer[len(path)] for longer in uses.paths if path and longer[:-1] == path]
@@ -104,7 +107,7 @@ def _reached(value: Any, path: Path, uses: _Uses, within: tuple[ModuleType, ...]
 
 
 def instructions_in(code: CodeType) -> Iterator[dis.Instruction]:
-    """With those of inner functions and comprehensions."""
+    """Yield the instructions of `code`, with those of its inner functions and comprehensions."""
     yield from (found for found in dis.get_instructions(code) if found.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -137,7 +140,7 @@ def package_of(value: Any) -> str:
 
 
 def as_helper(value: Any) -> Callable[..., Any] | None:
-    """The Python function to compile for a call of `value`; None if Numba knows it or it is no function."""
+    """Return the Python function to compile for a call of `value`, or None if there is none to compile."""
     if isinstance(value, Elementwise):
         return value.function
     if package_of(type(value)) == "numba":
@@ -154,7 +157,7 @@ def bodies_for(value: Any) -> dict[tuple[str, int], Callable[..., Any]]:
 
 
 def helpers_of(function: Any) -> list[Any]:
-    """`function`, and every Python function that it may call."""
+    """Return `function`, and every Python function that it may call."""
     found: dict[Any, None] = {}
     values = [function]
     for value in values:

@@ -9,7 +9,7 @@ from typing import Any
 
 
 def extended() -> frozenset[Any]:
-    """The callables, and the names of attributes, for which Numba has code that is not its own or ours."""
+    """Return the callables and attribute names for which Numba has code that is not its own or ours."""
     typing, lowering = map(sys.modules.get, ("numba.core.typing.templates", "numba.core.imputils"))
     # Nothing is registered before Numba is imported, which a warm start avoids.
     if not hasattr(typing, "builtin_registry") or not hasattr(lowering, "builtin_registry"):
@@ -34,7 +34,7 @@ def _extended(typed: Any, lowered: Any, _count: int) -> frozenset[Any]:
 
 
 def extends_operators() -> bool:
-    """Whether any `+` or `[]` may compile to other code than Numba's, and leave no trace of it."""
+    """Say whether any `+` or `[]` may compile to other code than Numba's, and leave no trace of it."""
     return any(map(_is_operator, extended()))
 
 

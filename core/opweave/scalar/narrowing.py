@@ -41,7 +41,7 @@ class Typing(NamedTuple):
 
 
 def _role(function: Any) -> str | None:
-    """Whether a function makes floats of integers "always", only "beside" a float, or only of its "base"."""
+    """Say if a function makes floats of integers "always", only "beside" a float, or only of its "base"."""
     function = getattr(function, "original", function)
     if function is math.pow:
         return "base"

@@ -88,7 +88,7 @@ def compile_function(
 
 
 def _links_foreign_code(library: str) -> bool:
-    """Whether Numba linked in code that no fingerprint sees, such as another package's overload of `+`.
+    """Say whether Numba linked in code that no fingerprint sees, such as another package's overload of `+`.
 
     Each function has a global with its module's name, in which every part follows its length.
     """
@@ -183,7 +183,7 @@ def _wrapper(built: Any, name: str, *, with_results: bool) -> ir.Module:
 
 
 def _rename_values(module: llvm.ModuleRef) -> None:
-    """Plain names, the same in every process, so that equal code gives equal text."""
+    """Give the values plain names, the same in every process, so that equal code gives equal text."""
     builder = llvm.create_pass_builder(host_machine(), llvm.create_pipeline_tuning_options())
     passes = llvm.create_new_module_pass_manager()
     passes.add_strip_symbols_pass()

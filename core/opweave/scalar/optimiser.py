@@ -49,7 +49,7 @@ def optimised(
 
 
 def _tidying() -> llvm.ModulePassManager:
-    """A device's own code is already hoisted and vectorised. The full pipeline would take twice as long."""
+    """Return a few quick passes. A device's own code is already hoisted and vectorized."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()

@@ -46,7 +46,7 @@ class _Content(NamedTuple):
 
 
 def fingerprint(value: Any) -> str:
-    """A key for this process alone."""
+    """Return a key for this process alone."""
     return fingerprint_of(value).digest
 
 

@@ -57,7 +57,7 @@ class Dialect:
         return any(value is original for original in self._replaced)
 
     def stand_in(self, original: Any, *, bodies: bool = True) -> Callable[..., Any]:
-        """A function that compiles to what is registered for its arguments' dtype, or else to `original`."""
+        """Return a function that compiles to the body for its arguments' dtype, or else to `original`."""
         registered, snapshot = bodies_for(original) if bodies else {}, Snapshot.current()
         key = original, bool(registered) and fingerprint_of(original)
         if key not in self._stand_ins:
@@ -153,7 +153,7 @@ class Retyper:
         self._helpers: dict[Any, Any] = {}
 
     def compiled(self, function: Any) -> Any:
-        """A Numba dispatcher for the copy."""
+        """Return a Numba dispatcher for the copy."""
         body = bodies_for(function).get((self.dtype.name, definition_of(function).code.co_argcount))
         if body not in (None, function, self.keeps):
             return Retyper(self.dtype, keeps=body, checked=self.checked, dialect=self.dialect).compiled(body)
@@ -167,7 +167,7 @@ class Retyper:
 
     @staticmethod
     def positional(function: Any) -> Any:
-        """The same function without keyword-only parameters, which Numba does not take."""
+        """Return the same function without keyword-only parameters, which Numba does not take."""
         code = _positional(function.__code__)
         return FunctionType(code, function.__globals__, function.__name__, None, function.__closure__)
 

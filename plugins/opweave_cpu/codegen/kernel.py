@@ -65,7 +65,7 @@ class KernelCode(Code):
                 self.leave()
 
     def parameter(self, argument: Any) -> Value:
-        """A number that the kernel reads at run time."""
+        """Return a number that the kernel reads at run time."""
         self.kernel_arguments.append(argument)
         return self._next_word()
 

@@ -35,7 +35,7 @@ class Stream(NamedTuple):
 def streams(
     places: Sequence[tuple[Buffer, int, int]], rows: int, tiles: int, earlier: float, share: float
 ) -> list[int]:
-    """The words for a contraction that does `share` of its sweep's work on contractions, after `earlier`."""
+    """Return the table for a contraction that does `share` of its sweep's contractions, after `earlier`."""
     found, budget = [], _MOST_LINES * LINE_BYTES
     for buffer, slot, offset in places:
         row = buffer.nbytes // rows

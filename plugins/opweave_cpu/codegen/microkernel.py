@@ -40,7 +40,7 @@ class Tile(NamedTuple):
 
 
 def tile_for(columns: int, dtype: np.dtype, *, single_row: bool = False) -> Tile:
-    """The tile that wastes least on a ragged last panel and on loads."""
+    """Return the tile that wastes least on a ragged last panel and on loads."""
     lanes, registers = target().vector_bytes // dtype.itemsize, target().registers
     if single_row:
         return Tile(1, min(8, 1 << (math.ceil(columns / lanes) - 1).bit_length()), lanes)
@@ -53,14 +53,14 @@ def tile_for(columns: int, dtype: np.dtype, *, single_row: bool = False) -> Tile
         return whole * panel_cost(tile.rows, tile.vectors) + (last and panel_cost(tile.rows, last))
 
     def panel_cost(rows: int, vectors: int) -> float:
-        """For each row: the multiply-adds, which wait for each other if too few, and the loads."""
+        """Count a row's multiply-adds, which wait for each other if too few, and its loads."""
         return (max(rows * vectors, _IN_FLIGHT) + (rows + vectors) / 3) / rows
 
     return min(tiles, key=cost)
 
 
 def tallest(tile: Tile) -> int:
-    """The rows that fit the vector registers, were pointers no limit."""
+    """Return the rows that fit the vector registers, were pointers no limit."""
     return min(16, (target().registers - tile.vectors - 1) // tile.vectors)
 
 
@@ -101,7 +101,7 @@ def microkernel_address(variant: Microkernel) -> int:
 
 
 def _widths(variant: Microkernel) -> list[tuple[int, int]]:
-    """From the widest down: the fewest columns that a form serves, and its vectors."""
+    """Return each form of the tile, from the widest down: the fewest columns it serves, and its vectors."""
     _, vectors, lanes = variant.tile
     if not variant.ragged or target().cheap_masks:
         return [(0, vectors)]

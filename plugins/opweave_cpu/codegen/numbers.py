@@ -29,7 +29,7 @@ State: TypeAlias = Any  # a Number, or a list of them; its type is a dtype, or a
 
 @functools.cache
 def memory_type(dtype: np.dtype) -> str:
-    """Of one part."""
+    """Return the LLVM type in which one part of a number lies in memory."""
     size = dtype.itemsize // part_count(dtype)
     return _FLOATS[size] if is_inexact(dtype) else f"i{8 * size}"
 
@@ -79,7 +79,7 @@ def literal(code: Code, value: Any, dtype: np.dtype) -> Number:
 
 
 def parameter(code: KernelCode, data: bytes, dtype: np.dtype) -> Number:
-    """A number that the kernel reads at run time, so that its code serves any other too."""
+    """Return a number that the kernel reads at run time, so that its code serves any other too."""
     size, parts = dtype.itemsize // part_count(dtype), []
     for start in range(0, dtype.itemsize, size):
         word = code.parameter(int.from_bytes(data[start : start + size], "little", signed=True))
@@ -136,7 +136,7 @@ def _cast_part(part: Value, source: np.dtype, dtype: np.dtype) -> Value:
 
 
 def _rounded_to_odd(double: Value) -> Value:
-    """A float that rounds to the same float16 as `double`: the bits that it drops stick in its last one."""
+    """Return a float that rounds to the same float16 as `double`: dropped bits stick in its last one."""
     bits, dropped = double.convert("bitcast", "i64"), (1 << 29) - 1
     sticky = ((bits & dropped) + dropped) & (dropped + 1)
     return ((bits & ~dropped) | sticky).convert("bitcast", "double").convert("fptrunc", "float")

@@ -49,19 +49,19 @@ class Positions:
         self.bound, self.mask, self.known = saved
 
     def turned_to(self, along: Axis | None) -> Positions:
-        """The same point with another axis across the lanes."""
+        """Return the same point with another axis across the lanes."""
         other = Positions(self.code, along, self.lanes)
         other.bound, other._numbers = self.bound, self._numbers
         return other
 
     def number(self, key: Any, value: int) -> Value:
-        """A run-time parameter, one for each `key`."""
+        """Return a run-time parameter, one for each `key`."""
         if key not in self._numbers:
             self._numbers[key] = self.code.parameter((value + 2**63) % 2**64 - 2**63)
         return self._numbers[key]
 
     def first_lane(self, index: Index, *, constant: bool = True) -> Value:
-        """An index in which `along` is not inside a call, as a scalar."""
+        """Return an index in which `along` is not inside a call, as a scalar."""
         total = (
             self.number((index, None), index.constant)
             if constant and index.constant
@@ -85,7 +85,7 @@ class Positions:
         return total
 
     def each_lane(self, index: Index) -> Value:
-        """An index as a vector; of one lane if it is the same in all."""
+        """Return an index as a vector; of one lane if it is the same in all."""
         varying = [atom for atom in index.terms if isinstance(atom, IndexCall) and self._varies(atom)]
         plain = Index({atom: f for atom, f in index.terms.items() if atom not in varying}, index.constant)
         total = self.first_lane(plain).splat(self.lanes if self.along in index.axes else 1)
@@ -164,14 +164,14 @@ class Positions:
         return self.each_lane(condition).differs(0)
 
     def active(self, guard: Index, lanes: int) -> Value | None:
-        """The mask for something `lanes` wide under `guard`; None if all lanes count."""
+        """Return the mask for something `lanes` wide under `guard`; None if all lanes count."""
         masks = [self.mask] if self.mask and lanes == self.lanes else []
         if guard != ALWAYS and lanes_of(self.holds(guard)) <= lanes:
             masks.append(spread(self.holds(guard), lanes))
         return functools.reduce(Value.__and__, masks) if masks else None
 
     def _places(self, buffer: Buffer, offset: Index, guard: Index) -> tuple[list[Value], int, int]:
-        """An address, or a vector of them, for each part of the elements; the lanes; and their stride."""
+        """Return an address (or a vector of them) for each part of the elements, the lanes and the stride."""
         type, parts = memory_type(buffer.dtype), part_count(buffer.dtype)
         base, stride = self.code.address(buffer, offset.constant), 1
         if self.along is None or self.along not in offset.axes | guard.axes:
@@ -197,7 +197,10 @@ class Positions:
         return Number(buffer.dtype, tuple(from_memory(part, buffer.dtype) for part in parts))
 
     def _column(self, buffer: Buffer, offset: Index, guard: Index) -> Number | None:
-        """One column of short rows, of which a written-out axis reads all. LLVM merges the equal loads."""
+        """Return one column of short rows, of which a written-out axis reads all.
+
+        LLVM merges the equal loads.
+        """
         if not self.shuffles or self.along is None or guard != ALWAYS or part_count(buffer.dtype) > 1:
             return None
         width = offset.stride(self.along)
@@ -220,7 +223,7 @@ class Positions:
                 store_strided(self.code, value, place, stride, mask)
 
     def pointer(self, access: Access) -> Value:
-        """The address of the first lane's element."""
+        """Return the address of the first lane's element."""
         base = self.code.address(access.buffer, access.offset.constant)
         index = self.first_lane(access.offset, constant=False) * part_count(access.buffer.dtype)
         return self.code.element(base, memory_type(access.buffer.dtype), index)

@@ -19,7 +19,7 @@ def is_short(stride: int | None) -> bool:
 def _chunks(
     code: Code, place: Value, type: str, stride: int, mask: Value | None
 ) -> Iterator[tuple[Value, Value, list[int | None]]]:
-    """For each vector of memory: its address, its mask, and the lane that owns each of its elements."""
+    """Yield each vector of memory: its address, its mask, and the lane that owns each of its elements."""
     lanes, element = split_type(type)
     for start in range(min(0, stride * (lanes - 1)), max(1, stride * (lanes - 1) + 1), lanes):
         owners = [(start + n) // stride if (start + n) % stride == 0 else None for n in range(lanes)]
@@ -38,7 +38,7 @@ def load_strided(code: Code, type: str, place: Value, stride: int, mask: Value |
 
 
 def load_rows(code: Code, type: str, place: Value, width: int, mask: Value | None) -> list[Value]:
-    """One row of `width` elements for each lane, as that many vectors."""
+    """Return one row of `width` elements for each lane, as that many vectors."""
     lanes, _ = split_type(type)
     masks = [
         mask and mask.shuffle(mask, [(v * lanes + n) // width for n in range(lanes)]) for v in range(width)

@@ -91,7 +91,8 @@ def write_tiles(code: KernelCode, nest: Nest, split: Axis | None) -> None:
 
 
 def _runs(roles: Roles, left: Access, split: Axis | None) -> tuple[int, int]:
-    """The length and spacing of runs of rows that can share a pointer, which lets a narrow tile be taller.
+    """Return the length and spacing of runs of rows that can share a pointer, which lets a narrow tile be
+    taller.
 
     The spacing is compiled in, so it must be one of few: small, or a multiple of 16.
     """
@@ -232,7 +233,7 @@ class _Panels:
                 end.set(code.element(end.get(), self.type, 1))
 
     def _height(self, remaining: Value) -> Value:
-        """That of a full tile, or of a short one where that leaves fewer idle rows."""
+        """Return the height of a full tile, or of a short one where that leaves fewer idle rows."""
         full, short = self.microkernel.heights
         use_short = remaining <= short
         if short < full < 2 * short:

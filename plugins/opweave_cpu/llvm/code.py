@@ -28,7 +28,7 @@ def vector(lanes: int, element: str) -> str:
 
 @functools.cache
 def split_type(type: str) -> tuple[int, str]:
-    """The lanes (0 for a scalar) and the element type."""
+    """Return the lanes (0 for a scalar) and the element type."""
     match = re.fullmatch(r"<(\d+) x (\w+)>", type)
     return (int(match[1]), match[2]) if match else (0, type)
 
@@ -40,7 +40,7 @@ def retyped(type: str, element: str) -> str:
 
 @functools.cache
 def suffix(type: str) -> str:
-    """How an intrinsic's name spells a type."""
+    """Return how an intrinsic's name spells a type."""
     lanes, element = split_type(type)
     return (f"v{lanes}" if lanes else "") + _SUFFIXES.get(element, element)
 
@@ -199,7 +199,7 @@ class Code:
         return Value(self, vector(lanes, element), _literal_vector(element, tuple(range(lanes))))
 
     def lanes_below(self, count: Value, lanes: int) -> Value:
-        """The mask of the first `count` lanes."""
+        """Return the mask of the first `count` lanes."""
         mask = self.lane_numbers(lanes, "i32") < count.minimum(lanes).convert("trunc", "i32").splat(lanes)
         return Prefix(mask, count)
 
@@ -239,7 +239,10 @@ class Code:
         self.call("void", name, value, place, mask or self.constant(retyped(value.type, "i1"), 1))
 
     def _store_first(self, value: Value, place: Value, count: Value) -> None:
-        """A store for each bit of `count`. AVX2's masked store takes some 12 cycles on AMD's processors."""
+        """Emit a store for each bit of `count`.
+
+        AVX2's masked store takes some 12 cycles on AMD's processors.
+        """
         (lanes, element), count = split_type(value.type), count.maximum(0)
         count, rest, end = count.minimum(lanes), Local(value), Local(place)
         for size in (lanes >> n for n in range(lanes.bit_length())):
@@ -255,7 +258,7 @@ class Code:
         )
 
     def word(self, base: Value, index: Any) -> Value:
-        """Element `index` of an array of int64."""
+        """Return element `index` of an array of int64."""
         return self.emit("i64", f"load i64, {self.element(base, 'i64', index)}")
 
     def set_word(self, base: Value, index: Any, value: Any) -> None:

@@ -25,7 +25,7 @@ def _sections(code: bytes | bytearray) -> np.ndarray:
 
 
 def undefined_symbols(code: bytes) -> list[str]:
-    """These include the library calls that LLVM adds as it selects instructions, which no IR shows."""
+    """Return what an object needs, with the library calls that LLVM added and no IR shows."""
     sections, names = _sections(code), []
     for table in sections[sections["type"] == _SYMBOL_TABLE]:
         symbols = np.frombuffer(code, _SYMBOL, table["size"] // _SYMBOL.itemsize, table["offset"])[1:]
@@ -35,7 +35,7 @@ def undefined_symbols(code: bytes) -> list[str]:
 
 
 def with_constants_as_code(code: bytes) -> bytes:
-    """The same object, for which LLVM's loader maps only executable pages.
+    """Return the same object, for which LLVM's loader maps only executable pages.
 
     Linux joins neighbouring mappings with equal permissions, and allows a process 65,530. Were each kernel's
     constants mapped as read-only data, the permissions would alternate, and no two would ever be joined.

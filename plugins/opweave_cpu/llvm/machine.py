@@ -44,7 +44,7 @@ def _toolchain() -> str:
 
 
 def address_of(sources: Sequence[str]) -> int:
-    """The address of `ENTRY` in `sources`. Equal sources are compiled once, ever."""
+    """Return the address of `ENTRY` in `sources`. Equal sources are compiled once, ever."""
     key = cache.digest("object", _toolchain(), repr(target()), *sources)
     with no_fork(), _lock:
         if key not in _addresses:
@@ -66,7 +66,7 @@ def address_of(sources: Sequence[str]) -> int:
 
 
 def compiled_count() -> int:
-    """How many distinct kernels this process has loaded."""
+    """Return how many distinct kernels this process has loaded."""
     return len(_addresses)
 
 

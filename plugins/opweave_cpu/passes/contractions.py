@@ -140,7 +140,7 @@ def arrange_contraction(node: Tensor, invariance: Invariance, *, fuse: bool) -> 
 
 
 def packed_axes(nest: Nest) -> Sequence[Axis]:
-    """The column axis of a packed contraction must stay whole: its tiles divide it by the panel's width."""
+    """Return a packed contraction's column axis, which its tiles divide, so that it must stay whole."""
     return nest.parallel_axes[-1:] if nest.contraction and nest.contraction.tiling.panel else ()
 
 
@@ -245,7 +245,7 @@ def _axes_of_left(matmul: _Matmul) -> list[Axis]:
 
 
 def _left_needs_a_copy(matmul: _Matmul, split: Split) -> bool:
-    """A transposed operand is copied if many columns reuse it, and the copy is no larger than it."""
+    """Say whether a transposed left operand is worth a copy: many columns reuse it, and it is small."""
     pays = split is not Split.DEPTH and matmul.column.extent >= 8 * _REUSED
     fits = _count(_axes_of_left(matmul)) <= matmul.left.tensor.size
     return pays and fits and matmul.lines_are_far_apart(matmul.left, _FAR)
@@ -262,7 +262,7 @@ def _packed(matmul: _Matmul, width: int) -> _Operand:
 
 
 def _own_copy(operand: _Operand, reader: Tensor) -> _Operand:
-    """A padded operand is made anew for each reader, so that it lives only in the cache, just before it."""
+    """Have a padded operand made anew for each reader, so that it lives only in the cache."""
     x = operand.tensor
     padded = x.op is GATHER and x.attrs["view"].guard != ALWAYS and x.size > reader.size // 64
     return operand._replace(tensor=barrier(x, reader)) if padded else operand

@@ -29,5 +29,5 @@ class TapeArena:
             self.state[[ArenaState.MEMORY, ArenaState.RECIPE]] = self.memory.ctypes.data, 0
 
     def number_for(self, recipe: Hashable) -> np.ndarray:
-        """Equal recipes get the same number, for as long as a tape holds it."""
+        """Return a number that equal recipes share, for as long as a tape holds it."""
         return self._numbers.setdefault(recipe, np.array(next(self._counter)))

@@ -64,7 +64,7 @@ class _Runtime(Code):
             )
 
     def relax(self, spins: Local) -> Value:
-        """One turn of a wait. Now and then it yields, in case the awaited thread needs this CPU."""
+        """Emit one turn of a wait. Now and then it yields, in case the awaited thread needs this CPU."""
         spins.set(spins.get() + 1)
         due = (spins.get() % _SPINS_PER_YIELD).equals(0)
         with self.when(due):
@@ -243,7 +243,7 @@ class _Runtime(Code):
 
 @functools.cache
 def run_tape() -> Callable[[int, tuple[Any, ...], tuple[Any, ...]], int]:
-    """`run(address of a Header, feeds, results)`, which gives a Status."""
+    """Return `run(address of a Header, feeds, results)`, which gives a Status."""
     code = _Runtime("i64", {"tape": "ptr", "feeds": "ptr", "results": "ptr"})
     tape, feeds, results = code.arguments.values()
     slots, first = code.field(tape, Header.SLOTS), Local(code.word(tape, Header.BEGIN))
@@ -272,7 +272,7 @@ def run_tape() -> Callable[[int, tuple[Any, ...], tuple[Any, ...]], int]:
 
 @functools.cache
 def serve() -> Callable[[int, int], None]:
-    """`serve(address of the Pool, thread)`, which never returns."""
+    """Return `serve(address of the Pool, thread)`, which never returns."""
     code = _Runtime("void", {"pool": "ptr", "thread": "i64"})
     pool, thread = code.arguments.values()
     queue, spins, since = code.queue(pool, thread), Local(code.integer(0)), Local(code.integer(0))

@@ -13,17 +13,17 @@ from opweave_onnx.importing.layout import cast, pointwise
 from opweave_onnx.importing.node import Node
 from opweave_onnx.importing.table import converter
 
-SAME_MEANING = {
-    "Abs": ow.abs, "Acos": ow.acos, "Acosh": ow.acosh, "Add": ow.add, "And": ow.logical_and, "Asin": ow.asin,
-    "Asinh": ow.asinh, "Atan": ow.atan, "Atanh": ow.atanh, "BitwiseAnd": ow.bitwise_and,
-    "BitwiseNot": ow.bitwise_invert, "BitwiseOr": ow.bitwise_or, "BitwiseXor": ow.bitwise_xor,
-    "Ceil": ow.ceil, "Cos": ow.cos, "Cosh": ow.cosh, "Equal": ow.equal, "Erf": ow.erf, "Exp": ow.exp,
-    "Expm1": ow.expm1, "Floor": ow.floor, "Greater": ow.greater, "GreaterOrEqual": ow.greater_equal,
-    "IsNaN": ow.isnan, "Less": ow.less, "LessOrEqual": ow.less_equal, "Log1p": ow.log1p,
-    "Mul": ow.multiply, "Neg": ow.negative, "Not": ow.logical_not, "Or": ow.logical_or,
-    "Reciprocal": ow.reciprocal, "Round": ow.rint, "Sign": ow.sign, "Sin": ow.sin, "Sinh": ow.sinh,
-    "Sqrt": ow.sqrt, "Sub": ow.subtract, "Tan": ow.tan, "Where": ow.where, "Xor": ow.logical_xor,
+_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Expm1 Floor Greater IsNaN
+    Less Log1p Reciprocal Sign Sin Sinh Sqrt Tan Where""".split()
+_OTHER_NAME = {
+    "And": "logical_and", "BitwiseAnd": "bitwise_and", "BitwiseNot": "bitwise_invert",
+    "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor", "GreaterOrEqual": "greater_equal",
+    "LessOrEqual": "less_equal", "Mul": "multiply", "Neg": "negative", "Not": "logical_not",
+    "Or": "logical_or", "Round": "rint", "Sub": "subtract", "Xor": "logical_xor",
 }  # fmt: skip
+SAME_MEANING = {
+    name: getattr(ow, _OTHER_NAME.get(name, name.lower())) for name in (*_SAME_NAME, *_OTHER_NAME)
+}
 _VARIADIC = {"Max": ow.maximum, "Min": ow.minimum, "Sum": ow.add, "Mean": ow.add}
 
 

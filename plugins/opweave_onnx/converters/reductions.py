@@ -24,11 +24,11 @@ def _extreme(reduce: Callable[..., Tensor], start: Callable[[np.dtype], Any]) ->
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceL1": lambda x, *how: ow.sum(abs(x), *how),
-    "ReduceL2": ow.vector_norm,
+    "ReduceL2": lambda x, *how: ow.vector_norm(x, *how),
     "ReduceLogSum": lambda x, *how: ow.log(ow.sum(x, *how)),
-    "ReduceLogSumExp": ow.logsumexp,
+    "ReduceLogSumExp": lambda x, *how: ow.logsumexp(x, *how),
     "ReduceMax": _extreme(ow.max, lowest),
-    "ReduceMean": ow.mean,
+    "ReduceMean": lambda x, *how: ow.mean(x, *how),
     "ReduceMin": _extreme(ow.min, highest),
     "ReduceProd": ow.prod,
     "ReduceSum": ow.sum,
