@@ -22,16 +22,19 @@ def _extreme(reduce: Callable[..., Tensor], start: Callable[[np.dtype], Any]) ->
     return reduced
 
 
+_SAME_MEANING = {
+    "ReduceL2": "vector_norm",
+    "ReduceLogSumExp": "logsumexp",
+    "ReduceMean": "mean",
+    "ReduceProd": "prod",
+    "ReduceSum": "sum",
+}
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
+    **{theirs: getattr(ow, ours) for theirs, ours in _SAME_MEANING.items()},
     "ReduceL1": lambda x, *how: ow.sum(abs(x), *how),
-    "ReduceL2": lambda x, *how: ow.vector_norm(x, *how),
     "ReduceLogSum": lambda x, *how: ow.log(ow.sum(x, *how)),
-    "ReduceLogSumExp": lambda x, *how: ow.logsumexp(x, *how),
     "ReduceMax": _extreme(ow.max, lowest),
-    "ReduceMean": lambda x, *how: ow.mean(x, *how),
     "ReduceMin": _extreme(ow.min, highest),
-    "ReduceProd": ow.prod,
-    "ReduceSum": ow.sum,
     "ReduceSumSquare": lambda x, *how: ow.sum(x * x, *how),
 }
 
