@@ -23,7 +23,7 @@ from opweave.errors import DeviceError, KernelError
 from opweave.execution.device import Context, Device, DeviceArray, Executable, Stage, device_named
 from opweave.execution.faults import BadIndex, Fault, NotFinite, Raised
 from opweave.execution.kernels import HOST, Kernel, Sample, describe
-from opweave.execution.memory import Mirror, aligned_size
+from opweave.execution.memory import Arena, Mirror, aligned_size
 from opweave.forks import no_fork
 from opweave.graph import indices
 from opweave.graph.arrays import ALIGNMENT, aligned_empty
@@ -90,19 +90,20 @@ from opweave.scalar.reads import fingerprint
 
 __all__ = [
     "ALIGNMENT", "ALWAYS", "DOT", "DTYPES", "FINITE", "GATHER", "HOST", "MIRRORED", "MODES", "SCATTER",
-    "Access", "Apply", "Array", "Axis", "BadIndex", "Block", "Bound", "Buffer", "Cast", "Changes",
-    "CheckFinite", "Compiled", "Constant", "Context", "Contract", "Current", "Device", "DeviceArray",
-    "DeviceError", "Executable", "Fault", "Index", "IndexCall", "IndexValue", "Input", "Invariance",
-    "Item", "Kernel", "KernelError", "Life", "Literal", "Load", "Mirror", "Nest", "NotFinite", "OpCall",
-    "Pack", "Program", "Raised", "Reduce", "Result", "Rewriter", "Sample", "Scalar", "ScalarFunctions",
-    "Scan", "Select", "Spec", "Stage", "Step", "StepList", "Store", "StorePartial", "Temporary", "Tensor",
-    "Update", "VariableState", "VerifyError", "accesses_of", "addition", "aligned_empty", "aligned_size",
-    "along", "arithmetic_cost", "as_sum", "as_tensor", "axes_of", "barrier", "cache", "computed_as",
-    "conjuncts", "core_ops", "definition_of", "describe", "device_named", "dtypes_of", "filled",
-    "fingerprint", "gather", "helpers_of", "indices", "instructions_in", "is_bool", "is_complex",
-    "is_float", "is_inexact", "is_integer", "lay_out", "leads", "listing", "new_machine", "no_fork",
-    "numba_bridge", "offset_along", "optimised", "part_count", "pipeline", "regroup", "reshaped",
-    "retype", "scatter", "sign_tested", "threshold", "unravel", "verify", "view_over",
+    "Access", "Apply", "Arena", "Array", "Axis", "BadIndex", "Block", "Bound", "Buffer", "Cast",
+    "Changes", "CheckFinite", "Compiled", "Constant", "Context", "Contract", "Current", "Device",
+    "DeviceArray", "DeviceError", "Executable", "Fault", "Index", "IndexCall", "IndexValue", "Input",
+    "Invariance", "Item", "Kernel", "KernelError", "Life", "Literal", "Load", "Mirror", "Nest",
+    "NotFinite", "OpCall", "Pack", "Program", "Raised", "Reduce", "Result", "Rewriter", "Sample",
+    "Scalar", "ScalarFunctions", "Scan", "Select", "Spec", "Stage", "Step", "StepList", "Store",
+    "StorePartial", "Temporary", "Tensor", "Update", "VariableState", "VerifyError", "accesses_of",
+    "addition", "aligned_empty", "aligned_size", "along", "arithmetic_cost", "as_sum", "as_tensor",
+    "axes_of", "barrier", "cache", "computed_as", "conjuncts", "core_ops", "definition_of", "describe",
+    "device_named", "dtypes_of", "filled", "fingerprint", "gather", "helpers_of", "indices",
+    "instructions_in", "is_bool", "is_complex", "is_float", "is_inexact", "is_integer", "lay_out",
+    "leads", "listing", "new_machine", "no_fork", "numba_bridge", "offset_along", "optimised",
+    "part_count", "pipeline", "regroup", "reshaped", "retype", "scatter", "sign_tested", "threshold",
+    "unravel", "verify", "view_over",
 ]  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from opweave.errors import PluginError
+from opweave.errors import DeviceError, PluginError
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -57,6 +57,8 @@ class Entry:
             found = self.point.load()
             if self.point.group in (PLUGINS, EXTENSIONS):
                 _require_api(found)
+            elif self.point.group == DEVICES:
+                _require_device_object(found, self.name)
         except (Exception, SystemExit) as error:
             cause = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
             raise PluginError(f"{self.name!r} from {self.distribution} failed to load: {cause}") from error
@@ -80,6 +82,13 @@ def _require_api(module: Any) -> None:
         raise PluginError(
             f"it is written for version {wanted!r} of the plugin API, and this opweave has {API}"
         )
+
+
+def _require_device_object(device: Any, name: str) -> None:
+    if isinstance(device, type) or not hasattr(device, "build"):
+        raise PluginError(f"its entry point must name an instance of backend.Device, not {device!r}")
+    if (own := getattr(device, "name", None)) != name:
+        raise PluginError(f"the device must have the name of its entry point, not {own!r}")
 
 
 def _is_built_in(name: str) -> bool:
@@ -131,8 +140,15 @@ def load(group: str, name: str) -> Any:
 def require_device(name: str) -> None:
     if name not in entries(DEVICES):
         raise ValueError(f"no device is named {name!r} (installed: {', '.join(entries(DEVICES))})")
-    if name != HOST_DEVICE:
-        load(DEVICES, name).require()
+    if name == HOST_DEVICE:
+        return
+    device = load(DEVICES, name)
+    try:
+        device.require()
+    except DeviceError:
+        raise
+    except Exception as error:
+        raise DeviceError(f"the device {name!r} cannot be used: {type(error).__name__}: {error}") from error
 
 
 @functools.cache

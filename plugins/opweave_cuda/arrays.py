@@ -38,7 +38,6 @@ class CudaArray(DeviceArray):
 
     def __init__(self, address: int, shape: tuple[int, ...], dtype: np.dtype, owner: Any) -> None:
         self.address, self.shape, self.dtype, self.owner = address, shape, dtype, owner
-        self.size, self.ndim = math.prod(shape), len(shape)
 
     @property
     def device(self) -> Device:
@@ -46,22 +45,6 @@ class CudaArray(DeviceArray):
 
     def flat(self) -> Any:
         return driver.at(self.address, (self.size,), self.dtype, self.owner)
-
-    def numpy(self) -> np.ndarray:
-        return driver.download(self.flat(), np.empty(self.shape, self.dtype))
-
-    copy = numpy
-
-    def item(self) -> Any:
-        return self.numpy().item()
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if copy is False:
-            raise ValueError("an array on the GPU must be copied to become NumPy's")
-        return np.asarray(self.numpy(), dtype)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

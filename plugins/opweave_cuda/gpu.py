@@ -15,7 +15,11 @@ from opweave_cuda.stage import LaunchList
 
 
 class Cuda(Device):
-    name, title = "cuda", "a GPU"
+    name = "cuda"
+
+    @property
+    def title(self) -> str:
+        return "a GPU"
 
     def require(self) -> None:
         driver.require()

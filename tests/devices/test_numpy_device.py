@@ -1,8 +1,6 @@
 """The example of a third device: it gives every op's values, and shares graphs with the others."""
 
 import re
-import tomllib
-from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import numpy as np
@@ -11,25 +9,11 @@ import pytest
 import opweave as ow
 from fuzzer import checking, drawing
 from opweave import registry
-from opweave.execution.device import installed_devices
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "plugins" / "example_device"
 OPS = [name for plugin in registry.entries(registry.PLUGINS) for name in ow.op_names(plugin)]
 QUICK = "math.argmax math.cumprod math.einsum math.sort array.scatter_add array.pad nn.conv2d".split()
-
-
-@pytest.fixture(autouse=True)
-def installed(monkeypatch):
-    """As after `pip install`, with the entry point that its pyproject.toml declares."""
-    project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text("utf-8"))["project"]
-    ((name, value),) = project["entry-points"][registry.DEVICES].items()
-    monkeypatch.syspath_prepend(EXAMPLE)
-    entry = registry.Entry(EntryPoint(name, value, registry.DEVICES))
-    monkeypatch.setitem(registry.entries(registry.DEVICES), name, entry)
-    installed_devices.cache_clear()
-    yield
-    installed_devices.cache_clear()
 
 
 def devices(function):

@@ -86,12 +86,45 @@ class DeviceArray(ABC):
     def flat(self) -> Any:
         """Return the same memory as the device's own flat array."""
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def numpy(self) -> np.ndarray:
+        """Fetch a copy to the host."""
+        array = np.empty(self.shape, self.dtype)
+        self.device.download(self.flat(), array)
+        return array
+
+    def copy(self) -> np.ndarray:
+        """Fetch a copy to the host, like `numpy`."""
+        return self.numpy()
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError(f"an array on {self.device.title} must be copied to become NumPy's")
+        return np.asarray(self.numpy(), dtype)
+
 
 class Device(ABC):
     """A place where programs run. The defaults suit a device whose memory is NumPy's."""
 
     name: str  # that of its entry point
-    title = "another device"  # for messages: "the array is on ..."
+
+    @property
+    def title(self) -> str:
+        """What messages call it, as in "the array is on ..."."""
+        return f"the device {self.name!r}"
 
     def require(self) -> None:  # noqa: B027 (a device need not override it)
         """Raise `ow.DeviceError` if the device cannot be used on this machine."""
@@ -99,7 +132,7 @@ class Device(ABC):
     # What it runs
 
     def can_run(self, node: Tensor) -> bool:
-        """Say whether it can compute this node of a program. What it cannot goes to another device."""
+        """Say whether it can compute this node, or hold this variable or constant. If not, another does."""
         op: Any = node.op
         return op.kind != "host" and (op.kind != "general" or self.name in op.kernels)
 
@@ -110,7 +143,7 @@ class Device(ABC):
     # Its allocator
 
     def allocate(self, size: int, dtype: np.dtype) -> Any:
-        """Return a flat array of `size` elements, with no particular values."""
+        """Return a flat array of `size` elements, which may be 0, with no particular values."""
         return aligned_empty((size,), dtype)
 
     def view(self, memory: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
@@ -120,13 +153,15 @@ class Device(ABC):
     # Its transfers
 
     def upload(self, target: Any, array: np.ndarray) -> None:
+        """Copy a contiguous NumPy array of any shape into a flat array of its size and dtype."""
         target[:] = array.reshape(-1)
 
     def download(self, source: Any, array: np.ndarray) -> None:
-        """Copy into a contiguous NumPy array, and return when that has the values."""
+        """Copy a flat array into a contiguous NumPy array of any shape, and return when that is done."""
         array.reshape(-1)[:] = source
 
     def copy(self, target: Any, source: Any) -> None:
+        """Copy one of its flat arrays into another."""
         target[:] = source
 
     def synchronize(self, *, everything: bool = False) -> None:  # noqa: B027
@@ -139,10 +174,12 @@ class Device(ABC):
         return False
 
     def borrow(self, value: Any) -> DeviceArray:
-        raise NotImplementedError
+        """Return an array that it `owns`, without a copy."""
+        raise PluginError(f"{self.title} owns an array, so it must define borrow")
 
     def lend(self, flat: Any, spec: Spec) -> DeviceArray:
-        raise NotImplementedError
+        """Return a flat array from `allocate` as the caller's result, of this shape and dtype."""
+        raise PluginError(f"{self.title} owns an array, so it must define lend")
 
     # Its clock
 
@@ -155,10 +192,7 @@ class Device(ABC):
 
 
 def device_named(name: str) -> Device:
-    device = registry.load(registry.DEVICES, name)
-    if not isinstance(device, Device) or getattr(device, "name", None) != name:
-        raise PluginError(f"the entry point {name!r} must name a Device with that name, not {device!r}")
-    return device
+    return registry.load(registry.DEVICES, name)
 
 
 @functools.cache
@@ -174,7 +208,7 @@ def installed_devices() -> list[Device]:
 @functools.cache
 def is_usable(device: Device) -> bool:
     try:
-        device.require()
+        registry.require_device(device.name)
     except DeviceError:
         return False
     return True

@@ -7,7 +7,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from opweave.compiler.specialise import GraphBreak, Specialiser
 from opweave.execution.device import Arrays, Context, Device, Executable, Stage, device_named
 from opweave.execution.feeds import named_sizes
 from opweave.execution.memory import Arena
-from opweave.execution.partition import partition
+from opweave.execution.partition import partition, with_needed_devices
 from opweave.execution.staged import StagedExecutable
 from opweave.forks import no_fork
 from opweave.graph.collector import young_collections_only
@@ -27,6 +27,9 @@ from opweave.kinds.snapshot import Snapshot
 from opweave.locks import SharedLock
 from opweave.numerics.report import NumericsError, explain
 from opweave.registry import HOST_DEVICE
+
+if TYPE_CHECKING:
+    from opweave.scalar.functions import ScalarFunctions
 
 MAX_PLANS = 256
 
@@ -58,6 +61,7 @@ class Plans:
         self._default_device = device
         asked = (tensor.info.device for tensor in walk(written.roots))
         self._device_names = list(dict.fromkeys(filter(None, [HOST_DEVICE, device, *asked])))
+        self._contexts: dict[str, Context] = {}
         self._cache: OrderedDict[Hashable, Plan | _Segment] = OrderedDict()
         self._starting = SharedLock()
 
@@ -67,11 +71,15 @@ class Plans:
         return list(map(device_named, self._device_names))
 
     @functools.cached_property
-    def _contexts(self) -> dict[str, Context]:
+    def _functions(self) -> ScalarFunctions:
         from opweave.scalar.functions import ScalarFunctions  # noqa: PLC0415 (it loads LLVM)
 
-        functions = ScalarFunctions(self.snapshot)
-        return {device.name: Context(self.fuse, functions, Arena(device)) for device in self.devices}
+        return ScalarFunctions(self.snapshot)
+
+    def _context(self, device: Device) -> Context:
+        if device.name not in self._contexts:
+            self._contexts[device.name] = Context(self.fuse, self._functions, Arena(device))
+        return self._contexts[device.name]
 
     def prepare(self, feeds: Arrays) -> None:
         """Make the very first plan. That needs no lock on the variables, unless there are updates."""
@@ -134,10 +142,11 @@ class Plans:
     def _build(self, program: Program, *, checked: bool = False) -> Executable:
         with no_fork(), self.snapshot.active():
             program = pipeline.optimise(program, checked=checked)
-            if len(self.devices) > 1:
-                parts = partition(program, self.devices, self._default_device)
-                return StagedExecutable(program, parts, self._contexts)
-            executable = self.devices[0].build(program, self._contexts[HOST_DEVICE])
+            devices = with_needed_devices(program, self.devices)
+            contexts = {device.name: self._context(device) for device in devices}
+            if len(devices) > 1:
+                return StagedExecutable(program, partition(program, devices, self._default_device), contexts)
+            executable = devices[0].build(program, contexts[HOST_DEVICE])
             assert not isinstance(executable, Stage), "the host runs a whole call itself"
             return executable
 

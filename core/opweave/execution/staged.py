@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.errors import PluginError
 from opweave.execution.device import Arrays, Context, Device, DeviceArray, Executable, Stage
 from opweave.execution.kernels import Sample
 from opweave.execution.memory import aligned_size
@@ -22,7 +23,7 @@ from opweave.registry import HOST_DEVICE
 class StagedExecutable:
     def __init__(self, program: Program, parts: Sequence[Part], contexts: Mapping[str, Context]) -> None:
         self.program, self.contexts = program, contexts
-        self.parts = [(part, part.device.build(part.program, contexts[part.device.name])) for part in parts]
+        self.parts = [(part, _built(part, contexts[part.device.name])) for part in parts]
         self.description = Description(program, self.parts)
         self.kernels = self.description.kernels
         # What passes between a device's parts lies in its arena, after the working memory of any of them.
@@ -67,6 +68,13 @@ class StagedExecutable:
         if tensor not in views:
             views[tensor] = arena.view(self._offsets[copy], (tensor.size,), tensor.dtype)
         return views[tensor]
+
+
+def _built(part: Part, context: Context) -> Stage | Executable:
+    built = part.device.build(part.program, context)
+    if part.device.name != HOST_DEVICE and not isinstance(built, Stage):
+        raise PluginError(f"the build method of {part.device.title} must return a Stage, not {built!r}")
+    return built
 
 
 class _Run:
