@@ -35,11 +35,6 @@ def decoded(value, dtype):
     return [decoded(item, dtype) for item in value] if isinstance(value, list) else value
 
 
-def weighted(tensors, like, phase):
-    waves = (np.cos(np.arange(a.size) + phase).reshape(a.shape).astype(a.dtype) for a in like)
-    return [wave * tensor for wave, tensor in zip(waves, tensors, strict=True)]
-
-
 def check(case, dtype="float64", declare=lambda shape: shape, feed_lists=False, call=None, device="cpu"):
     feeds = {}
 
@@ -49,6 +44,15 @@ def check(case, dtype="float64", declare=lambda shape: shape, feed_lists=False, 
             feeds[x] = value
             return x
         return list(map(fed, value)) if isinstance(value, list) else value
+
+    def weighted(tensors, like, phase):
+        """The weights are fed, so that `scales` sees the terms that they make cancel."""
+        waves = {
+            ow.input(f"w{phase}_{n}", a.shape, a.dtype): np.cos(np.arange(a.size) + phase).reshape(a.shape)
+            for n, a in enumerate(like)
+        }
+        feeds.update({wave: values.astype(wave.dtype) for wave, values in waves.items()})
+        return [wave * tensor for wave, tensor in zip(waves, tensors, strict=True)]
 
     def argument(name, value):
         value = decoded(value, dtype)

@@ -75,10 +75,10 @@ def _(node: Node) -> list[Tensor]:
 @converter("MeanVarianceNormalization")
 def _(node: Node) -> Tensor:
     # ONNX's own body takes E[x²] - E[x]², which cancels for data far from zero.
-    axes = tuple(node.attrs["axes"]) or None
+    axes, epsilon = tuple(node.attrs["axes"]) or None, node.attrs.get("epsilon", 1e-9)
     center, scale = ow.center_and_scale(node[0], axes)
     near = (node[0] - center) / scale
-    return (near - ow.mean(near, axes, True)) / (ow.std(near, axes, True) + 1e-9 / scale)
+    return (near - ow.mean(near, axes, True)) / (ow.std(near, axes, True) + epsilon / scale)
 
 
 @converter("LpNormalization")
