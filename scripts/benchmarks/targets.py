@@ -13,20 +13,20 @@ from benchmarks.scores import faults
 
 # How many times as fast as the best peer
 SPEEDUPS = {
-    "mlp_small": 5,
-    "mlp_mnist": 2,
-    "mlp_wide": 1.2,
-    "cnn": 2,
-    "resnet": 1.6,
-    "wgan_gp": 2,
+    "mlp_small": 6,
+    "mlp_mnist": 2.2,
+    "mlp_wide": 1,
+    "cnn": 1.6,
+    "resnet": 1.8,
+    "wgan_gp": 2.2,
     "pinn": 4,
-    "lstm": 2,
-    "transformer": 2,
+    "lstm": 3,
+    "transformer": 2.7,
 }
-MEAN_SPEEDUP = 2
+MEAN_SPEEDUP = 2.3
 EPOCH = 1.7  # of the cnn with layers and Adam, over PyTorch
 RANKS = 1.5  # of two single-threaded ranks, over one
-SHARE_OF_PEAK = 0.8  # a model that reaches it has met its target, whatever the peers do
+SHARE_OF_PEAK = 0.85  # a model that reaches it has met its target, whatever the peers do
 
 # The most that opweave may take, as a multiple of what it is compared with
 SWEEP_LINE = 1.25
