@@ -41,12 +41,12 @@ def test_each_convolution_pads_its_own_copy_within_its_sweep():
     x, w = ow.input("x", (16, 16, 16, 8)), ow.Variable(np.ones((3, 3, 8, 8), "f"))
     outputs = [ow.nn.conv2d(x, w), ow.nn.conv2d(x, 2 * w)]
     assert printed("arrange for the CPU", [x], outputs).count("barrier(") == 2
-    assert printed("schedule", [x], outputs).splitlines() == [
-        "phase 0 (cached)",
-        "  sweep of 576 rows: multiply",
-        "phase 1",
-        *["  sweep of 16 rows: convolve | convolve"] * 2,
-    ]
+    # Whether the cached phases also pack the filters depends on the width of the vectors.
+    *cached, last, first_sweep, second_sweep = printed("schedule", [x], outputs).splitlines()
+    assert all(line.endswith("(cached)") for line in cached if line.startswith("phase"))
+    assert "  sweep of 576 rows: multiply" in cached
+    assert last.startswith("phase")
+    assert first_sweep == second_sweep == "  sweep of 16 rows: convolve | convolve"
 
 
 def test_weights_are_packed_once_only_if_they_are_not_updated():
