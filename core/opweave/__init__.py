@@ -56,10 +56,14 @@ from opweave.kinds.subscripts import Element, IndexAlgebra, Operand, Subscript, 
 from opweave.numerics.report import NumericsError
 from opweave.randomness.draws import random_streams
 from opweave.randomness.seeds import RandomStream, host_rng, seed
-from opweave.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad
+from opweave.transforms.branches import checkpoint, cond, switch
+from opweave.transforms.derivatives import grad, jvp, value_and_grad, vjp
+from opweave.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
 from opweave.transforms.jit import jit
+from opweave.transforms.loops import fori_loop, scan, while_loop
 from opweave.transforms.slices import IndexedSlices
 from opweave.transforms.snapshots import Watcher
+from opweave.transforms.vmap import vmap
 from opweave.trees import flatten as tree_flatten
 
 if TYPE_CHECKING:
@@ -79,15 +83,16 @@ __all__ = [
     "GradientError", "IndexAlgebra", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
     "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
     "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "Watcher", "as_array", "as_dtype",
-    "as_tensor", "as_tensors", "broadcast_shapes", "check", "cli", "compile", "composite", "constant",
-    "contraction", "custom_gradient", "default_floats", "device", "disjoint_terms", "dtypes", "elementwise",
-    "evaluate", "floating", "fma", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map",
-    "input", "is_fed", "is_model", "jacobian", "jit", "jvp", "load", "load_weights", "load_with_feeds",
-    "normalize_axes", "normalize_axis", "on_compile", "op", "op_names", "override_gradient", "polynomial",
-    "primitives", "promoted", "published_ops", "random_streams", "ravel_index", "reduction", "registry",
-    "replacing", "rewrite", "routing", "run_script", "same_size", "save", "save_weights", "scalar_body",
-    "scope", "seed", "share", "size_from", "size_function", "to_bits", "tree_flatten", "value_and_grad",
-    "walk", "with_update",
+    "as_tensor", "as_tensors", "broadcast_shapes", "check", "checkpoint", "cli", "compile", "composite",
+    "cond", "constant", "contraction", "custom_gradient", "default_floats", "device", "disjoint_terms",
+    "dtypes", "elementwise", "evaluate", "floating", "fma", "fori_loop", "from_bits", "grad", "gradients",
+    "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacfwd", "jacobian", "jacrev", "jit",
+    "jvp", "load", "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op",
+    "op_names", "override_gradient", "polynomial", "primitives", "promoted", "published_ops",
+    "random_streams", "ravel_index", "reduction", "registry", "replacing", "rewrite", "routing", "run_script",
+    "same_size", "save", "save_weights", "scalar_body", "scan", "scope", "seed", "share", "size_from",
+    "size_function", "switch", "to_bits", "tree_flatten", "value_and_grad", "vjp", "vmap", "walk",
+    "while_loop", "with_update",
 ]  # fmt: skip
 
 

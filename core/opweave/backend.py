@@ -7,6 +7,8 @@ from opweave.compiler import pipeline
 from opweave.compiler.contractions import as_sum, leads
 from opweave.compiler.invariance import Changes, Invariance
 from opweave.compiler.memory import Life, lay_out
+from opweave.compiler.overwriting import shared_memory
+from opweave.compiler.region_passes import hoist_invariants, replace_regions
 from opweave.compiler.rewriter import Rewriter
 from opweave.compiler.storage import arithmetic_cost
 from opweave.dtypes import (
@@ -44,7 +46,7 @@ from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.graph.variable import MIRRORED, VariableState
 from opweave.ir.buffers import Access, Buffer, Constant, Current, Input, Result, Temporary, Update
-from opweave.ir.nests import Block, Item, Nest, OpCall, accesses_of
+from opweave.ir.nests import Block, Item, Nest, OpCall, accesses_of, stretches
 from opweave.ir.primitives import (
     DOT,
     FINITE,
@@ -59,11 +61,13 @@ from opweave.ir.primitives import (
 )
 from opweave.ir.printer import listing
 from opweave.ir.program import Program
+from opweave.ir.regions import Body, Loop, bodies_of, is_region, nested_nodes, with_bodies
 from opweave.ir.steps import (
     Apply,
     Cast,
     CheckFinite,
     Contract,
+    IndexCheck,
     IndexValue,
     Literal,
     Load,
@@ -90,20 +94,21 @@ from opweave.scalar.reads import fingerprint
 
 __all__ = [
     "ALIGNMENT", "ALWAYS", "DOT", "DTYPES", "FINITE", "GATHER", "HOST", "MIRRORED", "MODES", "SCATTER",
-    "Access", "Apply", "Arena", "Array", "Axis", "BadIndex", "Block", "Bound", "Buffer", "Cast",
+    "Access", "Apply", "Arena", "Array", "Axis", "BadIndex", "Block", "Body", "Bound", "Buffer", "Cast",
     "Changes", "CheckFinite", "Compiled", "Constant", "Context", "Contract", "Current", "Device",
-    "DeviceArray", "DeviceError", "Executable", "Fault", "Index", "IndexCall", "IndexValue", "Input",
-    "Invariance", "Item", "Kernel", "KernelError", "Life", "Literal", "Load", "Mirror", "Nest",
-    "NotFinite", "OpCall", "Pack", "Program", "Raised", "Reduce", "Result", "Rewriter", "Sample",
+    "DeviceArray", "DeviceError", "Executable", "Fault", "Index", "IndexCall", "IndexCheck", "IndexValue",
+    "Input", "Invariance", "Item", "Kernel", "KernelError", "Life", "Literal", "Load", "Loop", "Mirror",
+    "Nest", "NotFinite", "OpCall", "Pack", "Program", "Raised", "Reduce", "Result", "Rewriter", "Sample",
     "Scalar", "ScalarFunctions", "Scan", "Select", "Spec", "Stage", "Step", "StepList", "Store",
     "StorePartial", "Temporary", "Tensor", "Update", "VariableState", "VerifyError", "accesses_of",
-    "addition", "aligned_empty", "aligned_size", "along", "arithmetic_cost", "as_sum", "as_tensor",
-    "axes_of", "barrier", "cache", "computed_as", "conjuncts", "core_ops", "definition_of", "describe",
-    "device_named", "dtypes_of", "filled", "fingerprint", "gather", "helpers_of", "indices",
-    "instructions_in", "is_bool", "is_complex", "is_float", "is_inexact", "is_integer", "lay_out",
-    "leads", "listing", "new_machine", "no_fork", "numba_bridge", "offset_along", "optimised",
-    "part_count", "pipeline", "regroup", "reshaped", "retype", "scatter", "sign_tested", "threshold",
-    "unravel", "verify", "view_over",
+    "addition", "aligned_empty", "aligned_size", "along", "arithmetic_cost", "as_sum", "as_tensor", "axes_of",
+    "barrier", "bodies_of", "cache", "computed_as", "conjuncts", "core_ops", "definition_of", "describe",
+    "device_named", "dtypes_of", "filled", "fingerprint", "gather", "helpers_of", "hoist_invariants",
+    "indices", "instructions_in", "is_bool", "is_complex", "is_float", "is_inexact", "is_integer",
+    "is_region", "lay_out", "leads", "listing", "nested_nodes", "new_machine", "no_fork", "numba_bridge",
+    "offset_along", "optimised", "part_count", "pipeline", "regroup", "replace_regions", "reshaped", "retype",
+    "scatter", "shared_memory", "sign_tested", "stretches", "threshold", "unravel", "verify", "view_over",
+    "with_bodies",
 ]  # fmt: skip
 
 

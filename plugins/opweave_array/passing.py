@@ -54,7 +54,7 @@ def _print(x: Tensor, *, label: str, gradient: bool) -> ow.Spec:
     return x.spec
 
 
-_print.repeatable = True
+_print.repeatable = _print.observes = True
 
 
 @_print.host

@@ -2,27 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from opweave.backend import (
     DOT,
     MODES,
+    SCATTER,
+    Axis,
+    Body,
+    Buffer,
     Changes,
     Constant,
     Context,
     Device,
     Invariance,
+    Item,
+    OpCall,
     Program,
     Rewriter,
     ScalarFunctions,
     Tensor,
     aligned_empty,
+    as_sum,
+    axes_of,
+    bodies_of,
+    hoist_invariants,
+    is_region,
+    nested_nodes,
     pipeline,
+    replace_regions,
+    shared_memory,
+    threshold,
+    with_bodies,
 )
 from opweave_cpu.passes.contractions import arrange_contraction, packed_axes
 from opweave_cpu.passes.scatters import arrange_scatter
+from opweave_cpu.regions.control import CompiledBody, Region
+from opweave_cpu.regions.registers import SMALL, InRegisters
+from opweave_cpu.regions.tapes import OnTape
 from opweave_cpu.runtime.arena import TapeArena
 from opweave_cpu.runtime.linking import Linked
 from opweave_cpu.runtime.poison import POISON, PoisonedTape
@@ -31,43 +51,135 @@ from opweave_cpu.schedule.invariant import split_off
 from opweave_cpu.schedule.jobs import Job, jobs_for
 from opweave_cpu.schedule.phases import Schedule, schedule
 from opweave_cpu.schedule.placement import too_large
+from opweave_cpu.target import region_tasks
+
+_FOR_ONE_THREAD = threshold(1 << 18, small=64)  # elements of a tensor, beyond which threads share each step
 
 
 class Cpu(Device):
     name = "cpu"
 
     def can_run(self, node: Tensor) -> bool:
-        return node.op.kind == "host" or super().can_run(node)
+        return node.op.kind == "host" or is_region(node) or super().can_run(node)
 
     def build(self, program: Program, context: Context) -> Tape:
-        fuse, functions = context.fuse, context.functions
+        builder = _Builder(context.fuse, context.functions)
         # With neither feeds nor updates, a function is as a rule called once, and caching would gain nothing.
-        invariance = Invariance(program, caching=fuse and bool(program.inputs or program.updates))
-
-        program = pipeline.after("arrange for the CPU", _arranged(program, invariance, fuse))
-        block = pipeline.lower(program, fuse=fuse, fixed_axes=packed_axes)
-        jobs = [job for item in block.items for job in jobs_for(item, functions)]
-        pipeline.after("split reductions", block.with_items([job.item for job in jobs]))
-
-        constant, jobs = split_off(jobs, invariance, Changes.NEVER)
-        _fold_constants(constant, functions)
-        cached, jobs = split_off(jobs, invariance, Changes.WITH_VARIABLES)
-        phases = pipeline.after("schedule", Schedule(schedule(cached), schedule(jobs, chain=fuse)))
-
+        invariance = Invariance(program, caching=context.fuse and bool(program.inputs or program.updates))
+        program = pipeline.after("arrange for the CPU", builder.arranged(program, invariance))
+        phases = builder.scheduled(program, invariance)
         if "arena" not in context.state:
             context.state["arena"] = TapeArena()
-        feeds, results = (
-            [tensor.spec for tensor in tensors] for tensors in (program.inputs, program.outputs)
-        )
-        linked = pipeline.after("link", Linked(phases, feeds, results, context.state["arena"], functions))
+        linked = builder.linked(program, phases, context.state["arena"])
         return PoisonedTape(linked) if MODES.poison else Tape(linked)
 
 
-def _arranged(program: Program, invariance: Invariance, fuse: bool) -> Program:
-    def rule(node: Tensor) -> Tensor | None:
-        return arrange_contraction(node, invariance, fuse=fuse) if node.op is DOT else arrange_scatter(node)
+@dataclass(frozen=True)
+class _Builder:
+    fuse: bool
+    functions: ScalarFunctions
+    threads: bool = True  # else each thread already runs a copy of what is built
 
-    return Rewriter(rule).program(program)
+    def arranged(self, program: Program, invariance: Invariance) -> Program:
+        def rule(node: Tensor) -> Tensor | None:
+            if node.op is DOT:
+                return arrange_contraction(node, invariance, fuse=self.fuse)
+            return arrange_scatter(node)
+
+        def region(node: Tensor) -> Tensor:
+            if all(map(_is_small, bodies_of(node))):
+                return with_bodies(node, _with_sums)
+            node = with_bodies(node, lambda body: self.arranged(body, Invariance(body)))
+            return hoist_invariants(node) if node.op.kind == "loop" else node  # such as packing a weight
+
+        return Rewriter(rule).program(replace_regions(program, region))
+
+    def scheduled(
+        self, program: Program, invariance: Invariance, shared: Mapping[int, int] | None = None
+    ) -> Schedule:
+        block = pipeline.lower(program, fuse=self.fuse, fixed_axes=packed_axes, shared=shared)
+        jobs = [job for item in block.items for job in self._jobs(item)]
+        pipeline.after("split reductions", block.with_items([job.item for job in jobs]))
+        constant, jobs = split_off(jobs, invariance, Changes.NEVER)
+        _fold_constants(constant, self.functions)
+        cached, jobs = split_off(jobs, invariance, Changes.WITH_VARIABLES)
+        return pipeline.after("schedule", Schedule(schedule(cached), schedule(jobs, chain=self.fuse)))
+
+    def linked(self, program: Program, phases: Schedule, arena: TapeArena | None) -> Linked:
+        feeds, results = (
+            [tensor.spec for tensor in tensors] for tensors in (program.inputs, program.outputs)
+        )
+        return pipeline.after(
+            "link", Linked(phases, feeds, results, arena, self.functions, threads=self.threads)
+        )
+
+    def _jobs(self, item: Item) -> Sequence[Job]:
+        if not (isinstance(item, OpCall) and is_region(item.node)):
+            return list(jobs_for(item, self.functions))
+        region = self._region(item.node)
+        scratch = Buffer(region.nbytes, np.dtype(np.uint8), tensor=item.node)
+        call = replace(item, outputs=(*item.outputs, scratch), shapes=(*item.shapes, (region.nbytes,)))
+        split = Axis(0, item.node.attrs["loop"].length) if region.tasks else None
+        return [
+            Job(
+                call, region.cycles, split, most_parts=max(region.tasks, 1), tasks=region.tasks, region=region
+            )
+        ]
+
+    def _region(self, node: Tensor) -> Region:
+        tasks = (
+            min(region_tasks(), node.attrs["loop"].length)
+            if self.threads and _has_independent_steps(node)
+            else 0
+        )
+        builder, shared = replace(self, threads=self.threads and not tasks), shared_memory(node)
+        return Region(node, [builder._body(body, shared) for body in bodies_of(node)], shared, tasks)
+
+    def _body(self, body: Body, shared: Mapping[int, int]) -> CompiledBody:
+        if self.fuse and _is_small(body):
+            block = pipeline.lower(body, fuse=False, shared=shared)
+            inner = replace(self, threads=False)
+            regions = {item: inner._region(item.node) for item in block.items if isinstance(item, OpCall)}
+            if (small := InRegisters(block, shared, regions)).fits:
+                return small
+        return OnTape(self.linked(body, self.scheduled(body, Invariance(body), shared), None))
+
+
+def _is_small(body: Body) -> bool:
+    """Say whether a body computes only small tensors, though it may read and write parts of large ones."""
+
+    def is_small(node: Tensor) -> bool:
+        if node.op is DOT:
+            return "tiling" not in node.attrs and node.size * int(np.prod(node.attrs["summed"])) <= SMALL
+        if is_region(node):
+            return all(map(_is_small, bodies_of(node)))
+        computed = node.inputs[1] if node.op is SCATTER else node
+        return node.op.kind in ("constant", "output") or (
+            node.op.kind not in ("general", "host") and computed.size <= SMALL
+        )
+
+    return all(map(is_small, body.nodes))
+
+
+def _with_sums(body: Program) -> Program:
+    """Write the contractions of a small body as products and sums."""
+
+    def rule(node: Tensor) -> Tensor | None:
+        if node.op is not DOT:
+            return None
+        axes = axes_of(node.shape + node.attrs["summed"])
+        return as_sum(node, axes[: node.ndim], axes[node.ndim :])
+
+    return Rewriter(rule).program(replace_regions(body, lambda node: with_bodies(node, _with_sums)))
+
+
+def _has_independent_steps(node: Tensor) -> bool:
+    """Say whether threads can share the steps of a loop, and gain more by that than by sharing each step."""
+    loop = node.attrs.get("loop")
+    if loop is None or loop.carries or node.op.effectful or (loop.length or 0) < 2:
+        return False
+    computed = (inner for inner in nested_nodes(node) if inner.op.kind not in ("constant", "output"))
+    return all(inner.op.kind != "host" and inner.size <= _FOR_ONE_THREAD for inner in computed)
 
 
 def _fold_constants(jobs: Sequence[Job], functions: ScalarFunctions) -> None:

@@ -85,6 +85,11 @@ def partial_tasks(extent: int) -> int:
     return min(2 * machine_cpus(), extent)
 
 
+def region_tasks() -> int:
+    """Return how many tasks at most share the steps of a loop, each with scratch of its own."""
+    return 4 * machine_cpus()
+
+
 @functools.cache
 def thread_count() -> int:
     wanted = os.environ.get("OPWEAVE_THREADS")

@@ -30,6 +30,20 @@ def astype(x: Any, dtype: Any) -> Tensor:
     return ow.as_tensor(x, wanted) if x.dtype == wanted else _astype(x, wanted.name)
 
 
+@ow.elementwise(types=lambda x, **_: (x, x))
+def within_limits(x: Any, *, low: int, high: int) -> Any:
+    """An integer, or an OverflowError if it is not from `low` to `high`."""
+    if x < low or x > high:
+        raise OverflowError("a Python integer in a loop or a branch does not fit the dtype beside it")
+    return x
+
+
+def narrowed(x: Tensor, dtype: str) -> Tensor:
+    """An int64 that stands for a Python integer in another integer dtype, which it must fit."""
+    limits = np.iinfo(dtype)
+    return astype(within_limits(x, limits.min, min(limits.max, 2**63 - 1)), dtype)
+
+
 @ow.elementwise(types=lambda dtype: (dtype, ow.dtypes.real_part(dtype)))
 def real(x: Any) -> Any:
     """The real part."""
@@ -74,6 +88,7 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor) -> Tensor:
 
 
 sample_like(_astype, lambda x, dtype: x.astype(dtype), ANY, dtype="int32")
+within_limits.samples(lambda _: [ow.Sample(np.arange(3), low=0, high=2, expect=np.arange(3))])
 sample_like(real, np.real, PLANE)
 sample_like(imag, np.imag, PLANE)
 sample_like(conj, np.conj, PLANE)

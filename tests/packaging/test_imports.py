@@ -10,7 +10,7 @@ from opweave import backend
 
 ROOT = Path(__file__).parents[2]
 # Each may import those before it.
-LAYERS = """errors modes registry dtypes trees locks forks graph randomness ir kinds autodiff compiler scalar
+LAYERS = """errors modes registry dtypes trees locks forks graph randomness ir kinds autodiff compiler control scalar
     numerics execution backend transforms files checker cli""".split()
 DEVICES = ["opweave_cpu", "opweave_cuda", "example_device"]
 OUTSIDE = sorted(

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from opweave.autodiff.forward import IGNORES
 from opweave.dtypes import is_inexact
 from opweave.errors import GradientError
 from opweave.graph.leaves import CONSTANT, as_tensor, as_tensors, is_python, widest
@@ -21,6 +22,9 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
 
     `rule(upstream)` gives one gradient per argument, or None; with several results it gets one upstream for
     each. Keyword arguments are passed on and get no gradient. Higher derivatives differentiate the rule.
+
+    Forward mode transposes the rule, unless the function returns a third value: `tangent(*tangents)`, which
+    takes one for each argument and gives the result's.
     """
 
     @functools.wraps(function)
@@ -29,13 +33,16 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
         numbers = all(map(is_python, leaves))
         xs = [core_ops.identity(x) for x in (map(widest, leaves) if numbers else as_tensors(leaves))]
         found = function(*tree.fill(map(weakened, xs) if numbers else xs), **kwargs)
-        if not (isinstance(found, tuple) and len(found) == 2 and callable(found[1])):
+        if not (isinstance(found, tuple) and len(found) in (2, 3) and all(map(callable, found[1:]))):
             raise TypeError(f"{function.__name__} must return its result and its gradient rule")
         ys, result_tree = flatten(found[0])
         weak = [numbers and is_number(y) for y in ys]
         ys = [widest(y) if is_weak else strong(as_tensor(y)) for y, is_weak in zip(ys, weak, strict=True)]
         captured = [_refusing(function.__name__)(tensor) for tensor in _captured(ys, xs)]
-        results = _with_rule(function.__name__, found[1], tree)(xs, ys, captured)
+        op = _with_rule(function.__name__, found[1], tree)
+        if len(found) == 3:
+            op.tangent(_tangent_rule(function.__name__, found[2], tree, result_tree))
+        results = op(xs, ys, captured)
         return result_tree.fill(
             weakened(y) if is_weak else y for y, is_weak in zip(results, weak, strict=True)
         )
@@ -54,6 +61,16 @@ def _with_rule(name: str, rule: Callable[..., Any], arguments: Tree) -> Composit
         return _per_leaf(name, rule(*dys), arguments), None, [0] * len(captured)
 
     return op
+
+
+def _tangent_rule(name: str, rule: Callable[..., Any], arguments: Tree, result: Tree) -> Callable[..., Any]:
+    def tangent(tangents: Any, _y: Any, _xs: Any, _ys: Any, _captured: Any) -> list[Any]:
+        if (found := result.leaves_of(rule(*arguments.fill(tangents[0])))) is None:
+            raise TypeError(f"the tangent rule of {name} must give values nested like its result")
+        return found
+
+    vars(tangent)[IGNORES] = (1,)
+    return tangent
 
 
 def _per_leaf(name: str, found: Any, arguments: Tree) -> list[Any]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from opweave.autodiff.cotangents import Cotangent, cotangent_for, fit, is_branch, mask_for, total
 from opweave.autodiff.masks import confined
@@ -15,7 +16,7 @@ from opweave.autodiff.overrides import overriding
 from opweave.dtypes import is_inexact
 from opweave.errors import ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensor, constant
-from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, results
+from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, bundle, results
 from opweave.graph.sizes import unknowns_in
 from opweave.graph.source_info import At, current
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes
@@ -24,6 +25,7 @@ from opweave.graph.weak import Weak
 from opweave.kinds.composite import Composite, composite
 from opweave.kinds.index_map import LINEAR, IndexMap, Scatter
 from opweave.kinds.op import waits_for_feeds
+from opweave.kinds.regions import RegionOp, within
 from opweave.registry import core_ops
 from opweave.trees import flatten
 
@@ -48,14 +50,14 @@ def partial_gradients(targets: Any, sources: Any, upstream: Any, held: Collectio
                 raise TypeError(f"gradients: each {role} must be a tensor, not {type(tensor).__name__}")
     if (seeds := nesting.leaves_of(upstream)) is None:
         raise ValueError(f"gradients: the upstream gradients must be nested like the {len(ys)} target(s)")
-    with _overrides_active():
-        read = [form for x in xs for form in _forms(x)]
-        found = _backward([_forms(y)[0] for y in ys], read, seeds, set(held))
+    with overrides_active():
+        read = [form for x in xs for form in forms_of(x)]
+        found = _backward([forms_of(y)[0] for y in ys], read, seeds, set(held))
         return tree.fill([_gradient_for(x, found) for x in xs])
 
 
 @contextlib.contextmanager
-def _overrides_active() -> Iterator[None]:
+def overrides_active() -> Iterator[None]:
     token = _active.set(current().overrides)
     try:
         yield
@@ -63,7 +65,7 @@ def _overrides_active() -> Iterator[None]:
         _active.reset(token)
 
 
-def _forms(tensor: Tensor) -> tuple[Tensor, ...]:
+def forms_of(tensor: Tensor) -> tuple[Tensor, ...]:
     """The nodes that ops read in the place of `tensor`."""
     if not isinstance(tensor, Weak):
         return (tensor,)
@@ -71,7 +73,7 @@ def _forms(tensor: Tensor) -> tuple[Tensor, ...]:
 
 
 def _gradient_for(source: Tensor, found: dict[Tensor, Cotangent]) -> Tensor:
-    with _backward_info(source):
+    with derivative_of(source):
         if not isinstance(source, Weak):
             return found[source].value
         if source.pure:
@@ -80,42 +82,62 @@ def _gradient_for(source: Tensor, found: dict[Tensor, Cotangent]) -> Tensor:
 
 
 def _backward(ys: list[Tensor], xs: list[Tensor], seeds: list[Any], held: set[Tensor]) -> dict[Tensor, Any]:
-    order = walk(ys, lambda node: () if node in held else _parents(node))
+    upstream = []
+    for y, seed in zip(ys, seeds, strict=True):
+        with derivative_of(y):
+            upstream.append(_seed_cotangent(y, seed))
+    found = dict(zip(xs, cotangents_for(ys, upstream, xs, held), strict=True))
+    for x in xs:
+        if found[x] is None:
+            with derivative_of(x):
+                found[x] = Cotangent(core_ops.zeros_like(x))
+    return found
+
+
+class Paths(NamedTuple):
+    order: list[Tensor]  # all that a derivative of the targets could pass, in the order they were built
+    reached: set[Tensor]  # the sources, and those of `order` that vary with them
+
+
+def paths(ys: Iterable[Tensor], xs: Iterable[Tensor], held: Container[Tensor]) -> Paths:
+    order = walk(ys, lambda node: () if node in held else parents(node))
     reached = {x for x in xs if _continuous(x)}
     for node in order:
-        if _continuous(node) and node not in held and not reached.isdisjoint(_parents(node)):
+        if _continuous(node) and node not in held and not reached.isdisjoint(parents(node)):
             reached.add(node)
+    return Paths(order, reached)
+
+
+def cotangents_for(
+    ys: Sequence[Tensor], upstream: Sequence[Cotangent], xs: Sequence[Tensor], held: Container[Tensor]
+) -> list[Cotangent | None]:
+    """Return the gradient of each of `xs`, or None where no path leads to it."""
+    order, reached = paths(ys, xs, held)
 
     # Keyed by a tensor, or by (node, index) for one result of several.
     cotangents: dict[Any, list[Cotangent]] = defaultdict(list)
-    for y, seed in zip(ys, seeds, strict=True):
-        with _backward_info(y):
-            cotangents[y].append(_seed_cotangent(y, seed))
+    for y, seed in zip(ys, upstream, strict=True):
+        cotangents[y].append(seed)
     found: dict[Tensor, Cotangent | None] = dict.fromkeys(xs)
     for node in reversed(order):
         if node not in reached:
             continue
-        with _backward_info(node):
+        with derivative_of(node):
             if node.specs is not None:
                 arrived = [cotangents.pop((node.serial, i), None) for i in range(len(node.specs))]
-                onward = (
-                    _through_results(node, [total(f) if f else None for f in arrived]) if any(arrived) else ()
-                )
+                totals = [total(found) if found else None for found in arrived]
+                onward = through_results(node, totals, reached) if any(arrived) else ()
             elif node in cotangents:
                 cotangent = total(cotangents.pop(node))
                 if node in found:
                     found[node] = cotangent
-                ends = node in held or reached.isdisjoint(_parents(node))
-                onward = () if ends else _through(node, cotangent, reached)
+                ends = node in held or reached.isdisjoint(parents(node))
+                onward = () if ends else through(node, cotangent, reached)
             else:
                 continue
             for key, passed in onward:
                 cotangents[key].append(passed)
-    for x in xs:
-        if found[x] is None:
-            with _backward_info(x):
-                found[x] = Cotangent(core_ops.zeros_like(x))
-    return found
+    return [found[x] for x in xs]
 
 
 def _seed_cotangent(y: Tensor, seed: Any) -> Cotangent:
@@ -127,7 +149,7 @@ def _seed_cotangent(y: Tensor, seed: Any) -> Cotangent:
     return Cotangent(fit(value, y))
 
 
-def _backward_info(node: Tensor) -> At:
+def derivative_of(node: Tensor) -> At:
     return At(node.info._replace(forward=node, order=node.info.order + 1))
 
 
@@ -135,17 +157,17 @@ def _continuous(node: Tensor) -> bool:
     return node.specs is not None or is_inexact(node.dtype)
 
 
-def _is_transparent(node: Tensor) -> bool:
+def is_transparent(node: Tensor) -> bool:
     """Whether the gradient goes through the node's body rather than by a rule."""
     return node.body is not None and not node.op.differentiable and not overriding(node, _active.get())
 
 
-def _parents(node: Tensor) -> tuple[Tensor, ...]:
-    return (node.body,) if node.body is not None and _is_transparent(node) else node.inputs
+def parents(node: Tensor) -> tuple[Tensor, ...]:
+    return (node.body,) if node.body is not None and is_transparent(node) else node.inputs
 
 
-def _through(node: Tensor, cotangent: Cotangent, reached: set[Tensor]) -> Iterator[tuple[Any, Cotangent]]:
-    if _is_transparent(node):
+def through(node: Tensor, cotangent: Cotangent, reached: set[Tensor]) -> Iterator[tuple[Any, Cotangent]]:
+    if is_transparent(node):
         yield node.body, cotangent
         return
     if node.op is OUTPUT:
@@ -179,8 +201,12 @@ def _through(node: Tensor, cotangent: Cotangent, reached: set[Tensor]) -> Iterat
             )
 
 
-def _through_results(node: Tensor, cotangents: list[Cotangent | None]) -> Iterator[tuple[Any, Cotangent]]:
-    if node.body is not None and _is_transparent(node):
+def through_results(
+    node: Tensor, cotangents: list[Cotangent | None], reached: set[Tensor]
+) -> Iterator[tuple[Any, Cotangent]]:
+    if isinstance(node.op, RegionOp):
+        yield from _through_regions(node, node.op, cotangents, reached)
+    elif node.body is not None and is_transparent(node):
         yield from (((node.body.serial, i), cotangent) for i, cotangent in enumerate(cotangents) if cotangent)
     elif node.op is BUNDLE:
         yield from (
@@ -207,6 +233,26 @@ def _through_results(node: Tensor, cotangents: list[Cotangent | None]) -> Iterat
         for tensor, gradient in zip(node.inputs, _apply_rule(node, upstream), strict=True):
             if gradient is not None and _continuous(tensor):
                 yield tensor, _checked_cotangent(node, tensor, gradient, mask, branch)
+
+
+def _through_regions(
+    node: Tensor, op: RegionOp, cotangents: list[Cotangent | None], reached: set[Tensor]
+) -> Iterator[tuple[Tensor, Cotangent]]:
+    """The masks of branches go inside, unless all the results are taken or left by one scalar."""
+    given = [cotangent for cotangent in cotangents if cotangent]
+    masks = [cotangent.mask if cotangent.branch else None for cotangent in given]
+    common = masks[0] if all(m is masks[0] and m is not None and m.shape == () for m in masks) else None
+    upstream = [f and (f if f.branch and common is None else Cotangent(f.value)) for f in cotangents]
+    if any(
+        inner.op.observes for inner in within([node])
+    ):  # the gradient repeats it silently, so it must run too
+        upstream = [f and replace(f, value=results(bundle([f.value, *results(node)]))[0]) for f in upstream]
+    found = op.pull_back(node, upstream, [x in reached for x in node.inputs])
+    for x, cotangent in zip(node.inputs, found, strict=True):
+        if cotangent is not None:
+            passed = _checked_cotangent(node, x, cotangent.value, common, common is not None)
+            own = common is None and cotangent.mask is not None
+            yield x, Cotangent(passed.value, mask_for(x, cotangent.mask), True) if own else passed
 
 
 def _through_rule(node: Tensor, cotangents: list[Cotangent]) -> Iterator[tuple[Tensor, Cotangent]]:
@@ -315,7 +361,7 @@ def later_gradient(
     taken = [
         core_ops.where(mask, y, core_ops.zeros_like(y)) for y, mask in zip(ys, dys[len(ys) :], strict=True)
     ]
-    with _overrides_active():
+    with overrides_active():
         cotangents = _backward(taken, separate, dys[: len(ys)], set())
     masks = [fit(constant(True) if cotangents[x].mask is None else cotangents[x].mask, x) for x in separate]
     return [*(cotangents[x].value for x in separate), *masks]

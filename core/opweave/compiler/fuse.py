@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from opweave.graph.indices import ALWAYS, Axis, offset_along, unravel
 from opweave.ir.buffers import Access, Buffer
-from opweave.ir.nests import Block, Item, Nest, OpCall
+from opweave.ir.nests import Block, Item, Nest, OpCall, stretches
 from opweave.ir.primitives import BARRIER, GATHER
 from opweave.ir.steps import Load, Step, StepList, Store
 from opweave.modes import threshold
@@ -20,10 +20,13 @@ MAX_STEPS = threshold(128, small=40)
 
 
 def fuse_nests(block: Block) -> Block:
-    grouping = _Grouping()
-    for item in block.items:
-        grouping.add(item)
-    return block.with_items([group.fused() for group in sorted(grouping.groups, key=lambda g: g.rank)])
+    fused = []
+    for items in stretches(block.items, lambda item: item.overwrites):
+        grouping = _Grouping()
+        for item in items:
+            grouping.add(item)
+        fused += [group.fused() for group in sorted(grouping.groups, key=lambda group: group.rank)]
+    return block.with_items(fused)
 
 
 def remove_dead_stores(block: Block) -> Block:

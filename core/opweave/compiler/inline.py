@@ -11,7 +11,18 @@ import numpy as np
 from opweave.compiler.storage import is_literal
 from opweave.compiler.views import seen_through
 from opweave.dtypes import FLOAT32, computed_as, is_inexact, real_part
-from opweave.graph.indices import ALWAYS, ZERO, Axis, Index, Table, axes_of, minimum, offset_along, unravel
+from opweave.graph.indices import (
+    ALWAYS,
+    ZERO,
+    Axis,
+    Index,
+    Table,
+    axes_of,
+    minimum,
+    offset_along,
+    read,
+    unravel,
+)
 from opweave.graph.keys import hash_key
 from opweave.graph.spec import broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor
@@ -165,8 +176,8 @@ class NestBuilder(StepList):
 def with_tables(view: View, buffers: Sequence[Buffer]) -> View:
     """Return `view` reading its index tensors from these buffers."""
 
-    def attach(table: Table) -> Table:
-        return table._replace(source=buffers[table.source])
+    def attach(table: Table, offset: Index) -> Index:
+        return read(table._replace(source=buffers[table.source]), offset)
 
     if not buffers:
         return view

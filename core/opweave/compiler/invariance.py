@@ -10,6 +10,7 @@ from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import VARIABLE
 from opweave.ir.primitives import uniform_value
 from opweave.ir.program import Program
+from opweave.ir.regions import is_region
 
 _GROWTH = 2  # what is cached between calls is at most this many times the size of what it is made from
 
@@ -44,7 +45,7 @@ class Invariance:
             return (
                 Changes.WITH_VARIABLES if self._caching and node not in self._updated else Changes.EACH_CALL
             )
-        if node.op is INPUT or node.op.effectful or node.op.kind == "host":
+        if node.op is INPUT or node.op.effectful or node.op.kind == "host" or is_region(node):
             return Changes.EACH_CALL
         changes = max(map(self._known.__getitem__, node.inputs), default=Changes.NEVER)
         if changes is Changes.WITH_VARIABLES and _nbytes(node) > _GROWTH * _bytes_read(node):

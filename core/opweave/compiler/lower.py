@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from opweave.compiler.inline import NestBuilder, with_tables
+from opweave.compiler.overwriting import Overwriting
 from opweave.compiler.pieces import pieces_among
 from opweave.compiler.storage import stored_tensors
 from opweave.graph.indices import ALWAYS, axes_of, offset_along
@@ -17,6 +19,7 @@ from opweave.ir.buffers import Buffer, Constant, Current, Input, Result, Update
 from opweave.ir.nests import Block, Item, Nest, OpCall
 from opweave.ir.primitives import DOT, SCATTER, scatter_chain
 from opweave.ir.program import Program
+from opweave.ir.regions import is_region
 from opweave.ir.steps import Load, Store
 from opweave.kinds.general import General
 from opweave.kinds.reduction import Cumulative, Reduction
@@ -24,26 +27,40 @@ from opweave.kinds.reduction import Cumulative, Reduction
 _LEAVES = (INPUT, VARIABLE, CONSTANT)
 
 
-def lower_to_nests(program: Program, *, inline: bool = True) -> Block:
-    """Without `inline`, every tensor is stored."""
-    lowering = _Lowering(program, inline)
+def lower_to_nests(
+    program: Program, *, inline: bool = True, shared: Mapping[int, int] | None = None
+) -> Block:
+    """Without `inline`, every tensor is stored. `shared` maps outputs to the inputs whose memory they have."""
+    lowering = _Lowering(program, inline, shared or {})
     return Block(tuple(lowering.items()), tuple(lowering.outputs))
 
 
 class _Lowering:
-    def __init__(self, program: Program, inline: bool) -> None:
+    def __init__(self, program: Program, inline: bool, shared: Mapping[int, int]) -> None:
         order = walk(program.roots, lambda tensor: tensor.inputs)
         self._readers = program.readers(order)
-        self._pieces = pieces_among(order, self._readers)
-        self._order = walk(program.roots, lambda node: node.inputs[self._ignores_base(node) :])
-        self._stored = stored_tensors(self._order, program.roots if inline else self._order)
+        chained = {node for output in shared for node in scatter_chain(program.outputs[output]).links}
+        self._pieces = pieces_among([node for node in order if node not in chained], self._readers)
+        needed = walk(program.roots, lambda node: node.inputs[self._ignores_base(node) :])
+        overwriting = Overwriting(program, shared, needed)
+        self._order = overwriting.order
+        self._overwriters = {link.writer for links in overwriting.chains.values() for link in links}
+        self._stored = stored_tensors(needed, (*program.roots, *overwriting.readers) if inline else needed)
+        self._last_copies: list[tuple[Buffer, Buffer]] = []  # to a shared buffer, once nothing reads it
         self._buffers = {x: Buffer.of(x, Input(position)) for position, x in enumerate(program.inputs)}
         self._copies: list[tuple[Tensor, Buffer]] = []
         self._in_place: set[Tensor] = set()
         self._result_buffers: dict[Tensor, dict[int, Buffer]] = {}  # of an op with several, by position
         self.outputs: list[Buffer] = []
+        for position, links in overwriting.chains.items():
+            memory = self._buffers[program.inputs[shared[position]]]
+            self._buffers.update({link.after: memory for link in links})
         for position, tensor in enumerate(program.outputs):
-            self._deliver(tensor, Buffer.of(tensor, Result(position)))
+            if position not in shared:
+                self._deliver(tensor, Buffer.of(tensor, Result(position)))
+            elif position not in overwriting.chains:
+                self._deliver(tensor, apart := Buffer.of(tensor))
+                self._last_copies.append((apart, self._buffers[program.inputs[shared[position]]]))
         for variable, tensor in program.updates:
             if not self._update_in_place(variable, tensor):
                 self._deliver(tensor, Buffer.of(tensor, Update(variable)))
@@ -54,9 +71,14 @@ class _Lowering:
     def items(self) -> Iterator[Item]:
         for node in self._order:
             if node in self._stored and node.op not in (*_LEAVES, OUTPUT):
-                yield from self._items_for(node)
+                for item in self._items_for(node):
+                    yield replace(item, overwrites=True) if node in self._overwriters else item
         for tensor, buffer in self._copies:
             yield from self._copy(tensor, buffer)
+        for source, buffer in self._last_copies:
+            builder, axes = self._builder(), axes_of((buffer.size,))
+            copy = builder.storing(builder.add(Load(source, offset_along(axes), ALWAYS)), buffer, axes)
+            yield replace(copy, overwrites=True)
 
     def _ignores_base(self, node: Tensor) -> bool:
         """Say whether nothing will be seen of a scatter's base, as for the first piece of a tensor."""
@@ -98,8 +120,8 @@ class _Lowering:
         return NestBuilder(self._stored, self._buffers)
 
     def _items_for(self, node: Tensor) -> Iterator[Item]:
-        if isinstance(node.op, General):
-            yield self._call(node, node.op)
+        if isinstance(node.op, General) or is_region(node):
+            yield self._call(node)
         elif isinstance(node.op, Reduction | Cumulative):
             yield self._builder().reduction(node)
         elif node.op is DOT:
@@ -112,8 +134,9 @@ class _Lowering:
                 builder.compute(node, offset_along(axes), ALWAYS), self._buffers[node], axes
             )
 
-    def _call(self, node: Tensor, op: General) -> OpCall:
-        specs = [*(node.specs or (node.spec,)), *op.scratch_specs(node.inputs, node.attrs)]
+    def _call(self, node: Tensor) -> OpCall:
+        scratch = node.op.scratch_specs(node.inputs, node.attrs) if isinstance(node.op, General) else ()
+        specs = [*(node.specs or (node.spec,)), *scratch]
         used = {0: self._buffers[node]} if node.specs is None else self._result_buffers.get(node, {})
         outputs = [
             used.get(i) or Buffer(math.prod(s.shape), s.dtype, tensor=node) for i, s in enumerate(specs)

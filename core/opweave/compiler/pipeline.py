@@ -8,7 +8,7 @@ that uses several devices is partitioned after `optimise`, and each device lower
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from opweave.compiler.checks import check_finite
 from opweave.compiler.fuse import fuse_nests, remove_dead_stores
 from opweave.compiler.lower import lower_to_nests
+from opweave.compiler.region_passes import hoist_from_loops, in_regions, prune_regions
 from opweave.compiler.rules import apply_rules
 from opweave.compiler.scatters import sum_collisions_first
 from opweave.compiler.stacking import stack_sums
@@ -33,18 +34,27 @@ _observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=(
 def optimise(program: Program, *, checked: bool = False) -> Program:
     """Take a specialised program to the one that devices get. `checked` makes it fail on NaN and infinity."""
     program = after("specialise", program)
-    program = after("apply rules", apply_rules(program))
+    program = after("prune regions", prune_regions(program))
+    program = after("hoist from loops", hoist_from_loops(prune_regions(in_regions(program, apply_rules))))
+    program = after("apply rules", apply_rules(in_regions(program, apply_rules)))
     program = after("stack sums", stack_sums(program))
     if checked:
         program = after("check finite", check_finite(program))
-    return after("sum collisions first", sum_collisions_first(program))
+    return after("sum collisions first", sum_collisions_first(in_regions(program, sum_collisions_first)))
 
 
 def lower(
-    program: Program, *, fuse: bool = True, fixed_axes: Callable[[Nest], Collection[Axis]] = lambda _: ()
+    program: Program,
+    *,
+    fuse: bool = True,
+    fixed_axes: Callable[[Nest], Collection[Axis]] = lambda _: (),
+    shared: Mapping[int, int] | None = None,
 ) -> Block:
-    """Take a program to loop nests. `fixed_axes` names those of a nest that must not be split or merged."""
-    block = after("lower to nests", lower_to_nests(program, inline=fuse))
+    """Take a program to loop nests. `fixed_axes` names those of a nest that must not be split or merged.
+
+    `shared` gives, for some outputs of a body, the input that lies in the same memory.
+    """
+    block = after("lower to nests", lower_to_nests(program, inline=fuse, shared=shared))
     if fuse:
         block = after("fuse nests", fuse_nests(block))
     block = after("remove dead stores", remove_dead_stores(block))

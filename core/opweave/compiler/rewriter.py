@@ -7,7 +7,7 @@ from typing import Any
 
 from opweave.graph.keys import hash_key
 from opweave.graph.leaves import CONSTANT, INPUT
-from opweave.graph.node_type import BUNDLE
+from opweave.graph.node_type import BUNDLE, NodeType
 from opweave.graph.source_info import At
 from opweave.graph.tensor import CHECKS, Tensor, walk
 from opweave.graph.variable import VARIABLE
@@ -65,6 +65,9 @@ class Rewriter:
         """Return an attribute with its symbolic sizes known."""
         return value
 
+    def expansion(self, op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor | None:
+        return op.expand(inputs, attrs)
+
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
         # Effects run in the order of their making, so all are made anew.
         unchanged = tensor.info.written is not None and _same(inputs, tensor.inputs) and self.rule
@@ -88,13 +91,15 @@ class Rewriter:
                 attrs = {name: self.resolved(value) for name, value in tensor.attrs.items()}
                 key = (op, tuple(source.serial for source in inputs), hash_key(tuple(attrs.items())))
                 if key not in self.by_key or op.effectful:
-                    expansion = op.expand(inputs, attrs)
+                    expansion = self.expansion(op, inputs, attrs)
                     self.by_key[key] = (
                         self._settle(self.primitive(tensor, inputs, attrs))
                         if expansion is None
                         else expansion
                     )
             except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+                if op.kind == "region" and hasattr(error, "conflict"):  # an op in its body has named itself
+                    raise
                 raise explained(error, op, inputs, tensor.attrs) from None
             except (KeyError, AttributeError, StopIteration) as error:  # their text alone says too little
                 raise explained(ValueError(repr(error)), op, inputs, tensor.attrs) from error

@@ -17,12 +17,14 @@ import numpy as np
 from opweave.compiler.rewriter import Rewriter
 from opweave.errors import FeedError, ShapeError
 from opweave.graph.leaves import CONSTANT, INPUT
-from opweave.graph.node_type import bundle, results
+from opweave.graph.node_type import NodeType, bundle, results
 from opweave.graph.sizes import Computed, Measured, Unknown, resolve
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.program import Program
+from opweave.ir.regions import is_region
 from opweave.kinds.arguments import as_attribute
+from opweave.kinds.regions import RegionOp
 from opweave.randomness.seeds import RandomStream
 
 
@@ -40,6 +42,9 @@ class GraphBreak(Exception):  # noqa: N818 (it is no error)
 
 
 class Specialiser(Rewriter):
+    batched = False  # what it makes will be batched by a `vmap`
+    replaying = False  # what it makes has run before, and must not have its effects again
+
     def __init__(
         self, inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], sizes: Mapping[str, int]
     ) -> None:
@@ -123,6 +128,16 @@ class Specialiser(Rewriter):
     def resolved(self, value: Any) -> Any:
         return resolve(value, self._lookup)
 
+    def expansion(self, op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor | None:
+        return op.specialised(self, inputs, attrs) if isinstance(op, RegionOp) else op.expand(inputs, attrs)
+
+    def value_of(self, tensor: Tensor) -> np.ndarray:
+        """Return the value of a tensor that it has made, or stop so that the caller can compute it."""
+        value = tensor.attrs["value"] if tensor.op is CONSTANT else self.values.get(tensor)
+        if value is None:
+            raise GraphBreak(tensor)
+        return value
+
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
         node = super().primitive(tensor, inputs, attrs)
         shapes = [spec.shape for spec in node.specs or (node,)]
@@ -130,7 +145,7 @@ class Specialiser(Rewriter):
             if node.op.kind != "host":
                 raise ValueError("the shape rule leaves a size unknown, which only a host op's may")
             raise GraphBreak(node, host=tensor)
-        if any(math.prod(filter(None, shape)) >= 2**63 for shape in shapes):
+        if not is_region(node) and any(math.prod(filter(None, shape)) >= 2**63 for shape in shapes):
             raise ValueError("the result has more elements than an index of 64 bits can reach")
         return node
 
@@ -147,10 +162,7 @@ class Specialiser(Rewriter):
             if unknown.name not in self.sizes:
                 raise ValueError(f"no input of this function has the size {unknown.name!r}")
             return self.sizes[unknown.name]
-        tensor = self.done[unknown.tensor]
-        value = tensor.attrs["value"] if tensor.op is CONSTANT else self.values.get(tensor)
-        if value is None:
-            raise GraphBreak(tensor)
+        value = self.value_of(self.done[unknown.tensor])
         return as_attribute(value) if unknown.position is None else value.flat[unknown.position].item()
 
 

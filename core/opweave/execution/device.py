@@ -134,7 +134,7 @@ class Device(ABC):
     def can_run(self, node: Tensor) -> bool:
         """Say whether it can compute this node, or hold this variable or constant. If not, another does."""
         op: Any = node.op
-        return op.kind != "host" and (op.kind != "general" or self.name in op.kernels)
+        return op.kind not in ("host", "loop", "branch") and (op.kind != "general" or self.name in op.kernels)
 
     @abstractmethod
     def build(self, program: Program, context: Context) -> Stage | Executable:

@@ -23,6 +23,7 @@ from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable, by_name
 from opweave.ir.program import Program
 from opweave.kinds.composite import composite
+from opweave.kinds.regions import within
 from opweave.locks import merged_lock
 from opweave.numerics.report import NumericsError, unexplained
 from opweave.randomness.draws import reserved_streams
@@ -133,7 +134,9 @@ class Function:
 
         That runs the failed step again, so it leaves alone a function with effects that cannot be repeated.
         """
-        repeatable = all(t.op.repeatable or not t.op.effectful for t in walk(self._plans.written.roots))
+        repeatable = all(
+            t.op.repeatable or not t.op.effectful for t in within(walk(self._plans.written.roots))
+        )
         self.failure = None
         if repeatable and not self._plans.checked:
             self._lock.take(lambda: self._replan(checked=True))

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 from opweave import registry
 from opweave.autodiff.cotangents import unbroadcast
 from opweave.autodiff.reverse import later_gradient
+from opweave.control.branches import CHECKPOINT, COND, SWITCH
+from opweave.control.loops import FORI_LOOP, SCAN, WHILE_LOOP
+from opweave.control.maps import MAP
 from opweave.errors import GradientError, PluginError
 from opweave.execution.function import fitted_update
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE
@@ -16,6 +19,7 @@ from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType
 from opweave.graph.tensor import Tensor
 from opweave.graph.variable import VARIABLE
 from opweave.kinds.op import DECLARED, Op, published_ops
+from opweave.kinds.regions import PARAMETER
 from opweave.transforms.slices import indexed_slices
 
 CORE, SCRIPT = "opweave", ""  # in the place of a plugin's name
@@ -24,6 +28,8 @@ _CORE_OPS: Mapping[str, NodeType] = {
     for ops in (
         (INPUT, CONSTANT, VARIABLE, SIZE, OUTPUT, BUNDLE),
         (unbroadcast, later_gradient, fitted_update, indexed_slices),
+        (PARAMETER, MAP, COND, SWITCH, CHECKPOINT, SCAN, FORI_LOOP, WHILE_LOOP),
+        (loop.gradient for loop in (SCAN, FORI_LOOP, WHILE_LOOP)),
     )
     for op in ops
 }

@@ -35,6 +35,7 @@ from opweave.graph.tensor import Tensor
 from opweave.graph.variable import VARIABLE, Variable
 from opweave.kinds.arguments import LAYOUT, SINGLE
 from opweave.kinds.op import Op
+from opweave.kinds.regions import PARAMETER, Region, parameter
 from opweave.randomness.draws import Draws
 from opweave.randomness.seeds import RandomStream
 from opweave.trees import LEAF, MAX_DEPTH, Tree
@@ -114,7 +115,7 @@ class Reader:
                 return Tensor(
                     OUTPUT, (source,), {"index": attrs["index"]}, _at(source.specs or (), attrs["index"])
                 )
-            if op in (INPUT, VARIABLE, CONSTANT, SIZE):
+            if op in (INPUT, PARAMETER, VARIABLE, CONSTANT, SIZE):
                 return self._leaf(op, node, attrs, label)
             inputs = tuple(map(self.tensor, node.get("inputs", ())))
             saved, layout = self._names[node["op"]], attrs.get(LAYOUT, ())
@@ -145,9 +146,11 @@ class Reader:
         return tuple(attrs.items())
 
     def _leaf(self, op: NodeType, node: Mapping[str, Any], attrs: Mapping[str, Any], label: Any) -> Tensor:
-        if op is INPUT:
+        if op is INPUT or op is PARAMETER:
             shape = None if node.get("shape") is None else self._value(node["shape"])
             dtype, _ = node["spec"]
+            if op is PARAMETER:
+                return parameter(Spec(shape, _dtype(dtype)))
             return input(label, shape, _dtype(dtype), default=attrs.get("default"))
         if op is CONSTANT:
             return constant(checked(attrs["value"], np.ndarray))
@@ -222,6 +225,19 @@ class Reader:
             case "draws":
                 stream, numbers = content
                 return Draws(self.tensor(stream, RandomStream), tuple(checked(n, int) for n in numbers))
+            case "region":
+                *sides, draws = content
+                (step,), parameters, captured, outputs, replayed = (
+                    tuple(map(self.tensor, side)) for side in sides
+                )
+                return Region(
+                    step,
+                    parameters,
+                    captured,
+                    outputs,
+                    draws if draws is None else self.tensor(draws),
+                    replayed,
+                )
             case "op":
                 op = _at(self._ops, content)
                 if isinstance(op, Absent):

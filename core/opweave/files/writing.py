@@ -19,6 +19,7 @@ from opweave.graph.sizes import SIZE_FUNCTIONS, Computed, Formula, Measured, Nam
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable, by_name
+from opweave.kinds.regions import PARAMETER, Region, regions_of
 from opweave.randomness.draws import Draws
 from opweave.randomness.seeds import RandomStream
 from opweave.trees import Tree
@@ -34,7 +35,7 @@ class Writer:
             for f in functions.values()
             for t in (*f.inputs, *f.outputs, *f.updates, *f.updates.values(), *f.extras.values())
         ]
-        graph = walk(roots, lambda tensor: (*tensor.inputs, *tensor.sources()))
+        graph = walk(roots, _named_by)
         variables = by_name(tensor for tensor in graph if isinstance(tensor, Variable))
         self.arrays = snapshot(variables)
         self.needed: dict[NodeType, str] = {}  # ops of a script that loading cannot do without
@@ -96,7 +97,7 @@ class Writer:
             "value": self._keys.get(tensor),  # type: ignore[call-overload]
             "random": isinstance(tensor, RandomStream) or None,
         }
-        if tensor.op.kind == "input" and tensor.shape is not None:
+        if tensor.op.kind in ("input", "parameter") and tensor.shape is not None:
             node["shape"] = [None if _is_open(tensor, size) else self._value(size) for size in tensor.shape]
         return {field: value for field, value in node.items() if value is not None}
 
@@ -151,6 +152,10 @@ class Writer:
                 return "computed", [self._numbers[value.tensor], value.position]
             case Draws():
                 return "draws", [self._stream(value.stream), value.path]
+            case Region():
+                sides = (value.step,), value.parameters, value.captured, value.outputs, value.replayed
+                draws = None if value.draws is None else self._numbers[value.draws]
+                return "region", [*([self._numbers[tensor] for tensor in side] for side in sides), draws]
             case NodeType():
                 return "op", self._op(value)
             case slice():
@@ -177,6 +182,18 @@ class Writer:
             arguments = self._value(formula.arguments)
             self._add(formula, {"formula": name, "arguments": arguments, "pattern": formula.pattern})
         return self._numbers[id(formula)]
+
+
+def _named_by(tensor: Tensor) -> list[Tensor]:
+    """Return the tensors whose numbers stand in a tensor's node."""
+    inside = (t for region in regions_of(tensor) for t in (*region.boundary, *region.roots))
+    sizes = unknowns_in(tensor.shape) if tensor.op is PARAMETER else ()
+    return [
+        *tensor.inputs,
+        *tensor.sources(),
+        *inside,
+        *(u.tensor for u in sizes if not isinstance(u, Named)),
+    ]
 
 
 def size_function_owner(function: Any) -> str:

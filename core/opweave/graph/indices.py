@@ -164,9 +164,11 @@ class Index:
     def within(self, size: int) -> bool:
         return self.bounds[0] >= 0 and self.bounds[1] < size
 
-    def substitute(self, axes: Mapping[Axis, Index], tables: Callable[[Table], Table] | None = None) -> Index:
-        """This index with some axes, and maybe the tables that it reads, replaced."""
-        if tables is None and self.axes.isdisjoint(axes):
+    def substitute(
+        self, axes: Mapping[Axis, Index], reading: Callable[[Table, Index], Index] | None = None
+    ) -> Index:
+        """Return this index with some axes replaced, and maybe each read by `reading(table, offset)`."""
+        if reading is None and self.axes.isdisjoint(axes):
             return self
 
         if self.affine:
@@ -178,11 +180,11 @@ class Index:
         def replace(atom: Axis | IndexCall) -> Index:
             if isinstance(atom, Axis):
                 return axes[atom] if atom in axes else Index({atom: 1})
-            arguments = [argument.substitute(axes, tables) for argument in atom.arguments]
+            arguments = [argument.substitute(axes, reading) for argument in atom.arguments]
             if atom.kind == "div":
                 return arguments[0] // atom.detail
             if atom.kind == "read":
-                return read(tables(atom.detail) if tables else atom.detail, arguments[0])
+                return (reading or read)(atom.detail, arguments[0])
             return _CONSTRUCTORS[atom.kind](*arguments)
 
         return combination([(replace(atom), factor) for atom, factor in self.terms.items()], self.constant)

@@ -15,7 +15,7 @@ from opweave.graph.node_type import NodeType
 from opweave.graph.sizes import Named, Size, Symbolic
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
-from opweave.graph.weak import SINGLE, WIDE, Weak, is_number, range_checks
+from opweave.graph.weak import SINGLE, WIDE, Weak, in_region, is_number, range_checks
 from opweave.registry import core_ops
 
 
@@ -182,7 +182,7 @@ def as_tensors(values: Sequence[Any], *, weak_integers: bool = False) -> list[Te
 def _has_a_range_check(value: Any) -> bool:
     """Without one, a list of integers or a computed integer must not be cut down to a narrower dtype."""
     if isinstance(value, Weak):
-        return range_checks.get() is not None
+        return range_checks.get() is not None or in_region.get()
     return not isinstance(value, list | tuple | np.ndarray)
 
 

@@ -107,7 +107,10 @@ class Tensor:
         return core_ops.identity, (self.attrs["value"],)
 
     def __bool__(self) -> NoReturn:
-        raise TypeError(f"{self!r} has no truth value while the graph is built: choose with ow.where")
+        raise TypeError(
+            f"{self!r} has no truth value while the graph is built: "
+            "choose with ow.where or ow.cond, and loop with ow.while_loop"
+        )
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         raise TypeError(f"{self!r} has no value while the graph is built: compute it with ow.evaluate")

@@ -28,6 +28,9 @@ class RangeCheck(NamedTuple):
 # Set by a caller that makes these checks before each run, as `ow.jit` does.
 range_checks: ContextVar[list[RangeCheck] | None] = ContextVar("range checks", default=None)
 
+# Set while the body of a loop or a branch is traced, whose integers no caller can check beforehand.
+in_region: ContextVar[bool] = ContextVar("in a region", default=False)
+
 # The operators that can take integers beyond int64, on floats. To a negative power, Python's give a float.
 _ESTIMATES: dict[str, Callable[[Any, Any], Any]] = {
     "add": lambda a, b: a + b,
@@ -89,6 +92,8 @@ class Weak(Tensor):
     def to(self, dtype: np.dtype) -> Tensor:
         """An ordinary tensor of `dtype`, rounded once."""
         source = self._source_for(dtype)
+        if in_region.get() and source.dtype.kind == "i" and is_integer(dtype) and dtype != source.dtype:
+            return core_ops.narrowed(source, dtype.name)
         result = core_ops.astype(source, dtype)
         checks = range_checks.get()
         if checks is not None and source.dtype.kind == "i" and is_integer(dtype) and result is not source:

@@ -12,11 +12,12 @@ An axis's extent is what bounds every index. A device may read it at run time, a
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from opweave.graph.indices import Axis, Index
 from opweave.graph.source_info import Source
@@ -24,6 +25,8 @@ from opweave.graph.tensor import Tensor
 from opweave.ir.axes import merged, split_axes
 from opweave.ir.buffers import Access, Buffer
 from opweave.ir.steps import Contract, Reducer, Scan, Step, StepList, Store, StorePartial
+
+T = TypeVar("T")
 
 _ANYWHERE = Index({Axis(-2, 2**62): 1})
 
@@ -36,6 +39,7 @@ class Nest:
     tensors: tuple[Tensor, ...] = ()  # what it computes
     in_place: bool = False  # it changes a variable's current value, so it runs after all else has succeeded
     piece: bool = False  # other nests write the rest of its buffer, in any order
+    overwrites: bool = False  # it changes what earlier items read, so no item may move past it
 
     @cached_property
     def parallel_axes(self) -> tuple[Axis, ...]:
@@ -117,12 +121,13 @@ class Nest:
 
 @dataclass(frozen=True, eq=False)
 class OpCall:
-    """A call of a general or host op, which takes and gives whole buffers."""
+    """A call of a general or host op, or a loop or a branch, which takes and gives whole buffers."""
 
     node: Tensor
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]  # the results, then any scratch
     shapes: tuple[tuple[int, ...], ...]  # of the inputs and outputs
+    overwrites: bool = False  # as for a nest
 
     @property
     def op(self) -> Any:
@@ -157,6 +162,13 @@ class Block:
         """Passes reach every nest through this. A nest that is left without steps is dropped."""
         items = (change(item) if isinstance(item, Nest) else item for item in self.items)
         return self.with_items([item for item in items if isinstance(item, OpCall) or item.steps])
+
+
+def stretches(items: Iterable[T], overwrites: Callable[[T], bool]) -> Iterator[list[T]]:
+    """Yield the runs of items within which the order may change. One that overwrites is a run of its own."""
+    for alone, run in itertools.groupby(items, overwrites):
+        items = list(run)
+        yield from ([item] for item in items) if alone else [items]
 
 
 def accesses_of(step: Step) -> tuple[Access, ...]:

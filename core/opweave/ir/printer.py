@@ -12,6 +12,7 @@ from opweave.ir.buffers import Access, Buffer, Input, Result
 from opweave.ir.nests import Block, Item, Nest, OpCall
 from opweave.ir.primitives import GATHER, SCATTER, View
 from opweave.ir.program import Program
+from opweave.ir.regions import bodies_of, is_region
 from opweave.ir.steps import (
     Apply,
     Cast,
@@ -45,7 +46,10 @@ def _program_lines(program: Program) -> Iterator[str]:
     names = {tensor: f"%{number}" for number, tensor in enumerate(order)}
     for node in order:
         words = [*(names[x] for x in node.inputs), *_attributes(node, names)]
-        yield f"{names[node]} = {node.op.name}({', '.join(words)}): {node.dtype}{list(node.shape)}"
+        specs = ", ".join(f"{spec.dtype}{list(spec.shape)}" for spec in node.specs or (node.spec,))
+        yield f"{names[node]} = {node.op.name}({', '.join(words)}): {specs}"
+        for body in bodies_of(node):
+            yield from (f"  {line}" for line in _program_lines(body))
     if program.outputs:
         yield f"return {', '.join(names[y] for y in program.outputs)}"
     yield from (f"update {names[variable]} = {names[new]}" for variable, new in program.updates)
@@ -55,6 +59,11 @@ def _attributes(node: Tensor, names: Mapping[Tensor, str]) -> Iterator[str]:
     attrs: Mapping[str, Any] = node.attrs
     if node.op.kind in ("input", "constant"):
         yield from [str(attrs["value"])] if node.size == 1 and "value" in attrs else ()
+        return
+
+    if is_region(node):
+        fields = vars(attrs["loop"]) if "loop" in attrs else {}
+        yield from (f"{name}={value}" for name, value in fields.items() if name != "body" and value)
         return
 
     def text(index: Index) -> str:
@@ -138,4 +147,6 @@ class _ItemPrinter:
 
 def _head(nest: Nest) -> str:
     loops = [f"{'reduce ' * (a in nest.reduction_axes)}{a}<{a.extent}" for a in nest.axes]
-    return (f"for {', '.join(loops)}" if loops else "once") + " (in place)" * nest.in_place
+    return (f"for {', '.join(loops)}" if loops else "once") + " (in place)" * (
+        nest.in_place or nest.overwrites
+    )

@@ -15,9 +15,11 @@ from opweave.ir.buffers import Access, Buffer, Constant, Current, Input
 from opweave.ir.nests import Block, Item, Nest, OpCall, accesses_of
 from opweave.ir.printer import listing
 from opweave.ir.program import Program
+from opweave.ir.regions import bodies_of
 from opweave.ir.steps import Scan, Store, StorePartial
 
 _POINTS_TRIED = 4096
+_GIVEN = ("input", "variable", "parameter")
 
 
 class VerifyError(AssertionError):
@@ -31,10 +33,15 @@ def verify(ir: Program | Block, after: str) -> None:
 
 def _program_problems(program: Program) -> Iterator[str]:
     for node in walk(program.roots):
-        if node.body is not None or node.op.kind in ("composite", "index map", "contraction"):
+        if node.body is not None or node.op.kind in ("composite", "index map", "contraction", "region"):
             yield f"{node!r} is no primitive"
         if node.shape is None or not all(type(size) is int for size in node.shape):
             yield f"{node!r} has a size that is not known"
+        for body in bodies_of(node):
+            yield from _program_problems(body)
+            yield from (
+                f"a body of {node!r} reads {x!r} from outside" for x in body.nodes if x.op.kind in _GIVEN
+            )
     for variable, new in program.updates:
         if new.spec != variable.spec:
             yield f"{new!r} does not fit {variable!r}"
@@ -56,7 +63,7 @@ def _flow_problems(item: Item, written: Counter[Buffer]) -> Iterator[str]:
     in_place = isinstance(item, Nest) and item.in_place
     for buffer, _, _, writes in item.accesses:
         given = isinstance(buffer.role, Input | Constant | Current)
-        if writes and given and not (in_place and isinstance(buffer.role, Current)):
+        if writes and given and not (item.overwrites or (in_place and isinstance(buffer.role, Current))):
             yield f"a buffer with the role {buffer.role.name} is written"
         if not writes and not given and buffer.size and not written[buffer]:
             yield "a buffer is read before it is written"

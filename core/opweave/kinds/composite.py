@@ -118,7 +118,7 @@ def _hidden_use(tensor: Tensor) -> str | None:
     if implies_update(tensor):
         return "ow.with_update inside it would be lost: apply that to its result"
     is_state = tensor.op.kind == "variable" and not isinstance(tensor, RandomStream)
-    if is_state or (tensor.op.kind == "input" and is_inexact(tensor.dtype)):
+    if is_state or (tensor.op.kind in ("input", "parameter") and is_inexact(tensor.dtype)):
         return f"it cannot capture the {tensor.op.kind} {tensor.name}: pass what it reads as an argument"
     return None
 

@@ -25,6 +25,7 @@ class General(Op):
         self.effectful = effectful
         self.kernels: dict[str, Callable[..., Any]] = {}
         self.scratch_rule: Callable[..., Any] | None = None
+        self.batch_rule: Callable[..., Any] | None = None
         self.launches: dict[str, Callable[..., Any] | None] = {}  # by device, like the kernels
 
     def cpu(self, kernel: Declared) -> Declared:
@@ -55,6 +56,18 @@ class General(Op):
     def scratch(self, rule: Declared) -> Declared:
         """Declare `rule(*inputs, **attrs)`, the `Spec`s of work arrays that follow the kernel's outputs."""
         self.scratch_rule = rule
+        return rule
+
+    def batch(self, rule: Declared) -> Declared:
+        """Declare `rule(*inputs, **attrs)`, the results for tensors that all have a new first axis of examples.
+
+        Without a rule, `ow.vmap` runs the op in a loop.
+        """
+        refuse_to_replace(self.batch_rule, rule, f"the batch rule of {self.name}")
+        require_signature(
+            rule, f"the batch rule of {self.name}", self.parameters.tensors, self.parameters.attributes
+        )
+        self.batch_rule = rule
         return rule
 
     def host(self, function: Declared) -> Declared:

@@ -57,6 +57,7 @@ class Op(NodeType):
 
     any_rank = False  # if so, its functions are called even while a rank is unknown
     reference_function: Callable[..., Any] | None = None
+    tangent_rule: Callable[..., Any] | None = None
     checked_order, checked_in_float32 = sys.maxsize, True
 
     def __init__(self, function: Callable[..., Any], *, name: str | None = None, version: int = 1) -> None:
@@ -84,6 +85,17 @@ class Op(NodeType):
         if self.differentiable or self.kind == "composite":
             refuse_to_replace(self.gradient_rule or self.function, rule, f"the gradient of {self.name}", hint)
         self.gradient_rule = self.checked_rule(rule)
+        return rule
+
+    def tangent(self, rule: Declared) -> Declared:
+        """Declare `rule(tangents, output, *arguments)`, the derivative of the result along `tangents`.
+
+        They are a tuple with one entry per tensor parameter. Without a rule, forward mode transposes the gradient.
+        """
+        refuse_to_replace(self.tangent_rule, rule, f"the tangent of {self.name}")
+        positional = ["tangents", "y", *self.parameters.tensors]
+        require_signature(rule, f"the tangent of {self.name}", positional, self.parameters.attributes)
+        self.tangent_rule = rule
         return rule
 
     def checked_rule(self, rule: Declared) -> Declared:

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from opweave.dtypes import is_inexact
+from opweave.graph.node_type import OUTPUT
 from opweave.graph.source_info import Source
 from opweave.graph.tensor import Tensor
 from opweave.ir.program import Program
+from opweave.ir.regions import is_region
 from opweave.numerics.places import operands
+from opweave.numerics.regions import entered
 from opweave.numerics.source import Evaluate, find_source
 
 
@@ -26,6 +29,7 @@ class NumericsError(FloatingPointError):
     element: tuple[int, ...]  # the first one at fault
     value: np.ndarray  # of the primitive op in which it began ...
     inputs: list[tuple[str, np.ndarray]]  # ... and the names and values of that op's inputs
+    iterations: tuple[int, ...] = ()  # of the loops around it, from 0, the outermost first
     call: int | None = None  # the function's timed calls up to this one, if it was being timed
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -39,6 +43,18 @@ def explain(
     """None if the step is finite when it runs unfused. `written` has the user's tensors for the inputs."""
     if (found := find_source(program, evaluate)) is None:
         return None
+
+    loops: list[tuple[Tensor, int]] = []
+    while found.node.op is OUTPUT and is_region(region := found.node.inputs[0]):
+        inside = entered(found.node, evaluate)
+        if (deeper := find_source(inside.program, evaluate)) is None or deeper.given:
+            break
+        found = deeper
+        if (
+            inside.step is not None
+            and "length" in (loop := region if region.info.written is None else region.info.written).attrs
+        ):
+            loops.append((loop, inside.step))
 
     def as_written(node: Tensor) -> Tensor:
         return written.get(node, node if node.info.written is None else node.info.written)
@@ -58,7 +74,9 @@ def explain(
     else:
         how = _how(node, found.element, arrays)
         text = f"{_title(tensor, forward)} gives {value[found.element]}{where}: {how}"
-    error = NumericsError(f"{text}, at {forward.info.source}")
+    steps = "".join(f", in {_iteration(loop, step)}" for loop, step in reversed(loops))
+    error = NumericsError(f"{text}{steps}, at {forward.info.source}")
+    error.iterations = tuple(step for _, step in loops)
     error.feeds, error.tensor, error.forward, error.source = feeds, tensor, forward, forward.info.source
     error.order, error.element, error.value, error.inputs = tensor.info.order, found.element, value, inputs
     return error
@@ -72,6 +90,13 @@ def unexplained(written: Program, feeds: Sequence[np.ndarray]) -> NumericsError:
     error.tensor, error.forward, error.source, error.order = tensor, tensor, None, 0
     error.element, error.value, error.inputs = (), np.array(np.nan), []
     return error
+
+
+def _iteration(loop: Tensor, step: int) -> str:
+    body, name = loop.attrs["body"], loop.op.name.removesuffix("_gradient")
+    if body.draws is None:
+        return f"segment {step} of {name}"
+    return f"iteration {step} of {name if body.draws is body.step else 'a segment between checkpoints'}"
 
 
 def _title(tensor: Tensor, forward: Tensor) -> str:

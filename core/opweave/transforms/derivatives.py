@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.autodiff.reverse import gradients, partial_gradients
-from opweave.dtypes import is_complex, is_float, is_inexact
-from opweave.errors import UnknownSizeError
-from opweave.execution.function import Function, evaluate
-from opweave.graph.leaves import INPUT, as_tensor, input
-from opweave.graph.sizes import Size
+from opweave.autodiff.cotangents import fit
+from opweave.autodiff.forward import tangents_for
+from opweave.autodiff.reverse import forms_of, gradients, overrides_active, partial_gradients
+from opweave.dtypes import is_float, is_inexact
+from opweave.execution.function import Function
+from opweave.graph.arrays import cast_within_kind
+from opweave.graph.leaves import INPUT, as_tensor
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable
-from opweave.graph.weak import Weak, is_number, strong
+from opweave.graph.weak import Weak, is_number, strong, weakened
 from opweave.registry import core_ops
 from opweave.transforms.tracing import (
     Results,
-    as_number,
     as_result,
     builds_graph,
     is_array,
@@ -33,7 +33,6 @@ from opweave.transforms.tracing import (
 from opweave.trees import flatten
 
 ArgNums = int | Sequence[int]
-_MAX_UNROLLED = 4096  # rows of a Jacobian within a graph, each of which is a backward pass of its own
 # The stand-ins of the derivatives being traced, each with the user's tensor that it stands for, if any.
 _origins: ContextVar[dict[Tensor, Tensor | None]] = ContextVar("origins", default={})  # noqa: B039 (never changed)
 
@@ -45,7 +44,7 @@ class _Direct(NamedTuple):
     alone: bool  # the stand-in is not used at all
 
 
-class _Trace:
+class Trace:
     """One call of a function, with fresh tensors for the arguments that are differentiated.
 
     The function may also read an argument directly, as a layer reads its variables. Those uses count too,
@@ -168,20 +167,43 @@ class _Trace:
                 found[n] = next(others) if self._direct[key].alone else found[n] + next(others)
         return found
 
+    def tangents(self, ys: Sequence[Tensor], directions: Sequence[Tensor | None]) -> list[Tensor]:
+        """For each of `ys`, along one direction or None for each leaf of the sources."""
+        given: dict[Tensor, Tensor] = {}
+        for x, direction in zip(flatten(self.sources)[0], directions, strict=True):
+            direct = self._direct.get(strong(x))
+            for tensor in () if direction is None else (x, *([direct.origin] if direct else [])):
+                given.update({form: as_tensor(fit(direction, form), form.dtype) for form in forms_of(tensor)})
+        with overrides_active():
+            held = self._stand_ins if self._direct else ()
+            found = tangents_for([forms_of(y)[0] for y in ys], given, held)
+        filled = [
+            core_ops.zeros_like(strong(y)) if dy is None else dy for y, dy in zip(ys, found, strict=True)
+        ]
+        return [weakened(dy) if is_number(y) else dy for y, dy in zip(ys, filled, strict=True)]
+
     def split(self, has_aux: bool) -> tuple[Any, Any]:
         if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) == 2):
             raise TypeError(f"{self.name}: with has_aux=True the function must return a pair")
         value, aux = self.result if has_aux else (self.result, None)
         return self._mapped(as_result, value), aux
 
-    def finish(self, outputs: Any) -> Any:
+    def finish(self, outputs: Any, *, draws: bool = True) -> Any:
+        """Return arrays for `outputs`, unless the call builds a graph. Without `draws`, streams stay put."""
         if self.symbolic:
             return outputs
         results = Results(outputs)
-        return results.restored(evaluate(results.tensors, self.given))
+        function = Function(list(self.given), results.tensors, {}, "cpu", self.name, draws=draws)
+        return results.restored(function(*self.given.values()))
+
+    def as_constants(self, outputs: Any) -> Any:
+        """Return `outputs`, for a graph that is built after the call, and so has no feeds for its arrays."""
+        for tensor, array in self.given.items():
+            tensor.attrs = {"default": cast_within_kind(array, tensor.dtype).copy()}
+        return outputs
 
 
-def _value_and_grad(trace: _Trace, has_aux: bool) -> tuple[Any, Any, Any]:
+def _value_and_grad(trace: Trace, has_aux: bool) -> tuple[Any, Any, Any]:
     value, aux = trace.split(has_aux)
     if not isinstance(value, Tensor) or value.shape not in ((), None) or not is_float(value.dtype):
         raise TypeError(
@@ -197,7 +219,7 @@ def value_and_grad(
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        trace = _Trace("value_and_grad", function, args, kwargs, argnums)
+        trace = Trace("value_and_grad", function, args, kwargs, argnums)
         value, aux, gradient = _value_and_grad(trace, has_aux)
         return trace.finish(((value, aux) if has_aux else value, gradient))
 
@@ -209,7 +231,7 @@ def grad(function: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = Fal
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        trace = _Trace("grad", function, args, kwargs, argnums)
+        trace = Trace("grad", function, args, kwargs, argnums)
         _, aux, gradient = _value_and_grad(trace, has_aux)
         return trace.finish((gradient, aux) if has_aux else gradient)
 
@@ -222,72 +244,46 @@ def jvp(
     """`(function(*primals), its derivative along tangents)`, and then the aux value if there is one."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp: primals and tangents must be tuples, with one entry for each argument")
-    trace = _Trace("jvp", function, primals, {}, range(len(primals)), also=tangents)
+    trace = Trace("jvp", function, primals, {}, range(len(primals)), also=tangents)
     xs, structure = flatten(trace.sources)
     if (directions := structure.leaves_of(tangents)) is None:
         raise TypeError("jvp: the tangents must be nested like the primals")
-    directions = [as_tensor(direction, x.dtype) for direction, x in zip(directions, xs, strict=True)]
-    for x, direction in zip(xs, directions, strict=True):
-        known = all(isinstance(size, int) for size in (*(x.shape or ()), *(direction.shape or ())))
-        if known and None not in (x.shape, direction.shape) and x.shape != direction.shape:
-            raise ValueError(f"jvp: a tangent has shape {direction.shape}, but its primal has {x.shape}")
     value, aux = trace.split(has_aux)
     ys, tree = flatten(value)
-    # A backward pass is linear in its upstream gradient, so a second pass gives the forward derivative.
-    upstream = [core_ops.zeros_like(y) for y in ys]
-    forward = tree.fill(gradients(trace.gradients(ys, upstream), upstream, directions))
+    forward = tree.fill(trace.tangents(ys, _shaped_like("jvp", "tangent", "primal", directions, xs)))
     return trace.finish((value, forward, aux) if has_aux else (value, forward))
 
 
-def jacobian(function: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """For each result and argument, all partial derivatives: the result's axes, then the argument's."""
+def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
+    """`(function(*primals), pullback)`, and then the aux value if there is one.
 
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        trace = _Trace("jacobian", function, args, kwargs, argnums)
-        value, aux = trace.split(has_aux)
-        (ys, outer), (xs, inner) = flatten(value), flatten(trace.sources)
-        if any(y.shape is None or any(isinstance(size, Size) for size in y.shape) for y in ys):
-            raise UnknownSizeError("jacobian: the sizes of the function's results must be known")
-        if any(is_complex(y.dtype) for y in ys) and any(not is_complex(x.dtype) for x in xs):
-            raise TypeError(
-                "jacobian: a complex result needs complex arguments; take its real and imag apart"
-            )
-        found = outer.fill(
-            inner.fill(_in_graph(y, xs, trace) if trace.symbolic else _by_calls(y, xs, trace)) for y in ys
-        )
-        return (found, trace.finish(aux)) if has_aux else found
+    `pullback(upstream)`, for gradients nested like the result, gives a tuple with one for each argument.
+    """
+    trace = Trace("vjp", function, primals, {}, range(len(primals)))
+    value, aux = trace.split(has_aux)
+    ys, tree = flatten(value)
 
-    return call
+    def pullback(upstream: Any) -> Any:
+        if (seeds := tree.leaves_of(upstream)) is None:
+            raise TypeError("vjp: the upstream gradients must be nested like the result")
+        symbolic = builds_graph(seeds)
+        found = trace.gradients(ys, _shaped_like("vjp", "upstream gradient", "result", seeds, ys))
+        nested = flatten(trace.sources)[1].fill(found)
+        return trace.as_constants(nested) if symbolic else trace.finish(nested, draws=False)
 
-
-def _unit(y: Tensor, row: int) -> np.ndarray:
-    return np.eye(1, y.size, row, y.dtype).reshape(y.shape)
+    value, aux = trace.finish((value, aux), draws=False)
+    return (value, pullback, aux) if has_aux else (value, pullback)
 
 
-def _in_graph(y: Tensor, xs: list[Tensor], trace: _Trace) -> list[Tensor]:
-    if y.size > _MAX_UNROLLED:
-        raise ValueError(f"jacobian: within a graph a result may have {_MAX_UNROLLED} elements, not {y.size}")
-    rows = [trace.gradients(y, _unit(y, row)) for row in range(y.size)]
-    stacks = [core_ops.stack(list(column)) for column in zip(*rows, strict=True)] or [
-        as_tensor([], x.dtype) for x in xs
+def _shaped_like(
+    name: str, what: str, whose: str, values: Sequence[Any], like: Sequence[Tensor]
+) -> list[Tensor]:
+    tensors = [
+        core_ops.zeros_like(x) if v is None else as_tensor(v, x.dtype)
+        for v, x in zip(values, like, strict=True)
     ]
-    return [core_ops.reshape(stacked, (*y.shape, *x.shape)) for stacked, x in zip(stacks, xs, strict=True)]
-
-
-def _by_calls(y: Tensor, xs: list[Tensor], trace: _Trace) -> list[Any]:
-    upstream = input("upstream", y.shape, y.dtype)
-    # All rows see the same random draws.
-    rows = list(map(strong, trace.gradients(y, upstream)))
-    row_of = Function([upstream, *trace.given], rows, {}, "cpu", "jacobian", draws=False)
-    blocks = [np.empty((y.size, *x.shape), x.dtype) for x in xs]
-    for row in range(y.size):
-        for block, values in zip(blocks, row_of(_unit(y, row), *trace.given.values()), strict=True):
-            block[row] = values
-    shaped = [block.reshape(y.shape + x.shape) for block, x in zip(blocks, xs, strict=True)]
-    return [as_number(block) if is_number(x) else block for block, x in zip(shaped, xs, strict=True)]
-
-
-def hessian(function: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """All second partial derivatives."""
-    return jacobian(jacobian(function, argnums, has_aux), argnums, has_aux)
+    for x, tensor in zip(like, tensors, strict=True):
+        known = all(isinstance(size, int) for size in (*(x.shape or ()), *(tensor.shape or ())))
+        if known and None not in (x.shape, tensor.shape) and x.shape != tensor.shape:
+            raise ValueError(f"{name}: a {what} has shape {tensor.shape}, but its {whose} has {x.shape}")
+    return list(map(strong, tensors))

@@ -10,9 +10,9 @@ its sweep, as a part of `task`; `first` says whether it is that task's first par
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from opweave.backend import Buffer, Fault, ScalarFunctions, threshold
+from opweave.backend import Buffer, ScalarFunctions, threshold
 from opweave_cpu.llvm.code import Code, Local, Value
 from opweave_cpu.runtime import interrupts
 from opweave_cpu.runtime.records import Slot
@@ -37,6 +37,13 @@ class Location(NamedTuple):
 
     buffer: Buffer
     element: int
+
+
+@runtime_checkable
+class Reported(Protocol):
+    """A fault, as an argument of the kernel that may report it."""
+
+    def error(self, value: int, /) -> Exception: ...
 
 
 class PerRow:
@@ -90,7 +97,7 @@ class KernelCode(Code):
         with self.prologue():
             return self.arguments["low"] * step, (self.arguments["high"] * step).minimum(end)
 
-    def report(self, fault: Fault, value: Value) -> None:
+    def report(self, fault: Reported, value: Value) -> None:
         """Record a fault. The kernel goes on, and the tape stops at the end of the phase.
 
         The fault's argument is the address of a flag and a value.
@@ -98,4 +105,4 @@ class KernelCode(Code):
         place = self.pointer(self.parameter(fault))
         self.set_word(place, 0, 1)
         self.set_word(place, 1, value)
-        self.set_word(self.arguments["slots"], Slot.STATUS, 1)
+        self.set_word(interrupts.root(self, self.arguments["slots"]), Slot.STATUS, 1)

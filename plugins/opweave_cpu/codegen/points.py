@@ -16,6 +16,7 @@ from opweave.backend import (
     Compiled,
     Contract,
     Index,
+    IndexCheck,
     IndexValue,
     KernelError,
     Literal,
@@ -306,17 +307,9 @@ class Points(Positions):
 
     def _index(self, step: IndexValue) -> Value:
         value = self.each_lane(step.index)
-        if step.check is not None:
-            lanes = lanes_of(value)
-            fine = value.below(self.code.parameter(step.check.size).splat(lanes))
-            bad = ~fine & mask if (mask := self.active(ALWAYS, lanes)) else ~fine
-            with self.code.when(bad.any(), rare=True):
-                first = self.code.intrinsic(
-                    "cttz", bad.code.emit(f"i{lanes}", f"bitcast {bad} to i{lanes}"), bad.lane(0).like(0)
-                )
-                self.code.report(BadIndex(step.check, self.source), value.lane(first))
-            value = fine.select(value, 0)
-        return value
+        if step.check is None:
+            return value
+        return checked_index(self.code, value, step.check, self.source, self.active(ALWAYS, lanes_of(value)))
 
     def _check_finite(self, value: Number) -> Number:
         for part in value.parts:
@@ -344,6 +337,21 @@ class Points(Positions):
         result = assembled(type, (choose(first, alone, both) for alone, both in pairs))
         for buffer, number in zip(buffers, numbers.numbers_of(result), strict=True):
             self.store(buffer, offset, ALWAYS, number)
+
+
+def checked_index(
+    code: KernelCode, value: Value, check: IndexCheck, source: Any, mask: Value | None
+) -> Value:
+    """Report the first lane of `mask` that is out of range, and return `value` with 0 in all such lanes."""
+    lanes = lanes_of(value)
+    fine = value.below(code.parameter(check.size).splat(lanes))
+    bad = ~fine & mask if mask else ~fine
+    with code.when(bad.any(), rare=True):
+        first = code.intrinsic(
+            "cttz", code.emit(f"i{lanes}", f"bitcast {bad} to i{lanes}"), bad.lane(0).like(0)
+        )
+        code.report(BadIndex(check, source), value.lane(first))
+    return fine.select(value, 0)
 
 
 def _result_types(function: Compiled) -> list[str]:

@@ -95,7 +95,9 @@ def _form(nest: Nest, starts: dict[Buffer, int]) -> Hashable:
 
 def _code(job: Job, functions: ScalarFunctions, long: bool) -> KernelCode:
     code = KernelCode(functions, long=long)
-    if isinstance(job.item, OpCall):
+    if isinstance(job.item, OpCall) and job.region:
+        job.region.write(code, job.item, job.split)
+    elif isinstance(job.item, OpCall):
         write_call(code, job.item, job.split)
     elif job.layout is None:
         write_tiles(code, job.item, job.split)

@@ -46,8 +46,8 @@ def suffix(type: str) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _literal_vector(element: str, values: tuple[int, ...]) -> str:
-    return f"<{', '.join(f'{element} {value}' for value in values)}>"
+def _literal_vector(element: str, values: tuple[int | None, ...]) -> str:
+    return "<" + ", ".join(f"{element} {'poison' if value is None else value}" for value in values) + ">"
 
 
 def _binary(instruction: str) -> Callable[[Value, Any], Value]:
@@ -107,7 +107,8 @@ class Value:
     def with_lane(self, number: Any, value: Value) -> Value:
         return self.code.emit(self.type, f"insertelement {self}, {value}, {self.code.integer(number)}")
 
-    def shuffle(self, other: Value, lanes: Sequence[int]) -> Value:
+    def shuffle(self, other: Value, lanes: Sequence[int | None]) -> Value:
+        """Return these lanes of the two vectors side by side. For None, any value will do."""
         order = _literal_vector("i32", tuple(lanes))
         return self.code.emit(
             vector(len(lanes), split_type(self.type)[1]),
@@ -198,6 +199,9 @@ class Code:
     def lane_numbers(self, lanes: int, element: str = "i64") -> Value:
         return Value(self, vector(lanes, element), _literal_vector(element, tuple(range(lanes))))
 
+    def integers(self, values: Sequence[int]) -> Value:
+        return Value(self, vector(len(values), "i64"), _literal_vector("i64", tuple(values)))
+
     def lanes_below(self, count: Value, lanes: int) -> Value:
         """Return the mask of the first `count` lanes."""
         mask = self.lane_numbers(lanes, "i32") < count.minimum(lanes).convert("trunc", "i32").splat(lanes)
@@ -251,6 +255,9 @@ class Code:
                 self.store(left.shuffle(left, range(size)), end.get())
                 rest.set(left.shuffle(left, range(size, size + lanes)))
                 end.set(self.element(end.get(), element, size))
+
+    def copy(self, target: Value, source: Value, nbytes: Value) -> None:
+        self.call("void", "llvm.memcpy.p0.p0.i64", target, source, nbytes, self.constant("i1", 0))
 
     def prefetch(self, place: Value, *, writes: bool = False, locality: int = 3) -> None:
         self.call(

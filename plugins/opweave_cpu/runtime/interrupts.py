@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+
 from opweave.backend import threshold
+from opweave_cpu.llvm import machine
 from opweave_cpu.llvm.code import Code, Value
 from opweave_cpu.runtime.records import Slot
 
@@ -14,8 +17,14 @@ def this_thread(code: Code) -> Value:
     return code.call("i64", "pthread_self")
 
 
+def root(code: Code, slots: Value) -> Value:
+    """Return the slots of the outermost tape, which hold the flags of all the loops and branches in it."""
+    return code.pointer(code.word(slots, Slot.ROOT))
+
+
 def poll(code: Code, slots: Value) -> None:
     """On the thread that called the tape, set the flag if there was a signal. Others pass by."""
+    slots = root(code, slots)
     poller = code.word(slots, Slot.POLLER)
     with (
         code.when(poller.differs(0), rare=True),
@@ -30,4 +39,17 @@ def poll(code: Code, slots: Value) -> None:
 
 
 def happened(code: Code, slots: Value) -> Value:
-    return code.atomic_load(slots, Slot.INTERRUPTED).differs(0)
+    return code.atomic_load(root(code, slots), Slot.INTERRUPTED).differs(0)
+
+
+def stopped(code: Code, root: Value) -> Value:
+    """Return whether there has been a signal or a fault."""
+    return (code.atomic_load(root, Slot.INTERRUPTED) | code.atomic_load(root, Slot.STATUS)).differs(0)
+
+
+@functools.cache
+def poller_address() -> int:
+    """Return the address of `poll(slots)`."""
+    code = Code("void", {"slots": "ptr"})
+    poll(code, code.arguments["slots"])
+    return machine.address_of(code.sources())

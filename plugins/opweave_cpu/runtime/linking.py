@@ -15,7 +15,6 @@ from opweave.backend import (
     Buffer,
     Constant,
     Current,
-    Fault,
     Kernel,
     Nest,
     OpCall,
@@ -27,9 +26,10 @@ from opweave.backend import (
     threshold,
 )
 from opweave_cpu.codegen import writing
-from opweave_cpu.codegen.kernel import Location, PerRow
+from opweave_cpu.codegen.kernel import Location, PerRow, Reported
 from opweave_cpu.codegen.lookahead import Lookahead, streams
 from opweave_cpu.runtime.arena import TapeArena
+from opweave_cpu.runtime.host import Callback, HostCall
 from opweave_cpu.runtime.interrupts import LONGEST_PART
 from opweave_cpu.runtime.pool import pool_address
 from opweave_cpu.runtime.records import LINE, Header, Slot
@@ -42,13 +42,8 @@ from opweave_cpu.target import target, thread_count
 _FAR_BYTES = threshold(1 << 20, small=1 << 10)  # a buffer that will not be in a core's own cache
 
 
-class HostCall(NamedTuple):
-    call: OpCall
-    clock: int
-
-
 class FaultReport(NamedTuple):
-    fault: Fault
+    fault: Reported
     words: np.ndarray  # that a kernel writes: a flag, and a value
 
 
@@ -70,12 +65,15 @@ class Linked:
         schedule: Schedule,
         feeds: Sequence[Spec],
         results: Sequence[Spec],
-        arena: TapeArena,
+        arena: TapeArena | None,
         functions: ScalarFunctions,
+        *,
+        threads: bool = True,
     ) -> None:
+        """Without an `arena` it is the tape of a body, which gets its memory from the kernel that runs it."""
         phases = [*schedule.cached, *schedule.phases]
         self.phase_count, self._cached_count, self._functions = len(phases), len(schedule.cached), functions
-        self.arena, self.results = arena, results
+        self.arena, self.results, self._is_body = arena or TapeArena(), results, arena is None
         self.kernels: list[Kernel] = []
         self.faults: list[FaultReport] = []
         self.hosts: dict[int, list[HostCall]] = {}  # by the phase that they come before
@@ -83,7 +81,9 @@ class Linked:
         self._recipe: list[Hashable] = []  # what the cached phases compute, and where they leave it
         self._steps_on_the_way: dict[Buffer, int] = {}
         self._far: dict[Sweep, Any] = {}
-        threaded = [sum(sweep.cut.cycles for sweep in phase) >= target().threaded for phase in phases]
+        threaded = [
+            threads and sum(sweep.cut.cycles for sweep in phase) >= target().threaded for phase in phases
+        ]
         self._cuts = {
             sweep: sweep.tasks(shared)
             for phase, shared in zip(phases, threaded, strict=True)
@@ -92,19 +92,24 @@ class Linked:
         self._part_rows = {sweep: tasks[0].step for sweep, tasks in self._cuts.items()}
         self.jobs = [job for sweep in self._cuts for job in sweep.jobs]
         self.placement = Placement(schedule, self._part_rows, len(feeds), len(results))
-        self.placement.reserve(arena, results)
+        if arena is not None:
+            self.placement.reserve(arena, results)
         self.slots = np.zeros(self.placement.slot_count, np.int64)
+        self.slots[Slot.ROOT] = self.slots.ctypes.data
+        self.faults += [fault for job in self.jobs if job.region for fault in job.region.faults]
         self.clocks = np.zeros((thread_count(), len(self.jobs) + len(phases) + LINE), np.int64)
         written = (buffer.role for job in self.jobs for buffer in job.written)
         self.updated = {role.variable for role in written if isinstance(role, Current | Update)}
         records, writer = [], writing.Writer(functions)
         for number, phase in enumerate(phases):
             tasks = self._tasks(number, phase, writer)
-            shared = threaded[number] and len(tasks) > 1 and thread_count() > 1
+            alone = self._is_body and any(job.on_host for sweep in phase for job in sweep.jobs)
+            shared = threaded[number] and len(tasks) > 1 and thread_count() > 1 and not alone
             commits = any(job.commits for sweep in phase for job in sweep.jobs)
             records.append(
                 _PhaseRecord(self._table(tasks), len(tasks), shared, len(self.jobs) + number, commits)
             )
+        self.uses_threads = any(record.threaded for record in records)
         self.header = self._header(records, feeds, schedule.cached)
 
     def __str__(self) -> str:
@@ -141,7 +146,7 @@ class Linked:
                 )
                 if job.on_host:
                     assert isinstance(job.item, OpCall)
-                    self.hosts.setdefault(number, []).append(HostCall(job.item, clock))
+                    calls += self._link_host(HostCall(job.item, placement, clock), number)
                 else:
                     calls.append((*self._link(job, sweep, writer, number < self._cached_count), clock))
             table, count = self._table(calls), len(self._cuts[sweep])
@@ -156,6 +161,20 @@ class Linked:
             ]
         return [record for _, record in sorted(tasks, key=operator.itemgetter(0))]
 
+    def _link_host(self, call: HostCall, phase: int) -> list[tuple[int, ...]]:
+        """The outermost tape pauses for a host op. The tape of a body calls it like a kernel."""
+        if not self._is_body:
+            self.hosts.setdefault(phase, []).append(call)
+            return []
+        callback = Callback(call)
+        self.faults.append(FaultReport(callback, callback.words))
+        return [(callback.address, 0, call.clock)]
+
+    def _has_long_kernels(self) -> bool:
+        """A loop polls for Ctrl-C between steps, which is enough if they are short."""
+        unknown = any(isinstance(job.item, OpCall) and not job.region for job in self.jobs)
+        return unknown or sum(job.cycles for job in self.jobs) >= LONGEST_PART
+
     def _link(self, job: Job, sweep: Sweep, writer: writing.Writer, cached: bool) -> tuple[int, int]:
         long = job.cycles * self._part_rows[sweep] / sweep.cut.rows > 2 * LONGEST_PART
         code = writer.write(job, long=long)
@@ -165,7 +184,7 @@ class Linked:
                 arguments += self.placement.address(argument)
             elif isinstance(argument, Lookahead):
                 arguments.append(self._table(self._lookahead(job, sweep, argument.tiles)))
-            elif isinstance(argument, Fault):
+            elif type(argument) is not int and isinstance(argument, Reported):
                 self.faults.append(FaultReport(argument, np.zeros(2, np.int64)))
                 arguments.append(self.faults[-1].words.ctypes.data)
             else:
@@ -236,7 +255,8 @@ class Linked:
             Header.SCRATCH: placement.scratch,
             Header.SCRATCH_STRIDE: placement.scratch_stride,
             Header.CLOCK_STRIDE: self.clocks.shape[1],
-            Header.POOL: pool_address() if any(phase.threaded for phase in phases) else 0,
+            Header.POOL: pool_address() if self.uses_threads else 0,
+            Header.STOPPABLE: self._is_body and self._has_long_kernels(),
             Header.ARRAY_TYPE: id(np.ndarray),
             Header.ARENA: arena.state.ctypes.data,
             Header.CACHED_PHASES: len(cached),

@@ -101,7 +101,8 @@ class _Runtime(Code):
                 lambda: self.word(call, KernelCall.CLOCK),
                 lambda: self.call("void", function, *arguments),
             )
-            interrupts.poll(self, slots)
+            with self.when(self.word(tape, Header.STOPPABLE).differs(0)):
+                interrupts.poll(self, slots)
 
     def take_tasks(self, pool: Value, thread: Value) -> None:
         """Run tasks until no queue has any. A claimed task keeps its tape alive: the caller waits for it."""
@@ -268,6 +269,19 @@ def run_tape() -> Callable[[int, tuple[Any, ...], tuple[Any, ...]], int]:
     code.leave(Status.DONE)
     prototype = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
     return prototype(machine.address_of(code.sources()))
+
+
+@functools.cache
+def body_runner_address() -> int:
+    """Return the address of `run(Header)` for the tape of a loop's or a branch's body."""
+    code = _Runtime("void", {"tape": "ptr"})
+    tape = code.arguments["tape"]
+    root = interrupts.root(code, code.field(tape, Header.SLOTS))
+    with code.loop(0, code.word(tape, Header.END)) as number:
+        code.run_phase(tape, code.row(code.field(tape, Header.PHASES), Phase, number))
+        with code.when(interrupts.stopped(code, root), rare=True):
+            code.leave()
+    return machine.address_of(code.sources())
 
 
 @functools.cache

@@ -41,6 +41,8 @@ class Slot(IntEnum):
     POLLER = 3  # the thread that polls for Ctrl-C, or 0
     NEXT_POLL = 4  # in nanoseconds
     INTERRUPTED = 5
+    ROOT = 6  # the address of the outermost tape's slots. A body's tape has only ZERO, ARENA and these two.
+    INSTANCE = 7  # which task of a loop with independent steps this is a part of
 
 
 class ArenaState(IntEnum):

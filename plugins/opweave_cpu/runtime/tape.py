@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
 import signal
 import time
 from typing import Any
 
 import numpy as np
 
-from opweave.backend import HOST, MIRRORED, Buffer, Current, OpCall, Sample, Update
-from opweave_cpu.codegen.kernel import Location
+from opweave.backend import HOST, MIRRORED, Current, OpCall, Sample, Update
 from opweave_cpu.runtime import native
+from opweave_cpu.runtime.host import Callback
 from opweave_cpu.runtime.linking import Linked
 from opweave_cpu.runtime.records import Header, Slot, Status
 
@@ -25,6 +24,9 @@ class Tape:
         self._only = self._makers[0] if len(self._makers) == 1 else None
         self._header, self._address, self._hosts = linked.header, linked.header.ctypes.data, linked.hosts
         self._busy = False
+        self._calls_python = bool(self._hosts) or any(
+            isinstance(fault, Callback) for fault, _ in linked.faults
+        )
         self._variables = {
             b.role.variable for b in linked.placement.variable_slots if isinstance(b.role, Current | Update)
         }
@@ -43,7 +45,9 @@ class Tape:
             self._header[Header.STOPPABLE] = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         results = (self._only(),) if self._only else tuple([make() for make in self._makers])
         status = (
-            self._run_with_pauses(feeds, results) if self._hosts else self._run(self._address, feeds, results)
+            self._run_with_pauses(feeds, results)
+            if self._calls_python
+            else self._run(self._address, feeds, results)
         )
         if not status:
             return results
@@ -87,28 +91,14 @@ class Tape:
                 self._header[[Header.BEGIN, Header.END, Header.COMMITS]] = begin, end, end not in self._hosts
                 if status := self._run(self._address, feeds, results):
                     return status
-                for call, clock in self._hosts.get(end, ()):
+                for call in self._hosts.get(end, ()):
                     started = time.perf_counter_ns()
-                    self._run_host(call)
-                    self._linked.clocks[0, clock] = time.perf_counter_ns() - started
+                    call.run(self._linked.slots)
+                    self._linked.clocks[0, call.clock] = time.perf_counter_ns() - started
                 begin = end
         finally:
             self._busy = False
         return Status.DONE
-
-    def _run_host(self, call: OpCall) -> None:
-        views = [
-            self._view(b, shape) for b, shape in zip((*call.inputs, *call.outputs), call.shapes, strict=True)
-        ]
-        inputs, outputs = views[: len(call.inputs)], views[len(call.inputs) :]
-        op = call.op
-        for view, array in zip(outputs, op.run_on_host(inputs, call.node.attrs, outputs), strict=True):
-            view[...] = array
-
-    def _view(self, buffer: Buffer, shape: tuple[int, ...]) -> np.ndarray:
-        slot, offset, _ = self._linked.placement.address(Location(buffer, 0))
-        memory = (ctypes.c_char * buffer.nbytes).from_address(int(self._linked.slots[slot]) + offset)
-        return np.frombuffer(memoryview(memory), buffer.dtype, buffer.size).reshape(shape)
 
     def _fault(self) -> Exception:
         fault, (_, value) = next(report for report in self._linked.faults if report.words.any())

@@ -22,6 +22,7 @@ from opweave.backend import (
 from opweave_cpu.codegen.calls import takes_part
 from opweave_cpu.codegen.layouts import Layout, choose_layout
 from opweave_cpu.codegen.tiles import TILE_DEPTH, TILE_ROWS, Split, roles_of
+from opweave_cpu.regions.control import Region
 from opweave_cpu.schedule.partial_results import split_reduction
 from opweave_cpu.target import machine_cpus, partial_tasks, target
 
@@ -37,6 +38,7 @@ class Job:
     most_parts: int = 1  # a finer cut would lose speed
     tasks: int = 0  # if not 0, it keeps a partial result for each of exactly this many tasks
     layout: Layout | None = None
+    region: Region | None = None  # if it is a loop or a branch
 
     @property
     def units(self) -> int:
@@ -48,8 +50,17 @@ class Job:
 
     @property
     def has_effect(self) -> bool:
-        """A host op counts: nothing is known of what it does."""
-        return self.on_host or (isinstance(self.item, OpCall) and self.item.op.effectful)
+        """A host op counts: nothing is known of what it does. So does a loop, whose stacks it owns."""
+        return (
+            self.on_host
+            or self.region is not None
+            or (isinstance(self.item, OpCall) and self.item.op.effectful)
+        )
+
+    @property
+    def alone(self) -> bool:
+        """Whether it must run on the caller's thread, with the workers free."""
+        return self.on_host or (self.region is not None and self.region.alone)
 
     @property
     def commits(self) -> bool:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from opweave.backend import Buffer, Current, Input, Nest, OpCall, describe, threshold
+from opweave.backend import Buffer, Current, Input, Nest, OpCall, describe, stretches, threshold
 from opweave_cpu.schedule.jobs import Job
 from opweave_cpu.schedule.sweeps import Cut, Sweep
 
@@ -35,12 +35,26 @@ def _label(job: Job) -> str:
 
 def schedule(jobs: Sequence[Job], *, chain: bool = True) -> Phases:
     """Put each job in the earliest phase that it can. Those that change a variable in place come last."""
+    runs = stretches(jobs, lambda job: job.item.overwrites)
+    phases = [part for run in runs for phase in _phases(run, chain) for part in _with_regions_apart(phase)]
+    return [*phases, *([Sweep.of(job)] for job in jobs if job.commits)]
+
+
+def _with_regions_apart(phase: Sequence[Sweep]) -> Phases:
+    """A loop that shares its steps' work among the threads needs them all."""
+    alone = [sweep for sweep in phase if sweep.jobs[0].region and sweep.jobs[0].alone]
+    return list(
+        filter(None, [[sweep for sweep in phase if sweep not in alone], *([sweep] for sweep in alone)])
+    )
+
+
+def _phases(jobs: Sequence[Job], chain: bool) -> Phases:
     scheduler = _Scheduler(jobs)
     movers = scheduler.attach_preparations() if chain else set()
     for job in jobs:
         if not job.commits and job not in movers:
             scheduler.place(job, chain=chain)
-    return [*scheduler.phases(), *([Sweep.of(job)] for job in jobs if job.commits)]
+    return scheduler.phases()
 
 
 class _Dependency(NamedTuple):
