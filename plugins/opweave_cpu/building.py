@@ -10,7 +10,6 @@ import numpy as np
 from opweave.backend import (
     DOT,
     MODES,
-    SCATTER,
     Axis,
     Body,
     Buffer,
@@ -26,22 +25,20 @@ from opweave.backend import (
     ScalarFunctions,
     Tensor,
     aligned_empty,
-    as_sum,
-    axes_of,
     bodies_of,
+    group_rows,
     hoist_invariants,
     is_region,
-    nested_nodes,
     pipeline,
     replace_regions,
     shared_memory,
-    threshold,
     with_bodies,
 )
 from opweave_cpu.passes.contractions import arrange_contraction, packed_axes
+from opweave_cpu.passes.loops import choose_grouping, has_independent_steps, is_small, with_sums
 from opweave_cpu.passes.scatters import arrange_scatter
 from opweave_cpu.regions.control import CompiledBody, Region
-from opweave_cpu.regions.registers import SMALL, InRegisters
+from opweave_cpu.regions.registers import InRegisters
 from opweave_cpu.regions.tapes import OnTape
 from opweave_cpu.runtime.arena import TapeArena
 from opweave_cpu.runtime.linking import Linked
@@ -52,8 +49,6 @@ from opweave_cpu.schedule.jobs import Job, jobs_for
 from opweave_cpu.schedule.phases import Schedule, schedule
 from opweave_cpu.schedule.placement import too_large
 from opweave_cpu.target import region_tasks
-
-_FOR_ONE_THREAD = threshold(1 << 18, small=64)  # elements of a tensor, beyond which threads share each step
 
 
 class Cpu(Device):
@@ -87,11 +82,14 @@ class _Builder:
             return arrange_scatter(node)
 
         def region(node: Tensor) -> Tensor:
-            if all(map(_is_small, bodies_of(node))):
-                return with_bodies(node, _with_sums)
-            node = with_bodies(node, lambda body: self.arranged(body, Invariance(body)))
+            if all(map(is_small, bodies_of(node))):
+                return with_bodies(node, with_sums)
+            inner = replace(self, threads=self.threads and not has_independent_steps(node))
+            node = with_bodies(node, lambda body: inner.arranged(body, Invariance(body)))
             return hoist_invariants(node) if node.op.kind == "loop" else node  # such as packing a weight
 
+        if self.fuse and self.threads:
+            program = group_rows(program, choose_grouping)
         return Rewriter(rule).program(replace_regions(program, region))
 
     def scheduled(
@@ -129,57 +127,20 @@ class _Builder:
     def _region(self, node: Tensor) -> Region:
         tasks = (
             min(region_tasks(), node.attrs["loop"].length)
-            if self.threads and _has_independent_steps(node)
+            if self.threads and has_independent_steps(node)
             else 0
         )
         builder, shared = replace(self, threads=self.threads and not tasks), shared_memory(node)
         return Region(node, [builder._body(body, shared) for body in bodies_of(node)], shared, tasks)
 
     def _body(self, body: Body, shared: Mapping[int, int]) -> CompiledBody:
-        if self.fuse and _is_small(body):
+        if self.fuse and is_small(body):
             block = pipeline.lower(body, fuse=False, shared=shared)
             inner = replace(self, threads=False)
             regions = {item: inner._region(item.node) for item in block.items if isinstance(item, OpCall)}
             if (small := InRegisters(block, shared, regions)).fits:
                 return small
         return OnTape(self.linked(body, self.scheduled(body, Invariance(body), shared), None))
-
-
-def _is_small(body: Body) -> bool:
-    """Say whether a body computes only small tensors, though it may read and write parts of large ones."""
-
-    def is_small(node: Tensor) -> bool:
-        if node.op is DOT:
-            return "tiling" not in node.attrs and node.size * int(np.prod(node.attrs["summed"])) <= SMALL
-        if is_region(node):
-            return all(map(_is_small, bodies_of(node)))
-        computed = node.inputs[1] if node.op is SCATTER else node
-        return node.op.kind in ("constant", "output") or (
-            node.op.kind not in ("general", "host") and computed.size <= SMALL
-        )
-
-    return all(map(is_small, body.nodes))
-
-
-def _with_sums(body: Program) -> Program:
-    """Write the contractions of a small body as products and sums."""
-
-    def rule(node: Tensor) -> Tensor | None:
-        if node.op is not DOT:
-            return None
-        axes = axes_of(node.shape + node.attrs["summed"])
-        return as_sum(node, axes[: node.ndim], axes[node.ndim :])
-
-    return Rewriter(rule).program(replace_regions(body, lambda node: with_bodies(node, _with_sums)))
-
-
-def _has_independent_steps(node: Tensor) -> bool:
-    """Say whether threads can share the steps of a loop, and gain more by that than by sharing each step."""
-    loop = node.attrs.get("loop")
-    if loop is None or loop.carries or node.op.effectful or (loop.length or 0) < 2:
-        return False
-    computed = (inner for inner in nested_nodes(node) if inner.op.kind not in ("constant", "output"))
-    return all(inner.op.kind != "host" and inner.size <= _FOR_ONE_THREAD for inner in computed)
 
 
 def _fold_constants(jobs: Sequence[Job], functions: ScalarFunctions) -> None:

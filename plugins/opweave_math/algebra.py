@@ -79,6 +79,21 @@ def small_power(y: Tensor, x: Tensor, power: Tensor) -> Tensor | None:
     return None
 
 
+@ow.rewrite(pow)
+def half_power(y: Tensor, x: Tensor, power: Tensor) -> Tensor | None:
+    """x ** 2.5 -> x * x * sqrt(x);  x ** -1.5 -> r * sqrt(r), where r = 1 / x"""
+    known = uniform_value(power)
+    if y.dtype not in (np.float32, np.float64) or known is None or known == 0.5:
+        return None
+    if not abs(known) < _MAX_MULTIPLIED_POWER or known % 1 != 0.5:
+        return None
+    base = where(x == -math.inf, math.inf, x + 0.0)  # such a power ignores the signs of infinity and of zero
+    if known == -0.5:  # the reciprocal of a subnormal would overflow
+        return 1 / sqrt(base)
+    base = base if known > 0 else 1 / base
+    return math.prod([base] * int(abs(known)), start=sqrt(base))
+
+
 @ow.rewrite(sum, max, min, any)
 def nothing_to_reduce(y: Tensor, x: Tensor, **_attrs: Any) -> Tensor | None:
     """sum over axes of size 1 -> a reshape"""

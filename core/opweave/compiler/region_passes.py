@@ -142,8 +142,8 @@ def _invariant_work(parts: LoopParts, body: Body) -> list[Argument]:
     contracted = {x for node in body.nodes if node.op is DOT for x in node.inputs}
 
     def is_worth_storing(node: Tensor) -> bool:
-        free = node.op in (GATHER, POSITIONS) and node not in contracted
-        return not (free or node.op is CONSTANT or node.specs is not None or uniform_value(node) is not None)
+        free = (node.op in (GATHER, POSITIONS) and node not in contracted) or not node.size
+        return not (free or node.specs is not None or uniform_value(node) is not None)
 
     inner = [node for node in body.nodes if node not in varying and is_worth_storing(node)]
     return list(map(Argument, substituted(inner, {x.inner: x.outer for x in parts.captured}), inner))

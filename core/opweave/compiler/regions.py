@@ -90,6 +90,7 @@ class LoopParts:
     reverse: bool = False
     conditional: bool = False
     count: Tensor | None = None  # by default the length, or else no limit
+    parallel: bool = False
 
     @staticmethod
     def of(node: Tensor) -> LoopParts:
@@ -108,6 +109,7 @@ class LoopParts:
             loop.reverse,
             loop.conditional,
             count,
+            loop.parallel,
         )
 
     @property
@@ -140,7 +142,9 @@ class LoopParts:
         scanned, captured = ([x for x in side if x.inner in read] for side in (self.scanned, self.captured))
         inner = [self.step, *(carry.inner for carry in self.carries), *(x.inner for x in scanned + captured)]
         body = cut_out(inner, outputs, self.effects)
-        loop = Loop(body, len(self.carries), len(scanned), self.length, self.reverse, self.conditional)
+        loop = Loop(
+            body, len(self.carries), len(scanned), self.length, self.reverse, self.conditional, self.parallel
+        )
         most = INT64[1] if self.length is None else self.length
         count = constant(most, np.int64) if self.count is None else self.count
         outer = [count, *(carry.initial for carry in self.carries), *(x.outer for x in scanned + captured)]

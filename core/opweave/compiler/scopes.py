@@ -50,9 +50,7 @@ class Scope(Specialiser):
             for x, value in zip(region.captured, captured, strict=True)
         ]
         for x, value in zip(region.captured, captured, strict=True):
-            if value.op is CONSTANT:
-                self.done[x] = self.rewrite(value)
-            elif (known := uniform_value(value)) is not None:
+            if (known := uniform_value(value)) is not None:
                 self.done[x] = self.rewrite(filled(value.shape, known, value.dtype))
         if region.draws is not None:
             self._give_each_step_a_key(region.draws)

@@ -183,7 +183,7 @@ def _in_groups(
     Those lie along the last axis, so that each number of an example is a whole vector. The last example is
     repeated to fill its group.
     """
-    parts, given = LoopParts(math.ceil(size / lanes), captured=list(shared)), {}
+    parts, given = LoopParts(math.ceil(size / lanes), captured=list(shared), parallel=True), {}
     for outer, inner in examples:
         group, *element, lane = axes_of(shape := (math.ceil(size / lanes), *inner.shape, lanes))
         example = indices.minimum(offset_along([group, lane]), indices.number(size - 1))

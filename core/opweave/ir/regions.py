@@ -67,6 +67,7 @@ class Loop:
     length: int | None
     reverse: bool = False  # the step counts down to 0
     conditional: bool = False  # it stops early once the first carry is false
+    parallel: bool = False  # it is there so that threads can share its steps
 
     @property
     def stacked(self) -> tuple[Tensor, ...]:

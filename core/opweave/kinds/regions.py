@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from opweave.graph.leaves import CONSTANT, INPUT
+from opweave.graph.leaves import INPUT
 from opweave.graph.node_type import OUTPUT, NodeType
 from opweave.graph.sizes import Named, unknowns_in
 from opweave.graph.spec import Spec
@@ -75,7 +75,7 @@ class Region:
 
         def is_outside(tensor: Tensor) -> bool:
             made = tensor.inputs[0] if tensor.op is OUTPUT else tensor
-            earlier = made.serial < self.step.serial and tensor.op is not CONSTANT and tensor.specs is None
+            earlier = made.serial < self.step.serial and tensor.specs is None
             return earlier or tensor.op in (INPUT, VARIABLE, PARAMETER)
 
         reached = walk(self.roots, lambda t: () if t in self.boundary or is_outside(t) else _read(t))

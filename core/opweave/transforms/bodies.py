@@ -108,7 +108,11 @@ def on_arrays(*, like_an_op: bool) -> Callable[[Callable[P, Any]], Callable[P, A
 
     With `like_an_op` it also gives tensors if they read a variable, so that they can be compiled.
     """
-    live = (INPUT, PARAMETER, VARIABLE) if like_an_op else (INPUT, PARAMETER)
+
+    def is_live(tensor: Tensor) -> bool:
+        if tensor.op is INPUT:
+            return like_an_op or "default" not in tensor.attrs
+        return tensor.op is PARAMETER or (like_an_op and tensor.op is VARIABLE)
 
     def decorate(build: Callable[P, Any]) -> Callable[P, Any]:
         @functools.wraps(build)
@@ -117,7 +121,7 @@ def on_arrays(*, like_an_op: bool) -> Callable[[Callable[P, Any]], Callable[P, A
             if symbolic:
                 return found
             results = Results(found)
-            if any(tensor.op in live for tensor in walk(flatten(results.tensors)[0])):
+            if any(map(is_live, walk(flatten(results.tensors)[0]))):
                 return found
             return results.restored(evaluate(results.tensors))
 

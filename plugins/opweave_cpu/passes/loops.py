@@ -1,0 +1,90 @@
+"""Decides how each loop runs: in registers or as a tape, and how the threads share it."""
+
+from __future__ import annotations
+
+import math
+
+from opweave.backend import (
+    DOT,
+    SCATTER,
+    Body,
+    Grouping,
+    LoopSizes,
+    Program,
+    Rewriter,
+    Tensor,
+    as_sum,
+    axes_of,
+    bodies_of,
+    is_region,
+    nested_nodes,
+    replace_regions,
+    threshold,
+    with_bodies,
+)
+from opweave_cpu.regions.registers import SMALL
+from opweave_cpu.target import cache_bytes, machine_cpus, target
+
+_FOR_ONE_THREAD = threshold(1 << 18, small=64)  # elements of a tensor, beyond which threads share each step
+_PER_STEP = threshold(2048, small=4)  # elements of a group's carry that pay for calling its kernels
+_TILE_ROWS = threshold(4, small=2)
+
+
+def is_small(body: Body) -> bool:
+    """Say whether a body computes only small tensors, though it may read and write parts of large ones."""
+
+    def computes_little(node: Tensor) -> bool:
+        if node.op is DOT:
+            return "tiling" not in node.attrs and node.size * math.prod(node.attrs["summed"]) <= SMALL
+        if is_region(node):
+            return all(map(is_small, bodies_of(node)))
+        if node.op.kind in ("general", "host"):
+            return False
+        return (
+            node.op.kind in ("constant", "output")
+            or (node.inputs[1] if node.op is SCATTER else node).size <= SMALL
+        )
+
+    return all(map(computes_little, body.nodes))
+
+
+def with_sums(body: Program) -> Program:
+    """Write the contractions of a small body as products and sums."""
+
+    def rule(node: Tensor) -> Tensor | None:
+        if node.op is not DOT:
+            return None
+        axes = axes_of(node.shape + node.attrs["summed"])
+        return as_sum(node, axes[: node.ndim], axes[node.ndim :])
+
+    return Rewriter(rule).program(replace_regions(body, lambda node: with_bodies(node, with_sums)))
+
+
+def has_independent_steps(node: Tensor) -> bool:
+    """Say whether threads can share the steps of a loop, and gain more by that than by sharing each step."""
+    loop = node.attrs.get("loop")
+    if loop is None or loop.carries or node.op.effectful or (loop.length or 0) < 2:
+        return False
+    computed = (inner for inner in nested_nodes(node) if inner.op.kind not in ("constant", "output"))
+    return all(
+        inner.op.kind != "host" and (loop.parallel or inner.size <= _FOR_ONE_THREAD) for inner in computed
+    )
+
+
+def choose_grouping(node: Tensor, sizes: LoopSizes) -> Grouping | None:
+    """Give each CPU a group of rows, or several if that lets a group's stacks stay in its cache."""
+    cpus, lanes = machine_cpus(), target().vector_bytes // 4
+    cycles = (sizes.terms / 2 + sizes.elements) / lanes
+    if is_small(node.attrs["loop"].body) or sizes.steps * cycles < target().threaded:
+        return None
+    if sizes.shared_bytes > cache_bytes():  # threads had better divide the weights
+        return None
+    most = sizes.rows // (_TILE_ROWS if sizes.terms else math.ceil(lanes / sizes.widest))
+    cached = min(math.ceil(2 * sizes.stack_bytes / cache_bytes()), sizes.rows * sizes.widest // _PER_STEP)
+    groups = min(most, math.ceil(max(cached, 1) / cpus) * cpus)
+    if groups < 2 or (groups < cpus and cycles > 4 * groups * target().threaded):
+        return None
+    even = (
+        n for n in range(groups, min(most, groups + groups // 3) + 1) if sizes.rows % n == 0 and n % cpus == 0
+    )
+    return Grouping(math.ceil(sizes.rows / next(even, groups)), cache_bytes() // 2 if groups >= cpus else 0)
