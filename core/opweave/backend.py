@@ -11,6 +11,7 @@ from opweave.compiler.overwriting import shared_memory
 from opweave.compiler.region_passes import hoist_invariants, replace_regions
 from opweave.compiler.rewriter import Rewriter
 from opweave.compiler.row_groups import Grouping, LoopSizes, group_rows
+from opweave.compiler.shifts import inline_shifts
 from opweave.compiler.storage import arithmetic_cost
 from opweave.dtypes import (
     DTYPES,
@@ -105,11 +106,11 @@ __all__ = [
     "addition", "aligned_empty", "aligned_size", "along", "arithmetic_cost", "as_sum", "as_tensor", "axes_of",
     "barrier", "bodies_of", "cache", "computed_as", "conjuncts", "core_ops", "definition_of", "describe",
     "device_named", "dtypes_of", "filled", "fingerprint", "gather", "group_rows", "helpers_of",
-    "hoist_invariants", "indices", "instructions_in", "is_bool", "is_complex", "is_float", "is_inexact",
-    "is_integer", "is_region", "lay_out", "leads", "listing", "nested_nodes", "new_machine", "no_fork",
-    "numba_bridge", "offset_along", "optimised", "part_count", "pipeline", "regroup", "replace_regions",
-    "reshaped", "retype", "scatter", "shared_memory", "sign_tested", "stretches", "threshold", "unravel",
-    "verify", "view_over", "with_bodies",
+    "hoist_invariants", "indices", "inline_shifts", "instructions_in", "is_bool", "is_complex", "is_float",
+    "is_inexact", "is_integer", "is_region", "lay_out", "leads", "listing", "nested_nodes", "new_machine",
+    "no_fork", "numba_bridge", "offset_along", "optimised", "part_count", "pipeline", "regroup",
+    "replace_regions", "reshaped", "retype", "scatter", "shared_memory", "sign_tested", "stretches",
+    "threshold", "unravel", "verify", "view_over", "with_bodies",
 ]  # fmt: skip
 
 

@@ -28,6 +28,7 @@ from opweave.backend import (
     bodies_of,
     group_rows,
     hoist_invariants,
+    inline_shifts,
     is_region,
     pipeline,
     replace_regions,
@@ -37,7 +38,8 @@ from opweave.backend import (
 from opweave_cpu.passes.contractions import arrange_contraction, packed_axes
 from opweave_cpu.passes.loops import choose_grouping, has_independent_steps, is_small, with_sums
 from opweave_cpu.passes.scatters import arrange_scatter
-from opweave_cpu.regions.control import CompiledBody, Region
+from opweave_cpu.regions.carries import homes_in_registers, homes_on_tape, without_copies
+from opweave_cpu.regions.control import Region
 from opweave_cpu.regions.registers import InRegisters
 from opweave_cpu.regions.tapes import OnTape
 from opweave_cpu.runtime.arena import TapeArena
@@ -85,7 +87,10 @@ class _Builder:
             if all(map(is_small, bodies_of(node))):
                 return with_bodies(node, with_sums)
             inner = replace(self, threads=self.threads and not has_independent_steps(node))
-            node = with_bodies(node, lambda body: inner.arranged(body, Invariance(body)))
+            node = with_bodies(
+                node,
+                lambda body: inner.arranged(inline_shifts(body) if self.fuse else body, Invariance(body)),
+            )
             return hoist_invariants(node) if node.op.kind == "loop" else node  # such as packing a weight
 
         if self.fuse and self.threads:
@@ -131,15 +136,26 @@ class _Builder:
             else 0
         )
         builder, shared = replace(self, threads=self.threads and not tasks), shared_memory(node)
-        return Region(node, [builder._body(body, shared) for body in bodies_of(node)], shared, tasks)
+        small = [builder._in_registers(body, shared) for body in bodies_of(node)]
+        if (loop := node.attrs.get("loop")) is None:
+            bodies = [
+                found or builder._on_tape(body, shared)
+                for found, body in zip(small, bodies_of(node), strict=True)
+            ]
+            return Region(node, bodies, shared)
+        if small[0]:
+            return Region(node, [small[0]], shared, homes_in_registers(loop, shared), tasks)
+        homes = homes_on_tape(loop, shared)
+        return Region(node, [builder._on_tape(without_copies(loop, homes), shared)], shared, homes, tasks)
 
-    def _body(self, body: Body, shared: Mapping[int, int]) -> CompiledBody:
-        if self.fuse and is_small(body):
-            block = pipeline.lower(body, fuse=False, shared=shared)
-            inner = replace(self, threads=False)
-            regions = {item: inner._region(item.node) for item in block.items if isinstance(item, OpCall)}
-            if (small := InRegisters(block, shared, regions)).fits:
-                return small
+    def _in_registers(self, body: Body, shared: Mapping[int, int]) -> InRegisters | None:
+        if not (self.fuse and is_small(body)):
+            return None
+        block, inner = pipeline.lower(body, fuse=False, shared=shared), replace(self, threads=False)
+        regions = {item: inner._region(item.node) for item in block.items if isinstance(item, OpCall)}
+        return small if (small := InRegisters(block, shared, regions)).fits else None
+
+    def _on_tape(self, body: Body, shared: Mapping[int, int]) -> OnTape:
         return OnTape(self.linked(body, self.scheduled(body, Invariance(body), shared), None))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -35,17 +36,21 @@ def with_residuals(parts: LoopParts) -> Forward:
     carries = [carry.inner for carry in parts.carries]
     nodes = walk(parts.roots)
     sequential = dependents(nodes, carries)
-    saved = [*carries, *(node for node in nodes if node in sequential and _is_worth_stacking(node))]
+    viewed: Counter[Tensor] = Counter()  # how many elements of each tensor its views read
+    for node in (node for node in nodes if node.op is GATHER):
+        viewed[node.inputs[0]] += node.size
+    saved = [*carries, *(node for node in nodes if node in sequential and _is_worth_stacking(node, viewed))]
     found = replace(parts, stacked=[*parts.stacked, *saved]).build()
     own, stacks = found.stacked[: len(parts.stacked)], found.stacked[len(parts.stacked) :]
     return Forward(found._replace(stacked=own), list(map(Argument, stacks, saved)))
 
 
-def _is_worth_stacking(node: Tensor) -> bool:
+def _is_worth_stacking(node: Tensor, viewed: Counter[Tensor]) -> bool:
     if node.op is DOT:
         return node.size * math.prod(node.attrs["summed"]) >= _DEAR
     if node.op is GATHER or node.op.kind == "reduction":
-        return 0 < _SHRINKS * node.size <= node.inputs[0].size
+        count = viewed[node.inputs[0]] if node.op is GATHER else node.size
+        return node.size > 0 and _SHRINKS * count <= node.inputs[0].size
     source = node.inputs[0] if node.op is OUTPUT else node
     return node.specs is None and source.op.kind in ("general", "host")
 

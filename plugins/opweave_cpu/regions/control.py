@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Protocol
 from opweave.backend import ALIGNMENT, Axis, Loop, OpCall, Tensor
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Local, Value
+from opweave_cpu.regions.carries import Carries, Carry, Home, TakesTurns, move
 from opweave_cpu.runtime import interrupts
 from opweave_cpu.runtime.records import Slot
 from opweave_cpu.runtime.stacks import Stacks
@@ -67,6 +68,7 @@ class Region:
     node: Tensor
     bodies: Sequence[CompiledBody]
     shared: Mapping[int, int]
+    homes: Sequence[Home] = ()  # of a loop's carries
     tasks: int = 0  # if not 0, the steps are independent, and so many tasks share them
 
     @property
@@ -88,18 +90,22 @@ class Region:
     def faults(self) -> list[Any]:
         return [fault for body in self.bodies for fault in body.faults]
 
-    @functools.cached_property
-    def _spares(self) -> dict[int, int]:
-        """For each carry that takes turns in two buffers, where the second lies in the scratch. Last, its end."""
-        offsets, end = {}, _aligned(max(body.nbytes for body in self.bodies))
-        for number in range(self._loop.carries if self._loop and not self.bodies[0].compiled_in else 0):
-            if number not in self.shared:
-                offsets[number], end = end, end + _aligned(_nbytes(self.node.inputs[1 + number]))
-        return {**offsets, -1: end}
+    @property
+    def _body_bytes(self) -> int:
+        return _aligned(max(body.nbytes for body in self.bodies))
+
+    @property
+    def _task_bytes(self) -> int:
+        """The scratch of a body, and after it the carries' spare buffers."""
+        turns = ((home, x) for home, x in zip(self.homes, self.node.inputs[1:], strict=False))
+        spare = (
+            (home.buffers - 1) * _aligned(_nbytes(x)) for home, x in turns if isinstance(home, TakesTurns)
+        )
+        return self._body_bytes + sum(spare)
 
     @property
     def nbytes(self) -> int:
-        return self._spares[-1] * max(self.tasks, 1)
+        return self._task_bytes * max(self.tasks, 1)
 
     @functools.cached_property
     def _stacks(self) -> Stacks | None:
@@ -112,7 +118,7 @@ class Region:
         *outputs, scratch = map(code.address, call.outputs)
         instance = code.arguments["task"] if split else code.word(code.arguments["slots"], Slot.INSTANCE)
         if split:
-            scratch = code.element(scratch, "i8", instance * code.parameter(self._spares[-1]))
+            scratch = code.element(scratch, "i8", instance * code.parameter(self._task_bytes))
         self.write_at(code, Frame(scratch, instance), list(map(code.address, call.inputs)), outputs, split)
 
     def write_at(
@@ -134,16 +140,12 @@ class Region:
             code.integer(_nbytes(tensor)) if self.bodies[0].compiled_in else code.parameter(_nbytes(tensor))
         )
 
-    def _move(self, code: KernelCode, target: Value, source: Value, tensor: Tensor) -> None:
-        with code.when(target.differs(source)):
-            code.copy(target, source, self._size(code, tensor))
-
     def _write_branches(
         self, code: KernelCode, frame: Frame, inputs: Sequence[Value], outputs: Sequence[Value]
     ) -> None:
         index, operands = code.load("i64", inputs[0]), list(inputs[1:])
         for output, position in self.shared.items():
-            self._move(code, outputs[output], operands[position], self.node.inputs[1 + position])
+            move(code, outputs[output], operands[position], self._size(code, self.node.inputs[1 + position]))
             operands[position] = outputs[output]
         for number, body in enumerate(self.bodies):
             with code.when(index.equals(number)):
@@ -158,73 +160,57 @@ class Region:
         outputs: Sequence[Value],
         split: Axis | None,
     ) -> None:
-        count, carries, (body,) = code.load("i64", inputs[0]), loop.carries, self.bodies
-        current = [
-            self._carry(code, number, inputs[1 + number], outputs[1 + number]) for number in range(carries)
-        ]
-        spares = {
-            n: code.element(frame.scratch, "i8", code.parameter(at))
-            for n, at in self._spares.items()
-            if n >= 0
-        }
-        # With a known count, the last step writes the result.
-        following = {
-            n: Local((count & 1).differs(0).select(outputs[1 + n], spare)) for n, spare in spares.items()
-        }
-        slices = slice(1 + carries, 1 + carries + loop.scanned)
+        count, first_slice, (body,) = code.load("i64", inputs[0]), 1 + loop.carries, self.bodies
+        first_captured, spare_offset = first_slice + loop.scanned, self._body_bytes
+
+        def row(done: Value) -> Value:
+            return count - 1 - done if loop.reverse else done
+
+        def place(base: Value, tensor: Tensor, done: Value) -> Value:
+            return code.element(base, "i8", row(done) * self._size(code, tensor))
+
+        def spare(tensor: Tensor) -> Value:
+            nonlocal spare_offset
+            offset, spare_offset = spare_offset, spare_offset + _aligned(_nbytes(tensor))
+            return code.element(frame.scratch, "i8", code.parameter(offset))
+
+        ends = zip(self.homes, self.node.inputs[1:], inputs[1:], outputs[1:], strict=False)
+        carries = Carries(
+            code,
+            [Carry(home, x, initial, result, self._size(code, x)) for home, x, initial, result in ends],
+            spare,
+            lambda stack, done: place(outputs[first_slice + stack], loop.stacked[stack], done),
+        )
         scanned = [
-            x if loop.length is not None else code.pointer(code.load("i64", x)) for x in inputs[slices]
+            code.load("ptr", x) if loop.length is None else x for x in inputs[first_slice:first_captured]
         ]
         growing = self._stacks and self._stacks.opened(code, frame.instance)
         start, stop = code.stretch(split.extent) if split else (code.integer(0), count)
-        done, step, run = Local(start), code.stack("i64"), body.prepared(code, frame)
-        watch = _Watch(code, body.cycles)
-
-        def rows(bases: Sequence[Value], tensors: Sequence[Tensor], row: Value) -> list[Value]:
-            return [
-                code.element(at, "i8", row * self._size(code, x))
-                for at, x in zip(bases, tensors, strict=True)
-            ]
-
+        counter, step, run, watch = (
+            Local(start),
+            code.stack("i64"),
+            body.prepared(code, frame),
+            _Watch(code, body.cycles),
+        )
         with code.repeat() as end:
-            ends = done.get() >= stop
-            with code.when(ends | code.load("i8", current[0].get()).equals(0) if loop.conditional else ends):
+            done, current = counter.get(), carries.current()
+            with code.when(
+                (done >= stop) | code.load("i8", current[0]).equals(0) if loop.conditional else done >= stop
+            ):
                 code.jump(end)
-            row = count - 1 - done.get() if loop.reverse else done.get()
-            code.store(row, step)
-            stacked = rows(
-                growing.with_room_for(row) if growing else outputs[1 + carries :], loop.stacked, row
-            )
-            given = [step, *(place.get() for place in current), *rows(scanned, loop.body.inputs[slices], row)]
-            run(
-                [*given, *inputs[slices.stop :]],
-                [*(following.get(n, current[n]).get() for n in range(carries)), *stacked],
-            )
-            for n, place in following.items():
-                current[n].set(place.get())
-                place.set(place.get().equals(spares[n]).select(outputs[1 + n], spares[n]))
-            done.set(done.get() + 1)
+            code.store(row(done), step)
+            stacks = growing.with_room_for(done) if growing else outputs[first_slice:]
+            slices = map(functools.partial(place, done=done), scanned, loop.body.inputs[first_slice:])
+            following = carries.following(done, count)
+            stacked = map(functools.partial(place, done=done), stacks, loop.stacked)
+            run([step, *current, *slices, *inputs[first_captured:]], [*following, *stacked])
+            carries.advance(following)
+            counter.set(done + 1)
             watch.leave_if_stopped()
-        code.store(count if split else done.get(), outputs[0])
-        for n, place in enumerate(current):
-            if n in spares:
-                self._move(code, outputs[1 + n], place.get(), loop.body.outputs[n])
-            elif n not in self.shared:
-                code.copy(outputs[1 + n], place.get(), self._size(code, loop.body.outputs[n]))
-        for base, output in zip(growing.bases() if growing else (), outputs[1 + carries :], strict=False):
+        code.store(count if split else counter.get(), outputs[0])
+        carries.finish()
+        for base, output in zip(growing.bases() if growing else (), outputs[first_slice:], strict=False):
             code.store(base, output)
-
-    def _carry(self, code: KernelCode, number: int, initial: Value, result: Value) -> Local:
-        """Return where the first step reads a carry."""
-        tensor = self.node.inputs[1 + number]
-        if number in self.shared:
-            self._move(code, result, initial, tensor)
-            return Local(result)
-        if not self.bodies[0].compiled_in:
-            return Local(initial)
-        place = code.stack("i8", _nbytes(tensor) + 2)  # which LLVM turns into registers
-        code.copy(place, initial, self._size(code, tensor))
-        return Local(place)
 
 
 class _Watch:
