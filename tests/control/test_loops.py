@@ -187,6 +187,10 @@ def test_a_table_is_filled_by_nested_loops():
 def test_numbers_take_the_dtype_that_the_body_gives_them():
     (a, t, n), _ = ow.scan(lambda c, x: ((c[0] + x, c[1] + 0.1, c[2] + 1), None), (0, 0, 0), np.ones(3, "f"))
     assert (a.dtype, type(t), t, n) == (np.float32, float, 0.1 + 0.1 + 0.1, 3)
+    late = ow.scan(
+        lambda c, x: ((ow.where(x > 0, c[0] + c[1], c[0]), c[1] + x), None), (0.1, 0.0), np.ones(3)
+    )
+    assert late[0] == (0.1 + 1 + 2, 3)
     assert ow.fori_loop(0, 5, lambda i, c: c + i, np.int8(0)).dtype == np.int8
     with pytest.raises(OverflowError, match="does not fit"):
         ow.fori_loop(0, 200, lambda i, c: c * 0 + i, np.int8(0))

@@ -283,13 +283,12 @@ class _Group:
         )
 
     def joined(self, stack: Tensor, axis: int) -> Tensor:
-        """Return the whole tensor, given each group's rows of it."""
-        before, after = stack.shape[1 : axis + 1], stack.shape[axis + 2 :]
-        shape = (*before, self.extent, *after)
-        if self.fresh is None:  # as two views of strides alone, which a contraction can read through
-            order = (*range(1, axis + 1), 0, *range(axis + 1, stack.ndim))
-            return reshaped(core_ops.transpose(stack, order), shape)
-        place = list(map(along, axes_of(shape)))
-        row, last = place[axis], (self.count - 1) * self.rows
-        place[axis] = row % self.rows + indices.nonnegative(row - last) * (-self.extent % self.rows)
-        return gather(stack, View(shape, ravel([row // self.rows, *place], stack.shape)))
+        """Return the whole tensor from each group's rows, by views that a contraction can read through."""
+        full = self.extent // self.rows
+        moved = core_ops.transpose(stack[:full], (*range(1, axis + 1), 0, *range(axis + 1, stack.ndim)))
+        whole = reshaped(moved, (*stack.shape[1 : axis + 1], full * self.rows, *stack.shape[axis + 2 :]))
+        if self.fresh is None:
+            return whole
+        return core_ops.concatenate(
+            [whole, stack[-1, *[slice(None)] * axis, -(self.extent % self.rows) :]], axis
+        )

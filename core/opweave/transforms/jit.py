@@ -24,10 +24,10 @@ from opweave.graph.weak import WIDE, RangeCheck, WeakArray, is_number, range_che
 from opweave.kinds.snapshot import Snapshot
 from opweave.transforms.ranges import Ranges
 from opweave.transforms.snapshots import Watcher
-from opweave.transforms.tracing import Results, builds_graph, is_array, stand_in, tracing
+from opweave.transforms.tracing import Results, builds_graph, is_array, is_tracing, stand_in, tracing
 from opweave.trees import Tree, flatten
 
-_MAX_TRACES = 256
+_MAX_TRACES, _PLAIN_DEPTH = 256, 3
 _NUMBERS = {kind: WIDE[kind] for kind in (int, float, complex)}
 _OBJECT = "an object"  # in a key, where its snapshot tells the rest
 
@@ -80,13 +80,11 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         plain = not (kwargs or self._numbers or self._owners) and current().overrides is None
-        if plain and all([type(arg) is np.ndarray for arg in args]):  # noqa: C419 (faster)
-            key: Any = tuple([(arg.shape, arg.dtype) for arg in args])
+        arrays: list[Any] = []
+        if (key := _plain_key(args, arrays) if plain else None) is not None:
             trace = self._traces.get(key)
-            if trace is not None and trace.ranges is None and not (trace.read_out or builds_graph(())):
-                return trace.run(*args)
-        else:
-            key = None
+            if trace is not None and trace.ranges is None and not (trace.read_out or is_tracing()):
+                return trace.run(*arrays)
         marked = [_Static(a) if n in self._numbers else a for n, a in enumerate(args)]
         leaves, tree = flatten(
             (marked, {k: _Static(v) if k in self._names else v for k, v in kwargs.items()})
@@ -171,6 +169,24 @@ class Jitted:
         needed = [check for check in checks if check.result in graph]
         run = (lambda *feeds: results.restored(function(*feeds))) if results.weak else function
         return run, Ranges(list(given), needed) if needed else None
+
+
+def _plain_key(items: Any, arrays: list[Any], depth: int = 0) -> Any:
+    """Return a quick key if these are NumPy's arrays, or lists and tuples of them, and collect the arrays."""
+    key: list[Any] = []
+    for item in items:
+        if (kind := type(item)) is np.ndarray:
+            arrays.append(item)
+            key += item.shape, item.dtype
+        elif (
+            (kind is list or kind is tuple)
+            and depth < _PLAIN_DEPTH
+            and (inner := _plain_key(item, arrays, depth + 1))
+        ):
+            key += inner, kind
+        else:
+            return None
+    return tuple(key)
 
 
 def _is_fed(leaf: Any) -> bool:

@@ -14,7 +14,7 @@ from opweave.control.derived import slice_spec
 from opweave.control.loops import FORI_LOOP, SCAN, WHILE_LOOP, Loop
 from opweave.dtypes import is_integer
 from opweave.errors import ShapeError
-from opweave.graph.leaves import CONSTANT, as_tensor, constant, kind_of
+from opweave.graph.leaves import CONSTANT, as_tensor, constant
 from opweave.graph.sizes import Size, size_from, size_function
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
@@ -38,7 +38,7 @@ from opweave.transforms.branches import as_condition
 from opweave.transforms.tracing import as_result
 from opweave.trees import Tree
 
-_KINDS = "buifc"  # each can hold those before it
+_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}  # of the kinds of dtype: each can hold the lower ones
 _MAX_LEVELS = 3  # of checkpoints within checkpoints
 
 
@@ -70,6 +70,7 @@ class _Traced(NamedTuple):
 def _trace(op: Loop, run: Callable[..., tuple[Any, Any]], init: Any, xs: Sequence[Tensor] = ()) -> _Traced:
     """`run(step, carry, slices)` gives the next carry and what to stack. A number takes the dtype it comes to."""
     initial, tree = tensors_in(op.name, "carry", init)
+    given_first = initial
     while True:
         step = step_parameter()
         parameters = [*(parameter(x.spec) for x in initial), *(parameter(slice_spec(x)) for x in xs)]
@@ -77,25 +78,29 @@ def _trace(op: Loop, run: Callable[..., tuple[Any, Any]], init: Any, xs: Sequenc
         with tracing_body(op.name):
             carry, ys = run(step, tree.fill(given), given[len(initial) :])
             following = in_order_of(op.name, "carry", tree, carry, "the first carry")
-            promoted = list(map(_promoted, initial, following))
+            promoted = list(map(_promoted, given_first, initial, following))
             if all(map(operator.is_, initial, promoted)):
                 following = list(map(_like, following, initial))
                 stacked, slices = tensors_in(op.name, "y", ys)
                 break
-        initial = list(map(_promoted, initial, following))  # outside the body
+        initial = list(map(_promoted, given_first, initial, following))  # outside the body
     for leaf, x, y in zip(leaf_names("carry", tree), initial, following, strict=True):
         require_alike(op.name, x, y, leaf + " goes in as {} and comes out as {}")
     return _Traced(op, step, parameters, initial, following, stacked, tree, slices)
 
 
 def _holds(tensor: Tensor, number: Tensor) -> bool:
-    return _KINDS.index(kind_of(number)) <= _KINDS.index(tensor.dtype.kind.replace("u", "i"))
+    return _RANKS[number.dtype.kind] <= _RANKS[tensor.dtype.kind]
 
 
-def _promoted(start: Tensor, y: Tensor) -> Tensor:
-    if not is_number(start) or not _holds(y, start) or (is_number(y) and y.dtype == start.dtype):
+def _promoted(number: Tensor, start: Tensor, y: Tensor) -> Tensor:
+    """Return the first value of a carry that was given as `number`, and has been tried as `start`."""
+    if not is_number(number) or not _holds(y, start):
         return start
-    return weak_like(as_tensor(start, y.dtype), y)
+    if is_number(start):
+        return start if is_number(y) and y.dtype == start.dtype else weak_like(as_tensor(number, y.dtype), y)
+    widens = not isinstance(y, Weak) and y.dtype != start.dtype and np.can_cast(start.dtype, y.dtype)
+    return as_tensor(number, y.dtype) if widens else start  # another carry has got its dtype meanwhile
 
 
 def _like(y: Tensor, start: Tensor) -> Tensor:

@@ -37,11 +37,13 @@ def is_traced(tensor: Tensor) -> bool:
     return first is not None and tensor.serial > first
 
 
+def is_tracing() -> bool:
+    return _first_traced.get() is not None
+
+
 def builds_graph(leaves: Sequence[Any]) -> bool:
     """Whether a transformed function, called now on these, should give tensors rather than arrays."""
-    return _first_traced.get() is not None or any(
-        isinstance(leaf, Tensor) and not isinstance(leaf, Variable) for leaf in leaves
-    )
+    return is_tracing() or any(isinstance(leaf, Tensor) and not isinstance(leaf, Variable) for leaf in leaves)
 
 
 def is_array(leaf: Any) -> bool:

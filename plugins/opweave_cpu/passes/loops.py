@@ -27,6 +27,7 @@ from opweave_cpu.target import cache_bytes, machine_cpus, target
 
 _FOR_ONE_THREAD = threshold(1 << 18, small=64)  # elements of a tensor, beyond which threads share each step
 _PER_STEP = threshold(2048, small=4)  # elements of a group's carry that pay for calling its kernels
+_IN_REGISTERS, _FEW_OPS = threshold(12, small=2), 40  # vectors of rows; elements computed for each row
 _TILE_ROWS = threshold(4, small=2)
 
 
@@ -72,13 +73,20 @@ def has_independent_steps(node: Tensor) -> bool:
 
 
 def choose_grouping(node: Tensor, sizes: LoopSizes) -> Grouping | None:
-    """Give each CPU a group of rows, or several if that lets a group's stacks stay in its cache."""
+    """Give each CPU a group of rows, or several if that lets a group's stacks stay in its cache.
+
+    If a row takes only a few ops, groups are so small that their carries stay in registers.
+    """
     cpus, lanes = machine_cpus(), target().vector_bytes // 4
     cycles = (sizes.terms / 2 + sizes.elements) / lanes
     if is_small(node.attrs["loop"].body) or sizes.steps * cycles < target().threaded:
         return None
     if sizes.shared_bytes > cache_bytes():  # threads had better divide the weights
         return None
+    few_ops = not sizes.terms and sizes.widest == 1 and sizes.elements <= _FEW_OPS * sizes.rows
+    if few_ops and sizes.rows >= _IN_REGISTERS * lanes * cpus:
+        fitting = range(_IN_REGISTERS * lanes, _IN_REGISTERS * lanes // 2, -lanes)
+        return Grouping(next((n for n in fitting if sizes.rows % n == 0), fitting[0]), cache_bytes() // 2)
     most = sizes.rows // (_TILE_ROWS if sizes.terms else math.ceil(lanes / sizes.widest))
     cached = min(math.ceil(2 * sizes.stack_bytes / cache_bytes()), sizes.rows * sizes.widest // _PER_STEP)
     groups = min(most, math.ceil(max(cached, 1) / cpus) * cpus)

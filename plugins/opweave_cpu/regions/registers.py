@@ -50,6 +50,7 @@ from opweave_cpu.regions.elements import INT64, NOWHERE, Elements
 from opweave_cpu.target import target
 
 SMALL = threshold(1024, small=40)  # elements of a tensor that stays in registers
+_SCALARS = 3  # elements
 _MOST_COST = 5000  # about half the vector instructions; more take longer to compile than kernels of their own
 
 
@@ -66,6 +67,10 @@ class InRegisters:
     @functools.cached_property
     def lanes(self) -> int:
         """The lanes of a vector of the floats that it has most of."""
+        if all(
+            nest.points <= _SCALARS for nest in self._nests
+        ):  # shuffles would only lengthen the critical path
+            return 1
         counts: Counter[int] = Counter()
         for nest in self._nests:
             for store in nest.stores.values():
@@ -137,6 +142,7 @@ class _Writer:
         self._elements = Elements(code, body.lanes)
         self._contents: dict[Buffer, np.ndarray] = {}  # of the buffers in registers
         self._memory: dict[Buffer, Value] = {}  # where a buffer lies, or a copy of its contents
+        self._zeros: dict[np.dtype, Any] = {}  # an element for each dtype
         self._results: dict[Buffer, Value] = {}
         for buffer in dict.fromkeys(access.buffer for item in body.block.items for access in item.accesses):
             match buffer.role:
@@ -149,7 +155,9 @@ class _Writer:
             overwritten = isinstance(buffer.role, Input) and buffer.role.position in body.shared.values()
             if 0 < buffer.size <= SMALL and not overwritten:
                 self._contents[buffer] = (
-                    self._fetched(buffer) if buffer in self._memory else self._zeros(buffer)
+                    self._fetched(buffer)
+                    if buffer in self._memory
+                    else np.full(buffer.size, self._zero(buffer.dtype))
                 )
 
     def write(self) -> None:
@@ -162,8 +170,10 @@ class _Writer:
             if buffer.size:
                 self._elements.store(place, buffer.dtype, self._contents[buffer], np.arange(buffer.size))
 
-    def _zeros(self, buffer: Buffer) -> np.ndarray:
-        return self._elements.new(numbers.literal(self._code, 0, buffer.dtype), buffer.size)
+    def _zero(self, dtype: np.dtype) -> Any:
+        if dtype not in self._zeros:
+            self._zeros[dtype] = self._elements.new(numbers.literal(self._code, 0, dtype))[0]
+        return self._zeros[dtype]
 
     def _fetched(self, buffer: Buffer) -> np.ndarray:
         return self._elements.load(self._memory[buffer], buffer.dtype, np.arange(buffer.size))
@@ -193,6 +203,8 @@ class _Writer:
     def _step(self, step: Step, type: Any, operands: Sequence[np.ndarray]) -> Any:
         elements = self._elements
         match step:
+            case Literal() if not any(step.bits):
+                return self._zero(type)
             case Literal():
                 return elements.new(numbers.parameter(self._code, step.bits, type))[0]
             case IndexValue(index, check):
@@ -323,9 +335,9 @@ class _Writer:
             self._memory.pop(buffer, None)
             contents = self._contents[buffer] = self._contents[buffer].copy()
             for turn in _turns(fixed):
-                contents[fixed[turn]] = (
-                    add(contents[fixed[turn]], values[turn]) if step.adds else values[turn]
-                )
+                old, new = contents[fixed[turn]], values[turn]
+                adds = step.adds and (old != self._zero(buffer.dtype)).any()
+                contents[fixed[turn]] = add(old, new) if adds else new
             return
         base = self._in_memory(buffer)
         for run in self._elements.runs(fixed, moving):
