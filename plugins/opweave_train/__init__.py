@@ -16,6 +16,7 @@ from opweave_train.initializers import (
     he_uniform,
     normal,
     ones,
+    orthogonal,
     truncated_normal,
     uniform,
     zeros,
@@ -27,6 +28,7 @@ from opweave_train.objective import Objective
 from opweave_train.optimizer import Optimizer
 from opweave_train.optimizers import SGD, Adam, AdamW, RMSProp
 from opweave_train.pooling import AvgPool2D, MaxPool2D
+from opweave_train.recurrent import GRU, LSTM
 from opweave_train.schedules import (
     Schedule,
     cosine_decay,
@@ -37,10 +39,11 @@ from opweave_train.schedules import (
 )
 
 __all__ = [
-    "SGD", "Adam", "AdamW", "Attention", "AvgPool2D", "BatchNorm", "Conv2D", "Conv2DTranspose", "Dense",
-    "Dropout", "Embedding", "Flatten", "Images", "Initializer", "KeyValueCache", "Layer", "LayerNorm",
-    "MaxPool2D", "Objective", "Optimizer", "RMSProp", "Schedule", "Sequential", "as_data_set", "batches",
-    "clip_by_global_norm", "cosine_decay", "exponential_decay", "fit", "global_norm", "glorot_normal",
-    "glorot_uniform", "he_normal", "he_uniform", "linear_decay", "load_digits", "load_mnist", "normal",
-    "ones", "piecewise_constant", "predict", "truncated_normal", "uniform", "warmup", "zeros",
+    "GRU", "LSTM", "SGD", "Adam", "AdamW", "Attention", "AvgPool2D", "BatchNorm", "Conv2D", "Conv2DTranspose",
+    "Dense", "Dropout", "Embedding", "Flatten", "Images", "Initializer", "KeyValueCache", "Layer",
+    "LayerNorm", "MaxPool2D", "Objective", "Optimizer", "RMSProp", "Schedule", "Sequential", "as_data_set",
+    "batches", "clip_by_global_norm", "cosine_decay", "exponential_decay", "fit", "global_norm",
+    "glorot_normal", "glorot_uniform", "he_normal", "he_uniform", "linear_decay", "load_digits", "load_mnist",
+    "normal", "ones", "orthogonal", "piecewise_constant", "predict", "truncated_normal", "uniform", "warmup",
+    "zeros",
 ]  # fmt: skip

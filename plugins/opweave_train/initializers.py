@@ -44,6 +44,14 @@ def he_normal(shape: Shape) -> np.ndarray:
     return _normal(shape, 2 / _fans(shape)[0])
 
 
+def orthogonal(shape: Shape) -> np.ndarray:
+    """A random matrix with orthonormal columns, or rows if those are fewer. The last axis counts columns."""
+    rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
+    q, r = np.linalg.qr(ow.host_rng().standard_normal((max(rows, columns), min(rows, columns))))
+    q *= np.copysign(1, np.diagonal(r))  # QR's own choice of signs is not uniform
+    return (q if rows >= columns else q.T).reshape(shape)
+
+
 def uniform(low: float = -0.05, high: float = 0.05) -> Initializer:
     """Makes an initializer that draws evenly between two bounds."""
     if isinstance(low, tuple):

@@ -126,3 +126,35 @@ def test_transposed_convolution(torch, rng):
         torch.tensor(x).permute(0, 3, 1, 2), weights, bias, 2, 1, groups=2
     )
     close(found, wanted.permute(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_recurrent_layers_in_both_directions_on_a_padded_batch(torch, rng, kind):
+    units, lengths, rnn = 4, [3, 6, 1], torch.nn.utils.rnn
+    peer = getattr(torch.nn, kind)(5, units, batch_first=True, bidirectional=True).double()
+    array, first = rng.normal(size=(3, 6, 5)), rng.normal(size=(2, 2, 3, units))  # part, direction, example
+    their_x, states = torch.tensor(array, requires_grad=True), tuple(torch.tensor(first))
+    packed = rnn.pack_padded_sequence(their_x, lengths, batch_first=True, enforce_sorted=False)
+    output, their_last = peer(packed, states if kind == "LSTM" else states[0])
+    wanted = rnn.pad_packed_sequence(output, batch_first=True)[0]
+    (wanted**3).sum().backward()
+
+    x, total = ow.input("x", ("batch", "steps", 5), "float64"), 0
+    for direction, parameters in enumerate(peer.all_weights):
+        layer, state = getattr(T, kind)(units, reverse=bool(direction)), tuple(first[:, direction])
+        y, last = layer(x, state if kind == "LSTM" else state[0], lengths=lengths, with_state=True)
+        weights, hidden_weights, bias, hidden_bias = (p.detach().numpy().copy() for p in parameters)
+        if kind == "GRU":
+            layer.hidden_bias.assign(hidden_bias[-units:])
+            hidden_bias[-units:] = 0
+        layer.weights.assign(weights.T)
+        layer.hidden_weights.assign(hidden_weights.T)
+        layer.bias.assign(bias + hidden_bias)
+        gradients = ow.gradients(ow.sum(y**3), [x, *layer.variables[:3]])
+        y, last, (dx, *slopes) = ow.evaluate((y, last, gradients), {x: array})
+        close(y, wanted.split(units, -1)[direction])
+        close(last, (torch.stack(their_last) if kind == "LSTM" else their_last).select(-3, direction))
+        for found, parameter in zip(slopes, parameters[:3], strict=True):
+            close(found.T, parameter.grad)
+        total += dx
+    close(total, their_x.grad)

@@ -28,6 +28,18 @@ def test_scalar_and_empty_shapes(shape):
     assert ow.train.glorot_uniform(shape).shape == ow.train.he_normal(shape).shape == shape
 
 
+@pytest.mark.parametrize("shape", [(5, 5), (7, 3), (3, 7), (2, 2, 3, 4), (4,), (0, 3)])
+def test_orthogonal(shape):
+    values = ow.train.orthogonal(shape)
+    assert values.shape == shape
+    assert np.allclose(np.linalg.svd(values.reshape(-1, shape[-1]), compute_uv=False), 1)
+
+
+def test_orthogonal_prefers_no_sign():
+    ow.seed(0)
+    assert abs(np.mean([ow.train.orthogonal((3, 3)) for _ in range(400)], 0)).max() < 0.12
+
+
 def test_the_seed_decides_the_values():
     def draw(seed):
         ow.seed(seed)
