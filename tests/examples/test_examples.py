@@ -60,6 +60,24 @@ def test_burgers(example):
     assert example("burgers", viscosity=0.05, points=1000, steps=400) < 0.01
 
 
+def test_neural_ode(example):
+    assert example("neural_ode") < 0.15
+    assert imread("neural_ode.png").std() > 0.05
+
+
+def test_the_neural_odes_solver_adapts_its_steps():
+    solve = runpy.run_path(str(FOLDER / "neural_ode.py"))["solve"]
+
+    def decayed(rate):
+        return solve(lambda y: -rate * y, ow.ones(1, "float64"), ow.ones((), "float64"), 1e-8)
+
+    rates = np.array([0.1, 3.0])
+    ends, attempts = ow.jit(ow.vmap(decayed))(rates)
+    slopes = ow.jit(ow.vmap(ow.grad(lambda rate: decayed(rate)[0][0])))(rates)
+    np.testing.assert_allclose([ends[:, 0], -slopes], [np.exp(-rates)] * 2, rtol=1e-5)
+    assert attempts[1] > 5 * attempts[0]
+
+
 def test_embeddings(example, rng):
     topics = [["cat", "dog", "horse", "goat", "sheep", "cow"], ["één", "twee", "drie", "vier", "vijf", "zes"]]
     topics += [[first + second for second in "abcdef"] for first in "ghijklmnop"]
