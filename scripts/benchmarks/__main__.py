@@ -4,8 +4,13 @@ import importlib
 import sys
 
 _COMMANDS = ("sweep", "overheads", "epochs", "inspector", "onnx", "ranks")
+_SUITES = ("loops", "science")  # one command, which takes the suite as its first argument
 
 if __name__ == "__main__":
     arguments = sys.argv[1:]
-    package = f"benchmarks.{arguments.pop(0)}" if arguments and arguments[0] in _COMMANDS else "benchmarks"
+    package = "benchmarks"
+    if arguments and arguments[0] in _SUITES:
+        package += ".suites"
+    elif arguments and arguments[0] in _COMMANDS:
+        package += f".{arguments.pop(0)}"
     sys.exit(importlib.import_module(f"{package}.command").main(arguments))

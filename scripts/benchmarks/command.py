@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from pathlib import Path
 
 from benchmarks import flops, options, peak, sizes
 from benchmarks.engines import ENGINES, OURS
@@ -16,10 +15,8 @@ def main(arguments: list[str]) -> int:
     given = parser.parse_args(arguments)
     models = options.chosen(parser, "model", given.models, sizes.STANDARD)
     engines = options.chosen(parser, "engine", given.engines.split(","), ENGINES)
-    try:
-        every = _sizes(given)
-    except (OSError, ValueError) as error:
-        parser.error(f"--sizes: {error}")
+    every = sizes.STANDARD if given.random_sizes is None else sizes.at_random(given.random_sizes)
+    every = every | options.given_sizes(parser, given, sizes.STANDARD)
     chosen = {model: every[model] for model in models or every}
     schedule = options.schedule(parser, given, engines, cold=not given.keep_caches)
 
@@ -36,22 +33,16 @@ def main(arguments: list[str]) -> int:
     return 1 if any(map(faults, results.values())) else 0
 
 
-def _sizes(given: argparse.Namespace) -> sizes.Sizes:
-    every = sizes.STANDARD if given.random_sizes is None else sizes.at_random(given.random_sizes)
-    return every | sizes.from_file(given.sizes) if given.sizes else every
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark",
         description="Time whole SGD training steps. Exits with 1 if an engine fails or losses differ.",
-        epilog="Other benchmarks: %(prog)s sweep, overheads, epochs, inspector, onnx and ranks.",
+        epilog="Others: %(prog)s loops, science, sweep, overheads, epochs, inspector, onnx and ranks.",
     )
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help=f"default: all of {', '.join(sizes.STANDARD)}")
     add("--engines", default=",".join(ENGINES), metavar="A,B", help="default: %(default)s")
-    add("--sizes", type=Path, metavar="FILE", help='other sizes as JSON, such as {"pinn": [500, 20, 20]}')
-    add("--random-sizes", type=int, metavar="SEED", help="draw batches and widths at random")
+    options.add_sizes(parser, example='{"pinn": [500, 20, 20]}')
     add("--device", choices=["cpu", "cuda"], default="cpu", help="default: %(default)s")
     add("--keep-caches", action="store_true", help="use the usual caches of machine code, not empty ones")
     options.add_shared(parser, seconds=1.5)

@@ -2,6 +2,8 @@
 
 They are two for each multiply-add of the direct algorithm in the matrix products and convolutions, taps on
 padding included. A product that the model spells twice counts once, and one of zeros not at all.
+One in a loop counts at every step.
+
 Each function takes the sizes of its namesake in `models`, and gives multiply-adds.
 """
 

@@ -23,15 +23,18 @@ class Model:
 
 
 class Draw:
-    """Float32 arrays that are the same in every process."""
+    """Arrays that are the same in every process. Floats are float32 by default."""
 
     def __init__(self) -> None:
         self._rng = np.random.default_rng(0)
 
-    def normal(self, *shape: int, scale: float = 1.0) -> np.ndarray:
+    def normal(self, *shape: int, scale: float = 1.0, dtype: type = np.float32) -> np.ndarray:
         values = self._rng.standard_normal(shape)
         values *= scale
-        return values.astype(np.float32)
+        return values.astype(dtype)
+
+    def integers(self, count: int, *shape: int) -> np.ndarray:
+        return self._rng.integers(0, count, shape)
 
     def weights(self, *shape: int) -> np.ndarray:
         return self.normal(*shape, scale=math.prod(shape[:-1]) ** -0.5)
@@ -43,7 +46,7 @@ class Draw:
         return [array for a, b in pairwise(widths) for array in (self.weights(a, b), self.bias(b))]
 
     def one_hot(self, rows: int, classes: int) -> np.ndarray:
-        return np.eye(classes, dtype=np.float32)[self._rng.integers(0, classes, rows)]
+        return np.eye(classes, dtype=np.float32)[self.integers(classes, rows)]
 
 
 def _dense_layers(x: Array, parameters: Sequence[Array], activation: Callable[[Array], Array]) -> Array:

@@ -9,7 +9,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 import environment
-from benchmarks.engines import OURS
+from benchmarks import sizes
+from benchmarks.engines import OLD_JAX, OURS
 from benchmarks.rounds import Schedule
 
 
@@ -26,6 +27,20 @@ def add_shared(parser: ArgumentParser, seconds: float | None) -> None:
         )
     add("--peer-python", metavar="PATH", help="an interpreter that has the peers (default: make .venv-peers)")
     add("--json", type=Path, metavar="FILE", help="also write every measurement there")
+
+
+def add_sizes(parser: ArgumentParser, example: str) -> None:
+    add = parser.add_argument
+    add("--sizes", type=Path, metavar="FILE", help=f"other sizes as JSON, such as {example}")
+    add("--random-sizes", type=int, metavar="SEED", help="draw the sizes at random")
+
+
+def given_sizes(parser: ArgumentParser, options: Namespace, standard: sizes.Sizes) -> sizes.Sizes:
+    """Those in the file of `--sizes`. A bad one ends the program."""
+    try:
+        return sizes.from_file(options.sizes, standard) if options.sizes else {}
+    except (OSError, ValueError) as error:
+        parser.error(f"--sizes: {error}")
 
 
 def chosen(parser: ArgumentParser, role: str, names: Iterable[str], known: Collection[str]) -> list[str]:
@@ -45,7 +60,7 @@ def schedule(parser: ArgumentParser, options: Namespace, engines: list[str], *, 
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
     peer_python = options.peer_python or sys.executable
-    if not options.peer_python and engines != [OURS]:
+    if not options.peer_python and set(engines) - {OURS, OLD_JAX}:
         peer_python = str(environment.prepare(".venv-peers", ["peers"], with_opweave=False))
     return Schedule(
         engines,
@@ -54,7 +69,20 @@ def schedule(parser: ArgumentParser, options: Namespace, engines: list[str], *, 
         peer_python,
         cold,
         getattr(options, "device", "cpu"),
+        _old_jax_python(parser, options) if OLD_JAX in engines else sys.executable,
     )
+
+
+def _old_jax_python(parser: ArgumentParser, options: Namespace) -> str:
+    if options.old_jax_python:
+        if not shutil.which(options.old_jax_python):
+            parser.error(f"--old-jax-python: {options.old_jax_python} is not a program")
+        return options.old_jax_python
+    if sys.version_info >= (3, 13):
+        parser.error(
+            f"JAX 0.4.31 needs Python 3.12 or older: pass --old-jax-python, or --engines without {OLD_JAX}"
+        )
+    return str(environment.prepare(".venv-old-jax", ["old-jax"], with_opweave=False))
 
 
 def write_json(options: Namespace, **contents: object) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from benchmarks import targets
 from benchmarks.engines import OURS
 from benchmarks.markdown import figure, heading, table, verdict
 from benchmarks.rounds import Rounds, Schedule
-from benchmarks.scores import faults, median_seconds, score
+from benchmarks.scores import Run, faults, median_seconds, score
 from benchmarks.worker import Measurement
 
 
@@ -24,7 +24,9 @@ def report(results: dict[str, Rounds], schedule: Schedule, flops: dict[str, int]
     sections = [heading(versions, schedule.rounds), *times]
     caches = "empty caches" if schedule.cold else "the caches as they were"
     tables: dict[str, Callable[[list[Measurement]], str]] = {
-        f"First step in seconds, with {caches} (and in later rounds):": _first_step,
+        f"First step in seconds, with {caches} (and in later rounds):": lambda runs: first_and_later(
+            [run.first_seconds for run in runs]
+        ),
         "Peak memory above the idle process in MiB, in the last round:": lambda runs: (
             f"{runs[-1].peak_bytes / 2**20:.0f}"
         ),
@@ -60,7 +62,7 @@ def _step_times(
         rows.append(
             [
                 model,
-                *_milliseconds(rounds),
+                *milliseconds(rounds).values(),
                 best_peer,
                 ratio,
                 f"{share:.0%}" if counts else "",
@@ -75,12 +77,7 @@ def _step_times(
         f"A model on which {OURS} reaches {targets.SHARE_OF_PEAK:.0%} of it has met its target."
     )
     if ratios:
-        mean = statistics.geometric_mean(ratios)
-        yield (
-            f"Geometric mean over the best peer: {mean:.2f}x ({len(ratios)} of {len(results)} models); "
-            f"target {targets.MEAN_SPEEDUP}x, {verdict(mean >= targets.MEAN_SPEEDUP)}. "
-            f"Slower than the best peer: {sum(ratio < 1 for ratio in ratios)}."
-        )
+        yield mean_speedup(ratios, f"{len(results)} models", targets.MEAN_SPEEDUP)
 
 
 def _gpu_times(results: dict[str, Rounds], schedule: Schedule) -> Iterator[str]:
@@ -91,7 +88,7 @@ def _gpu_times(results: dict[str, Rounds], schedule: Schedule) -> Iterator[str]:
         rows.append(
             [
                 model,
-                *_milliseconds(rounds),
+                *milliseconds(rounds).values(),
                 *((result.best_peer, f"{result.ratio:.2f}x") if result else ("", "")),
             ]
         )
@@ -99,11 +96,23 @@ def _gpu_times(results: dict[str, Rounds], schedule: Schedule) -> Iterator[str]:
     yield table(["model", *schedule.engines, "best peer", "ratio"], rows)
 
 
-def _milliseconds(rounds: Rounds) -> list[str]:
+def milliseconds(rounds: Mapping[str, Sequence[Run]]) -> dict[str, str]:
+    """Each engine's time, or why it does not count."""
     faulty = faults(rounds)
-    return [faulty.get(engine) or figure(1e3 * median_seconds(runs)) for engine, runs in rounds.items()]
+    return {
+        engine: faulty.get(engine) or figure(1e3 * median_seconds(runs)) for engine, runs in rounds.items()
+    }
 
 
-def _first_step(runs: list[Measurement]) -> str:
-    first, *later = (run.first_seconds for run in runs)
+def first_and_later(seconds: Sequence[float]) -> str:
+    first, *later = seconds
     return f"{first:.2f} ({statistics.median(later):.2f})" if later else f"{first:.2f}"
+
+
+def mean_speedup(ratios: Sequence[float], out_of: str, target: float) -> str:
+    mean = statistics.geometric_mean(ratios)
+    return (
+        f"Geometric mean over the best peer: {mean:.2f}x ({len(ratios)} of {out_of}); "
+        f"target {target}x, {verdict(mean >= target)}. "
+        f"Slower than the best peer: {sum(ratio < 1 for ratio in ratios)}."
+    )

@@ -7,17 +7,20 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
-from benchmarks.engines import OURS
+from benchmarks.engines import OLD_JAX, OURS
 from benchmarks.engines.engine import DEVICE_VARIABLE
+from benchmarks.scores import Run
 from benchmarks.worker import Measurement
 
 Rounds: TypeAlias = dict[str, list[Measurement]]  # by engine; an empty list if the engine failed
+
+R = TypeVar("R", bound=Run)
 
 _CACHE_VARIABLES = ("OPWEAVE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 
@@ -30,6 +33,7 @@ class Schedule:
     peer_python: str
     cold: bool  # whether the first round starts with empty caches of machine code
     device: str = "cpu"
+    old_jax_python: str = sys.executable
 
     def turns(self) -> Iterator[tuple[int, str]]:
         """Round and engine. Each round starts with another engine, so none always has a rested machine."""
@@ -43,11 +47,12 @@ class Schedule:
 class Workers:
     """Starts processes that share their caches."""
 
-    peer_python: str
+    schedule: Schedule
     environment: dict[str, str]
 
     def run(self, engine: str, module: str, *arguments: object) -> subprocess.CompletedProcess[str]:
-        command = [sys.executable if engine == OURS else self.peer_python, "-m", module, *map(str, arguments)]
+        pythons = {OURS: sys.executable, OLD_JAX: self.schedule.old_jax_python}
+        command = [pythons.get(engine, self.schedule.peer_python), "-m", module, *map(str, arguments)]
         return subprocess.run(command, env=self.environment, capture_output=True, text=True, check=False)
 
 
@@ -62,23 +67,31 @@ def workers_for(schedule: Schedule) -> Iterator[Workers]:
     with tempfile.TemporaryDirectory(prefix="opweave-benchmark-") as folder:
         if schedule.cold:
             environment.update({name: str(Path(folder, name.lower())) for name in _CACHE_VARIABLES})
-        yield Workers(schedule.peer_python, environment)
+        yield Workers(schedule, environment)
 
 
 def run_rounds(schedule: Schedule, model: str, sizes: list[int]) -> Rounds:
-    rounds: Rounds = {engine: [] for engine in schedule.engines}
     with workers_for(schedule) as workers:
-        for number, engine in schedule.turns():
-            if number > 1 and not rounds[engine]:
-                continue
-            worker = workers.run(engine, "benchmarks.worker", engine, model, schedule.seconds, *sizes)
-            if worker.returncode:
-                rounds[engine] = []
-                outcome = failure(worker)
-            else:
-                rounds[engine].append(Measurement(**json.loads(worker.stdout.splitlines()[-1])))
-                outcome = f"{rounds[engine][-1].step_seconds * 1e3:.4g} ms"
-            log(f"{model}, round {number}, {engine}: {outcome}")
+        return take_turns(workers, "benchmarks.worker", Measurement, model, sizes)
+
+
+def take_turns(
+    workers: Workers, module: str, record: Callable[..., R], name: str, sizes: list[int]
+) -> dict[str, list[R]]:
+    """Runs `module ENGINE NAME SECONDS SIZE...` for each turn. Its last line is a `record` as JSON."""
+    schedule = workers.schedule
+    rounds: dict[str, list[R]] = {engine: [] for engine in schedule.engines}
+    for number, engine in schedule.turns():
+        if number > 1 and not rounds[engine]:
+            continue
+        worker = workers.run(engine, module, engine, name, schedule.seconds, *sizes)
+        if worker.returncode:
+            rounds[engine] = []
+            outcome = failure(worker)
+        else:
+            rounds[engine].append(record(**json.loads(worker.stdout.splitlines()[-1])))
+            outcome = f"{rounds[engine][-1].step_seconds * 1e3:.4g} ms"
+        log(f"{name}, round {number}, {engine}: {outcome}")
     return rounds
 
 

@@ -30,7 +30,7 @@ def at_random(seed: int) -> Sizes:
     rng = random.Random(seed)
     sizes = {
         name: [
-            size if position in _STRUCTURAL.get(name, ()) else round(size * 1.4 ** rng.uniform(-1, 1))
+            size if position in _STRUCTURAL.get(name, ()) else near(size, rng)
             for position, size in enumerate(standard)
         ]
         for name, standard in STANDARD.items()
@@ -40,14 +40,18 @@ def at_random(seed: int) -> Sizes:
     return sizes
 
 
-def from_file(path: Path) -> Sizes:
+def near(size: int, rng: random.Random) -> int:
+    return round(size * 1.4 ** rng.uniform(-1, 1))
+
+
+def from_file(path: Path, standard: Sizes) -> Sizes:
     """Reads a JSON object such as `{"pinn": [500, 20, 20]}`."""
     sizes = json.loads(path.read_text(encoding="utf-8"))
     if not isinstance(sizes, dict):
         raise ValueError("expected a JSON object from model names to lists of sizes")
     for name, values in sizes.items():
-        if name not in STANDARD:
-            raise ValueError(f"there is no model {name!r}; the models are {', '.join(STANDARD)}")
+        if name not in standard:
+            raise ValueError(f"there is no model {name!r}; the models are {', '.join(standard)}")
         if not isinstance(values, list) or not all(type(value) is int and value > 0 for value in values):
-            raise ValueError(f"{name} needs a list of positive integers, such as {STANDARD[name]}")
+            raise ValueError(f"{name} needs a list of positive integers, such as {standard[name]}")
     return sizes

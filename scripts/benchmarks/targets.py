@@ -24,6 +24,21 @@ SPEEDUPS = {
     "transformer": 2.7,
 }
 MEAN_SPEEDUP = 2.3
+SUITE_SPEEDUPS: dict[str, dict[str, float]] = {
+    "loops": {"orbit": 3.5, "hmm": 5, "cable": 5, "gru": 3, "ensemble": 15, "laplacian": 2},
+    "science": {
+        "forces": 9,
+        "wave": 5,
+        "ode": 1.2,
+        "paths": 12,
+        "posterior": 3,
+        "mixture": 6,
+        "graph": 5,
+        "attention": 2,
+        "mobile": 3,
+    },
+}
+SUITE_MEAN_SPEEDUP = 4  # of each suite
 EPOCH = 1.7  # of the cnn with layers and Adam, over PyTorch
 RANKS = 1.5  # of two single-threaded ranks, over one
 SHARE_OF_PEAK = 0.85  # a model that reaches it has met its target, whatever the peers do

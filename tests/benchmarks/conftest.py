@@ -11,7 +11,8 @@ def run_command():
     """Runs `scripts/benchmark` with the given arguments, in this interpreter's environment."""
 
     def run(*args):
-        environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2] / "scripts")}
+        folders = [str(Path(__file__).parents[2] / "scripts"), os.environ.get("PYTHONPATH")]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, folders))}
         command = [sys.executable, "-m", "benchmarks", *map(str, args)]
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 

@@ -59,9 +59,9 @@ def test_the_report_gives_the_geometric_mean_of_the_models_that_count():
     }
     text = reported(results, flops=5e7)
     assert "| pinn | 1.00 | 2.00 | tf | 2.00x | 50% | 4x | missed |" in text
-    assert "| cnn | 10.0 | 80.0 | tf | 8.00x | 5% | 2x | met |" in text
-    assert "| lstm | failed | 1000 | | | | 2x | |" in text
-    assert "4.00x (2 of 3 models); target 2x, met" in text
+    assert "| cnn | 10.0 | 80.0 | tf | 8.00x | 5% | 1.6x | met |" in text
+    assert "| lstm | failed | 1000 | | | | 3x | |" in text
+    assert "4.00x (2 of 3 models); target 2.3x, met" in text
 
 
 def test_a_model_near_the_peak_has_met_its_target():

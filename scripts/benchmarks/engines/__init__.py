@@ -5,6 +5,7 @@ from importlib import import_module
 from benchmarks.engines.engine import Engine
 
 OURS = "opweave"
+OLD_JAX = "old-jax"  # the engine "jax" in an interpreter that has JAX 0.4.31
 ENGINES = {
     OURS: ("on_opweave", "Opweave"),
     "tf": ("on_tensorflow", "TensorFlow"),
@@ -16,5 +17,5 @@ ENGINES = {
 
 def load(name: str, package: str = __name__) -> Engine:
     """`package` may be another one that extends these classes, under the same names."""
-    module, engine = ENGINES[name]
+    module, engine = ENGINES["jax" if name == OLD_JAX else name]
     return getattr(import_module(f"{package}.{module}"), engine)()

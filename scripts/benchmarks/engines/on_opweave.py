@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from typing import Any
 
 import opweave as ow
 from benchmarks.engines.engine import DEVICE, LEARNING_RATE, Array, Engine, Step
@@ -37,3 +38,8 @@ class Opweave(Engine):
 
     def leaky_relu(self, x: Array, slope: float) -> Array:
         return ow.nn.leaky_relu(x, alpha=slope)
+
+    def fold(self, advance: Callable[[Any, Array], Any], state: Any, xs: Array) -> Any:
+        if DEVICE != "cpu":  # only the CPU runs loops
+            return super().fold(advance, state, xs)
+        return ow.scan(lambda state, x: (advance(state, x), None), state, xs)[0]

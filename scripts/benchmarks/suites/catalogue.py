@@ -1,0 +1,48 @@
+"""The suites, with their engines and their workloads' standard sizes."""
+
+from dataclasses import dataclass
+
+from benchmarks.engines import OLD_JAX, OURS
+from benchmarks.sizes import Sizes
+from benchmarks.suites import loops, science
+from benchmarks.suites.workload import Workload
+
+
+@dataclass(frozen=True)
+class Suite:
+    engines: list[str]
+    workloads: dict[str, Workload]
+
+    @property
+    def standard_sizes(self) -> Sizes:
+        return {name: list(workload.sizes.values()) for name, workload in self.workloads.items()}
+
+
+SUITES = {
+    "loops": Suite(
+        [OURS, "jax", OLD_JAX],
+        {
+            "orbit": Workload(loops.orbit, {"bodies": 4, "steps": 10_000}),
+            "hmm": Workload(loops.hmm, {"states": 16, "steps": 5000}),
+            "cable": Workload(loops.cable, {"parts": 48, "steps": 4000}),
+            "gru": Workload(loops.gru, {"steps": 500, "batch": 16, "features": 32, "units": 64}),
+            "ensemble": Workload(loops.ensemble, {"count": 2000, "steps": 500}),
+            "laplacian": Workload(loops.laplacian, {"points": 512, "dimensions": 10, "width": 64}),
+        },
+    ),
+    "science": Suite(
+        [OURS, "jax", OLD_JAX, "eager", "compile"],
+        {
+            "forces": Workload(science.forces, {"particles": 1000}),
+            "wave": Workload(science.wave, {"side": 256, "steps": 100}),
+            "ode": Workload(science.ode, {"steps": 300}),
+            "paths": Workload(science.paths, {"count": 50_000, "steps": 50}),
+            "posterior": Workload(science.posterior, {"rows": 5000, "features": 20, "groups": 50}),
+            "mixture": Workload(science.mixture, {"rows": 10_000, "features": 16, "components": 32}),
+            "graph": Workload(science.graph, {"nodes": 20_000, "edges": 200_000, "width": 64}),
+            "attention": Workload(science.attention, {"heads": 8, "tokens": 2048, "width": 64}),
+            "mobile": Workload(science.mobile, {"batch": 16, "side": 56, "channels": 24}),
+        },
+    ),
+}
+WORKLOADS = {name: workload for suite in SUITES.values() for name, workload in suite.workloads.items()}

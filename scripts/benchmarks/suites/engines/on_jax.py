@@ -1,0 +1,32 @@
+"""JAX, new or 0.4.31, under `jit`, with arrays that are already on the device."""
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks.engines import on_jax
+from benchmarks.engines.engine import Array
+from benchmarks.suites.engines.primitives import Call, Transforming
+from benchmarks.suites.workload import Problem
+
+jax.config.update("jax_enable_x64", True)
+
+
+class Jax(on_jax.Jax, Transforming):
+    scan, vmap, hessian = staticmethod(jax.lax.scan), staticmethod(jax.vmap), staticmethod(jax.hessian)
+
+    def value_and_gradient(self, problem: Problem) -> Call:
+        compiled = jax.jit(jax.value_and_grad(lambda *arguments: problem.value(self, *arguments)))
+        parameters, data = list(map(jnp.array, problem.parameters)), list(map(jnp.array, problem.data))
+        return lambda: jax.block_until_ready(compiled(parameters, *data))
+
+    def logsumexp(self, x: Array, axis: int) -> Array:
+        return jax.nn.logsumexp(x, axis)
+
+    def segment_sum(self, rows: Array, segments: Array, count: int) -> Array:
+        return jax.ops.segment_sum(rows, segments, count)
+
+    def depthwise_conv(self, images: Array, filters: Array) -> Array:
+        layouts, groups = ("NHWC", "HWIO", "NHWC"), images.shape[-1]
+        return jax.lax.conv_general_dilated(
+            images, filters, (1, 1), "SAME", dimension_numbers=layouts, feature_group_count=groups
+        )

@@ -1,0 +1,45 @@
+"""What workloads are written in, beyond the primitives of the models."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from benchmarks.engines.engine import Array, Engine
+from benchmarks.suites.workload import Problem
+
+Call: TypeAlias = Callable[[], tuple[Array, Sequence[Array]]]
+
+
+class Primitives(Engine):
+    """Those of the science suite, which every engine has."""
+
+    @abstractmethod
+    def value_and_gradient(self, problem: Problem) -> Call:
+        """A function that returns the value and the parameters' gradients once the work is done."""
+
+    @abstractmethod
+    def logsumexp(self, x: Array, axis: int) -> Array: ...
+
+    @abstractmethod
+    def segment_sum(self, rows: Array, segments: Array, count: int) -> Array: ...
+
+    @abstractmethod
+    def depthwise_conv(self, images: Array, filters: Array) -> Array:
+        """Of NHWC images with 3 by 3 HWIO filters, with SAME padding."""
+
+    def causal_attention(self, queries: Array, keys: Array, values: Array) -> Array:
+        tokens, width = queries.shape[-2:]
+        scores = queries @ self.xp.swapaxes(keys, -1, -2) * width**-0.5
+        return self.nn.softmax(self.xp.where(np.tri(tokens, dtype=bool), scores, -np.inf)) @ values
+
+
+class Transforming(Primitives):
+    """With the transforms of the loops suite too, which take JAX's arguments."""
+
+    scan: Callable[..., tuple[Any, Any]]
+    vmap: Callable[..., Callable[..., Array]]
+    hessian: Callable[..., Callable[..., Array]]
