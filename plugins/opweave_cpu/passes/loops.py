@@ -27,7 +27,7 @@ from opweave_cpu.target import cache_bytes, machine_cpus, target
 
 _FOR_ONE_THREAD = threshold(1 << 18, small=64)  # elements of a tensor, beyond which threads share each step
 _PER_STEP = threshold(2048, small=4)  # elements of a group's carry that pay for calling its kernels
-_IN_REGISTERS, _FEW_OPS = threshold(12, small=2), 40  # vectors of rows; elements computed for each row
+_IN_REGISTERS, _FEW_OPS = threshold(8, small=2), 40  # vectors of rows; elements computed for each row
 _TILE_ROWS = threshold(4, small=2)
 
 
