@@ -11,6 +11,7 @@ from opweave.compiler.views import seen_through
 from opweave.graph import indices
 from opweave.graph.indices import ALWAYS, NEVER, Index, along, axes_of
 from opweave.graph.tensor import Tensor
+from opweave.ir.collisions import never_meet
 from opweave.ir.primitives import GATHER, SCATTER, View, filled, gather, onto, sparse_terms, uniform_value
 from opweave.registry import core_ops
 
@@ -19,9 +20,20 @@ _MAX_PIECES = 8
 
 
 def keep_sparse(node: Tensor) -> Tensor | None:
+    if node.op is GATHER and _reads_what_was_written(node):
+        return node.inputs[0].inputs[1]
     if node.op is GATHER:
         return _view_of_scatters(node) if len(node.inputs) == 1 else _rows_of_pieces(node)
     return _scatter_of_scatters(node) if node.op is SCATTER else None
+
+
+def _reads_what_was_written(node: Tensor) -> bool:
+    """gather(scatter(base, v, places), places) -> v, as in the gradient of a write"""
+    (written, *tables), view = node.inputs, node.attrs["view"]
+    if written.op is not SCATTER or written.attrs["mode"] != "set" or written.attrs["view"] != view:
+        return False
+    same_tables = list(map(id, tables)) == list(map(id, written.inputs[2:]))
+    return same_tables and view.guard == ALWAYS and never_meet([written])
 
 
 def located(view: View, offset: Index) -> tuple[Index, Index] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from opweave.graph.indices import ALWAYS, Index, along, axes_of, minimum, offset_along, unravel
 from opweave.graph.tensor import Tensor
 from opweave.ir.axes import split_axes
-from opweave.ir.primitives import DOT, GATHER, View, broadcast, dot, gather, reshaped
+from opweave.ir.primitives import DOT, GATHER, POSITIONS, View, broadcast, dot, gather, reshaped
 
 
 def simplify_views(node: Tensor) -> Tensor | None:
@@ -26,6 +26,15 @@ def _merge_views(node: Tensor) -> Tensor | None:
     x, view = node.inputs[0], node.attrs["view"]
     if view.shape == x.shape and view.guard == ALWAYS and view.offset == offset_along(axes_of(x.shape)):
         return x
+    if (
+        x.op is POSITIONS
+        and not x.inputs
+        and x.attrs["check"] is None
+        and len(node.inputs) > 1
+        and view.guard == ALWAYS
+    ):
+        index, _ = seen_through(View(x.shape, x.attrs["index"]), view.offset)  # arange(n)[i] -> i
+        return POSITIONS.apply(node.inputs[1:], {"shape": view.shape, "index": index, "check": None})
     if x.op is not GATHER or len(x.inputs) > 1:
         return None
     inner, fill = x.attrs["view"], (node if view.guard != ALWAYS else x).attrs["fill"]
