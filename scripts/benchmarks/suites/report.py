@@ -61,7 +61,7 @@ def _first_calls(results: Results, schedule: Schedule) -> Iterator[str]:
         header.append(f"{OURS} over jax")
         for row, rounds in zip(rows, results.values(), strict=True):
             row.append(_first_call_ratios(rounds[OURS], rounds["jax"]))
-    caches = f"only {OURS}'s scalar code cached" if schedule.cold else "the caches as they were"
+    caches = f"only {OURS}'s runtime and scalar code cached" if schedule.cold else "the caches as they were"
     yield f"First call in seconds, with {caches} (and in later rounds):"
     yield table(header, rows)
 
