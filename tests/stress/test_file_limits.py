@@ -113,8 +113,8 @@ def doubling_functions(depth):
     return f"y = acme.F0 (x) }} {' '.join(functions)} {header} F{depth} (x) => (y) {{ y = Neg (x)"
 
 
-LOOP = """<body = b (int64 i, bool go, float[1, 1] s) => (bool on, float[1, 1] t) {
-    on = Identity (go) t = Neg (s) }>"""
+GROWING_LOOP = """<body = b (int64 i, bool go, float[1, 1] s) => (bool on, float[1, 1] t) {
+    on = Identity (go) t = Concat <axis = 0> (s, x) }>"""
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ LOOP = """<body = b (int64 i, bool go, float[1, 1] s) => (bool on, float[1, 1] t
         (doubling_functions(30), "at most 100,000 nodes"),
         (doubling_functions(1).replace("Neg", "acme.F0"), "not recurse"),
         (doubling_functions(40), "nest at most 32 deep"),
-        (f'y = Loop (many, "", x) {LOOP}', "at most 100,000 nodes"),
+        (f'y = Loop (many, "", x) {GROWING_LOOP}', "at most 100,000 nodes"),
         ('y = Resize (x, "", scales)', "at most 268,435,456 bytes"),
         ("y = Reshape (x, ones)", "at most 32 axes"),
         ("y = Neg (y)", "nothing before it makes 'y'"),

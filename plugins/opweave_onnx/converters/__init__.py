@@ -3,10 +3,11 @@
 from opweave_onnx.converters import (  # noqa: F401
     activations,
     arithmetic,
-    control,
+    branches,
     convolution,
     creation,
     indexing,
+    loops,
     losses,
     normalization,
     pooling,

@@ -1,8 +1,7 @@
-"""RNN, GRU and LSTM, unrolled over the steps of each length that is fed."""
+"""RNN, GRU and LSTM, as a scan for each direction."""
 
 import functools
 import itertools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +13,6 @@ from opweave_onnx.importing.node import Node
 from opweave_onnx.importing.table import converter
 
 _DEFAULTS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
-_NODES_PER_STEP = 20
 _PARAMETERS = {"Elu": 1, "HardSigmoid": 2, "LeakyRelu": 1, "ThresholdedRelu": 1, "Affine": 2, "ScaledTanh": 2}
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: ACTIVATIONS[name] for name in "Relu Tanh Sigmoid Softsign Softplus".split()},
@@ -72,6 +70,17 @@ def _step(node: Node, direction: int, functions: Sequence[Any]) -> Callable[...,
     return steps[node.op]
 
 
+def _masked(
+    step: Callable[..., list[Tensor]], state: list[Tensor], slices: tuple[Tensor, Tensor | None]
+) -> tuple[list[Tensor], Tensor]:
+    """Return the next state and the output. A sequence that has ended keeps its state, and gives zeros."""
+    gates, active = slices
+    new = step(gates, *state)
+    if active is None:
+        return new, new[0]
+    return [ow.where(active, a, b) for a, b in zip(new, state, strict=True)], ow.where(active, new[0], 0)
+
+
 @converter(*_DEFAULTS)
 def _(node: Node) -> list[Tensor]:
     batch_first, lengths = node.attrs.get("layout"), node["sequence_lens"]
@@ -84,25 +93,20 @@ def _(node: Node) -> list[Tensor]:
 
     x, functions, each = swapped(node[0]), _activations(node, len(backwards)), len(_DEFAULTS[node.op])
     node.expected = [ow.Spec((None,) * rank, x.dtype) for rank in (4, 3, 3)[: node.outputs]]
-    count = operator.index(x.shape[0])
-    node.budget.add_nodes(count * len(backwards) * _NODES_PER_STEP)
     starts = [node[name] for name in ("initial_h", "initial_c")[: 1 + (node.op == "LSTM")]]
+    active = None if lengths is None else (ow.positions((x.shape[0], 1)) < lengths)[:, :, None]
     sequences, ends = [], []
     for direction, back in enumerate(backwards):
         gates = x @ node.transposed("W", (0, 2, 1))[direction]
         gates = gates if node["B"] is None else gates + node["B"][direction, : gates.shape[2]]
         step = _step(node, direction, functions[direction * each :])
         zeros = ow.zeros((x.shape[1], node.shape("R")[2]), x.dtype)
-        state, outputs = [zeros if start is None else swapped(start)[direction] for start in starts], {}
-        for t in range(count)[:: -1 if back else 1]:
-            new = step(gates[t], *state)
-            outputs[t] = new[0]
-            if lengths is not None:
-                active = (lengths > t)[:, None]
-                new = [ow.where(active, a, b) for a, b in zip(new, state, strict=True)]
-                outputs[t] = ow.where(active, new[0], 0)
-            state = new
-        sequences.append(ow.stack([outputs[t] for t in range(count)]))
+        state = [
+            zeros if start is None else ow.broadcast_to(swapped(start)[direction], zeros.shape)
+            for start in starts
+        ]
+        state, outputs = ow.scan(functools.partial(_masked, step), state, (gates, active), reverse=back)
+        sequences.append(outputs)
         ends.append(state)
     y = ow.stack(sequences, 1)
     return [

@@ -1,16 +1,27 @@
 """Applies the rules until only ONNX's nodes are left, and lists those in order."""
 
-from collections import Counter
-from collections.abc import Sequence
+import copy
+from collections import ChainMap, Counter
+from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import opweave as ow
 from opweave import Tensor
+from opweave_onnx.dtypes import code_of
 from opweave_onnx.errors import UnsupportedError
-from opweave_onnx.exporting import elementwise, movement, products, reductions, tracing  # noqa: F401
-from opweave_onnx.exporting.rules import BUILT_IN, RULES, Native, origin_of
+from opweave_onnx.exporting import elementwise, movement, products, reductions, regions, tracing  # noqa: F401
+from opweave_onnx.exporting.rules import (
+    BUILT_IN,
+    INLINE,
+    RESULT,
+    RULES,
+    Native,
+    Subgraph,
+    origin_of,
+    subgraphs_of,
+)
 from opweave_onnx.exporting.sizes import Sizes
 from opweave_onnx.library import onnx
 
@@ -18,15 +29,20 @@ _SHARED_CONSTANT = 256  # bytes
 
 
 class GraphWriter:
+    """Writes one graph. A subgraph has a writer of its own, since regions may share their tensors."""
+
     def __init__(self, function: ow.Function, reserved: Sequence[str]) -> None:
         self.nodes: list[Any] = []
         self.arrays: dict[str, np.ndarray] = {}
         self._first_own = ow.constant(0).serial  # later tensors are the rules'
-        self._sizes = Sizes(function.inputs)
+        self._sizes = Sizes(function.inputs, function.outputs)
         self._names: dict[Tensor, str] = {x: x.name for x in function.inputs}
         self._taken = Counter([*self._names.values(), *reserved])
         self._variables: dict[Tensor, str] = {v: name for name, v in function.named_variables().items()}
-        self._equal: dict[Any, str] = {}
+        self._equal: MutableMapping[Any, str] = {}
+        self._results: dict[Tensor, list[str]] = {}  # of the nodes that have subgraphs
+        self._outer: GraphWriter | None = None
+        self._start = 0
         self._lowered: dict[Tensor, Any] = {}
 
     def name_of(self, root: Tensor) -> str:
@@ -37,9 +53,12 @@ class GraphWriter:
             if tensor in self._names:
                 stack.pop()
                 continue
+            if self._outer and (tensor.serial < self._start or tensor.op.kind in ("input", "variable")):
+                self._names[tensor] = self._outer.name_of(tensor)  # such as one whose size is needed
+                continue
             written = tensor if tensor.serial < self._first_own and not tensor.info.within else written
             leaf = isinstance(tensor.op, Native) or tensor.op.kind in ("constant", "variable")
-            needs = tensor.inputs if leaf else (self._lower(tensor, written),)
+            needs = _read_by(tensor) if leaf else (self._lower(tensor, written),)
             if missing := [need for need in needs if need not in self._names]:
                 if tensor in entered:
                     raise _refusal(tensor, written, "as its shape is not known before it runs")
@@ -70,6 +89,8 @@ class GraphWriter:
             return self._sizes.lowered(y)
         if op.kind == "bundle":
             return y.inputs
+        if op.kind == "region" and op.name in regions.BY_NAME:
+            return regions.BY_NAME[op.name](y)
         if op.kind == "output":
             results = self._lower(y.inputs[0], written)
             while isinstance(results, Tensor):
@@ -96,6 +117,11 @@ class GraphWriter:
         if isinstance(y, ow.Variable):
             self.arrays[name := self._fresh(self._variables[y])] = y.numpy()
             return name
+        if y.specs is not None:
+            self._results[y] = self._write_with_subgraphs(y, written)
+            return self._results[y][0]
+        if y.op.name == RESULT:
+            return self._results[y.inputs[0]][y.attrs["index"]]
         inputs, attrs = [self._names[x] for x in y.inputs], dict(y.attrs)
         value = attrs["value"] if y.op.kind == "constant" else None
         if value is None:
@@ -113,6 +139,34 @@ class GraphWriter:
             self._equal[key] = name
         return self._equal[key]
 
+    def _write_with_subgraphs(self, y: Tensor, written: Tensor) -> list[str]:
+        if y.op.name == INLINE:
+            inner = self._inner(y.attrs["body"], self.nodes)
+            return list(map(inner.name_of, y.attrs["body"].outputs))
+        name = self._fresh("/".join(("", *written.info.scope, y.op.name)))
+        graphs = {key: self._graph(graph, f"{name}/{key}") for key, graph in subgraphs_of(y).items()}
+        inputs, outputs = [self._names[x] for x in y.inputs], [self._fresh(name) for _ in y.specs or ()]
+        self.nodes.append(onnx.helper.make_node(y.op.name, inputs, outputs, name, **{**y.attrs, **graphs}))
+        return outputs
+
+    def _inner(self, graph: Subgraph, nodes: list[Any]) -> "GraphWriter":
+        """Return a writer that adds to `nodes`, and shares the weights and the names that are taken."""
+        inner = copy.copy(self)
+        inner.nodes, inner._outer, inner._start = nodes, self, graph.start
+        inner._names = {x: self._names[value] for x, value in graph.given.items()}
+        inner._equal, inner._results = ChainMap({}, self._equal), {}
+        return inner
+
+    def _graph(self, graph: Subgraph, name: str) -> Any:
+        inner = self._inner(graph, [])
+        inner._names |= {x: self._fresh(f"{name}/input") for x in graph.inputs}
+        inputs, outputs = [_typed(inner._names[x], x) for x in graph.inputs], []
+        for y in graph.outputs:  # each must come from a node of its own, inside
+            source, result = inner.name_of(y), self._fresh(f"{name}/output")
+            inner.nodes.append(onnx.helper.make_node("Identity", [source], [result], result))
+            outputs.append(_typed(result, y))
+        return onnx.helper.make_graph(inner.nodes, name, inputs, outputs)
+
     def _fresh(self, stem: str) -> str:
         name = stem
         while name in self._taken:
@@ -120,6 +174,15 @@ class GraphWriter:
             self._taken[stem] += 1
         self._taken[name] += 1
         return name
+
+
+def _read_by(y: Tensor) -> tuple[Tensor, ...]:
+    return (*y.inputs, *(value for graph in subgraphs_of(y).values() for value in graph.given.values()))
+
+
+def _typed(name: str, x: Tensor) -> Any:
+    shape = x.shape and [n if isinstance(n, int) else None for n in x.shape]
+    return onnx.helper.make_tensor_value_info(name, code_of(x.dtype), shape)
 
 
 def _is_built_in(y: Tensor) -> bool:

@@ -25,7 +25,7 @@ def _(y: Tensor, like: Tensor, values: Tensor, **attrs: Any) -> Tensor:
     return ow.reshape(ow.broadcast_to(values, op(like, **attrs).shape), y.shape)
 
 
-@rule("remeasure", "identity", "stop_gradient", "prevent_gradient")
+@rule("remeasure", "identity", "stop_gradient", "prevent_gradient", "within_limits")
 def _(_y: Tensor, x: Tensor, **_attrs: Any) -> Tensor:
     return x
 

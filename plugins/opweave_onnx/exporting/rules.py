@@ -3,7 +3,8 @@
 A rule is `rule(y, *inputs, **attrs)`. It gives a tensor equal to `y`, of simpler ops and `native` ones.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,8 @@ from opweave import Tensor
 
 OPSET, IR_VERSION = 18, 8
 BUILT_IN = ("array", "math", "nn", "onnx")
+# These are no ops of ONNX: a subgraph that is written in place, and one of a node's several results.
+INLINE, RESULT = "inline", "result"
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
 
@@ -49,6 +52,32 @@ def native(name: str, like: Tensor | ow.Spec, *inputs: Any, **attrs: Any) -> Ten
     op: Any = Native(name)
     tensors = [ow.constant(x, np.int64) if isinstance(x, tuple | list) else ow.as_tensor(x) for x in inputs]
     return Tensor(op, tuple(tensors), attrs, ow.Spec(like.shape, like.dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """A graph in an attribute. Tensors older than the serial `start` belong to the graph around it."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    given: Mapping[Tensor, Tensor]  # for tensors that it reads, their values in the graph around it
+    start: int
+
+
+def subgraphs_of(y: Tensor) -> dict[str, Subgraph]:
+    return {name: value for name, value in y.attrs.items() if isinstance(value, Subgraph)}
+
+
+def formal(spec: ow.Spec) -> Tensor:
+    """Return a new input for a subgraph."""
+    return native("input", spec)
+
+
+def native_results(name: str, specs: Sequence[ow.Spec], *inputs: Any, **attrs: Any) -> list[Tensor]:
+    """Emit an ONNX node that has subgraphs, and results of these specs."""
+    op: Any = Native(name)
+    node = Tensor(op, tuple(map(ow.as_tensor, inputs)), attrs, tuple(specs))
+    return [native(RESULT, spec, node, index=index) for index, spec in enumerate(specs)]
 
 
 def widened(x: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,18 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def _trip_counts(graph: Iterable[Tensor]) -> Iterator[Any]:
+    """Yield the lengths of loops. Unlike other sizes that are fed as values, these cannot be -1."""
+    for node in graph:
+        if node.op.kind == "region":
+            yield node.attrs.get("length")
+            for region in node.attrs.get("branches") or [node.attrs["body"]]:
+                yield from _trip_counts(region.nodes())
+
+
 class Sizes:
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
+    def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self._trip_counts = set(_trip_counts(ow.walk(outputs)))
         self._tensors: dict[Any, Tensor] = {}
         for x in reversed(inputs):
             for axis, size in enumerate(x.shape or ()):
@@ -98,9 +108,13 @@ class Sizes:
     def _computed(self, atom: Any) -> Tensor:
         if hasattr(atom, "axis"):
             return _length(atom.tensor, atom.axis)
+        if hasattr(atom, "position") and ow.Size.of(atom) in self._trip_counts:
+            return ow.astype(atom.tensor, np.int64)
         if not hasattr(atom, "function"):
             raise UnsupportedError("a size that is fed as a value, or that no input has")
         name = atom.function.__name__.lstrip("_")
+        if name == "fed_size" and isinstance(atom.arguments[0], ow.Size):  # a loop's length, in a reshape
+            return self._number(atom.arguments[0])
         if name == "slice_length":
             size, *bounds = atom.arguments
             return _length(cut(ow.positions(size), {0: tuple(bounds)}), 0)

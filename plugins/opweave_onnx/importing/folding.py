@@ -53,7 +53,8 @@ def simplified(size: Any) -> Any:
     return size
 
 
-def _not_negative(size: Any) -> bool:
+def is_count(size: Any) -> bool:
+    """Return whether a number or size is sure not to be negative."""
     return (
         size >= 0 if not isinstance(size, ow.Size) else min(size.terms.values()) > 0 and not ow.is_fed(size)
     )
@@ -61,7 +62,7 @@ def _not_negative(size: Any) -> bool:
 
 def _of_counts(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def checked(a: Any, b: Any) -> Any:
-        if not (_not_negative(a) and _not_negative(b)):
+        if not (is_count(a) and is_count(b)):
             raise ow.UnknownSizeError
         return function(a, b)
 
@@ -71,7 +72,7 @@ def _of_counts(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 def _equal(a: Any, b: Any) -> bool:
     if isinstance(difference := a - b, int):
         return not difference
-    if _not_negative(difference - 1) or _not_negative(-difference - 1):
+    if is_count(difference - 1) or is_count(-difference - 1):
         return False
     raise ow.UnknownSizeError
 
@@ -129,6 +130,15 @@ class Folder:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._values: dict[Tensor, np.ndarray | None] = {}
+        self._static: dict[Tensor, bool] = {}
+
+    def is_static(self, tensor: Tensor) -> bool:
+        """Return whether a tensor depends on nothing but constants and sizes, so that a plan knows it."""
+        for step in ow.walk([tensor], lambda x: () if x in self._static else x.inputs):
+            if step not in self._static:
+                is_data = step.op.kind in ("input", "parameter", "variable")
+                self._static[step] = not is_data and all(self._static[x] for x in step.inputs)
+        return self._static[tensor]
 
     def value(self, tensor: Tensor) -> np.ndarray | None:
         """Return the value of a small tensor that depends on nothing but constants and sizes."""

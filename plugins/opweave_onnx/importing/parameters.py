@@ -70,11 +70,8 @@ def with_parameters_apart(model: Any, values: MutableMapping[str, Any], budget: 
         ]
         owners = [judge.owner(weight, use, shared=len(uses) > 1) for use in uses]
         # The initializer keeps its name for the parameter of that name, or else for the first one.
-        first = (
-            name
-            if name in owners or (weight.array.ndim and not uses)
-            else next(filter(None, owners), _BUFFER)
-        )
+        is_own = name in owners if uses else judge.records.trainable.get(name, weight.array.ndim > 0)
+        first = name if is_own else next(filter(None, owners), _BUFFER)
         weight.is_buffer, names = first == _BUFFER, {first: name}
         weight.is_parameter = not weight.is_buffer and judge.is_marked(name)
         for use, owner in zip(uses, owners, strict=True):

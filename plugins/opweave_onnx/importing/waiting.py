@@ -112,13 +112,27 @@ def _as_integers(node: Node, at: int) -> Any:
     return float_bits(x) if ow.dtypes.is_float(x.dtype) else ow.astype(x, np.int64)
 
 
+def _names_read(node: Node) -> list[str]:
+    """Return the names of a node's inputs, and of what its subgraphs read from outside."""
+    names = [name for each in all_nodes([node.proto]) for name in each.input]
+    names += [value.name for each in all_nodes([node.proto]) for g in subgraphs(each) for value in g.output]
+    return [name for name in dict.fromkeys(names) if name in node.frame.values]
+
+
+def is_fixed(x: Tensor) -> bool:
+    return x.shape is not None and all(isinstance(size, int) for size in x.shape)
+
+
+def has_fixed_shapes(node: Node) -> bool:
+    """Return whether waiting would tell no more about the shapes of what a node reads."""
+    return all(is_fixed(x) for x in map(node.frame.find, _names_read(node)) if isinstance(x, Tensor))
+
+
 def postponed(node: Node, reads: Sequence[int | str]) -> Sequence[Tensor]:
     """Return the results of a node that is converted again for each new shape, or value of `reads`."""
     read = {node.proto.input[at]: at for key in reads if (at := node.position(key)) is not None}
     inner = subgraphs(node.proto)
-    names = [name for each in all_nodes([node.proto]) for name in each.input]
-    names += [value.name for each in all_nodes([node.proto]) for g in subgraphs(each) for value in g.output]
-    names = [name for name in dict.fromkeys(names) if name in node.frame.values]
+    names = _names_read(node)
     inputs = [node.fixed(read[n]) if n in read else node.tensor_of(node.frame.find(n)) for n in names]
     specs = [(None if s.shape is None else len(s.shape), s.dtype.name) for s in node.expected or ()] or [
         (node.rank, (node.result_dtype(k) or node.frame.declared(name, node.dtypes).dtype).name)

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -64,4 +65,14 @@ def _learned_inputs(tensor: Tensor) -> Sequence[Tensor]:
     if tensor.op is ow.nn.batch_norm:  # the statistics follow x, the scale and the offset
         given = ow.nn.batch_norm.invoke(lambda *inputs, **_: inputs[:3], tensor.inputs, tensor.attrs)
         return [x for x in given if x is not None]
+    if tensor.op.kind == "region":
+        regions = tensor.attrs.get("branches") or [tensor.attrs["body"]]
+        learned = {x for region in regions for x in _learned_within(region)}
+        first = len(tensor.inputs) - len(regions[0].captured)
+        captured = zip(regions[0].captured, tensor.inputs[first:], strict=True)
+        return [*tensor.inputs[:first], *(value for x, value in captured if x in learned)]
     return tensor.inputs
+
+
+def _learned_within(region: Any) -> list[Tensor]:
+    return ow.walk(region.outputs, lambda x: () if x in region.boundary else _learned_inputs(x))
