@@ -71,6 +71,36 @@ def test_a_loop_whose_shapes_change_is_unrolled(arguments, nodes):
     assert_agree(ow.onnx.load(model), model, feeds())
 
 
+@pytest.mark.parametrize("results", ["t", "t, unused"])
+def test_an_inner_loop_may_take_its_count_from_the_outer_one(results):
+    stacks = ", float[?] row" * ("," in results)
+    nodes = f"""on = Identity (go) {results} = Loop (i, "", s) <body = inner (int64 j, bool c, float[?] u) =>
+        (bool d, float[?] v {stacks}) {{ d = Identity (c) v = Mul (u, w) row = Neg (v) }}>"""
+    model = loop("count, flag", nodes)
+    assert_agree(ow.onnx.load(model), model, feeds(4))
+
+
+def test_a_random_op_draws_anew_at_each_step():
+    model = loop('three, ""', "on = Identity (go) t = RandomNormalLike (s)", stacks=True)
+    assert len(np.unique(ow.onnx.load(model)(**feeds())[1])) == 9
+
+
+def test_steps_that_depend_on_random_numbers_are_not_counted_and_run_again():
+    model = loop("count, yes", UNTIL.replace("Mul (s, w)", "RandomNormalLike (s)"), stacks=True)
+    with pytest.raises(ow.onnx.UnsupportedError, match="random scan outputs"):
+        ow.onnx.load(model)(**feeds())
+
+
+def test_nested_loops_count_towards_the_limit_on_nodes(monkeypatch):
+    monkeypatch.setattr("opweave_onnx.importing.limits.MAX_ADDED_NODES", 1000)
+    nodes = UNTIL
+    for _ in range(20):
+        nodes = f"""on = Not (flag) t = Loop (count, flag, s) <body = b (int64 i, bool go, float[?] s) =>
+            (bool on, float[?] t) {{ {nodes} }}>"""
+    with pytest.raises(ow.FileError, match="may add at most"):
+        ow.onnx.load(loop("count, flag", nodes))
+
+
 def test_a_carry_that_may_broadcast_is_decided_for_each_plan():
     model = loop("count, flag", "on = Identity (go) t = Add (s, z)")
     function = ow.onnx.load(model)

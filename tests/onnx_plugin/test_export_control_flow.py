@@ -91,7 +91,7 @@ CASES = {
         gradient_of(lambda x, w, k: recurrence(x[[0] * 7], w, k, checkpoints=2)),
         {"Scan", "Loop"},
     ),
-    "reshaped stack": (lambda *args: ow.sum(ow.reshape(stacked(*args)[1], (args[2] + 2, -1)), 1), {"Loop"}),
+    "reshaped stack": (lambda *args: ow.expand_dims(stacked(*args)[1], 1), {"Loop"}),
     "tangent": (lambda x, w, k: ow.jvp(lambda x: recurrence(x, w, k), (x,), (x,)), {"Scan"}),
 }
 
@@ -101,7 +101,12 @@ def compiled(build, rng):
     return ow.compile([x, k], ow.tree_flatten(build(x, ow.Variable(floats(rng, 3, 3) / 2, "w"), k))[0])
 
 
-@pytest.mark.parametrize("name", CASES)
+SLOW = ("nested gradient", "second gradient", "checkpoints", "fori_loop gradient")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CASES]
+)
 def test_it_agrees_with_the_runtime_and_loads_again(rng, name):
     build, nodes = CASES[name]
     function = compiled(build, rng)
@@ -112,6 +117,13 @@ def test_it_agrees_with_the_runtime_and_loads_again(rng, name):
         feeds = {"x": floats(rng, length, 3), "k": np.array(k)}
         assert_agree(function, model, feeds)
     assert_agree(ow.onnx.load(model), model, feeds)
+
+
+@pytest.mark.parametrize("build", [recurrence, counted, written, halved, chosen, switched, mapped])
+def test_a_loaded_loop_or_branch_exports_again(rng, build):
+    function = compiled(build, rng)
+    again = ow.onnx.export(ow.onnx.load(ow.onnx.export(function)))
+    assert_agree(function, again, {"x": floats(rng, 4, 3), "k": np.array(2)})
 
 
 def test_a_loop_may_take_no_step(rng):

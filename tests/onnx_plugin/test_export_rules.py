@@ -117,6 +117,9 @@ CASES = {
     name: Case(op, pairs if len(op.parameters.tensors) > 1 else singles) for name, op in ELEMENTWISE.items()
 }
 CASES |= {
+    "within_limits": Case(
+        lambda x: ELEMENTWISE["within_limits"](ow.astype(x > 0, "int64"), low=0, high=1), singles
+    ),
     "round": Case(lambda x: [ow.round(x, decimals=n) for n in (-3, -1, 0, 1)], singles),
     "astype": Case(
         lambda x: [ow.astype(x, to) for to in ("bool", *FLOATS, *INTEGERS * (x.dtype.kind != "f"))], singles

@@ -113,8 +113,9 @@ def doubling_functions(depth):
     return f"y = acme.F0 (x) }} {' '.join(functions)} {header} F{depth} (x) => (y) {{ y = Neg (x)"
 
 
-GROWING_LOOP = """<body = b (int64 i, bool go, float[1, 1] s) => (bool on, float[1, 1] t) {
-    on = Identity (go) t = Concat <axis = 0> (s, x) }>"""
+LOOP = """<body = b (int64 i, bool go, float[1, 1] s) => (bool on, float[1, 1] t) {
+    on = Identity (go) t = Neg (s) }>"""
+GROWING_LOOP = LOOP.replace("Neg (s)", "Concat <axis = 0> (s, x)")
 
 
 @pytest.mark.parametrize(
@@ -123,18 +124,19 @@ GROWING_LOOP = """<body = b (int64 i, bool go, float[1, 1] s) => (bool on, float
         (doubling_functions(30), "at most 100,000 nodes"),
         (doubling_functions(1).replace("Neg", "acme.F0"), "not recurse"),
         (doubling_functions(40), "nest at most 32 deep"),
-        (f'y = Loop (many, "", x) {GROWING_LOOP}', "at most 100,000 nodes"),
+        (f'y = Loop (many, "", x) {LOOP}', "at most 100,000,000 steps"),
+        (f'y = Loop (million, "", x) {GROWING_LOOP}', "at most 100,000 nodes"),
         ('y = Resize (x, "", scales)', "at most 268,435,456 bytes"),
         ("y = Reshape (x, ones)", "at most 32 axes"),
         ("y = Neg (y)", "nothing before it makes 'y'"),
         ("y = Add (x, many)", "mix float32 and int64"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_small_onnx_file_cannot_ask_for_much(nodes, reason):
     text = f"g (float[1, 1] x) => (float[1, 1] y) {{ {nodes} }}"
     with little_memory(), pytest.raises(ow.FileError, match=reason):
-        ow.onnx.load(model_of(text, many=10**12, scales=[1.0, 1e9], ones=[1] * 40))
+        ow.onnx.load(model_of(text, many=10**12, million=10**6, scales=[1.0, 1e9], ones=[1] * 40))
 
 
 def test_a_tensor_that_claims_more_than_it_holds_is_refused():

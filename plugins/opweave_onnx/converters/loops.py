@@ -12,6 +12,7 @@ from opweave_onnx.importing import bodies, waiting
 from opweave_onnx.importing.bodies import VaryingShapeError
 from opweave_onnx.importing.folding import is_count
 from opweave_onnx.importing.graphs import FAULTS
+from opweave_onnx.importing.limits import check_steps
 from opweave_onnx.importing.node import Node
 from opweave_onnx.importing.table import converter
 
@@ -66,6 +67,8 @@ def _counted(node: Node, first: _Carry, length: Any, *, may_exit: bool) -> list[
         following, stacked = _step(node, carry)
         if not may_exit and not _holds(node, following.goes_on):
             raise _EarlyExitError
+        if isinstance(length, int):
+            check_steps(length)
         return following._replace(goes_on=carry.goes_on), stacked
 
     last, stacked = ow.scan(step, first, length=length)
@@ -74,8 +77,8 @@ def _counted(node: Node, first: _Carry, length: Any, *, may_exit: bool) -> list[
 
 def _trip_count(node: Node, goes_on: Tensor) -> Any:
     """Return the most steps that a `Loop` takes, as a number, a size or a tensor."""
-    if (known := node.known(0)) is not None and _holds(node, goes_on):
-        count = known.item()
+    if (known := node.known(0)) is not None and node.frame.model.folder.value(goes_on) is not None:
+        count = known.item() if _holds(node, goes_on) else 0
         return count if is_count(count) else ow.size_from(max, count, 0)
     return ow.where(goes_on, ow.maximum(_scalar(node[0]), 0), 0)
 

@@ -6,6 +6,7 @@ from typing import Any
 import opweave as ow
 from opweave import Tensor
 from opweave_onnx.importing import waiting
+from opweave_onnx.importing.folding import is_count
 from opweave_onnx.importing.node import Node
 
 # These accept any size along each axis.
@@ -101,7 +102,7 @@ def _suits_any_size(x: Tensor) -> bool:
         return not scans_symbolic and all(suit_any_size(r.outputs, r.step.serial) for r in regions)
     if x.op.kind in ("size", "output", "parameter") or all(map(waiting.is_fixed, (x, *x.inputs))):
         return True
-    if x.op.kind == "elementwise":
+    if x.op.kind == "elementwise" or (x.op is ow.broadcast_to and all(map(is_count, x.shape))):
         pairs = (pair for y in x.inputs for pair in zip(y.shape[::-1], x.shape[::-1], strict=False))
         return all(size in (1, result) for size, result in pairs)
     if x.op is ow.matmul:

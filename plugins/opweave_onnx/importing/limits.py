@@ -5,6 +5,7 @@ MAX_RANK = 32
 MAX_NESTING = 32  # of function calls and subgraphs
 MAX_VALUES = 4096  # elements of a tensor that decides a shape
 MAX_ADDED_NODES = 100_000
+MAX_STEPS = 100_000_000  # of a loop whose trip count is in the file, and which cannot stop earlier
 MAX_ADDED_BYTES = 2**28
 FREE_COPIES = 64  # of one initializer, for equal layers whose weights the exporter merged
 
@@ -35,6 +36,11 @@ class Budget:
 def check_rank(rank: int) -> None:
     if rank > MAX_RANK:
         raise OverflowError(f"a tensor may have at most {MAX_RANK} axes, not {rank}")
+
+
+def check_steps(count: int) -> None:
+    if count > MAX_STEPS:
+        raise OverflowError(f"a loop with a fixed trip count may take at most {MAX_STEPS:,} steps")
 
 
 def check_nesting(depth: int) -> None:
