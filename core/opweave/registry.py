@@ -28,8 +28,8 @@ _OURS = "opweave "  # starts the description of our own distribution
 CORE_OPS = {
     "math": """abs add any astype bitwise_and bitwise_invert bitwise_left_shift bitwise_or
         bitwise_right_shift bitwise_xor divide equal floor_divide greater greater_equal less less_equal
-        logical_and logical_or matmul max mean min multiply conversions.narrowed negative not_equal positive pow real
-        remainder subtract sum where""",
+        logical_and logical_or matmul max mean min multiply conversions.narrowed negative not_equal
+        positive pow real remainder subtract sum where""",
     "array": """broadcast_to concatenate getitem passing.identity matrix_transpose positions positions_like
         reshape stack transpose zeros_like""",
 }

@@ -1,7 +1,8 @@
 """Forward-mode differentiation of a graph into more graph.
 
-A gradient rule is linear in its upstream gradient, so its own gradient is the op's derivative along a tangent.
-Each op is transposed in that way by itself, unless it declares a tangent rule. Nothing is kept for a later pass.
+A gradient rule is linear in its upstream gradient, so its own gradient is the op's derivative along a
+tangent. Each op is transposed in that way by itself, unless it declares a tangent rule. Nothing is kept for a
+later pass.
 """
 
 from __future__ import annotations
@@ -111,11 +112,8 @@ def _transposed(node: Tensor, reached: set[Tensor]) -> _Linear:
     ys = _results(node)
     upstream = [core_ops.zeros_like(y) if is_inexact(y.dtype) else None for y in ys]
     seeds = [None if dy is None else Cotangent(dy) for dy in upstream]
-    passed = (
-        through_results(node, seeds, reached)
-        if node.specs
-        else through(node, Cotangent(upstream[0]), reached)
-    )
+    first: Any = seeds[0]
+    passed = through_results(node, seeds, reached) if node.specs else through(node, first, reached)
     gradients = [(x, cotangent.value) for x, cotangent in passed if x in reached]
 
     def apply(tangents: Tangents) -> Any:

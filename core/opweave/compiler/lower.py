@@ -30,7 +30,7 @@ _LEAVES = (INPUT, VARIABLE, CONSTANT)
 def lower_to_nests(
     program: Program, *, inline: bool = True, shared: Mapping[int, int] | None = None
 ) -> Block:
-    """Without `inline`, every tensor is stored. `shared` maps outputs to the inputs whose memory they have."""
+    """Without `inline`, every tensor is stored. `shared` maps outputs to inputs that they overwrite."""
     lowering = _Lowering(program, inline, shared or {})
     return Block(tuple(lowering.items()), tuple(lowering.outputs))
 

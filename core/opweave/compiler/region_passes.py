@@ -1,4 +1,4 @@
-"""Passes on loops and branches: what nothing reads is dropped, and what need not be in a loop is moved out."""
+"""Passes on loops and branches: they drop what nothing reads, and move out what need not be in a loop."""
 
 from __future__ import annotations
 

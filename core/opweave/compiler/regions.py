@@ -16,7 +16,7 @@ from opweave.graph.node_type import results
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.primitives import filled
-from opweave.ir.regions import COUNT, Body, Loop, branch_node, loop_node
+from opweave.ir.regions import COUNT, Body, Loop, Numbering, branch_node, loop_node
 
 _LONG_SUM, _SMALL_SUM = 256, 128  # steps; elements
 
@@ -91,6 +91,7 @@ class LoopParts:
     conditional: bool = False
     count: Tensor | None = None  # by default the length, or else no limit
     parallel: bool = False
+    numbering: Numbering = field(default_factory=Numbering)
 
     @staticmethod
     def of(node: Tensor) -> LoopParts:
@@ -110,6 +111,7 @@ class LoopParts:
             loop.conditional,
             count,
             loop.parallel,
+            loop.numbering,
         )
 
     @property
@@ -143,7 +145,14 @@ class LoopParts:
         inner = [self.step, *(carry.inner for carry in self.carries), *(x.inner for x in scanned + captured)]
         body = cut_out(inner, outputs, self.effects)
         loop = Loop(
-            body, len(self.carries), len(scanned), self.length, self.reverse, self.conditional, self.parallel
+            body,
+            len(self.carries),
+            len(scanned),
+            self.length,
+            self.reverse,
+            self.conditional,
+            self.parallel,
+            self.numbering,
         )
         most = INT64[1] if self.length is None else self.length
         count = constant(most, np.int64) if self.count is None else self.count

@@ -271,7 +271,7 @@ class _Group:
             carries=carries,
             scanned=[argument(*x, sliced=True) for x in parts.scanned],
             captured=[argument(*x) for x in parts.captured]
-            + ([] if fresh is None else [Argument(self.fresh, fresh)]),
+            + ([] if fresh is None or self.fresh is None else [Argument(self.fresh, fresh)]),
             stacked=[new[y] for y in parts.stacked],
             count=None,
         ).build()

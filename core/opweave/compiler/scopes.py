@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,14 +34,19 @@ class Scope(Specialiser):
         captured: Sequence[Tensor],
         *,
         batched: bool = False,
+        runs: Callable[[], Any] = lambda: True,
     ) -> None:
-        """`specs` are those of the region's parameters, and `captured` the values of what it captures."""
+        """`specs` are those of the region's parameters, and `captured` the values of what it captures.
+
+        `runs` is asked where an index does not suit these sizes, which is no error in a body that never runs.
+        """
         super().__init__((), (), outer.sizes)
         self._outer, self._region = outer, region
         self._depth: int = outer._depth + 1 if isinstance(outer, Scope) else 1
         if self._depth > _MAX_DEPTH:
             raise ValueError(f"regions are nested more than {_MAX_DEPTH} deep")
         self.batched = batched or outer.batched
+        self._runs = runs
         self._unrepeatable: set[Tensor] = set()
         self.step = self._bind(region.step, COUNT)
         self.parameters = [self._bind(x, spec) for x, spec in zip(region.parameters, specs, strict=True)]
@@ -70,8 +75,21 @@ class Scope(Specialiser):
 
     def _rewrite_all(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         for tensor in walk(tensors, lambda t: () if t in self.done else t.sources()):
-            self.rewrite(tensor)
+            try:
+                self.rewrite(tensor)
+            except IndexError:  # such as `x[i]` in a loop over an empty `x`
+                if tensor.specs or tensor.shape is None or None in tensor.shape or self._may_run():
+                    raise
+                self.done[tensor] = self.rewrite(filled(self.resolved(tensor.shape), 0, tensor.dtype))
         return [self.done[tensor] for tensor in tensors]
+
+    def _may_run(self) -> bool:
+        if isinstance(self._outer, Scope) and not self._outer._may_run():
+            return False
+        try:
+            return bool(self._runs())
+        except ValueError:  # it differs between the steps of an outer loop
+            return True
 
     def _bind(self, written: Tensor, spec: Spec) -> Tensor:
         if spec.dtype != written.dtype:
@@ -98,8 +116,8 @@ class Scope(Specialiser):
             node = super().primitive(tensor, inputs, attrs)
         except GraphBreak:
             raise ValueError(
-                "the size of its result depends on values, which it may not inside a loop, a branch or a vmap: "
-                "use ow.where"
+                "the size of its result depends on values, which it may not inside a loop, a branch or a "
+                "vmap: use ow.where"
             ) from None
         if (
             self.replaying

@@ -1,4 +1,4 @@
-"""Builds a loop's gradient from primitives: what the forward loop stacks, and what is done after the backward one."""
+"""A loop's gradient in primitives: what the forward loop stacks, and what follows the backward one."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Forward(NamedTuple):
 def with_residuals(parts: LoopParts) -> Forward:
     """Build a loop that also stacks all that a gradient might rather read than compute again.
 
-    Those stacks that nothing reads are pruned. So the loop of a value and that of its gradient are equal nodes.
+    Those stacks that nothing reads are pruned. So the loops of a value and of its gradient are equal nodes.
     """
     carries = [carry.inner for carry in parts.carries]
     nodes = walk(parts.roots)
@@ -60,8 +60,8 @@ def backward_loop(
 ) -> list[Tensor]:
     """Return the last carries of `back`, its stacks, and the sums of `summed` over all steps.
 
-    `back` may read any tensor of the forward body. If the loop may be `batched`, examples can stop at different
-    steps, and each backward step is then taken only for those that took the forward one.
+    `back` may read any tensor of the forward body. If the loop may be `batched`, examples can stop at
+    different steps, and each backward step is then taken only for those that took the forward one.
     """
     found = with_residuals(forward)
     back = replace(
@@ -96,7 +96,7 @@ def backward_loop(
 
 
 def _contraction_for_later(term: Tensor, boundary: set[Tensor], varying: set[Tensor]) -> Tensor | None:
-    """Return the contraction that `term` is a view of, if one contraction over all steps should replace it."""
+    """Return the contraction that `term` is a view of, if one over all steps should replace it."""
     while term not in boundary and is_plain_view(term) and term.inputs[0].size <= term.size:
         term = term.inputs[0]
     if term in boundary or term.op is not DOT or not varying.issuperset(term.inputs):

@@ -1,9 +1,10 @@
-"""The op behind `cond`, `switch` and `checkpoint`. Its derivatives are such ops too, and run the branch again."""
+"""The op behind `cond`, `switch` and `checkpoint`. Its derivatives are such ops, and repeat the branch."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opweave.autodiff.cotangents import Cotangent
@@ -60,20 +61,28 @@ class Switch(RegionOp):
         if index.shape != ():
             raise ShapeError(f"what chooses the branch must be a scalar, but has shape {index.shape}")
         branches, count = [], len(regions[0].parameters)
-        for region in regions:
-            scope = Scope(specialiser, region, [x.spec for x in operands[:count]], operands[count:])
+        last = len(regions) - 1
+
+        def taken(value: Any) -> int:
+            return min(max(int(value), 0), last)
+
+        def is_taken(n: int) -> bool:
+            return taken(specialiser.value_of(index)) == n
+
+        for n, region in enumerate(regions):
+            specs = [x.spec for x in operands[:count]]
+            scope = Scope(specialiser, region, specs, operands[count:], runs=partial(is_taken, n))
             branches.append(
                 Branch([*scope.parameters, *(x.inner for x in scope.captured)], scope.outputs(region.outputs))
             )
         for position, ys in enumerate(zip(*(branch.outputs for branch in branches), strict=True)):
-            if len(specs := dict.fromkeys(y.spec for y in ys)) > 1:
+            if len(found := dict.fromkeys(y.spec for y in ys)) > 1:
                 leaf = attrs["leaves"][position] if attrs["leaves"] else "a result"
                 raise ShapeError(
-                    f"the branches give {leaf} the shapes {' and '.join(str(s.shape) for s in specs)}"
+                    f"the branches give {leaf} the shapes {' and '.join(str(s.shape) for s in found)}"
                 )
-        last = len(branches) - 1
         if (known := uniform_value(index)) is not None:
-            index, branches = constant(0), [branches[min(max(int(known), 0), last)]]
+            index, branches = constant(0), [branches[taken(known)]]
         elif index.dtype != bool:
             index = core_ops.where(index < 0, 0, core_ops.where(index > last, last, index))
         return bundle(results(build_branches(core_ops.astype(index, "int64"), operands, branches)))

@@ -1,14 +1,14 @@
 """The op behind `scan`, `fori_loop` and `while_loop`, and the one that is its gradient.
 
 The tangent of a loop is a loop with more carries. Its gradient `g = J(x)ᵀ u` is one node, which a plan turns
-into the forward loop and a backward one. Since `v · g = u · (J(x) v)`, the gradient of that node needs only the
-tangent loop and that loop's gradient. So no order of derivative has a stack among its tensors.
+into the forward loop and a backward one. Since `v · g = u · (J(x) v)`, the gradient of that node needs only
+the tangent loop and that loop's gradient. So no order of derivative has a stack among its tensors.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,11 +36,12 @@ from opweave.graph.node_type import bundle, results
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import filled
+from opweave.ir.regions import Numbering
 from opweave.kinds.op import Attrs, Inputs
 from opweave.kinds.regions import Region, RegionOp, parameter
 from opweave.registry import core_ops
 
-_LOOP_ATTRS = ("body", "carries", "length", "reverse", "leaves")
+_LOOP_ATTRS = ("body", "carries", "length", "reverse", "leaves", "numbering")
 
 
 class Loop(RegionOp):
@@ -64,6 +65,7 @@ class Loop(RegionOp):
         length: Any,
         reverse: bool = False,
         leaves: Sequence[str] = (),
+        numbering: Sequence[Any] = Numbering(),
     ) -> Sequence[Tensor]:
         attrs = {
             "body": body,
@@ -71,6 +73,7 @@ class Loop(RegionOp):
             "length": length,
             "reverse": reverse,
             "leaves": tuple(leaves),
+            "numbering": tuple(numbering),
         }
         return self.apply((*initial, *scanned, *captured_values(body, known)), attrs)
 
@@ -82,7 +85,8 @@ class Loop(RegionOp):
     def specialised(self, specialiser: Any, inputs: Inputs, attrs: Mapping[str, Any]) -> Tensor:
         body, carries = attrs["body"], attrs["carries"]
         count = len(body.parameters)
-        scope = Scope(specialiser, body, _specs(inputs[:count], carries, attrs["length"]), inputs[count:])
+        specs = _specs(inputs[:count], carries, attrs["length"])
+        scope = Scope(specialiser, body, specs, inputs[count:], runs=_starts(specialiser, inputs, attrs))
         parts = _forward_parts(scope, inputs, attrs)
         if parts.length == 0:
             return bundle([*inputs[:carries], *(filled((0, *y.shape), 0, y.dtype) for y in parts.stacked)])
@@ -104,9 +108,9 @@ class Loop(RegionOp):
             body,
             (
                 *body.parameters[:carries],
-                *map(inner.get, carried),
+                *(inner[n] for n in carried),
                 *body.parameters[carries:],
-                *map(inner.get, scanned),
+                *(inner[n] for n in scanned),
             ),
             (*body.outputs[:carries], *(or_zeros(found[n], body.outputs[n]) for n in carried + stacked)),
             map(inner.__getitem__, captured),
@@ -118,6 +122,7 @@ class Loop(RegionOp):
             (*inputs[count:], *(tangents[n] for n in captured)),
             length=attrs["length"],
             reverse=attrs["reverse"],
+            numbering=attrs["numbering"],
         )
         return list(map(dict(zip(carried + stacked, ys[carries:], strict=True)).get, range(len(found))))
 
@@ -166,7 +171,7 @@ class Loop(RegionOp):
 
 
 class LoopGradient(RegionOp):
-    """The gradients of a loop's inputs. Its inputs are the loop's, with the upstream before the captured ones.
+    """The gradients of a loop's inputs. It takes the loop's inputs, with the upstream before the captured.
 
     `adjoint` is the gradient of one step. `upstream` gives, for each upstream tensor, the position of the
     loop's result that it belongs to, and `gradients`, for each of its own results, that of the loop's input.
@@ -189,7 +194,9 @@ class LoopGradient(RegionOp):
         carries, count, length = attrs["carries"], len(attrs["body"].parameters), attrs["length"]
         carried = sum(n < carries for n in attrs["upstream"])
         specs = [*_specs(forward[:count], carries, length), *_specs(upstream, carried, length)]
-        scope = Scope(specialiser, attrs["adjoint"], specs, forward[count:])
+        scope = Scope(
+            specialiser, attrs["adjoint"], specs, forward[count:], runs=_starts(specialiser, forward, attrs)
+        )
         parts, ys = _forward_parts(scope, forward, attrs), scope.outputs(attrs["adjoint"].outputs)
         if length == 0:
             zeros = (
@@ -198,6 +205,7 @@ class LoopGradient(RegionOp):
             return bundle([*upstream[:carried], *list(zeros)[carried:]])
         inner, first_summed = scope.parameters[count:], sum(n < count for n in attrs["gradients"])
         back = LoopParts(length, scope.step, reverse=not parts.reverse, captured=list(scope.captured))
+        back.numbering = parts.numbering
         back.carries = _checked_carries(upstream[:carried], inner, ys, ())
         back.scanned = list(map(Argument, upstream[carried:], inner[carried:]))
         back.stacked = ys[carried:first_summed]
@@ -245,7 +253,7 @@ def _positions(cotangents: Mapping[int, Cotangent]) -> tuple[int, ...]:
 
 
 def _moving(body: Region, carries: int, given: Sequence[bool]) -> list[int]:
-    """Return the positions of the arguments that vary with the `given` ones, at the first step or a later one."""
+    """Return the positions of the arguments that vary with the `given` ones at some step."""
     moving = {n for n, flag in enumerate(given) if flag and is_inexact(body.arguments[n].dtype)}
     while True:
         reached = paths(body.outputs[:carries], (body.arguments[n] for n in moving), body.boundary).reached
@@ -267,6 +275,10 @@ def _seeded(body: Region, carries: int, moving: Sequence[int], given: Sequence[b
         if seeded >= (more := {n for n in moving if n < carries and body.parameters[n] in read}):
             return sorted(seeded)
         seeded |= more
+
+
+def _starts(specialiser: Any, inputs: Inputs, attrs: Attrs) -> Callable[[], Any]:
+    return lambda: specialiser.value_of(inputs[0]) if attrs["length"] is None else attrs["length"]
 
 
 def _specs(given: Sequence[Tensor], carries: int, length: int | None) -> list[Spec]:
@@ -293,6 +305,7 @@ def _forward_parts(scope: Scope, inputs: Inputs, attrs: Attrs) -> LoopParts:
         ys[carries:],
         reverse=bool(attrs["reverse"]) and length is not None,
         conditional=length is None,
+        numbering=Numbering(*attrs["numbering"]),
     )
 
 

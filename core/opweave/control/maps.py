@@ -46,7 +46,7 @@ _CHUNK_BYTES = threshold(
 
 
 class _Map(RegionOp):
-    """Its inputs are the mapped tensors, with `size` examples on their first axis, and then the captured ones.
+    """Its inputs are the mapped tensors, with `size` examples on their first axis, then the captured ones.
 
     The last `summed` results are added up over the examples, as gradients for captured tensors are.
     """
@@ -67,7 +67,9 @@ class _Map(RegionOp):
         mapped, captured = inputs[: len(body.parameters)], inputs[len(body.parameters) :]
         if any(x.shape[:1] != (size,) for x in mapped):
             raise ShapeError(f"the mapped axes must all have the size {size}")
-        scope = Scope(specialiser, body, list(map(slice_spec, mapped)), captured, batched=True)
+        scope = Scope(
+            specialiser, body, list(map(slice_spec, mapped)), captured, batched=True, runs=lambda: size
+        )
         ys, stacked = scope.outputs(body.outputs), len(body.outputs) - attrs["summed"]
         if not size:
             return bundle([filled((0,) * (n < stacked) + y.shape, 0, y.dtype) for n, y in enumerate(ys)])
@@ -161,7 +163,7 @@ def _sum(y: Tensor) -> Tensor:
 
 
 def _lanes_for_small_loops(size: int, nodes: Sequence[Tensor], summed: Sequence[Tensor]) -> int:
-    """Return how many examples should go through the body together if it is loops on a few numbers, or else 0."""
+    """Return how many examples should go together through a body of loops on a few numbers, or else 0."""
     inner = [x for node in nodes if is_region(node) for x in nested_nodes(node)]
     if not any(node.op.kind == "loop" for node in (*nodes, *inner)):
         return 0

@@ -128,7 +128,9 @@ class Symbolic:
         return self * -1
 
     def _undecided(self, *_: Any) -> NoReturn:
-        raise UnknownSizeError(f"the size {self} is not known until the graph is fed")
+        raise UnknownSizeError(
+            f"the size {self} is not known until the graph is fed; ow.constant(size) is its value as a tensor"
+        )
 
     __bool__ = __index__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _undecided
 

@@ -113,7 +113,10 @@ class Tensor:
         )
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        raise TypeError(f"{self!r} has no value while the graph is built: compute it with ow.evaluate")
+        raise TypeError(
+            f"{self!r} has no value while the graph is built: compute it with ow.evaluate, "
+            "or use opweave's ops, such as ow.constant(array)[i] for array[i]"
+        )
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,13 @@ class Body(Program):
         return self is other or (isinstance(other, Body) and self._key == other._key)
 
 
+class Numbering(NamedTuple):
+    """For errors. Where checkpoints cut a scan into nested loops, each adds `first + step * stride`."""
+
+    first: int = 0
+    stride: int = 1
+
+
 @dataclass(frozen=True)
 class Loop:
     """What a loop node does with its inputs, which are `(count, *carries, *scanned, *captured)`.
@@ -68,6 +75,7 @@ class Loop:
     reverse: bool = False  # the step counts down to 0
     conditional: bool = False  # it stops early once the first carry is false
     parallel: bool = False  # it is there so that threads can share its steps
+    numbering: Numbering = field(default_factory=Numbering)
 
     @property
     def stacked(self) -> tuple[Tensor, ...]:

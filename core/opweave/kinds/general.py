@@ -59,7 +59,7 @@ class General(Op):
         return rule
 
     def batch(self, rule: Declared) -> Declared:
-        """Declare `rule(*inputs, **attrs)`, the results for tensors that all have a new first axis of examples.
+        """Declare `rule(*inputs, **attrs)`, the results for tensors with a new first axis of examples.
 
         Without a rule, `ow.vmap` runs the op in a loop.
         """

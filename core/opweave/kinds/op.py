@@ -90,7 +90,7 @@ class Op(NodeType):
     def tangent(self, rule: Declared) -> Declared:
         """Declare `rule(tangents, output, *arguments)`, the derivative of the result along `tangents`.
 
-        They are a tuple with one entry per tensor parameter. Without a rule, forward mode transposes the gradient.
+        They are a tuple with one entry per tensor parameter. Without a rule, the gradient is transposed.
         """
         refuse_to_replace(self.tangent_rule, rule, f"the tangent of {self.name}")
         positional = ["tangents", "y", *self.parameters.tensors]

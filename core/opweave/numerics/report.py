@@ -45,16 +45,19 @@ def explain(
         return None
 
     loops: list[tuple[Tensor, int]] = []
+    step = 0
     while found.node.op is OUTPUT and is_region(region := found.node.inputs[0]):
         inside = entered(found.node, evaluate)
         if (deeper := find_source(inside.program, evaluate)) is None or deeper.given:
             break
         found = deeper
-        if (
-            inside.step is not None
-            and "length" in (loop := region if region.info.written is None else region.info.written).attrs
-        ):
-            loops.append((loop, inside.step))
+        loop = region if region.info.written is None else region.info.written
+        if inside.step is not None and "length" in loop.attrs:
+            first, stride = region.attrs["loop"].numbering
+            step += first + inside.step * stride
+            if loop.attrs["body"].draws is not None:  # it is no loop over the segments between checkpoints
+                loops.append((loop, step))
+                step = 0
 
     def as_written(node: Tensor) -> Tensor:
         return written.get(node, node if node.info.written is None else node.info.written)
@@ -93,10 +96,7 @@ def unexplained(written: Program, feeds: Sequence[np.ndarray]) -> NumericsError:
 
 
 def _iteration(loop: Tensor, step: int) -> str:
-    body, name = loop.attrs["body"], loop.op.name.removesuffix("_gradient")
-    if body.draws is None:
-        return f"segment {step} of {name}"
-    return f"iteration {step} of {name if body.draws is body.step else 'a segment between checkpoints'}"
+    return f"iteration {step} of {loop.op.name.removesuffix('_gradient')}"
 
 
 def _title(tensor: Tensor, forward: Tensor) -> str:

@@ -103,28 +103,17 @@ def weak_like(tensor: Tensor, model: Any) -> Tensor:
     return Weak(tensor) if is_number(model) else tensor
 
 
-def on_arrays(*, like_an_op: bool) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
-    """Have a function that builds tensors give arrays, where it is given no tensor and its results need no feed.
+def on_arrays(build: Callable[P, Any]) -> Callable[P, Any]:
+    """Have a function that builds tensors give arrays, if it is given no tensor and reads none."""
 
-    With `like_an_op` it also gives tensors if they read a variable, so that they can be compiled.
-    """
+    @functools.wraps(build)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
+        symbolic, found = builds_graph(flatten((args, kwargs))[0]), build(*args, **kwargs)
+        if symbolic:
+            return found
+        results = Results(found)
+        if any(t.op in (INPUT, PARAMETER, VARIABLE) for t in walk(flatten(results.tensors)[0])):
+            return found
+        return results.restored(evaluate(results.tensors))
 
-    def is_live(tensor: Tensor) -> bool:
-        if tensor.op is INPUT:
-            return like_an_op or "default" not in tensor.attrs
-        return tensor.op is PARAMETER or (like_an_op and tensor.op is VARIABLE)
-
-    def decorate(build: Callable[P, Any]) -> Callable[P, Any]:
-        @functools.wraps(build)
-        def call(*args: P.args, **kwargs: P.kwargs) -> Any:
-            symbolic, found = builds_graph(flatten((args, kwargs))[0]), build(*args, **kwargs)
-            if symbolic:
-                return found
-            results = Results(found)
-            if any(map(is_live, walk(flatten(results.tensors)[0]))):
-                return found
-            return results.restored(evaluate(results.tensors))
-
-        return call
-
-    return decorate
+    return call

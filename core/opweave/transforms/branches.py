@@ -83,7 +83,7 @@ def _in_one_dtype(column: Sequence[Tensor]) -> list[Tensor]:
     return as_tensors(column, weak_integers=True)
 
 
-@on_arrays(like_an_op=True)
+@on_arrays
 def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
     """Return `if_true(*operands)` if the scalar `predicate` holds, and else `if_false(*operands)`.
 
@@ -94,7 +94,7 @@ def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., An
     return _branched(COND, strong(~index), functions, ("if_true", "if_false"))
 
 
-@on_arrays(like_an_op=True)
+@on_arrays
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
     """Return `branches[index](*operands)`. An index out of range takes the first or the last branch."""
     chosen, given = _scalar("switch", "the index", index), with_tensors(operands)
@@ -113,10 +113,10 @@ def _callable(name: str, function: Any) -> Callable[..., Any]:
 
 
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return `function`, whose gradient keeps only its arguments, and computes all else again when it is due."""
+    """Return `function`, whose gradient keeps only its arguments, and computes all else again."""
 
     @functools.wraps(function)
-    @on_arrays(like_an_op=False)
+    @on_arrays
     def call(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = with_tensors((args, kwargs))
         return _branched(CHECKPOINT, constant(0), [lambda: function(*args, **kwargs)], ["the function"])

@@ -172,7 +172,9 @@ class Trace:
         given: dict[Tensor, Tensor] = {}
         for x, direction in zip(flatten(self.sources)[0], directions, strict=True):
             direct = self._direct.get(strong(x))
-            for tensor in () if direction is None else (x, *([direct.origin] if direct else [])):
+            if direction is None:
+                continue
+            for tensor in (x, direct.origin) if direct else (x,):
                 given.update({form: as_tensor(fit(direction, form), form.dtype) for form in forms_of(tensor)})
         with overrides_active():
             held = self._stand_ins if self._direct else ()
@@ -262,6 +264,7 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> A
     trace = Trace("vjp", function, primals, {}, range(len(primals)))
     value, aux = trace.split(has_aux)
     ys, tree = flatten(value)
+    trace.given = {x: array.copy() for x, array in trace.given.items()}  # the caller may write to its own
 
     def pullback(upstream: Any) -> Any:
         if (seeds := tree.leaves_of(upstream)) is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -68,7 +69,7 @@ class _Traced(NamedTuple):
 
 
 def _trace(op: Loop, run: Callable[..., tuple[Any, Any]], init: Any, xs: Sequence[Tensor] = ()) -> _Traced:
-    """`run(step, carry, slices)` gives the next carry and what to stack. A number takes the dtype it comes to."""
+    """`run(step, carry, slices)` gives the next carry and what to stack. A number takes its new dtype."""
     initial, tree = tensors_in(op.name, "carry", init)
     given_first = initial
     while True:
@@ -97,10 +98,20 @@ def _promoted(number: Tensor, start: Tensor, y: Tensor) -> Tensor:
     """Return the first value of a carry that was given as `number`, and has been tried as `start`."""
     if not is_number(number) or not _holds(y, start):
         return start
+    if is_number(start) and isinstance(y, Weak):  # it has met no tensor that gives it a precision
+        return start if y.wide.dtype == start.dtype else Weak(as_tensor(number, y.wide.dtype))
     if is_number(start):
-        return start if is_number(y) and y.dtype == start.dtype else weak_like(as_tensor(number, y.dtype), y)
+        return _converted(number, y.dtype)
     widens = not isinstance(y, Weak) and y.dtype != start.dtype and np.can_cast(start.dtype, y.dtype)
-    return as_tensor(number, y.dtype) if widens else start  # another carry has got its dtype meanwhile
+    return _converted(number, y.dtype) if widens else start  # another carry has got its dtype meanwhile
+
+
+def _converted(number: Tensor, dtype: np.dtype) -> Tensor:
+    """An integer must fit."""
+    source = strong(number)
+    return (
+        constant(source.attrs["value"].item(), dtype) if source.op is CONSTANT else as_tensor(number, dtype)
+    )
 
 
 def _like(y: Tensor, start: Tensor) -> Tensor:
@@ -109,7 +120,7 @@ def _like(y: Tensor, start: Tensor) -> Tensor:
     return as_tensor(y, start.dtype) if fits else y
 
 
-@on_arrays(like_an_op=True)
+@on_arrays
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -118,10 +129,11 @@ def scan(
     reverse: bool = False,
     checkpoints: int | None = None,
 ) -> tuple[Any, Any]:
-    """Run `carry, y = f(carry, x)` for each `x` along the first axis of `xs`. Return the last carry and all `y`.
+    """Run `carry, y = f(carry, x)` for each `x` along the first axis of `xs`.
 
-    Each may be nested, or None. Without `xs`, `length` gives the steps. With `reverse` they run from the last
-    `x` to the first. With `checkpoints=n` the gradient keeps about `n` carries, and computes the others again.
+    Return the last carry and all `y`. Each may be nested, or None. Without `xs`, `length` gives the steps.
+    With `reverse` they run from the last `x` to the first. With `checkpoints=n` the gradient keeps about `n`
+    carries, and computes the others again.
     """
     scanned, tree = tensors_in("scan", "xs", xs)
     if checkpoints is not None and (not isinstance(checkpoints, int | np.integer) or checkpoints < 1):
@@ -191,11 +203,13 @@ class _Segments(NamedTuple):
         steps: Any,
         first: Tensor | None = None,
         level: int = 1,
+        skipped: Any = 0,
     ) -> list[Tensor]:
-        """`first` is the number of the first step, if that is not 0."""
+        """`first` is the number of the first step, unless that is 0. `skipped` is its place in a segment."""
+        loop = functools.partial(SCAN.of, reverse=self.reverse)
         if not self.checkpoints or level == _MAX_LEVELS or (type(steps) is int and steps <= self.checkpoints):
             body = self.body if first is None else replace(self.body, draws=first + self.body.step).closed()
-            return list(SCAN.of(body, initial, xs, length=steps, reverse=self.reverse, leaves=self.leaves))
+            return list(loop(body, initial, xs, length=steps, leaves=self.leaves, numbering=(skipped, 1)))
         each = size_from(_segment_length, steps, self.checkpoints)
         count, carries = steps // each, len(initial)
         level = level + 1 if type(steps) is int else _MAX_LEVELS
@@ -207,13 +221,13 @@ class _Segments(NamedTuple):
             parameters = [*(parameter(x.spec) for x in carry), *(parameter(slice_spec(x)) for x in parts)]
             ys = self.run(parameters[:carries], parameters[carries:], each, start + step * each, level)
             region = region_of("scan", step, parameters, ys, draws=False)
-            ys = list(SCAN.of(region, carry, parts, length=count, reverse=self.reverse))
+            ys = list(loop(region, carry, parts, length=count, numbering=(skipped, each)))
             return [*ys[:carries], *(core_ops.reshape(y, (count * each, *y.shape[2:])) for y in ys[carries:])]
 
         def rest(carry: Sequence[Tensor]) -> list[Tensor]:
             left = steps - count * each
             parts = [core_ops.reshape(x[count * each :], (left, *x.shape[1:])) for x in xs]
-            return self.run(carry, parts, left, start + count * each, level)
+            return self.run(carry, parts, left, start + count * each, level, skipped + count * each)
 
         if steps == count * each:
             return whole_segments(initial)
@@ -225,7 +239,7 @@ class _Segments(NamedTuple):
 
 
 def _while(traced: _Traced, first: Tensor, following: Callable[[], Tensor]) -> Sequence[Tensor]:
-    """Return the last carries of a loop that starts if `first` holds, and goes on while `following()` does."""
+    """Return the last carries of a loop that starts if `first` holds, and goes on while `following()`."""
     name, goes_on = traced.op.name, parameter(Spec((), bool))
     with tracing_body(name):
         outputs = [following(), *traced.following]
@@ -234,7 +248,7 @@ def _while(traced: _Traced, first: Tensor, following: Callable[[], Tensor]) -> S
     return traced.op.of(region, initial, length=None, leaves=["the condition", *traced.leaves])[1:]
 
 
-@on_arrays(like_an_op=True)
+@on_arrays
 def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
     """Run `carry = body(carry)` for as long as `condition(carry)` holds, and return the last carry.
 
@@ -250,7 +264,7 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init
     return traced.nested(_while(traced, holds(traced.initial), lambda: holds(traced.following)))[0]
 
 
-@on_arrays(like_an_op=True)
+@on_arrays
 def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
     """Run `carry = body(i, carry)` for `i` in `range(lower, upper)`, and return the last carry.
 

@@ -44,7 +44,7 @@ def vmap(
         raise TypeError(f"vmap takes a function, not {function!r}")
 
     @functools.wraps(function)
-    @on_arrays(like_an_op=False)
+    @on_arrays
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, tree = flatten(with_tensors((args, kwargs)))
         positional, named = tree.children
@@ -79,7 +79,7 @@ def vmap(
 
 
 def for_each_row(function: Callable[..., Sequence[Tensor]], rows: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Map a function of tensors over their first axis. Unlike under `vmap`, all rows see the same random draws."""
+    """Map a function of tensors over their first axis. All rows see the same random draws."""
     step = step_parameter()
     parameters = [parameter(slice_spec(x)) for x in rows]
     body = region_of("jacobian", step, parameters, function(*parameters), draws=False).hoisted()

@@ -1,1 +1,1 @@
-"""Loops and branches. Each is one kernel, which holds a small body in registers and runs a large one as a tape."""
+"""Loops and branches. Each is one kernel, which runs a small body in registers and a large one as a tape."""

@@ -1,4 +1,4 @@
-"""Where a loop's carries lie from step to step. A body that is a tape never copies one if an address will do."""
+"""Where a loop's carries lie from step to step. A tape never copies one if an address will do."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class InLocal:
 
 @dataclass(frozen=True)
 class TakesTurns:
-    """Each step writes the next of some buffers, of which the first is the result and the others are scratch."""
+    """Each step writes the next of some buffers, which are the result and then scratch."""
 
     buffers: int
 

@@ -1,4 +1,4 @@
-"""The code that goes round a loop or chooses a branch. It deals only in addresses, and leaves the rest to a body.
+"""The code that goes round a loop or chooses a branch. It hands addresses to a body.
 
 current = initial
 for i in range(count):
@@ -63,7 +63,7 @@ class CompiledBody(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """A loop or a branch with its bodies compiled. `shared` maps outputs to the inputs that they overwrite."""
+    """A loop or a branch with its bodies compiled. `shared` maps outputs to inputs that they overwrite."""
 
     node: Tensor
     bodies: Sequence[CompiledBody]

@@ -1,4 +1,4 @@
-"""Small tensors in vector registers. A tensor is a NumPy array of numbers that each name a lane of some vector.
+"""Small tensors in vector registers. A tensor is an array of numbers that each name a lane of some vector.
 
 So a view is NumPy's indexing, and emits nothing. Arithmetic shuffles the lanes that it needs together:
 
@@ -72,7 +72,7 @@ class Elements:
         return self._taken[key]
 
     def mapped(self, function: Callable[[list[State], int], State], *operands: np.ndarray) -> np.ndarray:
-        """Return `function(vectors, lanes that count)` of broadcast operands, computed once where they repeat."""
+        """Return `function(vectors, lanes that count)` of broadcast operands, once where they repeat."""
         operands = np.broadcast_arrays(*operands)
         distinct, inverse = _distinct(np.stack([operand.ravel() for operand in operands], 1))
         chunks = (distinct[start : start + self.lanes] for start in range(0, len(distinct), self.lanes))
@@ -144,7 +144,7 @@ class Elements:
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct rows in the order that they first appear, and for each row its position among those."""
+    """Return the distinct rows in the order that they first appear, and each row's position among those."""
     numbers: dict[tuple[int, ...], int] = {}
     inverse = [numbers.setdefault(row, len(numbers)) for row in map(tuple, rows.tolist())]
     return np.array(list(numbers), INT64), np.array(inverse)

@@ -56,7 +56,7 @@ _MOST_COST = 5000  # about half the vector instructions; more take longer to com
 
 @dataclass(frozen=True, eq=False)
 class InRegisters:
-    """A body whose nests are written out. Large tensors, of which it touches a few elements, stay in memory."""
+    """A body whose nests are written out. Large tensors, of which it touches a little, stay in memory."""
 
     block: Block
     shared: Mapping[int, int]

@@ -1,4 +1,4 @@
-"""A body of large tensors, which is a tape of its own. Its arena is the scratch of the kernel that runs it."""
+"""A body of large tensors, as a tape of its own. Its arena is the scratch of the kernel that runs it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs host ops on a tape's buffers: while the tape pauses, or from inside a loop or a branch by a callback."""
+"""Runs host ops on a tape's buffers: while the tape pauses, or by a callback from a loop or a branch."""
 
 from __future__ import annotations
 

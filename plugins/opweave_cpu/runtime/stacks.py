@@ -1,4 +1,4 @@
-"""The stacks of a loop whose steps are not known beforehand. They double when full, and stay between calls."""
+"""The stacks of a loop of unknown length. They double when full, and stay between calls."""
 
 from __future__ import annotations
 
@@ -39,8 +39,9 @@ class Stacks:
     def error(self, steps: int) -> Exception:
         _release(self.table)
         return MemoryError(
-            f"the gradient of a loop keeps {sum(self.row_bytes):,} bytes for each step, and has no room for more than "
-            f"{steps:,} steps: bound the loop, or use ow.scan with checkpoints, at {self._source}"
+            f"the gradient of a loop keeps {sum(self.row_bytes):,} bytes for each step, and has no room "
+            f"for more than {steps:,} steps: bound the loop, or use ow.scan with checkpoints, "
+            f"at {self._source}"
         )
 
 
