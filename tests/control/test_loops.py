@@ -1,5 +1,8 @@
 """scan, fori_loop and while_loop against Python's loops."""
 
+import signal
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -373,3 +376,88 @@ def test_loops_branches_and_their_gradients_are_saved(rng, tmp_path):
     for a, b in zip(loaded(data), wanted := f(data), strict=True):
         assert_array_equal(a, b)
     assert_array_equal(slope, wanted[1])
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("step", [0, 7, 22])
+def test_check_numerics_counts_iterations_through_checkpoints(step, reverse, symbolic):
+    x = ow.input("x", ("n" if symbolic else 23,))
+    y = ow.scan(lambda c, e: (c + ow.sqrt(e), None), 0.0, x, reverse=reverse, checkpoints=2)[0]
+    for output, value in (y, -1), (ow.gradients(y, x), 0):
+        with pytest.raises(ow.NumericsError, match=f"sqrt.*, in iteration {step} of scan, at") as caught:
+            ow.compile([x], output, check_numerics=True)(np.where(np.arange(23) == step, value, 1.0))
+        assert caught.value.iterations == (step,)
+
+
+def test_a_first_carry_must_fit_the_dtype_that_it_gets():
+    def delayed(first):
+        return ow.scan(lambda c, x: (x, c), first, np.arange(3, dtype="int8"))[1]
+
+    for f in delayed, ow.jit(delayed):
+        assert f(100).tolist() == [100, 0, 1]
+        with pytest.raises(OverflowError, match="300"):
+            f(300)
+
+
+def test_a_carry_of_numbers_alone_keeps_its_digits():
+    total = ow.scan(lambda c, x: (c + ow.where(x > 0, 0.1, 0.2), None), 0.0, np.ones(10**6))[0]
+    assert total == pytest.approx(1e5, rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda x, n: ow.fori_loop(0, n, lambda i, c: c + x[i], 0.0),
+        lambda x, n: ow.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, c[1] + x[c[0]]), (0, 0.0))[1],
+        lambda x, n: ow.sum(ow.scan(lambda c, i: (c, x[i]), None, ow.arange(n))[1]),
+        lambda x, n: ow.sum(ow.vmap(lambda i: x[i])(ow.arange(n))),
+        lambda x, n: ow.cond(ow.constant(n) > 1, lambda: x[0] + x[1], lambda: ow.sum(x)),
+    ],
+)
+def test_a_body_that_never_runs_may_index_past_the_end(total):
+    x = ow.input("x", ("n",))
+    y = total(x, x.shape[0])
+    f = ow.compile([x], [y, ow.gradients(y, x)])
+    for n in 2, 0, 1:
+        assert [result.tolist() for result in f(np.full(n, 3.0))] == [3 * n, [1] * n]
+
+
+def test_a_body_that_runs_may_not_index_an_empty_tensor():
+    x, n = ow.input("x", ("n",)), ow.input("n", (), "int64")
+    f = ow.compile([x, n], ow.fori_loop(0, n, lambda i, c: c + x[i], 0.0))
+    assert f(np.zeros(0), 0) == 0
+    with pytest.raises(IndexError, match="empty"):
+        f(np.zeros(0), 1)
+
+
+@pytest.mark.parametrize("size", [1, 50_000])
+@pytest.mark.parametrize("nested", [False, True])
+def test_ctrl_c_stops_a_loop_that_never_ends(size, nested):
+    x, v = ow.input("x", (size,)), ow.Variable(np.zeros(size, "float32"))
+
+    def settle(c):
+        return ow.while_loop(lambda c: c[0] > 0, lambda c: ow.tanh(c) + 1, c)
+
+    y = ow.fori_loop(0, 2, lambda _, c: settle(c), x) if nested else settle(x)
+    f = ow.compile([x], y, {v: v + 1})
+    f(np.zeros(size))
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGALRM)).start()
+            f(np.ones(size))
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    f(np.zeros(size))
+    assert (v.numpy() == 2).all()
+
+
+@pytest.mark.parametrize("size", [2, 5000])
+def test_a_stack_that_outgrows_memory_raises_and_the_function_lives_on(monkeypatch, size):
+    monkeypatch.setattr("opweave_cpu.runtime.stacks.most_bytes", lambda: 1 << 20)
+    x, n = ow.input("x", (size,), "float64"), ow.input("n", (), "int64")
+    f = ow.compile([x, n], ow.gradients(ow.sum(ow.fori_loop(0, n, lambda _, c: ow.sin(c), x)), x))
+    with pytest.raises(MemoryError, match=r"bytes for each step.*test_loops\.py"):
+        f(np.ones(size), 10**15)
+    assert_allclose(f(np.ones(size), 2), np.cos(1) * np.cos(np.sin(1)), rtol=1e-14)

@@ -154,3 +154,17 @@ def test_a_constant_from_outside_has_a_gradient():
     w = ow.constant([1.0, 2])
     y = ow.vmap(lambda x: ow.fori_loop(0, 2, lambda _, c: c * w, ow.stack([x, x])))(ow.ones(3))
     assert ow.evaluate(ow.gradients(y, w)).tolist() == [6, 12]
+
+
+def test_a_pullback_keeps_the_values_that_it_was_made_with():
+    x = np.ones(3)
+    _, pullback = ow.vjp(lambda x: x * x, x)
+    x[:] = 5
+    assert pullback(np.ones(3))[0].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("transform", [ow.vmap, ow.checkpoint])
+def test_what_reads_a_variable_stays_in_the_graph(transform):
+    v = ow.Variable(np.ones(3))
+    y = ow.sum(transform(ow.square)(v) + transform(lambda x: x * v[0])(np.ones(3)))
+    assert ow.evaluate(ow.gradients(y, v)).tolist() == [5, 2, 2]
