@@ -93,8 +93,8 @@ def upload(target: Any, array: np.ndarray) -> None:
 
 
 def uploaded(array: np.ndarray) -> Any:
-    upload(copy := allocate((array.size,), array.dtype), array)
-    return copy
+    upload(target := allocate((array.size,), array.dtype), array)
+    return target
 
 
 def download(source: Any, array: np.ndarray) -> np.ndarray:
@@ -104,9 +104,16 @@ def download(source: Any, array: np.ndarray) -> np.ndarray:
     return array
 
 
+def copy(target: int, source: int, nbytes: int) -> None:
+    """Copy between two addresses on the device, without waiting."""
+    if nbytes and target != source:
+        to, origin = (at(address, (nbytes,), np.dtype(np.uint8), None) for address in (target, source))
+        to.copy_to_device(origin, stream=stream())
+
+
 def launcher(kernel: Any, blocks: Any, threads: Any) -> Callable[..., None]:
     if simulated():  # whose kernels keep only their last configuration
-        return lambda *arrays: kernel[blocks, threads](*arrays)
+        return lambda *arguments: kernel[blocks, threads](*arguments)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Grid size.*")  # small tensors are the user's business
         return kernel[blocks, threads, stream()]

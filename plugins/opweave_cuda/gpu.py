@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backend import FINITE, Context, Device, Program, Spec, Stage, Tensor
+from opweave.backend import FINITE, Context, Device, Program, Spec, Stage, Tensor, is_region
 from opweave_cuda import driver
 from opweave_cuda.arrays import CudaArray, borrowed, is_on_gpu
 from opweave_cuda.scalars import can_raise
@@ -25,6 +25,8 @@ class Cuda(Device):
         driver.require()
 
     def can_run(self, node: Tensor) -> bool:
+        if is_region(node):
+            return True
         return super().can_run(node) and not any(map(can_raise, _code_that_the_cpu_could_run(node.op)))
 
     def build(self, program: Program, context: Context) -> Stage:

@@ -37,8 +37,8 @@ def compiled(source: KernelSource) -> Any:
 
 def signature(source: KernelSource) -> tuple[Any, ...]:
     types, from_dtype = driver.module("types"), driver.module("np.numpy_support").from_dtype
-    arrays = [(np.dtype(np.int64), 1), *((dtype, len(shape)) for _, dtype, shape in source.arguments)]
-    return tuple(types.Array(from_dtype(dtype), rank, "C") for dtype, rank in arrays)
+    arrays = (types.Array(from_dtype(dtype), len(shape), "C") for _, dtype, shape in source.arguments)
+    return (types.Array(types.int64, 1, "C"), types.int64, *arrays)
 
 
 def explained(source: KernelSource, error: Exception) -> KernelError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +24,15 @@ from opweave.backend import (
     as_sum,
     as_tensor,
     axes_of,
+    bodies_of,
     computed_as,
     dtypes_of,
     is_bool,
     is_float,
+    is_region,
     pipeline,
+    shared_memory,
+    stretches,
     unravel,
 )
 from opweave_cuda.calls import write_call
@@ -54,16 +58,57 @@ class Launch(NamedTuple):
         return isinstance(self.items[0], Nest) and self.items[0].in_place
 
 
-def launches_for(program: Program, limits: Limits, functions: ScalarFunctions, *, fuse: bool) -> list[Launch]:
+class RegionLaunches(NamedTuple):
+    """A loop or a branch, with the launches of each body."""
+
+    call: OpCall
+    bodies: Sequence[Sequence[Launch | RegionLaunches]]
+    shared: Mapping[int, int]  # the outputs of a body that overwrite an input
+
+    @property
+    def items(self) -> Sequence[Item]:
+        return (self.call,)
+
+    @property
+    def commits(self) -> bool:
+        return False
+
+
+def launches_for(
+    program: Program,
+    limits: Limits,
+    functions: ScalarFunctions,
+    *,
+    fuse: bool,
+    shared: Mapping[int, int] | None = None,
+) -> list[Launch | RegionLaunches]:
     """Return a program's launches. Those that change a variable in place come last."""
+
+    def region(call: OpCall) -> RegionLaunches:
+        inner = shared_memory(call.node)
+        bodies = [launches_for(b, limits, functions, fuse=fuse, shared=inner) for b in bodies_of(call.node)]
+        return RegionLaunches(call, bodies, inner)
+
     program = pipeline.after("arrange for the GPU", Rewriter(_arranged).program(program))
-    items, planner = pipeline.lower(program, fuse=fuse).items, _Planner(functions, limits)
-    chains = _chained(
-        [item for item in items if isinstance(item, OpCall) or count(item.parallel_axes)], join=fuse
-    )
-    return sorted(
-        (launch for chain in chains for launch in planner.launches(chain)), key=lambda one: one.commits
-    )
+    block, planner = pipeline.lower(program, fuse=fuse, shared=shared), _Planner(functions, limits)
+    items = [item for item in block.items if isinstance(item, OpCall) or count(item.parallel_axes)]
+    found: list[Launch | RegionLaunches] = []
+    for stretch in stretches(items, lambda item: item.overwrites):
+        for chain in _chained(stretch, join=fuse):
+            if isinstance(head := chain[0], OpCall) and is_region(head.node):
+                found.append(region(head))
+            else:
+                found += planner.launches(chain)
+    return sorted(found, key=lambda one: one.commits)
+
+
+def flattened(launches: Sequence[Launch | RegionLaunches]) -> Iterator[Launch]:
+    """Yield the launches, with those of a region's bodies in its place."""
+    for one in launches:
+        if isinstance(one, Launch):
+            yield one
+        else:
+            yield from (launch for body in one.bodies for launch in flattened(body))
 
 
 def _arranged(node: Tensor) -> Tensor | None:

@@ -1,6 +1,6 @@
 """The building blocks with which every CUDA kernel is printed, and a nest's steps as statements.
 
-    def kernel(status, b0, b1):
+    def kernel(status, moment, b0, b1):
         ...
             i0 = row
             v0 = b0[uint64(i0)]
@@ -78,7 +78,9 @@ class KernelSource:
 
     @property
     def text(self) -> str:
-        return "\n".join([f"def kernel({', '.join(['status', *self.arguments.values()])}):", *self._lines])
+        return "\n".join(
+            [f"def kernel({', '.join(['status', 'moment', *self.arguments.values()])}):", *self._lines]
+        )
 
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
@@ -128,8 +130,9 @@ class KernelSource:
         self.line("cuda.syncthreads()")
 
     def report(self, fault: Fault, value: str = "0") -> None:
-        """Each fault has a flag and a value in `status`."""
-        self.line(f"status[{2 * len(self.faults)}], status[{2 * len(self.faults) + 1}] = 1, {value}")
+        """Each fault has two places in `status`: the moment of the first launch that met it, and a value."""
+        place = 2 * len(self.faults)
+        self.line(f"if status[{place}] == 0: status[{place}], status[{place + 1}] = moment, {value}")
         self.faults.append(fault)
 
     def unravel(self, flat: str, axes: Sequence[Axis]) -> dict[Axis, str]:

@@ -3,7 +3,6 @@
 import collections
 import gc
 import itertools
-import sys
 import weakref
 
 import numpy as np
@@ -20,15 +19,6 @@ from opweave_cuda.source import KernelSource
 from opweave_cuda.stage import LaunchList
 
 pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
-
-
-@pytest.fixture(autouse=True)
-def eager_threads():
-    """The simulator spins while its threads run."""
-    before = sys.getswitchinterval()
-    sys.setswitchinterval(5e-5)
-    yield
-    sys.setswitchinterval(before)
 
 
 def agree(build, *arrays, **options):

@@ -35,7 +35,9 @@ def test_asking_without_a_gpu():
 @needs_extra
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "names", [NAMES[::2], NAMES[1::2], ["training_step", "every_dtype"]], ids=["even", "odd", "large"]
+    "names",
+    [NAMES[::2], NAMES[1::2], ["training_step", "every_dtype", "loops"]],
+    ids=["even", "odd", "large"],
 )
 def test_every_kernel_compiles_to_ptx_without_stray_float64(names):
     done = run(sys.executable, HERE / "to_ptx.py", *names)

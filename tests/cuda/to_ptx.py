@@ -21,8 +21,8 @@ from opweave.compiler.pipeline import optimise
 from opweave.execution.device import device_named
 from opweave.execution.partition import partition
 from opweave.scalar.functions import ScalarFunctions
-from opweave_cuda import driver, kernels
-from opweave_cuda.launches import launches_for
+from opweave_cuda import driver, kernels, regions
+from opweave_cuda.launches import Launch, flattened, launches_for
 
 CAPABILITIES = (8, 0), (9, 0)
 DOUBLE = re.compile(r"= (?:f(?:add|sub|mul|div|rem|cmp)[\w ]*|(?:tail )?call [\w ]*?) ?double\b")
@@ -36,8 +36,9 @@ def compile_all(program, *, checked=False):
     """It stands in for the optimiser, and leaves the running to the CPU."""
     program = optimise(program, checked=checked)
     for part in partition(program, list(map(device_named, ["cpu", "cuda"])), "cuda"):
-        on_gpu = part.device.name == "cuda"
-        for launch in launches_for(part.program, driver.GPU, ScalarFunctions(), fuse=True) if on_gpu else ():
+        if part.device.name != "cuda":
+            continue
+        for launch in flattened(launches_for(part.program, driver.GPU, ScalarFunctions(), fuse=True)):
             if (function := kernels.python_function(launch.source)) not in done:
                 done.add(function)
                 compile_one(function, launch)
@@ -93,6 +94,23 @@ def every_dtype():
             *(ow.astype(x, to) for to in ("?", "u1", "f2", "f4", "c8")),
         ]
         ow.compile([x, places], found)(np.ones(x.shape, dtype), np.zeros(4, int))
+
+
+def loops():
+    def loss(w, xs, a):
+        def step(h, x):
+            h = ow.cond(x[0, 0] > 0, ow.tanh, ow.sin, h @ w + x)
+            return h, h.sum()
+
+        h, sums = ow.scan(step, xs[0], xs)
+        grown = ow.while_loop(lambda y: y.sum() < 1e4, lambda y: y * y + a, a)
+        powers = ow.fori_loop(1, 9, lambda i, y: ow.index_set(y, i, y[i - 1] * a[i]), a)
+        return h.sum() + sums.sum() + grown.sum() + powers.sum()
+
+    shapes = (32, 32), (5, 8, 32), (300,)
+    ow.jit(ow.grad(loss, (0, 1, 2)))(*(np.ones(shape, "f") for shape in shapes))
+    source = regions.integer_setter()
+    compile_one(kernels.python_function(source), Launch((), source, 1, 1))
 
 
 def op_named(name):

@@ -132,7 +132,10 @@ class Device(ABC):
     # What it runs
 
     def can_run(self, node: Tensor) -> bool:
-        """Say whether it can compute this node, or hold this variable or constant. If not, another does."""
+        """Say whether it can compute this node, or hold this variable or constant. If not, another does.
+
+        A device that accepts a loop or a branch is also asked about each node inside, and must accept all.
+        """
         op: Any = node.op
         return op.kind not in ("host", "loop", "branch") and (op.kind != "general" or self.name in op.kernels)
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opweave.execution.device import Device, installed_devices, is_usable
+from opweave.execution.device import Device
+from opweave.execution.placement import placed
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import OUTPUT
 from opweave.graph.source_info import At
@@ -41,26 +41,12 @@ class _Turn(NamedTuple):
 _FIRST = _Turn(0, 0)
 
 
-def with_needed_devices(program: Program, devices: Sequence[Device]) -> list[Device]:
-    """Return `devices`, and then a usable device for each general op that has no kernel for any of them."""
-    found = list(devices)
-    for node in walk(program.roots):
-        if node.op.kind == "general" and not any(device.can_run(node) for device in found):
-            able = (device for device in installed_devices() if device.can_run(node) and is_usable(device))
-            found.extend(itertools.islice(able, 1))
-    return found
-
-
 def partition(program: Program, devices: Sequence[Device], default: str) -> list[Part]:
     """`devices` begins with the host. A node that asks for none of them goes to `default` if it can."""
-    positions = {device.name: position for position, device in enumerate(devices)}
-    nodes = [node for node in walk(program.roots) if node.op not in _LEAVES]
-    turns = _earliest_turns(nodes, devices, positions, default)
-
-    def home(leaf: Tensor) -> int:
-        return _able_device(leaf, devices, positions[leaf.info.device or default])
-
-    homes = {variable: home(variable) for variable, _ in program.updates}
+    tensors = walk([*program.roots, *(variable for variable, _ in program.updates)])
+    homes = placed(program, [t for t in tensors if t.op not in (INPUT, OUTPUT)], devices, default)
+    nodes = [node for node in tensors if node.op not in _LEAVES]
+    turns = _earliest_turns(nodes, homes)
     updates = _update_turns(program, nodes, homes, turns)
     members = defaultdict(list)
     for node in nodes:
@@ -72,42 +58,28 @@ def partition(program: Program, devices: Sequence[Device], default: str) -> list
     crossing.update(program.outputs)
     # A result that nothing computes is copied where it lies.
     for leaf in dict.fromkeys(y for y in program.outputs if y not in turns and y.op is not INPUT):
-        members[_Turn(0, home(leaf))].append(leaf)
+        members[_Turn(0, homes[leaf])].append(leaf)
     order = sorted(members.keys() | updates.keys())
     return [_part(devices[turn.device], members[turn], updates[turn], crossing) for turn in order]
 
 
-def _earliest_turns(
-    nodes: Sequence[Tensor], devices: Sequence[Device], positions: dict[str, int], default: str
-) -> dict[Tensor, _Turn]:
+def _earliest_turns(nodes: Sequence[Tensor], homes: dict[Tensor, int]) -> dict[Tensor, _Turn]:
     turns: dict[Tensor, _Turn] = {}
     last_effect = _FIRST
     for node in nodes:
         if node.op is OUTPUT:
             turns[node] = turns[node.inputs[0]]
             continue
-        device = _able_device(node, devices, positions[_wanted_device(node, default)])
         ready = max(
             [turns.get(x, _FIRST) for x in node.inputs] + [last_effect if node.op.effectful else _FIRST]
         )
-        turns[node] = ready.next_for(device)
+        turns[node] = ready.next_for(homes[node])
         last_effect = turns[node] if node.op.effectful else last_effect
     return turns
 
 
-def _able_device(node: Tensor, devices: Sequence[Device], wanted: int) -> int:
-    """Return `wanted` if that device can run the node, or else the first that can, or else the host."""
-    return next((n for n in (wanted, *range(len(devices))) if devices[n].can_run(node)), 0)
-
-
-def _wanted_device(node: Tensor, default: str) -> str:
-    """Return a node's own device, or else that of a variable which it reads, or else `default`."""
-    placed = (x.info.device for x in node.inputs if x.op is VARIABLE and x.info.device)
-    return node.info.device or next(placed, default)
-
-
 def _update_turns(
-    program: Program, nodes: Sequence[Tensor], homes: dict[Variable, int], turns: dict[Tensor, _Turn]
+    program: Program, nodes: Sequence[Tensor], homes: dict[Tensor, int], turns: dict[Tensor, _Turn]
 ) -> dict[_Turn, _Updates]:
     """Put each device's updates in its last turn, and move the scatters that run in place there too.
 

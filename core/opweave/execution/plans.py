@@ -16,13 +16,15 @@ from opweave.compiler.specialise import GraphBreak, Specialiser
 from opweave.execution.device import Arrays, Context, Device, Executable, Stage, device_named
 from opweave.execution.feeds import named_sizes
 from opweave.execution.memory import Arena
-from opweave.execution.partition import partition, with_needed_devices
+from opweave.execution.partition import partition
+from opweave.execution.placement import with_needed_devices
 from opweave.execution.staged import StagedExecutable
 from opweave.forks import no_fork
 from opweave.graph.collector import young_collections_only
 from opweave.graph.leaves import INPUT
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.program import Program
+from opweave.kinds.regions import within
 from opweave.kinds.snapshot import Snapshot
 from opweave.locks import SharedLock
 from opweave.numerics.report import NumericsError, explain
@@ -59,7 +61,7 @@ class Plans:
         self.compile_seconds = 0.0
         self.snapshot = Snapshot.current()
         self._default_device = device
-        asked = (tensor.info.device for tensor in walk(written.roots))
+        asked = (tensor.info.device for tensor in within(walk(written.roots)))
         self._device_names = list(dict.fromkeys(filter(None, [HOST_DEVICE, device, *asked])))
         self._contexts: dict[str, Context] = {}
         self._cache: OrderedDict[Hashable, Plan | _Segment] = OrderedDict()
