@@ -51,6 +51,7 @@ from opweave.kinds.general import op, share
 from opweave.kinds.index_map import index_map
 from opweave.kinds.op import Conflict, Op, Sample, published_ops
 from opweave.kinds.reduction import reduction
+from opweave.kinds.regions import regions_of, within
 from opweave.kinds.scalar_math import fma, from_bits, polynomial, scalar_body, to_bits
 from opweave.kinds.subscripts import Element, IndexAlgebra, Operand, Subscript, ravel_index
 from opweave.numerics.report import NumericsError
@@ -89,10 +90,10 @@ __all__ = [
     "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacfwd", "jacobian", "jacrev", "jit",
     "jvp", "load", "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op",
     "op_names", "override_gradient", "polynomial", "primitives", "promoted", "published_ops",
-    "random_streams", "ravel_index", "reduction", "registry", "replacing", "rewrite", "routing", "run_script",
-    "same_size", "save", "save_weights", "scalar_body", "scan", "scope", "seed", "share", "size_from",
-    "size_function", "switch", "to_bits", "tree_flatten", "value_and_grad", "vjp", "vmap", "walk",
-    "while_loop", "with_update",
+    "random_streams", "ravel_index", "reduction", "regions_of", "registry", "replacing", "rewrite", "routing",
+    "run_script", "same_size", "save", "save_weights", "scalar_body", "scan", "scope", "seed", "share",
+    "size_from", "size_function", "switch", "to_bits", "tree_flatten", "value_and_grad", "vjp", "vmap",
+    "walk", "while_loop", "with_update", "within",
 ]  # fmt: skip
 
 

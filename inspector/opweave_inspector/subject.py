@@ -247,6 +247,10 @@ def _written_tensor(buffer: Buffer, function: Function, plan: TimedPlan) -> Tens
         return ends[memory.position]
     if memory.tensor is None or plan.is_unfinished(memory):
         raise RefusedError("this memory is the compiler's own, and holds no tensor of the graph")
+    if memory.tensor.op.kind == "region":
+        raise RefusedError(
+            f"this memory belongs to {memory.tensor.name}: choose its result in the graph as written"
+        )
     if memory.role == "update" and isinstance(memory.tensor, Variable):
         return function.updates[memory.tensor]
     return memory.tensor

@@ -139,10 +139,11 @@ class Region:
         except MemoryError:
             for each in self._stacks:
                 each.release()
+            nbytes = sum(each.row_bytes for each in self._stacks)
             raise MemoryError(
-                f"the gradient of a loop keeps {sum(each.row_bytes for each in self._stacks):,} bytes for each "
-                f"step, and the GPU has no room for more than {row:,} steps: bound the loop, or use ow.scan "
-                f"with checkpoints, at {self._call.node.info.source}"
+                f"the gradient of a loop keeps {nbytes:,} bytes for each step, and the GPU has no room for "
+                f"more than {row:,} steps: bound the loop, or use ow.scan with checkpoints, "
+                f"at {self._call.node.info.source}"
             ) from None
 
 
@@ -175,7 +176,7 @@ def _setter() -> Callable[..., None]:
 
 
 def integer_setter() -> KernelSource:
-    """Return a kernel that takes only what every kernel does, an array and an integer, and stores the integer."""
+    """Return a kernel that stores an integer in an array. Every kernel's signature begins with those two."""
     source = KernelSource(ScalarFunctions())
     source.line("status[0] = moment")
     return source

@@ -138,3 +138,21 @@ def test_a_backward_pass_belongs_to_its_forward_pass(torch):
     settings.gain = 3.0
     y.sum().backward()
     assert x.grad.tolist() == [2, 2]
+
+
+def looped(x, w):
+    h, _ = ow.scan(lambda h, row: (ow.tanh(h @ w + row), None), x[0], x)
+    h = ow.while_loop(lambda h: (h * h).sum() < 9, lambda h: h * 2, h)
+    return ow.vmap(lambda item: ow.cond(item > 0, ow.sin, ow.checkpoint(ow.cos), item))(h).sum()
+
+
+def test_torch_with_loops_and_branches(torch):
+    function, args = ow.to_torch(looped), [torch.tensor(a, requires_grad=True) for a in (X, W)]
+    assert torch.autograd.gradcheck(function, args, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, args, check_fwd_over_rev=True)
+
+
+def test_jax_with_loops_and_branches(jax):
+    function = ow.to_jax(looped)
+    np.testing.assert_allclose(jax.jit(jax.grad(function, 1))(X, W), ow.grad(looped, 1)(X, W))
+    np.testing.assert_allclose(jax.hessian(function)(X, W), ow.hessian(looped)(X, W), atol=1e-12)

@@ -76,12 +76,14 @@ CASES = [
     pytest.param(lambda x: ow.vmap(grown)(x).sum(), id="ragged", marks=slow),
     pytest.param(lambda x: ow.grad(grown)(x).sum(), id="second order", marks=slow),
     pytest.param(lambda x: ow.checkpoint(scanned)(x) ** 2, id="checkpoint", marks=slow),
-    pytest.param(lambda x: ow.switch(x.argmax(), [ow.sin, ow.cos, ow.exp], x).sum(), id="switch", marks=slow),
     pytest.param(
-        lambda x: ow.fori_loop(0, x.argmax(), lambda i, y: y * x + i, x).sum(), id="fed", marks=slow
+        lambda x: ow.switch(ow.argmax(x), [ow.sin, ow.cos, ow.exp], x).sum(), id="switch", marks=slow
     ),
     pytest.param(
-        lambda x: ow.scan(lambda h, _: (ow.nn.softmax(h @ h), h), x[:, None] * x, length=2)[1].var(),
+        lambda x: ow.fori_loop(0, ow.argmax(x), lambda i, y: y * x + i, x).sum(), id="fed", marks=slow
+    ),
+    pytest.param(
+        lambda x: ow.scan(lambda h, _: (ow.nn.softmax(h @ h), h), x[:, None] * x, length=2)[1].max(),
         id="products",
         marks=slow,
     ),
@@ -211,6 +213,6 @@ def test_an_op_with_only_a_cuda_kernel_takes_its_loop_along():
     assert function(VECTOR).tolist() == (8 * VECTOR).tolist()
     mixed = compiled(lambda x: ow.fori_loop(0, 3, lambda _, y: positive(doubled(y)), x), VECTOR)
     with pytest.raises(
-        ow.DeviceError, match="fori_loop: .* cpu cannot run doubled and cuda cannot run positive"
+        ow.DeviceError, match=r"fori_loop: .* cpu cannot run doubled and cuda cannot run positive"
     ):
         mixed(VECTOR)

@@ -108,3 +108,14 @@ def test_a_general_op_takes_a_kernel_under_any_devices_name():
     assert list(op.kernels) == ["numpy"]
     with pytest.raises(AttributeError, match="no device has that name"):
         op.tpu(lambda x, out: None)
+
+
+def test_loops_go_to_the_cpu_and_the_rest_stays():
+    def loss(x):
+        y = ow.while_loop(lambda y: y.sum() < 20, lambda y: y * x, ow.exp(x))
+        return ow.vmap(lambda item: ow.cond(item > 9, ow.sin, ow.cos, item))(y).sum()
+
+    x, data = ow.input("x", (3,), "float64"), [1.5, 2.0, 1.0]
+    function, on_cpu = (ow.compile([x], ow.grad(loss)(x), device=name) for name in ("numpy", "cpu"))
+    np.testing.assert_allclose(function(data), on_cpu(data))
+    assert {"cpu", "numpy"} <= set(devices(function))

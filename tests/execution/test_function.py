@@ -194,3 +194,23 @@ def test_what_a_timed_function_tells_tools():
     assert "define" in product.code()["LLVM IR"]
     assert {"matmul", "tanh"} <= {kernel.label for kernel, _ in step.profile(data).kernels}
     assert w.numpy()[0, 0] == 0.125
+
+
+def test_a_tensor_in_a_body_cannot_be_probed():
+    x, inner = ow.input("x", (3,)), []
+
+    def step(total, item):
+        inner.append(ow.exp(total + item).named("grown"))
+        return inner[-1], None
+
+    def taken():
+        inner.append(ow.log(x))
+        return inner[-1]
+
+    last = ow.scan(step, x[0], x)[0]
+    function = ow.compile([x], last + ow.cond(x[0] > 0, taken, lambda: x))
+    assert function.probe(last, [0, 0, 0]) == pytest.approx(np.exp(np.e))
+    for target, where in ("grown", "scan"), (inner[0] * 2, "scan"), (inner[1], "cond"):
+        with pytest.raises(ValueError, match=rf"lies inside {where} \(from test_function.*cannot be probed"):
+            function.probe(target, [0, 0, 0])
+    assert {"scan", "cond"} <= {kernel.label for kernel, _ in function.profile([0, 0, 0]).kernels}

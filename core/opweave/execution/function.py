@@ -14,7 +14,7 @@ from opweave.execution import feeds
 from opweave.execution.device import Arrays
 from opweave.execution.plans import Plan, Plans, Replay
 from opweave.execution.profiling import Profiler, TimedRun, Timings, listeners, profile
-from opweave.graph.leaves import INPUT, as_tensor, as_tensors
+from opweave.graph.leaves import CONSTANT, INPUT, as_tensor, as_tensors
 from opweave.graph.sizes import Size
 from opweave.graph.source_info import here
 from opweave.graph.spec import Spec
@@ -184,18 +184,41 @@ class Function:
         given = feeds.match(self.inputs, args, kwargs)
         key = (*map(id, tensors), None, *map(id, given))
         if (probe := self._probes.get(key)) is None:
+            self._refuse_inner(tensors)
             probe = Function(_fed_or_needed(tensors, given), tensors, {}, self.device, self.name, draws=False)
             self._probes = dict([*self._probes.items(), (key, probe)][-_PROBES_KEPT:])
         return tree.fill(probe(*map(given.get, probe.inputs)))
 
+    @property
+    def _roots(self) -> list[Tensor]:
+        return [*self.inputs, *self.outputs, *self.updates, *self.updates.values()]
+
+    def _refuse_inner(self, tensors: Sequence[Tensor]) -> None:
+        """A tensor in a body has a value for each step or example, and none in a branch that is not taken."""
+        graph = walk(self._roots, lambda tensor: (*tensor.inputs, *tensor.sources()))
+        outer = set(graph)
+        read = [t for t in walk(tensors) if t not in outer and t.op is not CONSTANT]
+        for node in (node for node in graph if read and node.op.kind == "region"):
+            inside = set(within([node]))
+            if found := [tensor for tensor in read if tensor in inside]:
+                raise ValueError(
+                    f"{found[-1].name} lies inside {node.op.name} (from {node.info.source}), so it cannot be "
+                    "probed: return it from there, or use ow.print"
+                )
+
     def _named(self, name: str) -> Tensor:
-        roots = [*self.inputs, *self.outputs, *self.updates, *self.updates.values()]
-        written = walk(roots, lambda tensor: tensor.inputs)
-        found = [t for t in walk(roots) if t.name == name] or [
-            t
-            for t in written
-            if t.info.order == 0 and name in (t.label, t.op.name, "/".join((*t.info.scope, t.op.name)))
-        ]
+        def matching(graph: Sequence[Tensor], written: Sequence[Tensor]) -> list[Tensor]:
+            return [t for t in graph if t.name == name] or [
+                t
+                for t in written
+                if t.info.order == 0 and name in (t.label, t.op.name, "/".join((*t.info.scope, t.op.name)))
+            ]
+
+        graph = walk(self._roots)
+        found = matching(graph, walk(self._roots, lambda tensor: tensor.inputs))
+        if not found:
+            everything = list(within(graph))
+            self._refuse_inner(matching(everything, everything)[:1])
         if len(found) != 1:
             choices = f": {', '.join(tensor.name for tensor in found[:8])}" if found else ""
             raise KeyError(f"{len(found) or 'no'} tensors of {self.name} are named {name!r}{choices}")

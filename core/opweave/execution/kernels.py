@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,7 @@ from opweave.ir.buffers import Buffer, Current, Input, Result, Update
 from opweave.ir.nests import Item, Nest, OpCall
 from opweave.ir.primitives import BARRIER, GATHER
 from opweave.ir.printer import listing
+from opweave.ir.regions import bodies_of
 
 HOST = "host"  # in the place of a device, for an op in plain Python
 Listings = Callable[[], dict[str, str]]
@@ -98,13 +100,19 @@ def describe(
         )
 
     def code() -> dict[str, str]:
-        return {"steps": "\n".join(map(listing, items)), **listings()}
+        return {"steps": "\n".join(map(_steps, items)), **listings()}
 
     first = items[0]
     tensors = tuple(dict.fromkeys(tensor for item in items for tensor in _written_tensors(item)))
     flops = 2 * first.points if isinstance(first, Nest) and first.contraction else 0
     device = HOST if isinstance(first, OpCall) and first.op.kind == HOST else device
     return Kernel(tensors, flops, phase, device, code, footprint)
+
+
+def _steps(item: Item) -> str:
+    """List an item, and after a loop or a branch its bodies."""
+    bodies = bodies_of(item.node) if isinstance(item, OpCall) else ()
+    return "\n".join([listing(item), *(f"body:\n{textwrap.indent(listing(body), '  ')}" for body in bodies)])
 
 
 def _written_tensors(item: Item) -> Iterator[Tensor]:
@@ -118,7 +126,9 @@ def _written_tensors(item: Item) -> Iterator[Tensor]:
 def _memory(buffer: Buffer, tile_buffer: bool, cached: bool) -> Memory:
     role, tensor = buffer.role, buffer.tensor
     position = role.position if isinstance(role, Input | Result) else None
-    written, shape = (None, (buffer.size,)) if tensor is None else (tensor.info.written, tensor.shape)
+    written = None if tensor is None else tensor.info.written
+    # Scratch and unread results belong to a node with several results, which has no one shape.
+    shape = (buffer.size,) if tensor is None or tensor.specs is not None else tensor.shape
     written = role.variable if isinstance(role, Current | Update) else written
     return Memory(
         id(buffer), role.name, position, written, shape, buffer.dtype.name, buffer.nbytes, tile_buffer, cached

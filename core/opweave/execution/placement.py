@@ -127,5 +127,6 @@ def _no_device(group: _Group, devices: Sequence[Device]) -> DeviceError:
     first = group.nodes[0]
     name = (first if first.info.written is None else first.info.written).op.name
     return DeviceError(
-        f"{name}: a {first.op.kind} runs whole on one device, but {' and '.join(reasons)}, at {first.info.source}"
+        f"{name}: a {first.op.kind} runs whole on one device, but {' and '.join(reasons)}, "
+        f"at {first.info.source}"
     )

@@ -61,6 +61,7 @@ class TimedPlan:
             if (
                 len(nodes) == 1
                 and not kernel.flops
+                and not _holds_a_body(self.leads[index])
                 and kernel.device != TRANSFER
                 and self.leads[index] in contractions
             ):
@@ -101,8 +102,13 @@ class TimedPlan:
         ]
 
 
+def _holds_a_body(node: Node | None) -> bool:
+    return node is not None and node.tensor is not None and node.tensor.op.kind == "region"
+
+
 def _members(kernel: Kernel, graph: Graph) -> list[int]:
-    tensors = sorted((t for t in kernel.tensors if t in graph.node_of), key=lambda tensor: tensor.serial)
+    nodes = {tensor: node for tensor in kernel.tensors if (node := graph.computing(tensor))}
+    tensors = sorted(nodes, key=lambda tensor: tensor.serial)
     earliest = min((tensor.info.order for tensor in tensors), default=0)
 
     def weight(tensor: Tensor) -> tuple[bool, bool, bool, int]:
@@ -113,13 +119,15 @@ def _members(kernel: Kernel, graph: Graph) -> list[int]:
     lead = [max(tensors, key=weight)] if tensors else []
     if kernel.flops:  # a later contraction that sums nothing, such as an outer product, may be its epilogue
         lead = [tensor for tensor in tensors if tensor.op.kind == "contraction"][:1] or lead
-    return list(dict.fromkeys(graph.node_of[tensor].start for tensor in (*lead, *tensors)))
+    return list(dict.fromkeys(nodes[tensor].start for tensor in (*lead, *tensors)))
 
 
 def _label(kernel: Kernel, members: Sequence[int], graph: Graph) -> str:
     if kernel.device == TRANSFER or not members:
         return TRANSFER if kernel.device == TRANSFER else kernel.label
     lead = graph.nodes[members[0]]
+    if _holds_a_body(lead) and not any(tensor is lead.tensor for tensor in kernel.tensors):
+        return clipped(f"{rule_title(lead)}: {kernel.label}", 200)  # batched, or moved out of a loop
 
     def title(node: Node) -> str:
         # An optimizer's dozen ops would bury the one that matters.

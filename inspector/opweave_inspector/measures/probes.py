@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opweave import Function, Tensor, Timings, Variable, walk
+from opweave import Function, Tensor, Timings, Variable, walk, within
 from opweave_inspector.errors import RefusedError
 
 Result = TypeVar("Result")
@@ -58,7 +58,7 @@ class Prober:
 
 def _feeds(function: Function, tensors: Iterable[Tensor]) -> Sequence[Any]:
     needed = walk(tensors)
-    for tensor in needed:
+    for tensor in within(needed):
         if tensor.op.effectful and not tensor.op.repeatable:
             raise RefusedError(f"this would run {tensor.name} again, which has effects")
     feeds = function.profiler.recent_feeds if function.profiler else None

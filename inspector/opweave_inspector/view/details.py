@@ -3,7 +3,6 @@
 import linecache
 import string
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,13 +13,12 @@ from opweave_inspector.schema import Details, Excerpt, KernelSummary, Step
 from opweave_inspector.view.graph import Graph, Node, Wire
 from opweave_inspector.view.outline import Group, Item
 from opweave_inspector.view.wording import (
-    TIMES,
     attribute_text,
     attributes_of,
     full_name,
-    listed,
     rule_title,
     short_name,
+    tally,
     value_of,
 )
 
@@ -89,18 +87,13 @@ def _node_facts(node: Node, tensor: Tensor | None) -> dict[str, Any]:
         "plugin": f"{op.plugin} ({entry.distribution})" if entry else op.plugin,
         "needs": getattr(op, "lack", None),
         "device": getattr(tensor.info, "device", None),
-        "made of": _tally([t.op.name for t in inside if t.body is None]),
+        "made of": tally([t.op.name for t in inside if t.body is None]),
     }
 
 
 def _group_facts(graph: Graph, group: Group) -> dict[str, Any]:
     ops = [node.title for node in graph.nodes[group.start : group.stop] if node.role == "op"]
-    return {"kind": _KINDS.get(group.kind, group.kind), f"{graph.noun}s": _tally(ops)}
-
-
-def _tally(names: Sequence[str]) -> str:
-    counts = Counter(names).most_common(MOST_LISTED)
-    return listed(name if count == 1 else f"{name} {TIMES}{count:,}" for name, count in counts)
+    return {"kind": _KINDS.get(group.kind, group.kind), f"{graph.noun}s": tally(ops)}
 
 
 def _results(node: Node) -> Sequence[Wire]:
@@ -139,7 +132,7 @@ def _gradient_steps(graph: Graph, item: Item) -> list[Step]:
         node = graph.nodes[number]
         arguments = ", ".join(argument(wire, node.pane) for wire in node.reads[:MOST_LISTED])
         variable = next((graph.gradient_of[w] for w in node.gives if w in graph.gradient_of), None)
-        letters[node] = letter if variable is None else f"∇ {short_name(variable)}"
+        letters[node] = letter if variable is None or len(_results(node)) > 1 else f"∇ {short_name(variable)}"
         steps.append(Step(f"{letters[node]} = {node.title}({arguments})", node.start))
     if len(numbers) > len(steps):
         steps.append(Step(f"and {len(numbers) - len(steps):,} more", numbers[len(steps)]))

@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from opweave import Memory, Tensor
+from opweave import Memory, Tensor, within
 from opweave_inspector.schema import Family, Role
 
 FORWARD, UPDATES = "forward", "updates"
@@ -64,7 +64,7 @@ class Node:
 
 
 def rank_of(tensors: Iterable[Tensor]) -> int:
-    return min([_RANKS.get(tensor.op.kind, _PLAINEST) for tensor in tensors], default=_PLAINEST)
+    return min([_RANKS.get(tensor.op.kind, _PLAINEST) for tensor in within(tensors)], default=_PLAINEST)
 
 
 @dataclass(eq=False)
@@ -104,8 +104,18 @@ class Graph:
         return int(self._ops[stop] - self._ops[start])
 
     def node_for(self, wire: Wire) -> Node | None:
-        """Return the node that produces `wire`, or for a variable or a constant the first that reads it."""
-        return self.node_of.get(wire) or self.first_readers.get(wire)
+        """Return the node that computes `wire`, or for a variable or a constant the first that reads it."""
+        return self.computing(wire) or self.first_readers.get(wire)
+
+    def computing(self, wire: Wire) -> Node | None:
+        """Return the node that gives `wire`, or else the first loop, branch or vmap that has it inside."""
+        return self.node_of.get(wire) or self._holders.get(wire)
+
+    @cached_property
+    def _holders(self) -> dict[Any, Node]:
+        regions = [t for t in self.node_of if isinstance(t, Tensor) and t.op.kind == "region"]
+        regions.sort(key=lambda region: -region.serial)
+        return {t: self.node_of[region] for region in regions for t in within([region]) if t.inputs}
 
     @cached_property
     def first_readers(self) -> dict[Any, Node]:

@@ -1,6 +1,7 @@
 """What tensors, nodes and attributes are called on the page."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from opweave_inspector.schema import Value
 from opweave_inspector.view.graph import Buffer, Node, Wire
 
 TIMES = "\N{MULTIPLICATION SIGN}"
+_MOST_TALLIED = 12
+_REGION_SETTINGS = ("length", "reverse", "size")  # the rest is bookkeeping
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -69,6 +72,11 @@ def listed(names: Iterable[str], separator: str = ", ") -> str:
     return separator.join(dict.fromkeys(names))
 
 
+def tally(names: Iterable[str]) -> str:
+    counts = Counter(names).most_common(_MOST_TALLIED)
+    return listed(name if count == 1 else f"{name} {TIMES}{count:,}" for name, count in counts)
+
+
 def clipped(text: str, length: int = 36) -> str:
     """Return `text` as one short line. The panel has it in full."""
     line = text.replace("\n", "↵")
@@ -89,4 +97,17 @@ def attribute_text(value: Any) -> str:
 
 
 def attributes_of(tensor: Tensor) -> list[tuple[str, str]]:
+    if tensor.op.kind == "region":
+        return _region_attributes(tensor)
     return [(key, attribute_text(value)) for key, value in tensor.attrs.items() if not key.startswith("#")]
+
+
+def _region_attributes(node: Tensor) -> list[tuple[str, str]]:
+    """Return the settings of a loop, a branch or a vmap, and the ops that each of its bodies is made of."""
+    found = [(key, str(node.attrs[key])) for key in _REGION_SETTINGS if node.attrs.get(key) is not None]
+    branches = node.attrs.get("branches", ())
+    for number, region in enumerate(branches or ow.regions_of(node)[-1:]):  # a gradient's own is the last
+        inside = [t for t in region.nodes() if t.inputs and t.op.kind != "output" and t.label is None]
+        names = (t.op.name for t in inside if t.info.within is None or t.op.kind == "composite")
+        found.append((f"branch {number}" if len(branches) > 1 else "body", tally(names) or "no op"))
+    return found

@@ -52,7 +52,7 @@ def read_conflict(conflict: Conflict) -> Graph:
 def _nodes(
     roots: Sequence[Tensor], updates: Mapping[Variable, Tensor]
 ) -> tuple[list[Node], dict[Tensor, Tensor]]:
-    tensors = walk([*roots, *updates.values()], _related)
+    tensors = _shown([*roots, *updates.values()])
     owner, reads = _owners(tensors)
     parts: dict[Tensor, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
@@ -65,7 +65,7 @@ def _nodes(
     nodes = []
     for tensor in sorted(heads, key=lambda tensor: tensor.op.kind != "input"):
         place, is_input = tensor.info, tensor.op.kind == "input"
-        forward = None if place.forward is None else owner[place.forward]
+        forward = None if place.forward is None else owner.get(place.forward)
         # Summing a hidden identity's gradients belongs with the op before it, not in its own scope.
         scope = forward.info.scope if forward is not None and _is_wrapper(place.forward) else place.scope
         members = (*parts.get(tensor, ()), tensor)
@@ -85,10 +85,25 @@ def _nodes(
     return nodes, owner
 
 
+def _shown(roots: Sequence[Tensor]) -> list[Tensor]:
+    """A gradient's op may have been moved out of a body, but its forward op stays hidden in there."""
+    tensors, inside = walk(roots, _related), set[Tensor]()
+    if not any(tensor.op.kind == "parameter" for tensor in tensors):
+        return tensors
+    for tensor in tensors:
+        if tensor.op.kind == "parameter" or not inside.isdisjoint(_read_by(tensor)):
+            inside.add(tensor)
+    return walk(roots, lambda tensor: _read_by(tensor) if tensor.info.forward in inside else _related(tensor))
+
+
+def _read_by(tensor: Tensor) -> Sequence[Tensor]:
+    return tensor.sources() if tensor.body is None else (*tensor.inputs, *tensor.sources())
+
+
 def _related(tensor: Tensor) -> Iterable[Tensor]:
     # Following `forward` keeps the loss in the picture where a function returns only its gradients.
     forward = tensor.info.forward
-    found = tensor.sources() if tensor.body is None else (*tensor.inputs, *tensor.sources())
+    found = _read_by(tensor)
     return found if forward is None else (*found, forward)
 
 
@@ -152,7 +167,7 @@ def _updating(
     for tensor in reversed(heads):
         if tensor in needed or tensor.info.order or tensor.op.kind == "input":
             needed.update(map(owner.__getitem__, reads[tensor]))
-            if tensor.info.forward is not None:
+            if tensor.info.forward in owner:
                 needed.add(owner[tensor.info.forward])
         else:
             found.append(tensor)
