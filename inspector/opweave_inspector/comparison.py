@@ -8,7 +8,7 @@ from itertools import zip_longest
 from opweave_inspector.schema import Comparison, Pairing, Side, Totals
 from opweave_inspector.subject import Subject
 from opweave_inspector.view.graph import Node
-from opweave_inspector.view.wording import attributes_of, pane_title, rule_title, shape_text
+from opweave_inspector.view.wording import attributes_of, listed, pane_title, rule_title, shapes_text
 
 _MOST_ROWS = 500
 _LARGEST_DIFF = 1_000_000  # pairs of ops; beyond it difflib takes many seconds, so they pair by position
@@ -35,7 +35,8 @@ class _Measured:
         tensor, described = node.tensor, ""
         if tensor is not None:
             settings = attributes_of(tensor) if node.role == "op" else []
-            parts = [shape_text(tensor.shape), str(tensor.dtype), *(f"{k}={v}" for k, v in settings)]
+            dtypes = listed(str(spec.dtype) for spec in tensor.specs or (tensor,))
+            parts = [shapes_text(tensor), dtypes, *(f"{k}={v}" for k, v in settings)]
             described = " ".join(parts)
         title = node.title if node.forward is None else f"{rule_title(node)}: {node.title}"
         seconds = None if self.seconds is None else float(self.seconds[node.start]) or None

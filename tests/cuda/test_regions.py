@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import opweave as ow
+from opweave import backend
+from opweave.execution.partition import partition
+from opweave.graph.node_type import results
 from opweave_cuda import driver, regions, stacks
 
 pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
@@ -188,6 +191,21 @@ def test_loops_that_share_a_stack_share_a_device():
 
     assert agree(ow.value_and_grad(lambda x: root(x, checked_backwards)), 1.0) == {"cpu"}
     assert agree(ow.value_and_grad(placed), 1.0, device="cpu") == {"cpu"}
+
+
+def test_a_stack_that_leaves_a_program_is_made_on_the_cpu():
+    programs = []
+    with backend.pipeline.observing(lambda name, ir: name == "stack sums" and programs.append(ir)):
+        compiled(ow.grad(grown), VECTOR, device="cpu")(VECTOR)
+    forward = next(node for node in ow.walk(programs[-1].roots) if backend.is_region(node))
+    devices = list(map(backend.device_named, ["cpu", "cuda"]))
+
+    def device_for(result):
+        parts = partition(backend.Program(programs[-1].inputs, (result,)), devices, "cuda")
+        return parts[-1].device.name
+
+    steps, *_, stack = results(forward)
+    assert (device_for(steps), device_for(stack)) == ("cuda", "cpu")
 
 
 def test_a_stack_outlasts_a_turn_of_the_cpu():

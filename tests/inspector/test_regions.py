@@ -6,6 +6,7 @@ import pytest
 import opweave as ow
 from opweave_inspector.errors import RefusedError
 from opweave_inspector.measures import probes
+from opweave_inspector.view.wording import shape_text
 
 BATCH = np.ones((4, 3), "f")
 
@@ -43,7 +44,7 @@ def test_every_route(connect):
         assert get(f"values/{scan['outputs'][0]['id']}").json()
 
         rows = get("live", table="ops").json()["times"]["rows"]
-        assert {"vmap", "scan"} <= {row["label"] for row in rows}
+        assert {("vmap", shape_text(("n", 3))), ("scan", "3")} <= {(r["label"], r["place"]) for r in rows}
         live = get("live", table="kernels", timeline=True).json()
         assert any(row["label"].startswith("vmap: matmul") for row in live["times"]["rows"])
         (number,) = (n for n, (kernel, _) in enumerate(step.timings().kernels) if kernel.label == "scan")

@@ -8,7 +8,7 @@ import numpy as np
 from opweave_inspector.measures.plan import Placement, TimedPlan
 from opweave_inspector.schema import TimeRow, Times
 from opweave_inspector.view.graph import FORWARD, UPDATES, Node
-from opweave_inspector.view.wording import shape_text
+from opweave_inspector.view.wording import shapes_text
 
 _MOST_ROWS = 100
 _Heading = tuple[str, str, int]  # a label, a place, and what tells it from others with the same
@@ -67,4 +67,4 @@ def _place(lead: Node | None) -> str:
         return ""
     if lead.variable is not None:
         return f"update · {lead.variable.name}"
-    return "/".join(lead.scope) or ("" if lead.tensor is None else shape_text(lead.tensor.shape))
+    return "/".join(lead.scope) or ("" if lead.tensor is None else shapes_text(lead.tensor))

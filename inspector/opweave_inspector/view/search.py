@@ -6,7 +6,7 @@ from typing import NamedTuple
 from opweave import Variable
 from opweave_inspector.schema import Match
 from opweave_inspector.view.graph import Graph, Node
-from opweave_inspector.view.wording import full_name, pane_title, rule_title, shape_text
+from opweave_inspector.view.wording import full_name, pane_title, rule_title, shape_text, shapes_text
 
 _MOST_MATCHES = 40
 
@@ -25,7 +25,8 @@ class Index:
             parts += [wire.name for wire in node.reads if isinstance(wire, Variable)]
             if node.tensor is not None:
                 parts += [node.tensor.op.name] * (node.tensor.label is not None)
-                parts += [shape(node.tensor.shape), source(node.tensor.info.source)]
+                shapes = shapes_text(node.tensor) if node.tensor.specs else shape(node.tensor.shape)
+                parts += [shapes, source(node.tensor.info.source)]
             return " · ".join(filter(None, parts))
 
         self.entries = [Entry(full_name(node), detail(node)) for node in graph.nodes]

@@ -25,6 +25,13 @@ def shape_text(shape: Sequence[Any] | None) -> str:
     return TIMES.join(sizes) or "scalar"
 
 
+def shapes_text(tensor: Tensor) -> str:
+    """Return a tensor's shape, or those of all results of a node that has several."""
+    if tensor.specs is None:
+        return shape_text(tensor.shape)
+    return clipped(", ".join(shape_text(spec.shape) for spec in tensor.specs), 60)
+
+
 def short_dtype(dtype: str) -> str:
     """Abbreviate a dtype, such as `float32` to `f32`."""
     return re.sub(r"(?<=^[a-z])[a-z]+(?=\d)", "", dtype)

@@ -167,7 +167,7 @@ def _updating(
     for tensor in reversed(heads):
         if tensor in needed or tensor.info.order or tensor.op.kind == "input":
             needed.update(map(owner.__getitem__, reads[tensor]))
-            if tensor.info.forward in owner:
+            if tensor.info.forward is not None and tensor.info.forward in owner:
                 needed.add(owner[tensor.info.forward])
         else:
             found.append(tensor)
