@@ -4,11 +4,13 @@ import importlib
 from typing import Any
 
 from opweave.compiler import pipeline
+from opweave.compiler.batching import Batch, Value
 from opweave.compiler.contractions import as_sum, leads
 from opweave.compiler.invariance import Changes, Invariance
 from opweave.compiler.memory import Life, lay_out
 from opweave.compiler.overwriting import shared_memory
 from opweave.compiler.region_passes import hoist_invariants, replace_regions
+from opweave.compiler.regions import LoopParts
 from opweave.compiler.rewriter import Rewriter
 from opweave.compiler.row_groups import Grouping, LoopSizes, group_rows
 from opweave.compiler.shifts import inline_shifts
@@ -44,6 +46,7 @@ from opweave.graph.indices import (
     unravel,
 )
 from opweave.graph.leaves import as_tensor
+from opweave.graph.node_type import bundle
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.graph.variable import MIRRORED, VariableState
@@ -96,21 +99,21 @@ from opweave.scalar.reads import fingerprint
 
 __all__ = [
     "ALIGNMENT", "ALWAYS", "DOT", "DTYPES", "FINITE", "GATHER", "HOST", "MIRRORED", "MODES", "SCATTER",
-    "Access", "Apply", "Arena", "Array", "Axis", "BadIndex", "Block", "Body", "Bound", "Buffer", "Cast",
-    "Changes", "CheckFinite", "Compiled", "Constant", "Context", "Contract", "Current", "Device",
+    "Access", "Apply", "Arena", "Array", "Axis", "BadIndex", "Batch", "Block", "Body", "Bound", "Buffer",
+    "Cast", "Changes", "CheckFinite", "Compiled", "Constant", "Context", "Contract", "Current", "Device",
     "DeviceArray", "DeviceError", "Executable", "Fault", "Grouping", "Index", "IndexCall", "IndexCheck",
     "IndexValue", "Input", "Invariance", "Item", "Kernel", "KernelError", "Life", "Literal", "Load", "Loop",
-    "LoopSizes", "Mirror", "Nest", "NotFinite", "OpCall", "Pack", "Program", "Raised", "Reduce", "Result",
-    "Rewriter", "Sample", "Scalar", "ScalarFunctions", "Scan", "Select", "Spec", "Stage", "Step", "StepList",
-    "Store", "StorePartial", "Temporary", "Tensor", "Update", "VariableState", "VerifyError", "accesses_of",
-    "addition", "aligned_empty", "aligned_size", "along", "arithmetic_cost", "as_sum", "as_tensor", "axes_of",
-    "barrier", "bodies_of", "cache", "computed_as", "conjuncts", "core_ops", "definition_of", "describe",
-    "device_named", "dtypes_of", "filled", "fingerprint", "gather", "group_rows", "helpers_of",
-    "hoist_invariants", "indices", "inline_shifts", "instructions_in", "is_bool", "is_complex", "is_float",
-    "is_inexact", "is_integer", "is_region", "lay_out", "leads", "listing", "nested_nodes", "new_machine",
-    "no_fork", "numba_bridge", "offset_along", "optimised", "part_count", "pipeline", "regroup",
-    "replace_regions", "reshaped", "retype", "scatter", "shared_memory", "sign_tested", "stretches",
-    "threshold", "unravel", "verify", "view_over", "with_bodies",
+    "LoopParts", "LoopSizes", "Mirror", "Nest", "NotFinite", "OpCall", "Pack", "Program", "Raised", "Reduce",
+    "Result", "Rewriter", "Sample", "Scalar", "ScalarFunctions", "Scan", "Select", "Spec", "Stage", "Step",
+    "StepList", "Store", "StorePartial", "Temporary", "Tensor", "Update", "Value", "VariableState",
+    "VerifyError", "accesses_of", "addition", "aligned_empty", "aligned_size", "along", "arithmetic_cost",
+    "as_sum", "as_tensor", "axes_of", "barrier", "bodies_of", "bundle", "cache", "computed_as", "conjuncts",
+    "core_ops", "definition_of", "describe", "device_named", "dtypes_of", "filled", "fingerprint", "gather",
+    "group_rows", "helpers_of", "hoist_invariants", "indices", "inline_shifts", "instructions_in", "is_bool",
+    "is_complex", "is_float", "is_inexact", "is_integer", "is_region", "lay_out", "leads", "listing",
+    "nested_nodes", "new_machine", "no_fork", "numba_bridge", "offset_along", "optimised", "part_count",
+    "pipeline", "regroup", "replace_regions", "reshaped", "retype", "scatter", "shared_memory", "sign_tested",
+    "stretches", "threshold", "unravel", "verify", "view_over", "with_bodies",
 ]  # fmt: skip
 
 

@@ -35,6 +35,7 @@ from opweave.backend import (
     stretches,
     unravel,
 )
+from opweave_cuda.batches import in_one_batch
 from opweave_cuda.calls import write_call
 from opweave_cuda.driver import Limits
 from opweave_cuda.rows import Partials, Rows, Team, count, power_of_two
@@ -89,7 +90,7 @@ def launches_for(
         bodies = [launches_for(b, limits, functions, fuse=fuse, shared=inner) for b in bodies_of(call.node)]
         return RegionLaunches(call, bodies, inner)
 
-    program = pipeline.after("arrange for the GPU", Rewriter(_arranged).program(program))
+    program = pipeline.after("arrange for the GPU", Rewriter(_arranged).program(in_one_batch(program)))
     block, planner = pipeline.lower(program, fuse=fuse, shared=shared), _Planner(functions, limits)
     items = [item for item in block.items if isinstance(item, OpCall) or count(item.parallel_axes)]
     found: list[Launch | RegionLaunches] = []

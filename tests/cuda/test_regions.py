@@ -48,7 +48,7 @@ def scanned(x, **options):
 
 
 def grown(x):
-    return ow.while_loop(lambda y: (y * y).sum() < 20, lambda y: y * 1.5 + ow.sin(x), x).sum()
+    return ow.while_loop(lambda y: (y * y).sum() < 20, lambda y: y * 1.5 + ow.sin(x * y) / 8, x).sum()
 
 
 def nested(x):
@@ -115,6 +115,14 @@ def test_a_loop_of_known_length_never_waits_and_copies_its_carry_once(monkeypatc
     assert moves == ["upload", "upload", "copy", "download", "download"]  # with the status, up and down
     (kernel,) = (kernel for kernel, _ in function.timings().kernels if kernel.device == "cuda")
     assert "def kernel" in kernel.code()["numba.cuda"]
+
+
+def test_a_vmap_of_small_loops_takes_all_examples_at_once(monkeypatch):
+    reads, read = [], regions._read
+    monkeypatch.setattr(regions, "_read", lambda *args: reads.append(args) or read(*args))
+    doubled = ow.vmap(lambda a: ow.while_loop(lambda y: y < 2, lambda y: y * 2, a))
+    assert agree(doubled, np.linspace(1, 3, 100)) == {"cuda"}
+    assert sum(dtype.kind == "b" for _, dtype in reads) == 2  # the conditions around its one step
 
 
 def test_the_earliest_fault_is_reported_and_changes_nothing():
