@@ -6,4 +6,5 @@ drawing.py    a whole graph from a seed
 bounded.py    NumPy arrays with error bounds and gradients
 reference.py  opweave's functions on those arrays
 checking.py   both sides, compared
+regions/      a second family of graphs, with loops, branches, vmap and jvp
 """

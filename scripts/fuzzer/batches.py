@@ -38,7 +38,9 @@ class Setting:
         return {"OPWEAVE_CPU": self.level, "OPWEAVE_TEST_MODES": ",".join(modes), "OPWEAVE_THREADS": "2"}
 
 
-def run(seeds: range, setting: Setting, launcher: Sequence[str] = ()) -> Iterator[Outcome]:
+def run(
+    seeds: range, setting: Setting, launcher: Sequence[str] = (), family: str = "plain"
+) -> Iterator[Outcome]:
     """An outcome for each seed. A crash or a hang is a fault of its graph, and a new process goes on.
 
     `launcher` goes between the interpreter and the worker's module, as for `-m coverage run`.
@@ -47,7 +49,7 @@ def run(seeds: range, setting: Setting, launcher: Sequence[str] = ()) -> Iterato
     environment = os.environ | setting.environment | {"PYTHONPATH": os.pathsep.join(paths)}
     environment["OPENBLAS_NUM_THREADS"] = "1"
     while seeds:
-        arguments = map(str, (setting.largest, seeds.start, seeds.stop))
+        arguments = map(str, (family, setting.largest, seeds.start, seeds.stop))
         command = [sys.executable, *launcher, "-m", "fuzzer.worker", *arguments]
         worker = subprocess.run(command, env=environment, text=True, capture_output=True, check=False)
         outcomes = [Outcome(**json.loads(line)) for line in worker.stdout.splitlines()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from fuzzer.reference import FUNCTIONS
 T = TypeVar("T")
 # Sizes just past a whole number of vectors, tiles and blocks, and a few that fill them.
 SIZES = (1, 1, 1, 3, 3, 17, 17, 33, 33, 129, 129, 2049, 2049, 2, 2, 4, 8, 12, 16, 32, 64, 256)
+_TRIES = 50
 _ROLES: tuple[Any, ...] = ("input",) * 5 + ("named input", "variable", "variable", "variable", "constant")
 
 
@@ -36,6 +37,11 @@ class Builder:
 
     def __getitem__(self, ref: Ref) -> Value:
         return looked_up(ref, self.values)
+
+    @property
+    def in_body(self) -> bool:
+        """Whether the next node belongs to a loop, a branch or a transform."""
+        return False
 
     def chance(self, probability: float) -> bool:
         return bool(self.rng.random() < probability)
@@ -105,6 +111,16 @@ class Builder:
         self.graph.nodes.append(call)
         self.values.append(value)
         return Ref(len(self.values) - 1)
+
+    def attempt(self, step: Callable[[], T]) -> T | None:
+        """The result of the first draw of `step` that is suitable."""
+        count = len(self.values)
+        for _ in range(_TRIES):
+            try:
+                return step()
+            except UnsuitableError:
+                self.undo(count)
+        return None
 
     def undo(self, count: int) -> None:
         """Keep only the first `count` nodes."""

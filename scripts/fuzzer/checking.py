@@ -13,6 +13,8 @@ from fuzzer import custom_ops
 from fuzzer.bounded import Value
 from fuzzer.graphs import Graph, Leaf, Ref, looked_up
 from fuzzer.reference import FUNCTIONS
+from fuzzer.regions import in_opweave as regions_in_opweave
+from fuzzer.regions.reference import UndecidedError
 
 _TIGHT = 0.01  # of an element's size: a bound under which a wrong value is sure to show
 
@@ -39,7 +41,10 @@ def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
     if graph.tries_bad_indices:
         _fail_once(function, [arrays[n] for n in fed], {tensors[n]: arrays[n] for n in variables})
     for _ in range(graph.calls):
-        wanted = graph.replay(FUNCTIONS.__getitem__, {n: Value(a, a.dtype) for n, a in arrays.items()})
+        try:
+            wanted = graph.replay(FUNCTIONS.__getitem__, {n: Value(a, a.dtype) for n, a in arrays.items()})
+        except UndecidedError:  # only for the feeds of a later call
+            return
         checked = looked_up([*graph.outputs, *graph.updates.values()], wanted)
         try:
             results = function(*(arrays[n] for n in fed))
@@ -74,6 +79,8 @@ def _fail_once(
 def _in_opweave(name: str) -> Any:
     if name.startswith("custom."):
         return getattr(custom_ops, name.removeprefix("custom."))
+    if name.startswith("region."):
+        return getattr(regions_in_opweave, name.removeprefix("region."))
     return operator.getitem if name == "getitem" else operator.attrgetter(name)(ow)
 
 

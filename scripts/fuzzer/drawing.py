@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fuzzer import steps
-from fuzzer.builder import Builder, UnsuitableError
+from fuzzer.builder import Builder
 from fuzzer.graphs import Graph, Leaf, Ref
-
-_TRIES = 50
 
 
 def draw(seed: int, largest: int) -> Graph:
@@ -23,9 +19,14 @@ def draw(seed: int, largest: int) -> Graph:
     for _ in range(b.one_of([1, 2, 2, 2, 3, 3, 4, 5, 6][: 9 - 2 * order])):
         # A chain goes on from its end, or branches where that has become too small to show anything.
         x = chain[-1] if b[chain[-1]].size > 3 and b.chance(0.9) else b.one_of(chain)
-        chain.append(_attempt(b, lambda x=x: b.one_of(steps.STEPS)(b, x)) or x)  # type: ignore[misc]
+        chain.append(b.attempt(lambda x=x: b.one_of(steps.STEPS)(b, x)) or x)  # type: ignore[misc]
+    return completed(b, [chain[-1], *(x for x in chain[:-1] if b.chance(0.12))], order)
+
+
+def completed(b: Builder, outputs: list[Ref], order: int) -> Graph:
+    """The builder's graph with these outputs, their derivatives, updates and options."""
     graph = b.graph
-    graph.outputs = [chain[-1], *(x for x in chain[:-1] if b.chance(0.12))]
+    graph.outputs = outputs
     leaves = {Ref(number): node for number, node in enumerate(graph.nodes) if isinstance(node, Leaf)}
     sources = [x for x in leaves if b[x].inexact and (x.number == 0 or b.chance(0.7))]
     slopes = _differentiate(b, sources, order)
@@ -39,16 +40,6 @@ def draw(seed: int, largest: int) -> Graph:
     graph.tries_bad_indices = b.chance(0.1)
     graph.calls = 2 if b.chance(0.3) else 1
     return graph
-
-
-def _attempt(b: Builder, step: Callable[[], Ref]) -> Ref | None:
-    count = len(b.values)
-    for _ in range(_TRIES):
-        try:
-            return step()
-        except UnsuitableError:
-            b.undo(count)
-    return None
 
 
 def _differentiate(b: Builder, sources: list[Ref], order: int) -> dict[Ref, Ref]:
@@ -71,6 +62,6 @@ def _update(b: Builder, variable: Ref, slope: Ref | None) -> None:
     elif (b[variable].inexact or variable.number == 0) and b.chance(0.5):
         new = variable
         for _ in range(b.one_of([1, 1, 2])):
-            new = _attempt(b, lambda new=new: steps.scattering(b, new)) or new  # type: ignore[misc]
+            new = b.attempt(lambda new=new: steps.scattering(b, new)) or new  # type: ignore[misc]
     if new is not None:
         b.graph.updates[variable] = new

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -37,11 +38,48 @@ class Call:
 
     def on(self, functions: Callable[[str], Any], values: Sequence[Any]) -> Any:
         kwargs = {name: looked_up(value, values) for name, value in self.kwargs.items()}
-        return functions(self.function)(*(looked_up(arg, values) for arg in self.args), **kwargs)
+        args = (
+            arg.bound(functions, values) if isinstance(arg, Body) else looked_up(arg, values)
+            for arg in self.args
+        )
+        return functions(self.function)(*args, **kwargs)
 
     def __str__(self) -> str:
         words = [*map(repr, self.args), *(f"{name}={value!r}" for name, value in self.kwargs.items())]
         return f"{self.function}({', '.join(words)})"
+
+
+@dataclass(frozen=True)
+class Body:
+    """A function that a call takes, such as a loop's step. It may read any value from outside."""
+
+    parameters: Sequence[Ref]
+    calls: Mapping[int, Call]  # by the numbers of their nodes
+    results: list[Ref]
+
+    def bound(self, functions: Callable[[str], Any], outer: Sequence[Any]) -> Callable[..., list[Any]]:
+        def run(*args: Any) -> list[Any]:
+            values = list(outer)
+            for parameter, arg in zip(self.parameters, args, strict=True):
+                values[parameter.number] = arg
+            for number, call in self.calls.items():
+                values[number] = call.on(functions, values)
+            return looked_up(self.results, values)
+
+        return run
+
+    def __repr__(self) -> str:
+        lines = [*_listed(self.calls), f"return {self.results}"]
+        return f"def {list(self.parameters)}:\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
+
+
+@dataclass(frozen=True)
+class Enclosed:
+    """Holds the number of a parameter or a call that belongs to a body."""
+
+
+def _listed(nodes: Mapping[int, Leaf | Call | Enclosed]) -> Iterator[str]:
+    return (f"v{number} = {node}" for number, node in nodes.items() if not isinstance(node, Enclosed))
 
 
 def looked_up(arg: Any, values: Sequence[Any]) -> Any:
@@ -54,7 +92,7 @@ def looked_up(arg: Any, values: Sequence[Any]) -> Any:
 
 @dataclass
 class Graph:
-    nodes: list[Leaf | Call] = field(default_factory=list)
+    nodes: list[Leaf | Call | Enclosed] = field(default_factory=list)
     outputs: list[Ref] = field(default_factory=list)
     updates: dict[Ref, Ref] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # of `ow.compile`
@@ -64,9 +102,9 @@ class Graph:
     def replay(self, functions: Callable[[str], Any], leaves: Mapping[int, Any]) -> list[Any]:
         values: list[Any] = []
         for number, node in enumerate(self.nodes):
-            values.append(leaves[number] if isinstance(node, Leaf) else node.on(functions, values))
+            values.append(node.on(functions, values) if isinstance(node, Call) else leaves.get(number))
         return values
 
     def __str__(self) -> str:
-        lines = [f"v{number} = {node}" for number, node in enumerate(self.nodes)]
+        lines = _listed(dict(enumerate(self.nodes)))
         return "\n".join([*lines, f"outputs {self.outputs}, updates {self.updates}, options {self.options}"])

@@ -15,7 +15,7 @@ _CORE, _CPU = (Path(str(package.__file__)).parent for package in (opweave, opwea
 _LEFT_OUT = "elf libcalls machine poison pool printer results scalar_reader tape target verifier".split()
 FILES = [
     str(path)
-    for folder in (_CORE / "ir", _CORE / "compiler", _CPU)
+    for folder in (_CORE / "ir", _CORE / "compiler", _CORE / "control", _CPU)
     for path in sorted(folder.rglob("*.py"))
     if path.stem not in _LEFT_OUT
 ]

@@ -52,8 +52,8 @@ def _partner(b: Builder, x: Ref) -> Ref:
     """An earlier value or a new leaf that has the dtype of `x` and broadcasts to it."""
     shape = b[x].shape
 
-    def fits(value: Value) -> bool:
-        if value.dtype != b[x].dtype or value.ndim > len(shape):
+    def fits(value: object) -> bool:
+        if not isinstance(value, Value) or value.dtype != b[x].dtype or value.ndim > len(shape):
             return False
         return all(a in (1, c) for a, c in zip(value.shape[::-1], shape[::-1], strict=False))
 
@@ -160,7 +160,9 @@ def third_party(b: Builder, x: Ref) -> Ref:
         case 1:
             order = b.one_of(["forwards", "backwards"])
             return b.call("custom.scaled_rows", _with_rank(b, x, 2), factor=-1.5, order=order)
-    return b.call("custom." + b.one_of(["checked_square", "fractional_part", "doubled_on_host", "noted"]), x)
+    name = b.one_of(["checked_square", "fractional_part", "doubled_on_host", "noted"])
+    require(name != "noted" or not b.in_body)  # a gradient may not repeat an effect
+    return b.call(f"custom.{name}", x)
 
 
 # Views
@@ -323,7 +325,7 @@ def sorting(b: Builder, x: Ref) -> Ref:
 @step(1)
 def data_dependent_shape(b: Builder, x: Ref) -> Ref:
     """Planning stops for a value here."""
-    require(b[x].ndim and b[x].size)
+    require(b[x].ndim and b[x].size and not b.in_body)
     if b.chance(0.5):
         return b.call("getitem", x, b.random(b[x].shape[: b.one_of([1, 2])], bool))
     return b.call("reshape", x, b.leaf(b.shuffled(b[x].shape)))

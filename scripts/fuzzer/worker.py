@@ -1,4 +1,4 @@
-"""Checks a range of graphs in this process: `python -m fuzzer.worker LARGEST FIRST STOP [DEVICE]`.
+"""Checks a range of graphs in this process: `python -m fuzzer.worker FAMILY LARGEST FIRST STOP [DEVICE]`.
 
 It prints a line of JSON for each, so that the graph that crashes a process is the one after the last line.
 """
@@ -13,9 +13,11 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from fuzzer import drawing
 from fuzzer.checking import Tally, WrongValueError, check
-from fuzzer.drawing import draw
+from fuzzer.regions import drawing as region_drawing
 
+FAMILIES = {"plain": drawing.draw, "regions": region_drawing.draw}
 _MOST_SECONDS = 120  # for one graph, after which the process ends with a traceback
 
 
@@ -27,10 +29,10 @@ class Outcome:
     fault: str | None = None  # what went wrong, and the graph
 
 
-def outcome_of(seed: int, largest: int, device: str) -> Outcome:
+def outcome_of(family: str, seed: int, largest: int, device: str) -> Outcome:
     tally = Tally()
     with np.errstate(all="ignore"):
-        graph = draw(seed, largest)
+        graph = FAMILIES[family](seed, largest)
         try:
             check(graph, tally, device)
         except WrongValueError as error:
@@ -41,8 +43,9 @@ def outcome_of(seed: int, largest: int, device: str) -> Outcome:
 
 
 if __name__ == "__main__":
-    largest, first, stop = map(int, sys.argv[1:4])
+    family, device = sys.argv[1], sys.argv[5] if sys.argv[5:] else "cpu"
+    largest, first, stop = map(int, sys.argv[2:5])
     faulthandler.enable()
     for seed in range(first, stop):
         faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)
-        print(json.dumps(asdict(outcome_of(seed, largest, *sys.argv[4:] or ["cpu"]))), flush=True)
+        print(json.dumps(asdict(outcome_of(family, seed, largest, device))), flush=True)
