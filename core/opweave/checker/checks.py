@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 import opweave as ow
-from opweave.checker import runs, values
+from opweave.checker import runs, tangents, values
+from opweave.checker.batches import check_vmap
 from opweave.checker.derivatives import check_derivatives
 from opweave.checker.memory import Trial
 from opweave.checker.rounding import Computation
@@ -26,7 +27,9 @@ _ORDINALS = {1: "first", 2: "second", 3: "third"}
 class Checks:
     def __init__(self, op: ow.Op, sample: ow.Sample, order: int) -> None:
         self.op, self.sample = op, sample
-        self.order = min(order, op.checked_order) if op.differentiable or op.kind == "composite" else 0
+        order = min(order, op.checked_order)
+        self.order = order if _has_gradient(op, sample) else 0
+        self.forward = self.order > 0 or (order > 0 and op.tangent_rule is not None)
 
     def __iter__(self) -> Iterator[Check]:
         """A check's name, and a function that raises if it fails."""
@@ -38,6 +41,9 @@ class Checks:
         for level in range(1, self.order + 1):
             name = f"{_ORDINALS.get(level, f'{level}th')} derivative"
             yield name, functools.partial(self._derivatives, level)
+        if self.forward:
+            yield "jvp", self._jvp
+        yield "vmap", functools.partial(check_vmap, self.op, self.sample)
         for declared in ("unknown sizes", "unknown rank"):
             yield declared, functools.partial(self._declared, declared)
         if self.op.checked_in_float32:
@@ -135,6 +141,17 @@ class Checks:
     def _derivatives(self, level: int) -> None:
         check_derivatives(self._known, level)
 
+    def _jvp(self) -> None:
+        if not self.order:
+            tangents.check_against_differences(self.op, self.sample)
+            return
+        try:
+            tangents.check_against_gradient(self.op, self.sample, runs.build(self.op, self.sample, 1).run())
+        except ow.GradientError:
+            # Without a rule, forward mode needs the gradient's gradient, which first order does not ask for.
+            if self.order > 1 or self.op.tangent_rule is not None:
+                raise
+
     def _declared(self, declared: str) -> None:
         found = runs.build(self.op, self.sample, self.order, declared).run()
         values.check_shapes(found)
@@ -154,6 +171,17 @@ class Checks:
         with tempfile.TemporaryDirectory() as folder:
             ow.save(found.function, path := Path(folder, "op.safetensors"))
             values.check_same(replace(found, function=ow.load(path)).on(found.feeds), found)
+
+
+def _has_gradient(op: ow.Op, sample: ow.Sample) -> bool:
+    """A composite must have one through its body, unless it declares a tangent rule instead."""
+    if op.differentiable or op.kind != "composite" or op.tangent_rule is None:
+        return op.differentiable or op.kind == "composite"
+    try:
+        runs.build(op, sample, 1)
+    except Exception as error:  # any other error is for the checks to report
+        return not isinstance(error, ow.GradientError)
+    return True
 
 
 def _is_kernel(node: ow.Tensor) -> bool:

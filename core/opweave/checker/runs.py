@@ -48,6 +48,16 @@ def arguments(op: ow.Op, sample: ow.Sample, convert: Callable[[np.ndarray], Any]
     return given
 
 
+def on_tensors(op: ow.Op, sample: ow.Sample) -> Callable[..., list[ow.Tensor]]:
+    """Return the op as a function of one tensor for each of the sample's arrays."""
+
+    def call(*tensors: ow.Tensor) -> list[ow.Tensor]:
+        remaining = iter(tensors)
+        return as_list(op(**arguments(op, sample, lambda _: next(remaining))))
+
+    return call
+
+
 @dataclass(frozen=True)
 class Graph:
     inputs: list[ow.Tensor]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -49,15 +49,20 @@ def check_equal(
 
 
 def _close(found: np.ndarray, wanted: np.ndarray, noises: Iterable[Noise], bits: int, peak: float) -> Any:
+    wanted = wanted.astype(np.result_type(wanted, float))
+    for allowed in allowances(wanted, noises, bits, peak):
+        if (same := np.isclose(found, wanted, 0, allowed, equal_nan=True)).all():
+            break
+    return same
+
+
+def allowances(wanted: np.ndarray, noises: Iterable[Noise], bits: int, peak: float) -> Iterator[np.ndarray]:
     """Each element is held to its own size, and then, if that is too strict, to its own noise."""
     wanted = wanted.astype(np.result_type(wanted, float))
     top = largest([wanted])
     limit = np.fmin(OF_ELEMENT[bits] * abs(wanted), OF_LARGEST[bits] * top) + UNDERFLOW[bits]
     errors = (noise.error(bits, max(top, peak)) for noise in noises)
-    for allowed in itertools.accumulate(errors, initial=limit):
-        if (same := np.isclose(found, wanted, 0, allowed, equal_nan=True)).all():
-            break
-    return same
+    return itertools.accumulate(errors, initial=limit)
 
 
 def check_expected(found: Run, sample: ow.Sample) -> None:
