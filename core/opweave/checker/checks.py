@@ -18,7 +18,9 @@ from opweave.checker.derivatives import check_derivatives
 from opweave.checker.memory import Trial
 from opweave.checker.rounding import Computation
 from opweave.compiler.rules import without_plugins_rules
+from opweave.control.loops import WHILE_LOOP
 from opweave.execution.device import installed_devices, is_usable
+from opweave.kinds.regions import within
 
 Check = tuple[str, Callable[[], object]]
 _ORDINALS = {1: "first", 2: "second", 3: "third"}
@@ -117,6 +119,8 @@ class Checks:
         with without_plugins_rules():
             plain = self._graph.run(fuse=False)
         values.check_same(self._known, plain)
+        if any(map(_may_never_end, within(ow.walk(self._graph.tensors[0])))):
+            return
         # Rewrites look for patterns, so the op also meets its own result and a negated input.
         x, y = self._graph.inputs[:1], self._graph.tensors[0][0]
         if x and runs.is_float(x[0]) and self.op.plugin not in ow.registry.TOP_LEVEL and x[0].spec == y.spec:
@@ -182,6 +186,11 @@ def _has_gradient(op: ow.Op, sample: ow.Sample) -> bool:
     except Exception as error:  # any other error is for the checks to report
         return not isinstance(error, ow.GradientError)
     return True
+
+
+def _may_never_end(node: ow.Tensor) -> bool:
+    """As Newton's square root does, when it is given a negative number."""
+    return node.op is WHILE_LOOP
 
 
 def _is_kernel(node: ow.Tensor) -> bool:

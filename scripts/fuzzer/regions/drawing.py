@@ -30,6 +30,7 @@ def draw(seed: int, largest: int) -> Graph:
     # Stacks and sliced leaves are larger than a body's tensors, and need gradients too.
     b.budget = max(budget, *(b[y].size for y in [*outputs, *b.visible()]))
     graph = completed(b, outputs, order)
+    graph.calls = b.one_of([1, 2])  # other feeds take other branches
     if any(name in str(graph) for name in ("fori_loop", "while_loop", "length=v")):
         graph.tries_bad_indices = False  # a bad index is also a bound that is never reached
     return graph

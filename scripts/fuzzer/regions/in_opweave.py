@@ -10,6 +10,8 @@ import opweave as ow
 Tensors = list[ow.Tensor]
 Function = Callable[..., Tensors]
 
+_A_TENSOR = ow.constant(0)  # given only variables or nothing, a transform runs at once and gives arrays
+
 
 def scan(body: Function, init: Tensors, xs: Tensors, **options: Any) -> Tensors:
     def step(carry: Tensors, slices: Tensors) -> tuple[Tensors, Tensors]:
@@ -37,11 +39,12 @@ def switch(index: ow.Tensor, *branches: Function, operands: Tensors) -> Tensors:
 
 
 def checkpoint(body: Function, operands: Tensors) -> Tensors:
-    return ow.checkpoint(body)(*operands)
+    return ow.checkpoint(lambda _, *xs: body(*xs))(_A_TENSOR, *operands)
 
 
 def vmap(body: Function, operands: Tensors, *, in_axes: Any, out_axes: Any, axis_size: int | None) -> Tensors:
-    return ow.vmap(body, in_axes, out_axes, axis_size=axis_size)(*operands)
+    mapped = ow.vmap(lambda _, *xs: body(*xs), (None, *in_axes), out_axes, axis_size=axis_size)
+    return mapped(_A_TENSOR, *operands)
 
 
 def jvp(body: Function, primals: Tensors, tangents: Tensors) -> Tensors:
