@@ -7,10 +7,11 @@ import pytest
 from fuzzer import batches, bounded, checking, drawing
 from fuzzer.batches import Setting
 from fuzzer.reference import FUNCTIONS
+from fuzzer.regions import drawing as region_drawing
 
 
-def assert_no_faults(seeds, setting):
-    outcomes = list(batches.run(seeds, setting))
+def assert_no_faults(seeds, setting, family="plain"):
+    outcomes = list(batches.run(seeds, setting, family=family))
     faults = [f"Graph {outcome.seed}: {outcome.fault}" for outcome in outcomes if outcome.fault]
     assert not faults, "\n\n".join(faults)
     assert sum(outcome.tight for outcome in outcomes) > 0.5 * sum(outcome.elements for outcome in outcomes)
@@ -26,6 +27,33 @@ def test_random_graphs(first):
 @pytest.mark.parametrize("first", range(600, 1800, batches.BATCH))
 def test_more_random_graphs(first):
     assert_no_faults(range(first, first + batches.BATCH), Setting.of(first, [*batches.LEVELS, "neon"]))
+
+
+@pytest.mark.parametrize("first", range(0, 300, batches.BATCH))
+def test_random_graphs_with_regions(first):
+    setting = Setting.of(first)
+    assert_no_faults(range(first, first + (10 if setting.small else 4)), setting, "regions")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(300, 700, batches.BATCH))
+def test_more_random_graphs_with_regions(first):
+    setting = Setting.of(first, [*batches.LEVELS, "neon"])
+    assert_no_faults(range(first, first + batches.BATCH), setting, "regions")
+
+
+def test_the_fuzzer_notices_a_loop_that_skips_a_step(monkeypatch):
+    """Again it is the oracle that errs."""
+    right = FUNCTIONS["region.fori_loop"]
+    monkeypatch.setitem(FUNCTIONS, "region.fori_loop", lambda _lower, *rest: right(1, *rest))
+
+    def check_those_with_the_loop():
+        for graph in (region_drawing.draw(seed, 256) for seed in range(100)):
+            if "fori_loop(0, " in str(graph):
+                checking.check(graph, checking.Tally())
+
+    with np.errstate(all="ignore"), pytest.raises(checking.WrongValueError):
+        check_those_with_the_loop()
 
 
 def test_the_fuzzer_notices_a_small_error(monkeypatch):

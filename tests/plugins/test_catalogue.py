@@ -4,8 +4,8 @@ import pytest
 
 import opweave as ow
 from opweave import registry
-from opweave.checker import runs
-from opweave.checker.checks import samples_of
+from opweave.checker import runs, tangents
+from opweave.checker.checks import Checks, samples_of
 
 OPS = {
     f"{plugin}.{name}": op
@@ -14,6 +14,8 @@ OPS = {
     for name, op in ow.published_ops(entry.load()).items()
 }
 THIRD_ORDER = {"opweave_nn.activations", "opweave_nn.convolution", "opweave_nn.pooling"}
+# The quick suite checks vmap and jvp of these, which are of all kinds, and the slow one those of the others.
+ALWAYS_TRANSFORMED = {"array.take", "array.sort", "math.cumsum", "math.matmul", "math.max", "nn.conv2d"}
 
 
 def stops(op, sample):
@@ -51,6 +53,7 @@ OWN_GRADIENT = {
 def test_the_tables_name_what_exists_and_no_other_op_is_let_off():
     assert {name for name, op in OPS.items() if op.checked_order < 3} == OWN_GRADIENT.keys()
     assert {op.function.__module__ for op in OPS.values()} >= THIRD_ORDER
+    assert OPS.keys() >= ALWAYS_TRANSFORMED
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -58,6 +61,7 @@ def test_op(name, monkeypatch):
     op = OPS[name]
     assert any(sample.expect is not None for sample in samples_of(op)), "the op has no sample with `expect`"
     monkeypatch.setattr("opweave.checker.checks.installed_devices", list)  # they have tests of their own
+    monkeypatch.setattr(Checks, "_transforms", lambda _self: [])  # and so have these
     ow.check(op, order=3 if op.function.__module__ in THIRD_ORDER else 2)
     for sample in samples_of(op):
         graph = runs.build(op, sample, 0)
@@ -65,3 +69,16 @@ def test_op(name, monkeypatch):
             assert op.differentiable or op.kind == "composite"
             if name in OWN_GRADIENT:
                 OWN_GRADIENT[name](op, sample)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in ALWAYS_TRANSFORMED else pytest.mark.slow) for name in OPS]
+)
+def test_vmap_and_jvp(name):
+    op = OPS[name]
+    ow.check(op, only="vmap")
+    if "jvp" in dict(Checks(op, samples_of(op)[0], 2)):
+        ow.check(op, only="jvp")
+    elif OWN_GRADIENT.get(name, refuses) is not refuses:
+        for sample in samples_of(op):
+            tangents.check_against_gradient(op, sample, runs.build(op, sample, 1).run())

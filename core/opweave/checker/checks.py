@@ -31,7 +31,7 @@ class Checks:
         self.op, self.sample = op, sample
         order = min(order, op.checked_order)
         self.order = order if _has_gradient(op, sample) else 0
-        self.forward = self.order > 0 or (order > 0 and op.tangent_rule is not None)
+        self.has_tangents = self.order > 0 or (order > 0 and op.tangent_rule is not None)
 
     def __iter__(self) -> Iterator[Check]:
         """A check's name, and a function that raises if it fails."""
@@ -43,9 +43,7 @@ class Checks:
         for level in range(1, self.order + 1):
             name = f"{_ORDINALS.get(level, f'{level}th')} derivative"
             yield name, functools.partial(self._derivatives, level)
-        if self.forward:
-            yield "jvp", self._jvp
-        yield "vmap", functools.partial(check_vmap, self.op, self.sample)
+        yield from self._transforms()
         for declared in ("unknown sizes", "unknown rank"):
             yield declared, functools.partial(self._declared, declared)
         if self.op.checked_in_float32:
@@ -54,6 +52,11 @@ class Checks:
             yield f"CPU against {device.name.upper()}", functools.partial(self._on_device, device.name)
         if self.op.plugin is not None:
             yield "saving and loading", self._saving
+
+    def _transforms(self) -> Iterator[Check]:
+        if self.has_tangents:
+            yield "jvp", self._jvp
+        yield "vmap", functools.partial(check_vmap, self.op, self.sample)
 
     @functools.cached_property
     def _trials(self) -> list[Trial]:

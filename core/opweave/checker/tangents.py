@@ -6,9 +6,9 @@ where the gradient is small, so that those elements count as much as the others.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def check_against_differences(op: ow.Op, sample: ow.Sample) -> None:
     rng, modes = np.random.default_rng(1), _forward_modes(op, sample)
     weights = [random_like(rng, plain.values[0][n], plain.values[0][n].dtype) for n in targets]
     upstreams = {n: len(plain.feeds) + k for k, n in enumerate(targets)}
-    function: Any = lambda *feeds: _ImpliedLevels(plain, modes, feeds)  # noqa: E731 (in the place of an ow.Function)
+    function = cast(ow.Function, lambda *feeds: _ImpliedLevels(plain, modes, feeds))
     feeds = [*plain.feeds, *weights]
     found = Run(plain.inputs, feeds, plain.tensors, [upstreams], function, list(function(*feeds)))
     check_derivatives(found, 1)
@@ -61,7 +61,7 @@ def _forward_modes(op: ow.Op, sample: ow.Sample) -> list[ow.Function]:
 
 @dataclass(frozen=True)
 class _ImpliedLevels:
-    """An op's results, and gradients made from its tangents. Those take a run for each element, so they wait."""
+    """An op's results, and on demand the gradients from its tangents, at one run for each element."""
 
     plain: Run
     modes: Sequence[ow.Function]
@@ -93,7 +93,7 @@ def _check_pairs(modes: Sequence[ow.Function], found: Run) -> None:
         direction = np.where(np.isfinite(gradient), random_like(rng, x, x.dtype), 0)
         _check_pair(mode, found, number, direction)
         sizes = abs(gradient).astype(float)
-        sizes = np.where(sizes > UNDERFLOW[narrowest([*found.feeds])] ** 0.25, sizes, 1)
+        sizes = np.where(sizes > UNDERFLOW[narrowest(found.feeds)] ** 0.25, sizes, 1)
         _check_pair(mode, found, number, np.asarray(direction / sizes, x.dtype))
 
 
@@ -110,8 +110,8 @@ def _check_pair(mode: ow.Function, found: Run, number: int, direction: np.ndarra
     claimed, wanted = _paired(weights, tangents), _paired([direction], [gradient])
     bits, reverse = narrowest([*found.feeds, *found.values[0]]), found.computation(1)
 
-    def limits(weight: np.ndarray, array: np.ndarray, way: Computation, position: int) -> Any:
-        noises = (measured.noise[position] for measured in [way])
+    def limits(weight: np.ndarray, array: np.ndarray, way: Computation, position: int) -> Iterator[float]:
+        noises = (lazy.noise[position] for lazy in [way])  # measured only if the sums need it
         for allowed in values.allowances(array, noises, bits, found.peak(0)):
             yield _paired([abs(weight)], [allowed])
 
