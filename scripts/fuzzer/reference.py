@@ -197,6 +197,20 @@ def scatter_add(x: Value, indices: Value, updates: Value, axis: int) -> Value:
     return add(x, bounded.add_at(bounded.broadcast_to(updates, places.shape), places, x.shape))
 
 
+def _keyed(x: Value, key: Any) -> np.ndarray:
+    return np.asarray(bounded.places_of(x.shape)[key.array if isinstance(key, Value) else key])
+
+
+@known_as("index_set")
+def index_set(x: Value, key: Any, values: Value) -> Value:
+    return _written(x, _keyed(x, key), values)
+
+
+@known_as("index_add")
+def index_add(x: Value, key: Any, values: Value) -> Value:
+    return add(x, bounded.add_at(values, _keyed(x, key), x.shape))
+
+
 @known_as("segment_sum")
 def segment_sum(data: Value, ids: Value, num_segments: int) -> Value:
     shape = (num_segments, *data.shape[1:])

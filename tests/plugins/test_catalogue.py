@@ -15,7 +15,7 @@ OPS = {
 }
 THIRD_ORDER = {"opweave_nn.activations", "opweave_nn.convolution", "opweave_nn.pooling"}
 # The quick suite checks vmap and jvp of these, which are of all kinds, and the slow one those of the others.
-ALWAYS_TRANSFORMED = {"array.take", "array.sort", "math.cumsum", "math.matmul", "math.max", "nn.conv2d"}
+ALWAYS_TRANSFORMED = {"array.take", "math.sort", "math.cumsum", "math.matmul", "math.max", "nn.conv2d"}
 
 
 def stops(op, sample):

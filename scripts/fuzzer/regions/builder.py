@@ -14,8 +14,7 @@ from fuzzer.bounded import Value
 from fuzzer.builder import Builder, require
 from fuzzer.graphs import Body, Call, Enclosed, Ref
 from fuzzer.regions.reference import example
-
-_MOST_RUNS = 80  # of one body in a whole graph, each of which takes the oracle its time
+from fuzzer.steps import STEPS, Step
 
 
 class Counter(NamedTuple):
@@ -52,6 +51,10 @@ class RegionBuilder(Builder):
         super().__init__(rng, budget, nans=nans)
         self.largest = largest
         self.frames: list[Frame] = []
+        self.most_runs = (
+            600 if self.chance(0.1) else 80
+        )  # of one body, each of which takes the oracle its time
+        self.steps: Sequence[Step] = STEPS  # those that bodies are drawn from
 
     @property
     def in_body(self) -> bool:
@@ -64,7 +67,7 @@ class RegionBuilder(Builder):
     def affords(self, runs: int, x: Ref) -> bool:
         """Whether a new body that works on `x` may run so many times."""
         runs *= math.prod(max(frame.runs, 1) for frame in self.frames)
-        return runs <= _MOST_RUNS and runs * max(self.budget, self[x].size) <= self.largest
+        return runs <= self.most_runs and runs * max(self.budget, self[x].size) <= self.largest
 
     @contextlib.contextmanager
     def opened(self, runs: int = 1, slices: str | None = None) -> Iterator[Frame]:

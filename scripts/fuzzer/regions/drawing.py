@@ -7,6 +7,7 @@ import numpy as np
 from fuzzer.drawing import completed
 from fuzzer.graphs import Graph
 from fuzzer.regions.builder import RegionBuilder
+from fuzzer.regions.models import MODELS
 from fuzzer.regions.steps import REGIONS, ordinary
 from fuzzer.steps import DTYPES, laid_out
 
@@ -19,6 +20,8 @@ def draw(seed: int, largest: int) -> Graph:
     order = int(rng.choice([0, 1, 2], p=[0.4, 0.45, 0.15]))
     budget = int(rng.choice(_TINY) if rng.random() < 0.55 else largest >> int(rng.integers(4, 9)))
     b = RegionBuilder(rng, budget, largest, nans=order == 0 and rng.random() < 0.1)
+    if b.chance(0.35):
+        b.steps = b.one_of(MODELS)
     dtypes = [name for name in DTYPES if order == 0 or np.dtype(name).kind in "fc"]
     x = laid_out(b, b.shape(b.one_of([0, 1, 1, 1, 2, 2, 2, 3])), np.dtype(b.one_of(dtypes)))
     outputs = []

@@ -11,13 +11,10 @@ import numpy as np
 from fuzzer import bounded
 from fuzzer.bounded import Link, Value
 from fuzzer.builder import UnsuitableError
-from fuzzer.reference import FUNCTIONS, known_as, moved, scatter_add, scatter_set
+from fuzzer.reference import known_as, moved
 
 Values = list[Value]
 Function = Callable[..., Values]
-
-FUNCTIONS["index_set"] = functools.partial(scatter_set, axis=0)
-FUNCTIONS["index_add"] = functools.partial(scatter_add, axis=0)
 
 
 class UndecidedError(UnsuitableError):

@@ -19,8 +19,8 @@ from fuzzer.regions.builder import Counter, RegionBuilder
 Region = Callable[[RegionBuilder, Ref], list[Ref]]
 
 _DEEPEST = 3
-_LENGTHS = (0, 1, 2, 2, 3, 3, 4, 5, 5, 7, 9, 17)
-_EXAMPLES = (0, 1, 2, 3, 3, 4, 5, 5, 9, 9, 17, 35)  # some just past a group of lanes
+_LENGTHS = (0, 1, 2, 2, 3, 3, 4, 5, 5, 7, 9, 17, 100)
+_EXAMPLES = (0, 1, 2, 3, 3, 4, 5, 5, 9, 9, 17, 35, 131)  # some just past a group of lanes
 
 
 # Parts of a body
@@ -28,13 +28,17 @@ _EXAMPLES = (0, 1, 2, 3, 3, 4, 5, 5, 9, 9, 17, 35)  # some just past a group of 
 
 def ordinary(b: RegionBuilder, x: Ref) -> Ref:
     def step() -> Ref:
-        return b.one_of([steps.arithmetic, steps.smooth] if b.chance(0.25) else steps.STEPS)(b, x)
+        return b.one_of([steps.arithmetic, steps.smooth] if b.chance(0.25) else b.steps)(b, x)
 
     return b.attempt(step) or x
 
 
+def _is_model(b: RegionBuilder) -> bool:
+    return b.steps is not steps.STEPS
+
+
 def _nests(b: RegionBuilder) -> bool:
-    return len(b.frames) < _DEEPEST and b.chance(0.5 / len(b.frames))
+    return len(b.frames) < _DEEPEST and b.chance((0.15 if _is_model(b) else 0.5) / len(b.frames))
 
 
 def _chain(b: RegionBuilder, x: Ref) -> Ref:
@@ -79,7 +83,7 @@ def _updated(b: RegionBuilder, x: Ref) -> Ref:
         if _nests(b):
             ys = b.one_of(_KEEPING)(b, x)
             return ys[0] if b.chance(0.5) else _joined(b, ys)
-        match b.below(12):
+        match b.below(60 if _is_model(b) else 12):
             case 0:  # itself, another carry, or a value from outside
                 return b.one_of([y for y in b.visible() if (b[y].shape, b[y].dtype) == (shape, dtype)])
             case 1:
@@ -87,7 +91,7 @@ def _updated(b: RegionBuilder, x: Ref) -> Ref:
             case 2 | 3 | 4:
                 y = _written(b, x)
                 return _written(b, y) if b.chance(0.3) else y
-        y = _fitted(b, _chain(b, x if b.chance(0.8) else b.one_of(b.visible())), shape, dtype)
+        y = _fitted(b, _chain(b, x if _is_model(b) or b.chance(0.8) else b.one_of(b.visible())), shape, dtype)
         if dtype.kind == "f" and b.chance(0.5):  # which keeps a long loop from overflowing
             y = b.call("tanh", y)
         return b.call("add", x, y) if b.chance(0.4) else y
@@ -121,7 +125,7 @@ def _with_others(b: RegionBuilder, x: Ref) -> list[Ref]:
     """`x` and a few more carries or operands."""
 
     def other() -> Ref:
-        match b.below(5):
+        match 1 if _is_model(b) and b.chance(0.8) else b.below(5):
             case 0:
                 return b.one_of(b.visible())
             case 1:
