@@ -51,9 +51,7 @@ class RegionBuilder(Builder):
         super().__init__(rng, budget, nans=nans)
         self.largest = largest
         self.frames: list[Frame] = []
-        self.most_runs = (
-            600 if self.chance(0.1) else 80
-        )  # of one body, each of which takes the oracle its time
+        self.most_runs = 600 if self.chance(0.1) else 80  # of one body, which the oracle must repeat
         self.steps: Sequence[Step] = STEPS  # those that bodies are drawn from
 
     @property
