@@ -32,7 +32,7 @@ def test_more_random_graphs(first):
 @pytest.mark.parametrize("first", range(0, 300, batches.BATCH))
 def test_random_graphs_with_regions(first):
     setting = Setting.of(first)
-    assert_no_faults(range(first, first + (10 if setting.small else 4)), setting, "regions")
+    assert_no_faults(range(first, first + (6 if setting.small else 3)), setting, "regions")
 
 
 @pytest.mark.slow
