@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 
 import opweave as ow
-from opweave.checker import runs, values
+from opweave.checker import runs, tangents, values
+from opweave.checker.batches import check_vmap
 from opweave.checker.derivatives import check_derivatives
 from opweave.checker.memory import Trial
 from opweave.checker.rounding import Computation
 from opweave.compiler.rules import without_plugins_rules
+from opweave.control.loops import WHILE_LOOP
 from opweave.execution.device import installed_devices, is_usable
+from opweave.kinds.regions import within
 
 Check = tuple[str, Callable[[], object]]
 _ORDINALS = {1: "first", 2: "second", 3: "third"}
@@ -26,7 +29,9 @@ _ORDINALS = {1: "first", 2: "second", 3: "third"}
 class Checks:
     def __init__(self, op: ow.Op, sample: ow.Sample, order: int) -> None:
         self.op, self.sample = op, sample
-        self.order = min(order, op.checked_order) if op.differentiable or op.kind == "composite" else 0
+        order = min(order, op.checked_order)
+        self.order = order if _has_gradient(op, sample) else 0
+        self.has_tangents = self.order > 0 or (order > 0 and op.tangent_rule is not None)
 
     def __iter__(self) -> Iterator[Check]:
         """A check's name, and a function that raises if it fails."""
@@ -38,6 +43,7 @@ class Checks:
         for level in range(1, self.order + 1):
             name = f"{_ORDINALS.get(level, f'{level}th')} derivative"
             yield name, functools.partial(self._derivatives, level)
+        yield from self._transforms()
         for declared in ("unknown sizes", "unknown rank"):
             yield declared, functools.partial(self._declared, declared)
         if self.op.checked_in_float32:
@@ -46,6 +52,11 @@ class Checks:
             yield f"CPU against {device.name.upper()}", functools.partial(self._on_device, device.name)
         if self.op.plugin is not None:
             yield "saving and loading", self._saving
+
+    def _transforms(self) -> Iterator[Check]:
+        if self.has_tangents:
+            yield "jvp", self._jvp
+        yield "vmap", functools.partial(check_vmap, self.op, self.sample)
 
     @functools.cached_property
     def _trials(self) -> list[Trial]:
@@ -111,6 +122,8 @@ class Checks:
         with without_plugins_rules():
             plain = self._graph.run(fuse=False)
         values.check_same(self._known, plain)
+        if any(map(_may_never_end, within(ow.walk(self._graph.tensors[0])))):
+            return
         # Rewrites look for patterns, so the op also meets its own result and a negated input.
         x, y = self._graph.inputs[:1], self._graph.tensors[0][0]
         if x and runs.is_float(x[0]) and self.op.plugin not in ow.registry.TOP_LEVEL and x[0].spec == y.spec:
@@ -135,6 +148,17 @@ class Checks:
     def _derivatives(self, level: int) -> None:
         check_derivatives(self._known, level)
 
+    def _jvp(self) -> None:
+        if not self.order:
+            tangents.check_against_differences(self.op, self.sample)
+            return
+        try:
+            tangents.check_against_gradient(self.op, self.sample, runs.build(self.op, self.sample, 1).run())
+        except ow.GradientError:
+            # Without a rule, forward mode needs the gradient's gradient, which first order does not ask for.
+            if self.order > 1 or self.op.tangent_rule is not None:
+                raise
+
     def _declared(self, declared: str) -> None:
         found = runs.build(self.op, self.sample, self.order, declared).run()
         values.check_shapes(found)
@@ -154,6 +178,22 @@ class Checks:
         with tempfile.TemporaryDirectory() as folder:
             ow.save(found.function, path := Path(folder, "op.safetensors"))
             values.check_same(replace(found, function=ow.load(path)).on(found.feeds), found)
+
+
+def _has_gradient(op: ow.Op, sample: ow.Sample) -> bool:
+    """A composite must have one through its body, unless it declares a tangent rule instead."""
+    if op.differentiable or op.kind != "composite" or op.tangent_rule is None:
+        return op.differentiable or op.kind == "composite"
+    try:
+        runs.build(op, sample, 1)
+    except Exception as error:  # any other error is for the checks to report
+        return not isinstance(error, ow.GradientError)
+    return True
+
+
+def _may_never_end(node: ow.Tensor) -> bool:
+    """As Newton's square root does, when it is given a negative number."""
+    return node.op is WHILE_LOOP
 
 
 def _is_kernel(node: ow.Tensor) -> bool:
