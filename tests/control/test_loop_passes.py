@@ -7,10 +7,11 @@ from passes import stages
 
 import opweave as ow
 from opweave import backend
+from opweave.graph.tensor import walk
 
 
 def loops_in(program):
-    return [node for node in backend.walk(program.roots) if "loop" in node.attrs]
+    return [node for node in walk(program.roots) if "loop" in node.attrs]
 
 
 def kinds_in(loop):
@@ -24,7 +25,7 @@ def test_a_million_steps_take_the_code_of_ten():
             [x], ow.gradients(ow.sum(ow.scan(lambda c, _: (ow.sin(c), None), x, length=length)[0]), x)
         )
         f(np.zeros(3))
-        return [kernel.code().llvm for kernel in f.timings().kernels]
+        return [kernel.code()["LLVM IR"] for kernel, _ in f.timings().kernels]
 
     assert code(10**6) == code(1000)
 
@@ -124,8 +125,8 @@ def test_carries_that_take_each_others_places(rng, steps, size):
 
 def test_checkpoints_keep_few_carries():
     x, found = ow.input("x", (2048,)), []
-    for checkpoints in None, 50:
-        y = ow.scan(lambda c, _: (c + 1e-3 * ow.sin(c), None), x, length=2500, checkpoints=checkpoints)[0]
+    for checkpoints in None, 100:
+        y = ow.scan(lambda c, _: (c + 1e-3 * ow.sin(c), None), x, length=10_000, checkpoints=checkpoints)[0]
         f = ow.compile([x], ow.gradients(ow.sum(y), x))
         found.append((f(np.linspace(0, 3, 2048)), f.timings().arena_bytes))
     (plain, before), (checked, after) = found

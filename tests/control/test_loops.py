@@ -1,13 +1,11 @@
 """scan, fori_loop and while_loop against Python's loops."""
 
-import signal
-import threading
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import output
 
 import opweave as ow
 
@@ -384,9 +382,9 @@ def test_loops_branches_and_their_gradients_are_saved(rng, tmp_path):
 def test_check_numerics_counts_iterations_through_checkpoints(step, reverse, symbolic):
     x = ow.input("x", ("n" if symbolic else 23,))
     y = ow.scan(lambda c, e: (c + ow.sqrt(e), None), 0.0, x, reverse=reverse, checkpoints=2)[0]
-    for output, value in (y, -1), (ow.gradients(y, x), 0):
+    for result, value in (y, -1), (ow.gradients(y, x), 0):
         with pytest.raises(ow.NumericsError, match=f"sqrt.*, in iteration {step} of scan, at") as caught:
-            ow.compile([x], output, check_numerics=True)(np.where(np.arange(23) == step, value, 1.0))
+            ow.compile([x], result, check_numerics=True)(np.where(np.arange(23) == step, value, 1.0))
         assert caught.value.iterations == (step,)
 
 
@@ -431,26 +429,26 @@ def test_a_body_that_runs_may_not_index_an_empty_tensor():
         f(np.zeros(0), 1)
 
 
-@pytest.mark.parametrize("size", [1, 50_000])
-@pytest.mark.parametrize("nested", [False, True])
-def test_ctrl_c_stops_a_loop_that_never_ends(size, nested):
+ENDLESS = """
+def settle(c):
+    return ow.while_loop(lambda c: c[0] > 0, lambda c: ow.tanh(c) + 1, c)
+
+for size in 1, 50_000:
     x, v = ow.input("x", (size,)), ow.Variable(np.zeros(size, "float32"))
-
-    def settle(c):
-        return ow.while_loop(lambda c: c[0] > 0, lambda c: ow.tanh(c) + 1, c)
-
-    y = ow.fori_loop(0, 2, lambda _, c: settle(c), x) if nested else settle(x)
-    f = ow.compile([x], y, {v: v + 1})
-    f(np.zeros(size))
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGALRM)).start()
+    for y in settle(x), ow.fori_loop(0, 2, lambda _, c: settle(c), x):
+        f = ow.compile([x], y, {v: v + 1})
+        f(np.zeros(size))
+        try:
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
             f(np.ones(size))
-    finally:
-        signal.signal(signal.SIGALRM, previous)
-    f(np.zeros(size))
-    assert (v.numpy() == 2).all()
+        except KeyboardInterrupt:
+            f(np.zeros(size))
+    print(v.numpy().max())
+"""
+
+
+def test_ctrl_c_stops_a_loop_that_never_ends_and_no_variable_changes():
+    assert output(ENDLESS) == ["4.0", "4.0"]
 
 
 @pytest.mark.parametrize("size", [2, 5000])
@@ -461,3 +459,58 @@ def test_a_stack_that_outgrows_memory_raises_and_the_function_lives_on(monkeypat
     with pytest.raises(MemoryError, match=r"bytes for each step.*test_loops\.py"):
         f(np.ones(size), 10**15)
     assert_allclose(f(np.ones(size), 2), np.cos(1) * np.cos(np.sin(1)), rtol=1e-14)
+
+
+@ow.custom_gradient
+def clipped(x):
+    return x, lambda dy: ow.clip(dy, -1, 1)
+
+
+def test_a_custom_gradient_applies_at_each_step_and_to_each_example():
+    xs = np.full(3, 5.0)
+    assert ow.grad(lambda w: ow.scan(lambda c, x: (c + clipped(w) * x, None), 0.0, xs)[0])(1.0) == 3
+    assert ow.grad(lambda w: ow.sum(ow.vmap(lambda x: clipped(w * 2) * x)(xs)))(1.0) == 6
+
+
+def test_a_jacobian_follows_a_custom_gradient_whatever_its_sizes():
+    assert ow.jacobian(lambda x: ow.tile(5 * clipped(x), 2))(np.ones(1)).tolist() == [[1], [1]]
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda k, dy: ow.while_loop(lambda u: abs(k * u - dy) > 1e-13, lambda u: u + 0.1 * (dy - k * u), dy),
+        lambda k, dy: ow.where(dy != 0, dy / k, 0),
+        lambda k, dy: ow.fori_loop(0, 1, lambda _, u: ow.cond(dy != 0, lambda: dy / k, lambda: u), 0 * k),
+    ],
+)
+def test_forward_mode_refuses_a_rule_that_branches_on_its_upstream(solve):
+    @ow.custom_gradient
+    def root(a):
+        return ow.sqrt(a), lambda dy: solve(2 * ow.sqrt(a), dy)
+
+    assert ow.grad(root)(np.float64(4)) == pytest.approx(0.25)
+    with pytest.raises(ow.GradientError, match="branches on its upstream"):
+        ow.jacfwd(root)(np.float64(4))
+
+
+@pytest.mark.parametrize("rule", [lambda t: (t, t), lambda t: ow.stack([t, t]), lambda t: t[:2]])
+def test_a_tangent_must_be_like_its_result(rule):
+    double = ow.custom_gradient(lambda x: (x * 2, lambda dy: dy * 2, rule))
+    with pytest.raises((TypeError, ow.ShapeError), match="the tangent rule of"):
+        ow.jvp(double, (np.ones(3),), (np.ones(3),))
+
+
+@pytest.mark.parametrize("width", [2, 40])
+@pytest.mark.parametrize("checkpoints", [None, 2])
+def test_padding_that_is_masked_after_a_scan_may_hold_anything(rng, width, checkpoints):
+    def gradient(xs):
+        def loss(w):
+            step = lambda h, x: (ow.tanh(x @ w + h @ w),) * 2  # noqa: E731
+            ys = ow.scan(step, np.ones((3, width)), xs, checkpoints=checkpoints)[1]
+            return ow.sum(ow.where(valid, ys, 0))
+
+        return ow.grad(loss)(np.full((width, width), 0.01))
+
+    xs, valid = rng.normal(size=(7, 3, width)), (np.arange(7)[:, None] < [7, 2, 4])[..., None]
+    assert_allclose(gradient(np.where(valid, xs, np.nan)), gradient(xs), rtol=1e-12)

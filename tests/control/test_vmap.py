@@ -44,7 +44,7 @@ def test_a_shared_weights_gradient_is_one_contraction_even_under_a_mask(rng):
 
 
 def test_each_example_draws_its_own_numbers_and_all_rows_of_a_jacobian_the_same():
-    assert len(set(ow.vmap(lambda: ow.random.normal(), axis_size=40)().tolist())) == 40
+    assert len(set(ow.evaluate(ow.vmap(lambda: ow.random.normal(), axis_size=40)()).tolist())) == 40
 
     def f(x):
         y = ow.scan(lambda c, _: (c * ow.random.normal(dtype="float64"), None), x, length=3)[0]

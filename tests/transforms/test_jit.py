@@ -92,3 +92,10 @@ def test_a_static_keyword_after_any_number_of_arrays_and_a_dtype_as_an_argument(
     total = ow.jit(lambda *xs, dtype: sum(xs).astype(dtype), static_argnames="dtype")
     assert total(np.ones(1), np.ones(1), dtype="int8") == 2
     assert ow.jit(ow.astype)(np.ones(1), np.float16).dtype == np.float16
+
+
+def test_arrays_in_lists_and_tuples_keep_their_places_from_call_to_call():
+    f = ow.jit(lambda *args: args)
+    a, b, c = np.zeros(2), np.ones(2), np.full(2, 2.0)
+    for args in 2 * [([a, b], c), ((a, b), c), ([a], [b, c]), ([[b], a], c), (c, [b, a]), ([], a)]:
+        assert repr(f(*args)) == repr(args)

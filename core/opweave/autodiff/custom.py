@@ -65,7 +65,8 @@ def _with_rule(name: str, rule: Callable[..., Any], arguments: Tree) -> Composit
 
 def _tangent_rule(name: str, rule: Callable[..., Any], arguments: Tree, result: Tree) -> Callable[..., Any]:
     def tangent(tangents: Any, _y: Any, _xs: Any, _ys: Any, _captured: Any) -> list[Any]:
-        if (found := result.leaves_of(rule(*arguments.fill(tangents[0])))) is None:
+        found = result.leaves_of(rule(*arguments.fill(tangents[0])))
+        if found is None or any(isinstance(one, list | tuple | dict) for one in found):
             raise TypeError(f"the tangent rule of {name} must give values nested like its result")
         return found
 

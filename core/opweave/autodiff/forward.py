@@ -7,8 +7,10 @@ later pass.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from opweave.autodiff.cotangents import Cotangent, cotangent_for
 from opweave.autodiff.overrides import overriding
@@ -21,11 +23,12 @@ from opweave.autodiff.reverse import (
     through_results,
 )
 from opweave.dtypes import is_inexact
-from opweave.errors import GradientError
+from opweave.errors import GradientError, ShapeError
 from opweave.graph.node_type import BUNDLE, OUTPUT, results
 from opweave.graph.source_info import current
-from opweave.graph.tensor import Tensor
+from opweave.graph.tensor import Tensor, walk
 from opweave.kinds.arguments import regroup
+from opweave.kinds.regions import regions_of
 from opweave.registry import core_ops
 
 IGNORES = "ignores"  # an attribute of a tangent rule: the tensor parameters whose tangents it never reads
@@ -98,14 +101,29 @@ def _declared(node: Tensor) -> _Linear:
         if len(found) != len(ys):
             raise TypeError(f"the tangent rule of {op.name} must give {len(ys)} result(s), not {len(found)}")
         fitted = [
-            cotangent_for(y, tangent, None, False).value
-            if tangent is not None and is_inexact(y.dtype)
-            else None
+            _fitted(op.name, tangent, y) if tangent is not None and is_inexact(y.dtype) else None
             for y, tangent in zip(ys, found, strict=True)
         ]
         return fitted if node.specs else fitted[0]
 
     return _Linear([node.inputs[n] for n in read], apply)
+
+
+def _fitted(name: str, tangent: Any, y: Tensor) -> Tensor:
+    """A tangent may be broadcast to its result, but never summed."""
+    shape = tangent.shape if isinstance(tangent, Tensor) else np.shape(tangent)
+    if None not in (shape, y.shape) and (
+        len(shape) > y.ndim
+        or any(
+            m != 1 and type(m) is type(n) is int and m != n
+            for m, n in zip(shape[::-1], y.shape[::-1], strict=False)
+        )
+    ):
+        raise ShapeError(
+            f"the tangent rule of {name} gives the shape {shape} for a result of shape {y.shape}, "
+            f"at {y.info.source}"
+        )
+    return cotangent_for(y, tangent, None, False).value
 
 
 def _transposed(node: Tensor, reached: set[Tensor]) -> _Linear:
@@ -119,12 +137,16 @@ def _transposed(node: Tensor, reached: set[Tensor]) -> _Linear:
     def apply(tangents: Tangents) -> Any:
         pairs = [(dx, t) for (_, dx), t in zip(gradients, tangents, strict=True) if t is not None]
         sources = [dy for dy in upstream if dy is not None]
+        earlier = _NoLaterThan(node, sources)
         try:
+            rule = walk((dx for dx, _ in pairs), lambda t: () if t in earlier else t.sources())
+            if _chooses_by(sources, [t for t in rule if t not in earlier]):
+                raise GradientError("the gradient rule loops or branches on its upstream gradient")
             found = cotangents_for(
                 [dx for dx, _ in pairs],
                 [Cotangent(t) for _, t in pairs],
                 sources,
-                _NoLaterThan(node, sources),
+                earlier,
             )
         except GradientError as error:
             raise GradientError(
@@ -136,6 +158,24 @@ def _transposed(node: Tensor, reached: set[Tensor]) -> _Linear:
         return each if node.specs else each[0]
 
     return _Linear([x for x, _ in gradients], apply)
+
+
+def _chooses_by(sources: Iterable[Tensor], nodes: Sequence[Tensor]) -> bool:
+    """Say whether a condition or an index depends on `sources`. At zero it would hide a rule's slope."""
+    dependent = set(sources)
+    for node in nodes:
+        if dependent.isdisjoint(node.sources()):
+            continue
+        for region in regions_of(node):
+            given = zip(reversed(region.captured), reversed(node.inputs), strict=False)
+            inside = [*region.parameters, *(x for x, value in given if value in dependent)]
+            if _chooses_by((x for x in inside if is_inexact(x.dtype)), region.nodes()):
+                return True
+        if node.specs or is_inexact(node.dtype):
+            dependent.add(node)
+        elif node.op.kind in ("elementwise", "reduction"):
+            return True
+    return False
 
 
 class _NoLaterThan(Container[Tensor]):

@@ -16,7 +16,7 @@ from opweave.graph.node_type import results
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.primitives import filled
-from opweave.ir.regions import COUNT, Body, Loop, Numbering, branch_node, loop_node
+from opweave.ir.regions import COUNT, FROM_ZERO, Body, Loop, Numbering, branch_node, loop_node
 
 _LONG_SUM, _SMALL_SUM = 256, 128  # steps; elements
 
@@ -91,7 +91,7 @@ class LoopParts:
     conditional: bool = False
     count: Tensor | None = None  # by default the length, or else no limit
     parallel: bool = False
-    numbering: Numbering = field(default_factory=Numbering)
+    numbering: Numbering = FROM_ZERO
 
     @staticmethod
     def of(node: Tensor) -> LoopParts:

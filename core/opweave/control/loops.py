@@ -36,7 +36,7 @@ from opweave.graph.node_type import bundle, results
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import filled
-from opweave.ir.regions import Numbering
+from opweave.ir.regions import FROM_ZERO, Numbering
 from opweave.kinds.op import Attrs, Inputs
 from opweave.kinds.regions import Region, RegionOp, parameter
 from opweave.registry import core_ops
@@ -65,7 +65,7 @@ class Loop(RegionOp):
         length: Any,
         reverse: bool = False,
         leaves: Sequence[str] = (),
-        numbering: Sequence[Any] = Numbering(),
+        numbering: Sequence[Any] = FROM_ZERO,
     ) -> Sequence[Tensor]:
         attrs = {
             "body": body,
@@ -133,6 +133,8 @@ class Loop(RegionOp):
         seeded = _seeded(body, carries, moving, [dy is not None for dy in upstream])
         sources = [n for n in moving if (n in seeded if n < carries else wanted[n])]
         masked = {n for n in seeded if has_mask(upstream[n])}
+        if masked:  # a last carry that nothing reads starts with all of it masked
+            masked |= {n for n in seeded if upstream[n] is None}
         while True:  # a mask that one step gives a carry goes on into the step before
             seeds = {n: seed_for(body.outputs[n].spec, masked=n in masked) for n in seeded}
             found = dict(

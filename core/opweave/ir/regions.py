@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -58,6 +58,9 @@ class Numbering(NamedTuple):
     stride: int = 1
 
 
+FROM_ZERO = Numbering()
+
+
 @dataclass(frozen=True)
 class Loop:
     """What a loop node does with its inputs, which are `(count, *carries, *scanned, *captured)`.
@@ -75,7 +78,7 @@ class Loop:
     reverse: bool = False  # the step counts down to 0
     conditional: bool = False  # it stops early once the first carry is false
     parallel: bool = False  # it is there so that threads can share its steps
-    numbering: Numbering = field(default_factory=Numbering)
+    numbering: Numbering = FROM_ZERO
 
     @property
     def stacked(self) -> tuple[Tensor, ...]:

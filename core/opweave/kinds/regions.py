@@ -83,9 +83,9 @@ class Region:
         outside = [*filter(is_outside, inside), *reserved_streams(t for t in inside if not is_outside(t))]
         return replace(self, captured=tuple(dict.fromkeys([*self.captured, *outside])))
 
-    def varying(self) -> set[Tensor]:
+    def varying(self, also: Iterable[Tensor] = ()) -> set[Tensor]:
         """Return the tensors that may differ from step to step, or that have an effect at each."""
-        found = {self.step, *self.parameters}
+        found = {self.step, *self.parameters, *also}
         if self.draws is not None:
             found.update(tensor for tensor in self.captured if isinstance(tensor, RandomStream))
         for node in self.nodes():
@@ -99,7 +99,8 @@ class Region:
 
         The gradient then passes through that work once. What comes from constants alone stays, to be folded.
         """
-        varying, outside = self.varying(), set(self.captured)
+        varying = self.varying(node for node in self.nodes() if any(map(has_users_rule, within([node]))))
+        outside = set(self.captured)
         for node in self.nodes():
             if node not in varying and not outside.isdisjoint(_read(node)):
                 outside.add(node)
@@ -117,6 +118,12 @@ class Region:
         if tensor.shape is None:
             return tensor.spec
         return Spec((*leading, *(n if known_outside(n) else None for n in tensor.shape)), tensor.dtype)
+
+
+def has_users_rule(node: Tensor) -> bool:
+    """Say whether a node's gradient rule may be other than a derivative, as one that clips is."""
+    declared = getattr(node.op, "gradient_rule", None) is not None and node.op.plugin is None
+    return declared or node.op in (node.info.overrides or ())
 
 
 def _read(tensor: Tensor) -> tuple[Tensor, ...]:

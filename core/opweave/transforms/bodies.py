@@ -81,6 +81,8 @@ def in_order_of(name: str, what: str, tree: Tree, value: Any, other: str) -> lis
     """Return the tensors of `value`, which must be nested like `tree`, in the order of its leaves."""
     tensors, own = tensors_in(name, what, value)
     found, wanted = dict(zip(leaf_names(what, own), tensors, strict=True)), leaf_names(what, tree)
+    if value is None and wanted:
+        raise failure(TypeError, name, f"a function returns None in place of the {what}")
     if found.keys() != set(wanted):
         has, needs = (", ".join(list(names)[:8]) or "nothing" for names in (found, wanted))
         raise failure(TypeError, name, f"it gives {has}, but {other} has {needs}")
@@ -112,7 +114,8 @@ def on_arrays(build: Callable[P, Any]) -> Callable[P, Any]:
         if symbolic:
             return found
         results = Results(found)
-        if any(t.op in (INPUT, PARAMETER, VARIABLE) for t in walk(flatten(results.tensors)[0])):
+        read = walk(flatten(results.tensors)[0])
+        if any(t.op in (INPUT, PARAMETER, VARIABLE) and "fixed" not in t.attrs for t in read):
             return found
         return results.restored(evaluate(results.tensors))
 

@@ -201,7 +201,7 @@ class Trace:
     def as_constants(self, outputs: Any) -> Any:
         """Return `outputs`, for a graph that is built after the call, and so has no feeds for its arrays."""
         for tensor, array in self.given.items():
-            tensor.attrs = {"default": cast_within_kind(array, tensor.dtype).copy()}
+            tensor.attrs = {"default": cast_within_kind(array, tensor.dtype).copy(), "fixed": True}
         return outputs
 
 

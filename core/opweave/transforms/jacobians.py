@@ -11,9 +11,10 @@ from opweave.control.loops import LoopGradient
 from opweave.dtypes import is_complex
 from opweave.errors import GradientError, UnknownSizeError
 from opweave.graph.leaves import as_tensor
+from opweave.graph.source_info import current
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.weak import is_number, strong, weakened
-from opweave.kinds.regions import within
+from opweave.kinds.regions import has_users_rule, within
 from opweave.registry import core_ops
 from opweave.transforms.derivatives import ArgNums, Trace
 from opweave.transforms.vmap import for_each_row
@@ -85,7 +86,11 @@ def _cheaper(trace: Trace, ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Blocks
         forward = columns < rows or tie
     else:  # a size that is not known yet is as a rule the larger one
         forward = isinstance(columns, int)
-    if forward and not any(is_complex(tensor.dtype) for tensor in (*ys, *xs)):
+    # A gradient of the user's choice, such as a clipped one, must not depend on the sizes.
+    chosen = current().overrides or any(
+        has_users_rule(t) and (t.body is not None or t.info.overrides) for t in within(walk(ys))
+    )
+    if forward and not chosen and not any(is_complex(tensor.dtype) for tensor in (*ys, *xs)):
         try:
             return _by_columns(trace, ys, xs)
         except GradientError:  # some op has a gradient but no tangent

@@ -139,4 +139,6 @@ def _rounded_to_odd(double: Value) -> Value:
     """Return a float that rounds to the same float16 as `double`: dropped bits stick in its last one."""
     bits, dropped = double.convert("bitcast", "i64"), (1 << 29) - 1
     sticky = ((bits & dropped) + dropped) & (dropped + 1)
-    return ((bits & ~dropped) | sticky).convert("bitcast", "double").convert("fptrunc", "float")
+    single = ((bits & ~dropped) | sticky).convert("bitcast", "double").convert("fptrunc", "float")
+    # LLVM would join this conversion and the next into a call to a function that libc lacks.
+    return double.code.intrinsic("arithmetic.fence", single)

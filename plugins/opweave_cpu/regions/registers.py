@@ -51,6 +51,7 @@ from opweave_cpu.target import target
 
 SMALL = threshold(1024, small=40)  # elements of a tensor that stays in registers
 _SCALARS = 3  # elements
+_LOOK_UP = 16  # the cost of an element whose place is known only at run time
 _MOST_COST = 5000  # about half the vector instructions; more take longer to compile than kernels of their own
 
 
@@ -96,7 +97,8 @@ class InRegisters:
     @functools.cached_property
     def cost(self) -> int:
         """How much code it is."""
-        return self._own_cost + sum(body.cost for region in self.regions.values() for body in region.bodies)
+        inner = sum(body.cost for region in self.regions.values() for body in region.bodies)
+        return self._own_cost + inner + _LOOK_UP * sum(map(_look_ups, self._nests))
 
     @functools.cached_property
     def cycles(self) -> float:
@@ -114,6 +116,13 @@ class InRegisters:
 
     def prepared(self, code: KernelCode, frame: Frame) -> RunBody:
         return lambda inputs, outputs: _Writer(self, code, frame, inputs, outputs).write()
+
+
+def _look_ups(nest: Nest) -> int:
+    offsets = (access.offset for access in nest.accesses)
+    return nest.points * sum(
+        bool(offset.tangled) and any(call.kind == "read" for call in offset.calls()) for offset in offsets
+    )
 
 
 class _Places(NamedTuple):

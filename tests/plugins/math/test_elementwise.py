@@ -271,3 +271,19 @@ def test_complex_tangents_saturate(name):
 def test_erf_refuses_complex_numbers():
     with pytest.raises(TypeError, match="erf: is not defined for complex64"):
         ow.erf(1j)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("power", [-2.5, -1.5, -0.5, 1.5, 2.5])
+def test_half_integer_powers_at_the_edges(power, dtype):
+    limits = np.finfo(dtype)
+    x = np.array(
+        [0, -0.0, np.inf, -np.inf, np.nan, -2, 0.3, 7e9, limits.max, limits.smallest_subnormal], dtype
+    )
+    with np.errstate(all="ignore"):
+        wanted = np.power(x, np.full_like(x, power))
+    np.testing.assert_allclose(ow.jit(lambda x: x**power)(x), wanted, rtol=4 * limits.eps)
+
+
+def test_one_double_becomes_a_half_before_another_op():
+    assert ow.jit(lambda x: ow.tanh(ow.astype(x, "float16")))(np.ones(1)) == np.tanh(np.float16(1))
