@@ -132,3 +132,21 @@ def test_checkpoints_keep_few_carries():
     (plain, before), (checked, after) = found
     assert_allclose(checked, plain, rtol=1e-5)
     assert after < before / 20
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda x, i: ow.cond(i % 2 == 0, lambda: 4 * x[i], lambda: 2 * x[i - 1] + 2 * x[i]),
+        lambda x, i: (
+            ow.fori_loop(0, 2, lambda _, s: s + x[i], 0.0) + ow.cond(i % 2 == 0, lambda: 4 * x[i], lambda: 0)
+        ),
+        lambda x, i: ow.fori_loop(
+            0, 2, lambda _, s: s + ow.cond(i % 2 == 0, lambda: 3 * x[i], lambda: x[i]), 0.0
+        ),
+    ],
+)
+def test_a_read_in_a_branch_or_an_inner_loop_has_a_gradient_of_its_own_size(term):
+    n = 10**6  # a whole array at each step would run into the tests' time limit
+    found = ow.jit(ow.grad(lambda x: ow.fori_loop(0, n, lambda i, s: s + term(x, i), 0.0)))(np.ones(n))
+    assert (found.reshape(-1, 2) == [6, 2]).all()
