@@ -30,8 +30,8 @@ def astype(x: Any, dtype: Any) -> Tensor:
     return ow.as_tensor(x, wanted) if x.dtype == wanted else _astype(x, wanted.name)
 
 
-@ow.elementwise(types=lambda x, **_: (x, x))
-def within_limits(x: Any, *, low: int, high: int) -> Any:
+@ow.elementwise(types=lambda _x, **_: (np.int64, np.int64))
+def within_limits(x: Any, *, low: int = 0, high: int = 0) -> Any:
     """An integer, or an OverflowError if it is not from `low` to `high`."""
     if x < low or x > high:
         raise OverflowError("a Python integer in a loop or a branch does not fit the dtype beside it")

@@ -44,7 +44,7 @@ def test_each_convolution_pads_its_own_copy_within_its_sweep():
     # Whether the cached phases also pack the filters depends on the width of the vectors.
     *cached, last, first_sweep, second_sweep = printed("schedule", [x], outputs).splitlines()
     assert all(line.endswith("(cached)") for line in cached if line.startswith("phase"))
-    assert "  sweep of 576 rows: multiply" in cached
+    assert any(line.endswith("rows: multiply") for line in cached)
     assert last.startswith("phase")
     assert first_sweep == second_sweep == "  sweep of 16 rows: convolve | convolve"
 

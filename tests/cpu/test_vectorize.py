@@ -42,7 +42,8 @@ LANE_BY_LANE = [
     # Integer powers square in a loop over the exponent's bits, and a negative exponent is an error.
     Exempt("pow", UNSIGNED, Cause.LOOP),
     Exempt("pow", SIGNED, Cause.RAISE),
-    # Raising is this op's whole purpose.
+    # Raising is these ops' whole purpose.
+    Exempt("within_limits", "int64", Cause.RAISE),
     Exempt("random_checked_bound", f"bool {SIGNED} {UNSIGNED} {REAL} {COMPLEX}", Cause.RAISE),
     # Complex functions are built on libm's real ones.
     Exempt("abs sign", COMPLEX, Cause.LIBRARY_CALL, "hypot"),
