@@ -73,6 +73,11 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor, *, message: Any) -> Tensor:
     return check_numerics(dy, f"gradient of {message}")
 
 
+@check_numerics.tangent
+def _(tangents: tuple[Tensor], _y: Tensor, _x: Tensor, *, message: Any) -> Tensor:
+    return check_numerics(tangents[0], f"tangent of {message}")
+
+
 @check_numerics.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x = rng.normal(size=(3, 5))

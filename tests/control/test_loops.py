@@ -514,3 +514,7 @@ def test_padding_that_is_masked_after_a_scan_may_hold_anything(rng, width, check
 
     xs, valid = rng.normal(size=(7, 3, width)), (np.arange(7)[:, None] < [7, 2, 4])[..., None]
     assert_allclose(gradient(np.where(valid, xs, np.nan)), gradient(xs), rtol=1e-12)
+
+
+def test_forward_mode_through_the_gradient_of_a_while_loop():
+    assert ow.jacfwd(ow.grad(newton))(np.float64(4)) == pytest.approx(-1 / 32)

@@ -140,7 +140,7 @@ def _transposed(node: Tensor, reached: set[Tensor]) -> _Linear:
         earlier = _NoLaterThan(node, sources)
         try:
             rule = walk((dx for dx, _ in pairs), lambda t: () if t in earlier else t.sources())
-            if _chooses_by(sources, [t for t in rule if t not in earlier]):
+            if node.op.kind != "region" and _chooses_by(sources, [t for t in rule if t not in earlier]):
                 raise GradientError("the gradient rule loops or branches on its upstream gradient")
             found = cotangents_for(
                 [dx for dx, _ in pairs],

@@ -90,7 +90,7 @@ def _adding_to(total: Tensor, region: Tensor, result: int) -> Tensor | None:
     if not 0 < result <= len(parts.carries):
         return None
     start, inner, following = parts.carries[result - 1]
-    only_sums = readers[inner] == readers[following] == 1 and inner in _terms(following, readers)
+    only_sums = readers[inner] == readers[following] == 1 and inner in set(_terms(following, readers))
     if uniform_value(start) != 0 or not only_sums:
         return None
     inputs = list(region.inputs)
