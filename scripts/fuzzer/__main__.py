@@ -68,7 +68,7 @@ def main() -> int:
 
         for family, outcome in itertools.chain.from_iterable(pool.map(run, work)):
             totals.update(
-                graphs=1, faults=bool(outcome.fault), elements=outcome.elements, tight=outcome.tight
+                graphs=1, faults=int(bool(outcome.fault)), elements=outcome.elements, tight=outcome.tight
             )
             if outcome.fault:
                 setting = Setting.of(outcome.seed, options.levels)

@@ -52,11 +52,21 @@ def rounded(array: Any, dtype: np.dtype, error: Any, links: Sequence[Link] = (),
     return Value(array, dtype, error + own, links)
 
 
+def _rounded_again(x: Value) -> Value:
+    return rounded(x.array, x.dtype, x.error, [Link(x, lambda dy: dy)])
+
+
+def _addends(x: Value) -> np.ndarray:
+    """NumPy adds in one chain, so a float64 sum takes more digits to be within its own bound."""
+    return x.array.astype(np.promote_types(x.dtype, "g")) if x.dtype in ("f8", "c16") else x.array
+
+
 def _summed(array: Any, x: Value, error: Any, magnitudes: Any, count: Any, links: Sequence[Link]) -> Value:
     """A sum of `count` terms. Those of float16 are added in float32."""
     if x.inexact:
         chain = np.minimum(count, _LONGEST_CHAIN)
         error = error + chain * rounding(np.promote_types(x.dtype, "f4"), magnitudes)
+        array = np.asarray(array, x.array.dtype)
     return rounded(array, x.dtype, error, links)
 
 
@@ -67,7 +77,8 @@ def cast(x: Value, dtype: Any) -> Value:
     array = x.array if dtype.kind in "bc" else x.array.real
     if dtype.kind in "fc":
         wide = array.astype(np.promote_types(dtype, "f8"))
-        return rounded(wide, dtype, x.error, [Link(x, lambda dy: cast(dy, x.dtype))])
+        # The steps or examples of a region may share one cast, and then add their cotangents in its dtype.
+        return rounded(wide, dtype, x.error, [Link(x, lambda dy: cast(_rounded_again(dy), x.dtype))])
     doubt = x.error
     if x.inexact and dtype.kind == "b":
         doubt = (x.magnitude <= x.error) & (x.error > 0)
@@ -77,7 +88,7 @@ def cast(x: Value, dtype: Any) -> Value:
 
 
 def take(x: Value, places: np.ndarray) -> Value:
-    """The elements at `places`, which count from 1 through the flattened `x`. SourceInfo 0 holds a zero."""
+    """The elements at `places`, which count from 1 through the flattened `x`. Place 0 holds a zero."""
 
     def pick(array: np.ndarray) -> np.ndarray:
         return np.concatenate([np.zeros(1, array.dtype), array.ravel()])[places]
@@ -95,7 +106,7 @@ def add_at(x: Value, places: np.ndarray, shape: tuple[int, ...]) -> Value:
 
     magnitudes, count = total(x.magnitude), total(1)
     error = total(x.error) + (count > 1) * rounding(x.dtype, magnitudes)  # a few may add in float16 itself
-    return _summed(total(x.array), x, error, magnitudes, count, [Link(x, lambda dy: take(dy, places))])
+    return _summed(total(_addends(x)), x, error, magnitudes, count, [Link(x, lambda dy: take(dy, places))])
 
 
 def places_of(shape: Sequence[int], first: int = 1) -> np.ndarray:
@@ -118,7 +129,8 @@ def broadcast_to(x: Value, shape: tuple[int, ...]) -> Value:
 
 def total(x: Value, axes: tuple[int, ...]) -> Value:
     """The sum over `axes`, which stay with size 1."""
-    array = x.array.sum(axes, x.array.dtype, keepdims=True)
+    terms = _addends(x)
+    array = terms.sum(axes, terms.dtype, keepdims=True)
     magnitudes = x.magnitude.sum(axes, keepdims=True) if x.inexact else 0.0
     count, links = math.prod(x.shape[a] for a in axes), [Link(x, lambda dy: broadcast_to(dy, x.shape))]
     return _summed(array, x, x.error.sum(axes, keepdims=True), magnitudes, count, links)
@@ -130,7 +142,7 @@ def running_total(x: Value, axis: int, reverse: bool) -> Value:
         return np.flip(np.flip(array, flipped).cumsum(axis, array.dtype), flipped)
 
     links = [Link(x, lambda dy: running_total(dy, axis, not reverse))]
-    return _summed(scan(x.array), x, scan(x.error), scan(x.magnitude), scan(1), links)
+    return _summed(scan(_addends(x)), x, scan(x.error), scan(x.magnitude), scan(1), links)
 
 
 def contract(a: Value, b: Value, left: str, right: str, result: str) -> Value:
