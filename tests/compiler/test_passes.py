@@ -147,3 +147,10 @@ def test_many_values_meet_in_a_wider_float():
 def test_checks_fuse_with_what_they_check(x):
     text = printed(FINAL, [x], ow.exp(x), check_numerics=True)
     assert (len(heads(text)), text.count("check finite")) == (1, 1)
+
+
+def test_a_nest_that_loses_its_reduction_runs_over_all_its_axes(x):
+    y = ow.exp(x)
+    (nest,) = stages([x], [y, y.sum(1)])["remove dead stores"].items
+    assert len(nest.reduction_axes) == 1
+    assert nest.pruned(lambda store: store.buffer.size == y.size).reduction_axes == ()

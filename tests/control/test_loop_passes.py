@@ -150,3 +150,13 @@ def test_a_read_in_a_branch_or_an_inner_loop_has_a_gradient_of_its_own_size(term
     n = 10**6  # a whole array at each step would run into the tests' time limit
     found = ow.jit(ow.grad(lambda x: ow.fori_loop(0, n, lambda i, s: s + term(x, i), 0.0)))(np.ones(n))
     assert (found.reshape(-1, 2) == [6, 2]).all()
+
+
+def test_check_numerics_sees_a_result_that_is_computed_with_a_group_of_rows():
+    xs = ow.input("xs", (40, 4096))
+    last = ow.scan(lambda c, x: (c * 0.5 + x, None), ow.zeros(4096), xs)[0]
+    f, data = ow.compile([xs], ow.sqrt(last), check_numerics=True), np.ones(xs.shape)
+    assert_allclose(f(data), np.sqrt(2), rtol=1e-6)
+    data[-1, 3000] = -9
+    with pytest.raises(ow.NumericsError, match=r"sqrt gives nan at index \(3000,\)"):
+        f(data)

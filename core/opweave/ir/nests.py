@@ -95,7 +95,8 @@ class Nest:
             return self
         remaining = StepList()
         remaining.extend(self.steps, {}, lambda number, _: None if number in live else -1)
-        return replace(self, steps=tuple(remaining.steps))
+        reduced = self.reduction_axes if live & self.reducers.keys() else ()
+        return replace(self, steps=tuple(remaining.steps), reduction_axes=reduced)
 
     def with_simpler_axes(self, fixed: Collection[Axis] = ()) -> Nest:
         """Return the same work on as few and as plain axes as possible. Those in `fixed` stay as they are."""

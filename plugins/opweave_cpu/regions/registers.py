@@ -17,6 +17,7 @@ from opweave.backend import (
     Block,
     Buffer,
     Cast,
+    CheckFinite,
     Constant,
     Index,
     IndexCall,
@@ -109,6 +110,7 @@ class InRegisters:
         temporaries = (a.buffer for item in self.block.items for a in item.accesses if a.buffer.temporary)
         return (
             all(0 < nest.points <= SMALL for nest in self._nests)
+            and not any(isinstance(step, CheckFinite) for nest in self._nests for step in nest.steps)
             and all(buffer.size <= SMALL for buffer in temporaries)
             and all(body.compiled_in for region in self.regions.values() for body in region.bodies)
             and self.cost <= _MOST_COST
