@@ -13,12 +13,12 @@ import opweave as ow
 from opweave import registry
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
-PLUGINS = ("math", "array", "nn", "tf")
+PLUGINS = ("math", "array", "routines", "linalg", "fft", "special", "nn", "tf")
 INTRODUCTION = """\
 # Ops
 
-Every public op and function of the built-in plugins. Those of `math` and `array` also stand directly under
-`ow`, as in `ow.sum`. The [kind](declaring-ops.md) says how an op is declared; a *function* is plain Python
+Every public op and function of the built-in plugins. Those of `math`, `array` and `routines` also stand
+directly under `ow`, as in `ow.sum`. The [kind](declaring-ops.md) says how an op is declared; a *function* is plain Python
 that calls ops. `help(ow.nn.conv2d)` gives a full description, and `opweave ops` lists the inner ops too.
 
 A function with NumPy's name does what NumPy's does, or raises. Its results are new tensors, and floats that

@@ -1,7 +1,7 @@
 """Write a differentiable op once in Python; get fused native code, gradients of any order, a live graph.
 
-Names that are not defined here come from plugins: `ow.sum` and its kin from the math and array plugins,
-and each plugin as a whole under its entry-point name, such as `ow.nn`.
+Names that are not defined here come from plugins: `ow.sum` and its kin from the math, array and routines
+plugins, and each plugin as a whole under its entry-point name, such as `ow.nn`.
 """
 
 from importlib import import_module as _import_module
@@ -68,9 +68,12 @@ from opweave.transforms.vmap import vmap
 from opweave.trees import flatten as tree_flatten
 
 if TYPE_CHECKING:
+    import opweave_fft as fft  # noqa: F401
+    import opweave_linalg as linalg  # noqa: F401
     import opweave_mpi as mpi  # noqa: F401
     import opweave_nn as nn  # noqa: F401
     import opweave_onnx as onnx  # noqa: F401
+    import opweave_special as special  # noqa: F401
     import opweave_tf as tf  # noqa: F401
     import opweave_train as train  # noqa: F401
     from opweave import cli
@@ -78,6 +81,7 @@ if TYPE_CHECKING:
     from opweave_bridges import to_jax, to_torch  # noqa: F401
     from opweave_inspector import inspect  # noqa: F401
     from opweave_math import *  # noqa: F403
+    from opweave_routines import *  # noqa: F403
 
 __all__ = [
     "CheckError", "Conflict", "DeviceError", "Dim", "Element", "FeedError", "FileError", "Function",

@@ -33,7 +33,7 @@ CORE_OPS = {
     "array": """broadcast_to concatenate getitem passing.identity matrix_transpose positions positions_like
         reshape stack transpose zeros_like""",
 }
-TOP_LEVEL = ("math", "array")  # these plugins' functions also stand directly under `ow`
+TOP_LEVEL = ("math", "array", "routines")  # these plugins' functions also stand directly under `ow`
 
 
 @dataclass(frozen=True)
@@ -180,6 +180,8 @@ def distribution_of(module: str) -> str | None:
 
 def public_name(name: str) -> Any:
     """What `ow.<name>` means when the core does not define it."""
+    if name in entries(PLUGINS) and entries(PLUGINS)[name].distribution.startswith(_OURS):
+        return load(PLUGINS, name)  # without loading the others to look through their names
     for plugin in TOP_LEVEL:
         if name != plugin and name in load(PLUGINS, plugin).__all__:
             return getattr(load(PLUGINS, plugin), name)

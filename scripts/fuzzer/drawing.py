@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from fuzzer import steps
+from fuzzer import families, steps
 from fuzzer.builder import Builder
 from fuzzer.graphs import Graph, Leaf, Ref
+
+families.load()
 
 
 def draw(seed: int, largest: int) -> Graph:
