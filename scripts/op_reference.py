@@ -18,13 +18,12 @@ INTRODUCTION = """\
 # Ops
 
 Every public op and function of the built-in plugins. Those of `math`, `array` and `routines` also stand
-directly under `ow`, as in `ow.sum`. The [kind](declaring-ops.md) says how an op is declared; a *function* is plain Python
-that calls ops. `help(ow.nn.conv2d)` gives a full description, and `opweave ops` lists the inner ops too.
+directly under `ow`, as in `ow.sum`. The [kind](declaring-ops.md) says how an op is declared; a *function* is
+plain Python that calls ops. `help(ow.nn.conv2d)` gives a full description, and `opweave ops` lists the inner
+ops too.
 
-A function with NumPy's name does what NumPy's does, or raises. Its results are new tensors, and floats that
-come only from Python numbers are float32. It takes only the arguments listed: there is no `out=`, `order=`,
-`where=` or `initial=`. Write `ow.sum(ow.where(mask, x, 0))` for a masked sum, and
-`ow.maximum(ow.max(x), initial)` for a bounded maximum of an axis that is not empty.
+A function with NumPy's or SciPy's name does what theirs does, or raises. It takes only the arguments listed.
+[NumPy code on opweave](numpy.md) says what differs.
 
 `.venv/bin/python scripts/op_reference.py` writes this page from the docstrings.
 """

@@ -1,12 +1,12 @@
-"""The table of the sweep. Each case is a function of an engine and its inputs, with one result."""
+"""The table of the sweep. The cases of the libraries of ops come from `families`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from benchmarks.engines.engine import Array
+from benchmarks.sweep import families
+from benchmarks.sweep.case import Case, Line, both, forward, random
 from benchmarks.sweep.engines.primitives import Primitives
 from benchmarks.sweep.inputs import (
     Input,
@@ -20,36 +20,6 @@ from benchmarks.sweep.inputs import (
     positive,
     weights,
 )
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    function: Callable[..., Array]
-    inputs: Sequence[Input]
-    differentiated: bool = False
-    random: bool = False
-
-    @property
-    def on_images(self) -> bool:
-        return any(one.layout == "images" for one in self.inputs)
-
-
-class Line(NamedTuple):
-    case: Case
-    backward: bool  # whether the gradient for each float input is computed too, from a given upstream one
-
-
-def both(name: str, function: Callable[..., Array], *inputs: Input) -> Case:
-    return Case(name, function, inputs, differentiated=True)
-
-
-def forward(name: str, function: Callable[..., Array], *inputs: Input) -> Case:
-    return Case(name, function, inputs)
-
-
-def random(name: str, function: Callable[..., Array], *inputs: Input) -> Case:
-    return Case(name, function, inputs, random=True)
 
 
 def _chain(e: Primitives, x: Array, y: Array) -> Array:
@@ -225,6 +195,7 @@ CASES = [
         images(1, 28, 28, 1),
         *held(filters(3, 3, 1, 32), filters(3, 3, 32, 64), *_layers(7 * 7 * 64, 128, 10)),
     ),
+    *families.cases(),
 ]
 
 

@@ -28,6 +28,8 @@ class Fingerprint:
 def of_values(result: np.ndarray) -> Fingerprint:
     """Projections on random directions. Those of two results differ by about the norm of their difference."""
     flat = result.reshape(-1)
+    if np.iscomplexobj(flat):
+        flat = np.concatenate([flat.real, flat.imag])
     whole = flat.size - flat.size % _PERIOD
     folded = flat[:whole].reshape(-1, _PERIOD).sum(axis=0, dtype=np.float64)
     folded[: flat.size - whole] += flat[whole:]
@@ -35,7 +37,7 @@ def of_values(result: np.ndarray) -> Fingerprint:
     # einsum, because the threads of a BLAS would still spin during the timing that follows.
     norm = math.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64))
     projections = np.einsum("ij,j", directions, folded).tolist()
-    return Fingerprint(list(result.shape), projections, norm * _TOLERANCES.get(result.dtype.name, _EXACT))
+    return Fingerprint(list(result.shape), projections, norm * _TOLERANCES.get(flat.dtype.name, _EXACT))
 
 
 def of_draws(first: np.ndarray, second: np.ndarray) -> Fingerprint:

@@ -12,16 +12,21 @@ from typing import TypeAlias
 from benchmarks.engines import OURS
 from benchmarks.rounds import Schedule, Workers, failure, log, workers_for
 from benchmarks.scores import median_seconds
+from benchmarks.sweep.cases import LINES
 from benchmarks.sweep.worker import MARK, Timing
 
 Results: TypeAlias = dict[str, dict[str, list[Timing]]]  # by line and engine; an empty list if it failed
 
 
 def run_rounds(schedule: Schedule, lines: list[str]) -> Results:
-    results: Results = {line: {engine: [] for engine in schedule.engines} for line in lines}
+    results: Results = {
+        line: {engine: [] for engine in schedule.engines if LINES[line].case.runs_on(engine)}
+        for line in lines
+    }
     with workers_for(schedule) as workers:
         for number, engine in schedule.turns():
-            working = [line for line in lines if number == 1 or results[line][engine]]
+            spelled = [line for line in lines if engine in results[line]]
+            working = [line for line in spelled if number == 1 or results[line][engine]]
             start = perf_counter()
             for line, timing in zip(working, _turn(workers, engine, working, schedule.seconds), strict=True):
                 results[line][engine] = [*results[line][engine], timing] if timing else []

@@ -13,7 +13,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from benchmarks.sweep import engines, fingerprints, inputs
-from benchmarks.sweep.cases import LINES, Line
+from benchmarks.sweep.case import Line
+from benchmarks.sweep.cases import LINES
 from benchmarks.sweep.engines.primitives import Primitives
 from benchmarks.sweep.fingerprints import Fingerprint
 from benchmarks.timing import call_times

@@ -4,23 +4,23 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import jax.scipy
 import numpy as np
 
 from benchmarks.engines import on_jax
 from benchmarks.engines.engine import Array
-from benchmarks.sweep.cases import Case
+from benchmarks.sweep.case import Case
 from benchmarks.sweep.engines.primitives import Arrays, Call, Primitives, Shape
 
 _LAYOUTS = ("NHWC", "HWIO", "NHWC")
 
 
 class Jax(on_jax.Jax, Primitives):
-    math = jnp
-    _key: Array  # of the random case that is being traced
+    key, library, math = "jax", jax, jnp
 
     def forward(self, case: Case, arrays: Arrays) -> Call:
         if case.random:
-            return self._drawing(case)
+            return self._drawing(case, _on_device(case, arrays))
         tensors = _on_device(case, arrays)
         fed = tensors[: sum(not one.held for one in case.inputs)]
         compiled = jax.jit(lambda *fed: case.function(self, *fed, *tensors[len(fed) :]))
@@ -37,16 +37,19 @@ class Jax(on_jax.Jax, Primitives):
     def result_shape(self, case: Case, arrays: Arrays) -> Shape:
         return jax.eval_shape(partial(case.function, self), *_on_device(case, arrays)).shape
 
-    def _drawing(self, case: Case) -> Call:
-        def draw(key: Array) -> tuple[Array, Array]:
-            key, self._key = jax.random.split(key)
-            return key, case.function(self)
+    def _drawing(self, case: Case, tensors: list[Array]) -> Call:
+        def draw(key: Array, *tensors: Array) -> tuple[Array, Array]:
+            key, *self.random_keys = jax.random.split(key)
+            try:
+                return key, case.function(self, *tensors)
+            finally:
+                self.random_keys = ()
 
         compiled, key = jax.jit(draw), jax.random.key(0)
 
         def call() -> Array:
             nonlocal key
-            key, result = compiled(key)
+            key, result = compiled(key, *tensors)
             return result.block_until_ready()
 
         return call
@@ -75,10 +78,10 @@ class Jax(on_jax.Jax, Primitives):
         return jax.lax.top_k(x, k)[0]
 
     def uniform(self, shape: Shape) -> Array:
-        return jax.random.uniform(self._key, shape, "float32")
+        return jax.random.uniform(self.random_keys[0], shape, "float32")
 
     def normal(self, shape: Shape) -> Array:
-        return jax.random.normal(self._key, shape, "float32")
+        return jax.random.normal(self.random_keys[0], shape, "float32")
 
     def dilated_conv(self, x: Array, filters: Array, stride: int, dilation: int) -> Array:
         return jax.lax.conv_general_dilated(

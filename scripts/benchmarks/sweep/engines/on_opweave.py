@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 import opweave as ow
-from benchmarks.engines import on_opweave
+from benchmarks.engines import OURS, on_opweave
 from benchmarks.engines.engine import EPSILON, Array
-from benchmarks.sweep.cases import Case
+from benchmarks.sweep.case import Case
 from benchmarks.sweep.engines.primitives import Arrays, Call, Primitives, Shape
 
 
@@ -24,7 +24,7 @@ def _(dy: Array, _y: Array, x: Array) -> Array:
 
 
 class Opweave(on_opweave.Opweave, Primitives):
-    math = ow
+    key, library, math = OURS, ow, ow
 
     def forward(self, case: Case, arrays: Arrays) -> Call:
         tensors = _tensors(case, arrays)

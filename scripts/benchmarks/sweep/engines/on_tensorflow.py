@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from benchmarks.engines import on_tensorflow
 from benchmarks.engines.engine import Array
-from benchmarks.sweep.cases import Case
+from benchmarks.sweep.case import Case
 from benchmarks.sweep.engines.primitives import Arrays, Call, Primitives, Shape
 
 
 class TensorFlow(on_tensorflow.TensorFlow, Primitives):
-    math = tf.math
+    key, library, math = "tf", tf, tf.math
 
     def forward(self, case: Case, arrays: Arrays) -> Call:
         fed = sum(not one.held for one in case.inputs)

@@ -10,14 +10,14 @@ from torch.nn import functional
 
 from benchmarks.engines import on_torch
 from benchmarks.engines.engine import EPSILON, Array
-from benchmarks.sweep.cases import Case
+from benchmarks.sweep.case import Case
 from benchmarks.sweep.engines.primitives import Arrays, Call, Primitives, Shape
 
 _AXES = {"images": on_torch.IMAGE_AXES, "filters": on_torch.FILTER_AXES}
 
 
 class Eager(on_torch.Eager, Primitives):
-    math = torch
+    key, library, math = "eager", torch, torch
 
     def forward(self, case: Case, arrays: Arrays) -> Call:
         tensors = _tensors(case, arrays)

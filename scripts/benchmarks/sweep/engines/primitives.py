@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.engines.engine import Array, Engine
 
 if TYPE_CHECKING:
-    from benchmarks.sweep.cases import Case
+    from benchmarks.sweep.case import Case
 
 Call: TypeAlias = Callable[[], Any]  # returns once its results are complete, in memory of their own
 Arrays: TypeAlias = Sequence[np.ndarray]
@@ -21,6 +21,9 @@ Shape: TypeAlias = tuple[int, ...]
 class Primitives(Engine):
     """They are spelled as in NumPy here. An engine overrides those that it has otherwise, or fused."""
 
+    key: str  # among `ENGINES`
+    library: Any  # the top-level module
+    random_keys: Sequence[Array] = ()  # while JAX traces a random case, the one to draw from
     math: Any  # has argmax, cumsum, exp, log, sin and tanh
 
     @abstractmethod
