@@ -47,6 +47,7 @@ from opweave.ir.collisions import disjoint_terms
 from opweave.kinds.composite import composite
 from opweave.kinds.contraction import contraction
 from opweave.kinds.elementwise import elementwise, floating, promoted
+from opweave.kinds.foreign import c_array, c_function, cython_function
 from opweave.kinds.general import op, share
 from opweave.kinds.index_map import index_map
 from opweave.kinds.op import Conflict, Op, Sample, published_ops
@@ -88,16 +89,16 @@ __all__ = [
     "GradientError", "IndexAlgebra", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
     "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
     "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "Watcher", "as_array", "as_dtype",
-    "as_tensor", "as_tensors", "broadcast_shapes", "check", "checkpoint", "cli", "compile", "composite",
-    "cond", "constant", "contraction", "custom_gradient", "default_floats", "device", "disjoint_terms",
-    "dtypes", "elementwise", "evaluate", "floating", "fma", "fori_loop", "from_bits", "grad", "gradients",
-    "hessian", "host_rng", "index_map", "input", "is_fed", "is_model", "jacfwd", "jacobian", "jacrev", "jit",
-    "jvp", "load", "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op",
-    "op_names", "override_gradient", "polynomial", "primitives", "promoted", "published_ops",
-    "random_streams", "ravel_index", "reduction", "regions_of", "registry", "replacing", "rewrite", "routing",
-    "run_script", "same_size", "save", "save_weights", "scalar_body", "scan", "scope", "seed", "share",
-    "size_from", "size_function", "switch", "to_bits", "tree_flatten", "value_and_grad", "vjp", "vmap",
-    "walk", "while_loop", "with_update", "within",
+    "as_tensor", "as_tensors", "broadcast_shapes", "c_array", "c_function", "check", "checkpoint", "cli",
+    "compile", "composite", "cond", "constant", "contraction", "custom_gradient", "cython_function",
+    "default_floats", "device", "disjoint_terms", "dtypes", "elementwise", "evaluate", "floating", "fma",
+    "fori_loop", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input", "is_fed",
+    "is_model", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load", "load_weights", "load_with_feeds",
+    "normalize_axes", "normalize_axis", "on_compile", "op", "op_names", "override_gradient", "polynomial",
+    "primitives", "promoted", "published_ops", "random_streams", "ravel_index", "reduction", "regions_of",
+    "registry", "replacing", "rewrite", "routing", "run_script", "same_size", "save", "save_weights",
+    "scalar_body", "scan", "scope", "seed", "share", "size_from", "size_function", "switch", "to_bits",
+    "tree_flatten", "value_and_grad", "vjp", "vmap", "walk", "while_loop", "with_update", "within",
 ]  # fmt: skip
 
 

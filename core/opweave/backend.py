@@ -92,7 +92,7 @@ from opweave.kinds.arguments import regroup
 from opweave.modes import MODES, threshold
 from opweave.registry import core_ops
 from opweave.scalar import cache
-from opweave.scalar.definitions import definition_of, helpers_of, instructions_in
+from opweave.scalar.definitions import calls_c, definition_of, helpers_of, instructions_in
 from opweave.scalar.functions import Array, Bound, Compiled, ScalarFunctions, dtypes_of
 from opweave.scalar.optimiser import new_machine, optimised
 from opweave.scalar.reads import fingerprint
@@ -107,13 +107,13 @@ __all__ = [
     "Result", "Rewriter", "Sample", "Scalar", "ScalarFunctions", "Scan", "Select", "Spec", "Stage", "Step",
     "StepList", "Store", "StorePartial", "Temporary", "Tensor", "Update", "Value", "VariableState",
     "VerifyError", "accesses_of", "addition", "aligned_empty", "aligned_size", "along", "arithmetic_cost",
-    "as_sum", "as_tensor", "axes_of", "barrier", "bodies_of", "bundle", "cache", "computed_as", "conjuncts",
-    "core_ops", "definition_of", "describe", "device_named", "dtypes_of", "filled", "fingerprint", "gather",
-    "group_rows", "helpers_of", "hoist_invariants", "indices", "inline_shifts", "instructions_in", "is_bool",
-    "is_complex", "is_float", "is_inexact", "is_integer", "is_region", "lay_out", "leads", "listing",
-    "nested_nodes", "new_machine", "no_fork", "numba_bridge", "offset_along", "optimised", "part_count",
-    "pipeline", "regroup", "replace_regions", "reshaped", "retype", "scatter", "shared_memory", "sign_tested",
-    "stretches", "threshold", "unravel", "verify", "view_over", "with_bodies",
+    "as_sum", "as_tensor", "axes_of", "barrier", "bodies_of", "bundle", "cache", "calls_c", "computed_as",
+    "conjuncts", "core_ops", "definition_of", "describe", "device_named", "dtypes_of", "filled",
+    "fingerprint", "gather", "group_rows", "helpers_of", "hoist_invariants", "indices", "inline_shifts",
+    "instructions_in", "is_bool", "is_complex", "is_float", "is_inexact", "is_integer", "is_region",
+    "lay_out", "leads", "listing", "nested_nodes", "new_machine", "no_fork", "numba_bridge", "offset_along",
+    "optimised", "part_count", "pipeline", "regroup", "replace_regions", "reshaped", "retype", "scatter",
+    "shared_memory", "sign_tested", "stretches", "threshold", "unravel", "verify", "view_over", "with_bodies",
 ]  # fmt: skip
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backend import FINITE, Context, Device, Program, Spec, Stage, Tensor, is_region
+from opweave.backend import FINITE, Context, Device, Program, Spec, Stage, Tensor, calls_c, is_region
 from opweave_cuda import driver
 from opweave_cuda.arrays import CudaArray, borrowed, is_on_gpu
 from opweave_cuda.scalars import can_raise
@@ -27,7 +27,8 @@ class Cuda(Device):
     def can_run(self, node: Tensor) -> bool:
         if is_region(node):
             return True
-        return super().can_run(node) and not any(map(can_raise, _code_that_the_cpu_could_run(node.op)))
+        code = _code_that_the_cpu_could_run(node.op)
+        return super().can_run(node) and not any(can_raise(f) or calls_c(f) for f in code)
 
     def build(self, program: Program, context: Context) -> Stage:
         driver.require()

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.kinds.elementwise import Elementwise
+from opweave.kinds.foreign import Foreign
 from opweave.kinds.scalar_math import BODIES
 from opweave.kinds.snapshot import Snapshot
 from opweave.scalar.extensions import extended
@@ -158,6 +159,15 @@ def bodies_for(value: Any) -> dict[tuple[str, int], Callable[..., Any]]:
 
 def helpers_of(function: Any) -> list[Any]:
     """Return `function`, and every Python function that it may call."""
+    return _helpers_and_values(function)[0]
+
+
+def calls_c(function: Any) -> bool:
+    """Say whether `function` may use an `ow.c_function`, which only the host's processor can run."""
+    return any(isinstance(value, Foreign) for value in _helpers_and_values(function)[1])
+
+
+def _helpers_and_values(function: Any) -> tuple[list[Any], list[Any]]:
     found: dict[Any, None] = {}
     values = [function]
     for value in values:
@@ -169,4 +179,4 @@ def helpers_of(function: Any) -> list[Any]:
             found[helper], read = None, definition_of(helper)
             values += [*read.globals.values(), *read.cells.values(), *read.keyword_defaults.values()]
             values += read.defaults
-    return list(found)
+    return list(found), values

@@ -108,8 +108,8 @@ def dtypes_of(type: Any) -> tuple[np.dtype, ...]:
 
 @functools.cache
 def _toolchain() -> str:
-    names = "numba_bridge intrinsics retype narrowing optimiser definitions reads extensions".split()
-    bridge = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in names]
+    names = "numba_bridge intrinsics foreign_calls retype narrowing optimiser definitions reads extensions"
+    bridge = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in names.split()]
     settings = [os.environ.get(f"NUMBA_{name}") for name in ("BOUNDSCHECK", "OPT", "DEBUGINFO")]
     versions = version("numba"), np.__version__, sys.version
     return cache.digest(*versions, repr(settings), *host_processor(), *bridge)

@@ -1,6 +1,6 @@
 """Has Numba compile an author's function, and wraps the result in a plain C function.
 
-This module, `retype` and `intrinsics` are the only ones that import Numba, and a warm cache needs neither.
+Only this module, `retype`, `intrinsics` and `foreign_calls` import Numba, and a warm cache needs none.
 """
 
 from __future__ import annotations
@@ -207,6 +207,8 @@ def short_message(op: str, function: Any, error: Exception) -> str:
     )
     if call := re.search(r"No implementation of function .*?>>> (\w+\(.*?\))\n", text, re.DOTALL):
         cause = f"it cannot call {call[1].replace('stand_in', 'that function on ')}"
+    if misfit := re.search(r"the C function .* cannot take .*", text):
+        cause = misfit[0]
     cause = re.sub(r"Module\(<module '([\w.]+)'.*?>\)", r"\1", cause)
     places = re.findall(r'File "([^"]+)", line (\d+)', text)
     places = [place for place in places if not re.search(r"\b(numba|opweave)/", place[0])]

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opweave.kinds.foreign import Foreign
 from opweave.kinds.snapshot import Snapshot
 from opweave.scalar.definitions import (
     KNOWN_TO_NUMBA,
@@ -114,6 +115,8 @@ def _callable_content(value: Any) -> _Content | None:
         built_in = package_of(helper).startswith("opweave")  # its operators are all Numba's own
         portable = extended().isdisjoint(read.attribute_names) and (built_in or not extends_operators())
         return _Content("function", (read.code, read.defaults, *named, *operators), portable)
+    if isinstance(value, Foreign):  # this also links its symbols, for code that comes from the cache
+        return _Content(repr(value.linked))
     if type(value).__module__ == "numba.core.types.scalars":  # numba.float32
         return _Content(f"numba {value!r}")
     if isinstance(value, np.ufunc):  # SciPy's do not tell their module

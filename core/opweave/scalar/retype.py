@@ -23,9 +23,11 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload
 
 from opweave.dtypes import is_inexact
+from opweave.kinds.foreign import Foreign
 from opweave.kinds.snapshot import Snapshot
 from opweave.scalar import narrowing
 from opweave.scalar.definitions import Namespace, as_helper, bodies_for, definition_of
+from opweave.scalar.foreign_calls import intrinsic_for
 from opweave.scalar.intrinsics import INTRINSICS
 from opweave.scalar.reads import fingerprint_of
 
@@ -217,6 +219,8 @@ class Retyper:
             value = operator.pow
         if isinstance(value, FunctionType) and value in INTRINSICS:
             return self.dialect.intrinsics[value]
+        if isinstance(value, Foreign):
+            return intrinsic_for(value.name, value.linked)
         if (helper := as_helper(value)) is not None:
             return self.compiled(helper)
         bodies = bool(bodies_for(value)) and self.keeps not in bodies_for(value).values()
