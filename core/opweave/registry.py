@@ -31,7 +31,7 @@ CORE_OPS = {
         logical_and logical_or matmul max mean min multiply conversions.narrowed negative not_equal
         positive pow real remainder subtract sum where""",
     "array": """broadcast_to concatenate getitem passing.identity matrix_transpose positions positions_like
-        reshape stack transpose zeros_like""",
+        reshape stack transpose updating.At zeros_like""",
 }
 TOP_LEVEL = ("math", "array", "routines")  # these plugins' functions also stand directly under `ow`
 

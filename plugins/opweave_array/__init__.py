@@ -42,7 +42,7 @@ from opweave_array.gathering import (
     take,
     take_along_axis,
 )
-from opweave_array.indexing import getitem, index_add, index_set
+from opweave_array.indexing import getitem
 from opweave_array.joining import (
     array_split,
     concat,
@@ -77,6 +77,7 @@ from opweave_array.shapes import (
     swapaxes,
     transpose,
 )
+from opweave_array.updating import index_add, index_set
 
 __all__ = [
     "arange", "array_split", "band_part", "batch_to_space", "broadcast_arrays", "broadcast_gradient_axes",

@@ -1,4 +1,4 @@
-"""NumPy's `x[...]`, to read and to write.
+"""NumPy's `x[...]`, and the keys that `x.at[...]` shares with it.
 
 A key is parsed into a tuple that holds integers, (start, stop, step) triples, NEW_AXIS, at most one REST,
 and for each index tensor either INDICES or (MASK, the mask's shape). A mask's tensor holds the row-major
@@ -14,7 +14,6 @@ import numpy as np
 
 import opweave as ow
 from opweave import Operand, Sample, Tensor
-from opweave_array.checks import within_kind
 from opweave_array.measures import sizes_of
 from opweave_array.searching import flatnonzero
 from opweave_array.shapes import at_least_zero, broadcast_index
@@ -83,7 +82,13 @@ def _place_of_indices(key: tuple[Any, ...], items: list[tuple[Any, Any]]) -> int
     return next(k for k, (item, _) in enumerate(items) if picks(item))
 
 
-def _indexed(x: Operand, tensors: Sequence[Operand], key: tuple[Any, ...]) -> Any:
+def whole_trailing_axes(key: tuple[Any, ...], shape: tuple[Any, ...]) -> int:
+    """How many of the last axes a key takes as they are."""
+    items = [item for item, _ in _with_sizes(key, shape)]
+    return next((k for k, item in enumerate(reversed(items)) if item != ALL), len(items))
+
+
+def _indexed(x: Operand, tensors: Sequence[Operand], key: tuple[Any, ...], *, clip: bool = False) -> Any:
     items = _with_sizes(key, x.shape)
     sliced = [
         _length(n, *item) if _is_slice(item) else 1
@@ -102,7 +107,8 @@ def _indexed(x: Operand, tensors: Sequence[Operand], key: tuple[Any, ...]) -> An
         for item, size in items:
             if item == INDICES:
                 table = next(tables)
-                source.append(table[broadcast_index(table.shape, index[at:end])].from_end(size))
+                i = table[broadcast_index(table.shape, index[at:end])].from_end(size)
+                source.append(i.clip(0, size - 1) if clip else i)
             elif item == NEW_AXIS or _is_slice(item):
                 start, _, step = slice(*(ALL if item == NEW_AXIS else item)).indices(size)
                 source.append(start + step * next(plain))
@@ -137,8 +143,49 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(x, [i, j], key=(INDICES, (1, None, None), INDICES), expect=x[i, 1:, j])
 
 
-def _parsed(key: Any) -> tuple[Any, ...]:
-    """The op that reads `x[key]`, and its arguments after `x`."""
+@ow.index_map
+def lenient_index(x: Operand, indices: Sequence[Operand], *, key: tuple[Any, ...], fill: Any) -> Any:
+    """`x[...]` where an index tensor out of range gives `fill`, or for None is brought into range."""
+    shape, element = _indexed(x, indices, key, clip=fill is None)
+    return shape, element if fill is None else lambda *index: element(*index).padded(fill)
+
+
+@lenient_index.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x, i = rng.normal(size=3), np.array([3, -1, -4])
+    yield Sample(x, [i], key=(INDICES,), fill=None, expect=x[[2, 2, 0]])
+    yield Sample(x, [i], key=(INDICES,), fill=7, expect=np.array([7, x[2], 7]))
+
+
+@ow.index_map
+def mask_for_axes(mask: Operand, *, sizes: tuple[Any, ...], more: int) -> Any:
+    """A mask that must have the shape `sizes`, with `more` axes of size 1 behind them."""
+    for found, size in zip(mask.shape, sizes, strict=True):
+        if isinstance(found - size, int) and found != size:
+            raise IndexError(f"a mask of shape {mask.shape} does not fit axes of shape {sizes}")
+    return (*sizes, *[1] * more), lambda *index: mask[index[: mask.ndim]]
+
+
+@mask_for_axes.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array([True, False]), sizes=(2,), more=1, expect=np.array([[True], [False]]))
+
+
+def _is_integer(item: Any) -> bool:
+    return isinstance(item, ow.Size | int | np.integer) and not isinstance(item, bool)
+
+
+def _is_plain(item: Any) -> bool:
+    return item is None or item is Ellipsis or isinstance(item, slice) or _is_integer(item)
+
+
+def index_tensors(key: Any) -> list[Tensor]:
+    """The integer tensors and the masks in a key."""
+    return [_index_tensor(i) for i in (key if isinstance(key, tuple) else (key,)) if not _is_plain(i)]
+
+
+def parsed(key: Any, *, as_tensors: bool = False) -> tuple[list[Any], tuple[Any, ...]]:
+    """A key's index tensors, and its items. With `as_tensors`, integers count among the index tensors."""
     items: list[Any] = []
     tensors: list[Any] = []
     for item in key if isinstance(key, tuple) else (key,):
@@ -146,13 +193,24 @@ def _parsed(key: Any) -> tuple[Any, ...]:
             items.append((item.start, item.stop, item.step))
         elif item is None or item is Ellipsis:
             items.append(NEW_AXIS if item is None else REST)
-        elif isinstance(item, ow.Size | int | np.integer) and not isinstance(item, bool):
+        elif _is_integer(item) and not as_tensors:
             items.append(item if isinstance(item, ow.Size) else operator.index(item))
         else:
             tensor = _index_tensor(item)
             items.append((MASK, sizes_of(tensor)) if tensor.dtype == bool else INDICES)
             tensors.append(_true_positions(tensor) if tensor.dtype == bool else tensor)
-    return (advanced_index, tensors, tuple(items)) if tensors else (basic_slice, tuple(items))
+    return tensors, tuple(items)
+
+
+def reader(
+    tensors: Sequence[Any], key: tuple[Any, ...], mode: str = "raise", fill: Any = 0
+) -> tuple[Any, ...]:
+    """The op that reads by a parsed key, and its arguments after `x`. A mode may be "clip" or "fill"."""
+    if not tensors:
+        return basic_slice, key
+    if mode == "raise":
+        return advanced_index, tensors, key
+    return lenient_index, tensors, key, fill if mode == "fill" else None
 
 
 def _index_tensor(item: Any) -> Tensor:
@@ -178,18 +236,5 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 
     An index tensor is checked where it is read, so not at all if the result is empty.
     """
-    op, *args = _parsed(key)
+    op, *args = reader(*parsed(key))
     return op(x, *args)
-
-
-def index_add(x: Any, key: Any, values: Any) -> Tensor:
-    """`x` with `values` added to `x[key]`. Repeated indices add up. Write a key as `np.s_[1:, i]`."""
-    op, *args = _parsed(key)
-    within_kind(ow.as_tensor(values), ow.as_tensor(x))
-    return op.add_into(x, values, *args)
-
-
-def index_set(x: Any, key: Any, values: Any) -> Tensor:
-    """`x` with `values` in the place of `x[key]`. Of repeated indices the last wins."""
-    op, *args = _parsed(key)
-    return op.set_into(x, values, *args)

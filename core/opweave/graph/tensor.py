@@ -126,6 +126,18 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
 
+    @property
+    def at(self) -> Any:
+        """`x.at[key].set(v)` is `x` with `v` in the place of `x[key]`. Likewise `add`, `max` and more."""
+        return core_ops.At(self)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        assign = "; a variable takes a new value from x.assign(array)" if self.op.kind == "variable" else ""
+        raise TypeError(
+            "a tensor cannot be changed in place: for x[i] = v write x = x.at[i].set(v), "
+            f"and for x[i] += v write x = x.at[i].add(v){assign}, at {here().source}"
+        )
+
     def reshape(self, *shape: Any) -> Tensor:
         return core_ops.reshape(self, shape[0] if len(shape) == 1 else shape)
 
