@@ -53,7 +53,8 @@ def _parameters(value: Any) -> Iterator[str]:
     if isinstance(value, ow.Op):  # whose attributes may be given by position too
         defaults = value.parameters.defaults
         yield from (f"{n}={_default(defaults[n])}" if n in defaults else n for n in value.parameters.names)
-        yield from ("*", "dtype=None") if value.kind == "reduction" else ()
+        keywords = ("dtype",) * (value.kind == "reduction") + value.variant_keywords
+        yield from ("*", *(f"{name}=None" for name in keywords)) if keywords else ()
         return
     starred = False
     for p in inspect.signature(value).parameters.values():

@@ -6,9 +6,10 @@ import numpy as np
 
 import opweave as ow
 from opweave import Operand, Tensor
+from opweave_math.arithmetic import multiply
 from opweave_math.conversions import astype
 from opweave_math.dtypes import accumulated
-from opweave_math.reductions import sum
+from opweave_math.reductions import sum, take_where_and_initial
 from opweave_math.samples import ANY, POSITIVE, sample_along_axes
 
 
@@ -25,6 +26,7 @@ def _(dy: Tensor, _y: Tensor, x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
     return dy
 
 
+take_where_and_initial(prod, multiply, 1)
 _running_sum, _running_product = sum.cumulative, prod.cumulative
 
 
@@ -96,6 +98,30 @@ def cumsum(x: Tensor, *, axis: int | None = None, dtype: Any = None, reverse: bo
 def cumprod(x: Tensor, *, axis: int | None = None, dtype: Any = None, reverse: bool = False) -> Tensor:
     """The product up to each element, as for `cumsum`. Its gradients are right at zeros too."""
     return _scan(_running_product, x, axis, dtype, reverse)
+
+
+def _standard_scan(op: ow.Op, x: Any, axis: int | None, dtype: Any, initial: int | None) -> Tensor:
+    if axis is None and ow.as_tensor(x).ndim > 1:
+        raise ow.ShapeError(f"a running sum or product of the shape {ow.as_tensor(x).shape} needs an axis")
+    y = op(x, axis, dtype)
+    if initial is None:
+        return y
+    axis = ow.normalize_axis(axis or 0, y.ndim)
+    return ow.pad(y, [(int(a == axis), 0) for a in range(y.ndim)], constant_values=initial)
+
+
+def cumulative_sum(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """`cumsum`, which with `include_initial` starts at 0. Only a vector needs no `axis`."""
+    return _standard_scan(cumsum, x, axis, dtype, 0 if include_initial else None)
+
+
+def cumulative_prod(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """`cumprod`, which with `include_initial` starts at 1. Only a vector needs no `axis`."""
+    return _standard_scan(cumprod, x, axis, dtype, 1 if include_initial else None)
 
 
 @_previous.samples

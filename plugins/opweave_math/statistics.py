@@ -13,7 +13,7 @@ from opweave_math.comparisons import isfinite, where
 from opweave_math.conversions import astype, conj, imag, real
 from opweave_math.dtypes import inexact
 from opweave_math.exponentials import exp, log, sqrt
-from opweave_math.reductions import any, max, min, sum
+from opweave_math.reductions import any, mask_for, masked, max, min, sum
 from opweave_math.samples import ANY, sample_along_axes
 from opweave_math.signs import abs
 
@@ -115,11 +115,11 @@ def _deviations(x: Tensor, axis: Any) -> Tensor:
     return near - mean(near, axis, True)
 
 
-def _freedom(x: Tensor, axis: Any, ddof: Any, correction: Any) -> Tensor:
+def _freedom(x: Tensor, count: Any, ddof: Any, correction: Any) -> Tensor:
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction mean the same: give only one of them")
-    count = _count(x, axis) - (ddof if correction is None else correction)
-    return maximum(ow.constant(count, ow.dtypes.real_part(x.dtype)), 0)
+    count = count - (ddof if correction is None else correction)
+    return maximum(ow.as_tensor(count, ow.dtypes.real_part(x.dtype)), 0)
 
 
 @ow.composite(casts=True)
@@ -136,7 +136,7 @@ def var(
     x, result = _widened(x, dtype)
     squares = sum(_squared_size(_deviations(x, axis)), axis, keepdims)
     return astype(
-        squares / _freedom(x, axis, ddof, correction),
+        squares / _freedom(x, _count(x, axis), ddof, correction),
         ow.dtypes.real_part(result) if dtype is None else result,
     )
 
@@ -155,9 +155,57 @@ def std(
     x, result = _widened(x, dtype)
     length = _euclidean_norm(_deviations(x, axis), axis, keepdims)
     return astype(
-        length / sqrt(_freedom(x, axis, ddof, correction)),
+        length / sqrt(_freedom(x, _count(x, axis), ddof, correction)),
         ow.dtypes.real_part(result) if dtype is None else result,
     )
+
+
+def _with_count(x: Any, axis: Any, keepdims: bool, dtype: Any, mask: Any) -> tuple[Tensor, Tensor, Any]:
+    """`x` in the dtype to compute in, how many elements `mask` keeps, and the dtype of their mean."""
+    x, result = _widened(x if isinstance(x, Tensor) else sum(x, ()), dtype)  # an op keeps all digits
+    count = sum(mask_for(x, True if mask is None else mask), axis, keepdims)
+    return x, astype(count, ow.dtypes.real_part(x.dtype)), result
+
+
+@mean.variant
+def _masked_mean(
+    x: Any, axis: Any = None, keepdims: bool = False, dtype: Any = None, *, where: Any = None
+) -> Tensor:
+    if where is None or where is True:
+        return mean(x, axis, keepdims, dtype)
+    x, count, result = _with_count(x, axis, keepdims, dtype, where)
+    return astype(sum(x, axis, keepdims, where=where) / count, result)
+
+
+def _take_where_and_mean(op: ow.Op) -> None:
+    @op.variant
+    def _(
+        x: Any,
+        axis: Any = None,
+        keepdims: bool = False,
+        dtype: Any = None,
+        ddof: float = 0,
+        correction: float | None = None,
+        *,
+        where: Any = None,
+        mean: Any = None,
+    ) -> Tensor:
+        if mean is None and (where is None or where is True):
+            return op(x, axis, keepdims, dtype, ddof, correction)
+        x, count, result = _with_count(x, axis, keepdims, dtype, where)
+        if mean is None:  # the second pass takes out the error of rounding the mean
+            x = x - ow.stop_gradient(_masked_mean(x, axis, True, where=where))
+        center = _masked_mean(x, axis, True, where=where) if mean is None else ow.as_tensor(mean, x.dtype)
+        deviations, freedom = masked(x - center, where, lambda _: 0), _freedom(x, count, ddof, correction)
+        if op is var:
+            spread = sum(_squared_size(deviations), axis, keepdims) / freedom
+        else:
+            spread = _euclidean_norm(deviations, axis, keepdims) / sqrt(freedom)
+        return astype(spread, ow.dtypes.real_part(result) if dtype is None else result)
+
+
+_take_where_and_mean(var)
+_take_where_and_mean(std)
 
 
 @ow.composite

@@ -46,6 +46,8 @@ m.std(u); m.std(x, 0, keepdims=True); m.std(x, ddof=0.5)
 m.std([1, 2, 4]); m.std(z); m.std([0.1, 1], dtype=float)
 m.cumsum(i); m.cumsum(b, 1); m.cumsum(i, 0, "int8"); m.cumsum(3); m.cumsum([0.1, 0.2], dtype="float64")
 m.cumprod(u); m.cumprod(x, -1); m.cumprod(z, 0, None); m.cumprod([0.1, 0.2], 0, float)
+m.count_nonzero(x); m.count_nonzero(z, 0, keepdims=True); m.cumulative_sum(u, include_initial=True)
+m.cumulative_prod(x, axis=-1, include_initial=True); m.cumulative_sum(i, axis=0, dtype="int8")
 m.sort(x); m.sort(i, 0); m.sort(z, None); m.sort(b, -1, "stable"); m.sort([3, 1, 2]); m.sort(x, 0, None, None)
 m.argsort(x); m.argsort(i, None, kind="stable"); m.argsort(u, stable=True); m.argsort([3, 1, 2])
 m.clip(x, -1, 1); m.clip(i, 0, 300); m.clip(x, None, v); m.clip(x, max=0.1); m.clip(x, 1, -1); m.clip(x)
@@ -130,9 +132,8 @@ i * 0.5; m.clip(i, 0.5, 2); m.where(b, 0.1, 1)
 
 # NumPy gives these a meaning, by arguments that opweave lacks. `out` is an array of the result's shape.
 REFUSED = table("""
-m.sum(x, 0, float); m.sum(x, 0, None, None, True); m.sum(x, where=b)
-m.sum(x, initial=1); m.prod(x, 0, "float32")
-m.mean(x, 0, np.float32); m.mean(x, 0, None); m.var(x, 0, None, None, 1); m.std(x, 0, float); m.var(x, mean=0)
+m.sum(x, 0, float); m.sum(x, 0, None, None, True); m.prod(x, 0, "float32")
+m.mean(x, 0, np.float32); m.mean(x, 0, None); m.var(x, 0, None, None, 1); m.std(x, 0, float)
 m.var(x, dtype=int); m.identity(u[0])
 m.max(x, 0, out); m.min(x, 0, None, True); m.any(x, 0, None, True)
 m.all(x, 0, out); m.argmax(x, 0, out.astype(int))
@@ -153,7 +154,8 @@ m.save(path, x); m.load(saved)
 
 # Not functions of arrays in NumPy, or tested on their own below.
 OTHERS = {"dtypes", "floating", "polynomial", "put_along_axis"}
-SHARED = sorted(name for name in dir(ow) if hasattr(np, name) and not name.startswith("_"))
+ELSEWHERE = {*ow.routines.__all__}  # in the tables of routines/, which have a guard of their own
+SHARED = sorted(name for name in {*dir(ow)} - ELSEWHERE if hasattr(np, name) and not name.startswith("_"))
 UFUNCS = [name for name in SHARED if isinstance(getattr(np, name), np.ufunc) and name != "matmul"]
 OPERANDS = [
     *(np.ones(2, dtype) for dtype in ("bool", "int8", "uint8", "int64", "float16", "float64", "complex64")),

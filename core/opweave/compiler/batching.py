@@ -155,9 +155,13 @@ class Batch:
 
     def _by_its_own_rule(self, node: Tensor, operands: Sequence[Value]) -> Any:
         op: Any = node.op
-        found = op.invoke(
-            op.batch_rule, [self._leading(self.spread(value)) for value in operands], node.attrs
-        )
+        inputs = [
+            reshaped(value.tensor, (1, *value.tensor.shape))
+            if op.batch_shares and not value.batched
+            else self._leading(self.spread(value))
+            for value in operands
+        ]
+        found = op.invoke(op.batch_rule, inputs, node.attrs)
         ys = list(found) if isinstance(found, list | tuple) else [found]
         wanted = [Spec((self.size, *spec.shape), spec.dtype) for spec in node.specs or (node.spec,)]
         if [getattr(y, "spec", None) for y in ys] != wanted:

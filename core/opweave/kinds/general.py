@@ -26,6 +26,7 @@ class General(Op):
         self.kernels: dict[str, Callable[..., Any]] = {}
         self.scratch_rule: Callable[..., Any] | None = None
         self.batch_rule: Callable[..., Any] | None = None
+        self.batch_shares = False
         self.launches: dict[str, Callable[..., Any] | None] = {}  # by device, like the kernels
 
     def cpu(self, kernel: Declared) -> Declared:
@@ -58,16 +59,19 @@ class General(Op):
         self.scratch_rule = rule
         return rule
 
-    def batch(self, rule: Declared) -> Declared:
+    def batch(self, rule: Any = None, *, shared: bool = False) -> Any:
         """Declare `rule(*inputs, **attrs)`, the results for tensors with a new first axis of examples.
 
-        Without a rule, `ow.vmap` runs the op in a loop.
+        Without a rule, `ow.vmap` runs the op in a loop. A tensor that all examples share is repeated for
+        each, or with `@op.batch(shared=True)` gets a first axis of size 1.
         """
+        if rule is None:
+            return functools.partial(self.batch, shared=shared)
         refuse_to_replace(self.batch_rule, rule, f"the batch rule of {self.name}")
         require_signature(
             rule, f"the batch rule of {self.name}", self.parameters.tensors, self.parameters.attributes
         )
-        self.batch_rule = rule
+        self.batch_rule, self.batch_shares = rule, shared
         return rule
 
     def host(self, function: Declared) -> Declared:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -58,6 +59,8 @@ class Op(NodeType):
     any_rank = False  # if so, its functions are called even while a rank is unknown
     reference_function: Callable[..., Any] | None = None
     tangent_rule: Callable[..., Any] | None = None
+    variant_function: Callable[..., Any] | None = None
+    variant_keywords: tuple[str, ...] = ()
     checked_order, checked_in_float32 = sys.maxsize, True
 
     def __init__(self, function: Callable[..., Any], *, name: str | None = None, version: int = 1) -> None:
@@ -135,6 +138,19 @@ class Op(NodeType):
 
         return register
 
+    def variant(self, function: Declared) -> Declared:
+        """Declare a function that takes the op's arguments and more, and stands in when a call gives those.
+
+        It builds the result from ops, usually from this one. That is how `ow.sum` takes `where=`.
+        """
+        refuse_to_replace(self.variant_function or self.function, function, f"the variant of {self.name}")
+        parameters = inspect.signature(function).parameters.values()
+        self.variant_function = function
+        self.variant_keywords = tuple(
+            p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in self.parameters.names
+        )
+        return function
+
     def samples(self, sampler: Declared) -> Declared:
         """Declare `sampler(rng)`, which yields tuples of arguments or `Sample`s."""
         self.sampler = sampler
@@ -156,6 +172,8 @@ class Op(NodeType):
             return self.apply(inputs, attrs)
 
         try:
+            if kwargs and self.variant_function and not kwargs.keys().isdisjoint(self.variant_keywords):
+                return self.variant_function(*args, **kwargs)
             values, attrs = self.parameters.bind(args, kwargs)
             if all(type(value) is Tensor for value in values):
                 return call(values)
