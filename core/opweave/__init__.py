@@ -22,10 +22,12 @@ from opweave.errors import (
     FileError,
     GradientError,
     KernelError,
+    NoValueError,
     PluginError,
     ShapeError,
     UnknownSizeError,
 )
+from opweave.execution import demand as _demand  # noqa: F401 (it gives tensors their values)
 from opweave.execution.function import Function, compile, evaluate
 from opweave.execution.kernels import Kernel, Memory
 from opweave.execution.profiling import Timings, on_compile
@@ -87,6 +89,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CheckError", "Conflict", "DeviceError", "Dim", "Element", "FeedError", "FileError", "Function",
     "GradientError", "IndexAlgebra", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
+    "NoValueError",
     "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError", "Size", "Spec",
     "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "Watcher", "as_array", "as_dtype",
     "as_tensor", "as_tensors", "broadcast_shapes", "c_array", "c_function", "check", "checkpoint", "cli",

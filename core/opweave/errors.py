@@ -25,6 +25,10 @@ class KernelError(TypeError):
     """An op's Python code could not be compiled."""
 
 
+class NoValueError(TypeError):
+    """Python asked for the value of a tensor that has none yet, or that must stay in the graph."""
+
+
 class NotFiniteError(ArithmeticError):
     """A value failed a `FINITE` check, and the step has changed nothing. Users never see this."""
 

@@ -11,6 +11,7 @@ from opweave.dtypes import is_inexact
 from opweave.errors import GradientError
 from opweave.graph.leaves import CONSTANT, as_tensor, as_tensors, is_python, widest
 from opweave.graph.tensor import Tensor, walk
+from opweave.graph.values import differentiating
 from opweave.graph.weak import is_number, strong, weakened
 from opweave.kinds.composite import Composite
 from opweave.registry import core_ops
@@ -32,7 +33,8 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
         leaves, tree = flatten(args)
         numbers = all(map(is_python, leaves))
         xs = [core_ops.identity(x) for x in (map(widest, leaves) if numbers else as_tensors(leaves))]
-        found = function(*tree.fill(map(weakened, xs) if numbers else xs), **kwargs)
+        with differentiating(xs):
+            found = function(*tree.fill(map(weakened, xs) if numbers else xs), **kwargs)
         if not (isinstance(found, tuple) and len(found) in (2, 3) and all(map(callable, found[1:]))):
             raise TypeError(f"{function.__name__} must return its result and its gradient rule")
         ys, result_tree = flatten(found[0])

@@ -28,7 +28,7 @@ class Rewriter:
         self.by_key: dict[Hashable, Tensor] = {}
 
     def program(self, program: Program) -> Program:
-        for tensor in walk(program.roots):
+        for tensor in walk(program.roots, lambda tensor: () if tensor in self.done else tensor.sources()):
             self.rewrite(tensor)
         updates = tuple((variable, self.done[value]) for variable, value in program.updates)
         effects = tuple(t for t, found in self.done.items() if found is t and t.op.effectful)

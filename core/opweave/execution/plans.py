@@ -61,7 +61,9 @@ class Plans:
         self.compile_seconds = 0.0
         self.snapshot = Snapshot.current()
         self._default_device = device
-        asked = (tensor.info.device for tensor in within(walk(written.roots)))
+        given = set(written.inputs)
+        graph = walk(written.roots, lambda tensor: () if tensor in given else tensor.sources())
+        asked = (tensor.info.device for tensor in within(graph))
         self._device_names = list(dict.fromkeys(filter(None, [HOST_DEVICE, device, *asked])))
         self._contexts: dict[str, Context] = {}
         self._cache: OrderedDict[Hashable, Plan | _Segment] = OrderedDict()

@@ -47,10 +47,19 @@ def here() -> SourceInfo:
     info = _current.get()
     if info.source is not None:
         return info
+    return SourceInfo(info.scope, users_line(), *info[2:])
+
+
+def users_line() -> Source:
+    """Return the innermost line that is running outside opweave."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("opweave.", "opweave_")):
+    while frame.f_back and is_ours(frame):
         frame = frame.f_back
-    return SourceInfo(info.scope, Source(frame.f_code.co_filename, frame.f_lineno), *info[2:])
+    return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def is_ours(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").startswith(("opweave.", "opweave_"))
 
 
 class At(AbstractContextManager[None]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from opweave.errors import UnknownSizeError
 from opweave.graph.sizes import Measured, Named, Size, unknowns_in
 from opweave.graph.source_info import SourceInfo, here
 from opweave.graph.spec import Spec
+from opweave.graph.values import HasValue
 from opweave.registry import core_ops
 
 if TYPE_CHECKING:
@@ -30,15 +31,15 @@ def _both_ways(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]
     return _forward(name), lambda self, other: getattr(core_ops, name)(other, self)
 
 
-class Tensor:
-    """The result of `op` on `inputs` with `attrs`. It holds no value, and never changes once built.
+class Tensor(HasValue):
+    """The result of `op` on `inputs` with `attrs`. What it stands for never changes.
 
     An op with several results is one tensor with `specs`, and one more per result that picks from it.
     `body`, where set, is an equal tensor in terms of simpler ops. `serial` counts up as tensors are
     built, so sorting by it puts every tensor after all that it reads.
     """
 
-    __slots__ = "__weakref__ attrs body dtype inputs label op info serial shape specs".split()
+    __slots__ = "__weakref__ attrs body dtype inputs known label op info serial shape specs".split()
     shape: Any  # a tuple of ints and Sizes, or None where the rank is unknown
 
     def __init__(
@@ -54,6 +55,7 @@ class Tensor:
         self.op, self.inputs, self.attrs, self.body, self.label = op, inputs, attrs, body, label
         self.info: SourceInfo = here()
         self.serial = next_serial()
+        self.known: Any = None  # its value, if that has been asked for
         self.specs = spec if isinstance(spec, tuple) else None
         self.dtype: np.dtype = np.dtype(bool) if isinstance(spec, tuple) else spec.dtype
         self.shape = () if isinstance(spec, tuple) else spec.shape
@@ -94,10 +96,6 @@ class Tensor:
             raise TypeError(f"a tensor's name must be a string, not {name!r}")
         return Tensor(core_ops.identity, (self,), {}, self.spec, body=self, label=name)
 
-    def __repr__(self) -> str:
-        shape = "any shape" if self.shape is None else self.shape
-        return f"<{type(self).__name__} {self.name}: {shape} {self.dtype}>"
-
     def __reduce__(self) -> tuple[Any, ...]:
         if self.op.kind != "constant":
             raise TypeError(
@@ -105,18 +103,6 @@ class Tensor:
                 "build it again, or keep a compiled function with ow.save"
             )
         return core_ops.identity, (self.attrs["value"],)
-
-    def __bool__(self) -> NoReturn:
-        raise TypeError(
-            f"{self!r} has no truth value while the graph is built: "
-            "choose with ow.where or ow.cond, and loop with ow.while_loop"
-        )
-
-    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        raise TypeError(
-            f"{self!r} has no value while the graph is built: compute it with ow.evaluate, "
-            "or use opweave's ops, such as ow.constant(array)[i] for array[i]"
-        )
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -47,13 +47,14 @@ class Variable(Tensor):
 
     def numpy(self) -> np.ndarray:
         """Return a copy of the value."""
-        return self.lock.take(self._copy)
-
-    def _copy(self) -> np.ndarray:
-        array = self.current().copy()
+        array, count = self.value_and_count()
         if (read := read_out.get()) is not None:
-            read.setdefault(self, int(self.state[VariableState.VERSION]))
+            read.setdefault(self, count)
         return array
+
+    def value_and_count(self) -> tuple[np.ndarray, int]:
+        """Return a copy of the value, and how often it has changed."""
+        return self.lock.take(lambda: (self.current().copy(), int(self.state[VariableState.VERSION])))
 
     def changed_since(self, count: int) -> bool:
         return bool(

@@ -115,6 +115,8 @@ def as_attribute(value: Any) -> Any:
         return as_attribute(value.attrs["value"])
     if value.dtype.kind not in "iub":
         raise TypeError(f"an attribute takes numbers or an integer tensor, not {value!r}")
+    if (fixed := value.fixed_value()) is not None:
+        return as_attribute(fixed)
     if value.shape is None or any(isinstance(size, Size) for size in value.shape):
         return Computed(value, None)
     elements = np.empty(value.size, object)

@@ -17,7 +17,7 @@ from opweave import registry
 from opweave.errors import PluginError, ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensors, is_python, stacked
 from opweave.graph.node_type import NodeType, results
-from opweave.graph.sizes import Computed, undecided_checks
+from opweave.graph.sizes import Computed, Size, undecided_checks
 from opweave.graph.source_info import SourceInfo, here
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
@@ -176,11 +176,11 @@ class Op(NodeType):
                 return self.variant_function(*args, **kwargs)
             values, attrs = self.parameters.bind(args, kwargs)
             if all(type(value) is Tensor for value in values):
-                return call(values)
+                return _with_static_shapes(call(values), inputs)
             values = list(map(stacked, values))
             if all(map(is_python, values)):
                 return among_numbers(call, self, values, attrs)
-            found = call(values)
+            found = _with_static_shapes(call(values), inputs)
             return (
                 with_wide_twin(call, self, values, found) if has_only_weak_floats(values, inputs) else found
             )
@@ -250,6 +250,18 @@ class Op(NodeType):
                     f"of {len(arg)}, not {len(gradient)}"
                 )
         return flat
+
+
+def _with_static_shapes(found: Any, inputs: Inputs) -> Any:
+    """`found`, with numbers for the sizes that data decides, where that data is constant."""
+    for y in found if isinstance(found, tuple) else (found,):
+        if not _is_static(y) and all(map(_is_static, inputs)) and (value := y.fixed_value()) is not None:
+            y.shape = value.shape
+    return found
+
+
+def _is_static(tensor: Tensor) -> bool:
+    return tensor.shape is not None and Size not in map(type, tensor.shape)
 
 
 def waits_for_feeds(inputs: Inputs, attrs: Attrs) -> bool:

@@ -52,7 +52,7 @@ def in_pinned_call() -> bool:
 def pinned(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return what to call in the place of `function`, once and at once."""
     snapshot = active_snapshot.get(None)
-    if snapshot is None or type(function) is not FunctionType or _is_built_in(function.__module__):
+    if snapshot is None or type(function) is not FunctionType or is_built_in(function.__module__):
         return function
     if outer := _running.get():
         outer.settle()
@@ -201,7 +201,7 @@ class _Pins:
             return True
         path = getattr(sys.modules.get(module or ""), "__file__", None) or ""
         is_library = _package_of(module) in sys.stdlib_module_names or "-packages" in path
-        return not (is_library or _is_built_in(module))
+        return not (is_library or is_built_in(module))
 
 
 def _package_of(module: str | None) -> str:
@@ -209,8 +209,9 @@ def _package_of(module: str | None) -> str:
 
 
 @functools.cache
-def _is_built_in(module: str | None) -> bool:
-    return "opweave" in (_package_of(module), registry.distribution_of(module or ""))
+def is_built_in(module: str | None) -> bool:
+    distribution = registry.distribution_of(module or "") or ""
+    return "opweave" in (_package_of(module), distribution.partition(" ")[0])
 
 
 def _contents(cell: CellType) -> Any:

@@ -15,9 +15,11 @@ from opweave.autodiff.forward import tangents_for
 from opweave.autodiff.reverse import forms_of, gradients, overrides_active, partial_gradients
 from opweave.dtypes import is_float, is_inexact
 from opweave.execution.function import Function
+from opweave.execution.known import FIXED, Known
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.leaves import INPUT, as_tensor
 from opweave.graph.tensor import Tensor, walk
+from opweave.graph.values import differentiating
 from opweave.graph.variable import Variable
 from opweave.graph.weak import Weak, is_number, strong, weakened
 from opweave.registry import core_ops
@@ -84,11 +86,14 @@ class Trace:
         kwargs = {name: self._mapped(self._held, arg, lazily=True) for name, arg in kwargs.items()}
         self._stand_ins = _origins.get() | self._own
         token = _origins.set(self._stand_ins)
+        sources = [form for x in flatten(list(wanted.values()))[0] for form in forms_of(x)]
         try:
-            with tracing():
+            with tracing(), differentiating(sources):
                 self.result = function(*traced, **kwargs)
         finally:
             _origins.reset(token)
+            for tensor in self.given:
+                tensor.known = None
         return traced
 
     @staticmethod
@@ -126,7 +131,11 @@ class Trace:
     def _tensor(self, leaf: Any) -> Tensor:
         if self.symbolic or isinstance(leaf, Tensor):
             return as_result(leaf)
-        return stand_in(leaf, f"argument {len(self.given)}", self.given)
+        tensor = stand_in(leaf, f"argument {len(self.given)}", self.given)
+        # This trace serves one call, so Python may branch on the argument.
+        fed = strong(tensor)
+        fed.known = Known([cast_within_kind(self.given[fed], fed.dtype)], FIXED)
+        return tensor
 
     def _graph(self) -> list[Tensor]:
         return walk(leaf for leaf in flatten(self.result)[0] if isinstance(leaf, Tensor))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -12,33 +11,30 @@ import numpy as np
 from opweave.graph.arrays import as_array
 from opweave.graph.leaves import as_tensor, input, plain_array, widest
 from opweave.graph.tensor import Tensor, next_serial
+from opweave.graph.values import first_traced
 from opweave.graph.variable import Variable
 from opweave.graph.weak import WIDE, Weak, WeakArray, is_number, strong
 from opweave.trees import flatten
 
-_first_traced: ContextVar[int | None] = ContextVar(
-    "the serial at which the outermost trace began", default=None
-)
-
 
 @contextmanager
 def tracing() -> Iterator[None]:
-    outer = _first_traced.get()
-    token = _first_traced.set(next_serial() if outer is None else outer)
+    outer = first_traced.get()
+    token = first_traced.set(next_serial() if outer is None else outer)
     try:
         yield
     finally:
-        _first_traced.reset(token)
+        first_traced.reset(token)
 
 
 def is_traced(tensor: Tensor) -> bool:
     """Whether `tensor` was built by a trace that is still going on."""
-    first = _first_traced.get()
+    first = first_traced.get()
     return first is not None and tensor.serial > first
 
 
 def is_tracing() -> bool:
-    return _first_traced.get() is not None
+    return first_traced.get() is not None
 
 
 def builds_graph(leaves: Sequence[Any]) -> bool:
