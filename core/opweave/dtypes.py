@@ -10,14 +10,15 @@ import numpy as np
 DTYPES = frozenset(
     map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 float16 float32 float64 complex64 complex128".split())
 )
+_CANONICAL = {dtype: dtype for dtype in DTYPES}  # equal dtypes may differ, as long and long long do
 FLOAT32 = np.dtype(np.float32)
 
 
 def as_dtype(dtype: Any) -> np.dtype:
     """Return a supported dtype in this machine's byte order, or raise TypeError."""
-    result = np.dtype(np.dtype(dtype).newbyteorder("=").name) if is_numeric(np.dtype(dtype)) else None
-    if result is None or result not in DTYPES:
-        raise TypeError(f"dtype {np.dtype(dtype)} is not supported: use a bool, integer, float or complex")
+    given = np.dtype(dtype)
+    if (result := _CANONICAL.get(given if given.isnative else given.newbyteorder("="))) is None:
+        raise TypeError(f"dtype {given} is not supported: use a bool, integer, float or complex")
     return result
 
 

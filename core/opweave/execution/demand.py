@@ -172,6 +172,8 @@ def _run(request: _Request) -> np.ndarray:
         return view
     structure, inputs = Structure(), sorted(given, key=lambda tensor: tensor.serial)
     key = structure.key(inputs, request.nodes)
+    if structure.named_size is not None:
+        _refuse(target, request.use, f"it needs the size {structure.named_size!r}, which comes with a feed")
     # In a Python loop, keeping what the next round reads saves going back to the first.
     most = max([MAX_BYTES // 2, *[array.nbytes for array in given.values()]]) if request.again else 0
     again = [node for node in request.again if node not in given and node.inputs and _bytes(node) <= most]

@@ -10,7 +10,7 @@ import numpy as np
 
 from opweave.graph.keys import hash_key
 from opweave.graph.node_type import NodeType
-from opweave.graph.sizes import Real, Size
+from opweave.graph.sizes import Named, Real, Size
 from opweave.graph.tensor import CHECKS, Tensor
 from opweave.kinds.elementwise import Elementwise
 from opweave.kinds.op import Op
@@ -27,6 +27,7 @@ class Structure:
     def __init__(self) -> None:
         self.reusable = True  # False where equal keys may not mean equal results
         self.effects: dict[Tensor, None] = {}  # the nodes that have an effect, or hold one in a region
+        self.named_size: str | None = None  # one that the graph reads
         self._numbers: dict[Tensor, int] = {}
 
     def key(self, given: Sequence[Tensor], nodes: Iterable[Tensor]) -> Hashable:
@@ -85,6 +86,8 @@ class Structure:
             return self._op(value)
         if isinstance(value, Size):
             return Size, *((self._value(tuple(atoms)), factor) for atoms, factor in value.terms.items())
+        if isinstance(value, Named):
+            self.named_size = value.name
         if isinstance(value, Real):
             return Real, self._value(value.formula)
         if dataclasses.is_dataclass(value) and type(value).__module__ == Size.__module__:

@@ -162,6 +162,8 @@ def stacked(value: Any) -> Any:
 
 def as_tensors(values: Sequence[Any], *, weak_integers: bool = False) -> list[Tensor]:
     """Tensors for an op's arguments. Python floats, and integers if asked, take the others' dtype."""
+    if {*map(type, values)} <= {Tensor, np.ndarray}:  # none of them is weak
+        return [value if type(value) is Tensor else constant(value) for value in values]
     values = [stacked(value) for value in values]
     tensors = {i: as_tensor(value) for i, value in enumerate(values) if not is_python(value)}
     beside = [tensor.dtype for tensor in tensors.values()]

@@ -34,6 +34,7 @@ class SourceInfo(NamedTuple):
     device: str | None = None  # where it was asked to run
 
 
+_OURS = ("opweave.", "opweave_")  # the starts of our modules' names
 _current: ContextVar[SourceInfo] = ContextVar("info", default=SourceInfo())  # noqa: B039 (it is immutable)
 
 
@@ -53,13 +54,13 @@ def here() -> SourceInfo:
 def users_line() -> Source:
     """Return the innermost line that is running outside opweave."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and is_ours(frame):
-        frame = frame.f_back
+    while frame.f_globals.get("__name__", "").startswith(_OURS) and (caller := frame.f_back):
+        frame = caller
     return Source(frame.f_code.co_filename, frame.f_lineno)
 
 
 def is_ours(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").startswith(("opweave.", "opweave_"))
+    return frame.f_globals.get("__name__", "").startswith(_OURS)
 
 
 class At(AbstractContextManager[None]):
