@@ -190,6 +190,7 @@ NUMBER, ARRAY, CHOICE = r"ow\.cos\(x\) for math\.cos\(x\)", r"ow\.stack", r"ow\.
     ("mistake", "cause", "advice"),
     [
         (lambda: float(ow.input("x", ()) + 1), "needs 'x'", NUMBER),
+        (lambda: np.asarray(ow.constant(A)[: ow.input("x", ("n",)).shape[0]]), "size 'n'", ARRAY),
         (lambda: ow.jit(lambda x: x if x > 0 else -x)(1.0), "traced function", CHOICE),
         (lambda: ow.jit(lambda x: x if W > 0 else -x)(1.0), "variable", CHOICE),
         (lambda: ow.jit(lambda x: x * float(ow.random.normal()))(1.0), "random draw", NUMBER),

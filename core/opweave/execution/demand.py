@@ -24,6 +24,7 @@ from opweave.execution.structure import Structure
 from opweave.graph.indices import axes_of
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import results
+from opweave.graph.sizes import unknowns_in
 from opweave.graph.source_info import current, users_line
 from opweave.graph.tensor import Tensor
 from opweave.graph.values import HasValue, Use, differentiated, first_traced
@@ -227,7 +228,11 @@ def _bytes(node: Tensor) -> int:
 def _as_view(request: _Request) -> np.ndarray | None:
     """Return an element or a slice of a value at hand, as in `x[i]`, which would need a plan for each `i`."""
     node = request.nodes[0]
-    if not isinstance(node.op, IndexMap) or len(node.inputs) != 1 or node.sources() != node.inputs:
+    if (
+        not isinstance(node.op, IndexMap)
+        or len(node.inputs) != 1
+        or any(unknowns_in(tuple(node.attrs.values())))
+    ):
         return None
     (x,) = node.inputs
     if x not in request.given or any(t.body is not node for t in request.nodes[1:]):
@@ -236,7 +241,7 @@ def _as_view(request: _Request) -> np.ndarray | None:
     if array.shape != x.shape:
         return None
     gather = node.op.expand(node.inputs, node.attrs)
-    if gather.op is not GATHER or gather.inputs != node.inputs or not (view := gather.attrs["view"]).plain:
+    if gather.op is not GATHER or gather.inputs[0] is not x or not (view := gather.attrs["view"]).plain:
         return None
     strides = [view.offset.stride(axis) * array.itemsize for axis in axes_of(view.shape)]
     found = np.ndarray(view.shape, array.dtype, array, view.offset.constant * array.itemsize, strides).copy()
