@@ -18,6 +18,7 @@ from opweave.graph.source_info import At
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.weak import strong
 from opweave.kinds.contraction import Adjoint, Contraction
+from opweave.kinds.general import stack_rank_of
 from opweave.kinds.index_map import LINEAR, IndexMap, Scatter
 from opweave.kinds.op import waits_for_feeds
 from opweave.kinds.reach import RESULT
@@ -63,6 +64,8 @@ def _through(node: Tensor, found: Mapping[Tensor, Confined]) -> Confined | None:
     if node.op is OUTPUT:
         mask = masks[0][node.attrs["index"]]
         return None if mask is None else _cleaned(_again(node, inputs), mask)
+    if not waits_for_feeds(node.inputs, node.attrs) and (rank := stack_rank_of(node)):
+        return _through_stack(node, inputs, masks, rank)
     if node.specs is not None:
         return Confined(_again(node, inputs), [_any_of(masks)] * len(node.specs))
     return _cleaned(_again(node, inputs), _mask_of(node, inputs, masks))
@@ -82,6 +85,18 @@ def _cleaned(value: Tensor, mask: Tensor) -> Confined:
 
 def _any_of(masks: Sequence[Any]) -> Tensor:
     return functools.reduce(core_ops.logical_or, [core_ops.any(mask) for mask in masks if mask is not None])
+
+
+def _through_stack(node: Tensor, inputs: list[Tensor], masks: list[Any], rank: int) -> Confined:
+    """A problem's results are inside the mask if any element of its inputs is."""
+    given = (fit(mask, x) for mask, x in zip(masks, inputs, strict=True) if mask is not None)
+    taken = functools.reduce(
+        core_ops.logical_or, (core_ops.any(m, tuple(range(rank, m.ndim))) for m in given)
+    )
+    each = [
+        core_ops.reshape(taken, (*taken.shape, *[1] * (len(y.shape) - rank))) for y in node.specs or (node,)
+    ]
+    return Confined(_again(node, inputs), each) if node.specs else _cleaned(_again(node, inputs), each[0])
 
 
 def _mask_of(node: Tensor, inputs: list[Tensor], masks: list[Any]) -> Tensor:

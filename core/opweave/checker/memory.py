@@ -11,6 +11,7 @@ import numpy as np
 
 from opweave.checker.failure import require
 from opweave.dtypes import is_float
+from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.kinds.arguments import regroup
 
@@ -48,8 +49,10 @@ class Trial:
         from opweave.scalar.retype import Retyper  # noqa: PLC0415 (it imports Numba)
 
         self.op: Any = node.op
-        self.node, self.arrays, self.kernel = node, arrays, node.op.kernels["cpu"]  # type: ignore[attr-defined]
-        self.specs: Sequence[Any] = node.specs or (node.spec,)
+        self.node, self.kernel, specs = node, self.op.kernels["cpu"], node.specs or (node.spec,)
+        shapes = iter(self.op.kernel_shapes(node.inputs, specs))
+        self.arrays = [array.reshape(next(shapes)) for array in arrays]
+        self.specs = [Spec(next(shapes), spec.dtype) for spec in specs]
         dtypes = [array.dtype for array in arrays] + [spec.dtype for spec in self.specs]
         self.real = next((dtype for dtype in dtypes if is_float(dtype)), np.dtype("float64"))
         self.compiled = Retyper(self.real, integers=False, checked=True).compiled(self.kernel)

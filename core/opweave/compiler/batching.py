@@ -29,6 +29,7 @@ from opweave.graph.tensor import Tensor, walk
 from opweave.ir import primitives
 from opweave.ir.primitives import DOT, GATHER, POSITIONS, SCATTER, View, filled, reshaped, uniform_value
 from opweave.ir.regions import is_region
+from opweave.kinds.general import stack_rank_of
 from opweave.registry import core_ops
 
 _MAX_NESTING = 16  # views and masks through which a sum over the batch is moved
@@ -111,7 +112,7 @@ class Batch:
             return Value(self._indexed(node, operands), True)
         if node.op.kind in ("elementwise", "reduction", "cumulative"):
             return Value(self._broadcasting(node, operands), True)
-        if getattr(node.op, "batch_rule", None) is not None:
+        if getattr(node.op, "batch_rule", None) is not None or stack_rank_of(node) is not None:
             return _each(self._by_its_own_rule(node, operands), True)
         return self._one_by_one(node, operands)
 
@@ -161,7 +162,11 @@ class Batch:
             else self._leading(self.spread(value))
             for value in operands
         ]
-        found = op.invoke(op.batch_rule, inputs, node.attrs)
+        found = (
+            op.invoke(op.batch_rule, inputs, node.attrs)
+            if op.batch_rule
+            else op.apply((*inputs,), node.attrs)
+        )
         ys = list(found) if isinstance(found, list | tuple) else [found]
         wanted = [Spec((self.size, *spec.shape), spec.dtype) for spec in node.specs or (node.spec,)]
         if [getattr(y, "spec", None) for y in ys] != wanted:

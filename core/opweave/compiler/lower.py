@@ -135,14 +135,17 @@ class _Lowering:
             )
 
     def _call(self, node: Tensor) -> OpCall:
-        scratch = node.op.scratch_specs(node.inputs, node.attrs) if isinstance(node.op, General) else ()
-        specs = [*(node.specs or (node.spec,)), *scratch]
+        specs = [*(node.specs or (node.spec,))]
+        shapes = [x.shape for x in (*node.inputs, *specs)]
+        if isinstance(node.op, General):
+            scratch = node.op.scratch_specs(node.inputs, node.attrs)
+            shapes = node.op.kernel_shapes(node.inputs, specs) + [spec.shape for spec in scratch]
+            specs += scratch
         used = {0: self._buffers[node]} if node.specs is None else self._result_buffers.get(node, {})
         outputs = [
             used.get(i) or Buffer(math.prod(s.shape), s.dtype, tensor=node) for i, s in enumerate(specs)
         ]
-        shapes = (*(x.shape for x in node.inputs), *(spec.shape for spec in specs))
-        return OpCall(node, tuple(self._buffers[x] for x in node.inputs), tuple(outputs), shapes)
+        return OpCall(node, tuple(self._buffers[x] for x in node.inputs), tuple(outputs), tuple(shapes))
 
     def _copy(self, tensor: Tensor, buffer: Buffer) -> Iterator[Nest]:
         if tensor.size:

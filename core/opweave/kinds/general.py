@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
 
 from opweave import registry
+from opweave.errors import ShapeError
 from opweave.graph.arrays import cast_within_kind
+from opweave.graph.leaves import as_tensor
+from opweave.graph.node_type import bundle
+from opweave.graph.sizes import same_size
 from opweave.graph.spec import Spec
+from opweave.graph.tensor import Tensor
 from opweave.kinds.arguments import regroup, require_signature
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
 from opweave.kinds.ownership import refuse_to_replace
@@ -20,9 +26,18 @@ from opweave.kinds.ownership import refuse_to_replace
 class General(Op):
     kind = "general"
 
-    def __init__(self, rule: Callable[..., Any], *, effectful: bool = False, **options: Any) -> None:
+    def __init__(
+        self,
+        rule: Callable[..., Any],
+        *,
+        effectful: bool = False,
+        core_axes: int | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__(rule, **options)
-        self.effectful = effectful
+        self.effectful, self.core_axes = effectful, core_axes
+        self.lowering_rule: Callable[..., Any] | None = None
+        self.cost_rule: Callable[..., Any] | None = None
         self.kernels: dict[str, Callable[..., Any]] = {}
         self.scratch_rule: Callable[..., Any] | None = None
         self.batch_rule: Callable[..., Any] | None = None
@@ -59,6 +74,23 @@ class General(Op):
         self.scratch_rule = rule
         return rule
 
+    def cost(self, rule: Declared) -> Declared:
+        """Declare `rule(*inputs, **attrs)`, a call's rough cycles, or those and the most parts that it can use.
+
+        Threads then share a kernel with `part` only where that pays.
+        """
+        self.cost_rule = rule
+        return rule
+
+    def lowering(self, rule: Declared) -> Declared:
+        """Declare `rule(*inputs, **attrs)`, which gives the results from other ops, or None to run the kernel.
+
+        It runs once sizes are known. Derivatives still come from the op's own rules.
+        """
+        refuse_to_replace(self.lowering_rule or self.function, rule, f"the lowering of {self.name}")
+        self.lowering_rule = rule
+        return rule
+
     def batch(self, rule: Any = None, *, shared: bool = False) -> Any:
         """Declare `rule(*inputs, **attrs)`, the results for tensors with a new first axis of examples.
 
@@ -83,6 +115,8 @@ class General(Op):
             function, f"the host function of {self.name}", self.parameters.tensors, self.parameters.attributes
         )
         refuse_to_replace(self.kernels.get("cpu"), function, f"the kernel of {self.name}")
+        if self.core_axes is not None:
+            raise TypeError(f"{self.name}: only an op with a compiled kernel can have core_axes")
         self._add("host", function)
         self.kind = "host"
         return function
@@ -106,11 +140,54 @@ class General(Op):
         specs = tuple(found) if isinstance(found, list | tuple) else (found,)
         if not all(isinstance(spec, Spec) for spec in specs):
             raise TypeError(f"the shape rule must return an ow.Spec or a tuple of them, not {found!r}")
+        if rank := self.stack_rank(inputs):
+            self._require_one_stack([x.shape for x in (*inputs, *specs)], rank)
         return found if isinstance(found, Spec) else specs
+
+    def stack_rank(self, inputs: Sequence[Tensor]) -> int | None:
+        """Return how many leading axes count independent problems, or None if the op does not tell."""
+        if self.core_axes is None or inputs[0].shape is None:
+            return None
+        if inputs[0].ndim < self.core_axes:
+            raise ShapeError(f"{self.parameters.tensors[0]} must have at least {self.core_axes} axes")
+        return inputs[0].ndim - self.core_axes
+
+    def _require_one_stack(self, shapes: Sequence[Any], rank: int) -> None:
+        for shape in shapes:
+            if shape is None or len(shape) < rank:
+                raise ShapeError(f"every input and result must begin with the axes {shapes[0][:rank]}")
+            for size, wanted in zip(shape[:rank], shapes[0], strict=False):
+                if size is not None and wanted is not None:
+                    same_size(wanted, size, "a stack of {} problems meets one of {}")
+
+    def kernel_shapes(self, inputs: Inputs, specs: Sequence[Spec]) -> list[tuple[int, ...]]:
+        """Return the shapes in which a kernel gets the inputs and the results: a stack has one axis."""
+        shapes, rank = [x.shape for x in (*inputs, *specs)], self.stack_rank(inputs)
+        return shapes if rank is None else [(math.prod(shape[:rank]), *shape[rank:]) for shape in shapes]
+
+    def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor | None:
+        if self.lowering_rule is None:
+            return None
+        wanted = self.infer(inputs, attrs)
+        if (found := self.invoke(self.lowering_rule, inputs, attrs)) is None:
+            return None
+        lowered = (
+            bundle([as_tensor(y) for y in found]) if isinstance(found, list | tuple) else as_tensor(found)
+        )
+        if (lowered.specs or lowered.spec) != wanted:
+            raise TypeError(f"the lowering must give {wanted}, not {lowered.specs or lowered.spec}")
+        return lowered
 
     def scratch_specs(self, inputs: Inputs, attrs: Attrs) -> tuple[Spec, ...]:
         found = self.invoke(self.scratch_rule, inputs, attrs) if self.scratch_rule else ()
         return (found,) if isinstance(found, Spec) else tuple(found)
+
+    def cost_of(self, inputs: Inputs, attrs: Attrs) -> tuple[float, int | None] | None:
+        """Return a call's cycles and the most parts that it can use, as far as the op declares them."""
+        if self.cost_rule is None:
+            return None
+        found = self.invoke(self.cost_rule, inputs, attrs)
+        return found if isinstance(found, tuple) else (found, None)
 
     def run_on_host(
         self, arrays: Sequence[np.ndarray], attrs: Attrs, specs: Sequence[Spec]
@@ -156,8 +233,15 @@ def op(rule: Any = None, /, **options: Any) -> Any:
     """Declare an op by its shape rule, which returns a `Spec` or several. Add `.cpu` or `.host` to it.
 
     An op with `effectful=True` is never merged with an equal one, folded or reordered.
+    With `core_axes=k`, the axes of the first input before its last `k` are a stack of independent problems.
+    Every input and result begins with them, and a kernel gets them as one axis, even if there are none.
     """
     return decorator(General, rule, options)
+
+
+def stack_rank_of(node: Tensor) -> int | None:
+    """Return how many leading axes of a node's inputs and results count independent problems, if it tells."""
+    return node.op.stack_rank(node.inputs) if isinstance(node.op, General) else None
 
 
 def share(part: tuple[int, int], count: int) -> range:

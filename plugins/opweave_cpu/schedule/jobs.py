@@ -114,11 +114,16 @@ def _first(axes: Sequence[Axis]) -> Axis | None:
 
 def _call_job(call: OpCall) -> Job:
     size = sum(buffer.size for buffer in (*call.inputs, *call.outputs))
-    if call.op.kind == "host" or not takes_part(call):
-        return Job(call, size)
-    # Nothing tells what an author's loop costs, so it counts as dear.
-    parts = 4 * machine_cpus()
-    return Job(call, 16 * size, Axis(0, parts), most_parts=parts)
+    shared = call.op.kind != "host" and takes_part(call)
+    # Where nothing tells what an author's loop costs, one that threads can share counts as dear.
+    cycles, parts = call.op.cost_of(call.node.inputs, call.node.attrs) or (
+        16 * size if shared else size,
+        None,
+    )
+    if not shared:
+        return Job(call, cycles)
+    parts = max(1, min(4 * machine_cpus(), parts if parts is not None else 4 * machine_cpus()))
+    return Job(call, cycles, Axis(0, parts), most_parts=parts)
 
 
 def _job(nest: Nest, split: Axis | None) -> Job:
