@@ -31,6 +31,9 @@ class Tally:
 
 def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
     leaves = {number: node for number, node in enumerate(graph.nodes) if isinstance(node, Leaf)}
+    if graph.on_demand and device == "cpu":
+        _check_on_demand(graph, leaves, tally)
+        return
     tensors = graph.replay(_in_opweave, {n: _as_tensor(n, leaf) for n, leaf in leaves.items()})
     fed = [n for n, leaf in leaves.items() if leaf.role.endswith("input")]
     variables = [n for n, leaf in leaves.items() if leaf.role == "variable"]
@@ -59,7 +62,30 @@ def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
             _compare(arrays[n], looked_up(graph.updates.get(Ref(n), Ref(n)), wanted), f"variable v{n}", tally)
         if not all(np.isfinite(y.error).all() for y in checked):
             return
-        arrays |= {n: np.flip(arrays[n]).copy() for n in fed if arrays[n].dtype.kind in "fc"}
+        arrays |= _flipped(arrays, fed)
+
+
+def _check_on_demand(graph: Graph, leaves: dict[int, Leaf], tally: Tally) -> None:
+    """Ask for the results one by one. The graph is built twice, and the second reuses the plans."""
+    arrays = {n: leaf.array for n, leaf in leaves.items()}
+    for _ in range(2):
+        try:
+            wanted = graph.replay(FUNCTIONS.__getitem__, {n: Value(a, a.dtype) for n, a in arrays.items()})
+        except UndecidedError:
+            return
+        made = {
+            n: (ow.Variable if leaves[n].role == "variable" else ow.constant)(a) for n, a in arrays.items()
+        }
+        tensors = graph.replay(_in_opweave, made)
+        for ref in graph.outputs:
+            _compare(np.asarray(looked_up(ref, tensors)), looked_up(ref, wanted), repr(ref), tally)
+        if not all(np.isfinite(y.error).all() for y in looked_up(graph.outputs, wanted)):
+            return
+        arrays |= _flipped(arrays, [n for n, leaf in leaves.items() if leaf.role.endswith("input")])
+
+
+def _flipped(arrays: dict[int, np.ndarray], fed: list[int]) -> dict[int, np.ndarray]:
+    return {n: np.flip(arrays[n]).copy() for n in fed if arrays[n].dtype.kind in "fc"}
 
 
 def _fail_once(

@@ -97,6 +97,7 @@ class Graph:
     updates: dict[Ref, Ref] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # of `ow.compile`
     tries_bad_indices: bool = False  # in a call before the others, which must change nothing if it fails
+    on_demand: bool = False  # built from constants and asked for its values, instead of compiled
     calls: int = 1  # later calls see the updated variables, and feeds in another order
 
     def replay(self, functions: Callable[[str], Any], leaves: Mapping[int, Any]) -> list[Any]:

@@ -64,6 +64,10 @@ def test_new_values_and_new_indices_need_no_new_plan(planned):
     assert len(planned) <= 3
 
 
+def test_one_line_may_meet_several_shapes():
+    assert [float(ow.sum(np.full(n, 5.0))) for n in (2, 3, 2, 0)] == [10, 15, 10, 0]
+
+
 def test_loops_share_a_plan_only_with_equal_ones(planned):
     def total(xs, gain, reverse):
         return float(ow.scan(lambda s, x: (s * gain + x, None), 0.0, ow.constant(xs), reverse=reverse)[0])
@@ -86,6 +90,15 @@ def test_a_python_loop_never_goes_back_to_its_start(planned):
         assert float(ow.sum(x)) == pytest.approx(expected.sum(), rel=1e-14)
     assert len(planned) <= 4
     assert max(planned) < 20
+
+
+def test_a_long_python_loop_is_not_planned_whole(planned):
+    x, v, expected, speed = ow.constant(A), ow.zeros(4, "float64"), A, 0
+    for n in range(3000):
+        v, speed = v - 0.01 * ow.sin(x) + 1e-9 * (n + 1), speed - 0.01 * np.sin(expected) + 1e-9 * (n + 1)
+        x, expected = x + 0.01 * v, expected + 0.01 * speed
+    np.testing.assert_allclose(np.asarray(x), expected, rtol=1e-9)
+    assert sum(planned) < 3000
 
 
 def test_large_values_are_forgotten_and_computed_again(monkeypatch):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
@@ -34,12 +34,14 @@ from opweave.ir.program import Program
 from opweave.kinds.index_map import IndexMap
 from opweave.kinds.regions import PARAMETER, within
 from opweave.locks import SharedLock
+from opweave.modes import threshold
 from opweave.randomness.seeds import RandomStream
 from opweave.registry import HOST_DEVICE
 
 MAX_PLANS = 512
 _MAX_PLAN_BYTES = 256 * 2**20  # a plan holds its working memory, and the graph that it was made for
 _NODE_BYTES = 8192  # about what a plan holds for each node
+_STRETCH, _LONGEST_STRETCH = threshold(256, small=3), threshold(4096, small=12)  # in nodes
 # Rewrites go by such numbers, as in `x**2` and `x * 1`, so they are compiled in. All others are fed.
 _COMPILED_IN = frozenset(n / 2 for n in range(-8, 9))
 
@@ -59,6 +61,7 @@ class _Request:
 
     target: Tensor
     use: Use
+    others: Sequence[Tensor]  # whose values are to be remembered too
     given: dict[Tensor, np.ndarray] = field(default_factory=dict)
     nodes: list[Tensor] = field(default_factory=list)
     again: list[Tensor] = field(default_factory=list)  # computed before, and now read by a newer node
@@ -83,10 +86,15 @@ def value_of(tensor: Tensor, use: Use, fixed: bool) -> np.ndarray:
         _refuse(tensor, use, f"{where} must serve for all values")
     if use in (Use.NUMBER, Use.ARRAY) and differentiated.get() and _has_gradient(tensor):
         _refuse(tensor, use, "its gradient would be lost (ow.stop_gradient says that this is meant)")
-    request = _cut(tensor, use, fixed or first_traced.get() is not None)
+    fixed = fixed or first_traced.get() is not None
+    request = _cut(tensor, use, fixed)
     if use is Use.SIZE and (info.source or any(node.op.effectful for node in within(request.nodes))):
         _refuse(tensor, use, "it has an effect, or comes from a file")
-    return _run(request) if request.nodes else request.given[tensor]
+    if len(request.nodes) > 2 * _STRETCH:
+        for ends in _ends_of_stretches(request.nodes):
+            _run(_cut(ends[0], use, fixed, ends[1:]))
+        request = _cut(tensor, use, fixed)
+    return _run(request)
 
 
 def _refuse(tensor: Tensor, use: Use, reason: str) -> NoReturn:
@@ -104,8 +112,25 @@ def _has_gradient(tensor: Tensor) -> bool:
         return True
 
 
-def _cut(target: Tensor, use: Use, fixed: bool) -> _Request:
-    request, seen, stack = _Request(target, use), {target}, [target]
+def _ends_of_stretches(nodes: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """Divide a long graph, and yield for each stretch but the last what later ones read of it.
+
+    A stretch ends with an op from the same line as the last one did, so those of a Python loop share a plan.
+    """
+    last_reader = {source: n for n, node in enumerate(nodes) for source in node.sources()}
+    start, mark = 0, None
+    for n, node in enumerate(nodes[:-_STRETCH]):
+        overdue = n - start >= (_LONGEST_STRETCH if mark else _STRETCH)
+        if node.body is None and (overdue or (n - start >= _STRETCH and (node.op, node.info.source) == mark)):
+            read = (t for t in nodes[start : n + 1] if last_reader[t] > n and t.inputs and t.specs is None)
+            if ends := list(read):
+                yield ends
+            start, mark = n + 1, (node.op, node.info.source)
+
+
+def _cut(target: Tensor, use: Use, fixed: bool, others: Sequence[Tensor] = ()) -> _Request:
+    stack = [target, *others]
+    request, seen = _Request(target, use, others), set(stack)
     while stack:
         tensor = stack.pop()
         if (found := _at_hand(tensor, request, fixed)) is not None:
@@ -169,7 +194,9 @@ def _current(leaf: Tensor) -> tuple[np.ndarray, Reads]:
 
 def _run(request: _Request) -> np.ndarray:
     target, given = request.target, request.given
-    if len(request.nodes) <= 2 and (view := _as_view(request)) is not None:
+    if not request.nodes:
+        return given[target]
+    if len(request.nodes) <= 2 and not request.others and (view := _as_view(request)) is not None:
         return view
     structure, inputs = Structure(), sorted(given, key=lambda tensor: tensor.serial)
     key = structure.key(inputs, request.nodes)
@@ -178,13 +205,15 @@ def _run(request: _Request) -> np.ndarray:
     # In a Python loop, keeping what the next round reads saves going back to the first.
     most = max([MAX_BYTES // 2, *[array.nbytes for array in given.values()]]) if request.again else 0
     again = [node for node in request.again if node not in given and node.inputs and _bytes(node) <= most]
-    kept = list(dict.fromkeys([target, *again, *structure.effects]))  # an effect happens once
+    kept = list(
+        dict.fromkeys([target, *request.others, *again, *structure.effects])
+    )  # an effect happens once
     groups = [(node,) if node.specs is None else results(node) for node in kept]
-    key = key, tuple(map(structure.number, kept))
+    feeds = tuple([given[tensor] for tensor in inputs])
+    key = key, tuple(map(structure.number, kept)), tuple([feed.shape for feed in feeds])
     if (found := _plans.get(key)) is None or not structure.reusable:
         plans = Plans(Program(tuple(inputs), tuple(y for group in groups for y in group)), HOST_DEVICE, True)
         found = _Kept(plans, SharedLock(), 0)
-    feeds = tuple([given[tensor] for tensor in inputs])
     arrays, planned = found.lock.take(_call, found.plans, feeds)
     if structure.reusable:
         if planned:
