@@ -49,6 +49,13 @@ def _stacked(rows: Sequence[Value], count: int, axis: int) -> Value:
     return Value(np.stack(arrays, axis), rows[0].dtype, np.stack(errors, axis), links)
 
 
+def _ending_in(carries: Values, results: Values) -> Values:
+    """A last carry that nothing reads gets a gradient of zeros, which is NaN past a step that overflowed."""
+    lost = [x for x in carries if x.inexact and np.isinf(x.error).any()]
+    zeros = [Link(x, lambda _, x=x: _zeros(x.shape, x.dtype)) for x in lost]  # type: ignore[misc]
+    return [Value(y.array, y.dtype, y.error, [Link(y, lambda dy: dy), *zeros]) for y in results]
+
+
 @known_as("region.scan")
 def scan(
     body: Function, init: Values, xs: Values, *, length: Any, reverse: bool, checkpoints: int | None
@@ -59,7 +66,8 @@ def scan(
         ys = body(*carry, *(example(x, step, 0) for x in xs))
         carry = ys[: len(init)] if count else init
         rows.append(ys[len(init) :])
-    return [*carry, *(_stacked(column, count, 0) for column in zip(*rows[::order], strict=True))]
+    stacks = [_stacked(column, count, 0) for column in zip(*rows[::order], strict=True)]
+    return _ending_in(carry, [*carry, *stacks])
 
 
 @known_as("region.fori_loop")
@@ -67,14 +75,14 @@ def fori_loop(lower: Value | int, upper: Value | int, body: Function, init: Valu
     dtypes = [bound.dtype for bound in (lower, upper) if isinstance(bound, Value)] or [np.dtype("int64")]
     for i in range(_decided(lower), _decided(upper)):
         init = body(Value(i, np.result_type(*dtypes)), *init)
-    return init
+    return _ending_in(init, init)
 
 
 @known_as("region.while_loop")
 def while_loop(condition: Function, body: Function, init: Values) -> Values:
     while _decided(condition(*init)[0]):
         init = body(*init)
-    return init
+    return _ending_in(init, init)
 
 
 @known_as("region.cond")
