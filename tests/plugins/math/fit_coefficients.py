@@ -43,6 +43,9 @@ def fits(single):
         a = erfc_argument(t)
         return (1 + 2 * a) * mp.exp(a * a) * mp.erfc(a)
 
+    def stirling_remainder(a):
+        return mp.loggamma(a) - (a - 0.5) * mp.log(a) + a - mp.log(2 * mp.pi) / 2
+
     return {
         "EXP": Fit(
             "(exp(r) - 1 - r) / r², for |r| <= ln(2) / 2",
@@ -83,6 +86,24 @@ def fits(single):
             lambda t: (erfc_scaled(t) - 1) * 2 / (1 + t),
             lambda t: (1 + t) / 2 / erfc_scaled(t),
             (-1, (erfc_limit - 3) / mp.mpf(erfc_limit + 3)),
+        ),
+        "SINPI": Fit(
+            "(sin(pi r) / pi - r) / r³ in r², for |r| <= 1/2",
+            lambda z: (mp.sincpi(mp.sqrt(z)) - 1) / z,
+            lambda z: z / mp.sincpi(mp.sqrt(z)),
+            (0, 0.25),
+        ),
+        "LGAMMA": Fit(
+            "lgamma(2 + r) / r, for -3/4 <= r <= 1/4",
+            lambda r: mp.loggamma(2 + r) / r,
+            lambda r: r / mp.loggamma(2 + r),
+            (-0.75, 0.25),
+        ),
+        "STIRLING": Fit(
+            "a (lgamma(a) - (a - 1/2) log(a) + a - log(2 pi) / 2) in 1 / a², for a >= 4.25",
+            lambda z: stirling_remainder(z**-0.5) * z**-0.5,
+            mp.sqrt,
+            (0, 4.25**-2),
         ),
     }
 
