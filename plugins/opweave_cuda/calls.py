@@ -28,9 +28,9 @@ def write_call(source: KernelSource, call: OpCall, limits: Limits) -> tuple[Any,
     kernel, buffers = op.kernels["cuda"], (*call.inputs, *call.outputs)
     real = next((b.dtype for b in buffers if is_float(b.dtype)), np.dtype(np.float64))
     arrays = [source.array(buffer, shape=shape) for buffer, shape in zip(buffers, call.shapes, strict=True)]
-    inputs, attrs = regroup(arrays[: len(call.inputs)], call.node.attrs)
+    inputs, attrs = regroup(arrays[: len(call.node.inputs)], call.node.attrs)
     args = [f"({''.join(f'{x}, ' for x in arg)})" if isinstance(arg, list) else str(arg) for arg in inputs]
-    args += arrays[len(call.inputs) :]
+    args += arrays[len(call.node.inputs) :]
 
     rule = op.launches["cuda"]
     wanted = call.outputs[0].size if rule is None else op.invoke(rule, call.node.inputs, call.node.attrs)

@@ -18,7 +18,7 @@ from opweave.graph.source_info import At
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.weak import strong
 from opweave.kinds.contraction import Adjoint, Contraction
-from opweave.kinds.general import stack_rank_of
+from opweave.kinds.general import mixed_axis_of, stack_rank_of
 from opweave.kinds.index_map import LINEAR, IndexMap, Scatter
 from opweave.kinds.op import waits_for_feeds
 from opweave.kinds.reach import RESULT
@@ -112,6 +112,8 @@ def _mask_of(node: Tensor, inputs: list[Tensor], masks: list[Any]) -> Tensor:
     if isinstance(op, Scatter) and masks[1] is not None and all(mask is None for mask in masks[2:]):
         moved = op.map.scatters["gradient"].apply((inputs[0], fit(masks[1], inputs[1]), *inputs[2:]), attrs)
         return moved if masks[0] is None or op.mode == "gradient" else core_ops.logical_or(moved, masks[0])
+    if (axis := mixed_axis_of(node)) is not None:
+        return core_ops.any(fit(joint(), inputs[0]), axis, True)
     known = not waits_for_feeds(node.inputs, attrs) and not any(True for _ in unknowns_in(attrs.get("axis")))
     if op.kind in ("reduction", "cumulative") and known:
         everywhere = fit(joint(), functools.reduce(core_ops.equal, inputs))  # in the inputs' common shape

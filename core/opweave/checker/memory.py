@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from opweave.dtypes import is_float
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.kinds.arguments import regroup
+from opweave.scalar.reads import fingerprint
 
 _GUARD = 4096  # elements on each side, for what Numba does not check, such as `.flat`
 _PARTS = 3
@@ -42,20 +44,26 @@ class _Outcome(NamedTuple):
     scratch: list[_Guarded]
 
 
+@functools.lru_cache(maxsize=8)
+def _with_bounds_checks(kernel: Any, real: np.dtype, _fingerprint: str) -> Any:
+    """Samples and derivatives share one compilation, while all that the kernel reads stays the same."""
+    from opweave.scalar.retype import Retyper  # noqa: PLC0415 (it imports Numba)
+
+    return Retyper(real, integers=False, checked=True).compiled(kernel)
+
+
 class Trial:
     """One node of a general op, with its inputs' values and its attributes."""
 
     def __init__(self, node: Tensor, arrays: Sequence[np.ndarray]) -> None:
-        from opweave.scalar.retype import Retyper  # noqa: PLC0415 (it imports Numba)
-
         self.op: Any = node.op
         self.node, self.kernel, specs = node, self.op.kernels["cpu"], node.specs or (node.spec,)
         shapes = iter(self.op.kernel_shapes(node.inputs, specs))
-        self.arrays = [array.reshape(next(shapes)) for array in arrays]
-        self.specs = [Spec(next(shapes), spec.dtype) for spec in specs]
-        dtypes = [array.dtype for array in arrays] + [spec.dtype for spec in self.specs]
+        self.arrays = [x.ravel().view(self.op.kernel_dtype(x.dtype)).reshape(next(shapes)) for x in arrays]
+        self.specs = [Spec(next(shapes), self.op.kernel_dtype(spec.dtype)) for spec in specs]
+        dtypes = [array.dtype for array in self.arrays] + [spec.dtype for spec in self.specs]
         self.real = next((dtype for dtype in dtypes if is_float(dtype)), np.dtype("float64"))
-        self.compiled = Retyper(self.real, integers=False, checked=True).compiled(self.kernel)
+        self.compiled = _with_bounds_checks(self.kernel, self.real, fingerprint(self.kernel))
         self.names = list(inspect.signature(self.kernel).parameters)
 
     def check_memory(self) -> None:
@@ -91,6 +99,7 @@ class Trial:
     def _run(self, filling: int, parts: Sequence[tuple[int, int]]) -> _Outcome:
         inputs = [_Guarded("an input", array, filling, array) for array in self.arrays]
         args, attrs = regroup([x.array for x in inputs], self.node.attrs)
+        args += self.op.table_arrays(self.node.inputs, self.node.attrs)
         specs = [*self.specs, *self.op.scratch_specs(self.node.inputs, self.node.attrs)]
         written = [
             _Guarded(name, spec, filling) for name, spec in zip(self.names[len(args) :], specs, strict=False)

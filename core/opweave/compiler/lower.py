@@ -136,16 +136,19 @@ class _Lowering:
 
     def _call(self, node: Tensor) -> OpCall:
         specs = [*(node.specs or (node.spec,))]
-        shapes = [x.shape for x in (*node.inputs, *specs)]
+        shapes, inputs = [x.shape for x in (*node.inputs, *specs)], [self._buffers[x] for x in node.inputs]
         if isinstance(node.op, General):
             scratch = node.op.scratch_specs(node.inputs, node.attrs)
             shapes = node.op.kernel_shapes(node.inputs, specs) + [spec.shape for spec in scratch]
             specs += scratch
+            for table in node.op.table_arrays(node.inputs, node.attrs):
+                shapes.insert(len(inputs), table.shape)
+                inputs.append(Buffer(table.size, table.dtype, Constant(table), node))
         used = {0: self._buffers[node]} if node.specs is None else self._result_buffers.get(node, {})
         outputs = [
             used.get(i) or Buffer(math.prod(s.shape), s.dtype, tensor=node) for i, s in enumerate(specs)
         ]
-        return OpCall(node, tuple(self._buffers[x] for x in node.inputs), tuple(outputs), tuple(shapes))
+        return OpCall(node, tuple(inputs), tuple(outputs), tuple(shapes))
 
     def _copy(self, tensor: Tensor, buffer: Buffer) -> Iterator[Nest]:
         if tensor.size:

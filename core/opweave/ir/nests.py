@@ -125,7 +125,7 @@ class OpCall:
     """A call of a general or host op, or a loop or a branch, which takes and gives whole buffers."""
 
     node: Tensor
-    inputs: tuple[Buffer, ...]
+    inputs: tuple[Buffer, ...]  # the node's, then any tables
     outputs: tuple[Buffer, ...]  # the results, then any scratch
     shapes: tuple[tuple[int, ...], ...]  # of the inputs and outputs
     overwrites: bool = False  # as for a nest

@@ -11,6 +11,7 @@ from typing import Any, overload
 import numpy as np
 
 from opweave import registry
+from opweave.dtypes import part_count, real_part
 from opweave.errors import ShapeError
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.leaves import as_tensor
@@ -32,10 +33,13 @@ class General(Op):
         *,
         effectful: bool = False,
         core_axes: int | None = None,
+        along: str | None = None,
+        flat: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(rule, **options)
-        self.effectful, self.core_axes = effectful, core_axes
+        self.effectful, self.core_axes, self.along, self.flat = effectful, core_axes, along, flat
+        self.tables_rule: Callable[..., Any] | None = None
         self.lowering_rule: Callable[..., Any] | None = None
         self.cost_rule: Callable[..., Any] | None = None
         self.kernels: dict[str, Callable[..., Any]] = {}
@@ -45,7 +49,7 @@ class General(Op):
         self.launches: dict[str, Callable[..., Any] | None] = {}  # by device, like the kernels
 
     def cpu(self, kernel: Declared) -> Declared:
-        """Declare `kernel(*inputs, *outputs, *scratch, **attrs)`, for Numba. It must fill its outputs.
+        """Declare `kernel(*inputs, *tables, *outputs, *scratch, **attrs)`, for Numba. It must fill outputs.
 
         A kernel with the keyword `part` runs several times at once, and loops over `ow.share(part, n)`.
         """
@@ -72,6 +76,14 @@ class General(Op):
     def scratch(self, rule: Declared) -> Declared:
         """Declare `rule(*inputs, **attrs)`, the `Spec`s of work arrays that follow the kernel's outputs."""
         self.scratch_rule = rule
+        return rule
+
+    def tables(self, rule: Declared) -> Declared:
+        """Declare `rule(*inputs, **attrs)`, a list of NumPy arrays that follow the kernel's inputs.
+
+        It runs once for each plan, so what depends on sizes alone costs a call nothing.
+        """
+        self.tables_rule = rule
         return rule
 
     def cost(self, rule: Declared) -> Declared:
@@ -162,8 +174,14 @@ class General(Op):
 
     def kernel_shapes(self, inputs: Inputs, specs: Sequence[Spec]) -> list[tuple[int, ...]]:
         """Return the shapes in which a kernel gets the inputs and the results: a stack has one axis."""
+        if self.flat:
+            return [(math.prod(x.shape) * part_count(x.dtype),) for x in (*inputs, *specs)]
         shapes, rank = [x.shape for x in (*inputs, *specs)], self.stack_rank(inputs)
         return shapes if rank is None else [(math.prod(shape[:rank]), *shape[rank:]) for shape in shapes]
+
+    def kernel_dtype(self, dtype: np.dtype) -> np.dtype:
+        """Return the dtype in which a kernel gets an input or a result."""
+        return real_part(dtype) if self.flat else dtype
 
     def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor | None:
         if self.lowering_rule is None:
@@ -181,6 +199,10 @@ class General(Op):
     def scratch_specs(self, inputs: Inputs, attrs: Attrs) -> tuple[Spec, ...]:
         found = self.invoke(self.scratch_rule, inputs, attrs) if self.scratch_rule else ()
         return (found,) if isinstance(found, Spec) else tuple(found)
+
+    def table_arrays(self, inputs: Inputs, attrs: Attrs) -> list[np.ndarray]:
+        found = self.invoke(self.tables_rule, inputs, attrs) if self.tables_rule else ()
+        return [np.asarray(table, order="C") for table in found]
 
     def cost_of(self, inputs: Inputs, attrs: Attrs) -> tuple[float, int | None] | None:
         """Return a call's cycles and the most parts that it can use, as far as the op declares them."""
@@ -235,6 +257,8 @@ def op(rule: Any = None, /, **options: Any) -> Any:
     An op with `effectful=True` is never merged with an equal one, folded or reordered.
     With `core_axes=k`, the axes of the first input before its last `k` are a stack of independent problems.
     Every input and result begins with them, and a kernel gets them as one axis, even if there are none.
+    `along` names an attribute that holds the only axis along which the op mixes the elements of its input.
+    With `flat=True` a CPU kernel gets inputs and results with one axis, and a complex number as two floats.
     """
     return decorator(General, rule, options)
 
@@ -242,6 +266,12 @@ def op(rule: Any = None, /, **options: Any) -> Any:
 def stack_rank_of(node: Tensor) -> int | None:
     """Return how many leading axes of a node's inputs and results count independent problems, if it tells."""
     return node.op.stack_rank(node.inputs) if isinstance(node.op, General) else None
+
+
+def mixed_axis_of(node: Tensor) -> int | None:
+    """Return the only axis along which a node mixes the elements of its input, if it tells."""
+    axis = node.attrs[node.op.along] if isinstance(node.op, General) and node.op.along else None
+    return axis if isinstance(axis, int) and node.shape is not None else None
 
 
 def share(part: tuple[int, int], count: int) -> range:

@@ -13,7 +13,7 @@ from opweave.graph.node_type import OUTPUT
 from opweave.graph.spec import broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import DOT, GATHER, SCATTER
-from opweave.kinds.general import stack_rank_of
+from opweave.kinds.general import mixed_axis_of, stack_rank_of
 
 
 def operands(node: Tensor) -> tuple[Tensor, ...]:
@@ -46,6 +46,8 @@ def read_for(node: Tensor, wanted: np.ndarray, values: Mapping[Tensor, np.ndarra
         else:
             wanted = wanted.reshape([1 if axis in reduced else n for axis, n in enumerate(shape)])
         return [_unbroadcast(np.broadcast_to(wanted, shape), x.shape) for x in node.inputs]
+    if (axis := mixed_axis_of(node)) is not None:
+        return [np.broadcast_to(wanted.any(axis, keepdims=True), x.shape) for x in node.inputs]
     rank = stack_rank_of(node.inputs[0] if node.op is OUTPUT else node) or 0
     problems = np.any(wanted, tuple(range(rank, wanted.ndim)))
     return [np.broadcast_to(problems.T, x.shape[::-1]).T for x in operands(node)]

@@ -108,7 +108,8 @@ def dtypes_of(type: Any) -> tuple[np.dtype, ...]:
 
 @functools.cache
 def _toolchain() -> str:
-    names = "numba_bridge intrinsics foreign_calls retype narrowing optimiser definitions reads extensions"
+    names = """numba_bridge intrinsics vectors foreign_calls retype narrowing optimiser definitions reads
+        extensions"""
     bridge = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in names.split()]
     settings = [os.environ.get(f"NUMBA_{name}") for name in ("BOUNDSCHECK", "OPT", "DEBUGINFO")]
     versions = version("numba"), np.__version__, sys.version

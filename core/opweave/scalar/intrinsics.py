@@ -11,6 +11,7 @@ from numba import types
 from numba.core import cgutils
 
 from opweave.kinds import scalar_math
+from opweave.scalar import vectors
 
 
 def _multiply_add(builder: Any, *args: Any) -> Any:
@@ -60,4 +61,5 @@ INTRINSICS: dict[Any, Any] = {
     scalar_math.polynomial: polynomial,
     scalar_math.to_bits: to_bits,
     scalar_math.from_bits: from_bits,
+    **vectors.DEFINITIONS,
 }

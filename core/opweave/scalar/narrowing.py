@@ -68,14 +68,17 @@ def register(ir: ModuleType, rewrites: ModuleType, types: ModuleType, intrinsic:
     def is_integer(type: Any) -> bool:
         return isinstance(type, types.Integer | types.Boolean)
 
+    def is_single(type: Any) -> bool:
+        return getattr(type, "dtype", type) == types.float32 and not isinstance(type, types.CPointer)
+
     @intrinsic
     def beside(_typing: Any, x: Any, other: Any) -> Any:
-        wanted = types.float32 if is_integer(x) and getattr(other, "dtype", other) == types.float32 else x
+        wanted = types.float32 if is_integer(x) and is_single(other) else x
         return wanted(x, other), casting(wanted)
 
     @intrinsic
     def quotient_part(_typing: Any, x: Any, other: Any) -> Any:
-        single = is_integer(other) or getattr(other, "dtype", other) == types.float32
+        single = is_integer(other) or is_single(other)
         wanted = types.float32 if is_integer(x) and single else x
         return wanted(x, other), casting(wanted)
 

@@ -33,16 +33,17 @@ def write_call(code: KernelCode, call: OpCall, split: Axis | None) -> None:
     buffers = (*call.inputs, *call.outputs)
     if any(buffer.dtype == np.float16 for buffer in buffers):
         raise KernelError(f"{op.name}: Numba has no float16 on the CPU; cast the inputs to float32")
-    real = next((b.dtype for b in buffers if is_float(b.dtype)), np.dtype(np.float64))
+    tensors = {*call.inputs[: len(call.node.inputs)], *call.outputs[: len(call.node.specs or (call.node,))]}
+    dtypes = [op.kernel_dtype(b.dtype) if b in tensors else b.dtype for b in buffers]
+    real = next(filter(is_float, dtypes), np.dtype(np.float64))
     # For each of the kernel's parameters: its type, and the values that stand for it.
     arrays = [
-        (Array(b.dtype, len(shape), i >= len(call.inputs)), [code.address(b), *map(code.parameter, shape)])
-        for i, (b, shape) in enumerate(zip(buffers, call.shapes, strict=True))
+        (Array(dtype, len(shape), i >= len(call.inputs)), [code.address(b), *map(code.parameter, shape)])
+        for i, (b, dtype, shape) in enumerate(zip(buffers, dtypes, call.shapes, strict=True))
     ]
-    inputs, attrs = regroup(arrays[: len(call.inputs)], call.node.attrs)
-    arguments = [_joined(x) if isinstance(x, list) else x or (Bound(None), []) for x in inputs] + arrays[
-        len(call.inputs) :
-    ]
+    inputs, attrs = regroup(arrays[: len(call.node.inputs)], call.node.attrs)
+    arguments = [_joined(x) if isinstance(x, list) else x or (Bound(None), []) for x in inputs]
+    arguments += arrays[len(call.node.inputs) :]
     names = list(inspect.signature(kernel).parameters)[len(arguments) :]
     if unknown := [name for name in names if name not in attrs and name != "part"]:
         raise KernelError(
