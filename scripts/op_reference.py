@@ -29,10 +29,16 @@ A function with NumPy's or SciPy's name does what theirs does, or raises. It tak
 """
 
 
+def _is_dtype(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, np.generic)
+
+
 def public(module: ModuleType, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The module's ops and functions by name, and then those of namespaces in it, such as `random`."""
     values = {name: getattr(module, name) for name in sorted(module.__all__)}
-    yield from ((prefix + name, value) for name, value in values.items() if callable(value))
+    yield from (
+        (prefix + name, value) for name, value in values.items() if callable(value) and not _is_dtype(value)
+    )
     for name, value in values.items():
         if isinstance(value, ModuleType):
             yield from public(value, f"{prefix}{name}.")

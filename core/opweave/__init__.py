@@ -36,12 +36,14 @@ from opweave.files.atomic import replacing
 from opweave.files.feeds import load_with_feeds
 from opweave.files.models import is_model, load, save
 from opweave.files.weights import load_weights, save_weights
+from opweave.graph import einops_backend as _einops_backend
 from opweave.graph.arrays import as_array
 from opweave.graph.leaves import as_tensor, as_tensors, constant, default_floats, input
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
 from opweave.graph.source_info import device, scope
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.state import with_update
+from opweave.graph.tensor import ARRAY_API_VERSIONS as _ARRAY_API_VERSIONS
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable
 from opweave.ir import primitives
@@ -202,6 +204,15 @@ __all__ = [
     "with_update",
     "within",
 ]  # fmt: skip
+
+
+__array_api_version__ = _ARRAY_API_VERSIONS[-1]
+_einops_backend.install()
+
+
+def __array_namespace_info__() -> Any:  # noqa: N807 (the standard's name)
+    """Return the array API standard's answers about capabilities, devices and dtypes."""
+    return registry.core_ops.NamespaceInfo()
 
 
 def __getattr__(name: str) -> Any:

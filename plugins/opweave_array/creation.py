@@ -9,33 +9,51 @@ import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
+from opweave_array.devices import placed_on
 from opweave_array.measures import sizes_of
-from opweave_array.shapes import as_shape, at_least_zero, broadcast_arrays, broadcast_to, replaced, reshape
+from opweave_array.shapes import (
+    as_shape,
+    at_least_zero,
+    broadcast_arrays,
+    broadcast_to,
+    moveaxis,
+    replaced,
+    reshape,
+)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """`fill_value`, which may be a tensor, broadcast to `shape`."""
 
     def filled(dtype: Any) -> Tensor:
         return broadcast_to(ow.as_tensor(fill_value, dtype), shape)
 
-    return ow.default_floats(filled, fill_value) if dtype is None else filled(dtype)
+    with placed_on(device):
+        return ow.default_floats(filled, fill_value) if dtype is None else filled(dtype)
 
 
-def zeros(shape: Any, dtype: Any = None) -> Tensor:
+def zeros(shape: Any, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """Zeros of `shape`."""
-    return full(shape, 0.0, "float32" if dtype is None else dtype)
+    return full(shape, 0.0, "float32" if dtype is None else dtype, device=device)
 
 
-def ones(shape: Any, dtype: Any = None) -> Tensor:
+def ones(shape: Any, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """Ones of `shape`."""
-    return full(shape, 1.0, "float32" if dtype is None else dtype)
+    return full(shape, 1.0, "float32" if dtype is None else dtype, device=device)
 
 
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+def empty(shape: Any, dtype: Any = None, *, device: str | None = None) -> Tensor:
+    """Zeros of `shape`, since a tensor cannot be filled later."""
+    return zeros(shape, dtype, device=device)
+
+
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: str | None = None
+) -> Tensor:
     """`fill_value` in the shape and dtype of `a`."""
     a = ow.as_tensor(a)
-    return full(sizes_of(a) if shape is None else shape, fill_value, a.dtype if dtype is None else dtype)
+    shape, dtype = sizes_of(a) if shape is None else shape, a.dtype if dtype is None else dtype
+    return full(shape, fill_value, dtype, device=device)
 
 
 @ow.composite
@@ -60,6 +78,23 @@ def _(a: Tensor, *, dtype: Any, shape: Any) -> ow.Spec:
 
 zeros_like.no_gradient()
 ones_like.no_gradient()
+
+
+@zeros_like.variant
+def _(a: Any, dtype: Any = None, shape: Any = None, *, device: str | None = None) -> Tensor:
+    with placed_on(device):
+        return zeros_like(a, dtype, shape)
+
+
+@ones_like.variant
+def _(a: Any, dtype: Any = None, shape: Any = None, *, device: str | None = None) -> Tensor:
+    with placed_on(device):
+        return ones_like(a, dtype, shape)
+
+
+def empty_like(prototype: Any, dtype: Any = None, *, shape: Any = None, device: str | None = None) -> Tensor:
+    """Zeros in the shape and dtype of `prototype`."""
+    return zeros_like(prototype, dtype, shape, device=device)
 
 
 @zeros_like.samples
@@ -118,10 +153,13 @@ def _whole(number: float) -> int:
     return int(number)
 
 
-def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+def arange(
+    start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: str | None = None
+) -> Tensor:
     """`start`, `start + step`, ... up to but without `stop`. `arange(n)` counts from 0 to below `n`."""
     build = functools.partial(_arange, start, stop, step)
-    return ow.default_floats(build, start, stop, step) if dtype is None else build(dtype)
+    with placed_on(device):
+        return ow.default_floats(build, start, stop, step) if dtype is None else build(dtype)
 
 
 @ow.composite(name="arange")
@@ -149,17 +187,34 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(start=1, stop=-1, step=-0.3, dtype="float64", expect=np.arange(1, -1, -0.3))
 
 
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`, along a new first axis. The ends may be tensors."""
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    *,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    device: str | None = None,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, along a new axis. The ends may be tensors."""
     given = [ow.as_tensor(end).dtype for end in (start, stop) if hasattr(end, "dtype")]
     numbers = [end for end in (start, stop) if isinstance(end, complex)]
     common = np.result_type(*ow.floating(*given or [np.dtype("float32")]), *numbers)
     ends = [ow.as_tensor(end, np.promote_types(common, np.float64)) for end in (start, stop)]
 
     def spaced(dtype: Any) -> Tensor:
-        return _linspace(*ends, num, endpoint, ow.as_dtype(common if dtype is None else dtype).name)
+        values = _linspace(*ends, num, endpoint, ow.as_dtype(common if dtype is None else dtype).name)
+        return values if axis == 0 else moveaxis(values, 0, axis)
 
-    return ow.default_floats(spaced, start, stop) if dtype is None else spaced(dtype)
+    with placed_on(device):
+        values = ow.default_floats(spaced, start, stop) if dtype is None else spaced(dtype)
+    if not retstep:
+        return values
+    steps = num - 1 if endpoint else num
+    first, last = (end if type(end) in (int, float, complex) else ow.as_tensor(end) for end in (start, stop))
+    return values, math.nan if isinstance(steps, int) and steps < 1 else (last - first) / steps
 
 
 @ow.composite(name="linspace")
@@ -177,7 +232,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(*ends, num=7, endpoint=True, dtype="float64", expect=np.linspace(*ends, 7))
 
 
-def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
     """Coordinate grids from vectors. With `indexing="xy"` the first two axes are swapped, as in a plot."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}")

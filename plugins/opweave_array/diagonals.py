@@ -9,6 +9,7 @@ import opweave as ow
 from opweave import Operand, Sample, Tensor
 from opweave_array import passing
 from opweave_array.creation import ones, zeros
+from opweave_array.devices import placed_on
 from opweave_array.shapes import broadcast_to
 
 
@@ -153,9 +154,10 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(x, k=-1, expect=np.triu(x, -1))
 
 
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Tensor:  # noqa: N803 (NumPy's names)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None, *, device: str | None = None) -> Tensor:  # noqa: N803 (NumPy's names)
     """An `N` by `M` matrix of zeros with ones on diagonal `k`; float32 by default."""
-    return band_part(ones((N, N if M is None else M), dtype), k, k)
+    with placed_on(device):
+        return band_part(ones((N, N if M is None else M), dtype), k, k)
 
 
 def identity(n: Any, dtype: Any = None) -> Tensor:

@@ -11,7 +11,7 @@ from opweave import Sample, Tensor
 
 @ow.op
 def flatnonzero(a: Tensor) -> ow.Spec:
-    """The row-major positions of the elements that are not zero."""
+    """The row-major positions of the elements that are not zero. `size` is as for `nonzero`."""
     return ow.Spec((None,), np.int64)
 
 
@@ -20,21 +20,47 @@ def _(a: np.ndarray) -> np.ndarray:
     return np.flatnonzero(a)
 
 
+@flatnonzero.variant
+def _(a: Any, *, size: Any = None, fill_value: Any = None) -> Tensor:
+    if size is None:
+        if fill_value is not None:
+            raise ValueError("fill_value needs size")
+        return flatnonzero(a)
+    chosen = ow.astype(ow.ravel(a), bool)
+    places = ow.where(chosen, ow.cumsum(chosen) - 1, size)
+    result = ow.full(size, 0 if fill_value is None else fill_value, np.int64)
+    return result.at[places].set(ow.positions_like(chosen), mode="drop")
+
+
 @flatnonzero.samples
 def _(_rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(np.array([[0, 4, 0], [2, 0, 1]]), expect=np.array([1, 3, 5]))
 
 
-def nonzero(a: Any) -> tuple[Tensor, ...]:
-    """For each axis, the indices of the elements that are not zero."""
+def nonzero(a: Any, *, size: Any = None, fill_value: Any = None) -> tuple[Tensor, ...]:
+    """For each axis, the indices of the elements that are not zero. With `size`, no Python has to count them.
+
+    They are then cut to `size`, or padded with `fill_value`: 0, another number, or one for each axis.
+    """
     a = ow.as_tensor(a)
     if not a.shape:
         raise ow.ShapeError(f"nonzero: {a!r} must have a known rank of at least 1")
-    rest, found = flatnonzero(a), []
-    for size in a.shape[:0:-1]:
-        found.append(rest % size)
-        rest = rest // size
-    return rest, *reversed(found)
+    flat = flatnonzero(a, size=size, fill_value=None if fill_value is None else -1)
+    rest, found = flat, []
+    for length in a.shape[:0:-1]:
+        found.append(rest % length)
+        rest = rest // length
+    indices = (rest, *reversed(found))
+    if fill_value is None:
+        return indices
+    fills = fill_value if isinstance(fill_value, tuple | list) else [fill_value] * a.ndim
+    if len(fills) != a.ndim:
+        raise ValueError(
+            f"nonzero: fill_value must be a number, or one for each of {a.ndim} axes, not {fills}"
+        )
+    return tuple(
+        ow.where(flat < 0, ow.as_tensor(fill, np.int64), i) for fill, i in zip(fills, indices, strict=True)
+    )
 
 
 @ow.op

@@ -80,15 +80,25 @@ def reshape(x: Operand, *, shape: Any) -> Any:
     return shape, lambda *index: x.viewed((x.size,))[ow.ravel_index(index, shape)]
 
 
+@reshape.variant
+def _(x: Any, shape: Any, *, order: str | None = None, copy: bool | None = None) -> Tensor:
+    # No tensor changes, so a view and a copy cannot be told apart.
+    if order not in (None, "C", "F"):
+        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    if order != "F":
+        return reshape(x, shape)
+    return transpose(reshape(transpose(x), tuple(shape)[::-1] if np.iterable(shape) else shape))
+
+
 @reshape.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x = rng.normal(size=(3, 2, 5))
     yield Sample(x, shape=(5, -1), expect=x.reshape(5, 6))
 
 
-def ravel(a: Any) -> Tensor:
-    """The elements in row-major order, along one axis."""
-    return reshape(a, -1)
+def ravel(a: Any, order: str | None = "C") -> Tensor:
+    """The elements along one axis: in row-major order, or with `order="F"` in column-major order."""
+    return reshape(a, -1) if order == "C" else reshape(a, -1, order=order)
 
 
 @ow.index_map

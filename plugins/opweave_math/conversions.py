@@ -21,8 +21,10 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor, *, dtype: str) -> Tensor:
     return dy  # the core casts every gradient to its tensor's dtype
 
 
-def astype(x: Any, dtype: Any) -> Tensor:
-    """`x` in another dtype, converted as NumPy does."""
+def astype(x: Any, dtype: Any, *, copy: bool = True, device: str | None = None) -> Tensor:
+    """`x` in another dtype, converted as NumPy does. No tensor changes, so `copy` makes no difference."""
+    if device is not None:
+        return astype(x, dtype).to_device(device)
     wanted = ow.as_dtype(dtype)
     if not isinstance(x, Tensor):
         return ow.constant(x, wanted)

@@ -7,6 +7,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Operand, Tensor
+from opweave_math.conversions import astype, conj
 from opweave_math.samples import ANY, draw
 
 
@@ -82,6 +83,38 @@ def outer(a: Tensor, b: Tensor) -> Tensor:
     return ow.reshape(a, (a.size, 1)) * ow.reshape(b, (b.size,))
 
 
+def _conjugated(x: Tensor) -> Tensor:
+    return conj(x) if ow.dtypes.is_complex(x.dtype) else x
+
+
+@ow.composite
+def vecdot(x1: Tensor, x2: Tensor, *, axis: int = -1) -> Tensor:
+    """The sum of `conj(x1) * x2` along one axis of each. The other axes broadcast."""
+    dtype = np.result_type(x1.dtype, x2.dtype)
+    a, b = (astype(ow.moveaxis(x, axis, -1), ow.dtypes.computed_as(dtype)) for x in (x1, x2))
+    ow.same_size(a.shape[-1], b.shape[-1], "vectors of {} elements do not fit vectors of {}")
+    return astype(ow.sum(_conjugated(a) * b, -1), dtype)
+
+
+def _require_ranks(name: str, matrices: Tensor, vectors: Tensor) -> None:
+    if matrices.ndim < 2 or vectors.ndim < 1:
+        raise ow.ShapeError(f"{name}: needs matrices and vectors, not {matrices.shape} and {vectors.shape}")
+
+
+def matvec(x1: Any, x2: Any) -> Tensor:
+    """Each matrix of `x1` times its vector of `x2`. The leading axes broadcast."""
+    matrices, vectors = ow.as_tensors([x1, x2])
+    _require_ranks("matvec", matrices, vectors)
+    return matmul(matrices, vectors[..., None])[..., 0]
+
+
+def vecmat(x1: Any, x2: Any) -> Tensor:
+    """Each vector of `conj(x1)` times its matrix of `x2`. The leading axes broadcast."""
+    vectors, matrices = ow.as_tensors([x1, x2])
+    _require_ranks("vecmat", matrices, vectors)
+    return matmul(_conjugated(vectors)[..., None, :], matrices)[..., 0, :]
+
+
 def _sample(
     op: ow.Op, reference: Any, *shapes: tuple[tuple[int, ...], tuple[int, ...]], **attrs: Any
 ) -> None:
@@ -95,4 +128,5 @@ def _sample(
 _sample(matmul, np.matmul, ((2, 1, 3, 5), (3, 5, 7)), ((5,), (5, 3)))
 _sample(tensordot, np.tensordot, ((3, 2, 5), (5, 7, 3)), axes=((0, -1), (2, 0)))
 _sample(dot, np.dot, ((3, 5), (2, 5, 7)))
+_sample(vecdot, np.vecdot, ((5, 3), (5, 1)), axis=0)
 _sample(outer, np.outer, ((2, 3), (5,)))

@@ -112,6 +112,20 @@ m.setdiff1d(v, [0.1]); m.isin(i, [100, 3]); m.isin(v, [0.1])
 m.isin(u, [1], True); m.isin(u, [1], False, True)
 m.isin(u, 2, invert=True); m.isin(u, [257]); m.isin(0.1, v)
 m.shape(x); m.shape([[1, 2]]); m.size(x); m.size(x, 1); m.size(3); m.ndim(x); m.ndim(1)
+m.array([1]); m.array(x, "float32", ndmin=3); m.asarray([v, v])
+m.asarray(i, bool); m.copy(z); m.from_dlpack(u)
+m.empty((0, 2), int); m.empty_like(i[:0]); m.ravel(x, "F"); m.reshape(x, (3, 2), order="F", copy=True)
+m.linspace(v, 1, 2, axis=1); m.linspace(v, 1, 3, retstep=True)
+m.vecdot(x, v); m.vecdot(z, z, axis=0); m.vecdot(i, i); m.vecdot(b, b); m.matvec(x, v); m.vecmat(z, z)
+m.unique(i); m.unique_values(u[:1]); m.unique_counts(b[:1, :1]); m.unique_inverse(s); m.unique_all(s)
+i.prod(1); x.std(ddof=1); x.var(0); b.all(); b.any(1); x.argmax(); x.argmin(0); x.argsort(); x.nonzero()
+i.cumsum(); x.cumprod(1); x.clip(0, 1); x.clip(max=1); x.round(); x.dot(v)
+z.conj(); z.conjugate(); z.real; z.imag
+x.flatten(); x.ravel("F"); x.copy(); x[None].squeeze(); x.swapaxes(0, 1); x.take([1], 1); x.repeat(2, 0)
+x.diagonal(1); x.trace(); v.searchsorted(0.5); x.itemsize; i.nbytes
+divmod(i, 7); divmod(2, v); x.reshape(3, 2, order="F")
+0.1 in x; 0.2 in x; round(s[()]); round(v[2], 1); x.astype(int, copy=False)
+x.to_device(x.device); u.item(1); u.tolist()
 x.T; x[None].mT; x.astype("int8"); x.astype(float)
 x.reshape(3, 2); x.reshape((6,)); x.reshape(-1, 1); s.reshape(())
 x.transpose(); x[None].transpose(2, 0, 1); x.transpose((0, 1)); x.transpose(None); v.transpose(0); s.T
@@ -144,19 +158,35 @@ m.concatenate([v], 0, out); m.where(b)
 m.stack([s, s, s], 0, out); m.take(v, u, 0, out); m.take(v, u, 0, None, "wrap"); m.trace(x, 0, 0, 1, int)
 m.zeros(2, float, "F"); m.zeros_like(x, None, "F")
 m.ones_like(x, None, "K", True, 2); m.eye(2, 2, 0, int, "F")
-m.reshape(x, (3, 2), "F"); m.ravel(x, "F"); m.linspace(0, 1, 3, True, True); m.linspace(v, 1, axis=1)
+m.reshape(x, (3, 2), "F"); m.linspace(0, 1, 3, True, True)
 m.pad(v, 1, "mean"); m.pad(v, 1, "reflect", reflect_type="odd"); m.einsum("i->", v, dtype="complex128")
-m.isin(u, [1], kind="table"); m.array([1]); m.add.reduce(v)
+m.isin(u, [1], kind="table"); m.add.reduce(v)
 m.add.outer(v, v); m.random.rand(2); m.random.seed(0)
-x.sum(0, float); x.mean(0, float); x.max(0, out); x.reshape(3, 2, order="F"); x.astype(int, "F"); 0.1 in x
+x.sum(0, float); x.mean(0, float); x.max(0, out); x.astype(int, "F"); x.copy().sort(); x.copy().fill(0)
 m.save(path, x); m.load(saved)
 """)
 
 # Not functions of arrays in NumPy, or tested on their own below.
-OTHERS = {"dtypes", "floating", "polynomial", "put_along_axis"}
+OTHERS = {"dtypes", "fft", "linalg", "floating", "polynomial", "put_along_axis"}
+OTHERS |= {
+    "e",
+    "inf",
+    "nan",
+    "pi",
+    "newaxis",
+    "can_cast",
+    "finfo",
+    "iinfo",
+    "isdtype",
+    "result_type",
+    "bool_",
+}
+OTHERS |= {dtype.name for dtype in ow.dtypes.DTYPES}
 ELSEWHERE = {*ow.routines.__all__}  # in the tables of routines/, which have a guard of their own
 SHARED = sorted(name for name in {*dir(ow)} - ELSEWHERE if hasattr(np, name) and not name.startswith("_"))
-UFUNCS = [name for name in SHARED if isinstance(getattr(np, name), np.ufunc) and name != "matmul"]
+UFUNCS = [
+    name for name in SHARED if isinstance(getattr(np, name), np.ufunc) and not getattr(np, name).signature
+]
 OPERANDS = [
     *(np.ones(2, dtype) for dtype in ("bool", "int8", "uint8", "int64", "float16", "float64", "complex64")),
     *(True, 2, np.float64(2), np.int8(2), [True, False]),

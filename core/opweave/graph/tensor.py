@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from opweave.graph.node_type import NodeType
 
 CHECKS = "#checks"  # an attribute of a tensor with a body: size checks that wait for the feeds
+ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 next_serial = itertools.count().__next__
 
 
@@ -29,6 +31,13 @@ def _forward(name: str) -> Callable[..., Tensor]:
 
 def _both_ways(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
     return _forward(name), lambda self, other: getattr(core_ops, name)(other, self)
+
+
+class _UfuncHook:
+    """NumPy finds this on the class. A masked array asks the instance, and defers only if that has None."""
+
+    def __get__(self, instance: Any, _owner: Any = None) -> Any:
+        return core_ops.call_ufunc if instance is None else None
 
 
 class Tensor(HasValue):
@@ -124,14 +133,59 @@ class Tensor(HasValue):
             f"and for x[i] += v write x = x.at[i].add(v){assign}, at {here().source}"
         )
 
-    def reshape(self, *shape: Any) -> Tensor:
-        return core_ops.reshape(self, shape[0] if len(shape) == 1 else shape)
+    def sort(self, *_args: Any, **_options: Any) -> NoReturn:
+        raise TypeError(f"a tensor cannot be sorted in place: write x = ow.sort(x), at {here().source}")
+
+    def fill(self, _value: Any) -> NoReturn:
+        raise TypeError(
+            f"a tensor cannot be filled in place: write x = ow.full_like(x, v), at {here().source}"
+        )
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> str | None:
+        """The device that this tensor was placed on, or None if that is left to `ow.compile`."""
+        return self.info.device
+
+    def to_device(self, device: str | None, /, *, stream: None = None) -> Tensor:
+        if stream is not None:
+            raise ValueError("to_device: there are no streams to choose from")
+        return core_ops.to_device(self, device)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *ARRAY_API_VERSIONS):
+            raise ValueError(
+                f"opweave follows the array API standard {ARRAY_API_VERSIONS}, not {api_version!r}"
+            )
+        return sys.modules["opweave"]
+
+    def __contains__(self, value: Any) -> bool:
+        return core_ops.any(self == value).item()
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(core_ops.round(self).item()) if ndigits is None else core_ops.round(self, ndigits)
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
+    def reshape(self, *shape: Any, **options: Any) -> Tensor:
+        return core_ops.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
 
     def transpose(self, *axes: Any) -> Tensor:
         return core_ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     __hash__ = object.__hash__
-    __array_ufunc__ = None  # so that `array + tensor` comes here
+    __array_ufunc__, __array_function__ = _UfuncHook(), _forward("call_function")
     __add__, __radd__ = _both_ways("add")
     __sub__, __rsub__ = _both_ways("subtract")
     __mul__, __rmul__ = _both_ways("multiply")
@@ -153,6 +207,13 @@ class Tensor(HasValue):
     __abs__, __invert__ = _forward("abs"), _forward("bitwise_invert")
     __getitem__, astype = _forward("getitem"), _forward("astype")
     sum, mean, max, min = _forward("sum"), _forward("mean"), _forward("max"), _forward("min")
+    prod, std, var, all, any = map(_forward, "prod std var all any".split())
+    argmax, argmin, argsort, nonzero = map(_forward, "argmax argmin argsort nonzero".split())
+    cumsum, cumprod, clip, round, dot = map(_forward, "cumsum cumprod clip round dot".split())
+    conj, conjugate, ravel, flatten, copy = map(_forward, "conj conj ravel ravel copy".split())
+    squeeze, swapaxes, take, repeat = map(_forward, "squeeze swapaxes take repeat".split())
+    diagonal, trace, searchsorted = map(_forward, "diagonal trace searchsorted".split())
+    real, imag = property(_forward("real")), property(_forward("imag"))
     T, mT = property(_forward("transpose")), property(_forward("matrix_transpose"))  # noqa: N815
 
 

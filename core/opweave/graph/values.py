@@ -64,6 +64,10 @@ class HasValue:
         """Return the value as a new array."""
         return self.compute(Use.ARRAY, False).copy()
 
+    def to_numpy(self) -> np.ndarray:
+        """`numpy()`, under the name that Matplotlib looks for."""
+        return self.numpy()
+
     def tolist(self) -> Any:
         return self.compute(Use.ARRAY, False).tolist()
 
@@ -90,9 +94,13 @@ class HasValue:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.compute(Use.ARRAY, _asked_by_opweave()), dtype, copy=copy is not False)
 
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
         array = self.compute(Use.ARRAY, False)
-        return (array if copy is False else array.copy()).__dlpack__(**options)
+        options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
+        given = {name: value for name, value in options.items() if value is not None}  # NumPy 2.0 lacks some
+        return (array if copy is False else array.copy()).__dlpack__(**given)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU

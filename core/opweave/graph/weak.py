@@ -106,8 +106,8 @@ class Weak(Tensor):
         named.label = name
         return named
 
-    def astype(self, dtype: Any) -> Tensor:
-        return core_ops.astype(self._source_for(np.dtype(dtype)), dtype)
+    def astype(self, dtype: Any, **options: Any) -> Tensor:
+        return core_ops.astype(self._source_for(np.dtype(dtype)), dtype, **options)
 
     def _source_for(self, dtype: np.dtype) -> Tensor:
         return self.wide if self.pure or dtype in SINGLE else self.body

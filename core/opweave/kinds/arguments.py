@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,9 @@ LAYOUT, SINGLE, ABSENT = "#layout", -1, -2
 
 class Parameters:
     def __init__(self, function: Callable[..., Any]) -> None:
-        parameters = inspect.signature(function).parameters.values()
+        # An op shows its attributes as positional too, but the function that it wraps tells them apart.
+        declared = inspect.unwrap(function, stop=lambda wrapper: "__signature__" in vars(wrapper))
+        parameters = inspect.signature(declared).parameters.values()
         for parameter in parameters:
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise TypeError(
@@ -65,6 +67,20 @@ class Parameters:
         if any(entry != SINGLE for entry in layout):
             attrs[LAYOUT] = tuple(layout)
         return flat, attrs
+
+    def signature(self, keywords: Iterable[str]) -> inspect.Signature:
+        """The arguments that `bind` takes, and then some keywords that default to None."""
+        parameter = inspect.Parameter
+        found: list[inspect.Parameter] = []
+        for name in self.names:
+            # Python's signatures have no required argument by position after an optional one.
+            late = name not in self.defaults and found and found[-1].default is not parameter.empty
+            by_name = late or (found and found[-1].kind == parameter.KEYWORD_ONLY)
+            kind = parameter.KEYWORD_ONLY if by_name else parameter.POSITIONAL_OR_KEYWORD
+            found.append(parameter(name, kind, default=self.defaults.get(name, parameter.empty)))
+        return inspect.Signature(
+            [*found, *(parameter(k, parameter.KEYWORD_ONLY, default=None) for k in keywords)]
+        )
 
     def allow(self, layout: Sequence[Any]) -> bool:
         """Whether `bind` could have made this layout. Optional tensors at the end may be left out."""

@@ -79,6 +79,12 @@ class Op(NodeType):
         return getattr(self, "__qualname__", self.name)
 
     @property
+    def __signature__(self) -> inspect.Signature:
+        """How the op is called, where its attributes may be given by position too."""
+        keywords = dict.fromkeys(("dtype",) * (self.kind == "reduction") + self.variant_keywords)
+        return self.parameters.signature(keywords)
+
+    @property
     def plugin(self) -> str | None:
         return registry.plugin_of(self.function.__module__)
 
