@@ -167,3 +167,6 @@ def _parts_in(name: str, value: Any) -> Iterator[tuple[str, Layer | ow.Variable]
     elif isinstance(value, list | tuple | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _parts_in(f"{name}_{key}", item)
+    elif (tree := ow.tree_flatten(value)[1]).container is not None:
+        for key, item in zip(tree.keys, tree.parts_of(value) or (), strict=True):
+            yield from _parts_in(f"{name}_{key}", item)

@@ -28,7 +28,7 @@ from opweave.locks import merged_lock
 from opweave.numerics.report import NumericsError, unexplained
 from opweave.randomness.draws import reserved_streams
 from opweave.randomness.seeds import RandomStream
-from opweave.trees import LEAF, flatten
+from opweave.trees import flatten
 
 _PROBES_KEPT = 16
 
@@ -85,7 +85,7 @@ class Function:
             with suppress(NotFiniteError):  # among the constants; it is raised again and explained below
                 self._plans.prepare(arrays)
             results = lock.take(self._run, arrays)
-        return results[0] if self.nesting is LEAF else self.nesting.fill(results)
+        return results[0] if self.nesting.is_leaf else self.nesting.fill(results)
 
     def _arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arrays:
         return feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs), self._plans.devices)

@@ -116,7 +116,7 @@ def load(path: AnyPath, *, strict: bool = True, **options: Any) -> Any:
 def _parts(reader: Reader, saved: Mapping[str, Any]) -> tuple[Any, ...]:
     return (
         list(map(reader.tensor, saved["inputs"])),
-        reader.tree(saved["nesting"]).fill(map(reader.tensor, saved["outputs"])),
+        reader.nested(saved["nesting"], map(reader.tensor, saved.get("outputs", ()))),
         {reader.tensor(variable, Variable): reader.tensor(new) for variable, new in saved["updates"]},
         checked(saved["name"], str),
         {name: reader.tensor(number, Variable) for name, number in saved["extras"].items()},

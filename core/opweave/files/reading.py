@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,13 +38,13 @@ from opweave.kinds.op import Op
 from opweave.kinds.regions import PARAMETER, Region, parameter
 from opweave.randomness.draws import Draws
 from opweave.randomness.seeds import RandomStream
-from opweave.trees import LEAF, MAX_DEPTH, Tree
+from opweave.trees import MAX_DEPTH, Record
 
 MAX_FORMULA_DEPTH, MAX_FORMULA_TERMS, MAX_POWER, MAX_ORDER = 100, 1_000_000, 64, 64
 # What a document that makes no sense can raise.
 FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError)
 _OP_TYPES = (str, int, str, str, str, bool, str)  # of the fields of `OpName`
-_CONTAINERS = {"list": list, "tuple": tuple, "dict": dict, "NoneType": type(None)}
+_CONTAINERS: Mapping[str, Any] = {"list": list, "tuple": tuple, "NoneType": lambda _: None}
 
 
 def checked(value: Any, kind: Any) -> Any:
@@ -92,16 +92,26 @@ class Reader:
             raise TypeError(f"{tensor.name} has several results")
         return tensor
 
-    def tree(self, saved: Any, depth: int = 0) -> Tree:
+    def nested(self, saved: Any, leaves: Iterator[Tensor], depth: int = 0) -> Any:
+        """Return a function's results in their containers."""
         if saved is None:
-            return LEAF
+            return next(leaves)
         kind, fields, children = saved
         if depth > MAX_DEPTH:
             raise ValueError(f"results are nested more than {MAX_DEPTH} deep")
-        keys, subtrees = self._value(fields), tuple(self.tree(child, depth + 1) for child in children)
-        if kind == "namedtuple":
-            return Tree(_named_tuple(keys), (), subtrees)
-        return Tree(_CONTAINERS[kind], keys, subtrees)
+        keys, items = self._value(fields), [self.nested(child, leaves, depth + 1) for child in children]
+        match kind:
+            case "namedtuple":
+                return _named_tuple(keys)(*items)
+            case "dict":
+                return dict(zip(keys, items, strict=True))
+            case "dataclass":
+                if any(checked(key, str).startswith("__") for key in keys):
+                    raise ValueError("the name of a field begins with two underscores")
+                return Record(**dict(zip(keys, items, strict=True)))
+            case "static":
+                return checked(keys[0], int | str)
+        return _CONTAINERS[kind](items)
 
     def _tensor(self, node: Mapping[str, Any]) -> Tensor:
         op, place = _at(self._ops, node["op"]), _at(self._places, node["place"])

@@ -12,16 +12,18 @@ from opweave.errors import FileError
 from opweave.files.atomic import AnyPath
 from opweave.files.checkpoints import open_checkpoint
 from opweave.files.tensors import write_tensors
-from opweave.graph.arrays import cast_within_kind
+from opweave.graph.arrays import as_array, cast_within_kind
+from opweave.graph.tensor import Tensor
 from opweave.graph.variable import Variable, by_name
 from opweave.locks import SharedLock
+from opweave.trees import Tree, flatten, is_data
 
 GRAPH = "opweave"  # the key of a saved function's graph in the metadata
 
 
 def save_weights(holder: Any, path: AnyPath) -> None:
-    """Write the variables of a layer, an optimizer or a function, or a list or dict of such things."""
-    write_tensors(path, snapshot(_variables_of(holder)))
+    """Write the variables of a layer, an optimizer or a function, or a tree of such things and of arrays."""
+    write_tensors(path, snapshot(_variables_of(_present(holder), {})))
 
 
 def load_weights(holder: Any, path: AnyPath, *, strict: bool = True) -> list[str]:
@@ -29,9 +31,11 @@ def load_weights(holder: Any, path: AnyPath, *, strict: bool = True) -> list[str
 
     `path` is any safetensors file, such as that of a function which contains `holder`, or the index of a
     sharded checkpoint, or a folder with either. With `strict=False` names may be left over on either side.
-    Returns those of the variables left unset.
+    Returns those of the variables left unset. The arrays in a tree are overwritten in place.
     """
-    variables = _variables_of(holder)
+    arrays: dict[Variable, Any] = {}
+    variables = _variables_of(_present(holder), arrays)
+    _require_writable({name: arrays[v] for name, v in variables.items() if v in arrays})
     with open_checkpoint(path) as checkpoint:
         keys = checkpoint.shards.keys()
         prefix = _prefix(path, variables, keys)
@@ -56,7 +60,17 @@ def load_weights(holder: Any, path: AnyPath, *, strict: bool = True) -> list[str
         for variable in sources:
             value_of(variable)
         _assign_all(list(_by_lock(sources).items()), value_of)
+    for variable in arrays.keys() & sources.keys():
+        arrays[variable][...] = variable.numpy()
     return unset
+
+
+def _require_writable(arrays: Mapping[str, Any]) -> None:
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray) or not array.flags.writeable:
+            raise TypeError(f"cannot load {name} in place: pass ow.tree_map(np.array, tree) for the tree")
+    if len(set(map(id, arrays.values()))) < len(arrays):
+        raise ValueError("one array stands in two places of the tree: pass ow.tree_map(np.array, tree)")
 
 
 def _fitted(array: np.ndarray, variable: Variable) -> np.ndarray:
@@ -104,7 +118,8 @@ def _by_lock(variables: Collection[Variable]) -> dict[SharedLock, list[Variable]
     return groups
 
 
-def _variables_of(holder: Any) -> dict[str, Variable]:
+def _variables_of(holder: Any, arrays: dict[Variable, Any]) -> dict[str, Variable]:
+    """An array in a tree gets a variable that stands for it, and both are added to `arrays`."""
     if hasattr(holder, "named_variables"):
         return holder.named_variables()
     if isinstance(holder, Variable):
@@ -113,19 +128,38 @@ def _variables_of(holder: Any) -> dict[str, Variable]:
         if all(isinstance(item, Variable) for item in holder):
             return by_name(holder)
         holder = dict(enumerate(holder))
+    if not isinstance(holder, Mapping) and (tree := flatten(holder)[1]).container is not None:
+        parts = zip(tree.keys, tree.parts_of(holder) or (), tree.children, strict=True)
+        # A dataclass may hold settings beside its weights.
+        holder = {key: part for key, part, child in parts if _holds_weights(child)}
     if not isinstance(holder, Mapping):
         raise TypeError(
             f"expected variables, or layers, optimizers or functions that have some, not {holder!r}"
         )
     found: dict[str, Variable] = {}
     for key, item in holder.items():
-        inner = (
-            {"": item} if isinstance(item, Variable) else {f"/{n}": v for n, v in _variables_of(item).items()}
-        )
+        if isinstance(item, Variable):
+            inner = {"": item}
+        elif is_data(item) and not isinstance(item, Tensor):
+            inner = {"": Variable(as_array(item))}
+            arrays[inner[""]] = item
+        else:
+            inner = {f"/{name}": variable for name, variable in _variables_of(item, arrays).items()}
         for name, variable in inner.items():
             if found.setdefault(f"{key}{name}", variable) is not variable:
                 raise ValueError(f"two variables are both named {key}{name}")
     return found
+
+
+def _present(holder: Any) -> Any:
+    """Inside a tree None holds nothing, but by itself it is a mistake."""
+    if holder is None:
+        raise TypeError("expected variables, or layers, optimizers or functions that have some, not None")
+    return holder
+
+
+def _holds_weights(tree: Tree) -> bool:
+    return bool(tree.paths()) or any(hasattr(value, "named_variables") for value in tree.static().values())
 
 
 def _prefix(path: AnyPath, names: Collection[str], keys: Collection[str]) -> str:

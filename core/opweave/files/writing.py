@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Hashable, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -22,7 +23,7 @@ from opweave.graph.variable import Variable, by_name
 from opweave.kinds.regions import PARAMETER, Region, regions_of
 from opweave.randomness.draws import Draws
 from opweave.randomness.seeds import RandomStream
-from opweave.trees import Tree
+from opweave.trees import Tree, is_record_class
 
 FORMAT = 1
 _INLINE_BYTES = 32  # of a constant that stands in the document itself
@@ -74,11 +75,21 @@ class Writer:
         }
 
     def _tree(self, tree: Tree) -> Any:
-        if tree.container is None:
+        """A file names no class, so each container is saved as the plain one that is nearest."""
+        if tree.is_leaf:
             return None
-        fields = getattr(tree.container, "_fields", tree.keys)
-        kind = "namedtuple" if hasattr(tree.container, "_fields") else tree.container.__name__
-        return [kind, self._value(fields), list(map(self._tree, tree.children))]
+        if (container := tree.container) is None:
+            (value,) = tree.static().values()
+            plain = type(value) in (bool, int, str)
+            return ["static", [value], []] if plain else ["NoneType", [], []]
+        if is_record_class(container) or hasattr(container, "_fields"):
+            kind = "dataclass" if is_record_class(container) else "namedtuple"
+        elif issubclass(container, dict):
+            kind = "dict"
+        else:
+            kind = {list: "list", deque: "list", type(None): "NoneType"}.get(container, "tuple")
+        keys = tree.keys if kind in ("dataclass", "namedtuple", "dict") else ()
+        return [kind, self._value(keys), list(map(self._tree, tree.children))]
 
     def _node(self, tensor: Tensor) -> dict[str, Any]:
         scope, source, forward, order, within, *_ = tensor.info

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ParamSpec
@@ -18,7 +18,7 @@ from opweave.graph.variable import VARIABLE
 from opweave.graph.weak import Weak, in_region, is_number, strong
 from opweave.kinds.regions import PARAMETER, Region
 from opweave.transforms.tracing import Results, as_result, builds_graph, tracing
-from opweave.trees import Tree, flatten
+from opweave.trees import Path, Tree, flatten, is_same
 
 P = ParamSpec("P")
 MAX_NESTING = 32
@@ -60,8 +60,8 @@ def without_updates(name: str, region: Region) -> Region:
     return region
 
 
-def tensors_in(name: str, what: str, value: Any) -> tuple[list[Tensor], Tree]:
-    leaves, tree = flatten(value)
+def tensors_in(name: str, what: str, value: Any, data: Collection[Path] = ()) -> tuple[list[Tensor], Tree]:
+    leaves, tree = flatten(value, data)
     tensors = []
     for leaf, path in zip(leaves, leaf_names(what, tree), strict=True):
         try:
@@ -74,18 +74,34 @@ def tensors_in(name: str, what: str, value: Any) -> tuple[list[Tensor], Tree]:
 
 
 def leaf_names(what: str, tree: Tree) -> list[str]:
-    return [what + "".join(f"[{key!r}]" for key in path) for path in tree.paths()]
+    return [_leaf_name(what, path) for path in tree.paths()]
+
+
+def _leaf_name(what: str, path: Path) -> str:
+    return what + "".join(f"[{key!r}]" for key in path)
+
+
+def varying_settings(first: Any, others: Sequence[Any]) -> set[Path]:
+    """Return the paths of the flags and counts in dataclasses that are not the same in all these trees."""
+    settings = {path: value for path, value in flatten(first)[1].static().items() if isinstance(value, int)}
+    theirs = [flatten(other)[1].static() for other in others] if settings else []
+    return {path for path, value in settings.items() for own in theirs if not is_same(value, own.get(path))}
 
 
 def in_order_of(name: str, what: str, tree: Tree, value: Any, other: str) -> list[Tensor]:
     """Return the tensors of `value`, which must be nested like `tree`, in the order of its leaves."""
-    tensors, own = tensors_in(name, what, value)
+    tensors, own = tensors_in(name, what, value, set(tree.paths()))
     found, wanted = dict(zip(leaf_names(what, own), tensors, strict=True)), leaf_names(what, tree)
     if value is None and wanted:
         raise failure(TypeError, name, f"a function returns None in place of the {what}")
     if found.keys() != set(wanted):
         has, needs = (", ".join(list(names)[:8]) or "nothing" for names in (found, wanted))
         raise failure(TypeError, name, f"it gives {has}, but {other} has {needs}")
+    settings, expected = own.static(), tree.static()
+    for path in settings | expected:
+        if not is_same(settings.get(path), expected.get(path)):
+            cause = f"the static {_leaf_name(what, path)} is {settings.get(path)!r:.80}"
+            raise failure(TypeError, name, f"{cause}, but {expected.get(path)!r:.80} in {other}")
     return [found[leaf] for leaf in wanted]
 
 

@@ -24,11 +24,11 @@ from opweave.transforms.bodies import (
     require_alike,
     tensors_in,
     tracing_body,
+    varying_settings,
     weak_like,
     without_updates,
 )
-from opweave.transforms.tracing import as_result, is_array
-from opweave.trees import flatten
+from opweave.transforms.tracing import as_result, changed, is_array
 
 
 def as_condition(name: str, what: str, value: Any) -> Tensor:
@@ -40,7 +40,7 @@ def as_condition(name: str, what: str, value: Any) -> Tensor:
 
 def _scalar(name: str, what: str, value: Any) -> Tensor:
     tensors, tree = tensors_in(name, what, value)
-    if tree.container is not None:
+    if not tree.is_leaf:
         raise failure(TypeError, name, f"{what} must be a scalar, not {value!r:.200}")
     if tensors[0].shape not in ((), None):
         cause = (
@@ -52,8 +52,7 @@ def _scalar(name: str, what: str, value: Any) -> Tensor:
 
 def with_tensors(value: Any) -> Any:
     """Return `value` with tensors for its arrays, so that tensors can index them."""
-    leaves, tree = flatten(value)
-    return tree.fill(as_result(leaf) if is_array(leaf) else leaf for leaf in leaves)
+    return changed(lambda leaf: as_result(leaf) if is_array(leaf) else leaf, value)
 
 
 def _branched(
@@ -61,8 +60,9 @@ def _branched(
 ) -> Any:
     step, rows = step_parameter(), []
     with tracing_body(op.name):
-        first, tree = tensors_in(op.name, "result", functions[0]())
-        rows = [first, *(in_order_of(op.name, "result", tree, f(), titles[0]) for f in functions[1:])]
+        one, *others = [function() for function in functions]
+        first, tree = tensors_in(op.name, "result", one, varying_settings(one, others))
+        rows = [first, *(in_order_of(op.name, "result", tree, other, titles[0]) for other in others)]
         columns = [_in_one_dtype(column) for column in zip(*rows, strict=True)]
     leaves = leaf_names("result", tree)
     for leaf, (one, *others) in zip(leaves, columns, strict=True):
@@ -89,7 +89,7 @@ def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., An
 
     Only that branch runs. Both must give the same nesting, shapes and dtypes.
     """
-    index, given = as_condition("cond", "the predicate", predicate), with_tensors(operands)
+    index, given = as_condition("cond", "the predicate", predicate), list(map(with_tensors, operands))
     functions = [functools.partial(_callable("cond", f), *given) for f in (if_true, if_false)]
     return _branched(COND, strong(~index), functions, ("if_true", "if_false"))
 
@@ -97,7 +97,7 @@ def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., An
 @on_arrays
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
     """Return `branches[index](*operands)`. An index out of range takes the first or the last branch."""
-    chosen, given = _scalar("switch", "the index", index), with_tensors(operands)
+    chosen, given = _scalar("switch", "the index", index), list(map(with_tensors, operands))
     if not is_integer(chosen.dtype):
         raise failure(TypeError, "switch", f"the index must be an integer, not {chosen.dtype}")
     functions = [functools.partial(_callable("switch", f), *given) for f in branches]
@@ -118,7 +118,7 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     @on_arrays
     def call(*args: Any, **kwargs: Any) -> Any:
-        args, kwargs = with_tensors((args, kwargs))
+        args, kwargs = tuple(map(with_tensors, args)), {k: with_tensors(v) for k, v in kwargs.items()}
         return _branched(CHECKPOINT, constant(0), [lambda: function(*args, **kwargs)], ["the function"])
 
     return call

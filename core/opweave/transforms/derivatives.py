@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -27,12 +26,13 @@ from opweave.transforms.tracing import (
     Results,
     as_result,
     builds_graph,
+    changed,
     is_array,
     is_traced,
     stand_in,
     tracing,
 )
-from opweave.trees import flatten
+from opweave.trees import flatten, tree_map
 
 ArgNums = int | Sequence[int]
 # The stand-ins of the derivatives being traced, each with the user's tensor that it stands for, if any.
@@ -81,9 +81,9 @@ class Trace:
     def _call(self, function: Callable[..., Any], args: Any, kwargs: Any, numbers: list[int]) -> list[Any]:
         self.given: dict[Tensor, np.ndarray] = {}
         self._own: dict[Tensor, Tensor | None] = {}
-        wanted = {number: self._mapped(self._source, args[number]) for number in dict.fromkeys(numbers)}
-        traced = [wanted[n] if n in wanted else self._mapped(self._fixed, arg) for n, arg in enumerate(args)]
-        kwargs = {name: self._mapped(self._held, arg, lazily=True) for name, arg in kwargs.items()}
+        wanted = {number: tree_map(self._source, args[number]) for number in dict.fromkeys(numbers)}
+        traced = [wanted[n] if n in wanted else changed(self._fixed, arg) for n, arg in enumerate(args)]
+        kwargs = {name: changed(self._held, arg) for name, arg in kwargs.items()}
         self._stand_ins = _origins.get() | self._own
         token = _origins.set(self._stand_ins)
         sources = [form for x in flatten(list(wanted.values()))[0] for form in forms_of(x)]
@@ -95,12 +95,6 @@ class Trace:
             for tensor in self.given:
                 tensor.known = None
         return traced
-
-    @staticmethod
-    def _mapped(change: Callable[[Any], Any], arg: Any, *, lazily: bool = False) -> Any:
-        leaves, tree = flatten(arg)
-        changed = list(map(change, leaves))
-        return arg if lazily and all(map(operator.is_, leaves, changed)) else tree.fill(changed)
 
     def _source(self, leaf: Any) -> Tensor:
         tensor = self._tensor(leaf)
@@ -197,7 +191,7 @@ class Trace:
         if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) == 2):
             raise TypeError(f"{self.name}: with has_aux=True the function must return a pair")
         value, aux = self.result if has_aux else (self.result, None)
-        return self._mapped(as_result, value), aux
+        return tree_map(as_result, value), aux
 
     def finish(self, outputs: Any, *, draws: bool = True) -> Any:
         """Return arrays for `outputs`, unless the call builds a graph. Without `draws`, streams stay put."""

@@ -8,6 +8,8 @@ import itertools
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import is_dataclass
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -23,20 +25,15 @@ from opweave.graph.variable import Variable, read_out
 from opweave.graph.weak import WIDE, RangeCheck, WeakArray, is_number, range_checks
 from opweave.kinds.snapshot import Snapshot
 from opweave.transforms.ranges import Ranges
+from opweave.transforms.records import Numbers, Setting, is_configuration, may_hold_settings, numbers_for
 from opweave.transforms.snapshots import Watcher
 from opweave.transforms.tracing import Results, builds_graph, is_array, is_tracing, stand_in, tracing
-from opweave.trees import Tree, flatten
+from opweave.trees import Static, Tree, flatten_all
 
 _MAX_TRACES, _PLAIN_DEPTH = 256, 3
 _NUMBERS = {kind: WIDE[kind] for kind in (int, float, complex)}
+_STRINGS = frozenset({str})
 _OBJECT = "an object"  # in a key, where its snapshot tells the rest
-
-
-class _Static:
-    """Keeps an argument whole, as one leaf that is part of the key."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 class _Compiled(NamedTuple):
@@ -65,6 +62,8 @@ class Jitted:
         self._watcher, self._other_keys = Watcher(function), False
         self._owners = self._watcher.owners
         self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
+        self._takes_settings = False  # until a call has had some, none need be looked for
+        self._in_dataclasses: dict[Tree, Numbers] = {}
         self._snapshot = Snapshot()  # ops read the same globals in every trace
         self._last_objects: Any = None  # their state in the last trace
 
@@ -85,24 +84,43 @@ class Jitted:
             trace = self._traces.get(key)
             if trace is not None and trace.ranges is None and not (trace.read_out or is_tracing()):
                 return trace.run(*arrays)
-        marked = [_Static(a) if n in self._numbers else a for n, a in enumerate(args)]
-        leaves, tree = flatten(
-            (marked, {k: _Static(v) if k in self._names else v for k, v in kwargs.items()})
-        )
+        marked = [Static(a) if n in self._numbers else a for n, a in enumerate(args)]
+        given = marked, {k: Static(v) if k in self._names else v for k, v in kwargs.items()}
+        looks = self._takes_settings
+        leaves, tree = flatten_all(given, is_configuration if looks else None)
         if builds_graph(leaves):
             return self._function(*args, **kwargs)
-        arrays = [
-            as_array(leaf) if is_array(leaf) and type(leaf) is not WeakArray else leaf for leaf in leaves
-        ]
-        return self._run(arrays, tree, key)
+        if may_hold_settings(leaves, tree):
+            if not looks:
+                leaves, tree = flatten_all(given, is_configuration)
+                self._takes_settings = True
+            return self._run_with_settings(_with_arrays(leaves), tree)
+        return self._run(_with_arrays(leaves), tree, key)
+
+    def _run_with_settings(self, leaves: list[Any], tree: Tree) -> Any:
+        numbers = numbers_for(self._in_dataclasses, leaves, tree)
+        trace, feeding = None, numbers.changed(leaves)
+        if feeding:
+            with suppress(Exception):  # Python needs one of the numbers, or else the next trace fails too
+                trace = self._traced(marked := numbers.marked(leaves, feeding=True), tree)
+        if trace is None:
+            trace = self._traced(marked := numbers.marked(leaves, feeding=False), tree)
+            numbers.refused |= feeding
+        return self._call(trace, marked, tree)
 
     def _run(self, leaves: list[Any], tree: Tree, key: Any = None) -> Any:
+        return self._call(self._traced(leaves, tree, key), leaves, tree)
+
+    def _traced(self, leaves: list[Any], tree: Tree, key: Any = None) -> _Compiled:
         objects = list(self._owners)
         if key is None:
             key = (tree, _overrides(), *[_signature(leaf, objects) for leaf in leaves])
         trace = self._kept(key, self._with_keys(objects, tree))
         if trace is None or (trace.read_out and any(v.changed_since(n) for v, n in trace.read_out.items())):
             trace = self._new_trace(leaves, tree, key, objects)
+        return trace
+
+    def _call(self, trace: _Compiled, leaves: list[Any], tree: Tree) -> Any:
         feeds = [np.asarray(leaf, _NUMBERS.get(type(leaf))) for leaf in leaves if _is_fed(leaf)]
         if trace.ranges is not None and (fault := trace.ranges.fault(feeds)) is not None:
             # Fed, an integer would wrap around. In Python's own arithmetic it does not.
@@ -112,7 +130,7 @@ class Jitted:
                 raise OverflowError(
                     f"jit: the Python integer {fault.value:.0f} is out of range for {fault.dtype}"
                 )
-            return self._run([_Static(leaf) if n in static else leaf for n, leaf in enumerate(leaves)], tree)
+            return self._run([Static(leaf) if n in static else leaf for n, leaf in enumerate(leaves)], tree)
         return trace.run(*feeds)
 
     def _kept(self, key: Any, objects: list[Any]) -> _Compiled | None:
@@ -123,11 +141,11 @@ class Jitted:
         return trace if trace is not None and trace.contents == snapshot.contents else None
 
     def _with_keys(self, objects: list[Any], tree: Tree) -> list[Any]:
-        """Trees compare their dicts' keys with `==`, which is enough only for strings."""
+        """Trees compare keys and registered classes' data with `==`, which is enough only for strings."""
         return [*objects, tree.dict_keys()] if self._other_keys else objects
 
     def _new_trace(self, leaves: list[Any], tree: Tree, key: Any, objects: list[Any]) -> _Compiled:
-        self._other_keys |= any(type(name) is not str for name in tree.dict_keys())
+        self._other_keys |= not all(map(_is_plain, tree.dict_keys()))
         objects, read = self._with_keys(objects, tree), dict[Variable, int]()
         if objects and self._watcher.snapshot(objects) != self._last_objects:
             self._snapshot = Snapshot()  # an op may read what has changed in them
@@ -172,7 +190,7 @@ class Jitted:
 
 
 def _plain_key(items: Any, arrays: list[Any], depth: int = 0) -> Any:
-    """Return a quick key if these are NumPy's arrays, or lists and tuples of them, and collect the arrays."""
+    """Return a quick key for NumPy's arrays and floats in plain containers, and collect the feeds."""
     key: list[Any] = []
     for item in items:
         if (kind := type(item)) is np.ndarray:
@@ -184,9 +202,27 @@ def _plain_key(items: Any, arrays: list[Any], depth: int = 0) -> Any:
             and (inner := _plain_key(item, arrays, depth + 1))
         ):
             key += inner, kind
+        elif kind is float:
+            arrays.append(np.array(item))
+            key.append(kind)
+        elif (
+            kind is dict
+            and depth < _PLAIN_DEPTH
+            and _STRINGS.issuperset(map(type, item))
+            and (inner := _plain_key(item.values(), arrays, depth + 1))
+        ):
+            key += inner, kind, tuple(item)
         else:
             return None
     return tuple(key)
+
+
+def _with_arrays(leaves: list[Any]) -> list[Any]:
+    return [x if type(x) in (np.ndarray, WeakArray) or not is_array(x) else as_array(x) for x in leaves]
+
+
+def _is_plain(key: Any) -> bool:
+    return type(key) is str or key is None
 
 
 def _is_fed(leaf: Any) -> bool:
@@ -198,7 +234,7 @@ def _is_int64(leaf: Any) -> bool:
 
 
 def _unwrapped(leaf: Any) -> Any:
-    return leaf.value if isinstance(leaf, _Static) else leaf
+    return leaf.value if isinstance(leaf, Static) else leaf
 
 
 def _overrides() -> Any:
@@ -210,15 +246,15 @@ def _overrides() -> Any:
 def _signature(leaf: Any, objects: list[Any]) -> Any:
     if isinstance(leaf, np.ndarray):
         return leaf.shape, leaf.dtype, type(leaf) is WeakArray and is_number(leaf)
-    return (
-        type(leaf) if _is_fed(leaf) else hash_key(_unwrapped(leaf), functools.partial(_object_key, objects))
-    )
+    if _is_fed(leaf):
+        return type(leaf)
+    return hash_key(_unwrapped(leaf), functools.partial(_object_key, objects, type(leaf) is Setting))
 
 
-def _object_key(objects: list[Any], value: Any) -> str:
+def _object_key(objects: list[Any], is_setting: bool, value: Any) -> str:
     """An object could change between calls, so it is added to `objects`, whose snapshot tells the rest."""
     try:
-        hash(value)
+        hash(None if is_setting or is_dataclass(value) else value)
     except TypeError as error:
         raise TypeError(
             f"jit: an argument that is static, or is no array, number or container, has an {error}"
@@ -234,7 +270,7 @@ def jit(
     static_argnames: str | Iterable[str] = (),
     device: str = "cpu",
 ) -> Any:
-    """Compile a function of arrays, or of nested lists, tuples and dicts of them, for each set of shapes.
+    """Compile a function of arrays, or of trees of them, for each set of shapes.
 
     Python numbers are fed, and are weak: what is computed from them alone comes back as Python numbers.
     Bools, strings, variables, other hashable objects and the `static_*` arguments are passed as they are,

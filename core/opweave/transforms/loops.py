@@ -32,12 +32,13 @@ from opweave.transforms.bodies import (
     require_alike,
     tensors_in,
     tracing_body,
+    varying_settings,
     weak_like,
     without_updates,
 )
 from opweave.transforms.branches import as_condition
 from opweave.transforms.tracing import as_result
-from opweave.trees import Tree
+from opweave.trees import Path, Tree
 
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}  # of the kinds of dtype: each can hold the lower ones
 _MAX_LEVELS = 3  # of checkpoints within checkpoints
@@ -71,20 +72,26 @@ class _Traced(NamedTuple):
 def _trace(op: Loop, run: Callable[..., tuple[Any, Any]], init: Any, xs: Sequence[Tensor] = ()) -> _Traced:
     """`run(step, carry, slices)` gives the next carry and what to stack. A number takes its new dtype."""
     initial, tree = tensors_in(op.name, "carry", init)
-    given_first = initial
+    given_first, counters = initial, set[Path]()
     while True:
         step = step_parameter()
         parameters = [*(parameter(x.spec) for x in initial), *(parameter(slice_spec(x)) for x in xs)]
         given = list(map(weak_like, parameters, [*initial, *xs]))
         with tracing_body(op.name):
             carry, ys = run(step, tree.fill(given), given[len(initial) :])
-            following = in_order_of(op.name, "carry", tree, carry, "the first carry")
-            promoted = list(map(_promoted, given_first, initial, following))
-            if all(map(operator.is_, initial, promoted)):
-                following = list(map(_like, following, initial))
-                stacked, slices = tensors_in(op.name, "y", ys)
-                break
-        initial = list(map(_promoted, given_first, initial, following))  # outside the body
+            if not (more := varying_settings(init, [carry]) - counters):
+                following = in_order_of(op.name, "carry", tree, carry, "the first carry")
+                promoted = list(map(_promoted, given_first, initial, following))
+                if all(map(operator.is_, initial, promoted)):
+                    following = list(map(_like, following, initial))
+                    stacked, slices = tensors_in(op.name, "y", ys)
+                    break
+        if more:  # a dataclass's flag or count that the body changes is carried too
+            counters |= more
+            initial, tree = tensors_in(op.name, "carry", init, counters)
+            given_first = initial
+        else:
+            initial = list(map(_promoted, given_first, initial, following))  # outside the body
     for leaf, x, y in zip(leaf_names("carry", tree), initial, following, strict=True):
         require_alike(op.name, x, y, leaf + " goes in as {} and comes out as {}")
     return _Traced(op, step, parameters, initial, following, stacked, tree, slices)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,6 +47,13 @@ def is_array(leaf: Any) -> bool:
     return not isinstance(leaf, Tensor | type | str) and (
         hasattr(leaf, "__array__") or hasattr(leaf, "__dlpack__")
     )
+
+
+def changed(change: Callable[[Any], Any], value: Any) -> Any:
+    """Return `value` with `change` applied to its leaves. If none changes, it is `value` and not a copy."""
+    leaves, tree = flatten(value)
+    found = list(map(change, leaves))
+    return value if all(map(operator.is_, leaves, found)) else tree.fill(found)
 
 
 def stand_in(value: Any, name: str, given: dict[Tensor, np.ndarray]) -> Tensor:

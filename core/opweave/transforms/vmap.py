@@ -27,7 +27,7 @@ from opweave.transforms.bodies import (
     without_updates,
 )
 from opweave.transforms.branches import with_tensors
-from opweave.transforms.tracing import as_result
+from opweave.transforms.tracing import as_result, changed
 from opweave.trees import Tree, flatten
 
 
@@ -46,7 +46,8 @@ def vmap(
     @functools.wraps(function)
     @on_arrays
     def call(*args: Any, **kwargs: Any) -> Any:
-        leaves, tree = flatten(with_tensors((args, kwargs)))
+        args, kwargs = tuple(map(with_tensors, args)), {k: with_tensors(v) for k, v in kwargs.items()}
+        leaves, tree = flatten((args, kwargs))
         positional, named = tree.children
         axes = [*_axes("in_axes", in_axes, positional), *_axes("in_axes", 0, named)]
         names = [*leaf_names("args", positional), *leaf_names("kwargs", named)]
@@ -54,11 +55,11 @@ def vmap(
         size = _size({names[n]: x for n, x in mapped.items()}, axis_size)
         step = step_parameter()
         parameters = {n: parameter(slice_spec(x)) for n, x in mapped.items()}
-        given = tree.fill(
-            weak_like(parameters[n], mapped[n]) if n in mapped else x for n, x in enumerate(leaves)
-        )
+        slices = (weak_like(parameters[n], mapped[n]) if n in mapped else x for n, x in enumerate(leaves))
+        given = [changed(lambda _: next(slices), arg) for arg in (*args, *kwargs.values())]
+        keywords = dict(zip(kwargs, given[len(args) :], strict=True))
         with tracing_body("vmap"):
-            ys, nesting = tensors_in("vmap", "result", function(*given[0], **given[1]))
+            ys, nesting = tensors_in("vmap", "result", function(*given[: len(args)], **keywords))
         places = _axes("out_axes", out_axes, nesting)
         whole = region_of("vmap", step, list(parameters.values()), ys)
         varying = whole.varying() if None in places else ()
@@ -90,15 +91,9 @@ def _axes(what: str, axes: Any, tree: Tree) -> list[int | None]:
     """Return an axis or None for each leaf, from `axes`, which is nested like the first levels of `tree`."""
     if axes is None or (hasattr(axes, "__index__") and not isinstance(axes, bool)):
         return [None if axes is None else operator.index(axes)] * len(tree.paths())
-    if isinstance(axes, dict) and tree.container is dict and axes.keys() == set(tree.keys):
-        items = [axes[key] for key in tree.keys]
-    elif (
-        isinstance(axes, list | tuple)
-        and tree.container not in (dict, None)
-        and len(axes) == len(tree.children)
-    ):
-        items = list(axes)
-    else:
+    if not tree.paths() and tree.static():
+        return []
+    if (items := None if tree.is_leaf else tree.parts_of(axes)) is None:
         found = (
             "one tensor" if tree.container is None else f"a {tree.container.__name__} of {len(tree.children)}"
         )
