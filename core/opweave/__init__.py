@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from opweave import dtypes, registry, vectors
 from opweave.autodiff.cotangents import Masked, routing
 from opweave.autodiff.custom import custom_gradient
+from opweave.autodiff.forward import tangents
 from opweave.autodiff.overrides import override_gradient
 from opweave.autodiff.reverse import gradients
 from opweave.checker.failure import CheckError
@@ -102,8 +103,8 @@ __all__ = [
     "primitives", "promoted", "published_ops", "random_streams", "ravel_index", "reduction", "regions_of",
     "register_tree_node", "registry", "replacing", "rewrite", "routing", "run_script", "same_size", "save",
     "save_weights", "scalar_body", "scan", "scope", "seed", "share", "size_from", "size_function", "switch",
-    "to_bits", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten", "value_and_grad", "vectors",
-    "vjp", "vmap", "walk", "while_loop", "with_update", "within",
+    "tangents", "to_bits", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten", "value_and_grad",
+    "vectors", "vjp", "vmap", "walk", "while_loop", "with_update", "within",
 ]  # fmt: skip
 
 

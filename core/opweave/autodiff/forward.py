@@ -17,7 +17,9 @@ from opweave.autodiff.overrides import overriding
 from opweave.autodiff.reverse import (
     cotangents_for,
     derivative_of,
+    forms_of,
     is_transparent,
+    overrides_active,
     paths,
     through,
     through_results,
@@ -42,6 +44,23 @@ class _Linear(NamedTuple):
     reads: Sequence[Tensor]
     # From the tangents of those to its own, which for a node with several results is a list.
     apply: Callable[[Sequence[Any]], Any]
+
+
+def tangents(targets: Sequence[Tensor], directions: Mapping[Tensor, Any]) -> list[Tensor | None]:
+    """The derivative of each of `targets` when each key of `directions` moves along its value.
+
+    It is `ow.jvp` for a graph that is already built. A target that does not vary with the keys gets None.
+    """
+    for tensor in (*targets, *directions):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"tangents: each target and key must be a tensor, not {type(tensor).__name__}")
+    given = {
+        form: _fitted("tangents: a direction", direction, form)
+        for x, direction in directions.items()
+        for form in forms_of(x)
+    }
+    with overrides_active():
+        return tangents_for([forms_of(y)[0] for y in targets], given, ())
 
 
 def tangents_for(ys: Sequence[Tensor], given: Mapping[Tensor, Tensor], held: Container[Tensor]) -> list[Any]:
@@ -101,7 +120,9 @@ def _declared(node: Tensor) -> _Linear:
         if len(found) != len(ys):
             raise TypeError(f"the tangent rule of {op.name} must give {len(ys)} result(s), not {len(found)}")
         fitted = [
-            _fitted(op.name, tangent, y) if tangent is not None and is_inexact(y.dtype) else None
+            _fitted(f"the tangent rule of {op.name}", tangent, y)
+            if tangent is not None and is_inexact(y.dtype)
+            else None
             for y, tangent in zip(ys, found, strict=True)
         ]
         return fitted if node.specs else fitted[0]
@@ -109,7 +130,7 @@ def _declared(node: Tensor) -> _Linear:
     return _Linear([node.inputs[n] for n in read], apply)
 
 
-def _fitted(name: str, tangent: Any, y: Tensor) -> Tensor:
+def _fitted(giver: str, tangent: Any, y: Tensor) -> Tensor:
     """A tangent may be broadcast to its result, but never summed."""
     shape = tangent.shape if isinstance(tangent, Tensor) else np.shape(tangent)
     if None not in (shape, y.shape) and (
@@ -120,8 +141,7 @@ def _fitted(name: str, tangent: Any, y: Tensor) -> Tensor:
         )
     ):
         raise ShapeError(
-            f"the tangent rule of {name} gives the shape {shape} for a result of shape {y.shape}, "
-            f"at {y.info.source}"
+            f"{giver} gives the shape {shape} for a result of shape {y.shape}, at {y.info.source}"
         )
     return cotangent_for(y, tangent, None, False).value
 
