@@ -126,8 +126,8 @@ def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
     return ow.Masked(share, a == y), ow.Masked(share, b == y)
 
 
-def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tensor:
-    """`minimum(maximum(x, a_min), a_max)`. Either bound may be None, and may be named `min` or `max`."""
+def clip(x: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Tensor:
+    """`minimum(maximum(x, min), max)`. Either bound may be None, and may be named `a_min` or `a_max`."""
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise TypeError("clip: give each bound once, as a_min or min, and as a_max or max")
     low, high = a_min if min is None else min, a_max if max is None else max
