@@ -42,6 +42,10 @@ def expm1(x: Any) -> Any:
 
 @ow.scalar_body(expm1.function, dtypes=COMPLEX)
 def _(x: Any) -> Any:
+    if x.imag == 0:
+        return complex(np.expm1(x.real) + 0.0, x.imag)  # the standard wants +0 at either zero
+    if math.isinf(x.real) & (not math.isfinite(x.imag)):
+        return complex(x.real, math.nan) if x.real > 0 else complex(-1.0, 0.0)
     half = np.sin(0.5 * x.imag)  # Numba's own subtracts 1 from exp(x)
     return complex(np.expm1(x.real) * np.cos(x.imag) - 2 * half * half, np.exp(x.real) * np.sin(x.imag))
 

@@ -1,12 +1,12 @@
 """Circular and hyperbolic functions, and their inverses. Angles are in radians."""
 
-import cmath
 from typing import Any
 
 import numpy as np
 
 import opweave as ow
 from opweave import Tensor
+from opweave_math import complex_plane
 from opweave_math.comparisons import where
 from opweave_math.dtypes import COMPLEX
 from opweave_math.exponentials import hypot, rsqrt
@@ -39,11 +39,6 @@ def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
 def tan(x: Any) -> Any:
     """The tangent."""
     return np.tan(x)
-
-
-@ow.scalar_body(tan.function, dtypes=COMPLEX)
-def _(x: Any) -> Any:
-    return cmath.tan(x)  # Numba's ufunc gives inf / inf far from the origin
 
 
 @tan.gradient
@@ -124,11 +119,6 @@ def tanh(x: Any) -> Any:
     return np.tanh(x)
 
 
-@ow.scalar_body(tanh.function, dtypes=COMPLEX)
-def _(x: Any) -> Any:
-    return cmath.tanh(x)  # Numba's ufunc gives inf / inf far from the origin
-
-
 @tanh.gradient
 def _(dy: Tensor, y: Tensor, _x: Tensor) -> Tensor:
     return dy * (1 - y * y)
@@ -166,6 +156,9 @@ def atanh(x: Any) -> Any:
 def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
     return dy / ((1 - x) * (1 + x))
 
+
+for _op in (sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh):
+    ow.scalar_body(_op.function, dtypes=COMPLEX)(getattr(complex_plane, _op.name))
 
 sample_like(sin, np.sin, ANY)
 sample_like(cos, np.cos, ANY)
