@@ -56,7 +56,13 @@ def _call(name: str, overloads: tuple[Prototype, ...]) -> Any:
 
 
 def _number(type: CType) -> Any:
-    return types.none if type.dtype is None or type.dtype.kind == "S" else numba.from_dtype(type.dtype)
+    return (
+        types.none
+        if type.dtype is None
+        else types.int8
+        if type.dtype == "S1"
+        else numba.from_dtype(type.dtype)
+    )
 
 
 def _fits(prototype: Prototype, given: tuple[Any, ...]) -> bool:
@@ -76,7 +82,7 @@ def _takes(parameter: CType, given: Any) -> bool:
     if isinstance(given, types.Omitted):  # an attribute that is compiled in
         given = numba.typeof(given.value)
     return parameter.pointer and (
-        given == types.none or (given == types.unicode_type and wanted == types.none)
+        given == types.none or (given == types.unicode_type and wanted in (types.none, types.int8))
     )
 
 

@@ -1,0 +1,339 @@
+"""Gaussian elimination with partial pivoting: the LU factorisation, and the solve that uses it.
+
+Factors are kept transposed, column after column, which is how LAPACK wants them.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import opweave as ow
+from opweave import Sample, Tensor
+from opweave_linalg.lapack import hold_threads, lapack, release_threads
+from opweave_linalg.operands import (
+    LOOPED,
+    UNROLLED,
+    Broadcast,
+    as_matrices,
+    conjugated,
+    elements_of,
+    epsilon,
+    from_elements,
+    in_working_precision,
+    require_matrices,
+    result_dtype,
+    shaped_like,
+    square_size,
+)
+from opweave_linalg.triangular import substituted, transposition
+
+_getrf = lapack("getrf")
+
+
+class Factors(NamedTuple):
+    """`L` below the diagonal and `U` on and above it, transposed. Step `i` swapped the rows `i`, `swaps[i]`."""
+
+    columns: Tensor
+    swaps: Tensor
+
+    def solve(self, b: Tensor, *, transposed: bool = False) -> Tensor:
+        """Solve for right-hand sides whose stack broadcasts against the factors'."""
+        pair = Broadcast(self.columns.shape[:-2], b)
+        columns, swaps, x = pair.matrices(self.columns), pair.matrices(self.swaps, 1), pair.columns(b)
+        if transposed:
+            x = substituted(columns, substituted(columns, x, lower=True), lower=False, unit=True)
+            return pair.restored(swap_rows(x, swaps, undo=True))
+        x = substituted(columns, swap_rows(x, swaps), lower=False, transposed=True, unit=True)
+        return pair.restored(substituted(columns, x, lower=True, transposed=True))
+
+
+def factorised(a: Tensor) -> Factors:
+    """Return the factors of matrices in working precision. Equal calls become one when the graph compiles."""
+    return Factors(*_eliminate(ow.matrix_transpose(a), epsilon(a)))
+
+
+@ow.op(name="eliminate", core_axes=2)
+def _eliminate(columns: Tensor, *, tolerance: float) -> tuple[ow.Spec, ow.Spec]:
+    """The `Factors` of transposed matrices.
+
+    A pivot below `tolerance` times the terms that were subtracted from it is only what rounding has left of
+    zero, and becomes zero.
+    """
+    require_matrices(columns)
+    n, m = columns.shape[-2:]
+    return columns.spec, ow.Spec((*columns.shape[:-2], n if n == m else ow.size_from(min, n, m)), np.int32)
+
+
+def _size(x: Any) -> Any:
+    """What LAPACK chooses pivots by."""
+    return abs(x.real) + abs(x.imag)
+
+
+def _by_loops(columns: Any, swaps: Any) -> None:
+    n, m = np.uint64(columns.shape[0]), np.uint64(columns.shape[1])
+    for k in range(np.uint64(len(swaps))):
+        best, largest, rest = k, _size(columns[k, k]), np.uint64(k + 1)
+        for i in range(rest, m):
+            size = _size(columns[k, i])
+            best, largest = (i, size) if size > largest else (best, largest)
+        swaps[k] = best + 1
+        for j in range(n):
+            columns[j, k], columns[j, best] = columns[j, best], columns[j, k]
+        if largest != 0:
+            for i in range(rest, m):
+                columns[k, i] /= columns[k, k]
+        for j in range(rest, n):
+            factor = columns[j, k]
+            for i in range(rest, m):
+                columns[j, i] -= columns[k, i] * factor
+
+
+@_eliminate.cpu
+def _(given: Any, out: Any, all_swaps: Any, *, tolerance: float, part: Any) -> None:
+    n, m = np.uint64(given.shape[1]), np.uint64(given.shape[2])
+    looped = n <= LOOPED and m <= LOOPED
+    if not looped:
+        hold_threads()
+    for s in ow.share(part, len(given)):
+        matrix, columns, swaps = given[s], out[s], all_swaps[s]
+        for j in range(n):
+            for i in range(m):
+                columns[j, i] = matrix[j, i]
+        if looped:
+            _by_loops(columns, swaps)
+        else:
+            _getrf(m, n, columns, m, swaps)
+        for k in range(np.uint64(len(swaps))):
+            swaps[k] -= 1
+            pivot, bound, terms = _size(columns[k, k]), 0.0, 0.0
+            for j in range(k):
+                bound += _size(columns[k, j])
+            if pivot < 2 * tolerance * bound:  # no multiplier is larger, and they lie far apart in memory
+                for j in range(k):
+                    terms += _size(columns[j, k] * columns[k, j])
+                columns[k, k] = 0 if pivot < tolerance * terms else columns[k, k]
+    if not looped:
+        release_threads()
+
+
+@_eliminate.cost
+def _(columns: Tensor, *, tolerance: float) -> tuple[float, int]:
+    return columns.size * (16 + min(columns.shape[-2:]) / 24), math.prod(columns.shape[:-2])
+
+
+def size_of(x: Tensor) -> Tensor:
+    return abs(ow.real(x)) + abs(ow.imag(x)) if ow.dtypes.is_complex(x.dtype) else abs(x)
+
+
+@_eliminate.lowering
+def _(columns: Tensor, *, tolerance: float) -> tuple[Tensor, Tensor] | None:
+    *stack, n, m = columns.shape
+    if not columns.size:
+        return columns, ow.zeros((*stack, min(n, m)), np.int32)
+    if max(n, m) > UNROLLED:
+        return None
+    rows, swaps = [list(row) for row in zip(*elements_of(columns), strict=True)], []
+    for k in range(min(n, m)):
+        best, largest = ow.full(stack, k, np.int32), size_of(rows[k][k])
+        for i in range(k + 1, m):
+            better = size_of(rows[i][k]) > largest
+            best, largest = ow.where(better, i, best), ow.where(better, size_of(rows[i][k]), largest)
+        swaps.append(best)
+        for j in range(n):
+            for row, value in zip(
+                rows, _swapped([row[j] for row in rows], k, best, range(k + 1, m)), strict=True
+            ):
+                row[j] = value
+        divisor = ow.where(largest == 0, 1, rows[k][k])
+        for row in rows[k + 1 :]:
+            row[k] = row[k] / divisor
+            row[k + 1 :] = [x - row[k] * y for x, y in zip(row[k + 1 :], rows[k][k + 1 :], strict=True)]
+        if k:
+            terms = functools.reduce(operator.add, (size_of(rows[k][j] * rows[j][k]) for j in range(k)))
+            rows[k][k] = ow.where(largest < tolerance * terms, 0, rows[k][k])
+    return from_elements([list(column) for column in zip(*rows, strict=True)]), ow.stack(swaps, -1)
+
+
+def _swapped(items: list[Tensor], k: int, other: Tensor, candidates: range) -> list[Tensor]:
+    """Return `items` with item `k` exchanged for item `other`, which is `k` or one of the candidates."""
+    found = list(items)
+    for i in candidates:
+        found[k], found[i] = (
+            ow.where(other == i, items[i], found[k]),
+            ow.where(other == i, items[k], items[i]),
+        )
+    return found
+
+
+@_eliminate.gradient
+def _(dys: tuple[Tensor, Tensor], ys: tuple[Tensor, Tensor], _columns: Tensor, *, tolerance: float) -> Tensor:
+    """For square matrices `P L⁻ᵀ (tril(Lᵀ dL, -1) + triu(dU Uᵀ)) U⁻ᵀ`. Further rows or columns are solves."""
+    (columns, swaps), turn = ys, ow.matrix_transpose
+    (n, m), k, d = columns.shape[-2:], swaps.shape[-1], turn(dys[0])
+    square, d_square = columns[..., :k, :k], d[..., :k, :k]
+
+    def under_lower(b: Tensor) -> Tensor:
+        return substituted(square, b, lower=False, unit=True)
+
+    def over_upper(b: Tensor) -> Tensor:
+        return turn(substituted(square, turn(b), lower=True, transposed=True))
+
+    left = ow.tril(d_square, -1)
+    left, right = left + ow.triu(square, 1) @ left, ow.triu(d_square) @ ow.tril(square)
+    if n != m and n > m:
+        left = left - d[..., k:] @ columns[..., k:, :]
+    elif n != m:
+        right = right - columns[..., k:] @ d[..., k:, :]
+    found = under_lower(over_upper(ow.tril(left, -1) + ow.triu(right)))
+    if n != m and n > m:
+        found = ow.concatenate([found, under_lower(d[..., k:])], -1)
+    elif n != m:
+        found = ow.concatenate([found, over_upper(d[..., k:, :])], -2)
+    return turn(swap_rows(found, swaps, undo=True))
+
+
+@_eliminate.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    lower = np.tril(rng.uniform(-0.5, 0.5, (2, 5, 5)), -1)
+    upper = np.triu(rng.uniform(-0.5, 0.5, (2, 5, 5))) + 2 * np.eye(5)
+    a, swaps = ((lower + np.eye(5)) @ upper)[:, [3, 1, 2, 0, 4]], np.array([[3, 1, 2, 3, 4]] * 2, np.int32)
+    yield Sample(a.mT, tolerance=0.0, expect=((lower + upper).mT, swaps))
+
+
+@ow.op(core_axes=2)
+def swap_rows(x: Tensor, swaps: Tensor, *, undo: bool = False) -> ow.Spec:
+    """`x` after row `i` has changed places with row `swaps[i]`, for each `i` in turn or else backwards.
+
+    As in elimination, no row is swapped with an earlier one.
+    """
+    if swaps.ndim != x.ndim - 1 or swaps.dtype != np.int32:
+        raise TypeError("needs a vector of int32 for each matrix")
+    return x.spec
+
+
+@swap_rows.cpu
+def _(given: Any, all_swaps: Any, out: Any, *, undo: bool, part: Any) -> None:
+    rows, columns, steps = given.shape[1], np.uint64(given.shape[2]), all_swaps.shape[1]
+    for s in ow.share(part, len(given)):
+        matrix, x = given[s], out[s]
+        for i in range(np.uint64(rows)):
+            for j in range(columns):
+                x[i, j] = matrix[i, j]
+        for step in range(steps):
+            at = steps - 1 - step if undo else step
+            if not at <= all_swaps[s, at] < rows:
+                raise IndexError("pivot i must be row i or a later row of the matrix")
+            i, other = np.uint64(at), np.uint64(all_swaps[s, at])
+            for j in range(columns):
+                x[i, j], x[other, j] = x[other, j], x[i, j]
+
+
+@swap_rows.cost
+def _(x: Tensor, swaps: Tensor, **_attrs: Any) -> tuple[float, int]:
+    return x.size + 8 * swaps.size, math.prod(x.shape[:-2])
+
+
+@swap_rows.lowering
+def _(x: Tensor, swaps: Tensor, *, undo: bool) -> Tensor | None:
+    if not x.size or not swaps.size:
+        return x
+    if (n := x.shape[-2]) > UNROLLED:
+        return None
+    rows = list(ow.unstack(x, axis=-2))
+    for k in range(swaps.shape[-1])[:: -1 if undo else 1]:
+        rows = _swapped(rows, k, swaps[..., k, None], range(k + 1, n))
+    return ow.stack(rows, -2)
+
+
+@swap_rows.gradient
+def _(dy: Tensor, _y: Tensor, _x: Tensor, swaps: Tensor, *, undo: bool) -> tuple[Tensor, None]:
+    return swap_rows(dy, swaps, not undo), None
+
+
+@swap_rows.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(5, 3))
+    yield Sample(x, np.array([2, 2, 4], np.int32), expect=x[[2, 0, 4, 3, 1]])
+
+
+@ow.composite(name="lu_factor")
+def _lu_factor(a: Tensor) -> tuple[Tensor, Tensor]:
+    """`L` and `U` in one matrix, and the pivots."""
+    require_matrices(a)
+    columns, swaps = factorised(*in_working_precision(a))
+    return ow.as_tensor(ow.matrix_transpose(columns), result_dtype(a)), swaps
+
+
+@_lu_factor.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array([[1.0], [4.0]]), expect=(np.array([[4], [0.25]]), np.array([1], np.int32)))
+
+
+def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Tensor, Tensor]:
+    """The pair `(lu, piv)` for `lu_solve`: `L` and `U` in one matrix, and the row that each row swapped with."""
+    return _lu_factor(a)
+
+
+def lu(
+    a: Any,
+    permute_l: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    p_indices: bool = False,
+) -> tuple[Tensor, ...]:
+    """`(P, L, U)` with `a = P @ L @ U`, for matrices of any shape. `L` has ones on its diagonal.
+
+    `permute_l` gives `(P @ L, U)`. With `p_indices`, `P` is the indices with `a = L[P] @ U`.
+    """
+    packed, swaps = _lu_factor(a)
+    if packed.shape is None:
+        raise ow.ShapeError("lu: the rank of a must be known")
+    *stack, m, _ = packed.shape
+    k = swaps.shape[-1]
+    lower, upper = (
+        ow.tril(packed[..., :k], -1) + ow.eye(m, k, dtype=packed.dtype),
+        ow.triu(packed[..., :k, :]),
+    )
+    places = swap_rows(
+        ow.broadcast_to(ow.arange(m, dtype=np.int32)[:, None], (*stack, m, 1)), swaps, undo=True
+    )
+    if permute_l:
+        return ow.take_along_axis(lower, places, -2), upper
+    if p_indices:
+        return places[..., 0], lower, upper
+    return ow.as_tensor(places == ow.arange(m), np.finfo(packed.dtype).dtype), lower, upper
+
+
+@ow.composite(name="lu_solve")
+def _lu_solve(lu: Tensor, piv: Tensor, b: Tensor, *, trans: Any) -> Tensor:
+    """Solves with the results of `lu_factor`."""
+    n, letter = square_size(lu), transposition(trans)
+    if not ow.dtypes.is_integer(piv.dtype) or piv.ndim != lu.ndim - 1:
+        raise TypeError("piv must have a vector of integers for each matrix")
+    ow.same_size(n, piv.shape[-1], "the matrix has {} rows but there are {} pivots")
+    # The look-up raises IndexError for a row that does not exist, or that comes before its step.
+    swaps = ow.take(ow.arange(n, dtype=np.int32), ow.where(piv < ow.arange(n), n, piv))
+    packed, sides = in_working_precision(lu, as_matrices(b, n))
+    flip = conjugated if letter == "C" else ow.as_tensor
+    x = Factors(ow.matrix_transpose(packed), swaps).solve(flip(sides), transposed=letter != "N")
+    return ow.as_tensor(shaped_like(flip(x), b), result_dtype(lu, b))
+
+
+@_lu_solve.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    yield Sample(np.array([[4.0]]), np.array([0]), np.array([2.0]), trans=0, expect=np.array([0.5]))
+
+
+def lu_solve(
+    lu_and_piv: tuple[Any, Any], b: Any, trans: Any = 0, overwrite_b: bool = False, check_finite: bool = True
+) -> Tensor:
+    """Solves `a @ x = b` from `lu_factor(a)`; with `trans` 1 or 2, for the transpose or the adjoint of `a`."""
+    if not isinstance(lu_and_piv, tuple | list) or len(lu_and_piv) != 2:
+        raise TypeError("lu_solve: the first argument must be a pair (lu, piv), as from lu_factor")
+    return _lu_solve(*lu_and_piv, b, trans)

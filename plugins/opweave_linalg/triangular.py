@@ -1,0 +1,175 @@
+"""Triangular systems, by substitution."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import opweave as ow
+from opweave import Sample, Tensor
+from opweave_linalg.lapack import blas, hold_threads, release_threads
+from opweave_linalg.operands import (
+    LOOPED,
+    UNROLLED,
+    Broadcast,
+    as_matrices,
+    conjugated,
+    in_working_precision,
+    nan_if_singular,
+    result_dtype,
+    shaped_like,
+    square_size,
+)
+
+_PANEL = 192  # columns that one thread solves for at a time
+_TRANS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
+_UPPER, _LOWER, _UNIT, _TRANSPOSE, _NO = b"ULUTN"  # as numbers, which compile faster than strings
+_trsm, _trsv = blas("trsm"), blas("trsv")
+
+
+@ow.op(name="substitute", core_axes=2)
+def _substitute(a: Tensor, b: Tensor, *, lower: bool, transposed: bool, unit: bool) -> ow.Spec:
+    """Solves with one triangle of `a`, or with its transpose. A zero on the diagonal gives NaN."""
+    ow.same_size(square_size(a), b.shape[-2], "the matrix has {} rows but b has {}")
+    if b.ndim != a.ndim or b.dtype != a.dtype:
+        raise TypeError("a and b must have one rank and one dtype")
+    return b.spec
+
+
+def _panel_count(rows: int, columns: int) -> int:
+    """It depends on shapes alone, so that any number of threads gives the same bits."""
+    return 1 if rows <= LOOPED or columns < 32 else 2 * ((columns + 2 * _PANEL - 1) // (2 * _PANEL))
+
+
+def _by_loops(a: Any, x: Any, forwards: bool, transposed: bool, unit: bool) -> None:
+    n, columns = x.shape
+    for step in range(n):
+        i = np.uint64(step if forwards else n - 1 - step)
+        for j in range(np.uint64(0 if forwards else n - step), np.uint64(step if forwards else n)):
+            factor = a[j, i] if transposed else a[i, j]
+            for k in range(np.uint64(columns)):
+                x[i, k] -= factor * x[j, k]
+        if not unit:
+            for k in range(np.uint64(columns)):
+                x[i, k] /= a[i, i]
+
+
+@_substitute.cpu
+def _(a: Any, b: Any, out: Any, *, lower: bool, transposed: bool, unit: bool, part: Any) -> None:
+    count, n, columns = b.shape
+    panels, looped = _panel_count(n, columns), n <= LOOPED
+    if not looped:
+        hold_threads()
+    for task in ow.share(part, count * panels):
+        matrix, given, x = a[task // panels], b[task // panels], out[task // panels]
+        start, stop = columns * (task % panels) // panels, columns * (task % panels + 1) // panels
+        singular = False
+        for i in range(0 if unit else n):
+            singular |= matrix[i, i] == 0
+        for i in range(n):
+            for k in range(np.uint64(start), np.uint64(stop)):
+                x[i, k] = given[i, k] * math.nan if singular else given[i, k]
+        if singular:
+            continue
+        # BLAS sees both transposed: the other triangle, and unknowns on the left.
+        side, diagonal = _UPPER if lower else _LOWER, _UNIT if unit else _NO
+        if looped:
+            _by_loops(matrix, x, lower != transposed, transposed, unit)
+        elif columns == 1:
+            _trsv(side, _NO if transposed else _TRANSPOSE, diagonal, n, matrix, n, x, 1)
+        else:
+            operation = _TRANSPOSE if transposed else _NO
+            _trsm("R", side, operation, diagonal, stop - start, n, 1, matrix, n, x[0, start:], columns)
+    if not looped:
+        release_threads()
+
+
+@_substitute.cost
+def _(a: Tensor, b: Tensor, **_attrs: Any) -> tuple[float, int]:
+    n, columns = b.shape[-2:]
+    cycles = b.size * (8 + n / 2) if n <= LOOPED else a.size / 2 + b.size * (8 + n / 16)
+    return cycles, math.prod(a.shape[:-2]) * _panel_count(n, columns)
+
+
+@_substitute.lowering
+def _(a: Tensor, b: Tensor, *, lower: bool, transposed: bool, unit: bool) -> Tensor | None:
+    if not b.size:
+        return b
+    if (n := a.shape[-1]) > UNROLLED:
+        return None
+    pivots = [a[..., i, i, None] for i in range(0 if unit else n)]
+    solved: dict[int, Tensor] = {}
+    for i in range(n) if lower != transposed else reversed(range(n)):
+        row = b[..., i, :]
+        for j, known in solved.items():
+            row = row - (a[..., j, i, None] if transposed else a[..., i, j, None]) * known
+        if pivots and not solved:  # every later row is computed from the first
+            pivots[i] = nan_if_singular(pivots[i], functools.reduce(operator.or_, (p == 0 for p in pivots)))
+        solved[i] = row / pivots[i] if pivots else row
+    return ow.stack([solved[i] for i in range(n)], -2)
+
+
+@_substitute.batch(shared=True)
+def _(a: Tensor, b: Tensor, **attrs: Any) -> Tensor:
+    return substituted(a, b, **attrs)
+
+
+@_substitute.gradient
+def _(dx: Tensor, x: Tensor, a: Tensor, _b: Tensor, *, lower: bool, transposed: bool, unit: bool) -> Any:
+    db = _substitute(a, dx, lower, not transposed, unit)
+    da = -(x @ ow.matrix_transpose(db) if transposed else db @ ow.matrix_transpose(x))
+    return ow.tril(da, -int(unit)) if lower else ow.triu(da, int(unit)), db
+
+
+@_substitute.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    a, b = rng.uniform(-0.2, 0.2, (2, 5, 5)) + np.eye(5), rng.normal(size=(2, 5, 3))
+    yield Sample(a, b, lower=True, transposed=False, unit=False, expect=np.linalg.solve(np.tril(a), b))
+
+
+def substituted(a: Tensor, b: Tensor, *, lower: bool, transposed: bool = False, unit: bool = False) -> Tensor:
+    """Solve for stacks of matrices that broadcast, and are in working precision."""
+    pair = Broadcast(a.shape[:-2], b)
+    return pair.restored(_substitute(pair.matrices(a), pair.columns(b), lower, transposed, unit))
+
+
+def transposition(trans: Any) -> str:
+    """Return SciPy's `trans` as one of LAPACK's letters."""
+    if not isinstance(trans, int | str) or trans not in _TRANS:
+        raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
+    return _TRANS[trans]
+
+
+@ow.composite
+def solve_triangular(
+    a: Tensor,
+    b: Tensor,
+    *,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Tensor:
+    """Solves `a @ x = b`, reading only one triangle of `a`. A zero on the diagonal gives NaN.
+
+    With `trans` 1 or "T" it solves with the transpose, and with 2 or "C" the conjugate transpose. `b` is a
+    vector or a stack of matrices. SciPy's `overwrite_b` and `check_finite` change nothing.
+    """
+    letter, (matrix, sides) = transposition(trans), in_working_precision(a, as_matrices(b, square_size(a)))
+    flip = conjugated if letter == "C" else ow.as_tensor
+    x = substituted(
+        matrix, flip(sides), lower=bool(lower), transposed=letter != "N", unit=bool(unit_diagonal)
+    )
+    return ow.as_tensor(shaped_like(flip(x), b), result_dtype(a, b))
+
+
+@solve_triangular.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    a, b = rng.uniform(-0.2, 0.2, (5, 5)) + np.eye(5), rng.normal(size=5)
+    yield Sample(a, b, trans="T", expect=np.linalg.solve(np.triu(a).T, b))
