@@ -29,11 +29,17 @@ def random_bits(position: Any, seed: Any, secret: Any, *, dropped: int = 0) -> A
     return (z ^ (z >> 31)) >> dropped
 
 
-def hashed(stream: Tensor, positions: Tensor, draw: int, digits: int = 64) -> Tensor:
-    """`digits` random bits for each position. An op that needs more numbers its `draw`s."""
+def hashed(stream: Tensor, positions: Tensor, draw: int) -> Tensor:
+    """64 random bits for each position. An op that needs more numbers its `draw`s."""
     key, count = stream[0], stream[1]
     seed, secret = (random_bits(count, key, word + 1) for word in (2 * draw, 2 * draw + 1))
-    return random_bits(positions, seed, secret, 64 - digits)
+    return random_bits(positions, seed, secret)
+
+
+def nth_fraction(word: Any, n: Any) -> Any:
+    """For a sampler that rejects draws: the `n`th of the float64 in (0, 1) that follow from `word`."""
+    bits = random_bits(np.uint64(n), word, np.uint64(0), np.uint64(12))
+    return (np.int64(bits) + 0.5) * 2.0**-52
 
 
 @ow.elementwise(name="random_below", types=_unsigned)
@@ -61,6 +67,11 @@ def plain_bits(positions: np.ndarray, draw: int) -> np.ndarray:
     """What `hashed` gives for `SAMPLE_STREAM`, in NumPy."""
     key, count = SAMPLE_STREAM
     return _plain_hash(positions, *(_plain_hash(count, key, 2 * draw + word) for word in (1, 2)))
+
+
+def plain_fractions(words: np.ndarray, n: int) -> np.ndarray:
+    """What `nth_fraction` gives, in NumPy."""
+    return ((_plain_hash(n, words, 0) >> 12) + 0.5) * 2.0**-52
 
 
 @random_bits.samples

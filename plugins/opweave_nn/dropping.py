@@ -11,11 +11,14 @@ from opweave import Tensor
 from opweave_nn.operands import float_dtype, widened
 
 
-def dropout(x: Any, rate: Any = 0.5, training: Any = True, *, noise_shape: Any = None) -> Tensor:
+def dropout(
+    x: Any, rate: Any = 0.5, training: Any = True, *, noise_shape: Any = None, key: Any = None
+) -> Tensor:
     """Zeroes each element with probability `rate`, afresh at each call, and divides the rest by 1 - rate.
 
     Unless `training`, it gives `x`. Both `rate` and `training` may be scalar tensors. `noise_shape`
-    broadcasts to the shape of `x`, and along its axes of size 1 elements are kept or dropped together.
+    broadcasts to the shape of `x`, and along its axes of size 1 elements are kept or dropped together. With a
+    `key`, the same elements are dropped at each call.
     """
     x = ow.as_tensor(x)
     if not isinstance(rate, Tensor) and not (isinstance(rate, Real) and 0 <= float(rate) <= 1):
@@ -27,7 +30,7 @@ def dropout(x: Any, rate: Any = 0.5, training: Any = True, *, noise_shape: Any =
         rate = ow.where(training, rate, 0)
     if noise_shape is None:
         noise_shape = ow.shape(x) if x.shape is None else x.shape
-    return drop(x, ow.random.uniform(size=noise_shape), rate)
+    return drop(x, ow.random.uniform(size=noise_shape, key=key), rate)
 
 
 @ow.composite

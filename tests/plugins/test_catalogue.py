@@ -1,6 +1,8 @@
 """Every op of every built-in plugin goes through the checker. Choose with `-k nn.` or `-k math.exp`."""
 
+import numpy as np
 import pytest
+from scipy import special
 
 import opweave as ow
 from opweave import registry
@@ -37,11 +39,22 @@ def refuses(op, sample):
         runs.build(op, sample, 1)
 
 
+def follows_a_quantile(op, sample):
+    """The gradient is that of the logarithm of a gamma quantile, whose probability is held."""
+    found = runs.build(op, sample, 1).run()
+    shape, log_draw = sample.args
+    share = special.gammainc(shape, np.exp(log_draw))
+    down, up = (np.log(special.gammaincinv(shape + step, share)) for step in (-1e-5, 1e-5))
+    upstream = found.feeds[found.upstreams[0][0]]
+    np.testing.assert_allclose(found.values[1][0], upstream * (up - down) / 2e-5, rtol=1e-7)
+
+
 # Ops whose gradient is by design not their derivative.
 OWN_GRADIENT = {
     "array.stop_gradient": stops,
     "array.prevent_gradient": refuses,
     "array.quantize_and_dequantize": passes_straight_through,
+    "math.random_gamma_drift": follows_a_quantile,
     "tf.StopGradient": stops,
     "tf.PreventGradient": refuses,
     "tf.QuantizeAndDequantize": passes_straight_through,

@@ -1,11 +1,4 @@
-"""Random tensors, drawn afresh at each call of a compiled function. `ow.seed` makes them repeatable.
-
-Each element is a hash of its position, the op's key and the number of calls so far. So a draw fuses and
-vectorises like any arithmetic, and depends on neither device nor threads.
-
-As in NumPy, the shape is the argument `size`, and by default that of the parameters. It may hold symbolic
-sizes, or be an integer tensor such as `ow.shape(x)`.
-"""
+"""Uniform and normal floats, integers and classes."""
 
 import math
 from collections.abc import Callable
@@ -15,43 +8,68 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_math.arithmetic import minimum
 from opweave_math.comparisons import where
 from opweave_math.conversions import astype
-from opweave_math.exponentials import log, log1p, sqrt
+from opweave_math.exponentials import log
 from opweave_math.hashing import SAMPLE_STREAM, below, hashed, plain_bits
+from opweave_math.random.keys import stream_for
+from opweave_math.random.parameters import as_floats, refuse_shape
+from opweave_math.random.words import (
+    fraction_of,
+    known_shape,
+    positions_for,
+    standard_normal_of,
+    waiting_time_of,
+)
 from opweave_math.reductions import argmax, max
-from opweave_math.trigonometry import cos
-
-__all__ = ["categorical", "integers", "normal", "uniform"]
 
 
-def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None) -> Tensor:
+def uniform(
+    low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None, *, key: Any = None
+) -> Tensor:
     """Floats spread evenly from `low` up to, but never at, `high`. Differentiable in both."""
-    bounds = _floats("uniform", low, high, size, dtype)
+    bounds = as_floats("uniform", size, dtype, low, high)
     (start, end), dtype = map(ow.primitives.uniform_value, bounds), bounds[0].dtype
     if None not in (start, end) and not 0 <= end - start <= float(np.finfo(ow.dtypes.computed_as(dtype)).max):
         raise ValueError(
             f"random.uniform: needs low <= high and a range that {dtype} holds, not {start:g} to {end:g}"
         )
-    return _uniform(ow.RandomStream(), *bounds, size)
+    return _uniform(stream_for("uniform", key), *bounds, size)
 
 
-def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Tensor:
+def normal(
+    loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None, *, key: Any = None
+) -> Tensor:
     """Gaussian floats with mean `loc` and standard deviation `scale`. Differentiable in both."""
     if isinstance(scale, int | float | np.number) and scale < 0:
         raise ValueError(f"random.normal: scale must not be negative, not {scale}")
-    return _normal(ow.RandomStream(), *_floats("normal", loc, scale, size, dtype), size)
+    return _normal(stream_for("normal", key), *as_floats("normal", size, dtype, loc, scale), size)
+
+
+def random(size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
+    """Floats spread evenly from 0 up to, but never at, 1."""
+    return uniform(size=size, dtype=dtype, key=key)
+
+
+def standard_normal(size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
+    """Gaussian floats with mean 0 and standard deviation 1."""
+    return normal(size=size, dtype=dtype, key=key)
 
 
 def integers(
-    low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
+    low: Any,
+    high: Any = None,
+    size: Any = None,
+    dtype: Any = np.int64,
+    endpoint: bool = False,
+    *,
+    key: Any = None,
 ) -> Tensor:
     """Integers from `low` up to `high`, or from 0 up to `low`. That bound is drawn only with `endpoint`."""
     dtype = ow.as_dtype(dtype)
     if dtype.kind not in "biu":
         raise TypeError(f"random.integers: dtype must be an integer or bool, not {dtype}")
-    _refuse_shape("integers", low, size)
+    refuse_shape("integers", low, size)
     low, high = map(_whole, (0, low) if high is None else (low, high))
     least, most = (0, 1) if ow.dtypes.is_bool(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if type(low) is int and type(high) is int:
@@ -64,34 +82,15 @@ def integers(
         low = _checked_bound(low, (low <= high if endpoint else low < high) & (low >= least) & (last <= most))
     # Modulo 2**64, signed and unsigned integers have the same arithmetic.
     bounds = (ow.as_tensor(b % 2**64 if type(b) is int else b, np.uint64) for b in (low, last))
-    return astype(_integers(ow.RandomStream(), *bounds, size), dtype)
+    return astype(_integers(stream_for("integers", key), *bounds, size), dtype)
 
 
-def categorical(logits: Any, size: Any = None, axis: int = -1) -> Tensor:
+def categorical(logits: Any, size: Any = None, axis: int = -1, *, key: Any = None) -> Tensor:
     """Indices along `axis`, as int64, with the probabilities `softmax(logits)`. -inf is never drawn.
 
     The other axes of `logits` broadcast to `size`, so `size=(5, batch)` draws five for each row.
     """
-    return _categorical(ow.RandomStream(), logits, size, axis)
-
-
-def _refuse_shape(name: str, first: Any, size: Any) -> None:
-    """Other libraries take the shape first, which here would pass for a parameter."""
-    sizes = isinstance(first, Tensor) and first.dtype.kind == "i" and first.shape != () and name != "integers"
-    if size is None and (isinstance(first, tuple) or sizes):
-        raise TypeError(f"random.{name}: as in NumPy, the parameters come first; give the shape as size=")
-
-
-def _floats(name: str, first: Any, second: Any, size: Any, dtype: Any) -> list[Tensor]:
-    _refuse_shape(name, first, size)
-    if dtype is None:
-        given = [
-            tensor.dtype for tensor in ow.as_tensors([first, second]) if ow.dtypes.is_inexact(tensor.dtype)
-        ]
-        dtype = np.result_type(*given) if given else np.float32
-    if not ow.dtypes.is_float(ow.as_dtype(dtype)):
-        raise TypeError(f"random.{name}: dtype must be a float, not {np.dtype(dtype)}")
-    return [ow.as_tensor(value, ow.as_dtype(dtype)) for value in (first, second)]
+    return _categorical(stream_for("categorical", key), logits, size, axis)
 
 
 def _whole(bound: Any) -> Any:
@@ -111,40 +110,15 @@ def _checked_bound(low: Any, valid: Any) -> Any:
     return low
 
 
-def _positions(size: Any, *parameters: Tensor) -> Tensor:
-    shape = ow.broadcast_shapes(*(parameter.shape for parameter in parameters))
-    if size is None:
-        return ow.positions(shape)
-    size = size if isinstance(size, tuple) else (size,)
-    if len(shape) > len(size) or any(n not in (1, m) for n, m in zip(shape[::-1], size[::-1], strict=False)):
-        if not all(type(n) is int for n in (*shape, *size)):
-            raise ow.UnknownSizeError
-        raise ValueError(f"parameters of shape {shape} do not broadcast to the size {size}")
-    return ow.positions(size)
-
-
 def _drawn_spec(_stream: Tensor, first: Tensor, second: Tensor, *, size: Any) -> ow.Spec:
-    plain = isinstance(size, tuple) and all(isinstance(n, int | ow.Size) for n in size)
-    return ow.Spec(size if plain else (size,) if isinstance(size, int | ow.Size) else None, first.dtype)
-
-
-def _fraction(stream: Tensor, positions: Tensor, dtype: Any, digits: int, draw: int = 0) -> Tensor:
-    """Multiples of 2**-digits from 0 up to 1. Signed and narrow integers convert to floats fastest."""
-    whole = astype(hashed(stream, positions, draw, digits), np.int32 if digits < 32 else np.int64)
-    return astype(whole, dtype) * 2.0**-digits
-
-
-def _fine_fraction(stream: Tensor, positions: Tensor, dtype: np.dtype) -> Tensor:
-    """Above 0 and up to 1, with more digits near 0 than a mantissa has: they become the far tail."""
-    digits = 8 * dtype.itemsize - 1
-    return _fraction(stream, positions, dtype, digits) + 2.0 ** -(digits + 1)
+    return ow.Spec(known_shape(size), first.dtype)
 
 
 @ow.composite(name="random_uniform")
 def _uniform(stream: Tensor, low: Tensor, high: Tensor, *, size: Any) -> Tensor:
     """`random.uniform`, on a stream's key and count."""
     dtype, digits = ow.dtypes.computed_as(low.dtype), np.finfo(low.dtype).nmant + 1
-    fraction = _fraction(stream, _positions(size, low, high), dtype, digits)
+    fraction = fraction_of(hashed(stream, positions_for(size, low, high), 0), dtype, digits)
     if ow.primitives.uniform_value(low) == 0 and ow.primitives.uniform_value(high) == 1:
         return astype(fraction, low.dtype)
     start = astype(low, dtype)
@@ -154,17 +128,16 @@ def _uniform(stream: Tensor, low: Tensor, high: Tensor, *, size: Any) -> Tensor:
 
 @ow.composite(name="random_normal")
 def _normal(stream: Tensor, loc: Tensor, scale: Tensor, *, size: Any) -> Tensor:
-    """`random.normal`, on a stream's key and count, by the method of Box and Muller."""
-    dtype, positions = ow.dtypes.computed_as(loc.dtype), _positions(size, loc, scale)
-    radius = sqrt(-2 * log(_fine_fraction(stream, positions, dtype)))
-    angle = math.tau * _fraction(stream, positions, dtype, np.finfo(dtype).nmant + 1, draw=1)
-    return astype(loc + scale * (radius * cos(angle)), loc.dtype)
+    """`random.normal`, on a stream's key and count."""
+    dtype, positions = ow.dtypes.computed_as(loc.dtype), positions_for(size, loc, scale)
+    drawn = standard_normal_of(hashed(stream, positions, 0), hashed(stream, positions, 1), dtype)
+    return astype(loc + scale * drawn, loc.dtype)
 
 
 @ow.composite(name="random_integers")
 def _integers(stream: Tensor, low: Tensor, last: Tensor, *, size: Any) -> Tensor:
     """`random.integers` from `low` to `last`, as uint64, on a stream's key and count."""
-    positions = _positions(size, low, last)
+    positions = positions_for(size, low, last)
     return low + below(hashed(stream, positions, 0), hashed(stream, positions, 1), last - low + 1)
 
 
@@ -177,8 +150,7 @@ def _categorical(stream: Tensor, logits: Tensor, *, size: Any, axis: int) -> Ten
     dtype = ow.as_dtype(np.float64 if logits.dtype == np.float64 else np.float32)
     logits = ow.transpose(astype(logits, dtype), (*(a for a in range(logits.ndim) if a != axis), axis))
     shape = logits.shape[:-1] if size is None else size if isinstance(size, tuple) else (size,)
-    fraction = _fine_fraction(stream, _positions((*shape, logits.shape[-1]), logits), dtype)
-    wait = -log1p(-minimum(fraction, 1 - float(np.finfo(dtype).epsneg)))  # finite, so that -inf always loses
+    wait = waiting_time_of(hashed(stream, positions_for((*shape, logits.shape[-1]), logits), 0), dtype)
     return argmax(logits - max(logits, -1, True) - log(wait), -1)  # huge logits would swallow the noise
 
 
