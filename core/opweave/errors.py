@@ -5,6 +5,10 @@ class ShapeError(ValueError):
     """An op's arguments do not fit together."""
 
 
+class AxisError(ShapeError, IndexError):
+    """An axis is out of range. It is an IndexError too, as in NumPy and the array API standard."""
+
+
 class DeviceError(RuntimeError):
     """A device was asked for that this machine or this installation lacks."""
 

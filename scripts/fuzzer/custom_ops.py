@@ -107,3 +107,8 @@ def noted(x: Any) -> Any:
 
 noted.host(lambda x: x)
 noted.gradient(lambda dy, _y, _x: dy)
+
+
+def at(x: ow.Tensor, method: str, axis: int, indices: ow.Tensor, values: ow.Tensor, mode: str) -> ow.Tensor:
+    """A method of `x.at`, as a function that graphs can name."""
+    return getattr(x.at[(slice(None),) * axis + (indices,)], method)(values, mode=mode)

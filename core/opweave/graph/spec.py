@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opweave.dtypes import DTYPES, as_dtype
-from opweave.errors import ShapeError
+from opweave.errors import AxisError, ShapeError
 from opweave.graph.sizes import Dim, Size, size_from, size_function
 
 
@@ -67,7 +67,7 @@ def broadcast_shapes(*shapes: tuple[Dim, ...]) -> tuple[Any, ...]:
 def normalize_axis(axis: Any, rank: int) -> int:
     """`axis` counted from the front."""
     if not -rank <= operator.index(axis) < rank:
-        raise ShapeError(f"axis {axis} is out of range for {rank} dimensions")
+        raise AxisError(f"axis {axis} is out of range for {rank} dimensions")
     return operator.index(axis) % rank
 
 

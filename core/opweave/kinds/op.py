@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from opweave import registry
-from opweave.errors import PluginError, ShapeError, UnknownSizeError
+from opweave.errors import AxisError, PluginError, ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensors, is_python, stacked
 from opweave.graph.node_type import NodeType, results
 from opweave.graph.sizes import Computed, Size, undecided_checks
@@ -293,7 +293,8 @@ def explained(error: Exception, op: NodeType, inputs: Inputs, attrs: Attrs) -> E
 
     shapes = ", ".join(f"{n}: {show(arg)}" for n, arg in zip(names, args, strict=False) if arg is not None)
     name = op.name if here().within in (None, op.name) else f"{here().within} ({op.name})"
-    kind = next((k for k in (TypeError, IndexError, OverflowError) if isinstance(error, k)), ShapeError)
+    kinds = (AxisError, TypeError, IndexError, OverflowError)
+    kind = next((k for k in kinds if isinstance(error, k)), ShapeError)
     result = kind(f"{name}: {cause}{f' ({shapes})' if shapes else ''}, at {here().source}")
     vars(result).update(cause=cause, conflict=Conflict(op, inputs, here()))
     return result.with_traceback(error.__traceback__)
