@@ -15,7 +15,7 @@ def _only_compiled() -> NoReturn:
 
 
 def pointer(array: Any, like: Any) -> Any:
-    """The start of a contiguous array, as elements of the dtype of the array `like`."""
+    """The start of a contiguous array, or another pointer, as elements of the dtype of the array `like`."""
     _only_compiled()
 
 

@@ -12,9 +12,9 @@ import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
-from opweave_fft.dft import along, checked_length, dft, resized
-from opweave_fft.planning import roots_of_unity
-from opweave_fft.transforms import inexact, length_of, lengths_and_axes, power_of
+from opweave_fft.dft import dft, length_of, resized
+from opweave_fft.roots import roots_of_unity
+from opweave_fft.transforms import inexact, lengths_and_axes, power_of
 
 _INVERSE_TYPES = {1: 1, 2: 3, 3: 2, 4: 4}
 
@@ -23,7 +23,7 @@ def _spec(x: Tensor, *, sine: bool, type: int, axis: int, **_attrs: Any) -> ow.S
     if type not in _INVERSE_TYPES:
         raise ValueError(f"type must be 1, 2, 3 or 4, not {type!r}")
     n = None if x.shape is None else x.shape[ow.normalize_axis(axis, x.ndim)]
-    if isinstance(n, int) and checked_length(n) == 1 and type == 1 and not sine:
+    if isinstance(n, int) and length_of(n) == 1 and type == 1 and not sine:
         raise ValueError("a cosine transform of type 1 needs at least 2 points")
     return x.spec
 
@@ -47,13 +47,17 @@ def cosine_transform(
 
     def times(y: Tensor, factors: np.ndarray) -> Tensor:
         dtype = complex_dtype if np.iscomplexobj(factors) else x.dtype
-        return y if (factors == 1).all() else y * along(factors, y, axis, dtype)
+        return (
+            y
+            if (factors == 1).all()
+            else y * ow.constant(factors.reshape(-1, *[1] * (x.ndim - 1 - axis)), dtype)
+        )
 
     def window(y: Tensor, start: int) -> Tensor:
         return y[(slice(None),) * axis + (slice(start, start + n),)]
 
     if type < 3:
-        spectrum = dft(resized(times(x, before), 2 * m, axis), 2 * m, axis, "input")
+        spectrum = dft(times(x, before), 2 * m, axis, "input")
         phases = roots_of_unity(a * k, 8 * m, inverse=False)
         return ow.real(times(window(spectrum, b // 2), after * turn * phases))
     turned = ow.astype(
@@ -62,7 +66,7 @@ def cosine_transform(
     if type == 3:
         padded = ow.pad(turned, [(a // 2, 1 - a // 2) if at == axis else (0, 0) for at in range(x.ndim)])
         return window(dft(padded, 2 * m, axis, "output"), 0)
-    spectrum = dft(resized(turned, 2 * m, axis), 2 * m, axis)
+    spectrum = dft(turned, 2 * m, axis)
     return ow.real(times(window(spectrum, 0), roots_of_unity(np.arange(n), 4 * m, inverse=False)))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_fft.transforms import length_of
+from opweave_fft.dft import length_of
 
 
 def _scaled(cycles: Callable[[Any], Tensor], n: Any, d: Any, dtype: Any, device: str | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""The kernel of the transform. It takes the steps that `planning` has listed, in vectors of complex numbers.
+"""The kernel of the transform. It takes the steps of a plan, in vectors of complex numbers.
 
 A step reads a matrix and writes another, each with its own stride between rows.
 """
@@ -12,10 +12,12 @@ import opweave as ow
 from opweave import vectors
 
 INPUT, OUTPUT, SCRATCH = range(3)  # where a matrix lies
-BUTTERFLIES, TRANSPOSE, TO_SPECTRUM, FROM_SPECTRUM = range(4)  # the kinds of step
+BUTTERFLIES, TRANSPOSE, TO_SPECTRUM, FROM_SPECTRUM, MULTIPLY, HALF_SPECTRUM, TO_COMPLEX, TO_REAL = range(8)
 WRITTEN_OUT = (2, 3, 4, 5, 8)  # any other radix must be odd, and takes a loop
-_MATRICES = "source source_at source_stride target target_at target_stride"
-STEP = np.dtype([(name, np.int64) for name in f"kind {_MATRICES} rows columns table radix groups".split()])
+LARGEST_RADIX = 100  # beyond it, a convolution is faster than the butterfly
+_FIELDS = "kind source source_at source_stride target target_at target_stride rows columns".split()
+OPTIONAL_FIELDS = "table radix groups inverse padded".split()
+STEP = np.dtype([(name, np.int64) for name in _FIELDS + OPTIONAL_FIELDS])
 ITEM = np.dtype([(name, np.int64) for name in "input_at output_at first_step end_step".split()])
 
 _SIN_3, _SIN_8 = math.sqrt(0.75), math.sqrt(0.5)
@@ -39,13 +41,13 @@ def _store_pair(places: Any, low: int, high: int, middle: Any, offset: Any) -> N
     vectors.store(target + high * leap, middle + offset, count)
 
 
-def _butterflies(source: Any, target: Any, step: Any, table: Any, spare: Any, inverse: bool) -> None:
+def _butterflies(source: Any, target: Any, step: Any, table: Any, spare: Any) -> None:
     """A pass of Stockham's algorithm down the columns, from `groups` frequencies to `radix` times more."""
     radix, groups, rows, columns = step.radix, step.groups, step.rows, step.columns
     source_stride, target_stride, lanes = step.source_stride, step.target_stride, vectors.lanes(source)
     apart, leap = rows * source_stride, groups * rows * target_stride
     # The inverse butterfly has the same results, all but the first in the opposite order.
-    others, leap = (radix * leap, -leap) if inverse else (0, leap)
+    others, leap = (radix * leap, -leap) if step.inverse else (0, leap)
     roots = table + groups * radix
     for group in range(groups):
         w = table + group * radix
@@ -156,27 +158,47 @@ def _untangle(source: Any, target: Any, step: Any, table: Any) -> None:
             y[0] = complex(low + high, low - high)
 
 
-def run(
-    x: Any, items: Any, steps: Any, table: Any, out: Any, scratch: Any, *, inverse: bool, part: Any
-) -> None:
+def _multiply(source: Any, target: Any, step: Any, table: Any) -> None:
+    """Each row times the table, and then zeros up to the length `padded`."""
+    columns, padded = step.columns, step.padded
+    for row in range(step.rows):
+        x, y = source + row * step.source_stride, target + row * step.target_stride
+        for k in range(0, padded, vectors.lanes(source)):
+            vectors.store(
+                y + k, vectors.load(x + k, columns - k) * vectors.load(table + k, columns - k), padded - k
+            )
+        if step.kind == HALF_SPECTRUM:
+            y[0] = x[0].real * table[0].real
+
+
+def _convert(source: Any, target: Any, step: Any) -> None:
+    """From real numbers to complex ones, or back. Both pointers are to floats."""
+    if step.kind == TO_COMPLEX:
+        for k in range(step.columns):
+            target[2 * k], target[2 * k + 1] = source[k], 0
+    else:
+        for k in range(step.columns):
+            target[k] = source[2 * k]
+
+
+def run(x: Any, items: Any, steps: Any, table: Any, out: Any, scratch: Any, *, part: Any) -> None:
     spaces, count = ow.share(part, len(scratch)), len(items)
-    constants, spare = (
-        vectors.pointer(table, table),
-        vectors.pointer(scratch, table) + spaces.start * scratch.shape[1],
-    )
+    spare = vectors.pointer(scratch, table) + spaces.start * scratch.shape[1]
     for number in range(spaces.start * count // len(scratch), spaces.stop * count // len(scratch)):
         item = items[number]
-        starts = (
-            vectors.pointer(x, table) + item.input_at,
-            vectors.pointer(out, table) + item.output_at,
-            spare,
-        )
+        first, last = vectors.pointer(x, x) + item.input_at, vectors.pointer(out, x) + item.output_at
+        places = vectors.pointer(first, table), vectors.pointer(last, table), spare
         for position in range(item.first_step, item.end_step):
             step = steps[position]
-            source, target = starts[step.source] + step.source_at, starts[step.target] + step.target_at
-            if step.kind == BUTTERFLIES:
-                _butterflies(source, target, step, constants + step.table, spare, inverse)
-            elif step.kind == TRANSPOSE:
-                _transpose(source, target, step, constants + step.table)
+            source, target = places[step.source] + step.source_at, places[step.target] + step.target_at
+            kind, constants = step.kind, vectors.pointer(table, table) + step.table
+            if kind == BUTTERFLIES:
+                _butterflies(source, target, step, constants, spare)
+            elif kind == TRANSPOSE:
+                _transpose(source, target, step, constants)
+            elif kind <= FROM_SPECTRUM:
+                _untangle(source, target, step, constants)
+            elif kind <= HALF_SPECTRUM:
+                _multiply(source, target, step, constants)
             else:
-                _untangle(source, target, step, constants + step.table)
+                _convert(vectors.pointer(source, x), vectors.pointer(target, x), step)

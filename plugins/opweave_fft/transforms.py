@@ -1,6 +1,5 @@
 """NumPy's transforms, along one axis and along several."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,24 +7,16 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_fft.dft import checked_length, dft, resized
+from opweave_fft.dft import dft, length_of
 
-_POWERS = {
-    None: 0,
-    "backward": 0,
-    "ortho": 0.5,
-    "forward": 1,
-}  # of the length, which divides a forward transform
+# The power of the length that divides a forward transform.
+_POWERS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
 
 
 def power_of(norm: str | None, *, inverse: bool) -> float:
     if norm not in _POWERS:
         raise ValueError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
     return 1 - _POWERS[norm] if inverse else _POWERS[norm]
-
-
-def length_of(n: Any) -> Any:
-    return n if isinstance(n, ow.Size) else checked_length(operator.index(n))
 
 
 def inexact(a: Any) -> Tensor:
@@ -42,8 +33,8 @@ def _transformed(a: Any, n: Any, axis: int, norm: str | None, real: str | None, 
         raise TypeError(f"the transform of a real signal cannot take {x.dtype}: use ow.real, or ow.fft.fft")
     axis = ow.normalize_axis(axis, x.ndim)
     n = length_of((2 * (x.shape[axis] - 1) if real == "output" else x.shape[axis]) if n is None else n)
-    x = resized(x, n // 2 + 1 if real == "output" else n, axis)
-    return dft(x, n, axis, real, inverse, power_of(norm, inverse=inverse), real == "output")
+    power = power_of(norm, inverse=inverse)
+    return dft(x, n, axis, real, inverse=inverse, power=power, mirrored=real == "output")
 
 
 def fft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Tensor:

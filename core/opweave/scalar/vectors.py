@@ -93,11 +93,17 @@ def _is_inexact_array(type: Any) -> bool:
 
 
 def pointer(_typing: Any, array: Any, like: Any) -> Any:
-    if not (isinstance(array, types.Array) and array.layout == "C" and _is_inexact_array(like)):
+    if not (
+        (isinstance(array, Pointer) or getattr(array, "layout", None) == "C") and _is_inexact_array(like)
+    ):
         return None
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(array)(context, builder, args[0]).data
+        data = (
+            args[0]
+            if isinstance(array, Pointer)
+            else context.make_array(array)(context, builder, args[0]).data
+        )
         return builder.bitcast(data, context.get_value_type(signature.return_type))
 
     return Pointer(like.dtype)(array, like), emit
