@@ -35,12 +35,17 @@ def load_backwards(place: Any, count: int) -> Any:
 
 
 def load_transposed(place: Any, stride: int, rows: int, columns: int) -> Any:
-    """A tuple of the columns of a square of memory, which is zero beyond `rows` and `columns`."""
+    """A tuple of the columns of a square of memory. Zeros follow its `columns`, and the last row repeats."""
     _only_compiled()
 
 
 def store(place: Any, vector: Any, count: int) -> None:
     """Write the lanes of `vector` that come before `count`."""
+    _only_compiled()
+
+
+def prefetch(place: Any) -> None:
+    """Start to bring a line of memory into the cache. It may lie outside any array."""
     _only_compiled()
 
 

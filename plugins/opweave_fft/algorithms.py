@@ -15,12 +15,13 @@ import numpy as np
 
 from opweave import vectors
 from opweave_fft import kernel
+from opweave_fft.butterflies import LARGEST_RADIX, WRITTEN_OUT
 from opweave_fft.roots import divisors, radices, roots_of_unity
 from opweave_fft.steps import Matrix, Steps
 
 _BLOCK_BYTES = 16 << 10  # two blocks of columns stay in the first-level cache
 _FAR_BYTES = 256 << 10  # a larger matrix is read several cache lines at a time
-_FAR_LINES = 4
+_FAR_LINES = 8
 
 
 class Transform(NamedTuple):
@@ -30,7 +31,7 @@ class Transform(NamedTuple):
 
 
 def _is_smooth(n: int) -> bool:
-    return max(radices(n)) <= kernel.LARGEST_RADIX
+    return max(radices(n)) <= LARGEST_RADIX
 
 
 def _smooth_length(n: int) -> int:

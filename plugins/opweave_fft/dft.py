@@ -29,9 +29,9 @@ def _dft(
 ) -> ow.Spec:
     """The sums of `x[j] * exp(-2j * pi * j * k / n) / n**power` along `axis`, with a plus sign if `inverse`.
 
-    `real` may name the "input" or the "output", and then the axis must be the last. The other side has only the
-    frequencies up to `n // 2`, and with `mirrored` each that has a mirror image counts twice. A real output is
-    the real part of the sum.
+    `real` may name the "input" or the "output", and then the axis must be the last. The other side has
+    only the frequencies up to `n // 2`, and with `mirrored` each that has a mirror image counts twice. A real
+    output is the real part of the sum.
     """
     axis = ow.normalize_axis(axis, x.ndim)
     if real not in _OTHER_SIDE or (real and axis != x.ndim - 1):

@@ -8,11 +8,13 @@ import numpy as np
 
 from opweave import vectors
 from opweave_fft import kernel
+from opweave_fft.butterflies import LARGEST_RADIX, WRITTEN_OUT
 from opweave_fft.roots import roots_of_unity
 
 # Cycles, as measured with AVX-512.
 _BUTTERFLY = {1: 3, 2: 5, 3: 8, 4: 10, 5: 16, 8: 21}
 _PER_STEP, _PER_GROUP, _PER_ROW, _PER_VECTOR = 40, 6, 3, 4
+_UNCACHED_BYTES = 2 << 20
 
 
 class Matrix(NamedTuple):
@@ -31,7 +33,7 @@ class Steps:
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype, self.lanes = dtype, vectors.BYTES // dtype.itemsize
         self.cycles = 0.0
-        self.scratch_size = self.lanes * kernel.LARGEST_RADIX  # it starts with the terms of an odd butterfly
+        self.scratch_size = self.lanes * LARGEST_RADIX  # it starts with the terms of an odd butterfly
         self._steps: list[tuple[int, ...]] = []
         self._buffers: dict[str, tuple[int, int]] = {}
         self._tables: dict[Hashable, tuple[int, Callable[[], np.ndarray]]] = {}
@@ -76,7 +78,7 @@ class Steps:
         if source.stride == target.stride == columns:
             rows, columns = 1, rows * columns
             source, target = source.strided(columns), target.strided(columns)
-        half = 0 if radix in kernel.WRITTEN_OUT else radix // 2
+        half = 0 if radix in WRITTEN_OUT else radix // 2
 
         def values() -> np.ndarray:
             powers, pairs = np.outer(np.arange(groups), np.arange(radix)), np.arange(1, half + 1)
@@ -86,7 +88,10 @@ class Steps:
         table = self.table((groups, radix, inverse, scale), groups * radix + half**2, values)
         each = _BUTTERFLY.get(radix, radix * (4 + 0.5 * radix))
         cycles = groups * (_PER_GROUP + rows * (_PER_ROW + self.vectors_for(columns) * each))
-        fields = {"table": table, "radix": radix, "groups": groups, "inverse": inverse}
+        # The processor does not fetch ahead down the columns of a large matrix by itself.
+        stride = max(source.stride, target.stride)
+        ahead = stride > columns and groups * radix * rows * stride * self.dtype.itemsize >= _UNCACHED_BYTES
+        fields = {"table": table, "radix": radix, "groups": groups, "inverse": inverse, "ahead": ahead}
         self._add((kernel.BUTTERFLIES, *source, *target, rows, columns), fields, cycles)
 
     def _add(self, common: tuple[int, ...], fields: dict[str, int], cycles: float) -> None:

@@ -145,16 +145,11 @@ def load_transposed(_typing: Any, place: Any, _stride: Any, _rows: Any, _columns
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start, stride, rows, columns = args
-        square = [
-            _accessed(
-                builder,
-                type,
-                builder.gep(start, [builder.mul(stride, _WORD(row))]),
-                builder.select(builder.icmp_signed(">", rows, _WORD(row)), columns, _WORD(0)),
-                range(count),
-            )
-            for row in range(count)
-        ]
+        # The last row is read again, since a load whose mask is empty can take a hundred cycles.
+        last = builder.sub(rows, _WORD(1))
+        picked = (builder.select(builder.icmp_signed("<", last, _WORD(n)), last, _WORD(n)) for n in range(count))
+        places = [builder.gep(start, [builder.mul(stride, row)]) for row in picked]
+        square = [_accessed(builder, type, row, columns, range(count)) for row in places]
         # Each round interleaves the upper rows with the lower, which rotates the bits of an index.
         mixed = type.positions([lane + side for lane in range(count) for side in (0, count)])
         halves = mixed[: type.floats], mixed[type.floats :]
@@ -175,6 +170,16 @@ def store(_typing: Any, place: Any, vector: Any, _count: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(place, vector, types.int64), emit
+
+
+def prefetch(_typing: Any, place: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        given = [builder.bitcast(args[0], cgutils.voidptr_t), _INT(0), _INT(3), _INT(1)]  # to read, kept, data
+        signature = ir.FunctionType(ir.VoidType(), [arg.type for arg in given])
+        builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), given)
+        return context.get_dummy_value()
+
+    return (types.none(place), emit) if isinstance(place, Pointer) else None
 
 
 def _from_parts(vector: Any, real: int, imaginary: int) -> Any:
@@ -272,6 +277,7 @@ DEFINITIONS: dict[Any, Any] = {
     vectors.load_backwards: load_backwards,
     vectors.load_transposed: load_transposed,
     vectors.store: store,
+    vectors.prefetch: prefetch,
     vectors.conjugate: conjugate,
     vectors.times_i: times_i,
 }
