@@ -15,7 +15,7 @@ import numpy as np
 
 from opweave import vectors
 from opweave_fft import kernel
-from opweave_fft.butterflies import LARGEST_RADIX, WRITTEN_OUT
+from opweave_fft.butterflies import LARGEST_RADIX
 from opweave_fft.roots import divisors, radices, roots_of_unity
 from opweave_fft.steps import Matrix, Steps
 

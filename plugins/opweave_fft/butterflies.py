@@ -112,9 +112,9 @@ def _pass_of(butterfly: Callable[..., Any], fixed_radix: int) -> Callable[..., N
                 column = 0
                 while column < columns:
                     if ahead:
-                      for j in range(fixed_radix):
-                        vectors.prefetch(x + (strides[0] + column + j * apart))
-                        vectors.prefetch(y + (strides[1] + column + j * spacing))
+                        for j in range(fixed_radix):
+                            vectors.prefetch(x + (strides[0] + column + j * apart))
+                            vectors.prefetch(y + (strides[1] + column + j * spacing))
                     at = x + column, apart, twiddles, plain, y + (others + column), leap, columns - column
                     total = butterfly(vectors.load(x + column, columns - column) * scale, at, odd)
                     vectors.store(y + column, total, columns - column)

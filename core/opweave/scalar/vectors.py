@@ -147,7 +147,9 @@ def load_transposed(_typing: Any, place: Any, _stride: Any, _rows: Any, _columns
         start, stride, rows, columns = args
         # The last row is read again, since a load whose mask is empty can take a hundred cycles.
         last = builder.sub(rows, _WORD(1))
-        picked = (builder.select(builder.icmp_signed("<", last, _WORD(n)), last, _WORD(n)) for n in range(count))
+        picked = (
+            builder.select(builder.icmp_signed("<", last, _WORD(n)), last, _WORD(n)) for n in range(count)
+        )
         places = [builder.gep(start, [builder.mul(stride, row)]) for row in picked]
         square = [_accessed(builder, type, row, columns, range(count)) for row in places]
         # Each round interleaves the upper rows with the lower, which rotates the bits of an index.
@@ -174,7 +176,12 @@ def store(_typing: Any, place: Any, vector: Any, _count: Any) -> Any:
 
 def prefetch(_typing: Any, place: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        given = [builder.bitcast(args[0], cgutils.voidptr_t), _INT(0), _INT(3), _INT(1)]  # to read, kept, data
+        given = [
+            builder.bitcast(args[0], cgutils.voidptr_t),
+            _INT(0),
+            _INT(3),
+            _INT(1),
+        ]  # to read, kept, data
         signature = ir.FunctionType(ir.VoidType(), [arg.type for arg in given])
         builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), given)
         return context.get_dummy_value()
