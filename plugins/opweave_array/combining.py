@@ -1,9 +1,10 @@
 """Kernels that combine values into rows one after another, for the scatters that neither add nor set.
 
-All take a matrix `x`, a vector of row numbers `ids`, and one row of values for each. An id out of range is
-passed over.
+All take a matrix `x`, a vector of row numbers `ids`, and one row of values for each. The rows of a vector are
+its elements. An id out of range is passed over.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,34 +17,43 @@ from opweave_array.shapes import ravel, reshape
 
 
 def _rows_spec(x: Tensor, ids: Tensor, values: Tensor) -> ow.Spec:
-    if (x.ndim, ids.ndim, values.ndim) != (2, 1, 2) or (ids.dtype, values.dtype) != (np.int64, x.dtype):
-        raise TypeError("needs a matrix, a vector of int64, and a matrix of the first one's dtype")
+    like_x = (values.ndim, values.dtype) == (x.ndim, x.dtype)
+    if x.ndim not in (1, 2) or (ids.ndim, ids.dtype) != (1, np.int64) or not like_x:
+        raise TypeError("needs a vector or a matrix, a vector of int64, and values like the first's rows")
     ow.same_size(ids.shape[0], values.shape[0], "{} ids do not fit {} rows of values")
-    ow.same_size(x.shape[1], values.shape[1], "rows of {} elements do not fit rows of {}")
+    ow.same_size(
+        math.prod(x.shape[1:]), math.prod(values.shape[1:]), "rows of {} elements do not fit rows of {}"
+    )
     return x.spec
 
 
 def _as_one_example(x: Tensor, ids: Tensor, *values: Tensor) -> list[Tensor]:
     """The arguments for all examples at once, with the rows of one after those of another."""
-    count, rows, width = x.shape
+    count, rows, *width = x.shape
     moved = ow.where((ids >= 0) & (ids < rows), ids + rows * positions((count, 1)), -1)
     return [
-        reshape(x, (count * rows, width)),
+        reshape(x, (count * rows, *width)),
         ravel(moved),
-        *(reshape(v, (ids.size, width)) for v in values),
+        *(reshape(v, (ids.size, *width)) for v in values),
     ]
 
 
 @ow.index_map
 def rows_or_zeros(x: Operand, ids: Operand) -> Any:
-    """For each id that row of a matrix, or zeros if there is none."""
-    return (ids.shape[0], x.shape[1]), lambda i, j: x[ids[i], j].padded(0)
+    """For each id that row, or zeros if there is none."""
+    return (ids.shape[0], *x.shape[1:]), lambda i, *j: x[ids[i], *j].padded(0)
 
 
 @rows_or_zeros.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x = rng.normal(size=(3, 2))
     yield Sample(x, np.array([2, -1, 3]), expect=np.r_[x[2:], np.zeros((2, 2))])
+
+
+def _copy(source: Any, target: Any) -> None:
+    old, new = source.reshape(source.size), target.reshape(source.size)
+    for i in range(source.size):
+        new[i] = old[i]
 
 
 def _combining(name: str, combine: Callable[[Any, Any], Any], ufunc: np.ufunc) -> Any:
@@ -55,21 +65,15 @@ def _combining(name: str, combine: Callable[[Any, Any], Any], ufunc: np.ufunc) -
 
     @op.cpu
     def _(x: Any, ids: Any, values: Any, out: Any) -> None:
-        rows, width = x.shape
-        source, target = x.reshape(x.size), out.reshape(x.size)
-        for i in range(x.size):
-            target[i] = source[i]
-        if width == 1:
-            for i in range(len(ids)):
-                row = np.uint64(ids[i])  # unsigned, so that one test finds an id out of range at either end
-                if row < np.uint64(rows):
-                    target[row] = combine(target[row], values[i, 0])
-            return
+        _copy(x, out)
         for i in range(len(ids)):
-            row = np.uint64(ids[i])
-            if row < np.uint64(rows):
-                for j in range(width):
-                    out[row, j] = combine(out[row, j], values[i, j])
+            row = np.uint64(ids[i])  # unsigned, so that one test finds an id out of range at either end
+            if row < np.uint64(len(x)):
+                if x.ndim == 1:
+                    out[row] = combine(out[row], values[i])
+                else:
+                    for j in range(x.shape[1]):
+                        out[row, j] = combine(out[row, j], values[i, j])
 
     @op.batch
     def _(x: Tensor, ids: Tensor, values: Tensor) -> Tensor:
@@ -102,7 +106,7 @@ def _(dy: Tensor, y: Tensor, x: Tensor, ids: Tensor, values: Tensor) -> Any:
 
 @divide_rows.gradient
 def _(dy: Tensor, y: Tensor, x: Tensor, ids: Tensor, values: Tensor) -> Any:
-    used = ((ids >= 0) & (ids < x.shape[0]))[:, None]
+    used = ((ids >= 0) & (ids < x.shape[0])).reshape(ids.size, *[1] * (x.ndim - 1))
     return divide_rows(dy, ids, values), None, ow.Masked(-rows_or_zeros(dy * y, ids) / values, used)
 
 
@@ -125,19 +129,20 @@ def affine_steps(
 
 @affine_steps.cpu
 def _(x: Any, ids: Any, factors: Any, terms: Any, out: Any, found: Any, *, reverse: bool) -> None:
-    rows, width = x.shape
-    source, target = x.reshape(x.size), out.reshape(x.size)
-    for i in range(x.size):
-        target[i] = source[i]
+    _copy(x, out)
     for step in range(len(ids)):
         i = np.uint64(len(ids) - 1 - step if reverse else step)
         row = np.uint64(ids[i])
-        if row < np.uint64(rows):
-            for j in range(width):
-                found[i, j] = out[row, j]
-                out[row, j] = factors[i, j] * out[row, j] + terms[i, j]
+        inside = row < np.uint64(len(x))
+        if x.ndim == 1:
+            found[i] = 0
+            if inside:
+                found[i], out[row] = out[row], factors[i] * out[row] + terms[i]
+        elif inside:
+            for j in range(x.shape[1]):
+                found[i, j], out[row, j] = out[row, j], factors[i, j] * out[row, j] + terms[i, j]
         else:
-            for j in range(width):
+            for j in range(x.shape[1]):
                 found[i, j] = 0
 
 

@@ -1,4 +1,4 @@
-"""Host ops whose results' sizes depend on data, and their kin. None of them has a gradient."""
+"""Ops whose sizes depend on data unless they are given, and their kin. None of them has a gradient."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -26,15 +26,41 @@ def _(a: Any, *, size: Any = None, fill_value: Any = None) -> Tensor:
         if fill_value is not None:
             raise ValueError("fill_value needs size")
         return flatnonzero(a)
-    chosen = ow.astype(ow.ravel(a), bool)
-    places = ow.where(chosen, ow.cumsum(chosen) - 1, size)
-    result = ow.full(size, 0 if fill_value is None else fill_value, np.int64)
-    return result.at[places].set(ow.positions_like(chosen), mode="drop")
+    found = first_true(ow.astype(ow.ravel(a), bool), size)
+    return ow.where(found < 0, ow.as_tensor(0 if fill_value is None else fill_value, np.int64), found)
 
 
 @flatnonzero.samples
 def _(_rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(np.array([[0, 4, 0], [2, 0, 1]]), expect=np.array([1, 3, 5]))
+
+
+@ow.op(core_axes=1)
+def first_true(mask: Tensor, *, size: Any) -> ow.Spec:
+    """Along the last axis, the first `size` places where `mask` holds, and then -1."""
+    if mask.dtype != bool or not mask.ndim or not isinstance(size, int | ow.Size):
+        raise TypeError(f"needs booleans along an axis, and an integer size, not {size!r}")
+    return ow.Spec((*mask.shape[:-1], size), np.int64)
+
+
+@first_true.cpu
+def _(masks: Any, out: Any, *, part: Any) -> None:
+    length, size = np.uint64(masks.shape[1]), np.uint64(out.shape[1])
+    for row in ow.share(part, len(masks)):
+        mask, places, count = masks[row], out[row], np.uint64(0)
+        for i in range(length):
+            if count == size:
+                break
+            places[count] = i  # the next one overwrites it unless it counts, so no branch goes by the data
+            count += np.uint64(mask[i])
+        for i in range(count, size):
+            places[i] = -1
+
+
+@first_true.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    mask = np.array([[0, 1, 0], [1, 1, 1], [0, 0, 0]], bool)
+    yield Sample(mask, size=2, expect=np.array([[1, -1], [0, 1], [-1, -1]]))
 
 
 def nonzero(a: Any, *, size: Any = None, fill_value: Any = None) -> tuple[Tensor, ...]:

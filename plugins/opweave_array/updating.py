@@ -46,7 +46,7 @@ def _combined(
     """What `np.<how>.at(x, key, values)` leaves in `x`, for a parsed key."""
     read, *args = indexing.reader(indices, key, mode)
     old, whole = read(x, *args), indexing.whole_trailing_axes(key, x.shape)
-    front, width = x.shape[: x.ndim - whole], math.prod(x.shape[x.ndim - whole :])
+    front, width = x.shape[: x.ndim - whole], [math.prod(x.shape[-whole:])] if whole else []
     _, *marking = indexing.reader(indices, key, mode, -1)
     ids = ravel(read(positions((*front, *[1] * whole)), *marking))
     values = broadcast_to(values, old.shape)
@@ -54,12 +54,12 @@ def _combined(
         return x
 
     def rows(tensor: Tensor) -> Tensor:
-        return ow.astype(reshape(tensor, (-1, width)), ow.dtypes.computed_as(x.dtype))
+        return ow.astype(reshape(tensor, (-1, *width)), ow.dtypes.computed_as(x.dtype))
 
     if _FEW * ids.size > math.prod(front):
         return ow.astype(reshape(_KERNELS[how](rows(x), ids, rows(values)), x.shape), x.dtype)
     groups = _groups(ids)
-    start = gather.set_into(zeros((ids.size, width), rows(old).dtype), rows(old), groups)
+    start = gather.set_into(zeros((ids.size, *width), rows(old).dtype), rows(old), groups)
     new = gather(_KERNELS[how](start, groups, rows(values)), groups)
     return read.set_into(x, reshape(new, old.shape), *args)
 
