@@ -89,7 +89,7 @@ from opweave_array.measures import ndim, shape, size
 from opweave_array.offsets import dynamic_slice, dynamic_update_slice
 from opweave_array.padding import pad, pad_gradient
 from opweave_array.passing import prevent_gradient, print, stop_gradient
-from opweave_array.patches import extract_patches, extract_windows, windows
+from opweave_array.patches import Window, extract_patches, extract_windows, window_view, windows
 from opweave_array.quantizing import quantize_and_dequantize
 from opweave_array.rearranging import flip, repeat, reverse_sequence, roll, tile
 from opweave_array.searching import broadcast_gradient_axes, flatnonzero, isin, nonzero, setdiff1d
@@ -113,6 +113,7 @@ from opweave_array.updating import index_add, index_set
 newaxis = None
 
 __all__ = [
+    "Window",
     "arange", "array_split", "asarray", "band_part", "batch_to_space", "bool", "bool_", "broadcast_arrays",
     "broadcast_gradient_axes", "broadcast_to", "can_cast", "check_numerics", "complex64", "complex128",
     "concat", "concat_offsets", "concatenate", "copy", "depth_to_space", "diag", "diag_embed", "diagonal",
@@ -128,7 +129,7 @@ __all__ = [
     "space_to_batch", "space_to_depth", "split", "split_with_sizes", "squeeze", "stack", "stop_gradient",
     "swapaxes", "take", "take_along_axis", "tile", "trace", "transpose", "tril", "triu", "uint8", "uint16",
     "uint32", "uint64", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack",
-    "vstack", "windows", "zeros", "zeros_like",
+    "vstack", "window_view", "windows", "zeros", "zeros_like",
 ]  # fmt: skip
 
 

@@ -1,7 +1,7 @@
-"""Windows that slide over the two image axes of an NHWC tensor."""
+"""Windows that slide over the image axes of a tensor with its batch first and its channels last."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +24,28 @@ class Window(NamedTuple):
         return place * self.stride + tap * self.dilation - self.before
 
 
-def _pair(name: str, value: Any) -> tuple[Any, Any]:
-    pair = value if isinstance(value, tuple) else (value, value)
-    if len(pair) != 2 or not all(isinstance(n, ow.Size) or (isinstance(n, int) and n > 0) for n in pair):
-        raise ValueError(f"{name} must be a positive integer or a pair of them, not {value!r}")
-    return pair
+def _per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
+    each = value if isinstance(value, tuple) else (value,) * rank
+    if len(each) != rank or not all(isinstance(n, ow.Size) or (isinstance(n, int) and n > 0) for n in each):
+        several = {1: "", 2: " or a pair of them"}.get(rank, f" or {rank} of them")
+        raise ValueError(f"{name} must be a positive integer{several}, not {value!r}")
+    return each
+
+
+def _sides(padding: Any, rank: int) -> list[tuple[int, int]]:
+    """The padding before and after each axis, which for a named one is none."""
+    amounts = 0 if isinstance(padding, str) and padding.upper() in ("SAME", "VALID") else padding
+    if not isinstance(amounts, tuple) or (rank == 1 and len(amounts) == 2):
+        amounts = (amounts,) * rank
+    pads = [p if isinstance(p, tuple) else (p, p) for p in amounts]
+    if len(pads) != rank or not all(
+        len(p) == 2 and all(isinstance(n, int) and n >= 0 for n in p) for p in pads
+    ):
+        sides = {1: "(left, right)", 2: "((top, bottom), (left, right))"}.get(
+            rank, "(before, after) for each axis"
+        )
+        raise ValueError(f"padding must be 'SAME', 'VALID' or {sides}, not {padding!r}")
+    return pads
 
 
 @ow.size_function
@@ -46,23 +63,18 @@ def _same_before(length: int, span: int, stride: int) -> int:
 
 
 def windows(image: tuple[Any, ...], sizes: Any, strides: Any, dilations: Any, padding: Any) -> list[Window]:
-    """The windows along height and width. `padding` is "SAME", "VALID", a number, one for each axis, or
-    ((top, bottom), (left, right)). SAME gives ceil(length / stride) places, and pads the odd pixel last."""
-    if len(image) != 4:
-        raise ValueError("x must have the four axes batch, height, width and channels")
-    mode = padding.upper() if isinstance(padding, str) else None
-    amounts = 0 if mode in ("SAME", "VALID") else padding
-    pads = [
-        p if isinstance(p, tuple) else (p, p)
-        for p in (amounts if isinstance(amounts, tuple) else (amounts,) * 2)
-    ]
-    if len(pads) != 2 or not all(len(p) == 2 and all(isinstance(n, int) and n >= 0 for n in p) for p in pads):
-        raise ValueError(
-            f"padding must be 'SAME', 'VALID' or ((top, bottom), (left, right)), not {padding!r}"
-        )
-    found = []
-    options = _pair("the window", sizes), _pair("strides", strides), _pair("dilations", dilations)
-    for length, size, stride, dilation, (before, after) in zip(image[1:3], *options, pads, strict=True):
+    """The windows along each axis between batch and channels. `padding` is "SAME", "VALID", a number, or for
+    each axis a number or (before, after). SAME has ceil(length / stride) places, and pads the odd pixel last.
+    """
+    if len(image) < 3:
+        raise ValueError("x must have a batch axis, at least one image axis, and a channel axis")
+    rank, mode = len(image) - 2, padding.upper() if isinstance(padding, str) else None
+    found, pads = [], _sides(padding, rank)
+    options = (
+        _per_axis(*option, rank)
+        for option in (("the window", sizes), ("strides", strides), ("dilations", dilations))
+    )
+    for length, size, stride, dilation, (before, after) in zip(image[1:-1], *options, pads, strict=True):
         span = (size - 1) * dilation + 1
         if mode == "SAME":
             place = ow.size_from(_same_before, length, span, stride), (length + stride - 1) // stride
@@ -75,14 +87,22 @@ def windows(image: tuple[Any, ...], sizes: Any, strides: Any, dilations: Any, pa
     return found
 
 
+def window_view(x: Operand, slides: Sequence[Window], fill: Any = 0) -> Any:
+    """The shape and the elements of `extract_windows`, for an index map that places the windows itself."""
+    rank = len(slides)
+
+    def element(n: Any, *index: Any) -> Any:
+        return x[n, *map(Window.source, slides, index[:rank], index[rank:-1]), index[-1]].padded(fill)
+
+    return (x.shape[0], *(s.count for s in slides), *(s.size for s in slides), x.shape[-1]), element
+
+
 @ow.index_map
 def extract_windows(
     x: Operand, *, sizes: Any, strides: Any = 1, dilations: Any = 1, padding: Any = "VALID", fill: Any = 0
 ) -> Any:
-    """Every window of an NHWC tensor, as (batch, rows, columns, window height, window width, channels)."""
-    rows, columns = windows(x.shape, sizes, strides, dilations, padding)
-    shape = x.shape[0], rows.count, columns.count, rows.size, columns.size, x.shape[3]
-    return shape, lambda n, i, j, u, v, c: x[n, rows.source(i, u), columns.source(j, v), c].padded(fill)
+    """Every window of (batch, *pixels, channels), as (batch, *places, *pixels of a window, channels)."""
+    return window_view(x, windows(x.shape, sizes, strides, dilations, padding), fill)
 
 
 @ow.composite
@@ -90,6 +110,8 @@ def extract_patches(
     x: Tensor, *, sizes: Any, strides: Any = 1, dilations: Any = 1, padding: Any = "VALID"
 ) -> Tensor:
     """Every window of an NHWC tensor as one pixel: (batch, rows, columns, height * width * channels)."""
+    if x.ndim != 4:
+        raise ValueError("x must have the four axes batch, height, width and channels")
     found = extract_windows(x, sizes, strides, dilations, padding)
     return reshape(found, (*found.shape[:3], math.prod(found.shape[3:])))
 

@@ -17,6 +17,18 @@ def _widened_together(*tensors: Tensor) -> tuple[np.dtype, list[Tensor]]:
     return dtype, [widened(ow.astype(x, dtype)) for x in tensors]
 
 
+def grouped_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b`, where `b` may have one matrix on its third axis from the end for each run of `a`'s."""
+    heads, groups = (x.shape[-3] if len(x.shape or ()) > 2 else 1 for x in (a, b))
+    if not (
+        isinstance(heads, int) and isinstance(groups, int) and 1 < groups < heads and heads % groups == 0
+    ):
+        return a @ b
+    # The rows of a group's heads make one matrix.
+    y = ow.reshape(a, (*a.shape[:-3], groups, heads // groups * a.shape[-2], a.shape[-1])) @ b
+    return ow.reshape(y, (*y.shape[:-3], heads, a.shape[-2], y.shape[-1]))
+
+
 @ow.composite
 def attention(
     query: Tensor,
@@ -32,12 +44,15 @@ def attention(
     Leading axes, such as batch and heads, broadcast. `scale` defaults to 1 / √features. `mask` broadcasts to
     (..., queries, keys): a bool mask is True where a query may see a key, and a float one is added to the
     scores. With `causal`, query i sees only the keys 0 to i. A query that may see no key gives zeros.
+
+    For grouped-query attention, give `key` and `value` fewer heads than `query`, on the axis before the
+    tokens. Each then serves a run of neighbouring query heads, and is not copied.
     """
     if min(query.ndim, key.ndim, value.ndim) < 2:
         raise ValueError("query, key and value must each have the axes tokens and features")
     ow.same_size(key.shape[-2], value.shape[-2], "there are {} keys but {} values")
     dtype, (query, key, value) = _widened_together(query, key, value)
-    return ow.astype(attention_weights(query, key, mask, causal, scale) @ value, dtype)
+    return ow.astype(grouped_matmul(attention_weights(query, key, mask, causal, scale), value), dtype)
 
 
 @ow.composite
@@ -54,7 +69,9 @@ def attention_weights(
         raise ValueError("query and key must each have the axes tokens and features")
     features = ow.same_size(query.shape[-1], key.shape[-1], "the queries have {} features but the keys {}")
     dtype, (query, key) = _widened_together(query, key)
-    scores = query @ key.mT * (ow.size_from(max, features, 1) ** -0.5 if scale is None else scale)
+    scores = grouped_matmul(query, key.mT) * (
+        ow.size_from(max, features, 1) ** -0.5 if scale is None else scale
+    )
     if mask is not None:
         scores = _masked(scores, mask)
     if causal:

@@ -1,12 +1,13 @@
 """Convolution, as deep learning has it: the filter is not flipped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import opweave as ow
 from opweave import Operand, Sample, Tensor
+from opweave_nn.operands import IMAGE_AXES, require_rank
 from opweave_nn.taps import taps
 
 
@@ -15,27 +16,40 @@ def _require_count(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a positive integer, not {value!r}")
 
 
-@ow.contraction
-def convolve(x: Operand, filter: Operand, *, strides: Any, padding: Any, dilations: Any, groups: int) -> Any:
-    """`conv2d`, with the outputs of each group on an axis of their own."""
-    if filter.ndim != 4:
-        raise ValueError("the filter must have the four axes height, width, inputs and outputs")
-    rows, columns = ow.array.windows(x.shape, filter.shape[:2], strides, dilations, padding)
-    inputs, outputs = filter.shape[2:]
+def convolution_sum(x: Operand, filter: Operand, slides: Sequence[Any], groups: int) -> Any:
+    """The shape, summed sizes and term of a convolution, for a contraction that places the windows itself."""
+    rank, (*sizes, inputs, outputs) = len(slides), filter.shape
     _require_count("groups", groups)
     if isinstance(outputs, int) and isinstance(groups, int) and outputs % groups:
         raise ValueError(f"the filter's {outputs} outputs do not divide into {groups} groups")
-    ow.same_size(x.shape[3], inputs * groups, "x has {} channels but the filter expects {}")
+    ow.same_size(x.shape[-1], inputs * groups, "x has {} channels but the filter expects {}")
 
-    def term(n: Any, i: Any, j: Any, g: Any, o: Any, u: Any, v: Any, c: Any) -> Any:
-        pixel = x.viewed((*x.shape[:3], groups, inputs))[n, rows.source(i, u), columns.source(j, v), g, c]
-        return pixel.padded() * filter.viewed((*filter.shape[:3], groups, outputs // groups))[u, v, c, g, o]
+    def term(n: Any, *index: Any) -> Any:
+        places, (g, o, *tap, c) = index[:rank], index[rank:]
+        sources = map(ow.array.Window.source, slides, places, tap)
+        pixel = x.viewed((*x.shape[:-1], groups, inputs))[n, *sources, g, c]
+        return pixel.padded() * filter.viewed((*sizes, inputs, groups, outputs // groups))[*tap, c, g, o]
 
-    return (
-        (x.shape[0], rows.count, columns.count, groups, outputs // groups),
-        (rows.size, columns.size, inputs),
-        term,
+    return (x.shape[0], *(slide.count for slide in slides), groups, outputs // groups), (*sizes, inputs), term
+
+
+def _require_ranks(x: Tensor, filter: Tensor, rank: int, last: str = "inputs and outputs") -> None:
+    require_rank(x, rank)
+    require_rank(filter, rank, "the filter", "{}, " + last)
+
+
+@ow.contraction
+def convolve(x: Operand, filter: Operand, *, strides: Any, padding: Any, dilations: Any, groups: int) -> Any:
+    """A convolution over any number of axes, with the outputs of each group on an axis of their own."""
+    return convolution_sum(
+        x, filter, ow.array.windows(x.shape, filter.shape[:-2], strides, dilations, padding), groups
     )
+
+
+def _convolved(x: Tensor, filter: Tensor, rank: int, *options: Any) -> Tensor:
+    _require_ranks(x, filter, rank)
+    y = convolve(x, filter, *options)
+    return ow.reshape(y, (*y.shape[:-2], filter.shape[-1]))
 
 
 @ow.composite
@@ -50,15 +64,21 @@ def conv2d(
     `groups`, each group of outputs reads only its own group of channels, so the filter has
     channels / groups inputs. One group for each channel makes a depthwise convolution.
     """
-    y = convolve(x, filter, strides, padding, dilations, groups)
-    return ow.reshape(y, (*y.shape[:3], filter.shape[3]))
+    return _convolved(x, filter, 2, strides, padding, dilations, groups)
 
 
-def _gradient(position: int, dy: Tensor, x: Tensor, filter: Tensor, *options: Any) -> Tensor:
+@ow.composite
+def conv3d(
+    x: Tensor, filter: Tensor, *, strides: Any = 1, padding: Any = "SAME", dilations: Any = 1, groups: int = 1
+) -> Tensor:
+    """`conv2d` with a filter (depth, height, width, inputs, outputs), on volumes with their channels last."""
+    return _convolved(x, filter, 3, strides, padding, dilations, groups)
+
+
+def _gradient(position: int, dy: Tensor, x: Tensor, filter: Tensor, *options: Any, rank: int = 2) -> Tensor:
+    _require_ranks(x, filter, rank)
     wanted = convolve(x, filter, *options).shape
-    if dy.ndim != 4:
-        raise ValueError("dy must have the four axes batch, height, width and channels")
-    for found, size in zip(dy.shape, (*wanted[:3], filter.shape[3]), strict=True):
+    for found, size in zip(require_rank(dy, rank, "dy").shape, (*wanted[:-2], filter.shape[-1]), strict=True):
         ow.same_size(found, size, "dy has a size of {} where the convolution gives {}")
     return convolve.gradient_for(position, ow.reshape(dy, wanted), x, filter, *options)
 
@@ -103,15 +123,33 @@ def _covered(places: int, span: int, stride: int, padding: int) -> int:
 
 
 def _transposed_size(x: Tensor, filter: Tensor, strides: Any, padding: Any, dilations: Any) -> list[Any]:
-    slides = ow.array.windows(x.shape, filter.shape[:2], strides, dilations, "SAME")
+    slides = ow.array.windows(x.shape, filter.shape[:-2], strides, dilations, "SAME")
     if isinstance(padding, str) and padding.upper() == "SAME":
-        return [places * slide.stride for places, slide in zip(x.shape[1:3], slides, strict=True)]
+        return [places * slide.stride for places, slide in zip(x.shape[1:-1], slides, strict=True)]
     # A single pixel grows by just the padding, in whatever form that is given.
-    padded = ow.array.windows((1, 1, 1, 1), 1, 1, 1, padding)
+    padded = ow.array.windows((1,) * x.ndim, 1, 1, 1, padding)
     return [
         ow.size_from(_covered, places, (slide.size - 1) * slide.dilation + 1, slide.stride, pixel.count - 1)
-        for places, slide, pixel in zip(x.shape[1:3], slides, padded, strict=True)
+        for places, slide, pixel in zip(x.shape[1:-1], slides, padded, strict=True)
     ]
+
+
+def _transposed(x: Tensor, filter: Tensor, rank: int, output_size: Any, *options: Any) -> Tensor:
+    strides, padding, dilations, groups = options
+    _require_ranks(x, filter, rank, "outputs and inputs")
+    if output_size is None:
+        output_size = tuple(_transposed_size(x, filter, strides, padding, dilations))
+    lengths = output_size if isinstance(output_size, tuple) else (output_size,)
+    if len(lengths) != rank:
+        raise ValueError(f"output_size must be ({IMAGE_AXES[rank]}), not {output_size!r}")
+    ow.same_size(x.shape[-1], filter.shape[-1], "x has {} channels but the filter's last axis has {}")
+    shape = (x.shape[0], *lengths, filter.shape[-2] * groups)
+    slides = ow.array.windows(shape, filter.shape[:-2], strides, dilations, padding)
+    for size, slide in zip(x.shape[1:-1], slides, strict=True):
+        ow.same_size(
+            size, slide.count, f"x has a size of {{}} where the output size {output_size} needs {{}}"
+        )
+    return _gradient(0, x, ow.full(shape, 0, x.dtype), filter, *options, rank=rank)
 
 
 @ow.composite
@@ -130,22 +168,37 @@ def conv2d_transpose(
     Strides map several image sizes to one, and `output_size=(height, width)` chooses among them. The default
     is size * stride for "SAME", and else the smallest.
     """
-    if filter.ndim != 4:
-        raise ValueError("the filter must have the four axes height, width, outputs and inputs")
-    if output_size is None:
-        output_size = tuple(_transposed_size(x, filter, strides, padding, dilations))
-    if not isinstance(output_size, tuple) or len(output_size) != 2:
-        raise ValueError(f"output_size must be (height, width), not {output_size!r}")
-    if x.ndim != 4:
-        raise ValueError("x must have the four axes batch, height, width and channels")
-    ow.same_size(x.shape[3], filter.shape[3], "x has {} channels but the filter's last axis has {}")
-    shape = (x.shape[0], *output_size, filter.shape[2] * groups)
-    slides = ow.array.windows(shape, filter.shape[:2], strides, dilations, padding)
-    for size, slide in zip(x.shape[1:3], slides, strict=True):
-        ow.same_size(
-            size, slide.count, f"x has a size of {{}} where the output size {output_size} needs {{}}"
-        )
-    return conv2d_input_gradient(x, filter, shape, strides, padding, dilations, groups)
+    return _transposed(x, filter, 2, output_size, strides, padding, dilations, groups)
+
+
+@ow.composite
+def conv1d_transpose(
+    x: Tensor,
+    filter: Tensor,
+    *,
+    strides: Any = 1,
+    padding: Any = "SAME",
+    dilations: Any = 1,
+    groups: int = 1,
+    output_size: Any = None,
+) -> Tensor:
+    """The transpose of `conv1d` with the same filter. `output_size` is as for `conv2d_transpose`."""
+    return _transposed(x, filter, 1, output_size, strides, padding, dilations, groups)
+
+
+@ow.composite
+def conv3d_transpose(
+    x: Tensor,
+    filter: Tensor,
+    *,
+    strides: Any = 1,
+    padding: Any = "SAME",
+    dilations: Any = 1,
+    groups: int = 1,
+    output_size: Any = None,
+) -> Tensor:
+    """The transpose of `conv3d` with the same filter. `output_size` is as for `conv2d_transpose`."""
+    return _transposed(x, filter, 3, output_size, strides, padding, dilations, groups)
 
 
 @ow.composite
@@ -156,16 +209,7 @@ def conv1d(
 
     `padding` is "SAME", "VALID", a number, or (left, right). The rest is as for `conv2d`.
     """
-    if x.ndim != 3 or filter.ndim != 3:
-        raise ValueError("x must be (batch, width, channels) and the filter (width, inputs, outputs)")
-    _require_count("strides", strides)
-    _require_count("dilations", dilations)
-    sides = padding if isinstance(padding, tuple) else (padding, padding)
-    named = isinstance(padding, str) and padding.upper() in ("SAME", "VALID")
-    if not named and (len(sides) != 2 or not all(isinstance(side, int | ow.Size) for side in sides)):
-        raise ValueError(f"padding must be 'SAME', 'VALID', a number or (left, right), not {padding!r}")
-    padding = padding if named else (0, padding)
-    return conv2d(x[:, None], filter[None], (1, strides), padding, (1, dilations), groups)[:, 0]
+    return _convolved(x, filter, 1, strides, padding, dilations, groups)
 
 
 class _Case(NamedTuple):
@@ -228,7 +272,29 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
         yield Sample(case.dy, case.filter, expect=case.dx, **case.attrs)
 
 
+def _line(rng: np.random.Generator) -> _Case:
+    return _case(rng, taps(1, 1), taps(9, 3, 2, (4, 0), 2), strides=2, padding=(4, 0), dilations=2)
+
+
 @conv1d.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
-    case = _case(rng, taps(1, 1), taps(9, 3, 2, (4, 0), 2), strides=2, padding=(4, 0), dilations=2)
+    case = _line(rng)
     yield Sample(case.x[:, 0], case.filter[0], expect=case.y[:, 0], **case.attrs)
+
+
+@conv1d_transpose.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    case = _line(rng)
+    yield Sample(case.dy[:, 0], case.filter[0], expect=case.dx[:, 0], **case.attrs)
+
+
+@conv3d.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    case = _case(rng, taps(4, 2, 2), taps(3, 2), strides=(1, 2, 1), padding="VALID")
+    yield Sample(case.x[None], case.filter[None], expect=case.y[None], **case.attrs)
+
+
+@conv3d_transpose.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    case = _case(rng, taps(4, 2, 2), taps(3, 2), strides=(1, 2, 1), padding="VALID")
+    yield Sample(case.dy[None], case.filter[None], expect=case.dx[None], **case.attrs)

@@ -1,4 +1,4 @@
-"""Batch and layer normalisation. Results have the dtype of `x`, and statistics at least float32."""
+"""Batch, layer, group and RMS norm. Results have the dtype of `x`, and statistics at least float32."""
 
 import math
 from collections.abc import Iterator
@@ -135,7 +135,62 @@ def layer_norm(
     return ow.astype(y if offset is None else y + _parameter(offset, "offset", x, axes), float_dtype(x))
 
 
+@ow.composite
+def group_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    offset: Tensor | None = None,
+    *,
+    groups: Any,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """`layer_norm` of each example's pixels and each of `groups` runs of channels, which are the last axis.
+
+    `scale` and `offset` are scalars, or one for each channel. One group for each channel is instance norm.
+    """
+    pixels, channels = _batch_axes(x)[1:], (x.ndim - 1,)
+    if not (isinstance(groups, ow.Size) or (isinstance(groups, int) and groups > 0)):
+        raise ValueError(f"groups must be a positive integer, not {groups!r}")
+    width = x.shape[-1] // groups
+    ow.same_size(x.shape[-1], width * groups, f"{{}} channels do not divide into {groups} groups")
+    deviations, factor = _standardizing(
+        ow.reshape(x, (*x.shape[:-1], groups, width)), (*pixels, x.ndim), epsilon
+    )
+    y = ow.reshape(deviations * factor, x.shape)
+    y = y if scale is None else y * _parameter(scale, "scale", x, channels)
+    return ow.astype(y if offset is None else y + _parameter(offset, "offset", x, channels), float_dtype(x))
+
+
+@group_norm.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x, (scale, offset) = rng.normal(size=(2, 5, 2, 3)), rng.normal(size=(2, 6))
+    y = (x - x.mean((1, 3), keepdims=True)) / np.sqrt(x.var((1, 3), keepdims=True) + 1e-5)
+    yield Sample(x.reshape(2, 5, 6), scale, offset, expect=y.reshape(2, 5, 6) * scale + offset, groups=2)
+
+
+@ow.composite
+def rms_norm(x: Tensor, scale: Tensor | None = None, *, axis: Any = -1, epsilon: float = 1e-5) -> Tensor:
+    """x / √(mean(x²) + epsilon) * scale, with the mean over `axis`. `scale` is as for `layer_norm`."""
+    refuse_complex(x.dtype)
+    axes, wide = tuple(sorted(ow.normalize_axes(axis, x.ndim))), widened(x)
+    count, limits = ow.size_from(max, math.prod(x.shape[a] for a in axes), 1), np.finfo(wide.dtype)
+    # In units of the row's size, squares neither overflow nor vanish.
+    least = 1 if _checked(epsilon) >= _HIDES_UNDERFLOW else max(math.sqrt(epsilon), float(limits.tiny))
+    unit = ow.stop_gradient(ow.clip(ow.sum(abs(wide), axes, True) / count, least, 1 / float(limits.tiny)))
+    values = wide * (1 / unit)
+    y = values * ow.rsqrt(ow.sum(ow.square(values), axes, True) / count + epsilon / unit / unit)
+    return ow.astype(y if scale is None else y * _parameter(scale, "scale", x, axes), float_dtype(x))
+
+
+@rms_norm.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x, scale = 3 * rng.normal(size=(3, 7)), rng.normal(size=7)
+    yield Sample(x, scale, expect=x / np.sqrt(np.mean(x * x, -1, keepdims=True) + 0.1) * scale, epsilon=0.1)
+
+
 @batch_norm.shape
+@group_norm.shape
+@rms_norm.shape
 @layer_norm.shape
 def _(x: Tensor, *_parameters: Any, **_attrs: Any) -> ow.Spec:
     return ow.Spec(x.shape, float_dtype(x))

@@ -8,6 +8,9 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 
+IMAGE_AXES = {1: "width", 2: "height, width", 3: "depth, height, width"}
+_COUNTS = {1: "three", 2: "four", 3: "five"}
+
 
 def refuse_complex(*dtypes: np.dtype) -> None:
     if any(ow.dtypes.is_complex(dtype) for dtype in dtypes):
@@ -34,6 +37,13 @@ def float_dtype(x: Tensor) -> np.dtype:
 def widened(x: Tensor) -> Tensor:
     """`x` in at least float32, since sums and squares soon overflow float16."""
     return ow.astype(x, np.promote_types(float_dtype(x), np.float32))
+
+
+def require_rank(x: Tensor, rank: int, name: str = "x", axes: str = "batch, {} and channels") -> Tensor:
+    """`x`, which must have `rank` image axes and two others."""
+    if x.ndim != rank + 2:
+        raise ValueError(f"{name} must have the {_COUNTS[rank]} axes {axes.format(IMAGE_AXES[rank])}")
+    return x
 
 
 def require_shape(x: Tensor, shape: Sequence[Any], name: str) -> Tensor:

@@ -1,9 +1,16 @@
 """`ow.train`: layers that own their variables, optimizers that update them, and a loop that runs them."""
 
-from opweave_train.attending import Attention, KeyValueCache
+from opweave_train.attending import Attention, KeyValueCache, RotaryEmbedding
 from opweave_train.clipping import clip_by_global_norm, global_norm
 from opweave_train.containers import Sequential
-from opweave_train.convolution import Conv2D, Conv2DTranspose
+from opweave_train.convolution import (
+    Conv1D,
+    Conv1DTranspose,
+    Conv2D,
+    Conv2DTranspose,
+    Conv3D,
+    Conv3DTranspose,
+)
 from opweave_train.datasets import Images, as_data_set, load_digits, load_mnist
 from opweave_train.dense import Dense, Flatten
 from opweave_train.dropping import Dropout
@@ -23,11 +30,11 @@ from opweave_train.initializers import (
 )
 from opweave_train.layer import Layer
 from opweave_train.loop import batches, fit, predict
-from opweave_train.normalization import BatchNorm, LayerNorm
+from opweave_train.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from opweave_train.objective import Objective
 from opweave_train.optimizer import Optimizer
 from opweave_train.optimizers import SGD, Adam, AdamW, RMSProp
-from opweave_train.pooling import AvgPool2D, MaxPool2D
+from opweave_train.pooling import AvgPool1D, AvgPool2D, AvgPool3D, MaxPool1D, MaxPool2D, MaxPool3D, Resize
 from opweave_train.recurrent import GRU, LSTM
 from opweave_train.schedules import (
     Schedule,
@@ -39,11 +46,12 @@ from opweave_train.schedules import (
 )
 
 __all__ = [
-    "GRU", "LSTM", "SGD", "Adam", "AdamW", "Attention", "AvgPool2D", "BatchNorm", "Conv2D", "Conv2DTranspose",
-    "Dense", "Dropout", "Embedding", "Flatten", "Images", "Initializer", "KeyValueCache", "Layer",
-    "LayerNorm", "MaxPool2D", "Objective", "Optimizer", "RMSProp", "Schedule", "Sequential", "as_data_set",
-    "batches", "clip_by_global_norm", "cosine_decay", "exponential_decay", "fit", "global_norm",
-    "glorot_normal", "glorot_uniform", "he_normal", "he_uniform", "linear_decay", "load_digits", "load_mnist",
-    "normal", "ones", "orthogonal", "piecewise_constant", "predict", "truncated_normal", "uniform", "warmup",
-    "zeros",
+    "GRU", "LSTM", "SGD", "Adam", "AdamW", "Attention", "AvgPool1D", "AvgPool2D", "AvgPool3D", "BatchNorm",
+    "Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose", "Dense", "Dropout",
+    "Embedding", "Flatten", "GroupNorm", "Images", "Initializer", "KeyValueCache", "Layer", "LayerNorm",
+    "MaxPool1D", "MaxPool2D", "MaxPool3D", "Objective", "Optimizer", "RMSNorm", "RMSProp", "Resize",
+    "RotaryEmbedding", "Schedule", "Sequential", "as_data_set", "batches", "clip_by_global_norm",
+    "cosine_decay", "exponential_decay", "fit", "global_norm", "glorot_normal", "glorot_uniform", "he_normal",
+    "he_uniform", "linear_decay", "load_digits", "load_mnist", "normal", "ones", "orthogonal",
+    "piecewise_constant", "predict", "truncated_normal", "uniform", "warmup", "zeros",
 ]  # fmt: skip

@@ -51,12 +51,26 @@ class KeyValueCache:
         return ow.with_update(marked, store, lambda _: whole)
 
 
+class RotaryEmbedding(Layer):
+    """`ow.nn.rotary_embedding`, called as `layer(x, positions=None)`."""
+
+    def __init__(
+        self, base: float = 10000.0, *, interleaved: bool = False, features: int | None = None, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self.arguments = arguments.positive(self._title, "base", base), interleaved, features
+
+    def forward(self, x: ow.Tensor, positions: Any = None, *, training: Any) -> ow.Tensor:
+        return ow.nn.rotary_embedding(x, positions, *self.arguments)
+
+
 class Attention(Layer):
     """From `(..., tokens, features)` to the same shape, or to `features` if that is given.
 
     `layer(x, context=None, mask=None, cache=None)` takes queries from `x`, and keys and values from
     `context` or else `x`. `mask` is that of `ow.nn.attention`, and broadcasts to `(..., heads, queries,
-    keys)`. `dropout` acts on the attention weights. The other options are `Dense`'s.
+    keys)`. `dropout` acts on the attention weights. With fewer `key_heads`, a run of query heads shares each
+    key and value. `rotary` is a `RotaryEmbedding` for the queries and keys. The other options are `Dense`'s.
     """
 
     def __init__(
@@ -66,6 +80,8 @@ class Attention(Layer):
         *,
         causal: bool = False,
         dropout: float = 0.0,
+        key_heads: int | None = None,
+        rotary: RotaryEmbedding | None = None,
         name: str | None = None,
         dtype: Any = None,
         **options: Any,
@@ -73,6 +89,12 @@ class Attention(Layer):
         super().__init__(name=name, dtype=dtype)
         self.heads, self.causal = arguments.count(self._title, "heads", heads), causal
         self.width = None if features is None else arguments.count(self._title, "features", features)
+        self.key_heads = heads if key_heads is None else arguments.count(self._title, "key_heads", key_heads)
+        if heads % self.key_heads:
+            raise ValueError(f"{self._title}: {heads} heads do not divide among {key_heads} key_heads")
+        if rotary is not None:
+            arguments.function(self._title, "rotary", rotary, "ow.train.RotaryEmbedding()")
+        self.rotary = rotary
         self.dropout, self._options = Dropout(dropout), options
         Dense(1, **options)  # so that a wrong option raises here
         self._cached: dict[KeyValueCache, Any] = {}
@@ -81,7 +103,10 @@ class Attention(Layer):
         width = self.width or self.features(x)
         if width % self.heads:
             raise ow.ShapeError(f"{self._title}: {width} features do not divide into {self.heads} heads")
-        self.query, self.key, self.value, self.output = (Dense(width, **self._options) for _ in range(4))
+        shared = width // self.heads * self.key_heads
+        self.query, self.key, self.value, self.output = (
+            Dense(units, **self._options) for units in (width, shared, shared, width)
+        )
 
     def parts(self) -> Any:
         return ((name, part) for name, part in super().parts() if not name.startswith("_cached"))
@@ -101,6 +126,9 @@ class Attention(Layer):
                 f"{self._title}: needs the axes tokens and features (x: {x.shape}, context: {source.shape})"
             )
         query, key, value = map(self._by_head, (self.query(x), self.key(source), self.value(source)))
+        if self.rotary is not None:
+            positions = None if cache is None else cache.positions(x.shape[-2])
+            query, key = self.rotary(query, positions), self.rotary(key, positions)
         causal = self.causal
         if cache is not None:
             if context is not None or not causal:
@@ -111,14 +139,16 @@ class Attention(Layer):
             seen = cache.positions(x.shape[-2])[:, None] >= ow.arange(cache.length)
             causal, mask = False, seen if mask is None else _both(seen, ow.as_tensor(mask))
         if all(isinstance(switch, ow.Tensor) or switch for switch in (self.dropout.rate, training)):
-            y = self.dropout(ow.nn.attention_weights(query, key, mask, causal), training=training) @ value
+            weights = self.dropout(ow.nn.attention_weights(query, key, mask, causal), training=training)
+            y = ow.nn.grouped_matmul(weights, value)
         else:
             y = ow.nn.attention(query, key, value, mask, causal)
         y = ow.swapaxes(y, -2, -3)
         return self.output(ow.reshape(y, (*y.shape[:-2], self.output.units)))
 
     def _by_head(self, x: ow.Tensor) -> ow.Tensor:
-        return ow.swapaxes(ow.reshape(x, (*x.shape[:-1], self.heads, x.shape[-1] // self.heads)), -2, -3)
+        features = self.query.units // self.heads
+        return ow.swapaxes(ow.reshape(x, (*x.shape[:-1], x.shape[-1] // features, features)), -2, -3)
 
 
 def _both(seen: ow.Tensor, mask: ow.Tensor) -> ow.Tensor:

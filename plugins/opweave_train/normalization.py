@@ -1,4 +1,4 @@
-"""Batch and layer normalisation."""
+"""Batch, layer, group and RMS normalisation."""
 
 from __future__ import annotations
 
@@ -38,8 +38,29 @@ class LayerNorm(_Norm):
         return ow.nn.layer_norm(x, self.scale, self.offset, epsilon=self.epsilon)
 
 
+class RMSNorm(_Norm):
+    """`x / sqrt(mean(x**2) + epsilon) * scale`, over the last axis."""
+
+    def __init__(self, epsilon: float = 1e-5, **options: Any) -> None:
+        super().__init__(epsilon, use_offset=False, **options)
+
+    def forward(self, x: ow.Tensor, *, training: Any) -> ow.Tensor:
+        return ow.nn.rms_norm(x, self.scale, epsilon=self.epsilon)
+
+
+class GroupNorm(_Norm):
+    """`LayerNorm` with the statistics of each example's pixels and each of `groups` runs of channels."""
+
+    def __init__(self, groups: int, epsilon: float = 1e-5, **options: Any) -> None:
+        super().__init__(epsilon, **options)
+        self.groups = arguments.count(self._title, "groups", groups)
+
+    def forward(self, x: ow.Tensor, *, training: Any) -> ow.Tensor:
+        return ow.nn.group_norm(x, self.scale, self.offset, self.groups, self.epsilon)
+
+
 class BatchNorm(_Norm):
-    """The same with the statistics of each channel, which is the last axis.
+    """`LayerNorm` with the statistics of each channel, which is the last axis.
 
     In training they are the batch's, and `mean` and `variance` move towards them by `momentum` of the way,
     as in PyTorch. Otherwise, and in a frozen layer, those moving statistics are used.

@@ -11,13 +11,13 @@ from opweave import Operand, Sample, Tensor
 from opweave_onnx.converters.sliding import (
     Slide,
     as_attribute,
+    as_windows,
     odd_pixel_first,
     pads_of,
     per_axis,
     plain_padding,
     slides_of,
     sliding_windows,
-    sources,
 )
 from opweave_onnx.importing.layout import as_image, channels_last
 from opweave_onnx.importing.node import Node
@@ -26,18 +26,9 @@ from opweave_onnx.importing.table import converter
 
 @ow.contraction
 def convolve_nd(x: Operand, filter: Operand, *, slides: Any, groups: int) -> Any:
-    """`ow.nn.conv2d` over any number of axes, with the outputs of each group on an axis of their own."""
-    rank, (*taps, inputs, outputs) = len(slides), filter.shape
-    ow.same_size(x.shape[-1], inputs * groups, "x has {} channels but the filter expects {}")
-    ow.same_size(outputs % groups, 0, "the filter's outputs do not divide into the groups")
-
-    def term(n: Any, *index: Any) -> Any:
-        (g, o, *tap, c), places = index[rank:], index[:rank]
-        pixel = x.viewed((*x.shape[:-1], groups, inputs))[n, *sources(slides, places, tap), g, c]
-        return pixel.padded() * filter.viewed((*taps, inputs, groups, outputs // groups))[*tap, c, g, o]
-
-    counts = (slide.places for slide in map(Slide._make, slides))
-    return (x.shape[0], *counts, groups, outputs // groups), (*taps, inputs), term
+    """A convolution whose windows may overhang their padding, with each group on an axis of its own."""
+    ow.same_size(filter.shape[-1] % groups, 0, "the filter's outputs do not divide into the groups")
+    return ow.nn.convolution_sum(x, filter, as_windows(slides), groups)
 
 
 @convolve_nd.samples
@@ -63,7 +54,8 @@ def convolved(node: Node, x: Tensor, filter: Tensor) -> Tensor:
     slides, groups = slides_of(node, x.shape[1:-1], filter.shape[:-2]), _groups(node)
     if (padding := plain_padding(slides, x.shape[1:-1])) is not None:
         strides, dilations = [s.stride for s in slides], [s.dilation for s in slides]
-        return ow.nn.conv2d(x, filter, strides, padding, dilations, groups)
+        convolve = (ow.nn.conv1d, ow.nn.conv2d, ow.nn.conv3d)[len(slides) - 1]
+        return convolve(x, filter, strides, padding, dilations, groups)
     y = convolve_nd(x, filter, as_attribute(slides), groups)
     return ow.reshape(y, (*y.shape[:-2], filter.shape[-1]))
 

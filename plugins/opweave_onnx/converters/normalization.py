@@ -37,10 +37,7 @@ def _(node: Node) -> list[Tensor]:
 
 def _by_group(node: Node, groups: Any) -> Tensor:
     """The image with its channels last, normalised over its pixels and each group of channels."""
-    x = channels_last(node[0])
-    grouped = ow.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
-    axes = (*range(1, x.ndim - 1), x.ndim)
-    return ow.reshape(ow.nn.layer_norm(grouped, axis=axes, epsilon=node.attrs["epsilon"]), x.shape)
+    return ow.nn.group_norm(channels_last(node[0]), groups=groups, epsilon=node.attrs["epsilon"])
 
 
 @converter("InstanceNormalization")

@@ -51,7 +51,8 @@ def _(node: Node) -> list[Tensor]:
     x, slides = _image_and_slides(node)
     options = _plain_options(x, slides)
     if options and node.outputs == 1:
-        return [as_image(ow.nn.max_pool2d(x, *options))]
+        pool = (ow.nn.max_pool1d, ow.nn.max_pool2d, ow.nn.max_pool3d)[len(slides) - 1]
+        return [as_image(pool(x, *options))]
     windows = sliding_windows(x, as_attribute(slides), lowest(x.dtype))
     batch, *lengths, channels = x.shape
     if node.choice("storage_order", {0: False, 1: True}):
@@ -74,7 +75,8 @@ def _(node: Node) -> Tensor:
         raise UnsupportedError("ceil_mode, count_include_pad and dilations together")
     counts_padding = node.attrs["count_include_pad"] and any(s.before != 0 or s.after != 0 for s in slides)
     if not counts_padding and (options := _plain_options(x, slides)):
-        return as_image(ow.nn.avg_pool2d(x, *options))
+        pool = (ow.nn.avg_pool1d, ow.nn.avg_pool2d, ow.nn.avg_pool3d)[len(slides) - 1]
+        return as_image(pool(x, *options))
     totals = ow.sum(sliding_windows(x, as_attribute(slides)), _taps(slides))
     lengths = x.shape[1:-1]
     if counts_padding:  # but not what `ceil_mode` adds beyond it

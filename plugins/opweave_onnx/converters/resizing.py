@@ -1,8 +1,8 @@
-"""Resize, one axis at a time: each new pixel is a weighted sum of a few old ones."""
+"""Resize, one axis at a time."""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,14 +48,6 @@ def _coordinates(node: Node, axis: _Axis) -> np.ndarray:
     return node.choice("coordinate_transformation_mode", modes, "asymmetric")
 
 
-def cubic_weight(distance: Any, a: float, where: Callable[..., Any] = np.where) -> Any:
-    """Return the weight of Keys's cubic kernel at `distance`."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    return where(
-        distance <= 1, near, where(distance < 2, a * (((distance - 5) * distance + 8) * distance - 4), 0)
-    )
-
-
 def _resized(node: Node, x: Tensor, position: int, axis: _Axis) -> Tensor:
     reach = node.choice("mode", {"nearest": 0, "linear": 1, "cubic": 2})
     stretch = max(1 / axis.scale, 1) if node.attrs.get("antialias") else 1
@@ -68,19 +60,10 @@ def _resized(node: Node, x: Tensor, position: int, axis: _Axis) -> Tensor:
         rounding = node.choice("nearest_mode", _ROUNDINGS, "floor" if axis.scale >= 1 else "ceil")
         y = ow.take(x, rounding(at.round(9)).clip(0, axis.old - 1).astype(np.int64), position)
     else:
-        taps = np.floor(at)[:, None] + np.arange(1 - half, half + 1)
-        distances = abs(taps - at[:, None]) / stretch
-        weights = (
-            np.maximum(1 - distances, 0)
-            if reach == 1
-            else cubic_weight(distances, node.attrs["cubic_coeff_a"])
+        slope, repeats = node.attrs.get("cubic_coeff_a", 0), not node.attrs.get("exclude_outside")
+        y = ow.nn.resample(
+            x, at, position, node.attrs["mode"], stretch=stretch, slope=slope, repeat_edges=repeats
         )
-        if node.attrs.get("exclude_outside"):
-            weights = weights * ((taps >= 0) & (taps < axis.old))
-        totals = weights.sum(1, keepdims=True)
-        weights = (weights / np.where(totals, totals, 1)).astype(np.promote_types(x.dtype, np.float32))
-        picked = ow.take(x, taps.clip(0, axis.old - 1).astype(np.int64), position)
-        y = ow.sum(picked * weights.reshape(*taps.shape, *trailing), position + 1)
     if node.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize":
         return y
     inside = (at >= 0) & (at <= axis.old - 1)

@@ -9,7 +9,6 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_onnx.converters.resizing import cubic_weight
 from opweave_onnx.importing.layout import as_image, channels_last
 from opweave_onnx.importing.node import Node
 from opweave_onnx.importing.table import converter
@@ -36,7 +35,7 @@ def _taps(node: Node, grid: Tensor, length: int) -> list[tuple[Tensor, Any]]:
     for offset in range(1 - reach, reach + 1):
         pixel = ow.floor(at) + offset
         distance = pixel - at if offset > 0 else at - pixel
-        weight = 1 - distance if reach == 1 else cubic_weight(distance, -0.75, ow.where)
+        weight = 1 - distance if reach == 1 else ow.nn.cubic_weight(distance, -0.75)
         taps.append((_inward(node, pixel, length), weight))
     return taps
 

@@ -68,8 +68,8 @@ def slides_of(node: Node, lengths: Sequence[Any], sizes: Sequence[Any]) -> list[
 
 
 def plain_padding(slides: Sequence[Slide], lengths: Sequence[Any]) -> tuple[tuple[int, int], ...] | None:
-    """Return the padding under which `ow.nn`'s two-dimensional ops give these places, if there is one."""
-    if len(slides) != 2:
+    """Return the padding under which `ow.nn`'s ops give these places, if there is one."""
+    if len(slides) > 3:
         return None
     pads = []
     for slide, length in zip(slides, lengths, strict=True):
@@ -84,18 +84,17 @@ def as_attribute(slides: Sequence[Slide]) -> tuple[Any, ...]:
     return tuple(map(tuple, slides))
 
 
-def sources(slides: Any, places: Sequence[Any], taps: Sequence[Any]) -> list[Any]:
-    """Return the indices of the pixel that one tap reads at one place."""
-    axes = zip(map(Slide._make, slides), places, taps, strict=True)
-    return [place * slide.stride + tap * slide.dilation - slide.before for slide, place, tap in axes]
+def as_windows(slides: Any) -> list[Any]:
+    """Return an op's attribute in the form that `ow.array` and `ow.nn` share."""
+    return [
+        ow.array.Window(s.size, s.stride, s.dilation, s.before, s.places) for s in map(Slide._make, slides)
+    ]
 
 
 @ow.index_map
 def sliding_windows(x: Operand, *, slides: Any, fill: Any = 0) -> Any:
-    """Every window of (batch, *pixels, channels), as (batch, *places, *taps, channels)."""
-    rank, slides = len(slides), list(map(Slide._make, slides))
-    shape = (x.shape[0], *(slide.places for slide in slides), *(slide.size for slide in slides), x.shape[-1])
-    return shape, lambda n, *i: x[n, *sources(slides, i[:rank], i[rank:-1]), i[-1]].padded(fill)
+    """`ow.extract_windows`, for windows that may overhang their padding."""
+    return ow.array.window_view(x, as_windows(slides), fill)
 
 
 @sliding_windows.samples

@@ -8,8 +8,6 @@ from opweave import Tensor
 from opweave_onnx.exporting.reductions import summed_to
 from opweave_onnx.exporting.rules import native, rule, select
 
-_TO_NCHW, _TO_NHWC, _TO_OIHW = (0, 3, 1, 2), (0, 2, 3, 1), (3, 2, 0, 1)
-
 
 @rule("matmul")
 def _(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -40,11 +38,11 @@ def _sliding(shape: Any, sizes: Any, strides: Any, dilations: Any, padding: Any)
     if any(slide.dilation > 1 for slide in slides):
         attrs["dilations"] = [slide.dilation for slide in slides]
     if not isinstance(padding, str) or padding.upper() == "VALID":
-        pixel = ow.array.windows((1, 1, 1, 1), 1, 1, 1, padding)  # which grows by just the padding
+        pixel = ow.array.windows((1,) * len(shape), 1, 1, 1, padding)  # which grows by just the padding
         return attrs | {"pads": [s.before for s in pixel] + [s.count - 1 - s.before for s in pixel]}
     totals = [
         (s.count - 1) * s.stride + (s.size - 1) * s.dilation + 1 - n
-        for s, n in zip(slides, shape[1:3], strict=True)
+        for s, n in zip(slides, shape[1:-1], strict=True)
     ]
     if not all(isinstance(total, int) for total in totals):
         return attrs | {"auto_pad": "SAME_UPPER"}
@@ -52,20 +50,26 @@ def _sliding(shape: Any, sizes: Any, strides: Any, dilations: Any, padding: Any)
 
 
 def _on_image(name: str, shape: Any, x: Tensor, *others: Tensor, **attrs: Any) -> Tensor:
-    spec = ow.Spec([shape[k] for k in _TO_NCHW], x.dtype)
-    return ow.transpose(native(name, spec, ow.transpose(x, _TO_NCHW), *others, **attrs), _TO_NHWC)
+    spec = ow.Spec([shape[0], shape[-1], *shape[1:-1]], x.dtype)
+    first, last = (0, x.ndim - 1, *range(1, x.ndim - 1)), (0, *range(2, x.ndim), 1)
+    return ow.transpose(native(name, spec, ow.transpose(x, first), *others, **attrs), last)
 
 
-@rule("conv2d", "convolve")
+def _outputs_first(filter: Tensor) -> Tensor:
+    return ow.transpose(filter, (filter.ndim - 1, filter.ndim - 2, *range(filter.ndim - 2)))
+
+
+@rule("conv1d", "conv2d", "conv3d", "convolve")
 def _(
     y: Tensor, x: Tensor, filter: Tensor, *, strides: Any, padding: Any, dilations: Any, groups: int
 ) -> Any:
-    attrs = _sliding(x.shape, filter.shape[:2], strides, dilations, padding)
+    attrs = _sliding(x.shape, filter.shape[:-2], strides, dilations, padding)
     if "auto_pad" in attrs and ("dilations" in attrs or max(attrs["strides"]) > min(attrs["kernel_shape"])):
         return None  # SAME is not safe to leave to a runtime with these
-    x, filter = ow.astype(x, y.dtype), ow.transpose(ow.astype(filter, y.dtype), _TO_OIHW)
+    x, filter = ow.astype(x, y.dtype), _outputs_first(ow.astype(filter, y.dtype))
     return ow.reshape(
-        _on_image("Conv", (*y.shape[:3], filter.shape[0]), x, filter, group=groups, **attrs), y.shape
+        _on_image("Conv", (*y.shape[: x.ndim - 1], filter.shape[0]), x, filter, group=groups, **attrs),
+        y.shape,
     )
 
 
@@ -81,26 +85,26 @@ def _(
     dilations: Any,
     groups: int,
 ) -> Tensor | None:
-    attrs = _sliding(x.shape, filter.shape[:2], strides, dilations, padding)
+    attrs = _sliding(x.shape, filter.shape[:-2], strides, dilations, padding)
     if "pads" not in attrs:
         return None
-    slides, pads = ow.array.windows(x.shape, filter.shape[:2], strides, dilations, padding), attrs["pads"]
+    slides, pads = ow.array.windows(x.shape, filter.shape[:-2], strides, dilations, padding), attrs["pads"]
     extra = [
-        (n + pads[k] + pads[k + 2] - (s.size - 1) * s.dilation - 1) % s.stride
-        for k, (n, s) in enumerate(zip(x.shape[1:3], slides, strict=True))
+        (n + pads[k] + pads[k + len(slides)] - (s.size - 1) * s.dilation - 1) % s.stride
+        for k, (n, s) in enumerate(zip(x.shape[1:-1], slides, strict=True))
     ]
     if not all(isinstance(n, int) for n in extra):
         return None
-    dy, filter = ow.reshape(dy, (*dy.shape[:3], filter.shape[3])), ow.transpose(filter, _TO_OIHW)
+    dy, filter = ow.reshape(dy, (*dy.shape[:-2], filter.shape[-1])), _outputs_first(filter)
     return _on_image("ConvTranspose", y.shape, dy, filter, group=groups, output_padding=extra, **attrs)
 
 
-@rule("max_pool2d", "avg_pool2d")
+@rule("max_pool1d", "max_pool2d", "max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d")
 def _(y: Tensor, x: Tensor, *, window: Any, strides: Any, padding: Any) -> Tensor | None:
     attrs = _sliding(x.shape, window, window if strides is None else strides, 1, padding)
     if "pads" not in attrs or not ow.dtypes.is_float(x.dtype):
         return None
-    if y.op.name == "avg_pool2d":
+    if y.op.name.startswith("avg"):
         return _on_image("AveragePool", y.shape, x, **attrs)
     # A runtime may skip NaN, and start from the lowest finite number. So a second pool finds those cases.
     kinds = select(ow.isnan(x), 2, ow.astype(x > -math.inf, x.dtype))

@@ -147,7 +147,7 @@ X, W = np.ones((1, 4, 4, 4)), np.ones((3, 3, 4, 4))
         (lambda: nn.conv2d(X, W, strides=0), "strides must be a positive integer"),
         (lambda: nn.conv2d(X, W, padding="FULL"), "padding must be"),
         (lambda: nn.conv2d(X, W, padding="VALID", dilations=2), "a window of 5 does not fit an axis of 4"),
-        (lambda: nn.conv1d(X, W), r"conv1d: x must be \(batch, width, channels\)"),
+        (lambda: nn.conv1d(X, W), r"conv1d: x must have the three axes batch, width and channels"),
         (lambda: nn.conv1d(X[0], W[0], strides=(1, 2)), "strides must be a positive integer, not"),
         (
             lambda: nn.conv1d(X[0], W[0], padding=(1, 2, 3)),
