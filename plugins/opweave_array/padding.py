@@ -7,8 +7,9 @@ import numpy as np
 
 import opweave as ow
 from opweave import Operand, Sample, Tensor
+from opweave_array.borders import STATISTICS, turned_over, with_ramp, with_statistic
 from opweave_array.creation import ones, positions_along, zeros
-from opweave_array.shapes import broadcast_to
+from opweave_array.shapes import broadcast_to, replaced
 
 # From an index that may lie outside an axis of `n`, the index whose element stands there.
 _FOLDS = {
@@ -35,7 +36,8 @@ def widths(pad_width: Any, rank: int) -> list[tuple[Any, Any]]:
 def _pad(array: Operand, *, pad_width: Any, mode: str = "constant", fill: Any = 0) -> Any:
     """`pad`, where a constant border is one number."""
     if mode != "constant" and mode not in _FOLDS:
-        raise ValueError(f"mode must be 'constant', {', '.join(map(repr, _FOLDS))}, not {mode!r}")
+        modes = "constant", *_FOLDS, *STATISTICS, "linear_ramp", "empty"
+        raise ValueError(f"mode must be {', '.join(map(repr, modes))}, not {mode!r}")
     axes = list(zip(widths(pad_width, array.ndim), array.shape, strict=True))
     if mode != "constant" and any(n == 0 and isinstance(a + b, int) and a + b for (a, b), n in axes):
         raise ValueError(f"cannot extend an empty axis in mode {mode!r}")
@@ -80,16 +82,65 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
         yield Sample(x, values, pad_width=(1, 2), expect=np.pad(x, (1, 2), constant_values=values))
 
 
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Tensor:
+def _pairs(values: Any, rank: int) -> list[Any]:
+    """A setting for each side of each axis. It is given like the widths."""
+    if isinstance(values, Tensor):
+        return [tuple(pair) for pair in broadcast_to(values, (rank, 2))]
+    return [tuple(pair) for pair in np.broadcast_to(np.array(values, object), (rank, 2))]
+
+
+def _pad_by_axes(array: Any, pad_width: Any, mode: str, setting: Any) -> Tensor:
+    """The modes that compute their borders. Corners come from the borders of the earlier axes."""
+    x = array if isinstance(array, Tensor) else _pad(array, 0)
+    pairs = widths(np.array(pad_width, object).tolist(), x.ndim)
+    for axis, (pair, own) in enumerate(zip(pairs, _pairs(setting, x.ndim), strict=True)):
+        if pair == (0, 0):
+            continue
+        if x.shape[axis] == 0:
+            raise ow.ShapeError(f"pad: cannot extend an empty axis in mode {mode!r}")
+        if mode in STATISTICS:
+            x = with_statistic(x, axis, pair, own, mode)
+        elif mode == "linear_ramp":
+            x = with_ramp(x, axis, pair, own)
+        else:
+            x = turned_over(x, _pad(x, replaced(((0, 0),) * x.ndim, axis, pair), mode), axis, pair[0], mode)
+    return x
+
+
+def pad(
+    array: Any,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Any = None,
+    end_values: Any = None,
+    stat_length: Any = None,
+    reflect_type: str | None = None,
+) -> Tensor:
     """`array` with a border: `pad_width` is a number, (before, after), or such a pair for each axis.
 
-    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap". `constant_values` are given like the
-    widths, and may be a tensor, which gets a gradient.
+    `mode` is "constant" (with `constant_values`), "empty" (zeros), "edge", "wrap", "reflect" or "symmetric"
+    (with `reflect_type`), "linear_ramp" (to `end_values`), or "maximum", "minimum", "mean" or "median" (of
+    `stat_length` elements). Values and lengths are given like the widths. Values may be a tensor, which gets
+    a gradient.
     """
+    options = (
+        ("constant_values", constant_values, ["constant"]),
+        ("end_values", end_values, ["linear_ramp"]),
+        ("stat_length", stat_length, STATISTICS),
+        ("reflect_type", reflect_type, ["reflect", "symmetric"]),
+    )
+    for name, value, modes in options:
+        if value is not None and mode not in modes:
+            raise ValueError(f"pad: mode {mode!r} takes no {name}")
+    if reflect_type not in (None, "even", "odd"):
+        raise ValueError(f"pad: reflect_type must be 'even' or 'odd', not {reflect_type!r}")
+    if mode == "linear_ramp":
+        return _pad_by_axes(array, pad_width, mode, 0 if end_values is None else end_values)
+    if mode in STATISTICS or reflect_type == "odd":
+        return _pad_by_axes(array, pad_width, mode, stat_length)
     if constant_values is None:
-        return _pad(array, pad_width, mode)
-    if mode != "constant":
-        raise ValueError(f"pad: constant_values do not go with mode {mode!r}")
+        return _pad(array, pad_width, "constant" if mode == "empty" else mode)
     array = ow.as_tensor(array)
     if isinstance(constant_values, int | float | complex | np.generic):
         return _pad(array, pad_width, mode, np.array(constant_values, array.dtype))

@@ -83,12 +83,5 @@ def at_least(size: Any, least: int, what: str) -> Any:
     return size
 
 
-def known(x: Tensor) -> np.ndarray | None:
-    """The value of a tensor that is a constant."""
-    while x.body is not None:
-        x = x.body
-    return x.attrs["value"] if x.op.kind == "constant" else None
-
-
 def every(conditions: Sequence[Tensor]) -> Tensor:
     return functools.reduce(ow.logical_and, conditions)

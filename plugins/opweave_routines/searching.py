@@ -46,6 +46,11 @@ def _(tables: Any, values: Any, out: Any, *, right: bool, part: Any) -> None:
             left -= half
 
 
+@binary_search.cost
+def _(tables: Tensor, values: Tensor, *, right: bool) -> int:
+    return 2 * values.size * (tables.shape[1].bit_length() + 1)
+
+
 @binary_search.cuda
 def _(tables: Any, values: Any, out: Any, *, right: bool, part: Any) -> None:
     row, i = part[0] // values.shape[1], part[0] % values.shape[1]

@@ -159,7 +159,7 @@ m.stack([s, s, s], 0, out); m.take(v, u, 0, out); m.take(v, u, 0, None, "wrap");
 m.zeros(2, float, "F"); m.zeros_like(x, None, "F")
 m.ones_like(x, None, "K", True, 2); m.eye(2, 2, 0, int, "F")
 m.reshape(x, (3, 2), "F"); m.linspace(0, 1, 3, True, True)
-m.pad(v, 1, "mean"); m.pad(v, 1, "reflect", reflect_type="odd"); m.einsum("i->", v, dtype="complex128")
+m.einsum("i->", v, dtype="complex128")
 m.isin(u, [1], kind="table"); m.add.reduce(v)
 m.add.outer(v, v); m.random.rand(2); m.random.seed(0)
 x.sum(0, float); x.mean(0, float); x.max(0, out); x.astype(int, "F"); x.copy().sort(); x.copy().fill(0)
