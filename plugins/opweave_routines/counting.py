@@ -92,7 +92,7 @@ _estimated_edges.no_gradient()
 
 @_estimated_edges.samples
 def _(_rng: np.random.Generator) -> Iterator[Sample]:
-    yield Sample(np.arange(9), np.array([0, 9]), rule="sqrt", expect=np.linspace(0, 9, 4))
+    yield Sample(np.arange(9), np.array([0, 8]), rule="sqrt", expect=np.linspace(0, 8, 4))
 
 
 def _ends(a: Tensor, range: Any) -> tuple[Tensor, Tensor]:

@@ -34,7 +34,7 @@ LANE_BY_LANE = [
     Exempt("cos", REAL, Cause.LIBRARY_CALL, "cos"),
     Exempt("tan", REAL, Cause.LIBRARY_CALL, "tan"),
     # An exact remainder takes a loop over the difference of the exponents.
-    Exempt("floor_divide remainder", REAL, Cause.LIBRARY_CALL, "fmod"),
+    Exempt("floor_divide fmod remainder", REAL, Cause.LIBRARY_CALL, "fmod"),
     # float32 computes exp(y * log(x)) in float64, and float64 has no wider type.
     Exempt("pow", "float64", Cause.LIBRARY_CALL, "pow"),
     # No vector body has been written for it.
@@ -42,7 +42,10 @@ LANE_BY_LANE = [
     # Integer powers square in a loop over the exponent's bits, and a negative exponent is an error.
     Exempt("pow", UNSIGNED, Cause.LOOP),
     Exempt("pow", SIGNED, Cause.RAISE),
+    # Euclid's algorithm takes as many steps as its numbers need.
+    Exempt("gcd", f"{SIGNED} {UNSIGNED}", Cause.LOOP),
     # Raising is these ops' whole purpose.
+    Exempt("must_hold", "bool", Cause.RAISE),
     Exempt("within_limits", "int64", Cause.RAISE),
     Exempt("random_checked_bound", f"bool {SIGNED} {UNSIGNED} {REAL} {COMPLEX}", Cause.RAISE),
     # Complex functions are built on libm's real ones.

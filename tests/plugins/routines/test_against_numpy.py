@@ -189,6 +189,10 @@ m.convolve(v, o); m.convolve(x, v); m.correlate(v, v, "all"); m.cross(v, v); m.v
 """)
 
 
+# Their count of keys, axes or steps is the size of an argument.
+NEED_SIZES = r"m\.(lexsort\(x|histogramdd\(x|ravel_multi_index\(i|polydiv)"
+
+
 def names_in(expression):
     return sorted(ARRAYS.keys() & re.findall(r"(?<![.\w])[a-z]\b", expression))
 
@@ -230,6 +234,10 @@ def test_the_result_is_numpys(expression):
 @pytest.mark.slow
 @pytest.mark.parametrize("expression", [case.values[0] for case in SAME if names_in(case.values[0])])
 def test_sizes_may_be_unknown(expression):
+    if re.match(NEED_SIZES, expression):
+        with pytest.raises((ow.UnknownSizeError, ow.ShapeError), match=r"not known|unknown"):
+            ours(expression, named=True)
+        return
     for found, wanted in pairs(ours(expression, named=True), theirs(expression)):
         assert_same(found, wanted, expression)
 
