@@ -75,6 +75,9 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 
 def print(x: Any, label: str | None = None, *, gradient: bool = False) -> Tensor:
-    """`x`, printed at each call that computes the result; with `gradient`, its gradient is printed too."""
+    """`x`, printed at each call; with `gradient`, its gradient is printed too.
+
+    In a function that a transform traces, such as `ow.jit`, it prints even if the result is unused.
+    """
     x = ow.as_tensor(x)
     return _print(x, x.name if label is None else str(label), gradient)

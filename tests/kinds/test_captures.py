@@ -42,3 +42,26 @@ def test_arguments_constants_and_known_sizes_work():
     captured = ow.composite(lambda x: head(x) * w)(fixed)
     found = ow.evaluate([ow.gradients(y, w) for y in (passed, captured)], {x: [1, 2], fixed: [1, 2]})
     assert found == [9, 3]
+
+
+def scaled_if_long(x, w):
+    return ow.sum(ow.composite(lambda x: x * w if x.shape[0] > 50 else x)(x))
+
+
+DERIVATIVES = {
+    "gradient": lambda x, w: ow.gradients(scaled_if_long(x, w), w),
+    "beside another path": lambda x, w: ow.gradients(scaled_if_long(x, w) + w, w) - 1,
+    "tangent": lambda x, w: ow.jvp(lambda v: scaled_if_long(x, v), (w,), (1.0,))[1],
+    "second": lambda x, w: ow.hessian(lambda v: scaled_if_long(x, v))(w),
+    "in a branch": lambda x, w: ow.gradients(ow.cond(x[0] > 0, lambda: scaled_if_long(x, w), x.sum), w),
+}
+
+
+@pytest.mark.parametrize("derivative", DERIVATIVES.values(), ids=DERIVATIVES)
+@pytest.mark.parametrize("make", [ow.Variable, ow.constant, lambda v: ow.input("w", (), default=v)])
+def test_a_derivative_alone_does_not_take_such_a_capture_for_a_zero(derivative, make):
+    x = ow.input("x", (None,))
+    function = ow.compile([x], derivative(x, make(2.0)))
+    assert function([1.0]) == 0
+    with pytest.raises((RuntimeError, ValueError), match=r"pass (it|what it reads) as an argument"):
+        function(np.ones(51))

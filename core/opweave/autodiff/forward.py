@@ -15,6 +15,7 @@ import numpy as np
 from opweave.autodiff.cotangents import Cotangent, cotangent_for
 from opweave.autodiff.overrides import overriding
 from opweave.autodiff.reverse import (
+    checked_for_captures,
     cotangents_for,
     derivative_of,
     forms_of,
@@ -60,7 +61,8 @@ def tangents(targets: Sequence[Tensor], directions: Mapping[Tensor, Any]) -> lis
         for form in forms_of(x)
     }
     with overrides_active():
-        return tangents_for([forms_of(y)[0] for y in targets], given, ())
+        ys = [forms_of(y)[0] for y in targets]
+        return checked_for_captures(tangents_for(ys, given, ()), ys, given)
 
 
 def tangents_for(ys: Sequence[Tensor], given: Mapping[Tensor, Tensor], held: Container[Tensor]) -> list[Any]:

@@ -15,6 +15,7 @@ from opweave.autodiff.masks import confined
 from opweave.autodiff.overrides import overriding
 from opweave.dtypes import is_inexact
 from opweave.errors import ShapeError, UnknownSizeError
+from opweave.graph.effects import after
 from opweave.graph.leaves import as_tensor, constant
 from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, bundle, results
 from opweave.graph.sizes import unknowns_in
@@ -22,7 +23,7 @@ from opweave.graph.source_info import At, current
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor, next_serial, walk
 from opweave.graph.weak import Weak
-from opweave.kinds.composite import Composite, composite
+from opweave.kinds.composite import Composite, composite, unchecked
 from opweave.kinds.index_map import LINEAR, IndexMap, Scatter
 from opweave.kinds.op import waits_for_feeds
 from opweave.kinds.regions import RegionOp, within
@@ -52,8 +53,13 @@ def partial_gradients(targets: Any, sources: Any, upstream: Any, held: Collectio
         raise ValueError(f"gradients: the upstream gradients must be nested like the {len(ys)} target(s)")
     with overrides_active():
         read = [form for x in xs for form in forms_of(x)]
-        found = _backward([forms_of(y)[0] for y in ys], read, seeds, set(held))
-        return tree.fill([_gradient_for(x, found) for x in xs])
+        found = _backward(ends := [forms_of(y)[0] for y in ys], read, seeds, set(held))
+        return tree.fill(checked_for_captures([_gradient_for(x, found) for x in xs], ends, read))
+
+
+def checked_for_captures(derivatives: Any, ys: Iterable[Tensor], xs: Iterable[Tensor]) -> Any:
+    """Return the derivatives of `ys`. A plan of one refuses a composite that hides a path from `xs`."""
+    return after(derivatives, unchecked(walk(ys, parents), xs))
 
 
 @contextlib.contextmanager

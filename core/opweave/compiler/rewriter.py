@@ -45,7 +45,7 @@ class Rewriter:
                 if replacement in done:
                     done[tensor] = done[replacement]
                 else:
-                    stack.append(replacement)
+                    stack += [replacement, *reversed(self._effects_in(tensor, replacement))]
             elif missing := [source for source in tensor.sources() if source not in done]:
                 stack.extend(reversed(missing))
             elif tensor.body is not None:
@@ -57,6 +57,13 @@ class Rewriter:
             else:
                 self.replaced[tensor] = self._step(tensor)
         return done[root]
+
+    def _effects_in(self, tensor: Tensor, expansion: Tensor) -> list[Tensor]:
+        """They are made anew first, in their own order rather than in that of the results which read them."""
+        if tensor.op.kind not in ("composite", "region"):
+            return []
+        inside = walk([expansion], lambda node: () if node in self.done else node.sources())
+        return [node for node in inside if node.op.effectful or node.op.kind == "region"]
 
     def leaf(self, tensor: Tensor) -> Tensor:
         return tensor

@@ -48,6 +48,7 @@ class Scope(Specialiser):
         self.batched = batched or outer.batched
         self._runs = runs
         self._unrepeatable: set[Tensor] = set()
+        self.effects: list[Tensor] = []  # they run even if a rewrite leaves nothing that reads them
         self.step = self._bind(region.step, COUNT)
         self.parameters = [self._bind(x, spec) for x, spec in zip(region.parameters, specs, strict=True)]
         self.captured = [
@@ -126,6 +127,8 @@ class Scope(Specialiser):
             and node.op.kind in ("general", "host")
         ):
             self._unrepeatable.add(node)
+        if node.op.effectful and not self.replaying:
+            self.effects.append(node)
         return node
 
     def value_of(self, tensor: Tensor) -> np.ndarray:

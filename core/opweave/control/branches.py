@@ -72,9 +72,8 @@ class Switch(RegionOp):
         for n, region in enumerate(regions):
             specs = [x.spec for x in operands[:count]]
             scope = Scope(specialiser, region, specs, operands[count:], runs=partial(is_taken, n))
-            branches.append(
-                Branch([*scope.parameters, *(x.inner for x in scope.captured)], scope.outputs(region.outputs))
-            )
+            boundary = [*scope.parameters, *(x.inner for x in scope.captured)]
+            branches.append(Branch(boundary, scope.outputs(region.outputs), scope.effects))
         for position, ys in enumerate(zip(*(branch.outputs for branch in branches), strict=True)):
             if len(found := dict.fromkeys(y.spec for y in ys)) > 1:
                 leaf = attrs["leaves"][position] if attrs["leaves"] else "a result"

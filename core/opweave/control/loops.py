@@ -87,7 +87,7 @@ class Loop(RegionOp):
         count = len(body.parameters)
         specs = _specs(inputs[:count], carries, attrs["length"])
         scope = Scope(specialiser, body, specs, inputs[count:], runs=_starts(specialiser, inputs, attrs))
-        parts = _forward_parts(scope, inputs, attrs)
+        parts = replace(_forward_parts(scope, inputs, attrs), effects=scope.effects)
         if parts.length == 0:
             return bundle([*inputs[:carries], *(filled((0, *y.shape), 0, y.dtype) for y in parts.stacked)])
         found = with_residuals(parts).results

@@ -27,7 +27,7 @@ from opweave.errors import ShapeError
 from opweave.graph import indices
 from opweave.graph.indices import along, axes_of, offset_along
 from opweave.graph.leaves import as_tensor
-from opweave.graph.node_type import OUTPUT, bundle
+from opweave.graph.node_type import OUTPUT, bundle, results
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.primitives import DOT, GATHER, View, filled, gather, reshaped
@@ -77,7 +77,10 @@ class _Map(RegionOp):
             Argument(core_ops.positions((size,)), scope.step),
             *map(Argument, mapped, scope.parameters),
         ]
-        return bundle(_for_each(size, examples, scope.captured, ys[:stacked], ys[stacked:]))
+        # Further results, which nothing picks, carry the effects into the batch.
+        effects = [results(node)[0] if node.specs else node for node in scope.effects]
+        found = _for_each(size, examples, scope.captured, [*effects, *ys[:stacked]], ys[stacked:])
+        return bundle([*found[len(effects) :], *found[: len(effects)]])
 
     def pull_back(self, node: Tensor, upstream: Sequence[Any], wanted: Sequence[bool]) -> Sequence[Any]:
         body: Region = node.attrs["body"]
@@ -142,7 +145,9 @@ def _for_each(
     order = walk([*stacked, *summed])
     varying = dependents(order, (x.inner for x in examples))
     nodes = [node for node in order if node in varying]
-    if lanes := _lanes_for_small_loops(size, nodes, summed):
+    if not any(node.op.effectful for node in order) and (
+        lanes := _lanes_for_small_loops(size, nodes, summed)
+    ):
         ys = _in_groups(size, lanes, examples, shared, [*stacked, *summed])
         return [y if n < len(stacked) else _sum(y) for n, y in enumerate(ys)]
     given = {x.inner: Value(x.outer, True) for x in examples} | {
@@ -167,7 +172,7 @@ def _lanes_for_small_loops(size: int, nodes: Sequence[Tensor], summed: Sequence[
     inner = [x for node in nodes if is_region(node) for x in nested_nodes(node)]
     if not any(node.op.kind == "loop" for node in (*nodes, *inner)):
         return 0
-    if any(node.op.effectful or node.op.kind in ("general", "host") for node in (*nodes, *inner)):
+    if any(node.op.kind in ("general", "host") for node in (*nodes, *inner)):
         return 0
     terms = (node.size * math.prod(node.attrs["summed"]) for node in (*nodes, *inner) if node.op is DOT)
     if max([*terms, *(y.size for y in summed)], default=0) > _SMALL_TERMS:

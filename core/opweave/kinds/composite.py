@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, overload
 
@@ -17,8 +18,13 @@ from opweave.graph.spec import Spec
 from opweave.graph.state import implies_update
 from opweave.graph.tensor import CHECKS, Tensor, walk
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
+from opweave.kinds.pinning import is_built_in
+from opweave.kinds.regions import within
 from opweave.randomness.draws import DRAWS, Expansion, new_draws
 from opweave.randomness.seeds import RandomStream
+
+# By serial, the sources of the derivatives that were taken past a composite which waits.
+_sources: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
 
 class CaptureError(RuntimeError):
@@ -113,11 +119,29 @@ class Composite(Op):
         )
 
 
+def unchecked(graph: Iterable[Tensor], sources: Iterable[Tensor]) -> list[Tensor]:
+    """Return the nodes of `graph` that may turn out to capture one of a derivative's `sources`.
+
+    A plan of the derivative must hold them, so that such a capture is refused and not taken for a zero.
+    """
+    found = [node for node in graph if any(map(_may_capture, within([node]) if node.specs else [node]))]
+    if found:
+        _sources.update({x.serial: x for x in sources if x.op.kind not in ("variable", "input")})
+    return [results(node)[0] if node.specs else node for node in found]
+
+
+def _may_capture(node: Tensor) -> bool:
+    op = node.op
+    return isinstance(op, Composite) and node.body is None and not is_built_in(op.function.__module__)
+
+
 def _hidden_use(tensor: Tensor) -> str | None:
     """What to tell the author, if `tensor` may not stand in a body that is built late."""
     if implies_update(tensor):
         return "ow.with_update inside it would be lost: apply that to its result"
     is_state = tensor.op.kind == "variable" and not isinstance(tensor, RandomStream)
+    if tensor.serial in _sources:
+        return f"it cannot capture {tensor.name}, for which a derivative is taken: pass it as an argument"
     if is_state or (tensor.op.kind in ("input", "parameter") and is_inexact(tensor.dtype)):
         return f"it cannot capture the {tensor.op.kind} {tensor.name}: pass what it reads as an argument"
     return None

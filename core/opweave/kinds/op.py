@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from opweave import registry
+from opweave.graph.effects import Collecting, keep_if_observing, with_effects
 from opweave.errors import AxisError, PluginError, ShapeError, UnknownSizeError
 from opweave.graph.leaves import as_tensors, is_python, stacked
 from opweave.graph.node_type import NodeType, results
@@ -169,6 +170,9 @@ class Op(NodeType):
             )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return keep_if_observing(self._built(args, kwargs))
+
+    def _built(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         inputs: Inputs = ()
         attrs: Attrs = {}
 
@@ -216,7 +220,9 @@ class Op(NodeType):
     def invoke(self, function: Callable[..., Any], inputs: Sequence[Any], attrs: Attrs, *first: Any) -> Any:
         """Call one of the author's functions with this op's arguments."""
         args, keywords = regroup(inputs, attrs)
-        return self.pinned(function)(*first, *args, **keywords)
+        with Collecting() as effects:
+            found = self.pinned(function)(*first, *args, **keywords)
+        return with_effects(found, effects) if effects else found
 
     def pinned(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return `function` with the globals that it had in the first plan of the function being compiled."""

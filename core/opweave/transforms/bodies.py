@@ -10,6 +10,7 @@ from typing import Any, ParamSpec
 
 from opweave.errors import ShapeError
 from opweave.execution.function import evaluate
+from opweave.graph.effects import Collecting, handed_on
 from opweave.graph.leaves import INPUT
 from opweave.graph.source_info import here
 from opweave.graph.state import implies_update
@@ -27,13 +28,13 @@ _depth = ContextVar("depth of regions", default=0)
 
 
 @contextmanager
-def tracing_body(name: str) -> Iterator[None]:
+def tracing_body(name: str) -> Iterator[list[Tensor]]:
     if _depth.get() >= MAX_NESTING:
         raise failure(ValueError, name, f"loops, branches and vmaps may be nested at most {MAX_NESTING} deep")
     depth, inside = _depth.set(_depth.get() + 1), in_region.set(True)
     try:
-        with tracing():
-            yield
+        with tracing() as effects:
+            yield effects
     finally:
         _depth.reset(depth)
         in_region.reset(inside)
@@ -126,13 +127,14 @@ def on_arrays(build: Callable[P, Any]) -> Callable[P, Any]:
 
     @functools.wraps(build)
     def call(*args: P.args, **kwargs: P.kwargs) -> Any:
-        symbolic, found = builds_graph(flatten((args, kwargs))[0]), build(*args, **kwargs)
+        with Collecting() as effects:
+            symbolic, found = builds_graph(flatten((args, kwargs))[0]), build(*args, **kwargs)
         if symbolic:
-            return found
-        results = Results(found)
+            return handed_on(found, effects)
+        results = Results(found, effects)
         read = walk(flatten(results.tensors)[0])
         if any(t.op in (INPUT, PARAMETER, VARIABLE) and "fixed" not in t.attrs for t in read):
-            return found
+            return handed_on(found, effects)
         return results.restored(evaluate(results.tensors))
 
     return call

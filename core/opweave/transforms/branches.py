@@ -11,6 +11,7 @@ import numpy as np
 from opweave.control.branches import CHECKPOINT, COND, SWITCH, Switch
 from opweave.dtypes import is_bool, is_complex, is_integer
 from opweave.errors import ShapeError
+from opweave.graph.effects import Collecting, keep, token_for
 from opweave.graph.leaves import as_tensor, as_tensors, constant
 from opweave.graph.tensor import Tensor
 from opweave.graph.weak import Weak, is_number, strong
@@ -60,7 +61,7 @@ def _branched(
 ) -> Any:
     step, rows = step_parameter(), []
     with tracing_body(op.name):
-        one, *others = [function() for function in functions]
+        (one, *others), effects = zip(*map(_traced, functions), strict=True)
         first, tree = tensors_in(op.name, "result", one, varying_settings(one, others))
         rows = [first, *(in_order_of(op.name, "result", tree, other, titles[0]) for other in others)]
         columns = [_in_one_dtype(column) for column in zip(*rows, strict=True)]
@@ -68,11 +69,19 @@ def _branched(
     for leaf, (one, *others) in zip(leaves, columns, strict=True):
         for other, title in zip(others, titles[1:], strict=True):
             require_alike(op.name, one, other, f"{leaf} is {{}} in {titles[0]} and {{}} in {title}")
+    if any(effects):
+        columns, leaves = [*columns, list(map(token_for, effects))], [*leaves, "the effects"]
     if not columns:
         return tree.fill([])
     regions = [region_of(op.name, step, (), row, draws=False) for row in zip(*columns, strict=True)]
     ys = op.of(index, [without_updates(op.name, region) for region in regions], leaves=leaves)
+    keep(ys[-1:] if any(effects) else ())
     return tree.fill(weak_like(y, column[0]) for y, column in zip(ys, columns, strict=True))
+
+
+def _traced(function: Callable[[], Any]) -> tuple[Any, list[Tensor]]:
+    with Collecting() as effects:
+        return function(), effects
 
 
 def _in_one_dtype(column: Sequence[Tensor]) -> list[Tensor]:

@@ -11,12 +11,19 @@ import numpy as np
 
 from opweave.autodiff.cotangents import fit
 from opweave.autodiff.forward import tangents_for
-from opweave.autodiff.reverse import forms_of, gradients, overrides_active, partial_gradients
+from opweave.autodiff.reverse import (
+    checked_for_captures,
+    forms_of,
+    gradients,
+    overrides_active,
+    partial_gradients,
+)
 from opweave.dtypes import is_float, is_inexact
 from opweave.execution.function import Function
 from opweave.execution.known import FIXED, Known
 from opweave.graph.arrays import cast_within_kind
-from opweave.graph.leaves import INPUT, as_tensor
+from opweave.graph.effects import handed_on
+from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.values import differentiating
 from opweave.graph.variable import Variable
@@ -29,7 +36,9 @@ from opweave.transforms.tracing import (
     changed,
     is_array,
     is_traced,
+    lacks_a_feed,
     stand_in,
+    that_can_run,
     tracing,
 )
 from opweave.trees import flatten, tree_map
@@ -71,7 +80,7 @@ class Trace:
             )
         numbers = [number % len(args) for number in numbers]
         traced = self._call(function, args, kwargs, numbers)
-        if not self.symbolic and any(self._lacks_a_feed(tensor) for tensor in self._graph()):
+        if not self.symbolic and any(lacks_a_feed(tensor, self.given) for tensor in self._graph()):
             self.symbolic = True
             if self.given:  # arrays must be constants in a graph that the user feeds
                 traced = self._call(function, args, kwargs, numbers)
@@ -88,7 +97,7 @@ class Trace:
         token = _origins.set(self._stand_ins)
         sources = [form for x in flatten(list(wanted.values()))[0] for form in forms_of(x)]
         try:
-            with tracing(), differentiating(sources):
+            with tracing() as self._effects, differentiating(sources):
                 self.result = function(*traced, **kwargs)
         finally:
             _origins.reset(token)
@@ -133,9 +142,6 @@ class Trace:
 
     def _graph(self) -> list[Tensor]:
         return walk(leaf for leaf in flatten(self.result)[0] if isinstance(leaf, Tensor))
-
-    def _lacks_a_feed(self, tensor: Tensor) -> bool:
-        return tensor.op is INPUT and tensor not in self.given and "default" not in tensor.attrs
 
     def _read_directly(self) -> dict[Tensor, _Direct]:
         """By stand-in, the tensors whose direct uses count.
@@ -185,6 +191,7 @@ class Trace:
         filled = [
             core_ops.zeros_like(strong(y)) if dy is None else dy for y, dy in zip(ys, found, strict=True)
         ]
+        filled = checked_for_captures(filled, [forms_of(y)[0] for y in ys], given)
         return [weakened(dy) if is_number(y) else dy for y, dy in zip(ys, filled, strict=True)]
 
     def split(self, has_aux: bool) -> tuple[Any, Any]:
@@ -195,9 +202,10 @@ class Trace:
 
     def finish(self, outputs: Any, *, draws: bool = True) -> Any:
         """Return arrays for `outputs`, unless the call builds a graph. Without `draws`, streams stay put."""
+        effects, self._effects = self._effects, []  # they belong to the call, and not to a later pullback
         if self.symbolic:
-            return outputs
-        results = Results(outputs)
+            return handed_on(outputs, effects)
+        results = Results(outputs, that_can_run(effects, self.given))
         function = Function(list(self.given), results.tensors, {}, "cpu", self.name, draws=draws)
         return results.restored(function(*self.given.values()))
 

@@ -27,7 +27,15 @@ from opweave.kinds.snapshot import Snapshot
 from opweave.transforms.ranges import Ranges
 from opweave.transforms.records import Numbers, Setting, is_configuration, may_hold_settings, numbers_for
 from opweave.transforms.snapshots import Watcher
-from opweave.transforms.tracing import Results, builds_graph, is_array, is_tracing, stand_in, tracing
+from opweave.transforms.tracing import (
+    Results,
+    builds_graph,
+    is_array,
+    is_tracing,
+    stand_in,
+    that_can_run,
+    tracing,
+)
 from opweave.trees import Static, Tree, flatten_all
 
 _MAX_TRACES, _PLAIN_DEPTH = 256, 3
@@ -167,12 +175,12 @@ class Jitted:
         checks: list[RangeCheck] = []
         token, read_token = range_checks.set(checks), read_out.set(read)
         try:
-            with tracing():
+            with tracing() as effects:
                 args, kwargs = tree.fill(
                     stand_in(leaf, f"argument {number}", given) if _is_fed(leaf) else _unwrapped(leaf)
                     for number, leaf in enumerate(leaves)
                 )
-                results = Results(self._function(*args, **kwargs))
+                results = Results(self._function(*args, **kwargs), that_can_run(effects, given))
         except TypeError as error:
             if any(type(leaf) in _NUMBERS for leaf in leaves):
                 error.add_note("Under ow.jit a Python number is a tensor, unless static_argnums lists it.")
@@ -185,7 +193,7 @@ class Jitted:
             function = compile(list(given), results.tensors, device=self._device, name=name)
         graph = set(walk([*function.outputs, *function.updates.values()])) if checks else ()
         needed = [check for check in checks if check.result in graph]
-        run = (lambda *feeds: results.restored(function(*feeds))) if results.weak else function
+        run = function if results.are_plain else lambda *feeds: results.restored(function(*feeds))
         return run, Ranges(list(given), needed) if needed else None
 
 

@@ -15,6 +15,7 @@ from opweave.control.derived import slice_spec
 from opweave.control.loops import FORI_LOOP, SCAN, WHILE_LOOP, Loop
 from opweave.dtypes import is_integer
 from opweave.errors import ShapeError
+from opweave.graph.effects import is_after_effects, keep, token_for, with_effects
 from opweave.graph.leaves import CONSTANT, as_tensor, constant
 from opweave.graph.sizes import Size, size_from, size_function
 from opweave.graph.spec import Spec
@@ -55,6 +56,7 @@ class _Traced(NamedTuple):
     stacked: list[Tensor]
     carry: Tree
     slices: Tree
+    has_effects: bool  # if so, the last carry is their token
 
     def region(self) -> Region:
         region = region_of(self.op.name, self.step, self.parameters, [*self.following, *self.stacked])
@@ -62,9 +64,10 @@ class _Traced(NamedTuple):
 
     @property
     def leaves(self) -> list[str]:
-        return leaf_names("carry", self.carry)
+        return leaf_names("carry", self.carry) + ["the effects"] * self.has_effects
 
     def nested(self, ys: Sequence[Tensor]) -> tuple[Any, Any]:
+        keep([ys[len(self.initial) - 1]] if self.has_effects else ())
         ys = list(map(weak_like, ys, [*self.initial, *self.stacked]))
         return self.carry.fill(ys), self.slices.fill(ys[len(self.initial) :])
 
@@ -77,7 +80,7 @@ def _trace(op: Loop, run: Callable[..., tuple[Any, Any]], init: Any, xs: Sequenc
         step = step_parameter()
         parameters = [*(parameter(x.spec) for x in initial), *(parameter(slice_spec(x)) for x in xs)]
         given = list(map(weak_like, parameters, [*initial, *xs]))
-        with tracing_body(op.name):
+        with tracing_body(op.name) as effects:
             carry, ys = run(step, tree.fill(given), given[len(initial) :])
             if not (more := varying_settings(init, [carry]) - counters):
                 following = in_order_of(op.name, "carry", tree, carry, "the first carry")
@@ -94,7 +97,10 @@ def _trace(op: Loop, run: Callable[..., tuple[Any, Any]], init: Any, xs: Sequenc
             initial = list(map(_promoted, given_first, initial, following))  # outside the body
     for leaf, x, y in zip(leaf_names("carry", tree), initial, following, strict=True):
         require_alike(op.name, x, y, leaf + " goes in as {} and comes out as {}")
-    return _Traced(op, step, parameters, initial, following, stacked, tree, slices)
+    if effects:
+        parameters.insert(len(initial), parameter(Spec((), bool)))
+        initial, following = [*initial, constant(False)], [*following, token_for(effects)]
+    return _Traced(op, step, parameters, initial, following, stacked, tree, slices, bool(effects))
 
 
 def _holds(tensor: Tensor, number: Tensor) -> bool:
@@ -252,7 +258,9 @@ def _while(traced: _Traced, first: Tensor, following: Callable[[], Tensor]) -> S
         outputs = [following(), *traced.following]
     region = without_updates(name, region_of(name, traced.step, [goes_on, *traced.parameters], outputs))
     initial = list(map(strong, [first, *traced.initial]))
-    return traced.op.of(region, initial, length=None, leaves=["the condition", *traced.leaves])[1:]
+    ended, *ys = traced.op.of(region, initial, length=None, leaves=["the condition", *traced.leaves])
+    keep([ended] if is_after_effects(first) else ())
+    return ys
 
 
 @on_arrays
@@ -265,8 +273,9 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init
 
     def holds(carry: Sequence[Tensor]) -> Tensor:
         given = traced.carry.fill(map(weak_like, map(strong, carry), traced.initial))
-        with tracing_body("while_loop"):
-            return as_condition("while_loop", "the condition", condition(given))
+        with tracing_body("while_loop") as effects:
+            found = as_condition("while_loop", "the condition", condition(given))
+        return with_effects(found, effects)
 
     return traced.nested(_while(traced, holds(traced.initial), lambda: holds(traced.following)))[0]
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from opweave.graph.arrays import as_array
-from opweave.graph.leaves import as_tensor, input, plain_array, widest
-from opweave.graph.tensor import Tensor, next_serial
+from opweave.graph.effects import Collecting, token_for
+from opweave.graph.leaves import INPUT, as_tensor, input, plain_array, widest
+from opweave.graph.tensor import Tensor, next_serial, walk
 from opweave.graph.values import first_traced
 from opweave.graph.variable import Variable
 from opweave.graph.weak import WIDE, Weak, WeakArray, is_number, strong
@@ -19,11 +20,13 @@ from opweave.trees import flatten
 
 
 @contextmanager
-def tracing() -> Iterator[None]:
+def tracing() -> Iterator[list[Tensor]]:
+    """Give the effects of the function that is traced in this block."""
     outer = first_traced.get()
     token = first_traced.set(next_serial() if outer is None else outer)
     try:
-        yield
+        with Collecting() as effects:
+            yield effects
     finally:
         first_traced.reset(token)
 
@@ -72,14 +75,30 @@ def as_result(leaf: Any) -> Tensor:
     return Weak(widest(leaf)) if is_number(leaf) else as_tensor(leaf)
 
 
+def lacks_a_feed(tensor: Tensor, given: Container[Tensor]) -> bool:
+    return tensor.op is INPUT and tensor not in given and "default" not in tensor.attrs
+
+
+def that_can_run(effects: Sequence[Tensor], given: Container[Tensor]) -> list[Tensor]:
+    """Leave out the effects of a graph with other inputs, which the function has built on the side."""
+    unfed: set[Tensor] = set()
+    for tensor in walk(effects):
+        if lacks_a_feed(tensor, given) or not unfed.isdisjoint(tensor.sources()):
+            unfed.add(tensor)
+    return [effect for effect in effects if effect not in unfed]
+
+
 class Results:
     """A traced function's results: the tensors to compute, and the way back from their arrays."""
 
-    def __init__(self, results: Any) -> None:
+    def __init__(self, results: Any, effects: Sequence[Tensor] = ()) -> None:
         leaves, self._tree = flatten(results)
         tensors = list(map(as_result, leaves))
         self.weak = [n for n, tensor in enumerate(tensors) if is_number(tensor)]
         self.tensors = self._tree.fill(map(strong, tensors))
+        if effects:
+            self.tensors = self.tensors, token_for(effects)
+        self.are_plain = not (self.weak or effects)  # if so, their arrays need not be restored
 
     def restored(self, arrays: Any) -> Any:
         leaves = flatten(arrays)[0]

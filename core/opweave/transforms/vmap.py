@@ -10,6 +10,7 @@ from typing import Any
 from opweave.control.derived import slice_spec
 from opweave.control.maps import MAP
 from opweave.errors import ShapeError
+from opweave.graph.effects import keep, token_for
 from opweave.graph.spec import normalize_axis
 from opweave.graph.tensor import Tensor
 from opweave.graph.weak import strong
@@ -58,7 +59,7 @@ def vmap(
         slices = (weak_like(parameters[n], mapped[n]) if n in mapped else x for n, x in enumerate(leaves))
         given = [changed(lambda _: next(slices), arg) for arg in (*args, *kwargs.values())]
         keywords = dict(zip(kwargs, given[len(args) :], strict=True))
-        with tracing_body("vmap"):
+        with tracing_body("vmap") as effects:
             ys, nesting = tensors_in("vmap", "result", function(*given[: len(args)], **keywords))
         places = _axes("out_axes", out_axes, nesting)
         whole = region_of("vmap", step, list(parameters.values()), ys)
@@ -69,8 +70,11 @@ def vmap(
                     ValueError, "vmap", f"out_axes is None for {leaf}, which differs between examples"
                 )
         stacked = [y for y, place in zip(ys, places, strict=True) if place is not None]
+        stacked += [token_for(effects)] if effects else []
         body = without_updates("vmap", region_of("vmap", step, whole.parameters, stacked).hoisted())
-        found = iter(MAP.of(body, size, list(map(strong, mapped.values()))) if stacked else ())
+        results = MAP.of(body, size, list(map(strong, mapped.values()))) if stacked else ()
+        keep(results[-1:] if effects else ())
+        found = iter(results)
         return nesting.fill(
             y if place is None else weak_like(_moved(next(found), place), y)
             for y, place in zip(ys, places, strict=True)
