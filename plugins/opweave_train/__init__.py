@@ -32,7 +32,7 @@ from opweave_train.layer import Layer
 from opweave_train.loop import batches, fit, predict
 from opweave_train.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from opweave_train.objective import Objective
-from opweave_train.optimizer import Optimizer
+from opweave_train.optimizer import Optimizer, OptimizerState
 from opweave_train.optimizers import SGD, Adam, AdamW, RMSProp
 from opweave_train.pooling import AvgPool1D, AvgPool2D, AvgPool3D, MaxPool1D, MaxPool2D, MaxPool3D, Resize
 from opweave_train.recurrent import GRU, LSTM
@@ -49,8 +49,8 @@ __all__ = [
     "GRU", "LSTM", "SGD", "Adam", "AdamW", "Attention", "AvgPool1D", "AvgPool2D", "AvgPool3D", "BatchNorm",
     "Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose", "Dense", "Dropout",
     "Embedding", "Flatten", "GroupNorm", "Images", "Initializer", "KeyValueCache", "Layer", "LayerNorm",
-    "MaxPool1D", "MaxPool2D", "MaxPool3D", "Objective", "Optimizer", "RMSNorm", "RMSProp", "Resize",
-    "RotaryEmbedding", "Schedule", "Sequential", "as_data_set", "batches", "clip_by_global_norm",
+    "MaxPool1D", "MaxPool2D", "MaxPool3D", "Objective", "Optimizer", "OptimizerState", "RMSNorm", "RMSProp",
+    "Resize", "RotaryEmbedding", "Schedule", "Sequential", "as_data_set", "batches", "clip_by_global_norm",
     "cosine_decay", "exponential_decay", "fit", "global_norm", "glorot_normal", "glorot_uniform", "he_normal",
     "he_uniform", "linear_decay", "load_digits", "load_mnist", "normal", "ones", "orthogonal",
     "piecewise_constant", "predict", "truncated_normal", "uniform", "warmup", "zeros",

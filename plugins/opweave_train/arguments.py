@@ -51,6 +51,8 @@ def trainable(owner: str, variables: Iterable[ow.Variable]) -> list[ow.Variable]
     if not listed:
         raise ValueError(f"{owner}: there are no variables to update")
     for variable in listed:
-        if not isinstance(variable, ow.Variable) or not ow.dtypes.is_float(variable.dtype):
-            raise TypeError(f"{owner}: can only update variables of a float dtype, not {variable!r}")
+        if not isinstance(variable, ow.Variable) or not ow.dtypes.is_inexact(variable.dtype):
+            raise TypeError(
+                f"{owner}: can only update variables of a complex or float dtype, not {variable!r}"
+            )
     return listed

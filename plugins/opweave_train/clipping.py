@@ -32,6 +32,14 @@ def clip_by_global_norm(gradients: Iterable[ow.Tensor], limit: float) -> list[ow
     return [_shrunk(gradient, factor) for gradient in gradients]
 
 
+def clip_by_magnitude(gradient: ow.Tensor, limit: float) -> ow.Tensor:
+    """Each element, held to the magnitude `limit`. A complex one keeps its direction."""
+    if not ow.dtypes.is_complex(gradient.dtype):
+        return ow.clip(gradient, -limit, limit)
+    size = abs(gradient)
+    return ow.where(size > limit, gradient * (limit / size), gradient)
+
+
 def _shrunk(gradient: ow.Tensor, factor: ow.Tensor) -> ow.Tensor:
     """By way of at least float32: in float16, a small factor would lose its digits."""
     dtype = ow.floating(gradient.dtype)[0]

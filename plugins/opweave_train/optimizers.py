@@ -9,7 +9,7 @@ from typing import Any
 import opweave as ow
 from opweave_train import arguments
 from opweave_train.optimizer import Gradients, Optimizer, Updates
-from opweave_train.scaling import flushed, root, squarable
+from opweave_train.scaling import flushed, root, squarable, squared_magnitude
 
 
 class SGD(Optimizer):
@@ -64,12 +64,12 @@ class RMSProp(Optimizer):
         updates: Updates = {}
         for variable, given in gradients.items():
             gradient = squarable(given)
-            v = self.slot("v", variable)
-            updates[v] = spread = _average(v, gradient * gradient, self.decay)
+            v = self.slot("v", variable, real=True)
+            updates[v] = spread = _average(v, squared_magnitude(gradient), self.decay)
             if self.centered:
                 m = self.slot("m", variable)
                 updates[m] = _average(m, gradient, self.decay)
-                spread = ow.maximum(spread - updates[m] * updates[m], 0)  # rounding can take it below
+                spread = ow.maximum(spread - squared_magnitude(updates[m]), 0)  # rounding can take it below
             direction = gradient / (root(spread) + self.epsilon)
             if self.momentum:
                 velocity = self.slot("velocity", variable)
@@ -102,11 +102,11 @@ class Adam(Optimizer):
         factors = {counter: self._corrected(steps) for counter, steps in updates.items()}
         for variable, given in gradients.items():
             gradient = squarable(given)
-            rate, epsilon = (ow.as_tensor(factor, gradient.dtype) for factor in factors[counters[variable]])
-            m, v = self.slot("m", variable), self.slot("v", variable)
+            m, v = self.slot("m", variable), self.slot("v", variable, real=True)
+            rate, epsilon = (ow.as_tensor(factor, v.dtype) for factor in factors[counters[variable]])
             updates[m] = _average(m, gradient, self.beta1)
-            updates[v] = _average(v, gradient * gradient, self.beta2)
-            updates[variable] = self._start(variable, gradient.dtype) - rate * updates[m] / (
+            updates[v] = _average(v, squared_magnitude(gradient), self.beta2)
+            updates[variable] = self._start(variable, v.dtype) - rate * updates[m] / (
                 root(updates[v]) + epsilon
             )
         return updates

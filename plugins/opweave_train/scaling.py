@@ -54,7 +54,7 @@ def _(_rng: np.random.Generator) -> Iterator[ow.Sample]:
 
 def flushed(x: Tensor) -> Tensor:
     """`x` without subnormal numbers. An average that decays for ever would stay on one, and they are slow."""
-    return above(x, ow.constant(np.finfo(x.dtype).tiny, x.dtype))
+    return _by_parts(above, x, np.finfo(x.dtype).tiny)
 
 
 @ow.composite(any_rank=True)
@@ -91,4 +91,17 @@ def _(_rng: np.random.Generator) -> Iterator[ow.Sample]:
 
 def squarable(x: Tensor) -> Tensor:
     """`x`, but small enough to square. An average of squares that became infinite would stay so for ever."""
-    return saturated(x, ow.constant(np.sqrt(np.finfo(x.dtype).max) / 2, x.dtype))
+    return _by_parts(saturated, x, np.sqrt(np.finfo(x.dtype).max) / 2)
+
+
+def squared_magnitude(x: Tensor) -> Tensor:
+    if not ow.dtypes.is_complex(x.dtype):
+        return x * x
+    return squared_magnitude(ow.real(x)) + squared_magnitude(ow.imag(x))
+
+
+def _by_parts(op: ow.Op, x: Tensor, bound: Any) -> Tensor:
+    """`op(x, bound)`, for the real and the imaginary part of `x` apart."""
+    if not ow.dtypes.is_complex(x.dtype):
+        return op(x, ow.constant(bound, x.dtype))
+    return _by_parts(op, ow.real(x), bound) + 1j * _by_parts(op, ow.imag(x), bound)
