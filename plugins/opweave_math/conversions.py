@@ -36,7 +36,9 @@ def astype(x: Any, dtype: Any, *, copy: bool = True, device: str | None = None) 
 def within_limits(x: Any, *, low: int = 0, high: int = 0) -> Any:
     """An integer, or an OverflowError if it is not from `low` to `high`."""
     if x < low or x > high:
-        raise OverflowError("a Python integer in a loop or a branch does not fit the dtype beside it")
+        raise OverflowError(
+            "a fed integer, or a Python one in a loop or a branch, does not fit its new dtype"
+        )
     return x
 
 

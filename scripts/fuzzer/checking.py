@@ -16,6 +16,7 @@ from fuzzer.reference import FUNCTIONS
 from fuzzer.regions import in_opweave as regions_in_opweave
 from fuzzer.regions.reference import UndecidedError
 
+_INLINED_ONE_IN = 7  # of the graphs
 _TIGHT = 0.01  # of an element's size: a bound under which a wrong value is sure to show
 
 
@@ -40,6 +41,8 @@ def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
     updates = {looked_up(x, tensors): looked_up(new, tensors) for x, new in graph.updates.items()}
     outputs = looked_up(graph.outputs, tensors)
     function = ow.compile([tensors[n] for n in fed], outputs, updates, device=device, **graph.options)
+    if outputs and len(graph.nodes) % _INLINED_ONE_IN == 0:
+        function = _inlined(function, [leaves[n] for n in fed], device=device, **graph.options)
     arrays = {n: leaf.array for n, leaf in leaves.items()}
     if graph.tries_bad_indices:
         _fail_once(function, [arrays[n] for n in fed], {tensors[n]: arrays[n] for n in variables})
@@ -63,6 +66,15 @@ def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
         if not all(np.isfinite(y.error).all() for y in checked):
             return
         arrays |= _flipped(arrays, fed)
+
+
+def _inlined(function: ow.Function, fed: list[Leaf], **options: Any) -> ow.Function:
+    """Call `function` on tensors. Its symbolic sizes become known, and some of its known ones symbolic."""
+    inputs = [
+        _as_tensor(n, Leaf("named input" if leaf.role == "input" and n % 2 else "input", leaf.array))
+        for n, leaf in enumerate(fed)
+    ]
+    return ow.compile(inputs, function.inline(*inputs), **options)
 
 
 def _check_on_demand(graph: Graph, leaves: dict[int, Leaf], tally: Tally) -> None:

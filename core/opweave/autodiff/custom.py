@@ -17,6 +17,8 @@ from opweave.kinds.composite import Composite
 from opweave.registry import core_ops
 from opweave.trees import Tree, flatten
 
+CLOSES_OVER = "closes_over"  # an attribute of an op whose rules read the tensors around its one node
+
 
 def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     """Decorate `function(*tensors)`, which returns `(result, rule)`, so that it returns the result alone.
@@ -57,6 +59,7 @@ def _with_rule(name: str, rule: Callable[..., Any], arguments: Tree) -> Composit
         return ys
 
     op = Composite(choose, name=name, any_rank=True)
+    vars(op)[CLOSES_OVER] = True
 
     @op.gradient
     def _(dys: tuple[Tensor, ...], _y: Any, xs: list[Tensor], _ys: Any, captured: list[Tensor]) -> Any:

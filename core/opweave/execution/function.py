@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from opweave import registry
 from opweave.errors import FeedError, NotFiniteError, ShapeError, UnknownSizeError
-from opweave.execution import feeds
+from opweave.execution import calls, feeds
 from opweave.execution.device import Arrays
 from opweave.execution.plans import Plan, Plans, Replay
 from opweave.execution.profiling import Profiler, TimedRun, Timings, listeners, profile
@@ -31,10 +32,28 @@ from opweave.randomness.seeds import RandomStream
 from opweave.trees import flatten
 
 _PROBES_KEPT = 16
+_called: ContextVar[list[Function]] = ContextVar("functions called")
+_recording: list[None] = []  # empty unless some thread records calls, which is quicker to ask than `_called`
+
+
+@contextmanager
+def recording_calls() -> Iterator[list[Function]]:
+    """Give a list of the functions that are called on arrays in the block."""
+    token = _called.set(called := [])
+    _recording.append(None)
+    try:
+        yield called
+    finally:
+        _recording.pop()
+        _called.reset(token)
+        _called.get([]).extend(called)
 
 
 class Function:
-    """A graph that can be called on arrays. It plans and compiles when it first meets their shapes."""
+    """A graph that can be called. It plans and compiles when it first meets the shapes of arrays.
+
+    Called on a tensor, it gives tensors: a copy of its graph becomes part of the caller's.
+    """
 
     def __init__(
         self,
@@ -73,6 +92,8 @@ class Function:
         self._probes: dict[Any, Function] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _recording:
+            _called.get([]).append(self)
         lock, results = self._lock, None
         with lock.mutex:
             if self._repeat is not None and lock.plain and not kwargs:
@@ -81,11 +102,35 @@ class Function:
                 except NotFiniteError:
                     results = self._not_finite(args)
         if results is None:
-            self._lock, arrays = lock.root(), self._arrays(args, kwargs)
-            with suppress(NotFiniteError):  # among the constants; it is raised again and explained below
-                self._plans.prepare(arrays)
-            results = lock.take(self._run, arrays)
+            if calls.has_tensors((*args, *kwargs.values())):
+                return self._on_tensors(args, kwargs)
+            results = self._on_arrays(args, kwargs)
         return results[0] if self.nesting.is_leaf else self.nesting.fill(results)
+
+    def _on_arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arrays:
+        self._lock, arrays = self._lock.root(), self._arrays(args, kwargs)
+        with suppress(NotFiniteError):  # among the constants; it is raised again and explained below
+            self._plans.prepare(arrays)
+        return self._lock.take(self._run, arrays)
+
+    def _on_tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """A step that needs no feed runs now, since whoever calls it counts on its updates."""
+        if _recording and (called := _called.get([])):
+            called.pop()
+        given = feeds.match(self.inputs, args, kwargs)
+        if calls.changed_by(self._plans.written):
+            fed = {x: calls.as_feed(x, given.get(x)) for x in self.inputs}
+            if calls.can_run_now(fed.values()):
+                results = self._on_arrays([feed.numpy() for feed in fed.values()], {})
+                sources = [*fed.values(), *self.variables]
+                return self.nesting.fill(calls.finished_call(y, sources, self.name) for y in results)
+        return self.inline(*args, **kwargs)
+
+    def inline(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Return the results as tensors, from a copy of the graph that reads these feeds, even arrays."""
+        with self._plans.snapshot.active():
+            given = feeds.match(self.inputs, args, kwargs)
+            return self.nesting.fill(calls.inlined(self._plans.written, self.name, given))
 
     def _arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arrays:
         return feeds.arrays_for(self.inputs, feeds.match(self.inputs, args, kwargs), self._plans.devices)
@@ -187,7 +232,7 @@ class Function:
             self._refuse_inner(tensors)
             probe = Function(_fed_or_needed(tensors, given), tensors, {}, self.device, self.name, draws=False)
             self._probes = dict([*self._probes.items(), (key, probe)][-_PROBES_KEPT:])
-        return tree.fill(probe(*map(given.get, probe.inputs)))
+        return tree.fill(probe._on_arrays(list(map(given.get, probe.inputs)), {}))
 
     @property
     def _roots(self) -> list[Tensor]:
@@ -276,7 +321,9 @@ def evaluate(tensors: Any, feeds: Mapping[Any, Any] | None = None, *, device: st
     given = {key: value for key, value in (feeds or {}).items() if not isinstance(key, str)}
     named = {key: value for key, value in (feeds or {}).items() if isinstance(key, str)}
     inputs = _fed_or_needed(outputs, given)
-    return tree.fill(Function(inputs, outputs, {}, device, "evaluate")(*given.values(), **named))
+    return tree.fill(
+        Function(inputs, outputs, {}, device, "evaluate")._on_arrays(list(given.values()), named)
+    )
 
 
 def _as_output(leaf: Any) -> Tensor:

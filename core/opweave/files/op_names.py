@@ -13,6 +13,7 @@ from opweave.control.branches import CHECKPOINT, COND, SWITCH
 from opweave.control.loops import FORI_LOOP, SCAN, WHILE_LOOP
 from opweave.control.maps import MAP
 from opweave.errors import GradientError, PluginError
+from opweave.execution.calls import finished_call, fitted_feed
 from opweave.execution.function import fitted_update
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE
 from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType
@@ -27,7 +28,7 @@ _CORE_OPS: Mapping[str, NodeType] = {
     op.name: op
     for ops in (
         (INPUT, CONSTANT, VARIABLE, SIZE, OUTPUT, BUNDLE),
-        (unbroadcast, later_gradient, fitted_update, indexed_slices),
+        (unbroadcast, later_gradient, fitted_update, fitted_feed, finished_call, indexed_slices),
         (PARAMETER, MAP, COND, SWITCH, CHECKPOINT, SCAN, FORI_LOOP, WHILE_LOOP),
         (loop.gradient for loop in (SCAN, FORI_LOOP, WHILE_LOOP)),
     )

@@ -16,11 +16,21 @@ from opweave.execution.function import Function
 from opweave.files.op_names import CORE, SCRIPT, OpName, name_of
 from opweave.files.weights import snapshot
 from opweave.graph.node_type import NodeType
-from opweave.graph.sizes import SIZE_FUNCTIONS, Computed, Formula, Measured, Named, Real, Size, unknowns_in
+from opweave.graph.sizes import (
+    SIZE_FUNCTIONS,
+    Computed,
+    Formula,
+    Measured,
+    Named,
+    Real,
+    Size,
+    is_open,
+    unknowns_in,
+)
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable, by_name
-from opweave.kinds.regions import PARAMETER, Region, regions_of
+from opweave.kinds.regions import Region, mentioned_by
 from opweave.randomness.draws import Draws
 from opweave.randomness.seeds import RandomStream
 from opweave.trees import Tree, is_record_class
@@ -36,7 +46,7 @@ class Writer:
             for f in functions.values()
             for t in (*f.inputs, *f.outputs, *f.updates, *f.updates.values(), *f.extras.values())
         ]
-        graph = walk(roots, _named_by)
+        graph = walk(roots, mentioned_by)
         variables = by_name(tensor for tensor in graph if isinstance(tensor, Variable))
         self.arrays = snapshot(variables)
         self.needed: dict[NodeType, str] = {}  # ops of a script that loading cannot do without
@@ -109,7 +119,7 @@ class Writer:
             "random": isinstance(tensor, RandomStream) or None,
         }
         if tensor.op.kind in ("input", "parameter") and tensor.shape is not None:
-            node["shape"] = [None if _is_open(tensor, size) else self._value(size) for size in tensor.shape]
+            node["shape"] = [None if is_open(tensor, size) else self._value(size) for size in tensor.shape]
         return {field: value for field, value in node.items() if value is not None}
 
     def _op(self, op: NodeType, *, needed: bool = True) -> int:
@@ -195,25 +205,9 @@ class Writer:
         return self._numbers[id(formula)]
 
 
-def _named_by(tensor: Tensor) -> list[Tensor]:
-    """Return the tensors whose numbers stand in a tensor's node."""
-    inside = (t for region in regions_of(tensor) for t in (*region.boundary, *region.roots))
-    sizes = unknowns_in(tensor.shape) if tensor.op is PARAMETER else ()
-    return [
-        *tensor.inputs,
-        *tensor.sources(),
-        *inside,
-        *(u.tensor for u in sizes if not isinstance(u, Named)),
-    ]
-
-
 def size_function_owner(function: Any) -> str:
     core = function.__module__.partition(".")[0] in ("builtins", "_operator", CORE)
     return CORE if core else registry.plugin_of(function.__module__) or SCRIPT
-
-
-def _is_open(tensor: Tensor, size: Any) -> bool:
-    return any(isinstance(atom, Measured) and atom.tensor is tensor for atom in unknowns_in(size))
 
 
 def _spec(spec: Spec) -> list[Any]:

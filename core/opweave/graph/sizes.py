@@ -270,6 +270,11 @@ def is_fed(size: Any) -> bool:
     return any(isinstance(unknown, Computed) for unknown in unknowns_in(size))
 
 
+def is_open(tensor: Tensor, size: Any) -> bool:
+    """Whether `size` is one that was left as None in the shape of `tensor`."""
+    return any(isinstance(atom, Measured) and atom.tensor is tensor for atom in unknowns_in(size))
+
+
 def unknowns_in(value: Any) -> Iterator[Unknown]:
     """The unknowns in a size, or in nested tuples that hold sizes."""
     stack = [value]

@@ -158,6 +158,18 @@ def regions_of(node: Tensor) -> list[Region]:
     return [item for item in items if isinstance(item, Region)]
 
 
+def mentioned_by(tensor: Tensor) -> list[Tensor]:
+    """Return all the tensors that a node refers to, which a copy of it or a file needs first."""
+    inside = (t for region in regions_of(tensor) for t in (*region.boundary, *region.roots))
+    sizes = unknowns_in(tensor.shape) if tensor.op is PARAMETER else ()
+    return [
+        *tensor.inputs,
+        *tensor.sources(),
+        *inside,
+        *(u.tensor for u in sizes if not isinstance(u, Named)),
+    ]
+
+
 def within(graph: Iterable[Tensor]) -> Iterator[Tensor]:
     """Yield these tensors, and those inside their regions at any depth."""
     stack, seen = [iter(graph)], set[Tensor]()

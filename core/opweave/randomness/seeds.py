@@ -68,6 +68,10 @@ class RandomStream(Variable):
         super().__init__(_seed.start(self.birth), "random stream")
         _seed.streams.add(self)
 
+    @property
+    def is_reserved(self) -> bool:
+        return len(self.birth.position) > 1
+
     def advanced(self) -> Any:
         return self + np.array([0, 1], np.uint64)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -19,11 +20,14 @@ from opweave.autodiff.reverse import (
     partial_gradients,
 )
 from opweave.dtypes import is_float, is_inexact
-from opweave.execution.function import Function
+from opweave.errors import GradientError
+from opweave.execution.calls import pending_values
+from opweave.execution.function import Function, recording_calls
 from opweave.execution.known import FIXED, Known
 from opweave.graph.arrays import cast_within_kind
 from opweave.graph.effects import handed_on
 from opweave.graph.leaves import as_tensor
+from opweave.graph.source_info import users_line
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.values import differentiating
 from opweave.graph.variable import Variable
@@ -86,6 +90,8 @@ class Trace:
                 traced = self._call(function, args, kwargs, numbers)
         self.sources = tuple(traced[n] for n in numbers) if np.ndim(argnums) else traced[numbers[0]]
         self._direct = self._read_directly()
+        if self._called:
+            self._warn_of_lost_gradients()
 
     def _call(self, function: Callable[..., Any], args: Any, kwargs: Any, numbers: list[int]) -> list[Any]:
         self.given: dict[Tensor, np.ndarray] = {}
@@ -97,7 +103,7 @@ class Trace:
         token = _origins.set(self._stand_ins)
         sources = [form for x in flatten(list(wanted.values()))[0] for form in forms_of(x)]
         try:
-            with tracing() as self._effects, differentiating(sources):
+            with tracing() as self._effects, differentiating(sources), recording_calls() as self._called:
                 self.result = function(*traced, **kwargs)
         finally:
             _origins.reset(token)
@@ -109,6 +115,10 @@ class Trace:
         tensor = self._tensor(leaf)
         if not is_inexact(tensor.dtype):
             raise TypeError(f"{self.name}: cannot differentiate for an argument of dtype {tensor.dtype}")
+        if isinstance(leaf, Variable) and leaf in pending_values():
+            raise GradientError(
+                f"{self.name}: a call in this trace has updated {leaf.name}: take the derivative first"
+            )
         origin = None
         if isinstance(leaf, Variable) or (isinstance(leaf, Tensor) and not is_traced(leaf)):
             origin = leaf
@@ -161,6 +171,19 @@ class Trace:
             for x, origin in origins.items()
             if strong(origin) in read and (isinstance(origin, Variable) or x not in used)
         }
+
+    def _warn_of_lost_gradients(self) -> None:
+        """A compiled function that is called on arrays gives arrays, which may be a variable's only use."""
+        unused = {x: v for x, v in self._own.items() if isinstance(v, Variable) and x not in self._direct}
+        if not (lost := {unused[x] for x in unused.keys() - set(self._graph())}):
+            return
+        for function in dict.fromkeys(self._called):
+            if read := [variable for variable in function.variables if variable in lost]:
+                message = (
+                    f"{self.name}: {function.name} was called on arrays, so the derivative for "
+                    f"{read[0].name} is zero: pass it a tensor, or call its method inline"
+                )
+                warnings.warn_explicit(message, UserWarning, *users_line())
 
     def gradients(self, targets: Any, upstream: Any = None) -> list[Tensor]:
         """For each leaf of the sources."""

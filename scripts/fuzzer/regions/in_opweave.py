@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import opweave as ow
@@ -11,6 +12,14 @@ Tensors = list[ow.Tensor]
 Function = Callable[..., Tensors]
 
 _A_TENSOR = ow.constant(0)  # given only variables or nothing, a transform runs at once and gives arrays
+
+
+@dataclass(frozen=True)
+class _Carry:
+    """So that a tree with a static value goes through a loop."""
+
+    tensors: Tensors
+    note: str = "static"
 
 
 def scan(body: Function, init: Tensors, xs: Tensors, **options: Any) -> Tensors:
@@ -23,7 +32,7 @@ def scan(body: Function, init: Tensors, xs: Tensors, **options: Any) -> Tensors:
 
 
 def fori_loop(lower: Any, upper: Any, body: Function, init: Tensors) -> Tensors:
-    return ow.fori_loop(lower, upper, lambda i, carry: body(i, *carry), init)
+    return ow.fori_loop(lower, upper, lambda i, carry: _Carry(body(i, *carry.tensors)), _Carry(init)).tensors
 
 
 def while_loop(condition: Function, body: Function, init: Tensors) -> Tensors:
