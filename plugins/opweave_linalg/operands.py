@@ -41,6 +41,19 @@ def square_size(a: Tensor) -> Any:
     return ow.same_size(*a.shape[-2:], "needs square matrices, not {} by {}")
 
 
+def smaller_size(a: Tensor) -> Any:
+    m, n = a.shape[-2:]
+    return m if m == n else ow.size_from(min, m, n)
+
+
+def one_operand(name: str, a: Any) -> tuple[Tensor, np.dtype]:
+    """Return the matrices that the function `name` was given in working precision, and its results' dtype."""
+    a = ow.as_tensor(a)
+    if a.shape is not None and a.ndim < 2:
+        raise ow.ShapeError(f"{name}: needs a matrix, or a stack of them, not the shape {a.shape}")
+    return in_working_precision(a)[0], result_dtype(a)
+
+
 def conjugated(x: Tensor) -> Tensor:
     return ow.conj(x) if ow.dtypes.is_complex(x.dtype) else x
 

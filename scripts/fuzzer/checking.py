@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
@@ -117,6 +118,8 @@ def _fail_once(
 def _in_opweave(name: str) -> Any:
     if name.startswith("custom."):
         return getattr(custom_ops, name.removeprefix("custom."))
+    if name.startswith("families."):  # a family's own function of several ops
+        return pkgutil.resolve_name(f"fuzzer.{name}")
     if name.startswith("region."):
         return getattr(regions_in_opweave, name.removeprefix("region."))
     return operator.getitem if name == "getitem" else operator.attrgetter(name)(ow)

@@ -52,12 +52,18 @@ def routing(condition: Tensor) -> Tensor:
     """`condition`, for a `where` that only drops values, as in dropout, and guards against no NaN.
 
     Its gradient is the same, but the choice is not followed through contractions, which saves work.
+    A gradient rule may also wrap a coefficient that it makes of its upstream gradient, which then has no say
+    in which elements count as taken.
     """
     return _Routing(core_ops.identity, (condition,), {}, condition.spec, body=condition)
 
 
+def is_routing(node: Tensor) -> bool:
+    return isinstance(node, _Routing)
+
+
 def is_branch(node: Tensor) -> bool:
-    return node.op is core_ops.where and not isinstance(node.inputs[0], _Routing)
+    return node.op is core_ops.where and not is_routing(node.inputs[0])
 
 
 def cotangent_for(tensor: Tensor, gradient: Any, mask: Tensor | None, branch: bool) -> Cotangent:

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opweave.autodiff.cotangents import Cotangent, fit, unbroadcast
+from opweave.autodiff.cotangents import Cotangent, fit, is_routing, unbroadcast
 from opweave.dtypes import is_inexact
 from opweave.graph.node_type import BUNDLE, OUTPUT
 from opweave.graph.sizes import unknowns_in
@@ -40,7 +40,7 @@ def confined(gradients: Sequence[Any], upstream: Sequence[Cotangent], first: int
         taken = _any_of([cotangent.mask for cotangent in upstream])
         return [None if t is None else _cleaned(t, taken) for t in roots]
     for node in graph:
-        if any(source in found for source in _read(node)):
+        if not is_routing(node) and any(source in found for source in _read(node)):
             with At(node.info):
                 if (passed := _through(node, found)) is not None:
                     found[node] = passed

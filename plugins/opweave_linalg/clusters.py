@@ -1,0 +1,218 @@
+"""Division by the gaps between eigenvalues or singular values, some of which may coincide.
+
+The gradient of eigenvectors divides by `w[j] - w[i]`. If the loss does not depend on the basis that was
+chosen for a repeated value, the numerator vanishes with the gap. For a projector it is zero nearby too. For
+`V f(w) V^T` it is a multiple of `f(w[j]) - f(w[i])`, and the quotient tends to a multiple of `f'(w)`.
+
+The numerator is a tensor whose graph holds `f`. So L'Hôpital's rule gives that limit: forward mode takes the
+derivatives of numerator and gap along a direction that splits the values. Where the graph does not show how
+the numerator depends on the values, the quotient is NaN.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import opweave as ow
+from opweave import Tensor
+from opweave_linalg.operands import epsilon
+
+_ROUNDINGS = 32  # how many times the dtype's epsilon a computed value or numerator may be off
+_MAX_COMPARED = 64  # nodes that are compared to find that two tensors are the same matrix
+
+Gap = Callable[[Tensor], Tensor]  # linear in the values; its result has two matrix axes
+
+
+class Fraction(NamedTuple):
+    numerator: Tensor
+    gap: Gap
+    size: Tensor  # of the terms that cancel in the numerator, which sets its rounding error
+
+
+def differences(values: Tensor) -> Tensor:
+    """`values[j] - values[i]` at `[i, j]`."""
+    return values[..., None, :] - values[..., :, None]
+
+
+def sums(values: Tensor) -> Tensor:
+    return values[..., None, :] + values[..., :, None]
+
+
+def themselves(values: Tensor) -> Tensor:
+    return values[..., None, :]
+
+
+def select(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
+    """`where`, without the cost of following its choice through the contractions of a gradient."""
+    return ow.where(ow.routing(condition), a, b)
+
+
+def on_diagonal(n: ow.Dim) -> Tensor:
+    return differences(ow.positions((n,))) == 0
+
+
+def is_unused(gradient: Tensor, result: Tensor) -> bool:
+    """Whether `gradient` is the zeros that a rule gets for a result which the loss does not read."""
+    return gradient.op is ow.zeros_like and gradient.info.forward is result.inputs[0]
+
+
+def tangent_quotient(fraction: Fraction, values: Tensor) -> Tensor:
+    """For forward mode, which cannot see what follows: NaN if a direction turns a repeated value's basis."""
+    numerator, gap, unit = fraction.numerator, fraction.gap(values), epsilon(values)
+    is_repeated = _is_within(gap, values, _ROUNDINGS * unit)
+    vanishes = abs(numerator) <= _ROUNDINGS * unit * fraction.size
+    return select(is_repeated, select(vanishes, _only_a_value(0, numerator), math.nan), numerator / gap)
+
+
+def vector_quotients(
+    fractions: Sequence[Fraction], results: Sequence[Tensor], gradients: Sequence[Tensor]
+) -> list[Tensor]:
+    """For the rule of a decomposition, whose first result is the values and whose others are vectors."""
+    values, *vectors = results
+    # What ignores the choice of basis is not linear in the vectors, so its gradient varies with them.
+    bases = {copy: copy for basis in vectors for copy in _copies(basis, gradients[1:])}
+    with contextlib.suppress(ow.GradientError):
+        if any(tangent is not None for tangent in ow.tangents(gradients[1:], bases)):
+            return _quotients(fractions, values, _limits(fractions, values))
+        if not _enters_by_a_region(gradients[1:], values):
+            return _quotients(fractions, values, [select(f.size == 0, 0, _nan(f)) for f in fractions])
+    # Vectors that get no gradient are harmless, unless they were multiplied by an f(w) that is zero.
+    is_idle = [(f.size == 0) & (_spread(f, abs(gradients[0])) == 0) for f in fractions]
+    return _quotients(
+        fractions, values, [select(idle, 0, _nan(f)) for f, idle in zip(fractions, is_idle, strict=True)]
+    )
+
+
+def weight_quotients(gaps: Sequence[Gap], weights: Tensor, values: Tensor) -> list[Tensor]:
+    """Each `gap(weights) / gap(values)`, where the weights are the gradient of the values."""
+    fractions = [Fraction(gap(weights), gap, ow.zeros((), values.dtype)) for gap in gaps]
+    fractions = [f._replace(size=_spread(f, abs(weights))) for f in fractions]
+    with contextlib.suppress(ow.GradientError):
+        limits = _limits(fractions, values)
+        if any(limit is not None for limit in limits) or not _enters_by_a_region([weights], values):
+            return _quotients(fractions, values, limits)
+    return _quotients(fractions, values, list(map(_nan, fractions)))
+
+
+def _nan(fraction: Fraction) -> Tensor:
+    return ow.constant(math.nan, fraction.numerator.dtype)
+
+
+def _spread(fraction: Fraction, sizes: Tensor) -> Tensor:
+    """For each gap, the sum of the sizes that belong to its values."""
+    return themselves(sizes) if fraction.gap is themselves else sums(sizes)
+
+
+def _largest(matrices: Tensor) -> Tensor:
+    return ow.vector_norm(matrices, (-2, -1), True, math.inf)
+
+
+def _is_within(gap: Tensor, values: Tensor, ratio: float) -> Tensor:
+    return abs(gap) <= ratio * _largest(themselves(values))
+
+
+def _only_a_value(value: Tensor | float, numerator: Tensor) -> Tensor:
+    """`value`, with a derivative that is not finite, since the true one would need a further limit."""
+    return ow.sqrt(numerator - ow.stop_gradient(numerator)) + value
+
+
+def _quotients(
+    fractions: Sequence[Fraction], values: Tensor, limits: Sequence[Tensor | None]
+) -> list[Tensor]:
+    return [_quotient(fraction, values, limit) for fraction, limit in zip(fractions, limits, strict=True)]
+
+
+def _quotient(fraction: Fraction, values: Tensor, limit: Tensor | None) -> Tensor:
+    """The limit replaces a quotient only where the two agree to within the rounding of the quotient."""
+    numerator, gap, size = fraction.numerator, fraction.gap(values), fraction.size
+    unit = epsilon(values)
+    is_close = _is_within(gap, values, math.sqrt(unit))
+    is_repeated = _is_within(gap, values, _ROUNDINGS * unit)
+    tolerance = select(is_repeated, math.sqrt(unit), ow.constant(_ROUNDINGS * unit, size.dtype))
+    if limit is None:  # the numerator does not vary with the values, so it is zero nearby too
+        agrees = is_close & (abs(numerator) <= tolerance * size) & (is_repeated | (numerator != 0))
+        return select(agrees, 0, numerator / gap)
+    limit = ow.routing(ow.stop_gradient(limit))
+    # Functions such as sqrt(w) - 1 and exp(w) - 1 round by more than their own size tells.
+    error = tolerance * (size + abs(limit) * _spread(fraction, abs(values)))
+    error += _ROUNDINGS * unit * ow.minimum(abs(limit) * _largest(themselves(values)), _largest(size))
+    agrees = is_close & (abs(numerator - gap * limit) <= error) & (is_repeated | (limit != 0))
+    is_limit = select(ow.isfinite(limit), agrees, is_repeated)
+    return select(is_limit, _only_a_value(limit, numerator), numerator / gap)
+
+
+def _limits(fractions: Sequence[Fraction], values: Tensor) -> list[Tensor | None]:
+    """L'Hôpital's quotients, or None for a numerator that does not vary with the values.
+
+    They repeat part of both passes in forward mode, so they are computed only if some gap is small.
+    """
+    numerators, ratio = [f.numerator for f in fractions], math.sqrt(epsilon(values))
+    varies: list[bool] = []
+
+    def limits() -> list[Tensor]:
+        direction = _splitting(values, ratio, from_zero=any(f.gap is not differences for f in fractions))
+        slopes = ow.tangents(numerators, dict.fromkeys(_copies(values, numerators), direction))
+        varies.extend(slope is not None for slope in slopes)
+        return [
+            ow.zeros_like(f.numerator) if slope is None else slope / f.gap(direction)
+            for f, slope in zip(fractions, slopes, strict=True)
+        ]
+
+    is_needed = ow.constant(False)
+    for f in fractions:
+        is_close = _is_within(f.gap(values), values, ratio)
+        is_needed |= ow.any(is_close & ~on_diagonal(values.shape[-1]) if f.gap is differences else is_close)
+    found = ow.cond(is_needed, limits, lambda: list(map(ow.zeros_like, numerators)))
+    return [limit if does else None for limit, does in zip(found, varies, strict=True)]
+
+
+def _splitting(values: Tensor, ratio: float, *, from_zero: bool) -> Tensor:
+    """A direction that spreads each cluster of values evenly, and leaves single values where they are."""
+    order = ow.sign(differences(ow.positions(values.shape[-1:])))
+    direction = ow.sum(select(_is_within(differences(values), values, ratio), order, 0), -1)
+    if from_zero:  # then all the values near zero move upwards
+        is_small = _is_within(themselves(values), values, ratio)
+        direction += select(is_small[..., 0, :], ow.sum(is_small, -1), 0)
+    return ow.astype(direction, values.dtype)
+
+
+def _copies(result: Tensor, readers: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors that stand for a result, also from other calls, as in `V, w = eigh(a)[1], eigvalsh(a)`."""
+    decomposition = result.inputs[0]
+    return [
+        tensor
+        for tensor in ow.walk(readers)
+        if tensor.op is result.op
+        and tensor.attrs == result.attrs
+        and tensor.inputs[0].op is decomposition.op
+        and _are_the_same(tensor.inputs[0].inputs[0], decomposition.inputs[0])
+    ]
+
+
+def _are_the_same(a: Tensor, b: Tensor) -> bool:
+    """Whether a few equal ops have made both of the same tensors."""
+    pairs = [(a, b)]
+    for count, (x, y) in enumerate(pairs):
+        if x is y:
+            continue
+        if count > _MAX_COMPARED or x.op is not y.op or x.op.effectful or len(x.inputs) != len(y.inputs):
+            return False
+        if x.op.kind == "constant":
+            if not np.array_equal(x.attrs["value"], y.attrs["value"]):
+                return False
+        elif not x.inputs or x.attrs != y.attrs:
+            return False
+        pairs.extend(zip(x.inputs, y.inputs, strict=True))
+    return True
+
+
+def _enters_by_a_region(gradients: Sequence[Tensor], values: Tensor) -> bool:
+    """Whether the gradients come from outside a loop, a branch or a `vmap`, which hides what made them."""
+    decomposition = values.inputs[0]
+    while decomposition.info.forward is not None:  # a rule has decomposed the matrix again
+        decomposition = decomposition.info.forward
+    later = ow.walk(gradients, lambda t: t.sources() if t.serial > decomposition.serial else ())
+    return any(t.op.kind == "parameter" and t.serial > decomposition.serial for t in later)
