@@ -63,7 +63,9 @@ def _(a: Any, w: Any, v: Any, matrices: Any, rights: Any, works: Any, reals: Any
         for k in ow.share((space, len(works)), count):
             is_valid = copy_transposed(a[k], matrix, False, True)
             if isinstance(floats[0], (np.complex64, np.complex128)):
-                is_valid = is_valid and not _geev("N", job, n, matrix, n, w[k], None, 1, right, n, floats, size, parts)
+                is_valid = is_valid and not _geev(
+                    "N", job, n, matrix, n, w[k], None, 1, right, n, floats, size, parts
+                )
                 copy_transposed(right, v[k], False, True)
             else:
                 is_valid = is_valid and not _geev(

@@ -96,7 +96,9 @@ def _(a: Any, w: Any, v: Any, matrices: Any, works: Any, reals: Any, integers: A
                 for j in range(width if is_valid else 0):
                     make_largest_real(matrix[j], floats[:0])
             else:
-                is_valid = is_valid and not _syevd(job, "L", n, matrix, n, w[k], floats, size, ints, len(ints))
+                is_valid = is_valid and not _syevd(
+                    job, "L", n, matrix, n, w[k], floats, size, ints, len(ints)
+                )
             copy_vector(w[k], w[k], is_valid)
             copy_transposed(matrix, v[k], False, is_valid)
     release_threads()

@@ -126,7 +126,9 @@ def _(
                 for j in range(width if is_valid else 0):
                     make_largest_real(right[:, j], left[j])
             else:
-                is_valid = is_valid and not _gesdd(job, m, n, matrix, m, s[k], left, m, right, rank, floats, size, ints)
+                is_valid = is_valid and not _gesdd(
+                    job, m, n, matrix, m, s[k], left, m, right, rank, floats, size, ints
+                )
             copy_vector(s[k], s[k], is_valid)
             copy_transposed(left, u[k], False, is_valid)
             for i in range(n):
