@@ -56,6 +56,8 @@ class Writer:
         self._numbers: dict[Any, int] = {}  # of tensors and formulas
         self._nodes: list[dict[str, Any]] = []
         for tensor in graph:
+            if tensor in self._numbers:  # a stream is younger than the composite that holds it
+                continue
             try:
                 self._add(tensor, self._node(tensor))
             except TypeError as error:
@@ -188,9 +190,10 @@ class Writer:
         )
 
     def _stream(self, stream: RandomStream) -> int:
-        if stream not in self._numbers:  # only a composite that waits can read it, so it has no name
+        if stream not in self._keys:  # only a composite that waits can read it, so it has no name
             self._keys[stream] = f"#{len(self.arrays)}"
             self.arrays[self._keys[stream]] = stream.numpy()
+        if stream not in self._numbers:
             self._add(stream, self._node(stream))
         return self._numbers[stream]
 
