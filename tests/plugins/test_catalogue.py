@@ -18,6 +18,11 @@ OPS = {
 THIRD_ORDER = {"opweave_nn.activations", "opweave_nn.convolution", "opweave_nn.pooling"}
 # The quick suite checks vmap and jvp of these, which are of all kinds, and the slow one those of the others.
 ALWAYS_TRANSFORMED = {"array.take", "math.sort", "math.cumsum", "math.matmul", "math.max", "nn.conv2d"}
+# Their second derivatives are large graphs, so only the slow suite checks them.
+LONG_TO_CHECK = {
+    f"linalg.{name}"
+    for name in ("eig", "eigenvector_sum", "expm", "least_squares", "qr", "singular_vector_sum", "svd")
+}
 
 
 def stops(op, sample):
@@ -66,10 +71,12 @@ OWN_GRADIENT = {
 def test_the_tables_name_what_exists_and_no_other_op_is_let_off():
     assert {name for name, op in OPS.items() if op.checked_order < 3} == OWN_GRADIENT.keys()
     assert {op.function.__module__ for op in OPS.values()} >= THIRD_ORDER
-    assert OPS.keys() >= ALWAYS_TRANSFORMED
+    assert OPS.keys() >= ALWAYS_TRANSFORMED | LONG_TO_CHECK
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG_TO_CHECK)) for name in OPS]
+)
 def test_op(name, monkeypatch):
     op = OPS[name]
     assert any(sample.expect is not None for sample in samples_of(op)), "the op has no sample with `expect`"
