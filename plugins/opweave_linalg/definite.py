@@ -166,6 +166,11 @@ def cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
     return ow.as_tensor(turn(_factor(turn(matrix), epsilon(matrix))), result_dtype(a))
 
 
+@cholesky.shape
+def _(a: Tensor, *, upper: bool) -> ow.Spec:
+    return ow.Spec(a.shape, result_dtype(a))
+
+
 @cholesky.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     a = _definite(rng, 2, 5, 5)

@@ -103,6 +103,11 @@ def _(dy: Tensor, _y: Tensor, a: Tensor, directions: Sequence[Tensor]) -> tuple[
     return cofactors(a, [*directions, dy]), [cofactors(a, [*rest, dy]) for rest in others]
 
 
+@cofactors.shape
+def _(a: Tensor, _directions: Sequence[Tensor]) -> ow.Spec:
+    return a.spec
+
+
 @cofactors.samples
 def _(_rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(np.array([[1.0, 2], [3, 6]]), [], expect=np.array([[6.0, -3], [-2, 1]]))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import opweave as ow
-from opweave import Sample, Tensor
+from opweave import Sample, Tensor, vectors
 from opweave_linalg.lapack import hold_threads, lapack, release_threads
 from opweave_linalg.operands import (
     LOOPED,
@@ -29,6 +29,7 @@ from opweave_linalg.operands import (
     require_matrices,
     result_dtype,
     shaped_like,
+    solution_spec,
     square_size,
 )
 from opweave_linalg.triangular import substituted, transposition
@@ -218,20 +219,25 @@ def swap_rows(x: Tensor, swaps: Tensor, *, undo: bool = False) -> ow.Spec:
 
 
 @swap_rows.cpu
-def _(given: Any, all_swaps: Any, out: Any, *, undo: bool, part: Any) -> None:
-    rows, columns, steps = given.shape[1], np.uint64(given.shape[2]), all_swaps.shape[1]
+def _(given: Any, swaps: Any, out: Any, *, undo: bool, part: Any) -> None:
+    (_, rows, columns), steps = given.shape, swaps.shape[1]
     for s in ow.share(part, len(given)):
-        matrix, x = given[s], out[s]
-        for i in range(np.uint64(rows)):
-            for j in range(columns):
-                x[i, j] = matrix[i, j]
+        source, x = (
+            vectors.pointer(given, out) + s * rows * columns,
+            vectors.pointer(out, out) + s * rows * columns,
+        )
+        for k in range(0, rows * columns, vectors.lanes(x)):
+            vectors.store(x + k, vectors.load(source + k, rows * columns - k), rows * columns - k)
         for step in range(steps):
-            at = steps - 1 - step if undo else step
-            if not at <= all_swaps[s, at] < rows:
+            i = steps - 1 - step if undo else step
+            other = swaps[s, i]
+            if not i <= other < rows:
                 raise IndexError("pivot i must be row i or a later row of the matrix")
-            i, other = np.uint64(at), np.uint64(all_swaps[s, at])
-            for j in range(columns):
-                x[i, j], x[other, j] = x[other, j], x[i, j]
+            for k in range(0, columns if other != i else 0, vectors.lanes(x)):
+                one, two = x + (i * columns + k), x + (other * columns + k)
+                first, second = vectors.load(one, columns - k), vectors.load(two, columns - k)
+                vectors.store(one, second, columns - k)
+                vectors.store(two, first, columns - k)
 
 
 @swap_rows.cost
@@ -300,9 +306,8 @@ def lu(
         ow.tril(packed[..., :k], -1) + ow.eye(m, k, dtype=packed.dtype),
         ow.triu(packed[..., :k, :]),
     )
-    places = swap_rows(
-        ow.broadcast_to(ow.arange(m, dtype=np.int32)[:, None], (*stack, m, 1)), swaps, undo=True
-    )
+    rows = ow.broadcast_to(ow.arange(m, dtype=np.float64)[:, None], (*stack, m, 1))
+    places = ow.as_tensor(swap_rows(rows, swaps, undo=True), np.int32)
     if permute_l:
         return ow.take_along_axis(lower, places, -2), upper
     if p_indices:
@@ -323,6 +328,11 @@ def _lu_solve(lu: Tensor, piv: Tensor, b: Tensor, *, trans: Any) -> Tensor:
     flip = conjugated if letter == "C" else ow.as_tensor
     x = Factors(ow.matrix_transpose(packed), swaps).solve(flip(sides), transposed=letter != "N")
     return ow.as_tensor(shaped_like(flip(x), b), result_dtype(lu, b))
+
+
+@_lu_solve.shape
+def _(lu: Tensor, _piv: Tensor, b: Tensor, *, trans: Any) -> ow.Spec:
+    return solution_spec(lu, b)
 
 
 @_lu_solve.samples

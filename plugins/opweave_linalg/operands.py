@@ -16,8 +16,8 @@ LOOPED = 16  # up to this many, plain loops beat a call of LAPACK
 
 
 def result_dtype(*tensors: Tensor) -> np.dtype:
-    """Return NumPy's common dtype, or float32 for integers, as everywhere in opweave."""
-    return ow.floating(*(x.dtype for x in tensors))[-1]
+    """Return the common dtype, in which integers count as float64, as in `np.linalg`."""
+    return np.result_type(*(x.dtype if ow.dtypes.is_inexact(x.dtype) else np.float64 for x in tensors))
 
 
 def in_working_precision(*tensors: Tensor) -> list[Tensor]:
@@ -92,6 +92,14 @@ def as_matrices(b: Tensor, rows: Any) -> Tensor:
 def shaped_like(x: Tensor, b: Tensor) -> Tensor:
     """Undo `as_matrices` for the solution `x`."""
     return x[..., 0] if b.ndim == 1 else x
+
+
+def solution_spec(a: Tensor, b: Tensor) -> ow.Spec:
+    """Return what is known of a solution, for a shape rule that may meet unknown ranks."""
+    if a.shape is None or b.shape is None:
+        return ow.Spec(None, result_dtype(a, b))
+    stack = ow.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return ow.Spec((*stack, *b.shape[-2:]), result_dtype(a, b))
 
 
 class Broadcast:

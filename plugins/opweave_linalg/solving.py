@@ -16,6 +16,7 @@ from opweave_linalg.operands import (
     in_working_precision,
     result_dtype,
     shaped_like,
+    solution_spec,
     square_size,
     well_conditioned,
 )
@@ -36,6 +37,11 @@ def _(dx: Tensor, x: Tensor, a: Tensor, b: Tensor, *, transposed: bool) -> tuple
     db, pair = _solve(a, dx, not transposed), Broadcast(a.shape[:-2], x)
     left, right = map(pair.columns, (x, db) if transposed else (db, x))
     return -(left @ ow.matrix_transpose(right)), shaped_like(db, b)
+
+
+@_solve.shape
+def _(a: Tensor, b: Tensor, *, transposed: bool) -> ow.Spec:
+    return solution_spec(a, b)
 
 
 @_solve.samples
@@ -59,6 +65,11 @@ def inv(a: Tensor) -> Tensor:
 def _(dy: Tensor, y: Tensor, _a: Tensor) -> Tensor:
     turned = ow.matrix_transpose(y)
     return -(turned @ dy @ turned)
+
+
+@inv.shape
+def _(a: Tensor) -> ow.Spec:
+    return ow.Spec(a.shape, result_dtype(a))
 
 
 @inv.samples

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 import opweave as ow
-from opweave import Sample, Tensor
+from opweave import Sample, Tensor, vectors
 from opweave_linalg.lapack import blas, hold_threads, release_threads
 from opweave_linalg.operands import (
-    LOOPED,
     UNROLLED,
     Broadcast,
     as_matrices,
@@ -23,9 +22,11 @@ from opweave_linalg.operands import (
     nan_if_singular,
     result_dtype,
     shaped_like,
+    solution_spec,
     square_size,
 )
 
+_LOOPED = 64  # rows up to which plain loops beat BLAS
 _PANEL = 192  # columns that one thread solves for at a time
 _TRANS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 _UPPER, _LOWER, _UNIT, _TRANSPOSE, _NO = b"ULUTN"  # as numbers, which compile faster than strings
@@ -43,56 +44,83 @@ def _substitute(a: Tensor, b: Tensor, *, lower: bool, transposed: bool, unit: bo
 
 def _panel_count(rows: int, columns: int) -> int:
     """It depends on shapes alone, so that any number of threads gives the same bits."""
-    return 1 if rows <= LOOPED or columns < 32 else 2 * ((columns + 2 * _PANEL - 1) // (2 * _PANEL))
+    return (
+        1
+        if rows * rows * columns < 1 << 17 or columns < 32
+        else 2 * ((columns + 2 * _PANEL - 1) // (2 * _PANEL))
+    )
 
 
-def _by_loops(a: Any, x: Any, forwards: bool, transposed: bool, unit: bool) -> None:
-    n, columns = x.shape
-    for step in range(n):
-        i = np.uint64(step if forwards else n - 1 - step)
-        for j in range(np.uint64(0 if forwards else n - step), np.uint64(step if forwards else n)):
-            factor = a[j, i] if transposed else a[i, j]
-            for k in range(np.uint64(columns)):
-                x[i, k] -= factor * x[j, k]
-        if not unit:
-            for k in range(np.uint64(columns)):
-                x[i, k] /= a[i, i]
+def _by_vectors(a: Any, b: Any, x: Any, n: int, columns: int, count: int, order: Any, unit: bool) -> None:
+    """Solve for the first `count` columns, a vector of them at a time. All three arrays are pointers."""
+    first, step, down, across = order
+    for k in range(0, count, vectors.lanes(x)):
+        for done in range(n):
+            i = first + done * step
+            total, j = vectors.load(b + (i * columns + k), count - k), first
+            while j != i:
+                total -= a[i * down + j * across] * vectors.load(x + (j * columns + k), count - k)
+                j += step
+            vectors.store(x + (i * columns + k), total if unit else total * (1 / a[i * n + i]), count - k)
+
+
+def _by_elements(a: Any, b: Any, x: Any, n: int, order: Any, unit: bool) -> None:
+    """Solve for one column. As vectors its elements would overlap, and each load would wait for a store."""
+    first, step, down, across = order
+    for done in range(n):
+        i = first + done * step
+        total, j = b[i], first
+        while j != i:
+            total -= a[i * down + j * across] * x[j]
+            j += step
+        x[i] = total if unit else total * (1 / a[i * n + i])
 
 
 @_substitute.cpu
-def _(a: Any, b: Any, out: Any, *, lower: bool, transposed: bool, unit: bool, part: Any) -> None:
-    count, n, columns = b.shape
-    panels, looped = _panel_count(n, columns), n <= LOOPED
-    if not looped:
+def _(matrices: Any, sides: Any, out: Any, *, lower: bool, transposed: bool, unit: bool, part: Any) -> None:
+    count, n, columns = sides.shape
+    panels, forwards = _panel_count(n, columns), lower != transposed
+    order = 0 if forwards else n - 1, 1 if forwards else -1, 1 if transposed else n, n if transposed else 1
+    if n > _LOOPED:
         hold_threads()
     for task in ow.share(part, count * panels):
-        matrix, given, x = a[task // panels], b[task // panels], out[task // panels]
-        start, stop = columns * (task % panels) // panels, columns * (task % panels + 1) // panels
-        singular = False
+        s, start, stop = task, 0, columns
+        if panels > 1:
+            s, start, stop = (
+                task // panels,
+                columns * (task % panels) // panels,
+                columns * (task % panels + 1) // panels,
+            )
+        a, place = vectors.pointer(matrices, out) + s * n * n, s * n * columns + start
+        b, x, singular = vectors.pointer(sides, out) + place, vectors.pointer(out, out) + place, False
         for i in range(0 if unit else n):
-            singular |= matrix[i, i] == 0
-        for i in range(n):
-            for k in range(np.uint64(start), np.uint64(stop)):
-                x[i, k] = given[i, k] * math.nan if singular else given[i, k]
+            singular |= a[i * n + i] == 0
+        if singular or n > _LOOPED:
+            for i in range(n):
+                for k in range(i * columns, i * columns + stop - start):
+                    x[k] = b[k] * math.nan if singular else b[k]
+        # BLAS sees both transposed: the other triangle, and the unknowns on the left.
+        side, diagonal = _UPPER if lower else _LOWER, _UNIT if unit else _NO
         if singular:
             continue
-        # BLAS sees both transposed: the other triangle, and unknowns on the left.
-        side, diagonal = _UPPER if lower else _LOWER, _UNIT if unit else _NO
-        if looped:
-            _by_loops(matrix, x, lower != transposed, transposed, unit)
+        if n <= _LOOPED and columns == 1:
+            _by_elements(a, b, x, n, order, unit)
+        elif n <= _LOOPED:
+            _by_vectors(a, b, x, n, columns, stop - start, order, unit)
         elif columns == 1:
-            _trsv(side, _NO if transposed else _TRANSPOSE, diagonal, n, matrix, n, x, 1)
+            _trsv(side, _NO if transposed else _TRANSPOSE, diagonal, n, a, n, x, 1)
         else:
-            operation = _TRANSPOSE if transposed else _NO
-            _trsm("R", side, operation, diagonal, stop - start, n, 1, matrix, n, x[0, start:], columns)
-    if not looped:
+            _trsm(
+                "R", side, _TRANSPOSE if transposed else _NO, diagonal, stop - start, n, 1, a, n, x, columns
+            )
+    if n > _LOOPED:
         release_threads()
 
 
 @_substitute.cost
 def _(a: Tensor, b: Tensor, **_attrs: Any) -> tuple[float, int]:
     n, columns = b.shape[-2:]
-    cycles = b.size * (8 + n / 2) if n <= LOOPED else a.size / 2 + b.size * (8 + n / 16)
+    cycles = b.size * (2 + n / 12) + a.size
     return cycles, math.prod(a.shape[:-2]) * _panel_count(n, columns)
 
 
@@ -167,6 +195,11 @@ def solve_triangular(
         matrix, flip(sides), lower=bool(lower), transposed=letter != "N", unit=bool(unit_diagonal)
     )
     return ow.as_tensor(shaped_like(flip(x), b), result_dtype(a, b))
+
+
+@solve_triangular.shape
+def _(a: Tensor, b: Tensor, **_attrs: Any) -> ow.Spec:
+    return solution_spec(a, b)
 
 
 @solve_triangular.samples

@@ -77,7 +77,7 @@ def _takes(parameter: CType, given: Any) -> bool:
     if isinstance(given, types.Number | types.Boolean):
         ranks = (types.Integer | types.Boolean, types.Float, types.Complex)
         return any(isinstance(given, a) and isinstance(wanted, ranks[n:]) for n, a in enumerate(ranks))
-    if isinstance(given, types.Array):
+    if isinstance(given, types.Array | types.CPointer):
         return parameter.pointer and (parameter.dtype is None or given.dtype == wanted)
     if isinstance(given, types.Omitted):  # an attribute that is compiled in
         given = numba.typeof(given.value)
@@ -114,6 +114,8 @@ def _passed(context: Any, builder: Any, parameter: CType, type: Any, value: Any)
         address = cgutils.alloca_once_value(builder, value)
     elif isinstance(type, types.Array):
         address = context.make_array(type)(context, builder, value).data
+    elif isinstance(type, types.CPointer):
+        address = value
     elif type == types.unicode_type:
         address = cgutils.create_struct_proxy(type)(context, builder, value).data
     elif isinstance(getattr(type, "value", None), str):
