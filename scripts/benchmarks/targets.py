@@ -25,7 +25,17 @@ SPEEDUPS = {
 }
 MEAN_SPEEDUP = 2.3
 SUITE_SPEEDUPS: dict[str, dict[str, float]] = {
-    "loops": {"orbit": 3.5, "hmm": 5, "cable": 5, "gru": 3, "ensemble": 15, "laplacian": 2},
+    "loops": {
+        "orbit": 3.5,
+        "kalman": 5,
+        "hmm": 5,
+        "cable": 5,
+        "gru": 3,
+        "ensemble": 15,
+        "process": 3,
+        "laplacian": 2,
+        "spectral": 2,
+    },
     "science": {
         "forces": 9,
         "wave": 5,

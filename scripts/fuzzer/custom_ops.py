@@ -112,3 +112,11 @@ noted.gradient(lambda dy, _y, _x: dy)
 def at(x: ow.Tensor, method: str, axis: int, indices: ow.Tensor, values: ow.Tensor, mode: str) -> ow.Tensor:
     """A method of `x.at`, as a function that graphs can name."""
     return getattr(x.at[(slice(None),) * axis + (indices,)], method)(values, mode=mode)
+
+
+def solved_by_factors(a: ow.Tensor, b: ow.Tensor, trans: int) -> ow.Tensor:
+    return ow.linalg.lu_solve(ow.linalg.lu_factor(a), b, trans)
+
+
+def log_determinant(a: ow.Tensor) -> ow.Tensor:
+    return ow.linalg.slogdet(a).logabsdet

@@ -16,6 +16,9 @@ from benchmarks.suites.worker import Measurement, measure
 # Sizes, then the value and the norm of its gradient in JAX 0.10. JAX 0.4.31 gives the same.
 RECORDED = {
     "orbit": ([3, 20], 0.01491901, 2.678462e-06),
+    "kalman": ([3, 2, 9], 1.754131, 0.8438773),
+    "process": ([7, 2], 7.493186, 68.26665),
+    "spectral": ([16, 6], 0.3741033, 0.5574167),
     "hmm": ([3, 7], -0.2268784, 0.1447493),
     "cable": ([5, 30], 0.4475516, 5.041173e-06),
     "gru": ([6, 2, 3, 4], 0.08510087, 0.1349631),

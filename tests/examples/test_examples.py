@@ -78,6 +78,19 @@ def test_the_neural_odes_solver_adapts_its_steps():
     assert attempts[1] > 5 * attempts[0]
 
 
+def test_gaussian_process(example):
+    found = example("gaussian_process", points=200)
+    assert found["noise"] == pytest.approx(0.2, rel=0.15)
+    assert found["error"] < 0.07
+    assert imread("gaussian_process.png").std() > 0.05
+
+
+@pytest.mark.slow
+def test_kalman(example):
+    found, truth = example("kalman"), {"decay": 0.95, "angle": 0.3, "drive": 0.2, "noise": 0.5}
+    assert all(abs(found[name][0] - truth[name]) < 3 * found[name][1] < 0.02 for name in truth)
+
+
 def test_embeddings(example, rng):
     topics = [["cat", "dog", "horse", "goat", "sheep", "cow"], ["één", "twee", "drie", "vier", "vijf", "zes"]]
     topics += [[first + second for second in "abcdef"] for first in "ghijklmnop"]

@@ -23,11 +23,14 @@ SUITES = {
         [OURS, "jax", OLD_JAX],
         {
             "orbit": Workload(loops.orbit, {"bodies": 4, "steps": 10_000}),
+            "kalman": Workload(loops.kalman, {"states": 4, "sensors": 2, "steps": 2000}),
             "hmm": Workload(loops.hmm, {"states": 16, "steps": 5000}),
             "cable": Workload(loops.cable, {"parts": 48, "steps": 4000}),
             "gru": Workload(loops.gru, {"steps": 500, "batch": 16, "features": 32, "units": 64}),
             "ensemble": Workload(loops.ensemble, {"count": 2000, "steps": 500}),
+            "process": Workload(loops.process, {"points": 1000, "dimensions": 4}),
             "laplacian": Workload(loops.laplacian, {"points": 512, "dimensions": 10, "width": 64}),
+            "spectral": Workload(loops.spectral, {"points": 512, "steps": 500}),
         },
     ),
     "science": Suite(

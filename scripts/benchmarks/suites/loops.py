@@ -1,4 +1,4 @@
-"""Programs that need `scan` or `vmap`. The neural networks are in float32, and the others in float64."""
+"""Programs that need `scan`, `vmap`, linear algebra or an FFT. All but the neural networks are in float64."""
 
 from __future__ import annotations
 
@@ -33,6 +33,29 @@ def orbit(draw: Draw, bodies: int, steps: int) -> Problem:
 
     start = [draw.normal(bodies, 3, scale=scale, dtype=np.float64) for scale in (1, 0.3)]
     return Problem(value, [np.array([1] + [1e-3] * (bodies - 1), np.float64)], start)
+
+
+def kalman(draw: Draw, states: int, sensors: int, steps: int) -> Problem:
+    """The likelihood of a linear state-space model, differentiated for its dynamics and its sensors."""
+
+    def value(e: Transforming, parameters: Sequence[Array], readings: Array) -> Array:
+        (move, sense), linalg = parameters, e.xp.linalg
+
+        def advance(state: State, reading: Array) -> tuple[State, Array]:
+            mean, spread = move @ state[0], move @ state[1] @ move.T + 0.1 * np.eye(states)
+            expected, residual = sense @ spread @ sense.T + np.eye(sensors), reading - sense @ mean
+            gain = linalg.solve(expected, sense @ spread).T
+            cost = residual @ linalg.solve(expected, residual) + linalg.slogdet(expected)[1]
+            return (mean + gain @ residual, spread - gain @ expected @ gain.T), cost
+
+        _, costs = e.scan(advance, (np.zeros(states), np.eye(states)), readings)
+        return e.xp.mean(costs)
+
+    move = 0.8 * np.eye(states) + draw.normal(states, states, scale=0.02, dtype=np.float64)
+    sense, readings = (
+        draw.normal(*shape, dtype=np.float64) for shape in [(sensors, states), (steps, sensors)]
+    )
+    return Problem(value, [move, sense], [readings])
 
 
 def hmm(draw: Draw, states: int, steps: int) -> Problem:
@@ -110,6 +133,20 @@ def ensemble(draw: Draw, count: int, steps: int) -> Problem:
     return Problem(value, [1 + draw.normal(count, 2, scale=0.1, dtype=np.float64)])
 
 
+def process(draw: Draw, points: int, dimensions: int) -> Problem:
+    """The marginal likelihood of a Gaussian process, differentiated for its length scales and its noise."""
+
+    def value(e: Transforming, parameters: Sequence[Array], places: Array, seen: Array) -> Array:
+        scaled = places * parameters[0]
+        kernel = e.xp.exp(-e.xp.sum((scaled[:, None] - scaled) ** 2, axis=-1))
+        lower = e.xp.linalg.cholesky(kernel + np.eye(points) * parameters[1])
+        whitened = e.solve_triangular(lower, seen, lower=True)
+        return e.xp.sum(whitened**2) / 2 + e.xp.sum(e.xp.log(e.xp.diagonal(lower)))
+
+    data = [draw.normal(*shape, dtype=np.float64) for shape in [(points, dimensions), (points,)]]
+    return Problem(value, [np.full(dimensions, 0.5), np.full(1, 0.1)], data)
+
+
 def laplacian(draw: Draw, points: int, dimensions: int, width: int) -> Problem:
     """The squared residual of Poisson's equation for a network: `vmap` over a Hessian."""
 
@@ -121,3 +158,20 @@ def laplacian(draw: Draw, points: int, dimensions: int, width: int) -> Problem:
 
     parameters = [draw.weights(dimensions, width), draw.weights(width, width), draw.normal(width, scale=0.2)]
     return Problem(value, parameters, [draw.normal(points, dimensions)])
+
+
+def spectral(_draw: Draw, points: int, steps: int) -> Problem:
+    """Viscous Burgers' equation, stepped in Fourier space and differentiated for its initial state."""
+    waves, dt, viscosity = np.arange(points // 2 + 1), 1e-3, 0.1
+
+    def value(e: Transforming, parameters: Sequence[Array]) -> Array:
+        fft = e.xp.fft
+
+        def advance(modes: Array, _: None) -> tuple[Array, None]:
+            flux = fft.rfft(fft.irfft(modes, points) ** 2)
+            return (modes - 0.5j * dt * waves * flux) * np.exp(-viscosity * dt * waves**2), None
+
+        last, _ = e.scan(advance, fft.rfft(parameters[0]), None, steps)
+        return e.xp.mean(fft.irfft(last, points) ** 4)
+
+    return Problem(value, [np.sin(np.linspace(0, 2 * np.pi, points, endpoint=False))])

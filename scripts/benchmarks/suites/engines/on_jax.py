@@ -13,6 +13,7 @@ jax.config.update("jax_enable_x64", True)
 
 class Jax(on_jax.Jax, Transforming):
     scan, vmap, hessian = staticmethod(jax.lax.scan), staticmethod(jax.vmap), staticmethod(jax.hessian)
+    solve_triangular = staticmethod(jax.scipy.linalg.solve_triangular)
 
     def value_and_gradient(self, problem: Problem) -> Call:
         compiled = jax.jit(jax.value_and_grad(lambda *arguments: problem.value(self, *arguments)))

@@ -9,6 +9,7 @@ from benchmarks.suites.workload import Problem
 
 class Opweave(on_opweave.Opweave, Transforming):
     scan, vmap, hessian = staticmethod(ow.scan), staticmethod(ow.vmap), staticmethod(ow.hessian)
+    solve_triangular = staticmethod(ow.linalg.solve_triangular)
 
     def value_and_gradient(self, problem: Problem) -> Call:
         compiled = ow.jit(ow.value_and_grad(lambda *arguments: problem.value(self, *arguments)))

@@ -43,3 +43,4 @@ class Transforming(Primitives):
     scan: Callable[..., tuple[Any, Any]]
     vmap: Callable[..., Callable[..., Array]]
     hessian: Callable[..., Callable[..., Array]]
+    solve_triangular: Callable[..., Array]
