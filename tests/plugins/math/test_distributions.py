@@ -199,14 +199,13 @@ def test_populations_may_be_symbolic_empty_or_huge():
         ow.evaluate(ow.random.choice(x, 3, replace=False), {x: [1, 2]})
 
 
-def true_slope(a, x):
-    def tail(a):
-        return (
-            -mpmath.gammainc(a, 0, x, regularized=True) if x < a else mpmath.gammainc(a, x, regularized=True)
-        )
+def true_slope(point, x):
+    def tail(shape):
+        lower, upper = (0, x) if x < point else (x, mpmath.inf)
+        return (-1 if x < point else 1) * mpmath.gammainc(shape, lower, upper, regularized=True)
 
     with mpmath.workdps(40):
-        a, step = mpmath.mpf(a), mpmath.mpf(10) ** -15
+        a, step = mpmath.mpf(point), mpmath.mpf(10) ** -15
         density = mpmath.exp(a * mpmath.log(x) - x - mpmath.loggamma(a))
         return float((tail(a + step) - tail(a - step)) / (2 * step) / density)
 
