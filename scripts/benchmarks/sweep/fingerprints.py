@@ -43,4 +43,5 @@ def of_values(result: np.ndarray) -> Fingerprint:
 def of_draws(first: np.ndarray, second: np.ndarray) -> Fingerprint:
     """Engines draw different numbers, but with the same moments, and new ones at each call."""
     moments = [first.mean(), first.std(), np.mean(first == second)]
-    return Fingerprint(list(first.shape), list(map(float, moments)), _SAMPLING)
+    standard_error = max(float(moments[1]), 0.5) / math.sqrt(first.size)
+    return Fingerprint(list(first.shape), list(map(float, moments)), max(_SAMPLING, 8 * standard_error))

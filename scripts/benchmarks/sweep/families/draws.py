@@ -83,5 +83,6 @@ CASES: list[Case] = [
         for shape in [(200, 500), (20, 50)]
     ),
     *(random("random permutation", _PERMUTATION, normal(n)) for n in (1000, 1_000_000)),
+    Case("random gamma", _OF_POSITIVE["gamma"], [positive(200, 501)], differentiated=True, random=True),
     random("random choice", _CHOICE, positive(1000)),
 ]

@@ -88,6 +88,7 @@ _GROUPED = Spelled(
 CASES = [
     both("conv1d", _conv(1), normal(16, 500, 64), weights(3, 64, 64)),
     both("conv3d", _conv(3), normal(2, 16, 16, 16, 32), weights(3, 3, 3, 32, 32)),
+    both("conv3d", _conv(3), normal(1, 24, 24, 24, 16), weights(3, 3, 3, 16, 32)),
     both("conv3d", _conv(3), normal(1, 6, 6, 6, 4), weights(3, 3, 3, 4, 8)),
     *(both(f"{kind} pool1d", _pool(kind, 1), distinct(16, 500, 64)) for kind in ("max", "avg")),
     *(both(f"{kind} pool3d", _pool(kind, 3), distinct(4, 16, 16, 16, 32)) for kind in ("max", "avg")),
@@ -100,7 +101,7 @@ CASES = [
     both("resize cubic antialiased", _resize("cubic", 96, True), normal(4, 256, 256, 3)),
     *(
         both("group norm", _GROUP_NORM, normal(*shape), *[normal(shape[-1])] * 2)
-        for shape in [(8, 32, 32, 64), (2, 8, 8, 32)]
+        for shape in [(8, 32, 32, 64), (8, 32, 32, 24), (1, 64, 64, 128), (2, 8, 8, 32)]
     ),
     *(both("rms norm", _RMS_NORM, normal(*shape), normal(shape[-1])) for shape in [(1024, 512), (8, 64)]),
     both("rotary embedding", _ROTARY, normal(4, 8, 256, 64)),
