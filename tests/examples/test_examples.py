@@ -107,6 +107,19 @@ def test_gpt(example):
     assert sample[20:] in line * 4
 
 
+def test_hmc(example):
+    means, spreads = example("hmc")
+    school = runpy.run_path(str(FOLDER / "hmc.py"))
+    # With the schools' own effects integrated out, the posterior fits on a grid.
+    mean, spread = np.meshgrid(np.linspace(-20, 30, 200), np.arange(0.025, 60, 0.05))
+    variances = spread[..., None] ** 2 + school["ERRORS"] ** 2
+    fit = -np.sum((school["EFFECTS"] - mean[..., None]) ** 2 / variances + np.log(variances), -1) / 2
+    weights = np.exp(fit - mean**2 / 50) / (1 + spread**2 / 25)
+    for draws, grid in ((means, mean), (spreads, spread)):
+        exact = [np.average(grid**power, weights=weights) for power in (1, 2)]
+        np.testing.assert_allclose([draws.mean(), np.mean(draws**2)], exact, rtol=0.04)
+
+
 def test_an_example_runs_from_the_shell():
     done = subprocess.run(
         [sys.executable, FOLDER / "logistic.py", "--steps", "300"], capture_output=True, text=True, check=True

@@ -125,7 +125,7 @@ def truncated_normal(
     share = open_fraction_of(words, wide)
     drawn = side * ow.special.ndtri_exp(logaddexp(left + log1p(-share), right + log(share)))
     # Rounding may pass a bound. The gradient is still the draw's.
-    drawn += ow.stop_gradient(clip(drawn, lower, upper) - drawn)
+    drawn = ow.stop_gradient(clip(drawn, lower, upper)) + (drawn - ow.stop_gradient(drawn))
     return astype(where(lower <= upper, drawn, math.nan), dtype)
 
 
