@@ -88,8 +88,8 @@ def _refuse(message: str) -> NoReturn:
 
 def _lacking(name: str) -> NoReturn:
     _refuse(
-        f"{name} has no counterpart in opweave: write {name}(np.asarray(x)) to use a tensor's value without "
-        "its gradient, or build the function from opweave's, or declare it with @ow.elementwise or @ow.op"
+        f"{name} has no counterpart in opweave: give it np.asarray(x), which is the value of x without its "
+        "gradient, or write it with opweave's functions, or declare it with @ow.elementwise or @ow.op"
     )
 
 

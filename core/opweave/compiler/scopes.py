@@ -118,7 +118,7 @@ class Scope(Specialiser):
         except GraphBreak:
             raise ValueError(
                 "the size of its result depends on values, which it may not inside a loop, a branch or a "
-                "vmap: use ow.where"
+                "vmap: use ow.where, or give ow.nonzero or ow.unique a size="
             ) from None
         if (
             self.replaying

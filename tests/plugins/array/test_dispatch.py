@@ -27,7 +27,7 @@ def inputs():
 
 DISPATCHED = table("""
 np.sin(x); np.abs(x); np.power(v, a); np.arctan2(1, x); np.matmul(x, a); np.divmod(v, 0.5)[1]
-a + v; a[0] / x; a @ v; a > v; a == v; np.float64(2) ** x; np.float32(2) < x; np.ma.ones(3) * v
+a + v; a[0] / v; a @ v; a > v; a == v; np.float64(2) ** x; np.float32(2) < x; np.ma.ones(3) * v
 np.sum(x); np.sum(x, 0, None, None, True); np.sum(a=x, axis=1, dtype="float32"); np.std(x, 1, None, None, 1)
 np.max(x, 0, None, True); np.cumsum(x, 1, None, None)
 np.sort(x, axis=None); np.clip(x, 0, None); np.round(x, 0)
@@ -125,9 +125,9 @@ def test_matplotlib_draws_tensors():
 @pytest.mark.parametrize(
     ("expression", "advice"),
     [
-        ("np.packbits(x > 0)", r"write np.packbits\(np.asarray\(x\)\)"),
+        ("np.packbits(x > 0)", r"np.packbits has no counterpart.*np.asarray\(x\)"),
         ("np.emath.sqrt(x)", "no counterpart"),
-        ("special.kelvin(v)", r"write scipy.special.kelvin\(np.asarray"),
+        ("special.kelvin(v)", "scipy.special.kelvin has no counterpart"),
         ("np.add.reduceat(v, [0])", "np.add.reduceat has no counterpart"),
         ("np.add(a, v, out=a)", r"takes no out=.*y = np.add\("),
         ("np.sum(x, 0, None, a[0])", "takes no out="),

@@ -192,7 +192,7 @@ def test_clip():
     small = np.uint8([0, 200])
     np.testing.assert_array_equal(run(lambda x: ow.clip(x, -1, 300), small), small, strict=True)
     with pytest.raises(TypeError, match="each bound once"):
-        ow.clip(x, 0, min=0)
+        ow.clip(x, 0, a_min=0)
 
 
 @pytest.mark.parametrize(
