@@ -48,6 +48,11 @@ def trace(a: Tensor, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
     return ow.sum(diagonal(a, offset, axis1, axis2), -1)
 
 
+@trace.variant
+def _(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, *, dtype: Any = None) -> Tensor:
+    return ow.sum(diagonal(ow.as_tensor(a, dtype), offset, axis1, axis2), -1, dtype=dtype)
+
+
 @trace.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x = rng.normal(size=(3, 5))

@@ -1,6 +1,7 @@
 """The distinct elements of a tensor, found by sorting. A value's gradient goes to its first occurrence."""
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,8 @@ def _distinct(x: Any, axis: int | None, equal_nan: bool, size: Any, fill_value: 
     x = ow.as_tensor(x)
     if size is None and fill_value is not None:
         raise ValueError("unique: fill_value needs size")
+    if not isinstance(size, ow.Size | None) and operator.index(size) < 0:
+        raise ValueError(f"unique: size must not be negative, not {size}")
     items = ravel(x) if axis is None else moveaxis(x, axis, 0)
     count, rest = items.shape[0], items.shape[1:]
     rows = items if axis is None else reshape(items, (count, math.prod(rest)))

@@ -68,7 +68,7 @@ m.einsum("ij,j", x, v); m.einsum("ji", x); m.einsum("ii", z); m.einsum("ij->", i
 m.einsum("i,i", v, [0.1, 0.2, 0.3]); m.einsum(x, [0, 1], v, [1])
 m.einsum(",i", 0.1, v); m.einsum("ba,a->ab", x, v)
 m.trace(x); m.trace(i, 1); m.trace(b); m.trace(z[None], 0, 1, 2)
-m.diag(v); m.diag(x, 1); m.diag(u, -1); m.diag([1, 2]); m.diagonal(x); m.diagonal(x, -1, 1, 0)
+m.trace(i, dtype="int8"); m.diag(v); m.diag(x, 1); m.diag(u, -1); m.diag([1, 2]); m.diagonal(x); m.diagonal(x, -1, 1, 0)
 m.tril(x); m.triu(b, 1); m.tril(v, -1); m.triu([[1, 2], [3, 4]])
 m.eye(2, dtype=int); m.eye(2, 3, 1, "float64"); m.eye(N=2, M=1, k=-1, dtype=bool)
 m.identity(3, int); m.identity(np.int64(2), dtype="float64")

@@ -198,7 +198,7 @@ def test_edit_distance_against_the_recurrence(rng):
         (lambda x: ow.repeat(x, (1, 2), 1), "does not fit 2 repeats"),
         (lambda x: ow.pad(x, -1), "not negative"),
         (lambda x: ow.pad(x, [(1, 1)] * 3), "2 pairs"),
-        (lambda x: ow.pad(x, 1, "mean"), "mode must be"),
+        (lambda x: ow.pad(x, 1, "mirror"), "mode must be"),
         (lambda x: ow.gather_nd(x, [[0, 0, 0]]), "at most 2"),
         (lambda x: ow.scatter_nd_add(x, [[0], [1]], x[:1]), "updates must have the shape"),
         (lambda x: ow.segment_sum(x, [0], 2), "first axes"),

@@ -70,5 +70,13 @@ def test_a_given_size_cuts_or_pads(items, size):
     assert [rows.tolist(), columns.tolist()] == list(map(fitted, np.nonzero(x[None]), (7, 8)))
 
 
+def test_sizes_that_make_no_sense_are_refused():
+    for function in (ow.unique, ow.nonzero):
+        with pytest.raises(ValueError, match="negative"):
+            function([1], size=-1)
+        with pytest.raises(ValueError, match="fill_value needs size"):
+            function([1], fill_value=0)
+
+
 def test_a_values_gradient_goes_to_its_first_occurrence():
     assert ow.grad(lambda x: ow.sum(ow.unique(x) ** 2))(np.array([3.0, 1, 3])).tolist() == [6, 2, 0]
