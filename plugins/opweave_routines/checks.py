@@ -9,7 +9,7 @@ import opweave as ow
 from opweave import Sample, Tensor
 
 
-@ow.elementwise(name="must_hold", types=lambda _holds, **_: (bool, bool))
+@ow.elementwise(name="check_values", types=lambda _holds, **_: (bool, bool))
 def _must_hold(holds: Any, *, message: str) -> Any:
     """True, or a ValueError with `message`."""
     if not holds:

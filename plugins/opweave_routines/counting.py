@@ -36,10 +36,38 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
     return ow.where(falls, bins.size - places, places)
 
 
+@ow.op(core_axes=1)
+def tally(bins: Tensor, *, count: Any) -> ow.Spec:
+    """How often each integer below `count` occurs along the last axis. A negative one is an error."""
+    return ow.Spec((*bins.shape[:-1], count), np.int64)
+
+
+@tally.cpu
+def _(rows: Any, out: Any) -> None:
+    count, signs = np.uint64(out.shape[1]), 0
+    for r in range(len(rows)):
+        row, counts = rows[r], out[r]
+        for i in range(count):
+            counts[i] = 0
+        for i in range(len(row)):
+            signs |= row[i]
+            if np.uint64(row[i]) < count:
+                counts[np.uint64(row[i])] += 1
+    if signs < 0:
+        raise ValueError("bincount: x must not be negative")
+
+
+@tally.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    bins = rng.integers(5, size=20)
+    yield Sample(bins, count=3, expect=np.bincount(bins)[:3])
+
+
 def _totals(bins: Tensor, count: Any, weights: Tensor | None) -> Tensor:
-    """The number or the weight of the elements in each bin. Those in bin `count` are left out."""
-    terms = ow.ones(bins.shape, np.int64) if weights is None else weights
-    return ow.take.add_into(ow.zeros(count + 1, terms.dtype), terms, bins, mode="clip")[:count]
+    """The number or the weight of the elements in each bin. Those from bin `count` on are left out."""
+    if weights is None:
+        return tally(bins, count)
+    return ow.take.add_into(ow.zeros(count + 1, weights.dtype), weights, bins, mode="clip")[:count]
 
 
 def _weights(weights: Any, shape: tuple[Any, ...], name: str) -> Tensor | None:
@@ -69,9 +97,10 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: Any 
         length = int(values.max()) + 1 if values.size else 0
     if length is None:
         length = ow.zeros(ow.max(x, initial=-1) + 1).size
-    x, length = required(x, x >= 0, "bincount: x must not be negative"), ow.size_from(max, length, minlength)
+    length = ow.size_from(max, length, minlength)
     if weights is None:
-        return _totals(x, length, None)
+        return tally(x, length)
+    x = required(x, x >= 0, "bincount: x must not be negative")
     return cast(_totals(x, length, widened(weights)), inexact(weights).dtype)
 
 
@@ -124,9 +153,20 @@ def _edges(a: Tensor, bins: Any, range: Any) -> Tensor:
         raise ValueError(f"histogram: the number of bins must be positive, not {bins}")
     low, high = _ends(widened(a), range)
     at = ow.positions(bins + 1)
-    return cast(
-        ow.where(at == bins, high, cast(at, low.dtype) * ((high - low) / bins) + low), inexact(a).dtype
-    )
+    edges = ow.where(at == bins, high, cast(at, low.dtype) * ((high - low) / bins) + low)
+    edges = cast(edges, inexact(a).dtype)
+    return required(edges, edges[:-1] < edges[1:], "histogram: the range is too narrow for so many bins")
+
+
+def _bin_of(x: Tensor, edges: Tensor, even: bool) -> Tensor:
+    """The bin of each value, or some bin for one outside."""
+    if not even:
+        return searchsorted(edges[1:-1], x, "right")
+    last, wide = edges.size - 2, widened(edges)
+    guess = (widened(x) - wide[0]) / (wide[-1] - wide[0]) * (last + 1)
+    guess = ow.astype(ow.where(guess > 0, ow.minimum(guess, last), 0), np.int64)  # NaN is no integer
+    low, high = (ow.take(edges, i, mode="clip") for i in (guess, guess + 1))
+    return ow.clip(guess - (x < low) + (x >= high), 0, last)  # rounding may have missed by one
 
 
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Tensor:
@@ -136,11 +176,13 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
     return _edges(ow.ravel(a), bins, range)
 
 
-def _histogram(columns: list[Tensor], edges: list[Tensor], density: Any, weights: Tensor | None) -> Tensor:
+def _histogram(
+    columns: list[Tensor], edges: list[Tensor], bins: Any, density: Any, weights: Tensor | None
+) -> Tensor:
     shape = tuple(along.size - 1 for along in edges)
     cell: Any = 0
-    for x, along, count in zip(columns, edges, shape, strict=True):
-        cell = cell * count + searchsorted(along[1:-1], x, "right")
+    for x, along, count, given in zip(columns, edges, shape, bins, strict=True):
+        cell = cell * count + _bin_of(x, along, not isinstance(given, str) and _is_count(given))
     inside = every([(x >= along[0]) & (x <= along[-1]) for x, along in zip(columns, edges, strict=True)])
     terms = (
         None if weights is None else ow.sum(widened(weights) if weights.dtype == np.float16 else weights, ())
@@ -164,7 +206,7 @@ def histogram(
     """
     a = operand(a)
     edges = histogram_bin_edges(a, bins, range, weights)
-    return _histogram([ow.ravel(a)], [edges], density, _weights(weights, a.shape, "histogram")), edges
+    return _histogram([ow.ravel(a)], [edges], [bins], density, _weights(weights, a.shape, "histogram")), edges
 
 
 def histogramdd(
@@ -185,7 +227,9 @@ def histogramdd(
         raise ValueError(f"histogramdd: bins and range must have one entry for each of {len(columns)} axes")
     edges = [_edges(*axis) for axis in zip(columns, bins, range, strict=True)]
     weights = _weights(weights, columns[0].shape, "histogramdd")
-    return inexact(_histogram(columns, edges, density, None if weights is None else inexact(weights))), edges
+    return inexact(
+        _histogram(columns, edges, bins, density, None if weights is None else inexact(weights))
+    ), edges
 
 
 def histogram2d(

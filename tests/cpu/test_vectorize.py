@@ -45,7 +45,7 @@ LANE_BY_LANE = [
     # Euclid's algorithm takes as many steps as its numbers need.
     Exempt("gcd", f"{SIGNED} {UNSIGNED}", Cause.LOOP),
     # Raising is these ops' whole purpose.
-    Exempt("must_hold", "bool", Cause.RAISE),
+    Exempt("check_values", "bool", Cause.RAISE),
     Exempt("within_limits", "int64", Cause.RAISE),
     Exempt("random_checked_bound", f"bool {SIGNED} {UNSIGNED} {REAL} {COMPLEX}", Cause.RAISE),
     # Complex functions are built on libm's real ones.

@@ -14,8 +14,10 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, rewrites
+from numba.core import ir as numba_ir
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.core.ir_utils import get_definition, guard
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.extending import models, register_model
@@ -42,6 +44,27 @@ class _Exactly(types.Omitted):
 
 
 register_model(_Exactly)(models.OmittedArgDataModel)
+
+
+@rewrites.register_rewrite("before-inference")
+class _BoundMessages(rewrites.Rewrite):
+    """`raise ValueError(message)` for an argument that is compiled in. Only constants reach the user."""
+
+    def __init__(self, state: Any) -> None:
+        self.types = state.args
+
+    def match(self, function: Any, block: Any, *_: Any) -> bool:
+        last = block.terminator
+        if not isinstance(last, numba_ir.Raise) or last.exception is None:
+            return False
+        call = guard(get_definition, function, last.exception)
+        if isinstance(call, numba_ir.Expr) and call.op == "call" and len(call.args) == 1:
+            message = guard(get_definition, function, call.args[0])
+            bound = self.types[message.index] if isinstance(message, numba_ir.Arg) else None
+            if isinstance(bound, _Exactly):
+                kind = function.infer_constant(call.func)
+                block.body[-1] = numba_ir.StaticRaise(kind, (bound.value,), last.loc)
+        return False  # the block is changed in place
 
 
 def load_runtime() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer import bounded, reference
-from fuzzer.bounded import Value, add, cast, divide, mapped, multiply, where
+from fuzzer.bounded import Value, add, cast, divide, mapped, multiply, reshape, where
 from fuzzer.builder import Builder, require
 from fuzzer.graphs import Ref
 from fuzzer.reference import FUNCTIONS, known_as, moved, subtract
@@ -54,7 +54,11 @@ def interp(x: Value, xp: Value, fp: Value) -> Value:
     line = add(f0, multiply(divide(subtract(f1, f0), subtract(x1, x0)), subtract(x, x0)))
     beyond = where(Value(place.array == 0, bool), f0, f1)
     found = where(Value((place.array == 0) | (place.array == xp.size), bool), beyond, line)
-    return _unknown_unless((place.error == 0) & (x.array != xp.array[-1]) & ~np.isnan(x.array), found)
+    sure = (place.error == 0) & (x.array != xp.array[-1]) & ~np.isnan(x.array)
+    if not sure.all():  # any knot may be the one that gets the gradient
+        knots = reshape(bounded.total(add(xp, fp), (0,)), ())
+        found = add(found, multiply(knots, Value(np.zeros(x.shape), x.dtype, np.where(sure, 0, np.inf))))
+    return _unknown_unless(sure, found)
 
 
 @step(1)

@@ -155,6 +155,8 @@ def test_fixed_sizes_run_in_a_loop():
 
 
 def test_a_value_out_of_range_raises_inside_a_loop():
+    with pytest.raises(ValueError, match="quantile: q must be from 0 to 1, at test_edges"):
+        run(lambda q: ow.scan(lambda _, q: (None, ow.quantile(FP, q)), None, q)[1], np.array([0.5, 2]))
     with pytest.raises(ValueError, match="bincount: x must not be negative"):
         run(
             lambda k: ow.scan(lambda _, k: (None, ow.bincount(k, length=3)), None, k)[1],
