@@ -43,7 +43,8 @@ def selecting(b: Builder, x: Ref) -> Ref:
 @known_as("searchsorted")
 def searchsorted(table: Value, x: Value, side: str) -> Value:
     least, found, most = (np.searchsorted(table.array, x.array + s * x.error, side) for s in (-1, 0, 1))
-    return Value(found, "int64", (least != most) | np.isinf(x.error))
+    disordered = (np.diff(table.array) <= 0).any()  # a loop may shuffle it for each step
+    return Value(found, "int64", (least != most) | np.isinf(x.error) | disordered)
 
 
 @known_as("interp")
