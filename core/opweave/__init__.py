@@ -16,6 +16,7 @@ from opweave.autodiff.reverse import gradients
 from opweave.checker.failure import CheckError
 from opweave.checker.verdict import check, op_names
 from opweave.compiler.rules import rewrite
+from opweave.derivation import partials as _partials  # noqa: F401 (elementwise ops get their gradients from it)
 from opweave.dtypes import as_dtype
 from opweave.errors import (
     DeviceError,

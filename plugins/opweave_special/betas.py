@@ -16,14 +16,10 @@ _poch, _binom = from_scipy("poch"), from_scipy("binom")
 
 
 def _off_poles(a: Any, b: Any) -> Any:
-    """The smaller argument first. Where its pole cancels that of the sum, beta(a, b) is ±beta(1 - a - b, b)."""
+    """The arguments in order, and a sign. Where two poles cancel, beta(a, b) is ±beta(1 - a - b, b)."""
     small, large = min(a, b), max(a, b)
-    if (
-        large > 0.0
-        and -math.inf < small + large <= 0.0
-        and np.floor(small) == small
-        and np.floor(large) == large
-    ):
+    whole = np.floor(small) == small and np.floor(large) == large
+    if whole and large > 0.0 and -math.inf < small + large <= 0.0:
         other = 1.0 - small - large
         return min(other, large), max(other, large), 1.0 if 2.0 * np.floor(0.5 * large) == large else -1.0
     return small, large, 1.0

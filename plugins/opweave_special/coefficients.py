@@ -1,4 +1,4 @@
-"""Polynomials for float32 and for float64. Written by tests/plugins/special/fit_coefficients.py."""
+"""Polynomials for float32 and float64. Written by tests/plugins/special/fit_coefficients.py."""
 
 from opweave_special.precision import polynomial
 

@@ -1,7 +1,7 @@
 """The gamma distribution's two tails, and their inverses.
 
-With the score s(t) = log(t) - digamma(a), a derivative of either tail in `a` is a sum of moments: integrals of
-s(t)**k times the density. The derivatives of a moment are moments again, so one op serves every order.
+With the score s(t) = log(t) - digamma(a), a derivative of either tail in `a` is a sum of moments: integrals
+of s(t)**k times the density. The derivatives of a moment are moments again, so one op serves every order.
 """
 
 import math

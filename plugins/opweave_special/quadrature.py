@@ -19,7 +19,8 @@ _NEGLIGIBLE = 60.0  # a fall of the logarithm, with room for a factor that grows
 
 def panel_width(slope: Any, curvature: Any, clearance: Any) -> Any:
     """From the logarithm's derivatives, and the distance to where it stops being a straight line."""
-    return min(min(8.0 / abs(slope), 2.5 / math.sqrt(curvature)), max(1.5, 0.5 * clearance))
+    gentle = min(8.0 / abs(slope), 2.5 / math.sqrt(curvature))
+    return min(gentle, max(1.5, 0.5 * clearance))
 
 
 def tail_integral(profile: Callable[..., Any]) -> Callable[..., Any]:

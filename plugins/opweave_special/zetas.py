@@ -33,7 +33,7 @@ def hurwitz_zeta(x: Any, q: Any) -> Any:
 
 
 def zeta(x: Any, q: Any = None) -> Tensor:
-    """The sum of `(q + n) ** -x` over `n` from 0 up. Without `q` it is Riemann's function, for any real `x`."""
+    """The sum of `(q + n) ** -x` over `n` from 0 up. Without `q`, Riemann's function of any real `x`."""
     return riemann_zeta(x) if q is None else hurwitz_zeta(x, q)
 
 

@@ -67,8 +67,11 @@ class Structure:
         if not isinstance(declared, Elementwise) or declared.lowering_rule is not None:
             self.reusable = False
             return op
-        from opweave.scalar.reads import fingerprint  # noqa: PLC0415 (only authors' ops need it)
+        from opweave.scalar.definitions import calls_authors_op  # noqa: PLC0415 (only authors' ops need it)
+        from opweave.scalar.reads import fingerprint  # noqa: PLC0415
 
+        # A derived gradient follows the rules of the ops that the function calls, which no fingerprint sees.
+        self.reusable &= op is declared or not calls_authors_op(declared.function)
         return op, fingerprint(declared.function)
 
     def _value(self, value: Any) -> Hashable:

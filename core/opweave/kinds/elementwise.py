@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, ClassVar, overload
 
 import numpy as np
 
-from opweave.dtypes import FLOAT32, is_bool, is_inexact, is_integer
+from opweave.dtypes import FLOAT32, is_bool, is_complex, is_inexact, is_integer
 from opweave.graph.leaves import INPUT, as_tensor, as_tensors, constant
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
 from opweave.graph.weak import SINGLE, WIDE, Weak, is_number
+from opweave.kinds.arguments import regroup
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
 from opweave.kinds.ownership import refuse_to_replace
+from opweave.registry import core_ops
 
 # From the inputs' dtypes and the attributes: the dtype that each input is cast to, then the result's.
 TypeRule = Callable[..., Sequence[Any]]
+# One step of differentiation: the input's position, and whether it is the upstream gradient's imaginary unit.
+Partial = tuple[int, bool]
+PARTIALS = "#partials"  # among a `Derivative`'s attributes
+_MAX_ORDER = 16
 
 
 def floating(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
@@ -114,6 +120,80 @@ class Elementwise(Op):
     def infer_unknown(self, inputs: Inputs, attrs: Attrs) -> Spec:
         return Spec(None, self.dtypes(inputs, attrs)[-1])
 
+    @property
+    def differentiable(self) -> bool:
+        """Without a declared rule, one is derived from the scalar function."""
+        return True
+
+    @functools.cached_property
+    def derived(self) -> Mapping[str, Derivative]:  # type: ignore[override]
+        return {"derivative": Derivative(self)}
+
+    def backward(self, node: Tensor, upstream: Any) -> Sequence[Any]:
+        if self.gradient_rule is not None:
+            return super().backward(node, upstream)
+        derivative = self.derived["derivative"]
+        derivative.require(node)
+        return derivative.backward(node, upstream)
+
+
+class Derivative(Op):
+    """A partial derivative of an elementwise op that declares no gradient.
+
+    It becomes ordinary ops only when a plan is made, and so reads the same globals as the op's kernel.
+    """
+
+    kind = "elementwise"
+    derive: ClassVar[Callable[..., Tensor]]  # from `derivation`, which needs loops and `vmap`
+
+    def __init__(self, op: Elementwise) -> None:
+        super().__init__(op.function, name=f"{op.name}_derivative", version=op.version)
+        self.op, self.origin = op, ("derivative", op)
+        self._derivable: set[Hashable] = set()
+
+    def require(self, node: Tensor) -> None:
+        """Raise at once, and not at the first call, if no gradient can be derived for a node of the op."""
+        dtypes = tuple(x.dtype for x in node.inputs)
+        if (key := (dtypes, *node.attrs.items())) not in self._derivable:
+            stand_ins = tuple(constant(np.ones(2), dtype) for dtype in dtypes)
+            first = next(n for n, dtype in enumerate(dtypes) if is_inexact(dtype))
+            self.expand(stand_ins, {**node.attrs, PARTIALS: ((first, False),)})
+            self._derivable.add(key)
+
+    def convert(self, values: Sequence[Any], attrs: Attrs) -> Inputs:
+        return self.op.convert(values, regroup(values, attrs)[1])
+
+    def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        return Spec(broadcast_shapes(*(x.shape for x in inputs)), self.infer_unknown(inputs, attrs).dtype)
+
+    def infer_unknown(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        if not 0 < len(attrs[PARTIALS]) <= _MAX_ORDER:
+            raise ValueError(f"derived gradients go from order 1 to {_MAX_ORDER}")
+        return Spec(None, inputs[attrs[PARTIALS][-1][0]].dtype)
+
+    def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor:
+        found = Derivative.derive(self.op, inputs, regroup(inputs, attrs)[1], attrs[PARTIALS])
+        return as_tensor(found, self.infer(inputs, attrs).dtype)
+
+    @property
+    def differentiable(self) -> bool:
+        return True
+
+    def backward(self, node: Tensor, upstream: Any) -> Sequence[Any]:
+        """`node` is one of this op's or of the declared one's."""
+
+        def partial(*step: Any) -> Tensor:
+            return self.apply(node.inputs, {**node.attrs, PARTIALS: (*node.attrs.get(PARTIALS, ()), step)})
+
+        def gradient(position: int) -> Tensor:
+            if not is_complex(node.dtype):
+                return upstream * partial(position, False)
+            # The function need not be holomorphic, so its gradient is linear only over the reals.
+            real, imaginary = core_ops.real(upstream), core_ops.imag(upstream)
+            return real * partial(position, False) + imaginary * partial(position, True)
+
+        return [gradient(n) if is_inexact(x.dtype) else None for n, x in enumerate(node.inputs)]
+
 
 def _conditions(
     values: Sequence[Any], inputs: Sequence[Tensor], dtypes: Sequence[np.dtype]
@@ -145,5 +225,6 @@ def elementwise(function: Any = None, /, **options: Any) -> Any:
     `types=` is a NumPy ufunc whose dtypes the op follows, `ow.promoted`, or a function from the inputs'
     dtypes and the attributes to the dtypes of each input and of the result. The default is `ow.floating`.
     With `casts=True` the op itself is the conversion, so no `astype` is put before it.
+    Without a `.gradient`, one is derived from the function.
     """
     return decorator(Elementwise, function, options)

@@ -92,7 +92,8 @@ class Op(NodeType):
     def gradient(self, rule: Declared) -> Declared:
         """Declare `rule(upstream, output, *arguments)`, which gives one gradient per tensor parameter."""
         hint = ": use ow.override_gradient"
-        if self.differentiable or self.kind == "composite":
+        derived = self.kind == "elementwise" and self.gradient_rule is None  # any package may supply a rule
+        if (self.differentiable and not derived) or self.kind == "composite":
             refuse_to_replace(self.gradient_rule or self.function, rule, f"the gradient of {self.name}", hint)
         self.gradient_rule = self.checked_rule(rule)
         return rule

@@ -15,6 +15,7 @@ import numpy as np
 
 from opweave.kinds.elementwise import Elementwise
 from opweave.kinds.foreign import Foreign
+from opweave.kinds.pinning import is_built_in
 from opweave.kinds.scalar_math import BODIES
 from opweave.kinds.snapshot import Snapshot
 from opweave.scalar.extensions import extended
@@ -165,6 +166,11 @@ def helpers_of(function: Any) -> list[Any]:
 def calls_c(function: Any) -> bool:
     """Say whether `function` may use an `ow.c_function`, which only the host's processor can run."""
     return any(isinstance(value, Foreign) for value in _helpers_and_values(function)[1])
+
+
+def calls_authors_op(function: Any) -> bool:
+    ops = (value for value in _helpers_and_values(function)[1] if isinstance(value, Elementwise))
+    return not all(is_built_in(op.function.__module__) for op in ops)
 
 
 def _helpers_and_values(function: Any) -> tuple[list[Any], list[Any]]:

@@ -175,7 +175,7 @@ def bessel_fits(n):
 
 def source():
     lines = [
-        '"""Polynomials for float32 and for float64. Written by tests/plugins/special/fit_coefficients.py."""',
+        '"""Polynomials for float32 and float64. Written by tests/plugins/special/fit_coefficients.py."""',
         "",
         "from opweave_special.precision import polynomial",
         "",

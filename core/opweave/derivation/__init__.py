@@ -1,0 +1,1 @@
+"""Gradients for elementwise ops that declare none: their scalar functions, run on tensors."""
