@@ -153,9 +153,9 @@ def test_derivatives(rule, check):
 
 
 def test_a_missing_second_derivative_is_reported_unless_it_is_not_wanted():
-    slope = ow.elementwise(lambda x: 3 * x * x, name="slope")
+    slope = ow.elementwise(lambda x: 3 * ow.from_bits(ow.to_bits(x * x), x), name="slope")
     op = cube_with(lambda dy, y, x: dy * slope(x))
-    assert "slope (from no installed plugin) has no gradient" in str(failure(op))
+    assert "slope has no gradient" in str(failure(op))
     ow.check(op, order=1)
 
 
@@ -193,7 +193,9 @@ def test_a_reduction_that_depends_on_its_grouping(start, combine):
 
 
 def test_arithmetic_that_float32_cannot_hold():
-    assert failure(ow.elementwise(lambda x: (x + 1e5) - 1e5)).check == "float32 against float64"
+    op = ow.elementwise(lambda x: (x + 1e5) - 1e5)
+    op.check_only(order=0)  # differences lose their digits too
+    assert failure(op).check == "float32 against float64"
 
 
 def test_default_samples_keep_to_the_domain_and_other_kinds_have_none():

@@ -307,7 +307,7 @@ def test_the_derivative_keeps_its_dtype_and_is_one_vector_kernel(dtype):
     assert found.dtype == dtype
     np.testing.assert_allclose(found, differences(helper_alone, given)[0], rtol=8 * np.finfo(dtype).eps)
     assert "float64" not in backend.listing(stages["specialise"])
-    assert len(function.profile(given).kernels) == 1
+    assert len(stages["simplify axes"].items) == 1
     assert vectorize.lane_by_lane_ops().keys() - before.keys() <= {"sin", "cos"}  # for huge angles
 
 

@@ -311,7 +311,7 @@ class _Frame:
         return joined(back, self.arithmetic) if back else None, left
 
     def _open_loop(self, head: int, start: State) -> Arrivals:
-        """A `while_loop` stops before the iteration that leaves. That one runs after it, to find the way out."""
+        """A `while_loop` stops before the iteration that leaves, which runs after it to find the way out."""
         paired, outer_holds = self.interpreter.paired, self.holds
         names = sorted(self.flow.loops[head].assigned & start.variables.keys())
         first = _numbers([start.variables[name] for name in names])
