@@ -74,10 +74,15 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(x, label="sample", gradient=True, expect=x)
 
 
-def print(x: Any, label: str | None = None, *, gradient: bool = False) -> Tensor:
+def print(x: Any, label: str | None = None, *, gradient: bool = False) -> Any:
     """`x`, printed at each call; with `gradient`, its gradient is printed too.
 
-    In a function that a transform traces, such as `ow.jit`, it prints even if the result is unused.
+    In a function that a transform traces, such as `ow.jit`, it prints even if the result is unused. A dict
+    or a dataclass is printed leaf by leaf.
     """
+    leaves, tree = ow.tree_flatten(x)
+    if not (tree.is_leaf or x is None or isinstance(x, list | tuple)):
+        names = ("/".join(map(str, path if label is None else (label, *path))) for path in tree.paths())
+        return tree.fill([print(y, name, gradient=gradient) for y, name in zip(leaves, names, strict=True)])
     x = ow.as_tensor(x)
     return _print(x, x.name if label is None else str(label), gradient)

@@ -125,3 +125,8 @@ def test_a_graph_on_the_side_is_left_alone_and_a_saved_loop_still_prints(printed
     ow.save(ow.compile([x], ow.scan(step, x, X + 1)[0]), tmp_path / "f")
     assert ow.load(tmp_path / "f")(1) == 6
     assert printed() == ["c=1", "c=2"]
+
+
+def test_a_dict_is_printed_leaf_by_leaf(printed):
+    assert ow.jit(lambda p: ow.print(p, "p"))({"a": 1.0, "b": [2.0]}) == {"a": 1, "b": [2]}
+    assert printed() == ["p/a=1", "p/b/0=2"]

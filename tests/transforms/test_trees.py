@@ -253,6 +253,45 @@ def test_static_values_that_change_are_seen():
     assert boxed(Registered(W, B, box))[0] == 3
 
 
+def test_a_static_value_is_handed_back_even_if_nothing_reads_it():
+    class Unit:
+        def __init__(self, name):
+            self.name = name
+
+        def __eq__(self, other):
+            return self.name == other.name
+
+        __hash__ = None
+
+    jitted = ow.jit(doubled)
+    assert [jitted(WithSettings(W, B, Unit(name))).name.name for name in "msm"] == [*"msm"]
+
+
+def test_a_dataclass_with_identity_is_an_object_where_a_copy_would_not_do():
+    @dataclasses.dataclass(eq=False)
+    class Model:
+        w: np.ndarray
+        calls: int = 0
+
+    def counting(m):
+        m.calls += 1
+        return ow.constant(m.calls) * m.w
+
+    traces, model = [], Model(W)
+    fed, counted = ow.jit(lambda m: traces.append(1) or m.w * 2), ow.jit(counting)
+    chosen = ow.jit(lambda m, x: x if m.w[0] > 0 else -x)
+    assert ([fed(Model(k * W))[0] for k in (1, 2)], len(traces)) == ([2, 4], 1)
+    assert [chosen(Model(k * W), B) for k in (1, -1)] == [3, -3]
+    assert ([counted(model)[0] for _ in range(3)], model.calls) == ([1, 2, 3], 3)
+
+
+def test_variables_may_be_keys():
+    a, b = ow.Variable(1.0), ow.Variable(3.0)
+    scaled = ow.jit(lambda d: [key * x for key, x in d.items()])
+    assert [scaled({key: B}) for key in (a, b, a)] == [[3], [9], [3]]
+    assert list(ow.tree_map(lambda x, y: x - y, {a: 5, b: 7}, {b: 1, a: 2}).values()) == [3, 6]
+
+
 def test_a_dataclass_that_refers_to_itself_is_an_object():
     @dataclasses.dataclass(eq=False)
     class Node:

@@ -195,7 +195,7 @@ class _Assignment:
     def __call__(self, old: Tensor) -> Tensor:
         if old is self.read:
             return self.new
-        copy, stale = Substitution(), {self.variable}
+        copy, stale = Substitution(), set[Tensor]([self.variable])
         for tensor in walk([self.new], mentioned_by):
             if stale.isdisjoint(mentioned_by(tensor)):
                 copy.tensors[tensor] = tensor

@@ -39,7 +39,8 @@ _recording: list[None] = []  # empty unless some thread records calls, which is 
 @contextmanager
 def recording_calls() -> Iterator[list[Function]]:
     """Give a list of the functions that are called on arrays in the block."""
-    token = _called.set(called := [])
+    called: list[Function] = []
+    token = _called.set(called)
     _recording.append(None)
     try:
         yield called

@@ -25,7 +25,7 @@ from opweave.graph.variable import Variable, read_out
 from opweave.graph.weak import WIDE, RangeCheck, WeakArray, is_number, range_checks
 from opweave.kinds.snapshot import Snapshot
 from opweave.transforms.ranges import Ranges
-from opweave.transforms.records import Numbers, Setting, is_configuration, may_hold_settings, numbers_for
+from opweave.transforms.records import Records, Setting, may_hold_settings, unchanged, with_identity
 from opweave.transforms.snapshots import Watcher
 from opweave.transforms.tracing import (
     Results,
@@ -70,8 +70,7 @@ class Jitted:
         self._watcher, self._other_keys = Watcher(function), False
         self._owners = self._watcher.owners
         self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
-        self._takes_settings = False  # until a call has had some, none need be looked for
-        self._in_dataclasses: dict[Tree, Numbers] = {}
+        self._records = Records()
         self._snapshot = Snapshot()  # ops read the same globals in every trace
         self._last_objects: Any = None  # their state in the last trace
 
@@ -94,27 +93,38 @@ class Jitted:
                 return trace.run(*arrays)
         marked = [Static(a) if n in self._numbers else a for n, a in enumerate(args)]
         given = marked, {k: Static(v) if k in self._names else v for k, v in kwargs.items()}
-        looks = self._takes_settings
-        leaves, tree = flatten_all(given, is_configuration if looks else None)
+        stays_whole = self._records.stays_whole if self._records.are_sorted else None
+        leaves, tree = flatten_all(given, stays_whole)
         if builds_graph(leaves):
             return self._function(*args, **kwargs)
-        if may_hold_settings(leaves, tree):
-            if not looks:
-                leaves, tree = flatten_all(given, is_configuration)
-                self._takes_settings = True
-            return self._run_with_settings(_with_arrays(leaves), tree)
-        return self._run(_with_arrays(leaves), tree, key)
+        if not tree.in_dataclasses():
+            return self._run(_with_arrays(leaves), tree, key)
+        if stays_whole is None and may_hold_settings(leaves, tree):
+            self._records.are_sorted = True
+            leaves, tree = flatten_all(given, self._records.stays_whole)
+        try:
+            found = self._traced_with_state(leaves, tree)
+        except Exception:
+            if not (kinds := set(map(type, with_identity(given))) - self._records.whole):
+                raise
+            leaves, tree = flatten_all(given, lambda x: type(x) in kinds or self._records.stays_whole(x))
+            found = self._traced_with_state(leaves, tree)
+            self._records.whole |= kinds
+            self._records.are_sorted = True
+        return self._call(*found, tree)
 
-    def _run_with_settings(self, leaves: list[Any], tree: Tree) -> Any:
-        numbers = numbers_for(self._in_dataclasses, leaves, tree)
-        trace, feeding = None, numbers.changed(leaves)
-        if feeding:
+    def _traced_with_state(self, leaves: list[Any], tree: Tree) -> tuple[_Compiled, list[Any]]:
+        """Return a trace, and the leaves as it takes them."""
+        leaves = _with_arrays(leaves)
+        if not may_hold_settings(leaves, tree):
+            return self._traced(leaves, tree), leaves
+        numbers = self._records.numbers(leaves, tree)
+        if feeding := numbers.changed(leaves):
             with suppress(Exception):  # Python needs one of the numbers, or else the next trace fails too
-                trace = self._traced(marked := numbers.marked(leaves, feeding=True), tree)
-        if trace is None:
-            trace = self._traced(marked := numbers.marked(leaves, feeding=False), tree)
-            numbers.refused |= feeding
-        return self._call(trace, marked, tree)
+                return self._traced(marked := numbers.marked(leaves, feeding=True), tree), marked
+        trace = self._traced(marked := numbers.marked(leaves, feeding=False), tree)
+        numbers.refused |= feeding
+        return trace, marked
 
     def _run(self, leaves: list[Any], tree: Tree, key: Any = None) -> Any:
         return self._call(self._traced(leaves, tree, key), leaves, tree)
@@ -180,7 +190,10 @@ class Jitted:
                     stand_in(leaf, f"argument {number}", given) if _is_fed(leaf) else _unwrapped(leaf)
                     for number, leaf in enumerate(leaves)
                 )
-                results = Results(self._function(*args, **kwargs), that_can_run(effects, given))
+                whole = {id(_unwrapped(leaf)) for leaf in leaves}
+                copies = with_identity((args, kwargs)) if tree.in_dataclasses() else []
+                with unchanged([copy for copy in copies if id(copy) not in whole]):
+                    results = Results(self._function(*args, **kwargs), that_can_run(effects, given))
         except TypeError as error:
             if any(type(leaf) in _NUMBERS for leaf in leaves):
                 error.add_note("Under ow.jit a Python number is a tensor, unless static_argnums lists it.")
@@ -259,7 +272,7 @@ def _signature(leaf: Any, objects: list[Any]) -> Any:
     return hash_key(_unwrapped(leaf), functools.partial(_object_key, objects, type(leaf) is Setting))
 
 
-def _object_key(objects: list[Any], is_setting: bool, value: Any) -> str:
+def _object_key(objects: list[Any], is_setting: bool, value: Any) -> Any:
     """An object could change between calls, so it is added to `objects`, whose snapshot tells the rest."""
     try:
         hash(None if is_setting or is_dataclass(value) else value)
@@ -268,7 +281,7 @@ def _object_key(objects: list[Any], is_setting: bool, value: Any) -> str:
             f"jit: an argument that is static, or is no array, number or container, has an {error}"
         ) from None
     objects.append(value)
-    return _OBJECT
+    return Static(value) if is_setting else _OBJECT  # a setting may be handed back, with all that is in it
 
 
 def jit(

@@ -6,7 +6,8 @@ they change, and are fed from then on if the function can be traced that way.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -80,9 +81,41 @@ class Setting(Static):
     __slots__ = ()
 
 
-def numbers_for(known: dict[Tree, Numbers], leaves: Sequence[Any], tree: Tree) -> Numbers:
-    if (found := known.get(tree)) is None:
-        if len(known) >= _MAX_STRUCTURES:
-            known.clear()
-        known[tree] = found = Numbers(leaves, tree)
-    return found
+class Records:
+    """What one jitted function has learned about the dataclasses that it takes."""
+
+    def __init__(self) -> None:
+        self.are_sorted = False  # into state and configurations, which takes time until one has needed it
+        self.whole: set[type] = set()  # classes with identity, for which a fed copy would not do
+        self._numbers: dict[Tree, Numbers] = {}
+
+    def stays_whole(self, value: Any) -> bool:
+        return type(value) in self.whole or is_configuration(value)
+
+    def numbers(self, leaves: Sequence[Any], tree: Tree) -> Numbers:
+        if (found := self._numbers.get(tree)) is None:
+            if len(self._numbers) >= _MAX_STRUCTURES:
+                self._numbers.clear()
+            self._numbers[tree] = found = Numbers(leaves, tree)
+        return found
+
+
+def with_identity(value: Any) -> list[Any]:
+    """Return the outermost dataclasses in a tree that are compared by identity, as other objects are."""
+
+    def has_identity(item: Any) -> bool:
+        return is_record(item) and type(item).__hash__ is object.__hash__
+
+    return list(filter(has_identity, flatten_all(value, has_identity)[0]))
+
+
+@contextmanager
+def unchanged(copies: list[Any]) -> Iterator[None]:
+    """Raise if the block changes one of these copies, since the caller's object would not show it."""
+    before, structure = flatten_all(copies)
+    yield
+    after, now = flatten_all(copies)
+    if now != structure or not all(
+        a is b or (type(a) is Static and a == b) for a, b in zip(before, after, strict=True)
+    ):
+        raise TypeError("jit: the function changes a dataclass that it takes")
