@@ -19,17 +19,21 @@ def roots_of_unity(powers: Any, n: int, *, inverse: bool) -> np.ndarray:
 
 @functools.lru_cache(maxsize=1024)
 def radices(n: int) -> tuple[int, ...]:
-    """The odd primes of `n`, after eights where they fit, though 4 and 4 beat 8 and 2. For 1 it is (1,)."""
-    eights, twos = divmod((n & -n).bit_length() - 1, 3)
-    found = [8] * (eights - 1) + [4, 4] if eights and twos == 1 else [8] * eights + [2**twos] * (twos > 0)
-    rest, prime = n // (n & -n), 3
-    while prime * prime <= rest:
+    """The odd primes of `n`, and then eights where they fit, though 4 and 4 beat 8 and 2. For 1 it is (1,).
+
+    With the even ones last, no twiddle factor rounds the highest frequency.
+    """
+    odd, rest, prime = [], n // (n & -n), 3
+    while rest > 1:
+        prime = rest if prime * prime > rest else prime
         if rest % prime:
             prime += 2
         else:
-            found.append(prime)
+            odd.append(prime)
             rest //= prime
-    return (*found, rest) if rest > 1 or not found else tuple(found)
+    eights, twos = divmod((n & -n).bit_length() - 1, 3)
+    even = [8] * (eights - 1) + [4, 4] if eights and twos == 1 else [8] * eights + [2**twos] * (twos > 0)
+    return (*odd, *even) or (1,)
 
 
 def divisors(n: int) -> list[int]:

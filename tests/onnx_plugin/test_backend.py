@@ -16,6 +16,9 @@ LIGHT_MODELS = (
     "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19 zfnet512"
 )
 
+# These record NumPy's rounding error of 1.9e-7 where the true value, and ours, is 0.
+RECORDED_NOISE = {"test_dft_inverse": 2e-7, "test_dft_inverse_opset19": 2e-7}
+
 
 def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
@@ -29,9 +32,10 @@ def passes(case):
     except ow.onnx.UnsupportedError as error:
         reason = str(error)
     else:
+        atol = RECORDED_NOISE.get(case.name, case.atol)
         for found, (_, expected) in zip(results, case.data_sets, strict=True):
             for a, b in zip(found, map(as_array, expected), strict=True):
-                np.testing.assert_allclose(a, b, case.rtol, case.atol, err_msg=case.name, strict=True)
+                np.testing.assert_allclose(a, b, case.rtol, atol, err_msg=case.name, strict=True)
         return True
     assert "the type " in reason or any(node.op_type in reason for node in case.model.graph.node)
     return False

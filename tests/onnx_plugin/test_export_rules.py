@@ -226,6 +226,22 @@ CASES |= {
 }
 
 
+def combined(x, y):
+    """Each pair of limits meets in one place, and a third value is dropped."""
+    places = ow.concatenate([ow.arange(x.size), [x.size]])
+    at, values = x.at[places], ow.concatenate([y, y[:1]])
+    return [update(values, mode="drop") for update in (at.multiply, at.min, at.max)]
+
+
+CASES |= {
+    "index_combine": Case(combined, pairs, signed_zeros=False, open_size=True),
+    "combined rows": Case(lambda x, y: [z.body for z in combined(x, y)], pairs, signed_zeros=False),
+    "det": Case(
+        lambda x: ow.linalg.det(x), lambda dtype: [np.array([[[1, 0], [1, 1]], [[2, 1], [1, 3]]], dtype)]
+    ),
+}
+
+
 def built(name, dtype):
     """The function and its feeds, or None if the engine does not take this dtype."""
     case = CASES[name]

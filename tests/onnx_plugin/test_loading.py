@@ -132,17 +132,17 @@ def test_scopes_come_from_pytorchs_metadata():
 
 
 UNKNOWN = """g (float[n, 3] x) => (float[n, 3] y) {
-    a = acme.Warp <by = 2.0> (x) b = Softmax (a) c = Det (b) d = Mul (b, c) y = Relu (d) }"""
+    a = acme.Warp <by = 2.0> (x) b = Softmax (a) c = Unique (b) d = Mul (b, c) y = Relu (d) }"""
 
 
 def test_unknown_ops_are_all_named_and_still_drawn():
-    with pytest.raises(ow.onnx.UnsupportedError, match=r"acme\.Warp.*Det"):
+    with pytest.raises(ow.onnx.UnsupportedError, match=r"acme\.Warp.*Unique"):
         ow.onnx.load(model_of(UNKNOWN))
     function = ow.onnx.load(model_of(UNKNOWN), strict=False)
     lacks = {t.op.name: t.op.lack for t in written(function) if hasattr(t.op, "lack")}
     assert lacks == {
         "Warp": "a converter for the ONNX op acme.Warp",
-        "Det": "a converter for the ONNX op Det",
+        "Unique": "a converter for the ONNX op Unique",
     }
     with pytest.raises(ow.PluginError, match=r"acme\.Warp"):
         function(np.ones((3, 3)))

@@ -19,4 +19,5 @@ from opweave_onnx.converters import (  # noqa: F401
     sampling,
     shapes,
     softmax,
+    spectra,
 )

@@ -1,5 +1,6 @@
 """Slices, gathers and scatters."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -69,8 +70,31 @@ def _(node: Node) -> Tensor:
     return node[0][_row_key(node[0], node[1], node.attrs.get("batch_dims", 0))]
 
 
+def _mean_into(x: Tensor, key: tuple[Tensor, ...], updates: Tensor) -> Tensor:
+    """The mean of each element and its updates. Each is divided first, so that no sum overflows."""
+    floats = ow.dtypes.is_float(x.dtype)
+    if not (floats or ow.dtypes.is_integer(x.dtype)):
+        raise ValueError(f"there is no mean of {x.dtype}")
+    wide = np.dtype("float64" if floats else f"{x.dtype.kind}8")
+    counts, x, updates = ow.ones(x.shape, wide).at[key].add(1), ow.astype(x, wide), ow.astype(updates, wide)
+
+    def total(divide: Any) -> Tensor:
+        return divide(x, counts).at[key].add(divide(updates, counts[key]))
+
+    return total(ow.divide) if floats else total(ow.floor_divide) + total(ow.remainder) // counts
+
+
 def _scattered(node: Node, x: Tensor, key: tuple[Tensor, ...]) -> Tensor:
-    return node.choice("reduction", {"none": ow.index_set, "add": ow.index_add}, "none")(x, key, node[2])
+    at = x.at[key]
+    updates: dict[str, Any] = {
+        "none": at.set,
+        "add": at.add,
+        "mul": at.multiply,
+        "min": at.min,
+        "max": at.max,
+    }
+    updates["mean"] = functools.partial(_mean_into, x, key)
+    return node.choice("reduction", updates, "none")(node[2])
 
 
 @converter("Scatter", "ScatterElements")

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 import opweave as ow
 from opweave import Tensor
@@ -32,3 +32,8 @@ def _(node: Node) -> Tensor:
     if len(node.sources) > MAX_RANK:  # the search for an order of products is cubic
         raise UnsupportedError(f"more than {MAX_RANK} operands")
     return ow.einsum(node.attrs["equation"].replace(" ", ""), *node.inputs)
+
+
+@converter("Det")
+def _(node: Node) -> Tensor:
+    return ow.linalg.det(node[0])

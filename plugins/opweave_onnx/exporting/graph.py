@@ -12,6 +12,13 @@ from opweave import Tensor
 from opweave_onnx.dtypes import code_of
 from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.exporting import elementwise, movement, products, reductions, regions, tracing  # noqa: F401
+from opweave_onnx.exporting.complex_numbers import (
+    Parts,
+    from_parts,
+    has_simpler_form,
+    is_complex,
+    parts_by_rule,
+)
 from opweave_onnx.exporting.rules import (
     BUILT_IN,
     INLINE,
@@ -44,6 +51,7 @@ class GraphWriter:
         self._outer: GraphWriter | None = None
         self._start = 0
         self._lowered: dict[Tensor, Any] = {}
+        self._parts: dict[Tensor, Parts] = {}  # of complex tensors
 
     def name_of(self, root: Tensor) -> str:
         """Write all nodes that `root` needs, and return the name of its value."""
@@ -96,6 +104,10 @@ class GraphWriter:
             while isinstance(results, Tensor):
                 results = self._lower(results, written)
             return results[y.attrs["index"]]
+        if _is_built_in(y) and op.name in ("real", "imag") and is_complex(y.inputs[0]):
+            return self._parts_of(y.inputs[0], written)[op.name == "imag"]
+        if _is_built_in(y) and (found := from_parts(y)) is not None:
+            return found
         if _is_built_in(y) and op.name in RULES:
             attrs = {name: value for name, value in y.attrs.items() if not name.startswith("#")}
             if (found := RULES[op.name](y, *y.inputs, **attrs)) is not None:
@@ -105,6 +117,8 @@ class GraphWriter:
         if op.kind == "composite":
             raise ow.UnknownSizeError
         if op.kind not in tracing.BY_KIND:
+            if is_complex(y) and op.plugin == "fft":
+                raise _refusal(y, written, "with complex numbers as results: return their two parts")
             raise _refusal(y, written, "as ONNX has nothing like it")
         try:
             return tracing.BY_KIND[op.kind](y)
@@ -112,6 +126,18 @@ class GraphWriter:
             raise
         except TypeError as error:
             raise _refusal(y, written, f"as its indices cannot be traced ({error})") from None
+
+    def _parts_of(self, z: Tensor, written: Tensor) -> Parts:
+        if z not in self._parts:
+            written = z if z.serial < self._first_own and not z.info.within else written
+            found = parts_by_rule(z) if isinstance(z.op, Native) or _is_built_in(z) else None
+            if found is None:
+                if not has_simpler_form(z):
+                    raise _refusal(z, written, "with complex numbers")
+                simpler = self._lower(z, written)
+                found = ow.real(simpler), ow.imag(simpler)
+            self._parts[z] = found
+        return self._parts[z]
 
     def _write(self, y: Tensor, written: Tensor) -> str:
         if isinstance(y, ow.Variable):

@@ -7,7 +7,7 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_onnx.exporting.reductions import summed_to
-from opweave_onnx.exporting.rules import native, origin_of, rule
+from opweave_onnx.exporting.rules import native, origin_of, rule, select
 
 _END = 2**63 - 1
 
@@ -126,3 +126,42 @@ def _(y: Tensor, base: Tensor, values: Tensor, *, key: tuple[Any, ...]) -> Tenso
     if mode == "gradient":
         return ow.take.adjoint(base, values, places)
     return (ow.take.add_into if mode == "add" else ow.take.set_into)(base, values, places)
+
+
+def _combined(x: Tensor, places: Tensor, values: Tensor, how: str) -> Tensor:
+    """Combine `values` into the flattened `x` at `places`. One of -1 is passed over."""
+    if x.dtype in (bool, np.float16):
+        wider = np.int32 if x.dtype == bool else np.float32
+        return ow.astype(_combined(ow.astype(x, wider), places, ow.astype(values, wider), how), x.dtype)
+    flat = ow.concatenate([ow.ravel(x), ow.zeros(1, x.dtype)])
+    places, values = ow.ravel(places), ow.ravel(ow.broadcast_to(values, places.shape))
+    found = native("ScatterElements", flat, flat, places, values, reduction=how[:3])
+    if how != "multiply" and ow.dtypes.is_float(x.dtype):  # a runtime may skip NaN
+        counts = ow.take.add_into(ow.astype(ow.isnan(flat), np.int64), ow.isnan(values), places)
+        found = select(counts > 0, np.nan, found)
+    return ow.reshape(found[:-1], x.shape)
+
+
+@rule("multiply_rows", "minimum_rows", "maximum_rows")
+def _(y: Tensor, x: Tensor, ids: Tensor, values: Tensor) -> Tensor:
+    row, ids = ow.positions(x.shape[1:]), ow.reshape(ids, (ids.size, *[1] * (x.ndim - 1)))
+    places = ow.where((ids >= 0) & (ids < x.shape[0]), ids * row.size + row, -1)
+    return _combined(x, places, values, y.op.name.removesuffix("_rows"))
+
+
+@rule("index_combine")
+def _(
+    _y: Tensor, x: Tensor, values: Tensor, *indices: Tensor, key: Any, how: str, mode: str
+) -> Tensor | None:
+    if how == "divide" or any(isinstance(item, tuple) and item[0] == "mask" for item in key):
+        return None
+    tensors, marks = iter(indices), {"...": ..., "new axis": None}
+    items = [
+        next(tensors)
+        if item == "indices"
+        else slice(*item)
+        if isinstance(item, tuple)
+        else marks.get(item, item)
+        for item in key
+    ]
+    return _combined(x, ow.positions(x.shape).at[tuple(items)].get(mode=mode, fill_value=-1), values, how)

@@ -6,7 +6,7 @@ from typing import Any
 import opweave as ow
 from opweave import Tensor
 from opweave_onnx.exporting.reductions import summed_to
-from opweave_onnx.exporting.rules import native, rule, select
+from opweave_onnx.exporting.rules import native, rule, select, widened
 
 
 @rule("matmul")
@@ -110,3 +110,9 @@ def _(y: Tensor, x: Tensor, *, window: Any, strides: Any, padding: Any) -> Tenso
     kinds = select(ow.isnan(x), 2, ow.astype(x > -math.inf, x.dtype))
     largest, kind = (_on_image("MaxPool", y.shape, image, **attrs) for image in (x, kinds))
     return select(kind == 2, math.nan, select(kind == 0, -math.inf, largest))
+
+
+@rule("det")
+def _(y: Tensor, a: Tensor) -> Tensor:
+    a = widened(ow.astype(a, y.dtype))
+    return ow.astype(native("Det", ow.Spec(y.shape, a.dtype), a), y.dtype)

@@ -13,7 +13,7 @@ import opweave as ow
 from opweave import Tensor
 
 OPSET, IR_VERSION = 18, 8
-BUILT_IN = ("array", "math", "nn", "onnx")
+BUILT_IN = ("array", "fft", "linalg", "math", "nn", "onnx")
 # These are no ops of ONNX: a subgraph that is written in place, and one of a node's several results.
 INLINE, RESULT = "inline", "result"
 Rule = TypeVar("Rule", bound=Callable[..., Any])

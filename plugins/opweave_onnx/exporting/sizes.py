@@ -15,6 +15,7 @@ from opweave_onnx.exporting.rules import native
 
 
 def _length(x: Tensor, axis: int) -> Tensor:
+    x = ow.real(x) if ow.dtypes.is_complex(x.dtype) and x.op.kind != "input" else x
     return ow.take(native("Shape", ow.Spec((x.ndim,), np.int64), x), axis, 0)
 
 
