@@ -39,7 +39,9 @@ def test_each_radix_in_rows_long_and_short(name, dtype):
         agrees(name, drawn(name, shape, dtype), n=shape[-1])
 
 
-@pytest.mark.parametrize("shape", [(1, 2), (16, 3), (2, 45, 9), (2, 128, 67), (1300, 21), (2, 103, 11), (600, 500)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 2), (16, 3), (2, 45, 9), (2, 128, 67), (1300, 21), (2, 103, 11), (600, 500)], ids=str
+)
 def test_columns(shape):
     agrees("fft", drawn("fft", shape), axis=-2)
     agrees("ifft", drawn("fft", shape, "float32"), axis=-2)
