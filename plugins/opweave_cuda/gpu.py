@@ -27,8 +27,9 @@ class Cuda(Device):
     def can_run(self, node: Tensor) -> bool:
         if is_region(node):
             return True
-        code = _code_that_the_cpu_could_run(node.op)
-        return super().can_run(node) and not any(can_raise(f) or calls_c(f) for f in code)
+        return super().can_run(node) and not any(
+            can_raise(f) or calls_c(f) for f in _code_that_the_cpu_could_run(node.op)
+        )
 
     def build(self, program: Program, context: Context) -> Stage:
         driver.require()

@@ -200,6 +200,22 @@ CASES |= {
     ),
     "max_pool2d": Case(lambda x: ow.nn.max_pool2d(x, 2, 1, "SAME"), images, signed_zeros=False),
     "avg_pool2d": Case(lambda x: ow.nn.avg_pool2d(x[:, :1], (1, 2), 1, "SAME"), images, signed_zeros=False),
+    "pools along one axis and three": Case(
+        lambda x: [
+            *(pool(x[:, 0], 2, 1, "SAME") for pool in (ow.nn.max_pool1d, ow.nn.avg_pool1d)),
+            *(pool(x[:, :1, None], (1, 1, 2), 1, "SAME") for pool in (ow.nn.max_pool3d, ow.nn.avg_pool3d)),
+        ],
+        images,
+        signed_zeros=False,
+    ),
+    "conv1d and conv3d": Case(
+        lambda x, w: [
+            ow.nn.conv1d(x[:, None], w[None]),
+            ow.nn.conv3d(x[:, None, None, None], w[None, None, None]),
+        ],
+        factors,
+        signed_zeros=False,
+    ),
     "unbroadcast": Case(
         lambda x: ow.gradients(x[:, :1] + x, x, x), short_rows, signed_zeros=False, open_size=True
     ),
@@ -276,7 +292,7 @@ def may_be_refused(name, dtype):
     """ONNX has no integer Conv or Reciprocal, no MatMul of narrow integers, and no complex arithmetic."""
     products = ("matmul", "contraction", "sums in products")
     narrow = dtype in ("bool", "int8", "int16", "uint8", "uint16") and name in products
-    return dtype == "complex64" or narrow or (dtype not in FLOATS and name in ("reciprocal", "conv2d"))
+    return dtype == "complex64" or narrow or (dtype not in FLOATS and name.startswith(("reciprocal", "conv")))
 
 
 def assert_same(case, found, expected, feeds):

@@ -35,6 +35,7 @@ def test_a_function_for_a_gpu_takes_its_transforms_on_the_cpu():
     pytest.importorskip("numba_cuda")
     script = """
 x = ow.input("x", (2, 6), "float64")
-print(*ow.compile([x], ow.fft.irfft(ow.fft.rfft(x * 2) * 3) + 1, device="cuda")(np.ones((2, 6))).round(9).flat)
+function = ow.compile([x], ow.fft.irfft(ow.fft.rfft(x * 2) * 3) + 1, device="cuda")
+print(*function(np.ones((2, 6))).round(9).flat)
 """
     assert set(output(script)) == {"7.0"}
