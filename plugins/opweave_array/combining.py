@@ -61,7 +61,7 @@ def _combining(name: str, combine: Callable[[Any, Any], Any], ufunc: np.ufunc) -
         return _rows_spec(x, ids, values)
 
     rule.__doc__ = f"What `np.{ufunc.__name__}.at(x, ids, values)` leaves in `x`."
-    op = ow.op(rule, name=name)
+    op = ow.op(name=name)(rule)
 
     @op.cpu
     def _(x: Any, ids: Any, values: Any, out: Any) -> None:

@@ -4,8 +4,9 @@ import contextlib
 import dis
 import functools
 import inspect
+import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from types import FrameType
 from typing import Any, NoReturn
@@ -32,12 +33,10 @@ _ON_VALUES = frozenset(
 )
 _ON_VALUES_IF_ANY = frozenset({"allclose", "array_equal", "array_equiv"})
 _WANT_VALUES = ("matplotlib.", "mpl_toolkits.", "numpy.testing.", "numpy.ma.", "pandas.")
-_WITHOUT_VALUES: dict[Any, Callable[..., Any]] = {
+_WITHOUT_VALUES: dict[Any, Any] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: functools.reduce(
-        lambda count, k: count * a.shape[k], ow.normalize_axes(axis, a.ndim), 1
-    ),
+    np.size: lambda a, axis=None: math.prod(a.shape[k] for k in ow.normalize_axes(axis, a.ndim)),
     np.iscomplexobj: lambda x: ow.dtypes.is_complex(x.dtype),
     np.isrealobj: lambda x: not ow.dtypes.is_complex(x.dtype),
     np.where: lambda condition, *branches: ow.where(condition, *branches) if branches else nonzero(condition),

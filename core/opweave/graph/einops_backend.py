@@ -77,7 +77,7 @@ class _AfterImport:
             run(module)
             _declare(module)
 
-        spec.loader.exec_module = run_and_declare
+        vars(spec.loader)["exec_module"] = run_and_declare
         return spec
 
 
