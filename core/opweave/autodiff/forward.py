@@ -27,6 +27,7 @@ from opweave.autodiff.reverse import (
 )
 from opweave.dtypes import is_inexact
 from opweave.errors import GradientError, ShapeError
+from opweave.graph.detached import refuse_lost_gradient
 from opweave.graph.node_type import BUNDLE, OUTPUT, results
 from opweave.graph.source_info import current
 from opweave.graph.tensor import Tensor, walk
@@ -55,6 +56,7 @@ def tangents(targets: Sequence[Tensor], directions: Mapping[Tensor, Any]) -> lis
     for tensor in (*targets, *directions):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"tangents: each target and key must be a tensor, not {type(tensor).__name__}")
+    refuse_lost_gradient(targets, list(directions))
     given = {
         form: _fitted("tangents: a direction", direction, form)
         for x, direction in directions.items()

@@ -15,6 +15,7 @@ from opweave.autodiff.masks import confined
 from opweave.autodiff.overrides import overriding
 from opweave.dtypes import is_inexact
 from opweave.errors import ShapeError, UnknownSizeError
+from opweave.graph.detached import refuse_lost_gradient
 from opweave.graph.effects import after
 from opweave.graph.leaves import as_tensor, constant
 from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, bundle, results
@@ -39,7 +40,9 @@ def gradients(targets: Any, sources: Any, upstream: Any = None) -> Any:
     `upstream`, nested like `targets`, weights each target's elements. A source that no path reaches gets
     zeros. For complex tensors the convention is JAX's: the gradient is not conjugated.
     """
-    return partial_gradients(targets, sources, upstream, held=())
+    found = partial_gradients(targets, sources, upstream, held=())
+    refuse_lost_gradient(flatten(targets)[0], flatten(sources)[0])
+    return found
 
 
 def partial_gradients(targets: Any, sources: Any, upstream: Any, held: Collection[Tensor]) -> Any:

@@ -134,6 +134,10 @@ class WeakArray(np.ndarray):
         return array[()] if return_scalar else array.view(np.ndarray)  # it may have met another array
 
 
+class WideArray(np.ndarray):
+    """The value of a weak tensor that is not pure, in 64 bits, on its way into a jitted function."""
+
+
 def is_number(value: Any) -> bool:
     """Whether `value` is a Python number, or is computed from such alone."""
     if isinstance(value, Weak):

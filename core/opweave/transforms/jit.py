@@ -17,19 +17,23 @@ import numpy as np
 
 from opweave.execution.function import compile
 from opweave.graph.arrays import as_array
+from opweave.graph.detached import Detached, leave_behind
 from opweave.graph.indices import INT64
 from opweave.graph.keys import hash_key
 from opweave.graph.source_info import current
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable, read_out
-from opweave.graph.weak import WIDE, RangeCheck, WeakArray, is_number, range_checks
+from opweave.graph.weak import WIDE, RangeCheck, Weak, WeakArray, WideArray, is_number, range_checks
 from opweave.kinds.snapshot import Snapshot
+from opweave.registry import HOST_DEVICE
 from opweave.transforms.ranges import Ranges
 from opweave.transforms.records import Records, Setting, may_hold_settings, unchanged, with_identity
 from opweave.transforms.snapshots import Watcher
 from opweave.transforms.tracing import (
     Results,
+    as_number,
     builds_graph,
+    changed,
     is_array,
     is_tracing,
     stand_in,
@@ -47,6 +51,7 @@ _OBJECT = "an object"  # in a key, where its snapshot tells the rest
 class _Compiled(NamedTuple):
     run: Callable[..., Any]
     ranges: Ranges | None  # of its integers, if any could wrap around
+    pure: bool  # its results come from its arguments alone
     contents: bytes  # a digest of the arrays inside objects, which are compiled in
     read_out: dict[Variable, int]  # whose values are compiled in too, with their counts of changes
 
@@ -71,6 +76,7 @@ class Jitted:
         self._owners = self._watcher.owners
         self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
         self._records = Records()
+        self._inlines = False  # even on constant tensors it has to become a part of their graph
         self._snapshot = Snapshot()  # ops read the same globals in every trace
         self._last_objects: Any = None  # their state in the last trace
 
@@ -95,11 +101,28 @@ class Jitted:
         given = marked, {k: Static(v) if k in self._names else v for k, v in kwargs.items()}
         stays_whole = self._records.stays_whole if self._records.are_sorted else None
         leaves, tree = flatten_all(given, stays_whole)
-        if builds_graph(leaves):
+        if not builds_graph(leaves):
+            return self._call(*self._prepared(given, leaves, tree, key))
+        if self._inlines or is_tracing() or not all(map(_is_constant, leaves)):
             return self._function(*args, **kwargs)
+        prepared = None
+        with suppress(Exception):  # as a part of a graph it may read what it likes, and else it fails again
+            prepared = self._prepared(given, leaves, tree)
+        if prepared is not None and prepared[0].pure:
+            found = self._call(*prepared)
+            leave_behind(leaf for leaf in leaves if isinstance(leaf, Tensor))
+            return changed(lambda y: Detached(y) if type(y) is np.ndarray else y, found)
+        found = self._function(*args, **kwargs)
+        self._inlines = True
+        return found
+
+    def _prepared(
+        self, given: Any, leaves: list[Any], tree: Tree, key: Any = None
+    ) -> tuple[_Compiled, list[Any], Tree]:
+        """Return the trace for these arguments, and the arguments as it takes them."""
         if not tree.in_dataclasses():
-            return self._run(_with_arrays(leaves), tree, key)
-        if stays_whole is None and may_hold_settings(leaves, tree):
+            return self._traced(leaves := _with_arrays(leaves), tree, key), leaves, tree
+        if not self._records.are_sorted and may_hold_settings(leaves, tree):
             self._records.are_sorted = True
             leaves, tree = flatten_all(given, self._records.stays_whole)
         try:
@@ -111,7 +134,7 @@ class Jitted:
             found = self._traced_with_state(leaves, tree)
             self._records.whole |= kinds
             self._records.are_sorted = True
-        return self._call(*found, tree)
+        return *found, tree
 
     def _traced_with_state(self, leaves: list[Any], tree: Tree) -> tuple[_Compiled, list[Any]]:
         """Return a trace, and the leaves as it takes them."""
@@ -168,11 +191,11 @@ class Jitted:
         if objects and self._watcher.snapshot(objects) != self._last_objects:
             self._snapshot = Snapshot()  # an op may read what has changed in them
         with self._watcher.watching(objects) as watch:
-            run, ranges = self._trace(leaves, tree, read)
+            run, ranges, pure = self._trace(leaves, tree, read)
         self._last_objects = snapshot = watch.snapshot
         if snapshot is None:  # it changed what it read, so the next call may differ
-            return _Compiled(run, ranges, b"", read)
-        trace = _Compiled(run, ranges, snapshot.contents, read)
+            return _Compiled(run, ranges, pure, b"", read)
+        trace = _Compiled(run, ranges, pure, snapshot.contents, read)
         self._traces[key if snapshot.state is None else (key, snapshot.state)] = trace
         if len(self._traces) > _MAX_TRACES:
             self._traces.popitem(last=False)
@@ -180,7 +203,7 @@ class Jitted:
 
     def _trace(
         self, leaves: list[Any], tree: Tree, read: dict[Variable, int]
-    ) -> tuple[Callable[..., Any], Ranges | None]:
+    ) -> tuple[Callable[..., Any], Ranges | None, bool]:
         given: dict[Tensor, np.ndarray] = {}
         checks: list[RangeCheck] = []
         token, read_token = range_checks.set(checks), read_out.set(read)
@@ -207,7 +230,8 @@ class Jitted:
         graph = set(walk([*function.outputs, *function.updates.values()])) if checks else ()
         needed = [check for check in checks if check.result in graph]
         run = function if results.are_plain else lambda *feeds: results.restored(function(*feeds))
-        return run, Ranges(list(given), needed) if needed else None
+        pure = len(function.inputs) == len(given) and not function.variables and self._device == HOST_DEVICE
+        return run, Ranges(list(given), needed) if needed else None, pure
 
 
 def _plain_key(items: Any, arrays: list[Any], depth: int = 0) -> Any:
@@ -238,8 +262,22 @@ def _plain_key(items: Any, arrays: list[Any], depth: int = 0) -> Any:
     return tuple(key)
 
 
+def _is_constant(leaf: Any) -> bool:
+    if not isinstance(leaf, Tensor):
+        return True
+    return (leaf.wide if isinstance(leaf, Weak) else leaf).fixed_value() is not None
+
+
+def _as_argument(leaf: Any) -> Any:
+    """Return NumPy's array for another library's, and for a tensor that comes from constants alone."""
+    if not isinstance(leaf, Tensor) or isinstance(leaf, Variable):
+        return as_array(leaf) if is_array(leaf) else leaf
+    array: Any = (leaf.wide if isinstance(leaf, Weak) else leaf).fixed_value()
+    return array if not isinstance(leaf, Weak) else as_number(array) if leaf.pure else array.view(WideArray)
+
+
 def _with_arrays(leaves: list[Any]) -> list[Any]:
-    return [x if type(x) in (np.ndarray, WeakArray) or not is_array(x) else as_array(x) for x in leaves]
+    return [x if type(x) in (np.ndarray, WeakArray) else _as_argument(x) for x in leaves]
 
 
 def _is_plain(key: Any) -> bool:
@@ -266,7 +304,7 @@ def _overrides() -> Any:
 
 def _signature(leaf: Any, objects: list[Any]) -> Any:
     if isinstance(leaf, np.ndarray):
-        return leaf.shape, leaf.dtype, type(leaf) is WeakArray and is_number(leaf)
+        return leaf.shape, leaf.dtype, type(leaf) is WideArray, type(leaf) is WeakArray and is_number(leaf)
     if _is_fed(leaf):
         return type(leaf)
     return hash_key(_unwrapped(leaf), functools.partial(_object_key, objects, type(leaf) is Setting))

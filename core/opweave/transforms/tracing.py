@@ -15,7 +15,7 @@ from opweave.graph.leaves import INPUT, as_tensor, input, plain_array, widest
 from opweave.graph.tensor import Tensor, next_serial, walk
 from opweave.graph.values import first_traced
 from opweave.graph.variable import Variable
-from opweave.graph.weak import WIDE, Weak, WeakArray, is_number, strong
+from opweave.graph.weak import SINGLE, WIDE, Weak, WeakArray, WideArray, is_number, strong
 from opweave.trees import flatten
 
 
@@ -67,6 +67,8 @@ def stand_in(value: Any, name: str, given: dict[Tensor, np.ndarray]) -> Tensor:
         array = as_array(value) if is_array(value) else plain_array(value)
     tensor = input(name, array.shape, array.dtype)
     given[tensor] = array
+    if type(value) is WideArray:
+        return Weak(tensor, as_tensor(tensor, SINGLE[tensor.dtype]), pure=False)
     return Weak(tensor) if is_number(value) else tensor
 
 
