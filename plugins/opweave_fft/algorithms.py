@@ -127,7 +127,7 @@ def _best_width(dtype: np.dtype, n: int, count: int) -> int | None:
 
     # Beyond the cache, a square has the smallest blocks.
     widths = sorted(divisors(n)[1:-1], key=lambda width: max(width, n // width))
-    short = [None] * (n * vectors.BYTES <= _BLOCK_BYTES or not widths)
+    short = [None] * (n * vectors.BYTES < 2 * _BLOCK_BYTES or not widths)
     return min([*short, *widths[: 4 if n * dtype.itemsize > _FAR_BYTES else 24]], key=cycles)
 
 

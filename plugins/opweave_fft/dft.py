@@ -13,13 +13,18 @@ from opweave_fft import kernel
 from opweave_fft.algorithms import Transform
 from opweave_fft.planning import Plan, Problem, plan_for
 
+_LONGEST = 2**31  # the planner squares indices in 64 bits
 _OTHER_SIDE = {None: None, "input": "output", "output": "input"}
 
 
 def length_of(n: Any) -> Any:
     """`n` as the length of a transform. A symbolic one is checked by the op, once it is known."""
-    if not isinstance(n, ow.Size) and (n := operator.index(n)) < 1:
+    if isinstance(n, ow.Size):
+        return n
+    if (n := operator.index(n)) < 1:
         raise ValueError(f"a transform needs at least 1 point, not {n}")
+    if n > _LONGEST:
+        raise ValueError(f"a transform takes at most {_LONGEST:,} points, not {n:,}")
     return n
 
 

@@ -50,6 +50,7 @@ def test_empty_arrays():
     [
         (lambda x: ow.fft.fft(x, 0), ValueError, "at least 1 point, not 0"),
         (lambda x: ow.fft.irfft(x[:, :1]), ValueError, "at least 1 point, not 0"),
+        (lambda x: ow.fft.fft(x, 2**60), ValueError, "at most 2,147,483,648 points"),
         (lambda x: ow.fft.fft(x, 2.5), TypeError, "integer"),
         (lambda x: ow.fft.fft(x, axis=2), ValueError, "axis"),
         (lambda x: ow.fft.fft(x, norm="unit"), ValueError, "norm must be"),
