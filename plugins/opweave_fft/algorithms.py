@@ -70,8 +70,8 @@ def transform_rows(steps: Steps, source: Matrix, target: Matrix, count: int, tra
         _bluestein(steps, source, target, count, transform)
     elif width := _best_width(steps.dtype, transform.n, count):
         for row in range(count):
-            ends = (matrix.shifted(row * matrix.stride) for matrix in (source, target))
-            _long_row(steps, *ends, width, transform)
+            first, last = (matrix.shifted(row * matrix.stride) for matrix in (source, target))
+            _long_row(steps, first, last, width, transform)
     else:
         _short_rows(steps, source, target, count, transform)
 

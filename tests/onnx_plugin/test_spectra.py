@@ -76,6 +76,9 @@ EXPORTED = {
     "two axes": lambda x: parts(ow.fft.fftshift(ow.fft.ifft2(x + 1j * x[::-1]))),
     "hermitian": lambda x: ow.fft.hfft(ow.fft.ihfft(x, axis=0) ** 2, 5, axis=0),
     "products": lambda x: parts(ow.fft.fft(x).T @ ow.conj(ow.fft.fft(x)) / (x[0] + 2j)),
+    "classes": lambda x: ow.stack(
+        [ow.astype(test(ow.fft.fft(ow.log(x[:, :1]))), x.dtype) for test in (ow.isnan, ow.isinf, ow.isfinite)]
+    ),
     "batch": ow.vmap(filtered),
 }
 

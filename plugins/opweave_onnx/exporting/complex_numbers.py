@@ -3,6 +3,7 @@
 Parts are found one op at a time, from `ow.real` and `ow.imag` of that op's inputs.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -88,6 +89,15 @@ def _dft(
     return (b, a) if inverse else (a, b)
 
 
+def _magnitude(z: Tensor) -> Tensor:
+    return ow.hypot(*_parts(z))
+
+
+def _classified(name: str, z: Tensor) -> Tensor:
+    a, b = map(getattr(ow, name), _parts(z))
+    return a & b if name == "isfinite" else a | b
+
+
 _BY_NAME: dict[str, Callable[..., Any]] = {
     "astype": lambda x, **_: _parts(x),
     "conj": lambda z: (ow.real(z), -ow.imag(z)),
@@ -100,13 +110,11 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     "square": lambda z: _parts(z * z),
 }
 _TO_REAL: dict[str, Callable[..., Tensor]] = {
-    "abs": lambda z: ow.hypot(*_parts(z)),
+    "abs": _magnitude,
     "dft": lambda z, **attrs: _dft(z, **attrs)[0],
     "equal": lambda x, y: (ow.real(x) == ow.real(y)) & (ow.imag(x) == ow.imag(y)),
     "not_equal": lambda x, y: ~(x == y),
-    "isnan": lambda z: ow.isnan(ow.real(z)) | ow.isnan(ow.imag(z)),
-    "isinf": lambda z: ow.isinf(ow.real(z)) | ow.isinf(ow.imag(z)),
-    "isfinite": lambda z: ow.isfinite(ow.real(z)) & ow.isfinite(ow.imag(z)),
+    **{name: functools.partial(_classified, name) for name in ("isnan", "isinf", "isfinite")},
     "astype": lambda z, dtype: z != 0 if dtype == "bool" else ow.astype(ow.real(z), dtype),
 }
 
