@@ -16,7 +16,7 @@ from opweave.graph.sizes import undecided_checks
 from opweave.graph.source_info import At, here
 from opweave.graph.spec import Spec
 from opweave.graph.state import implies_update
-from opweave.graph.tensor import CHECKS, Tensor, walk
+from opweave.graph.tensor import CHECKS, Tensor, next_serial, walk
 from opweave.kinds.op import Attrs, Declared, Inputs, Op, decorator
 from opweave.kinds.pinning import is_built_in
 from opweave.kinds.regions import within
@@ -70,9 +70,9 @@ class Composite(Op):
 
     def expand(self, inputs: Inputs, attrs: Attrs) -> Tensor:
         """The body of a node that waited. Gradients, locks and files saw nothing but that node's inputs."""
-        body, given = self._run(inputs, attrs), set(inputs)
+        first, body, given = next_serial(), self._run(inputs, attrs), set(inputs)
         for tensor in walk([body], lambda t: () if t in given else t.inputs if t.body is None else (t.body,)):
-            if tensor not in given and (remedy := _hidden_use(tensor)):
+            if tensor not in given and (remedy := _hidden_use(tensor, first)):
                 raise CaptureError(
                     f"{self.name} waits for sizes that only the feeds tell, so {remedy}, at {here().source}"
                 )
@@ -135,12 +135,12 @@ def _may_capture(node: Tensor) -> bool:
     return isinstance(op, Composite) and node.body is None and not is_built_in(op.function.__module__)
 
 
-def _hidden_use(tensor: Tensor) -> str | None:
-    """What to tell the author, if `tensor` may not stand in a body that is built late."""
+def _hidden_use(tensor: Tensor, first: int) -> str | None:
+    """What to tell the author, if `tensor` may not stand in a body that is built late, from serial `first` on."""
     if implies_update(tensor):
         return "ow.with_update inside it would be lost: apply that to its result"
     is_state = tensor.op.kind == "variable" and not isinstance(tensor, RandomStream)
-    if tensor.serial in _sources:
+    if tensor.serial < first and tensor.serial in _sources:
         return f"it cannot capture {tensor.name}, for which a derivative is taken: pass it as an argument"
     if is_state or (tensor.op.kind in ("input", "parameter") and is_inexact(tensor.dtype)):
         return f"it cannot capture the {tensor.op.kind} {tensor.name}: pass what it reads as an argument"
