@@ -136,7 +136,7 @@ def _may_capture(node: Tensor) -> bool:
 
 
 def _hidden_use(tensor: Tensor, first: int) -> str | None:
-    """What to tell the author, if `tensor` may not stand in a body that is built late, from serial `first` on."""
+    """What to tell the author, if `tensor` may not stand in a late body, whose serials follow `first`."""
     if implies_update(tensor):
         return "ow.with_update inside it would be lost: apply that to its result"
     is_state = tensor.op.kind == "variable" and not isinstance(tensor, RandomStream)

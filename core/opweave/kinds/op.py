@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from opweave import registry
-from opweave.graph.effects import Collecting, keep_if_observing, with_effects
 from opweave.errors import AxisError, PluginError, ShapeError, UnknownSizeError
+from opweave.graph.effects import Collecting, keep_if_observing, with_effects
 from opweave.graph.leaves import as_tensors, is_python, stacked
 from opweave.graph.node_type import NodeType, results
 from opweave.graph.sizes import Computed, Size, undecided_checks
