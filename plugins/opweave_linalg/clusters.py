@@ -12,7 +12,7 @@ the numerator depends on the values, the quotient is NaN.
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,12 +72,15 @@ def vector_quotients(
 ) -> list[Tensor]:
     """For the rule of a decomposition, whose first result is the values and whose others are vectors."""
     values, *vectors = results
-    # What ignores the choice of basis is not linear in the vectors, so its gradient varies with them.
-    bases = {copy: copy for basis in vectors for copy in _copies(basis, gradients[1:])}
+    bases = {copy: copy for basis in vectors for copy in _copies(basis, gradients)}
     with contextlib.suppress(ow.GradientError):
-        if any(tangent is not None for tangent in ow.tangents(gradients[1:], bases)):
+        _refuse_effects(_later_nodes(gradients, values))
+        # What ignores the choice of basis is not linear in the vectors, so its gradient varies with them.
+        of_values, *of_vectors = (tangent is not None for tangent in ow.tangents(gradients, bases))
+        values_leave = not of_values and values.shape in _from_outside(gradients[:1], values)
+        if any(of_vectors) and not values_leave:
             return _quotients(fractions, values, _limits(fractions, values))
-        if not _enters_by_a_region(gradients[1:], values):
+        if not _from_outside(gradients[1:], values):
             return _quotients(fractions, values, [select(f.size == 0, 0, _nan(f)) for f in fractions])
     # Vectors that get no gradient are harmless, unless they were multiplied by an f(w) that is zero.
     is_idle = [(f.size == 0) & (_spread(f, abs(gradients[0])) == 0) for f in fractions]
@@ -91,8 +94,9 @@ def weight_quotients(gaps: Sequence[Gap], weights: Tensor, values: Tensor) -> li
     fractions = [Fraction(gap(weights), gap, ow.zeros((), values.dtype)) for gap in gaps]
     fractions = [f._replace(size=_spread(f, abs(weights))) for f in fractions]
     with contextlib.suppress(ow.GradientError):
+        _refuse_effects(_later_nodes([weights], values))
         limits = _limits(fractions, values)
-        if any(limit is not None for limit in limits) or not _enters_by_a_region([weights], values):
+        if any(limit is not None for limit in limits) or not _from_outside([weights], values):
             return _quotients(fractions, values, limits)
     return _quotients(fractions, values, list(map(_nan, fractions)))
 
@@ -209,10 +213,21 @@ def _are_the_same(a: Tensor, b: Tensor) -> bool:
     return True
 
 
-def _enters_by_a_region(gradients: Sequence[Tensor], values: Tensor) -> bool:
-    """Whether the gradients come from outside a loop, a branch or a `vmap`, which hides what made them."""
-    decomposition = values.inputs[0]
-    while decomposition.info.forward is not None:  # a rule has decomposed the matrix again
-        decomposition = decomposition.info.forward
-    later = ow.walk(gradients, lambda t: t.sources() if t.serial > decomposition.serial else ())
-    return any(t.op.kind == "parameter" and t.serial > decomposition.serial for t in later)
+def _later_nodes(gradients: Sequence[Tensor], values: Tensor) -> list[Tensor]:
+    """What the gradients are made of since the user's call of the decomposition."""
+    call = values.inputs[0]
+    while call.info.forward is not None:  # a rule has decomposed the matrix again
+        call = call.info.forward
+    reached = ow.walk(gradients, lambda t: t.sources() if t.serial > call.serial else ())
+    return [tensor for tensor in reached if tensor.serial > call.serial]
+
+
+def _from_outside(gradients: Sequence[Tensor], values: Tensor) -> list[Any]:
+    """The shapes of the gradients that enter a loop, a branch or a `vmap`, which hides what made them."""
+    return [tensor.shape for tensor in _later_nodes(gradients, values) if tensor.op.kind == "parameter"]
+
+
+def _refuse_effects(nodes: Sequence[Tensor]) -> None:
+    """An MPI collective, say, would run again in only those processes whose values are close."""
+    if any(node.op.effectful and not node.op.observes for node in ow.within(nodes)):
+        raise ow.GradientError("an op with an effect cannot be repeated")

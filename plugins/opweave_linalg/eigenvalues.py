@@ -10,8 +10,16 @@ from opweave import Tensor
 from opweave_linalg import clusters, phases
 from opweave_linalg.clusters import Fraction, differences, on_diagonal, select
 from opweave_linalg.lapack import hold_threads, lapack, release_threads
-from opweave_linalg.operands import adjoint, conjugated, diagonal_of, one_operand, square_size
-from opweave_linalg.solving import solve
+from opweave_linalg.operands import (
+    adjoint,
+    conjugated,
+    diagonal_of,
+    epsilon,
+    nan_if_singular,
+    one_operand,
+    square_size,
+)
+from opweave_linalg.solving import inv
 from opweave_linalg.workspaces import copy_transposed, copy_vector, cost, work, workspaces
 
 _geev = lapack("geev")
@@ -106,23 +114,29 @@ def _matching(values: Tensor, others: Tensor) -> Tensor:
     return ow.moveaxis(found, 0, -1)
 
 
+def _inverse(v: Tensor) -> Tensor:
+    """NaN for a matrix that lacks a full set of eigenvectors, whose derivatives these cannot give."""
+    inverse = inv(v)
+    return nan_if_singular(inverse, ow.any(abs(inverse) > epsilon(v) ** -0.75, (-2, -1), True))
+
+
 @_eig.gradient
 def _(dy: tuple[Tensor, Tensor], y: tuple[Tensor, Tensor], a: Tensor, *, vectors: bool) -> Tensor:
     (dw, dv), v = map(conjugated, dy), _with_vectors(y, a, vectors)
     if not vectors or clusters.is_unused(dy[1], v):
-        return conjugated(solve(adjoint(v), dw[..., None] * adjoint(v)))
+        return conjugated(adjoint(_inverse(v)) @ (dw[..., None] * adjoint(v)))
     sizes, products = ow.vector_norm(dv, -2), ow.sum(conjugated(v) * dv, -2, True)
     dv = dv - v * ow.real(products) - phases.turning_gradient(v, products)
     fraction = Fraction(conjugated(adjoint(v) @ dv), differences, clusters.sums(sizes))
     (quotient,) = clusters.vector_quotients([fraction], y, dy)
     inner = select(on_diagonal(v.shape[-1]), dw[..., None], conjugated(quotient))
-    return conjugated(solve(adjoint(v), inner @ adjoint(v)))
+    return conjugated(adjoint(_inverse(v)) @ inner @ adjoint(v))
 
 
 @_eig.tangent
 def _(tangents: tuple[Tensor], y: tuple[Tensor, Tensor], a: Tensor, *, vectors: bool) -> tuple[Any, Any]:
     v = _with_vectors(y, a, vectors)
-    inner = solve(v, tangents[0] @ v)
+    inner = _inverse(v) @ tangents[0] @ v
     if not vectors:
         return diagonal_of(inner), None
     fraction = Fraction(inner, differences, ow.vector_norm(inner, (-2, -1), True))

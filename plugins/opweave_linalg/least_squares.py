@@ -10,8 +10,12 @@ import opweave as ow
 from opweave import Tensor
 from opweave_linalg.clusters import select, themselves
 from opweave_linalg.hermitian import from_lower
-from opweave_linalg.operands import adjoint, conjugated, one_operand, result_dtype
+from opweave_linalg.operands import adjoint, conjugated, epsilon, one_operand, result_dtype
+from opweave_linalg.orthogonal import qr
 from opweave_linalg.singular import svd
+from opweave_linalg.triangular import solve_triangular
+
+_LEAST_FOR_QR = 8  # columns; with fewer, an SVD costs about as much
 
 
 class LstsqResult(NamedTuple):
@@ -34,16 +38,17 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> LstsqResult:
     ow.same_size(m, columns.shape[-2], "lstsq: a has {} rows but b has {}")
     is_negative = isinstance(rcond, int | float) and rcond < 0
     rtol = _tolerance(a, np.finfo(a.dtype).eps if is_negative else rcond)
-    x = _least_squares(a, columns, rtol, False, False, rcond is not None and not is_negative)
+    x, rank = _lstsq(a, columns, rtol, rcond is not None and not is_negative)
     misses = a @ x - columns
     squares = ow.sum(ow.real(conjugated(misses) * misses), -2)[
         ..., : ow.size_from(_if_tall, m, n, x.shape[-1])
     ]
-    s, real = svd(a, False).S, ow.dtypes.real_part(dtype)
+    real = ow.dtypes.real_part(dtype)
+    s = svd(a, compute_uv=False) if _begins_with_qr(a, columns) else svd(a, False).S
     return LstsqResult(
         ow.astype(x[..., 0] if b.ndim == 1 else x, dtype),
         ow.astype(squares, real),
-        ow.astype(_rank(s, _cutoff(s, rtol)), np.int32),
+        ow.astype(rank, np.int32),
         ow.astype(s, real),
     )
 
@@ -61,7 +66,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None
     is_wide = isinstance(m - n, int) and m < n  # the identity takes the smaller size
     identity = ow.eye(m if is_wide else n, dtype=a.dtype)
     a, rtol = from_lower(a) if hermitian else a, _tolerance(a, given)
-    x = _least_squares(a, identity, rtol, not is_wide, bool(hermitian), given is not None)
+    x = _pinv_product(a, identity, rtol, not is_wide, bool(hermitian), given is not None)
     return ow.astype(x if is_wide else adjoint(x), dtype)
 
 
@@ -100,8 +105,51 @@ def _rank(s: Tensor, cutoff: Tensor) -> Tensor:
     return ow.where(ow.any(ow.isnan(s), -1), -1, ow.sum(s > cutoff, -1))
 
 
-@ow.composite(name="least_squares")
-def _least_squares(
+def _begins_with_qr(a: Tensor, b: Tensor) -> bool:
+    m, n = a.shape[-2:]
+    is_known = all(isinstance(size, int) for size in (m, n, b.shape[-1]))
+    return is_known and a.shape[:-2] == b.shape[:-2] and m >= n >= max(_LEAST_FOR_QR, b.shape[-1])
+
+
+@ow.composite(name="lstsq")
+def _lstsq(a: Tensor, b: Tensor, rtol: Tensor, *, truncates: bool) -> tuple[Tensor, Tensor]:
+    """The solution and the rank. A large matrix takes an SVD only if its QR leaves its rank in doubt."""
+
+    def by_svd(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        s = svd(a, False).S
+        return _pinv_product(a, b, rtol, False, False, truncates), _rank(s, _cutoff(s, rtol))
+
+    if not _begins_with_qr(a, b):
+        return by_svd(a, b)
+    # The columns of R past those of `a` are Q^H b. A column of `b` that is not finite spoils only itself.
+    n, poison = a.shape[-1], ow.sum(b - b, -2, True)
+    both = qr(ow.concatenate([a, ow.where(poison == 0, b, 0)], -1), "r")
+    r, rotated = both[..., :n, :n], both[..., :n, n:] + poison
+    inverse = solve_triangular(r, ow.eye(n, dtype=r.dtype))
+    condition = ow.vector_norm(r, (-2, -1)) * ow.vector_norm(inverse, (-2, -1))  # at least the true one
+    is_full = condition * ow.maximum(rtol, epsilon(r)) < 0.5
+
+    def by_substitution(r: Tensor, rotated: Tensor) -> tuple[Tensor, Tensor]:
+        return solve_triangular(r, rotated), ow.full(is_full.shape, n, np.int64)
+
+    return ow.cond(ow.all(is_full), by_substitution, by_svd, r, rotated)
+
+
+@_lstsq.gradient
+def _(
+    dy: tuple[Tensor, Tensor],
+    y: tuple[Tensor, Tensor],
+    a: Tensor,
+    b: Tensor,
+    rtol: Tensor,
+    *,
+    truncates: bool,
+) -> Any:
+    return _product_gradient(dy[0], y[0], a, b, rtol, of_adjoint=False, hermitian=False, truncates=truncates)
+
+
+@ow.composite(name="pinv_product")
+def _pinv_product(
     a: Tensor, b: Tensor, rtol: Tensor, *, of_adjoint: bool, hermitian: bool, truncates: bool
 ) -> Tensor:
     """The pseudo-inverse of `a`, or if `of_adjoint` that of its conjugate transpose, times `b`.
@@ -113,13 +161,13 @@ def _least_squares(
     return second @ (ow.where(s <= _cutoff(s, rtol), 0, 1 / s)[..., None] * (first @ b))
 
 
-@_least_squares.gradient
-def _(
+@_pinv_product.gradient
+def _product_gradient(
     dx: Tensor, x: Tensor, a: Tensor, b: Tensor, rtol: Tensor, *, of_adjoint: bool, **attrs: bool
 ) -> tuple[Tensor, Tensor, None]:
     # Golub and Pereyra's formula. It needs no singular vectors, so repeated values do it no harm.
     def solved(right: Tensor, *, flipped: bool) -> Tensor:
-        return _least_squares(a, right, rtol, of_adjoint != flipped, **attrs)
+        return _pinv_product(a, right, rtol, of_adjoint != flipped, **attrs)
 
     matrix, dx = adjoint(a) if of_adjoint else a, conjugated(dx)
     db = solved(dx, flipped=True)
@@ -145,7 +193,13 @@ def _through_truncation(gradient: Tensor, a: Tensor, rtol: Tensor, hermitian: bo
     return ow.where(ow.any(is_dropped, -1, True), u @ (weight * (ratio * inner + adjoint(inner))) @ vh, 0)
 
 
-@_least_squares.samples
+@_lstsq.samples
+def _(rng: np.random.Generator) -> Iterator[ow.Sample]:
+    a, b = rng.normal(size=(5, 3)), rng.normal(size=(5, 2))
+    yield ow.Sample(a, b, 1e-6, truncates=False, expect=(np.linalg.lstsq(a, b)[0], np.array(3)))
+
+
+@_pinv_product.samples
 def _(rng: np.random.Generator) -> Iterator[ow.Sample]:
     a, b = rng.normal(size=(5, 3)), rng.normal(size=(5, 2))
     attrs = dict.fromkeys(("of_adjoint", "hermitian", "truncates"), False)

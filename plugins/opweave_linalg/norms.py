@@ -12,7 +12,7 @@ from opweave_linalg.singular import svdvals
 from opweave_linalg.solving import inv
 
 vector_norm = ow.vector_norm
-_MATRIX_ORDERS = ("fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+_MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
@@ -25,7 +25,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
         return ow.vector_norm(x, axes, keepdims, 2 if ord is None else ord)
     if len(axes) != 2:
         raise ow.ShapeError(f"norm: needs one axis or two, not {len(axes)} (x: {x.shape}); see vector_norm")
-    found = matrix_norm(ow.moveaxis(x, axes, (-2, -1)), ord="fro" if ord is None else ord)
+    found = matrix_norm(ow.moveaxis(x, axes, (-2, -1)), ord=ord)
     return ow.expand_dims(found, axes) if keepdims else found
 
 
@@ -39,7 +39,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tenso
         raise ValueError(f"matrix_norm: ord must be one of {_MATRIX_ORDERS}, not {ord!r}")
     x = ow.as_tensor(x)  # integers become float64, as for vector_norm
     x, dtype = one_operand("matrix_norm", x if ow.dtypes.is_inexact(x.dtype) else ow.astype(x, np.float64))
-    if ord in ("fro", "f"):
+    if ord in (None, "fro", "f"):
         found = ow.vector_norm(x, (-2, -1))
     elif ord == "nuc":
         found = ow.sum(svdvals(x), -1)

@@ -21,7 +21,7 @@ ALWAYS_TRANSFORMED = {"array.take", "math.sort", "math.cumsum", "math.matmul", "
 # Their second derivatives are large graphs, so only the slow suite checks them.
 LONG_TO_CHECK = {
     f"linalg.{name}"
-    for name in ("eig", "eigenvector_sum", "expm", "least_squares", "qr", "singular_vector_sum", "svd")
+    for name in "eig eigenvector_sum expm lstsq pinv_product qr singular_vector_sum svd".split()
 }
 
 

@@ -50,7 +50,7 @@ SMOOTH = {
     "pinv": (la.pinv, (2, 4, 6)),
     "singular pinv": (lambda a: la.pinv(with_rank_two(a)), (5, 4)),
     "truncated pinv": (lambda a: la.pinv(a, 0.5), (6, 5)),
-    "lstsq": (lambda a: la.lstsq(a[:, 2:], a[:, :2])[:2], (7, 6)),
+    "lstsq": (lambda a: la.lstsq(a[:, 2:], a[:, :2])[:2], (12, 10)),
     "singular lstsq": (lambda a: la.lstsq(with_rank_two(a), a[:, -1]).solution, (4, 6)),
     "expm": (la.expm, (2, 5, 5)),
 }
@@ -250,6 +250,25 @@ def test_a_single_eigenvector_beside_repeated_values():
     assert_near(gradient, np.outer([0, 0, 0, 1], [0.5, 0.5, 0.5, 0]), 1e-12)
 
 
+@slow
+def test_a_defective_matrix_has_no_gradient_through_its_eigenvalues():
+    gradient = ow.grad(lambda a: ow.real(ow.sum(la.eigvals(a) ** 2)))
+    assert np.isnan(run(gradient, np.array([[1.0, 1], [0, 1]]))).all()
+
+
+@ow.op(effectful=True)
+def noted(x):
+    return x.spec
+
+
+noted.host(lambda x: x)
+noted.gradient(lambda dy, y, x: dy)
+
+
+def from_svd(u, s, vh):
+    return u * s[..., None, :] @ vh[..., : s.shape[-1], :]
+
+
 def exponential(a):
     return weighted(applied(ow.exp, la.eigh(a)))
 
@@ -260,6 +279,8 @@ OUT_OF_REACH = {
     "second order": ow.grad(lambda a: weighted(ow.grad(exponential)(a))),
     "across vmap": ow.grad(lambda a: weighted(applied(ow.exp, ow.vmap(la.eigh)(a[None])))),
     "a logarithm across vmap": ow.grad(lambda a: weighted(applied(ow.log, ow.vmap(la.eigh)(a[None])))),
+    "a full svd across vmap": ow.grad(lambda a: weighted(from_svd(*ow.vmap(la.svd)(a[None, :3])))),
+    "past an effect": ow.grad(lambda a: weighted(ow.sin(noted(applied(ow.exp, la.eigh(a)))))),
     "a hessian across vmap": ow.hessian(lambda a: ow.sum(ow.vmap(la.eigvalsh)(a[None]) ** 3)),
     "one vector of a repeated value": ow.grad(lambda a: weighted(la.eigh(a).eigenvectors[:, 0])),
 }

@@ -147,7 +147,14 @@ def test_unrolled_decompositions_of_hard_matrices(rng, n, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("m", "n", "rank"), [(8, 5, 5), (5, 8, 3), pytest.param(3, 3, 2, marks=slow)])
+@pytest.mark.parametrize(
+    ("m", "n", "rank"),
+    [
+        (8, 5, 5),
+        (5, 8, 3),
+        *(pytest.param(*sizes, marks=slow) for sizes in [(3, 3, 2), (30, 9, 9), (9, 9, 4)]),
+    ],
+)
 def test_lstsq_pinv_and_rank(rng, m, n, rank, dtype):
     a, b = matrices(rng, (m, rank), dtype) @ matrices(rng, (rank, n), dtype), matrices(rng, (m, 2), dtype)
     both, one, inverse, found = run(
@@ -160,6 +167,17 @@ def test_lstsq_pinv_and_rank(rng, m, n, rank, dtype):
             assert_near(y, expected, dtype)
     assert_near(inverse, np.linalg.pinv(a, cutoff), dtype)
     assert found == rank
+
+
+@slow
+def test_lstsq_keeps_the_matrices_and_the_columns_of_a_stack_apart(rng):
+    a, b = matrices(rng, (3, 20, 9)), matrices(rng, (3, 20, 2))
+    a[1, :, 0], a[2, 0, 0], b[0, 3, 1] = a[1, :, 1], np.inf, np.nan
+    x, _, rank, _ = run(la.lstsq, a, b)
+    assert rank.tolist() == [9, 8, -1]
+    for k in (0, 1):
+        assert_near(x[k, :, 0], np.linalg.lstsq(a[k], b[k, :, 0])[0], a.dtype)
+    assert np.isnan([x[0, :, 1], x[2, :, 0]]).all()
 
 
 def test_cutoffs_for_each_matrix():
@@ -265,7 +283,7 @@ def test_a_matrix_that_is_not_finite_gives_nan_and_spares_its_neighbours(rng, ca
         assert np.isfinite(y[1]).all()
         assert np.isnan(np.triu(y[::2]) if y.ndim == 3 else y[::2])[:, 0].all()
     assert capfd.readouterr() == ("", "")
-    with pytest.raises(ow.NumericsError, match="least_squares" if name == "pinv" else name):
+    with pytest.raises(ow.NumericsError, match=name):
         run(lambda a: EVERYTHING[name](a)[0], a[1:], check_numerics=True)
 
 

@@ -64,7 +64,7 @@ CASES: list[Case] = [
     both("linalg pinv", _alike("pinv"), normal(512, 128)),
     *(
         both(f"linalg lstsq {m}", _alike("lstsq", lambda f, a, b: f(a, b)[0]), normal(m, n), normal(m, 2))
-        for m, n in ((16, 4), (4096, 64))
+        for m, n in ((16, 4), (300, 256), (4096, 64))
     ),
     forward("linalg eigvals", _alike("eigvals", lambda f, a: abs(f(a)).sum()), _matrices(128, 128)),
     both("linalg cross", _alike("cross"), normal(1 << 16, 3), normal(1 << 16, 3)),
