@@ -48,6 +48,9 @@ def _eig(a: Tensor, *, vectors: bool) -> tuple[ow.Spec, ow.Spec]:
     return ow.Spec((*stack, n), dtype), ow.Spec((*stack, n, n * vectors), dtype)
 
 
+_eig.prefers_reverse = True
+
+
 @_eig.scratch
 def _(a: Tensor, *, vectors: bool) -> list[ow.Spec]:
     n, real = a.shape[-1], ow.dtypes.real_part(a.dtype)

@@ -61,6 +61,9 @@ def _eigh(a: Tensor, *, vectors: bool) -> tuple[ow.Spec, ow.Spec]:
     return ow.Spec((*stack, n), ow.dtypes.real_part(a.dtype)), ow.Spec((*stack, n, n * vectors), a.dtype)
 
 
+_eigh.prefers_reverse = True
+
+
 @_eigh.scratch
 def _(a: Tensor, *, vectors: bool) -> list[ow.Spec]:
     n, is_complex = a.shape[-1], ow.dtypes.is_complex(a.dtype)

@@ -80,7 +80,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     a = ow.as_tensor(A)
     if a.ndim < 2:
         return ow.astype(ow.any(a != 0), np.int64)
-    a, _ = one_operand("matrix_rank", a if ow.dtypes.is_inexact(a.dtype) else ow.astype(a, np.float64))
+    a, _ = one_operand("matrix_rank", a)
     s = svd(a, compute_uv=False, hermitian=hermitian)
     return _rank(s, _cutoff(s, _tolerance(a, rtol)) if tol is None else ow.astype(tol, s.dtype)[..., None])
 

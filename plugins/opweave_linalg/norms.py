@@ -37,8 +37,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tenso
     """
     if ord not in _MATRIX_ORDERS:
         raise ValueError(f"matrix_norm: ord must be one of {_MATRIX_ORDERS}, not {ord!r}")
-    x = ow.as_tensor(x)  # integers become float64, as for vector_norm
-    x, dtype = one_operand("matrix_norm", x if ow.dtypes.is_inexact(x.dtype) else ow.astype(x, np.float64))
+    x, dtype = one_operand("matrix_norm", x)
     if ord in (None, "fro", "f"):
         found = ow.vector_norm(x, (-2, -1))
     elif ord == "nuc":

@@ -76,6 +76,9 @@ def _svd(a: Tensor, *, vectors: bool) -> list[ow.Spec]:
     return [ow.Spec((*stack, k), ow.dtypes.real_part(a.dtype)), *bases]
 
 
+_svd.prefers_reverse = True
+
+
 @_svd.scratch
 def _(a: Tensor, *, vectors: bool) -> list[ow.Spec]:
     (m, n), k, is_complex = a.shape[-2:], min(a.shape[-2:]), ow.dtypes.is_complex(a.dtype)

@@ -17,6 +17,7 @@ class NodeType:
     kind: str
     effectful = False  # if so, never merged, folded or reordered
     repeatable = False  # its effect may happen again when a step is replayed
+    prefers_reverse = False  # its gradient is finite at some points where its tangent is not
     observes = False  # its effect only looks at its first input, which is its result
     version = 1
     upgrades: Mapping[int, Callable[..., Any]] = {}  # from the attributes of an earlier version

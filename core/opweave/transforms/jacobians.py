@@ -82,7 +82,9 @@ def _cheaper(trace: Trace, ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Blocks
     rows, columns = (sum(math.prod(tensor.shape) for tensor in side) for side in (ys, xs))
     if isinstance(rows, int) and isinstance(columns, int):
         # The tangent of a loop's gradient takes two transpositions, and its gradient none.
-        tie = rows == columns > 1 and not any(isinstance(t.op, LoopGradient) for t in within(walk(ys)))
+        tie = rows == columns > 1 and not any(
+            isinstance(t.op, LoopGradient) or t.op.prefers_reverse for t in within(walk(ys))
+        )
         forward = columns < rows or tie
     else:  # a size that is not known yet is as a rule the larger one
         forward = isinstance(columns, int)

@@ -187,6 +187,7 @@ def test_a_projector_on_an_eigenspace_to_second_order(rng):
     matrices = [np.diag([0.2, 0.2, 1, 1, 1]), with_values(rng, [0, 0, 1, 1, 1])]
     assert_same_gradients(functions, matrices, 1e-10)
     assert_same_gradients(slopes, matrices, 1e-10)
+    assert_near(*run(lambda a: [ow.jacobian(f)(a) for f in functions], matrices[0]), 1e-10)
 
 
 OF_ANY = {

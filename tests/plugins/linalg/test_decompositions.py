@@ -337,6 +337,18 @@ def test_one_graph_serves_tall_and_wide_matrices_and_saves(rng, tmp_path):
             assert_near(got, wanted, "float64", 1000)
 
 
+@slow
+@pytest.mark.parametrize("name", EVERYTHING)
+def test_vmap_and_any_number_of_threads_agree_with_a_stack(rng, name):
+    a = ow.input("a", (70, 12, 12), "float64")
+    given = matrices(rng, a.shape)
+    wanted = ow.compile([a], EVERYTHING[name](a), threads=1)(given)
+    for got, one in zip(ow.compile([a], EVERYTHING[name](a), threads=3)(given), wanted, strict=True):
+        np.testing.assert_array_equal(got, one)
+    for got, one in zip(run(ow.vmap(EVERYTHING[name]), given), wanted, strict=True):
+        assert_near(got, one, a.dtype, 1000)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
