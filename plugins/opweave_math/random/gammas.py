@@ -27,6 +27,7 @@ from opweave_math.random.words import open_fraction_of, standard_normal_of, word
 from opweave_math.reductions import max, sum
 
 _WIDE = np.dtype(np.float64)
+_REJECTED = 64.0  # beyond any normal deviate; a NaN here would mislead the search for one's source
 _TINY = 1e-200  # with shapes below it only their ratios matter, and logarithms of draws come near overflow
 
 
@@ -135,27 +136,27 @@ def _draw(shape: Tensor, words: Tensor, dtype: np.dtype) -> _Draw:
 
 
 def _attempt(d: Any, word: Any, n: Any) -> Any:
-    """A normal deviate x if `d * (1 + x / sqrt(9 d))**3` is accepted as a draw, or else NaN."""
+    """A normal deviate x if `d * (1 + x / sqrt(9 d))**3` is accepted as a draw, or else `_REJECTED`."""
     x = math.sqrt(-2 * math.log(nth_fraction(word, 3 * n + 1)))
     x *= math.cos(math.tau * nth_fraction(word, 3 * n + 2))
     t = x / (3 * math.sqrt(d))
     # log(1 + t) less the first three terms of its series, which cancel if t is small
     rest = math.log1p(t) - t * (1 - t * (0.5 - t / 3))
     bound = 3 * (d * rest) if abs(t) > 1e-3 else -x * x * t * t / 3 * (1 / 4 - t * (1 / 5 - t / 6))
-    return x if math.log(nth_fraction(word, 3 * n + 3)) < bound else math.nan
+    return x if math.log(nth_fraction(word, 3 * n + 3)) < bound else _REJECTED
 
 
 @ow.elementwise(name="random_gamma_attempt", types=lambda *_: (np.float64, np.uint64, np.float64))
 def _first_deviate(d: Any, word: Any) -> Any:
-    """The normal deviate of a gamma sampler's first attempt, or NaN if it is rejected."""
+    """The normal deviate of a gamma sampler's first attempt, or 64 if it is rejected."""
     return _attempt(d, word, 0)
 
 
 @ow.elementwise(name="random_gamma_retry", types=lambda *_: (np.float64, np.uint64, np.float64, np.float64))
 def _accepted_deviate(d: Any, word: Any, first: Any) -> Any:
-    """`first`, or where that is NaN, the deviate of the first later attempt that is accepted."""
+    """`first`, or where that was rejected, the deviate of the first later attempt that is accepted."""
     x, n = first, 0
-    while x != x and d > 0.5:
+    while x > _REJECTED / 2 and d > 0.5:
         n += 1
         x = _attempt(d, word, n)
     return x
@@ -166,7 +167,7 @@ _first_deviate.no_gradient()
 
 @_accepted_deviate.gradient
 def _(dy: Tensor, _y: Tensor, _d: Tensor, _word: Tensor, first: Tensor) -> Any:
-    return None, None, where(first == first, dy, 0)
+    return None, None, where(first > _REJECTED / 2, 0, dy)
 
 
 @ow.elementwise(name="random_gamma_drift")
@@ -187,7 +188,7 @@ def _plain_attempt(d: np.ndarray, words: np.ndarray, n: int) -> np.ndarray:
     radius, angle, u = (plain_fractions(words, 3 * n + k) for k in (1, 2, 3))
     x = np.sqrt(-2 * np.log(radius)) * np.cos(math.tau * angle)
     v = (1 + x / np.sqrt(9 * d)) ** 3
-    return np.where((v > 0) & (np.log(u) < x * x / 2 + d * (1 - v + np.log(abs(v)))), x, np.nan)
+    return np.where((v > 0) & (np.log(u) < x * x / 2 + d * (1 - v + np.log(abs(v)))), x, _REJECTED)
 
 
 @_first_deviate.samples
@@ -199,9 +200,9 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 @_accepted_deviate.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     d, words = rng.uniform(0.7, 2, 41), rng.integers(0, 2**64, 41, np.uint64)
-    expect = first = np.where(np.arange(41) % 4, np.nan, 0.5)
+    expect = first = np.where(np.arange(41) % 4, _REJECTED, 0.5)
     for n in range(1, 9):
-        expect = np.where(np.isnan(expect), _plain_attempt(d, words, n), expect)
+        expect = np.where(expect == _REJECTED, _plain_attempt(d, words, n), expect)
     yield Sample(d, words, first, expect=expect)
 
 

@@ -5,6 +5,8 @@ import itertools
 import mpmath
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import special, stats
 
 import opweave as ow
@@ -263,12 +265,41 @@ EXPECTATIONS = [
     [pytest.param(*case, id=case[0], marks=[slow] * (n > 0)) for n, case in enumerate(EXPECTATIONS)],
 )
 def test_gradients_are_unbiased(name, parameters, statistic, expectation):
-    given = [ow.Variable(np.full(MANY, p, "float32")) for p in parameters]
-    values = getattr(ow.random, name)(*([ow.stack(given, 1)] if name == "dirichlet" else given), key=KEY)
-    slopes = np.array(ow.evaluate(ow.gradients(statistic(values), given)), float)
+    sources = [ow.Variable(np.full(MANY, p, "float32")) for p in parameters]
+    values = getattr(ow.random, name)(*([ow.stack(sources, 1)] if name == "dirichlet" else sources), key=KEY)
+    slopes = np.array(ow.evaluate(ow.gradients(statistic(values), sources)), float)
     for slope, step in zip(slopes, 1e-5 * np.eye(len(parameters)), strict=True):
         wanted = (expectation(*(parameters + step)) - expectation(*(parameters - step))) / 2e-5
         assert abs(slope.mean() - wanted) <= 4 * slope.std() / np.sqrt(MANY)
+
+
+@slow
+def test_the_gradient_of_a_multivariate_normals_second_moment():
+    mean, cov = ow.Variable(np.array([1.0, -2])), ow.Variable(np.array([[2, 0.6], [0.6, 1]]))
+    x = ow.random.multivariate_normal(mean, (cov + cov.T) / 2, MANY, key=KEY)
+    of_mean, of_cov = ow.evaluate(ow.gradients(ow.mean(x[:, 0] * x[:, 1]), [mean, cov]))
+    np.testing.assert_allclose([*of_mean, *of_cov.flat], [-2, 1, 0, 0.5, 0.5, 0], atol=0.02)
+
+
+@slow
+def test_rejections_are_not_blamed_for_a_later_nan():
+    a = ow.input("a", (500,))
+    with pytest.raises(ow.NumericsError, match="^log "):
+        ow.compile([a], ow.log(-ow.random.gamma(a, key=KEY)), check_numerics=True)(np.ones(500))
+
+
+@ow.jit
+def of_any_parameters(a, n, p):
+    return ow.random.standard_gamma(a, 64, key=KEY), ow.random.binomial(n, p, 64, key=KEY)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.floats(), st.integers(0, 2**63 - 1), st.floats(0, 1))
+def test_any_parameters_give_draws_in_the_support(a, n, p):
+    floats, counts = of_any_parameters(np.float64(a), np.int64(n), np.float64(p))
+    assert (floats >= 0).all() if a >= 0 else np.isnan(floats).all()
+    assert ((counts >= 0) & (counts <= n)).all()
+    assert (abs(counts - n * p) <= 8 * np.sqrt(n * p * (1 - p)) + 8 + n * 1e-15).all()
 
 
 @slow
