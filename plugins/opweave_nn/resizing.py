@@ -79,8 +79,10 @@ def resize(
         elif new != old:
             step = (old - 1) / max(new - 1, 1) if align_corners else old / new
             at = np.arange(new) * step + (0 if align_corners else (step - 1) / 2)
-            smooth = {"stretch": max(step, 1), "slope": -0.5, "repeat_edges": False}  # as in Pillow
-            y = resample(y, at, axis, method, **(smooth if antialias else {}))
+            if antialias:  # with Pillow's kernel and edges
+                y = resample(y, at, axis, method, stretch=max(step, 1), slope=-0.5, repeat_edges=False)
+            else:
+                y = resample(y, at, axis, method)
     return y if method == "nearest" else ow.astype(y, float_dtype(x))
 
 

@@ -33,6 +33,20 @@ def test_a_convnet_and_its_gradients_export_for_any_batch(rng):
         assert_agree(function, model, {"x": floats(rng, batch, 9, 8, 2), "labels": np.arange(batch)})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("pixels", [(9,), (5, 6, 7)])
+def test_sequences_and_volumes_export_with_their_gradients(rng, pixels):
+    rank, x = len(pixels), ow.input("x", ("batch", *pixels, 2))
+    filter = ow.Variable(floats(rng, *(3, 2, 2)[:rank], 1, 4), "filter")
+    y = getattr(ow.nn, f"conv{rank}d")(x, filter, 2, ((1, 2), (0, 1), (1, 1))[:rank], groups=2)
+    y = getattr(ow.nn, f"avg_pool{rank}d")(ow.nn.group_norm(y, groups=2), 2, 1, "SAME")
+    y = ow.nn.resize(getattr(ow.nn, f"conv{rank}d_transpose")(y, filter, 2, groups=2), 4)
+    function = ow.compile([x], [y, ow.gradients(ow.mean(y * y), x)])
+    model = exported(function)
+    assert {"Conv", "ConvTranspose", "AveragePool"} <= {node.op_type for node in model.graph.node}
+    assert_agree(function, model, {"x": floats(rng, 2, *pixels, 2)})
+
+
 def test_attention_and_its_gradients_export_for_any_length(rng):
     ids = ow.input("ids", ("batch", "length"), "int64")
     table, places = ow.Variable(floats(rng, 7, 4), "table"), ow.Variable(floats(rng, 6, 4), "places")

@@ -6,7 +6,8 @@ quotient does not. So it is one integral over the nearer tail, with + for the up
     ∫ (s ± (log x - ψ(a))) exp(±a s - x (exp(±s) - 1)) ds,  for s from 0 to infinity
 
 Gauss-Legendre quadrature gives that, and for a small x the power series does. Each is a sum of fixed length,
-so it runs in vectors and has derivatives of any order.
+so it runs in vectors and has derivatives of any order. `ow.special.gamma_quantile_slope` would not do for a
+sampler: it takes x itself, which underflows for small shapes, and its cost grows with the shape.
 """
 
 import math

@@ -155,9 +155,8 @@ def multivariate_normal(
     ow.same_size(mean.shape[-1], cov.shape[-1], f"random.{name}: mean has {{}} elements but cov {{}} columns")
     factor = ow.linalg.cholesky(cov) if method == "cholesky" else _root(cov)
     stream = stream_for(name, key)
-    noise = standard_normal_of(
-        *(words_for(stream, [mean, cov[..., 0, :]], size, draw, True) for draw in (0, 1)), wide
-    )
+    first, second = (words_for(stream, [mean, cov[..., 0, :]], size, draw, vectors=True) for draw in (0, 1))
+    noise = standard_normal_of(first, second, wide)
     moved = noise @ factor.mT if cov.ndim == 2 else (factor @ noise[..., None])[..., 0]
     return astype(mean + moved, dtype)
 

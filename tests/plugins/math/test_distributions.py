@@ -99,6 +99,7 @@ def test_tiny_concentrations_pick_a_corner(scale):
     assert stats.binomtest((ends > 0.5).sum(), MANY, 0.25).pvalue > UNLIKELY
 
 
+@slow
 def test_dirichlet_has_beta_marginals():
     alpha = np.array([[0.3, 2, 5], [40, 1, 0.5]])
     values = drawn("dirichlet", alpha, size=(MANY, 2))
@@ -161,7 +162,8 @@ def for_many_keys(sampler):
 
 
 @pytest.mark.parametrize(
-    ("population", "count", "p"), [(4, 4, None), (5, 3, None), (11, 2, None), (4, 2, [0.1, 0, 0.3, 0.6])]
+    ("population", "count", "p"),
+    [(4, 4, None), (5, 3, None), (11, 2, None), pytest.param(4, 2, [0.1, 0, 0.3, 0.6], marks=slow)],
 )
 def test_draws_without_replacement_are_successive(population, count, p):
     picks = for_many_keys(lambda key: ow.random.choice(population, count, False, p, key=key))
@@ -179,6 +181,7 @@ def test_choice_with_replacement(p):
     assert_counts_fit(values, stats.rv_discrete(values=(range(6), p or [1 / 6] * 6)))
 
 
+@slow
 def test_choice_and_permutation_pick_slices_and_pass_gradients_to_them():
     x = ow.Variable(np.arange(24.0).reshape(2, 4, 3))
     picked, order = ow.random.choice(x, (5, 2), axis=1, key=KEY), ow.random.permutation(4, key=KEY)
@@ -190,6 +193,7 @@ def test_choice_and_permutation_pick_slices_and_pass_gradients_to_them():
     assert sorted(found[3]) == [0, 1, 2, 3]
 
 
+@slow
 def test_populations_may_be_symbolic_empty_or_huge():
     x = ow.input("x", ("n",))
     shuffle = ow.compile([x], ow.random.permutation(x))
@@ -284,7 +288,7 @@ def test_the_gradient_of_a_multivariate_normals_second_moment():
 @slow
 def test_rejections_are_not_blamed_for_a_later_nan():
     a = ow.input("a", (500,))
-    with pytest.raises(ow.NumericsError, match="^log "):
+    with pytest.raises(ow.NumericsError, match=r"^log "):
         ow.compile([a], ow.log(-ow.random.gamma(a, key=KEY)), check_numerics=True)(np.ones(500))
 
 

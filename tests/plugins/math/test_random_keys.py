@@ -105,6 +105,7 @@ def test_one_key_gives_every_step_the_same_draw_whatever_the_seed():
     np.testing.assert_array_equal(repeated(KEY), first[::-1])
 
 
+@pytest.mark.slow
 def test_a_key_in_a_variable_is_saved(tmp_path):
     key = ow.Variable(KEY, "key")
     kept, used = ow.random.split(key)

@@ -45,6 +45,7 @@ def test_resize_keeps_nan_to_its_neighbours_and_integers_for_nearest():
     assert [ow.nn.resize(labels, 3, method).dtype for method in ("nearest", "cubic")] == ["uint8", "float32"]
 
 
+@pytest.mark.slow
 def test_norms_of_huge_tiny_and_shifted_rows():
     row = np.float32([1, -2, 3, 4])
     wanted = row / np.sqrt(np.mean(row**2))
