@@ -39,6 +39,10 @@ def _slice_length(size: int, *bounds: Any) -> int:
     return len(range(size)[slice(*bounds)])
 
 
+def _slice_start(size: int, *bounds: Any) -> int:
+    return slice(*bounds).indices(size)[0]
+
+
 def _length(size: Any, start: Any, stop: Any, step: Any) -> Any:
     if (start, stop, step) == (None, None, -1):
         return size
@@ -110,8 +114,9 @@ def _indexed(x: Operand, tensors: Sequence[Operand], key: tuple[Any, ...], *, cl
                 i = table[broadcast_index(table.shape, index[at:end])].from_end(size)
                 source.append(i.clip(0, size - 1) if clip else i)
             elif item == NEW_AXIS or _is_slice(item):
-                start, _, step = slice(*(ALL if item == NEW_AXIS else item)).indices(size)
-                source.append(start + step * next(plain))
+                bounds = ALL if item == NEW_AXIS else item
+                start = 0 if bounds == ALL else ow.size_from(_slice_start, size, *bounds)
+                source.append(start + (bounds[2] or 1) * next(plain))
             else:
                 source.append(item % size)
         return x.viewed([size for _, size in items])[source]

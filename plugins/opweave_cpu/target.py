@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from opweave.backend import MODES, threshold
+from opweave.backend import MODES, smallest, threshold
 
 
 class _Level(NamedTuple):
@@ -82,7 +82,7 @@ def machine_cpus() -> int:
 
 def partial_tasks(extent: int) -> int:
     """Return how many tasks share a sum over an axis, each with a partial result."""
-    return min(2 * machine_cpus(), extent)
+    return min(2 * machine_cpus(), smallest(extent))
 
 
 def region_tasks() -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import Axis, Index
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor
@@ -23,4 +24,6 @@ def as_sum(node: Tensor, parallel: Sequence[Axis], summed: Sequence[Axis]) -> Te
 
 
 def leads(axis: Axis, *offsets: Index) -> bool:
-    return all(offset.terms.get(axis) == max(offset.terms.values(), default=0) for offset in offsets)
+    return all(
+        offset.terms.get(axis) == max(offset.terms.values(), key=hint, default=0) for offset in offsets
+    )

@@ -9,6 +9,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import ALWAYS, Axis, offset_along, unravel
 from opweave.ir.buffers import Access, Buffer
 from opweave.ir.nests import Block, Item, Nest, OpCall, stretches
@@ -82,7 +83,9 @@ class _Grouping:
 
     def _candidates(self, nest: Nest, latest: _Group | None, floor: _Rank) -> list[_Group]:
         if not _is_copy(nest):
-            streams = (access.buffer for access in nest.accesses if access.buffer.size >= nest.points > 1)
+            streams = (
+                access.buffer for access in nest.accesses if hint(access.buffer.size) >= hint(nest.points) > 1
+            )
             others = [self._last_reader.get(buffer) for buffer in streams]
         elif nest.piece:  # it joins the other pieces, and not the nest that makes its source
             others, latest = [self._last_writer.get(a.buffer) for a in nest.accesses if a.writes], None
@@ -203,12 +206,14 @@ def _writes_each_element_once(nest: Nest) -> bool:
 def _reduction_pattern(nest: Nest) -> list[tuple[bool, int]]:
     """Return the runs of parallel and of reduction axes, each with its number of points."""
     runs = itertools.groupby(
-        (axis for axis in nest.axes if axis.extent > 1), nest.reduction_axes.__contains__
+        (axis for axis in nest.axes if axis.extent not in (0, 1)), nest.reduction_axes.__contains__
     )
     return [(reduced, math.prod(axis.extent for axis in axes)) for reduced, axes in runs]
 
 
 def _compatible(a: Sequence[Axis], b: Sequence[Axis]) -> bool:
     """Say whether both shapes can be had by merging the axes of one finer shape."""
-    cuts = sorted({math.prod(axis.extent for axis in axes[i:]) for axes in (a, b) for i in range(len(axes))})
+    cuts = sorted(
+        {math.prod(axis.extent for axis in axes[i:]) for axes in (a, b) for i in range(len(axes))}, key=hint
+    )
     return all(outer % inner == 0 for inner, outer in itertools.pairwise(cuts))

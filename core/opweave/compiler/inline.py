@@ -154,7 +154,7 @@ class NestBuilder(StepList):
         self, inputs: Sequence[Tensor], shape: tuple[int, ...], offset: Index, guard: Index
     ) -> list[int]:
         size = math.prod(shape)
-        point = unravel(offset, shape) if any(1 < x.size < size for x in inputs) else []
+        point = unravel(offset, shape) if any(x.size not in (1, size) for x in inputs) else []
         offsets = [offset if x.size in (size, 1) else broadcast_offset(x.shape, point) for x in inputs]
         return [self.value(x, place, guard) for x, place in zip(inputs, offsets, strict=True)]
 

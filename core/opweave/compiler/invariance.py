@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from enum import IntEnum
 
+from opweave.graph.dynamic import hint
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import VARIABLE
@@ -54,7 +55,7 @@ class Invariance:
 
 
 def _nbytes(tensor: Tensor) -> int:
-    return sum(math.prod(part.shape) * part.dtype.itemsize for part in tensor.specs or (tensor,))
+    return sum(hint(math.prod(part.shape)) * part.dtype.itemsize for part in tensor.specs or (tensor,))
 
 
 def _bytes_read(node: Tensor) -> int:

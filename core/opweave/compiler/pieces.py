@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from opweave.graph.dynamic import hint
 from opweave.graph.tensor import Tensor
 from opweave.ir.collisions import never_meet
 from opweave.ir.primitives import SCATTER, uniform_value
@@ -25,7 +26,7 @@ def pieces_among(order: Sequence[Tensor], readers: Mapping[Tensor, int]) -> dict
         links, count = chains.pop(base) if base in chains and readers[base] == 1 else ([], 0)
         links.append(node)
         count += node.inputs[1].size
-        if count < node.size:
+        if hint(count) < hint(node.size):
             chains[node] = links, count
         elif count == node.size and _tile(links):
             found.update({link: link is links[0] for link in links})

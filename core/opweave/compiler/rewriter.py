@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
+from opweave.compiler.size_values import dynamic_value
+from opweave.graph.dynamic import dynamic_in
 from opweave.graph.keys import hash_key
-from opweave.graph.leaves import CONSTANT, INPUT
+from opweave.graph.leaves import CONSTANT, INPUT, SIZE
 from opweave.graph.node_type import BUNDLE, NodeType
 from opweave.graph.source_info import At
 from opweave.graph.tensor import CHECKS, Tensor, walk
@@ -73,6 +75,8 @@ class Rewriter:
         return value
 
     def expansion(self, op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor | None:
+        if op is SIZE and dynamic_in([attrs["value"]]):
+            return dynamic_value(attrs["value"], attrs["dtype"])
         return op.expand(inputs, attrs)
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from opweave.compiler.views import seen_through
 from opweave.graph import indices
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import ALWAYS, NEVER, Index, along, axes_of
 from opweave.graph.tensor import Tensor
 from opweave.ir.collisions import never_meet
@@ -41,11 +42,11 @@ def located(view: View, offset: Index) -> tuple[Index, Index] | None:
 
     None unless the view is plain and reads no element twice.
     """
-    axes = [axis for axis in axes_of(view.shape) if axis.extent > 1]
+    axes = [axis for axis in axes_of(view.shape) if axis.extent not in (0, 1)]
     if not view.plain or not view.offset.distinct(axes):
         return None
     strides = {axis: abs(view.offset.terms[axis]) for axis in axes}
-    axes.sort(key=strides.__getitem__, reverse=True)
+    axes.sort(key=lambda axis: hint(strides[axis]), reverse=True)
     rest, found, point = offset - view.offset.bounds[0], ALWAYS, {}
     for axis in axes:
         digit, rest = rest // strides[axis], rest % strides[axis]
@@ -100,7 +101,7 @@ def _scatter_of_scatters(node: Tensor) -> Tensor | None:
 def _rows_of_pieces(node: Tensor) -> Tensor | None:
     """take(concatenate(a, b), i) -> where(i in b, take(b, ..), take(a, ..)), when it takes few"""
     (joined, *tables), view = node.inputs, node.attrs["view"]
-    if view.guard != ALWAYS or node.size * _FEW > joined.size:
+    if view.guard != ALWAYS or hint(node.size) * _FEW > hint(joined.size):
         return None
     pieces: list[tuple[Tensor, Index, Index]] = []
     while joined.op is SCATTER and joined.attrs["mode"] == "set" and len(pieces) < _MAX_PIECES:

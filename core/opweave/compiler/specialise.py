@@ -8,22 +8,23 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opweave.compiler.rewriter import Rewriter
 from opweave.errors import FeedError, ShapeError
-from opweave.graph.leaves import CONSTANT, INPUT
+from opweave.graph.dynamic import current, dynamic_in, is_dynamic, largest, need_values
+from opweave.graph.leaves import CONSTANT, INPUT, SIZE
 from opweave.graph.node_type import NodeType, bundle, results
 from opweave.graph.sizes import Computed, Measured, Unknown, resolve
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.program import Program
 from opweave.ir.regions import is_region
-from opweave.kinds.arguments import as_attribute
 from opweave.kinds.regions import RegionOp
 from opweave.randomness.seeds import RandomStream
 
@@ -31,14 +32,29 @@ from opweave.randomness.seeds import RandomStream
 class GraphBreak(Exception):  # noqa: N818 (it is no error)
     """Specialising needs the value of `tensor`, or the shapes of its results if it stands for a `host` op."""
 
-    def __init__(self, tensor: Tensor, *, host: Tensor | None = None) -> None:
-        self.tensor, self.host = tensor, host
+    def __init__(self, tensor: Tensor, *, host: Tensor | None = None, wanted: Tensor | None = None) -> None:
+        """`host` and `wanted` are the tensors of the graph that `tensor` was made for."""
+        self.tensor, self.host, self._wanted = tensor, host, host if wanted is None else wanted
         self.needs = (tensor,) if host is None else tensor.inputs
         self.carried: list[Tensor] = []  # host ops that run on the way, and must not run again
 
+    @functools.cached_property
+    def signature(self) -> Hashable:
+        """A key that is equal for two plans' graph breaks if they are sure to give the same."""
+        written = [(node, node.info.written) for node in self.carried]
+        carried = [node if origin is None or origin.op is not node.op else origin for node, origin in written]
+        return tuple([t.serial for t in (self.tensor if self._wanted is None else self._wanted, *carried)])
+
     def run_host(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         op: Any = self.tensor.op
-        return op.run_on_host(arrays, self.tensor.attrs, self.tensor.specs or (self.tensor.spec,))
+        specs = self.tensor.specs or (self.tensor.spec,)
+        if self.has_dynamic_sizes:
+            specs = tuple(Spec(spec.shape and map(current, spec.shape), spec.dtype) for spec in specs)
+        return op.run_on_host(arrays, self.tensor.attrs, specs)
+
+    @functools.cached_property
+    def has_dynamic_sizes(self) -> bool:
+        return any(is_dynamic(n) for y in self.tensor.specs or (self.tensor,) for n in y.shape or ())
 
 
 class Specialiser(Rewriter):
@@ -51,6 +67,7 @@ class Specialiser(Rewriter):
         super().__init__()
         self.sizes = sizes
         self.values: dict[Tensor, np.ndarray] = {}
+        self.elements: dict[Tensor, Sequence[Any]] = {}  # of those values, where they may be dynamic
         self.earlier: dict[Tensor, Tensor] = {}  # nodes that an earlier segment ran, and their stand-ins
         self.inputs: tuple[Tensor, ...] = ()
         for tensor, shape in zip(inputs, shapes, strict=True):
@@ -85,19 +102,30 @@ class Specialiser(Rewriter):
         carried = [y for node in graph_break.carried for y in (results(node) if node.specs else (node,))]
         return self._without_earlier_segments(Program(self.inputs, (*graph_break.needs, *carried)))
 
-    def knowing(self, graph_break: GraphBreak, arrays: Sequence[np.ndarray]) -> Specialiser:
-        """Return a copy that can go on. Host ops' results become further inputs; a wanted value is fixed."""
+    def knowing_value(
+        self, graph_break: GraphBreak, value: np.ndarray, elements: Sequence[Any] | None = None
+    ) -> Specialiser:
+        """Return a copy that can go on, with the wanted value. Its `elements` may be dynamic sizes."""
+        known = self._past(graph_break)
+        known.values[graph_break.tensor] = value
+        if elements is not None:
+            known.elements[graph_break.tensor] = elements
+        return known
+
+    def knowing_shapes(self, graph_break: GraphBreak, shapes: Sequence[tuple[int, ...]]) -> Specialiser:
+        """Return a copy that can go on. The host op's results, of these shapes, become further inputs."""
+        assert graph_break.host is not None
+        known, node = self._past(graph_break), graph_break.tensor
+        specs = [Spec(shape, y.dtype) for shape, y in zip(shapes, node.specs or (node,), strict=True)]
+        known.replaced[graph_break.host] = known._inputs_for(node, specs)
+        return known
+
+    def _past(self, graph_break: GraphBreak) -> Specialiser:
         known = copy.copy(self)
-        for name in ("done", "replaced", "by_key", "values", "earlier"):
+        for name in ("done", "replaced", "by_key", "values", "elements", "earlier"):
             setattr(known, name, dict(getattr(self, name)))
         for node in graph_break.carried:
             known.earlier[node] = known._inputs_for(node, node.specs or (node.spec,))
-        if graph_break.host is None:
-            known.values[graph_break.tensor] = arrays[0]
-        else:
-            known.replaced[graph_break.host] = known._inputs_for(
-                graph_break.tensor, [Spec(a.shape, a.dtype) for a in arrays]
-            )
         return known
 
     def _inputs_for(self, node: Tensor, specs: Sequence[Spec]) -> Tensor:
@@ -129,23 +157,30 @@ class Specialiser(Rewriter):
         return resolve(value, self._lookup)
 
     def expansion(self, op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor | None:
-        return op.specialised(self, inputs, attrs) if isinstance(op, RegionOp) else op.expand(inputs, attrs)
+        if not isinstance(op, RegionOp):
+            return super().expansion(op, inputs, attrs)
+        need_values([*(x.shape for x in inputs), *attrs.values()])
+        return op.specialised(self, inputs, attrs)
 
-    def value_of(self, tensor: Tensor) -> np.ndarray:
+    def value_of(self, tensor: Tensor, wanted: Tensor | None = None) -> np.ndarray:
         """Return the value of a tensor that it has made, or stop so that the caller can compute it."""
         value = tensor.attrs["value"] if tensor.op is CONSTANT else self.values.get(tensor)
         if value is None:
-            raise GraphBreak(tensor)
+            raise GraphBreak(tensor, wanted=wanted)
+        if wanted is None:
+            need_values(self.elements.get(tensor, ()))
         return value
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
         node = super().primitive(tensor, inputs, attrs)
+        if node.op.kind == "host":
+            need_values(attrs.values())
         shapes = [spec.shape for spec in node.specs or (node,)]
-        if any(shape is None or not all(type(size) is int for size in shape) for shape in shapes):
+        if any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes):
             if node.op.kind != "host":
                 raise ValueError("the shape rule leaves a size unknown, which only a host op's may")
             raise GraphBreak(node, host=tensor)
-        if not is_region(node) and any(math.prod(filter(None, shape)) >= 2**63 for shape in shapes):
+        if not is_region(node) and any(largest(math.prod(filter(None, shape))) >= 2**63 for shape in shapes):
             raise ValueError("the result has more elements than an index of 64 bits can reach")
         return node
 
@@ -162,8 +197,24 @@ class Specialiser(Rewriter):
             if unknown.name not in self.sizes:
                 raise ValueError(f"no input of this function has the size {unknown.name!r}")
             return self.sizes[unknown.name]
-        value = self.value_of(self.done[unknown.tensor])
-        return as_attribute(value) if unknown.position is None else value.flat[unknown.position].item()
+        source, found = unknown.tensor, self.done[unknown.tensor]
+        while source.body is not None or (source in self.replaced and source.op is not SIZE):
+            source = source.body if source.body is not None else self.replaced[source]
+            if source in self.done and self.done[source] is source:
+                break
+        if source.op is SIZE and dynamic_in(sizes := [self.resolved(source.attrs["value"])]):
+            elements, shape = sizes[0] if type(sizes[0]) is tuple else sizes, found.shape
+        else:
+            value = self.value_of(found, unknown.tensor)
+            elements, shape = self.elements.get(found) or value.ravel().tolist(), value.shape
+        return _nested(elements, shape) if unknown.position is None else elements[unknown.position]
+
+
+def _nested(elements: Sequence[Any], shape: Sequence[int]) -> Any:
+    if not shape:
+        return elements[0]
+    step = math.prod(shape[1:])
+    return tuple(_nested(elements[n * step : (n + 1) * step], shape[1:]) for n in range(shape[0]))
 
 
 def _shifted(state: Tensor, shift: int) -> Tensor:

@@ -12,6 +12,7 @@ from collections.abc import Hashable, Sequence
 
 from opweave.compiler.rules import rule_rewriter
 from opweave.dtypes import is_float
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import Axis, Index, along, axes_of
 from opweave.graph.source_info import At
 from opweave.graph.tensor import Tensor, walk
@@ -59,7 +60,7 @@ def _form(term: Tensor) -> Hashable:
     if term.op is not DOT or not is_float(term.dtype):
         return None
     offsets = term.attrs["offsets"]
-    if sum(map(_span, offsets)) > 2 * term.size:
+    if hint(sum(map(_span, offsets))) > 2 * hint(term.size):
         return None
     return term.attrs["summed"], *(offset - offset.bounds[0] for offset in offsets)
 

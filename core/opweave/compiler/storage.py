@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
 from typing import Any
 
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import ALWAYS
 from opweave.graph.leaves import CONSTANT
 from opweave.graph.tensor import Tensor
@@ -73,7 +74,9 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     for node in order:
         if node not in stored:
             large = [
-                x for x in node.inputs if x in streams and (x.size * _SMALL > node.size or node.op is GATHER)
+                x
+                for x in node.inputs
+                if x in streams and (hint(x.size) * _SMALL > hint(node.size) or node.op is GATHER)
             ]
             streams[node] = frozenset().union(*(streams[x] for x in large))
             work[node] = frozenset().union(
@@ -81,21 +84,21 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
             )
             ops: list[Any] = [x.op for x in work[node]]
             cost = sum(arithmetic_cost(op.function) for op in ops)
-            cached = node.size * node.dtype.itemsize < _CACHED or repeats[node] > 3 or node not in later
-            cheap = sum(x.size for x in streams[node]) <= node.size * (1 + 1 / _SMALL) and cost <= (
-                _REPEATED if cached else _REPEATED_FOR_MEMORY
-            )
+            cached = hint(node.size) * node.dtype.itemsize < _CACHED or repeats[node] > 3 or node not in later
+            cheap = sum(hint(x.size) for x in streams[node]) <= hint(node.size) * (
+                1 + 1 / _SMALL
+            ) and cost <= (_REPEATED if cached else _REPEATED_FOR_MEMORY)
             again = repeats[node] > 1 and node.op.kind == "elementwise"
             padded = node not in copied and (
                 node.op is GATHER
                 and node.attrs["view"].guard != ALWAYS
                 and repeats[node] >= 4
-                and node.size > 1
+                and hint(node.size) > 1
             )
             if padded or (again and (node in spread or not cheap)) or len(work[node]) > MAX_INLINED:
                 stored.add(node)
         if node in stored:
-            streams[node], work[node] = frozenset([node] * (node.size > 1)), frozenset()
+            streams[node], work[node] = frozenset([node] * (hint(node.size) > 1)), frozenset()
 
 
 def _repeats(order: Sequence[Tensor], stored: set[Tensor]) -> tuple[dict[Tensor, float], set[Tensor]]:
@@ -106,8 +109,8 @@ def _repeats(order: Sequence[Tensor], stored: set[Tensor]) -> tuple[dict[Tensor,
         view = node.op is GATHER and node not in stored
         for x in dict.fromkeys(node.inputs):
             # A single element is computed outside the loops, and a slice reads only its share.
-            points = node.size if node.op is GATHER or node.op.kind == "elementwise" else x.size
-            share = 1 if x.size <= 1 else points / x.size
+            points = hint(node.size) if node.op is GATHER or node.op.kind == "elementwise" else hint(x.size)
+            share = 1 if hint(x.size) <= 1 else points / hint(x.size)
             if share >= 4 or (view and node in spread):
                 spread.add(x)
             repeats[x] += share * (repeats[node] if view else 1)

@@ -38,6 +38,13 @@ class Executable(Protocol):
     @property
     def arena_bytes(self) -> int: ...
 
+    @property
+    def dynamic(self) -> Sequence[Any]:
+        """The numbers in it that depend on dynamic sizes."""
+
+    def resize(self, numbers: Sequence[Any]) -> None:
+        """Give those numbers the values that they have in the next calls."""
+
     def run(self, feeds: Arrays) -> Arrays | None:
         """Return the results, or None if the feeds are not of the shapes and dtypes that it was built for."""
 

@@ -140,7 +140,7 @@ class Function:
         try:
             if self._repeat is not None and (results := self._repeat(given)) is not None:
                 return results
-            plan, arrays = self._plans.find(given)
+            plan, arrays = self._plans.find(given, exact=self.profiler is not None)
             if plan is not self._plan and self.profiler:
                 self.profiler.restart()
             self._plan, profiler = plan, self.profiler

@@ -1,12 +1,11 @@
-"""A function's plans: one for each set of feed shapes, and of values that decide a shape."""
+"""A function's plans: for the first sizes that it meets and for frequent ones, and for ranges of all others."""
 
 from __future__ import annotations
 
 import functools
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +17,8 @@ from opweave.execution.feeds import named_sizes
 from opweave.execution.memory import Arena
 from opweave.execution.partition import partition
 from opweave.execution.placement import with_needed_devices
+from opweave.execution.ranges import Ranges
+from opweave.execution.segments import Plan, Progress, Segment
 from opweave.execution.staged import StagedExecutable
 from opweave.forks import no_fork
 from opweave.graph.collector import young_collections_only
@@ -36,22 +37,6 @@ if TYPE_CHECKING:
 MAX_PLANS = 256
 
 
-@dataclass(frozen=True)
-class Plan:
-    executable: Executable
-    shapes: Mapping[Tensor, tuple[int, ...]]
-    whole: bool  # the feeds' shapes alone lead to it
-
-
-@dataclass(frozen=True)
-class _Segment:
-    """The part of a plan that must run before the rest can be planned."""
-
-    executable: Executable
-    specialiser: Specialiser
-    graph_break: GraphBreak
-
-
 class Plans:
     def __init__(
         self, written: Program, device: str, fuse: bool, *, checked: bool = False, draws: bool = False
@@ -66,8 +51,11 @@ class Plans:
         asked = (tensor.info.device for tensor in within(graph))
         self._device_names = list(dict.fromkeys(filter(None, [HOST_DEVICE, device, *asked])))
         self._contexts: dict[str, Context] = {}
-        self._cache: OrderedDict[Hashable, Plan | _Segment] = OrderedDict()
+        self._cache: OrderedDict[Hashable, Plan | Segment] = OrderedDict()
         self._starting = SharedLock()
+        self._ranges = Ranges(written.inputs, self._make)
+        self._may_generalise = self._device_names == [HOST_DEVICE]
+        self.count = 0  # of the plans that it has made
 
     @functools.cached_property
     def devices(self) -> list[Device]:
@@ -88,57 +76,73 @@ class Plans:
     def prepare(self, feeds: Arrays) -> None:
         """Make the very first plan. That needs no lock on the variables, unless there are updates."""
         if not (self._cache or self.written.updates or self.draws):
-            self._starting.take(lambda: self._cache or self._start(tuple([array.shape for array in feeds])))
+            shapes = tuple([array.shape for array in feeds])
+            self._starting.take(lambda: self._cache or self._keep(shapes, self._start(shapes)))
+            self._ranges.remember(Progress.start(feeds))
 
-    def _start(self, shapes: Any) -> Plan | _Segment:
+    def _start(self, shapes: Any) -> Plan | Segment:
         inputs = self.written.inputs
-        return self._make(shapes, Specialiser(inputs, shapes, named_sizes(inputs, shapes)), whole=True)
+        return self._make(Specialiser(inputs, shapes, named_sizes(inputs, shapes)), whole=True)
 
-    def find(self, feeds: Arrays) -> tuple[Plan, Arrays]:
-        """Return the plan for these feeds, and its inputs: the feeds, then what earlier segments gave."""
+    def find(self, feeds: Arrays, *, exact: bool = False) -> tuple[Plan, Arrays]:
+        """Return the plan for these feeds, and its inputs: the feeds, then what earlier segments gave.
+
+        An `exact` plan is for their sizes alone.
+        """
         key: Hashable = tuple([array.shape for array in feeds])
-        stage = self._cached(key) or self._starting.take(self._start, key)
-        while isinstance(stage, _Segment):
-            graph_break, results = stage.graph_break, stage.executable.run(feeds)
-            assert results is not None
-            needed, carried = (
-                tuple(map(np.asarray, results[: len(graph_break.needs)])),
-                results[len(graph_break.needs) :],
+        if isinstance(stage := self._cached(key), Plan):
+            return stage, feeds
+        start = progress = Progress.start(feeds)
+        ranges = None if exact or not self._may_generalise or self._ranges.is_hot(start) else self._ranges
+        if ranges is not None and (found := ranges.find(start)) is not None:
+            return found
+        last: Segment | None = None
+        while not isinstance(stage, Plan):
+            if stage is not None:
+                last, progress = stage, progress.after(stage)
+                key = key, progress.form, progress.sizes
+                stage = self._cached(key)
+                continue
+            if ranges is not None and (found := ranges.generalise(start, progress)) is not None:
+                return found
+            stage = self._keep(
+                key, self._go_on(last, progress) if last else self._starting.take(self._start, key)
             )
-            if graph_break.host is None:
-                found: Sequence[np.ndarray] = needed
-                key, feeds = (key, found[0].tobytes()), (*feeds, *carried)
-            else:
-                found = graph_break.run_host(needed)
-                key, feeds = (key, tuple(array.shape for array in found)), (*feeds, *carried, *found)
-            stage = self._cached(key) or self._make(
-                key, stage.specialiser.knowing(graph_break, found), whole=False
-            )
-        return stage, feeds
+        return stage, progress.feeds
 
-    def _cached(self, key: Hashable) -> Plan | _Segment | None:
+    def _go_on(self, segment: Segment, progress: Progress) -> Plan | Segment:
+        specialiser, graph_break = segment.specialiser, segment.graph_break
+        if graph_break.host is None:
+            return self._make(specialiser.knowing_value(graph_break, progress.found[0]))
+        return self._make(specialiser.knowing_shapes(graph_break, [x.shape for x in progress.found]))
+
+    def _cached(self, key: Hashable) -> Plan | Segment | None:
         if key in self._cache:
             self._cache.move_to_end(key)
         return self._cache.get(key)
 
-    @young_collections_only()
-    def _make(self, key: Hashable, specialiser: Specialiser, *, whole: bool) -> Plan | _Segment:
-        started = time.perf_counter()
-        stage: Plan | _Segment
-        try:
-            with self.snapshot.active():
-                program = specialiser.specialise(self.written, draws=self.draws)
-        except GraphBreak as graph_break:
-            stage = _Segment(
-                self._build(specialiser.segment(graph_break)), specialiser, graph_break.with_traceback(None)
-            )
-        else:
-            stage = self._plan(program, specialiser, whole)
+    def _keep(self, key: Hashable, stage: Plan | Segment) -> Plan | Segment:
         self._cache[key] = stage
         if len(self._cache) > MAX_PLANS:
             self._cache.popitem(last=False)
-        self.compile_seconds += time.perf_counter() - started
         return stage
+
+    @young_collections_only()
+    def _make(self, specialiser: Specialiser, *, whole: bool = False) -> Plan | Segment:
+        started = time.perf_counter()
+        try:
+            try:
+                with self.snapshot.active():
+                    program = specialiser.specialise(self.written, draws=self.draws)
+            except GraphBreak as graph_break:
+                executable = self._build(specialiser.segment(graph_break))
+                # Another plan may have to run the segment again, which an effect does not allow.
+                self._may_generalise &= not any(node.op.effectful for node in graph_break.carried)
+                return Segment(executable, specialiser, graph_break.with_traceback(None))
+            self.count += 1
+            return self._plan(program, specialiser, whole)
+        finally:
+            self.compile_seconds += time.perf_counter() - started
 
     def _plan(self, program: Program, specialiser: Specialiser, whole: bool) -> Plan:
         return Plan(self._build(program, checked=self.checked), specialiser.shapes(), whole)
@@ -162,7 +166,7 @@ class Replay(Plans):
         super().__init__(written, device, fuse=False)
 
     def explain(self, feeds: Arrays) -> NumericsError | None:
-        _, arrays = self.find(tuple(map(np.asarray, feeds)))
+        _, arrays = self.find(tuple(map(np.asarray, feeds)), exact=True)
         program, done = self._found
         written = (t for t in reversed(done) if t.info.written is None and done[t] is not t)
         leaves = {done[t]: t for t in written if done[t].op is INPUT}

@@ -11,10 +11,11 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from opweave.graph.dynamic import Dynamic, at_most, gcd, hint, larger, smaller
 
 INT64 = (-(2**63), 2**63 - 1)
 _NO_AXES: frozenset[Any] = frozenset()
@@ -136,6 +137,14 @@ class Index:
                     yield from argument.calls()
 
     @property
+    def is_dynamic(self) -> bool:
+        """Whether any number in it is a dynamic size."""
+        parts = [self, *(argument for call in self.calls() for argument in call.arguments)]
+        numbers = [n for part in parts for n in (part.constant, *part.terms.values())]
+        numbers += [*(axis.extent for axis in self.axes), *(call.detail for call in self.calls())]
+        return Dynamic in map(type, numbers)
+
+    @property
     def bounds(self) -> tuple[int, int]:
         """The least and greatest value, or wider."""
         if self._bounds is None:
@@ -144,25 +153,24 @@ class Index:
                 isinstance(atom, IndexCall) and atom.kind == "div" for atom in self.terms
             ):
                 tight_low, tight_high = _range_through_divisions(self)
-                low, high = max(low, tight_low), min(high, tight_high)
+                low, high = larger(low, tight_low), smaller(high, tight_high)
             self._bounds = (
-                (low, high) if INT64[0] <= low and high <= INT64[1] else INT64
+                (low, high) if at_most(INT64[0], low) and at_most(high, INT64[1]) else INT64
             )  # it may wrap around
         return self._bounds
 
     def distinct(self, axes: Iterable[Axis]) -> bool:
         """Say whether this index is sure to differ between any two points of `axes`."""
         reach = 0
-        for stride, extent in sorted(
-            (abs(self.stride(axis) or 0), axis.extent) for axis in axes if axis.extent > 1
-        ):
-            if stride <= reach:
+        steps = [(abs(self.stride(axis) or 0), axis.extent) for axis in axes if axis.extent not in (0, 1)]
+        for stride, extent in sorted(steps, key=lambda step: hint(step[0])):
+            if not at_most(reach + 1, stride):
                 return False
             reach += stride * (extent - 1)
         return self.affine
 
     def within(self, size: int) -> bool:
-        return self.bounds[0] >= 0 and self.bounds[1] < size
+        return at_most(0, self.bounds[0]) and at_most(self.bounds[1] + 1, size)
 
     def substitute(
         self, axes: Mapping[Axis, Index], reading: Callable[[Table, Index], Index] | None = None
@@ -246,7 +254,7 @@ _unravel_plain = functools.lru_cache(maxsize=1024)(_unravel)
 
 def nonnegative(index: Index) -> Index:
     low, high = index.bounds
-    return ALWAYS if low >= 0 else NEVER if high < 0 else _call("nonnegative", index)
+    return ALWAYS if at_most(0, low) else NEVER if at_most(high, -1) else _call("nonnegative", index)
 
 
 def inside(index: Index, size: int) -> Index:
@@ -287,7 +295,7 @@ def _call(kind: str, *arguments: Index, detail: Any = None) -> Index:
 
 
 def _at_most(a: Index, b: Index) -> bool:
-    return a == b or a.bounds[1] <= b.bounds[0]
+    return a == b or at_most(a.bounds[1], b.bounds[0])
 
 
 def _divide(index: Index, divisor: int) -> Index:
@@ -296,7 +304,9 @@ def _divide(index: Index, divisor: int) -> Index:
     if low // divisor == high // divisor:
         return number(low // divisor)
     # (g*a + b) // (g*n) is a // n where 0 <= b < g
-    for common in sorted({math.gcd(factor, divisor) for factor in index.terms.values()} - {1}, reverse=True):
+    for common in sorted(
+        {gcd(factor, divisor) for factor in index.terms.values()} - {1}, key=hint, reverse=True
+    ):
         coarse = {atom: factor // common for atom, factor in index.terms.items() if factor % common == 0}
         quotient = Index(coarse, index.constant // common)
         if (index - quotient * common).within(common):
@@ -306,7 +316,7 @@ def _divide(index: Index, divisor: int) -> Index:
 
 def _atom_bounds(atom: Axis | IndexCall) -> tuple[int, int]:
     if isinstance(atom, Axis):
-        return 0, max(atom.extent - 1, 0)
+        return 0, atom.extent and atom.extent - 1
     if atom.kind == "read":
         return atom.detail.bounds
     if atom.kind == "nonnegative":
@@ -316,34 +326,45 @@ def _atom_bounds(atom: Axis | IndexCall) -> tuple[int, int]:
         return a[0] // atom.detail, a[1] // atom.detail
     if atom.kind == "mul":
         corners = [x * y for x in a for y in b]
-        return min(corners), max(corners)
-    pick = min if atom.kind == "min" else max
+        return functools.reduce(smaller, corners), functools.reduce(larger, corners)
+    pick = smaller if atom.kind == "min" else larger
     return pick(a[0], b[0]), pick(a[1], b[1])
 
 
 def _range_of(terms: Mapping[Any, Any], low: Any, high: Any) -> tuple[Any, Any]:
     for atom, factor in terms.items():
         least, most = _atom_bounds(atom)
-        low += factor * (least if factor > 0 else most)
-        high += factor * (most if factor > 0 else least)
+        if type(factor) is Dynamic and not at_most(0, factor):
+            low, high = (
+                low + smaller(factor * least, factor * most),
+                high + larger(factor * least, factor * most),
+            )
+        elif factor >= 0:
+            low, high = low + factor * least, high + factor * most
+        else:
+            low, high = low + factor * most, high + factor * least
     return low, high
 
 
 def _range_through_divisions(index: Index) -> tuple[int, int]:
     """Return bounds that write `x // n` as `(x - r) / n` with 0 <= r < n, which makes remainders tight."""
-    terms: dict[Any, Fraction] = defaultdict(Fraction)
-    low = high = Fraction(index.constant)
+    # All is counted in parts of one common denominator.
+    unit = 1
+    for divisor in dict.fromkeys(a.detail for a in index.terms if type(a) is IndexCall and a.kind == "div"):
+        unit = unit * divisor // gcd(unit, divisor)
+    terms: dict[Any, int] = defaultdict(int)
+    low = high = index.constant * unit
     for atom, factor in index.terms.items():
         if isinstance(atom, Axis) or atom.kind != "div":
-            terms[atom] += factor
+            terms[atom] += factor * unit
             continue
-        (dividend,), scale = atom.arguments, Fraction(factor, atom.detail)
+        (dividend,), scale = atom.arguments, factor * (unit // atom.detail)
         for inner, inner_factor in dividend.terms.items():
             terms[inner] += scale * inner_factor
         ends = scale * dividend.constant, scale * (dividend.constant - atom.detail + 1)
-        low, high = low + min(ends), high + max(ends)
+        low, high = low + smaller(*ends), high + larger(*ends)
     low, high = _range_of(terms, low, high)
-    return math.ceil(low), math.floor(high)
+    return -(-low // unit), high // unit
 
 
 def _arguments_of(index: Index, kind: str) -> tuple[Index, ...]:
@@ -370,17 +391,22 @@ def bounds_where(index: Index, guard: Index) -> tuple[int, int]:
     """Return the bounds of `index` at the points where `guard` holds, or wider."""
     ranges: dict[Index, tuple[int, int]] = {}
     for tested in (index for part in conjuncts(guard) for index in _arguments_of(part, "nonnegative")):
-        sign = 1 if tested.terms[min(tested.terms, key=repr)] > 0 else -1
+        sign = 1 if hint(tested.terms[min(tested.terms, key=hash)]) > 0 else -1
         part = Index(tested.terms) * sign
         low, high = ranges.get(part, part.bounds)
-        ranges[part] = (max(low, -tested.constant), high) if sign > 0 else (low, min(high, tested.constant))
+        ranges[part] = (
+            (larger(low, -tested.constant), high) if sign > 0 else (low, smaller(high, tested.constant))
+        )
     least = most = 0
     for part, ends in ranges.items():
         atom, factor = next(iter(part.terms.items()))
         scale = index.terms.get(atom, 0) // factor
         if all(index.terms.get(a, 0) == f * scale for a, f in part.terms.items()):
             index -= part * scale
-            least, most = least + min(end * scale for end in ends), most + max(end * scale for end in ends)
+            least, most = (
+                least + smaller(ends[0] * scale, ends[1] * scale),
+                most + larger(ends[0] * scale, ends[1] * scale),
+            )
     return index.bounds[0] + least, index.bounds[1] + most
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.graph.dynamic import Dynamic
 from opweave.graph.tensor import Tensor
 
 _COMPARED_BY_VALUE = 256  # bytes; larger arrays are equal only if they are the same array
@@ -30,6 +31,8 @@ def hash_key(value: Any, of_object: Callable[[Any], Hashable] = _by_equality) ->
         return tuple([hash_key(item, of_object) for item in value])
     if kind is int or kind is str or kind is bool or value is None:
         return kind, value
+    if kind is Dynamic:
+        return kind, value.key
     if kind is float or kind is complex:
         return kind, repr(value)
     return (Tensor, value.serial) if isinstance(value, Tensor) else of_object(value)

@@ -11,6 +11,7 @@ import numpy as np
 
 from opweave.dtypes import FLOAT32, as_dtype, is_inexact, is_integer
 from opweave.graph.arrays import as_array, cast_within_kind
+from opweave.graph.dynamic import Dynamic
 from opweave.graph.node_type import NodeType
 from opweave.graph.sizes import Named, Size, Symbolic
 from opweave.graph.spec import Spec
@@ -78,7 +79,7 @@ def constant(value: Any, dtype: Any = None) -> Tensor:
     """A tensor with a fixed value, copied from an array, a nested list, a number or symbolic sizes."""
     if isinstance(value, Weak):
         return value.to(scalar_dtype(value, ()) if dtype is None else as_dtype(dtype))
-    if isinstance(value, Symbolic):
+    if isinstance(value, Symbolic | Dynamic):
         spec = Spec((), scalar_dtype(value, ()) if dtype is None else dtype)
         return Tensor(SIZE, (), {"value": value, "dtype": spec.dtype}, spec)
     if _is_sizes(value):
@@ -92,7 +93,7 @@ def constant(value: Any, dtype: Any = None) -> Tensor:
 def _is_sizes(value: Any) -> bool:
     """Whether `value` is a shape with a symbolic size in it."""
     sizes = isinstance(value, list | tuple) and all(isinstance(item, int | Size) for item in value)
-    return sizes and any(isinstance(item, Size) for item in value)
+    return sizes and any(isinstance(item, Size | Dynamic) for item in value)
 
 
 def scalar_dtype(value: Any, beside: Sequence[np.dtype]) -> np.dtype:
@@ -110,8 +111,8 @@ def _example(value: Any) -> Any:
 
 def kind_of(value: Any) -> str:
     """NumPy's letter for the kind of a weak tensor, of a Python number, or of the elements of a list."""
-    if isinstance(value, Symbolic):
-        return "i" if isinstance(value, Size) else "f"
+    if isinstance(value, Symbolic | Dynamic):
+        return "i" if isinstance(value, Size | int) else "f"
     if isinstance(value, Tensor):
         return value.dtype.kind
     if type(value) in WIDE:
@@ -191,11 +192,11 @@ def _has_a_range_check(value: Any) -> bool:
 def is_python(value: Any) -> bool:
     """Whether `value` is a Python number, is computed from such alone, or is nested lists of plain ones."""
     if isinstance(value, list | tuple):
-        return all(is_python(item) and not isinstance(item, Symbolic | Tensor) for item in value)
+        return all(is_python(item) and not isinstance(item, Symbolic | Dynamic | Tensor) for item in value)
     return is_number(value)
 
 
 def _holds_symbols(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_symbols, value))
-    return isinstance(value, Tensor | Symbolic)
+    return isinstance(value, Tensor | Symbolic | Dynamic)

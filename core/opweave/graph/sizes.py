@@ -6,6 +6,7 @@ Arithmetic whose result is known gives a plain int.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from opweave.errors import ShapeError, UnknownSizeError
+from opweave.graph.dynamic import call_on_sizes
 
 if TYPE_CHECKING:
     from opweave.graph.tensor import Tensor
@@ -244,7 +246,7 @@ def size_from(function: Callable[..., int], *arguments: Any) -> Dim:
     `size_from(max, n - 2, 0)` is how a shape rule branches on sizes without losing track of them.
     """
     if next(unknowns_in(arguments), None) is None:
-        return function(*arguments)
+        return call_on_sizes(function, arguments)
     pattern = f"{function.__name__.strip('_<>')}({', '.join('{}' for _ in arguments)})"
     return Size.of(Formula(function, arguments, pattern))
 
@@ -302,11 +304,11 @@ def resolve(value: Any, lookup: Lookup) -> Any:
         total = 0
         for monomial, factor in value.terms.items():
             for atom, power in monomial:
-                factor *= resolve(atom, lookup) ** power
+                factor *= math.prod([resolve(atom, lookup)] * power)
             total += factor
         return total
     if isinstance(value, Real):
-        return float(resolve(value.formula, lookup))
+        return resolve(value.formula, lookup) * 1.0
     if isinstance(value, Formula):
-        return value.function(*resolve(value.arguments, lookup))
+        return call_on_sizes(value.function, resolve(value.arguments, lookup))
     return lookup(value) if isinstance(value, Named | Measured | Computed) else value

@@ -11,6 +11,7 @@ import numpy as np
 
 from opweave.dtypes import DTYPES, as_dtype
 from opweave.errors import AxisError, ShapeError
+from opweave.graph.dynamic import is_dynamic
 from opweave.graph.sizes import Dim, Size, size_from, size_function
 
 
@@ -23,12 +24,19 @@ class Spec:
 
     def __init__(self, shape: Iterable[Any] | None, dtype: Any) -> None:
         if shape is not None:
-            shape = tuple(n if n is None or isinstance(n, Size) else operator.index(n) for n in shape)
+            shape = tuple([n if type(n) is int else _as_size(n) for n in shape])
             if any(type(n) is int and n < 0 for n in shape):
                 raise ShapeError(f"the shape {shape} has a negative size")
         object.__setattr__(self, "shape", shape)
         known = isinstance(dtype, np.dtype) and dtype in DTYPES
         object.__setattr__(self, "dtype", dtype if known else as_dtype(dtype))
+
+
+def _as_size(size: Any) -> Any:
+    if size is None or isinstance(size, Size):
+        return size
+    # A dynamic size is never 0, so no pass has to ask.
+    return size if is_dynamic(size) and isinstance(size, int) and size >= 1 else operator.index(size)
 
 
 @size_function

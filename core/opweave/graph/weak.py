@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.dtypes import is_integer
+from opweave.graph.dynamic import Dynamic
 from opweave.graph.sizes import Symbolic
 from opweave.graph.tensor import Tensor
 from opweave.registry import core_ops
@@ -144,7 +145,7 @@ def is_number(value: Any) -> bool:
         return value.pure
     if type(value) is WeakArray:
         return value.dtype in WIDE.values()
-    return type(value) in WIDE or isinstance(value, Symbolic)
+    return type(value) in WIDE or isinstance(value, Symbolic | Dynamic)
 
 
 def weakened(wide: Tensor) -> Tensor:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Collection, Sequence
 
+from opweave.graph.dynamic import gcd, hint
 from opweave.graph.indices import (
     ZERO,
     Axis,
@@ -50,11 +50,11 @@ def _useful_cut(indices: Sequence[Index], free: Collection[Axis]) -> tuple[Axis,
             if call.kind != "div":
                 continue
             for atom, factor in call.arguments[0].terms.items():
-                inner = call.detail // math.gcd(factor, call.detail)
+                inner = call.detail // gcd(factor, call.detail)
                 if (
                     isinstance(atom, Axis)
                     and atom in free
-                    and 1 < inner < atom.extent
+                    and inner not in (1, atom.extent)
                     and atom.extent % inner == 0
                 ):
                     return atom, inner
@@ -63,7 +63,7 @@ def _useful_cut(indices: Sequence[Index], free: Collection[Axis]) -> tuple[Axis,
 
 def merged(outer: Axis, inner: Axis, indices: Sequence[Index]) -> tuple[Axis, list[Index]] | None:
     """Return one axis for two neighbours, and the indices over it, if all run through them evenly."""
-    if inner.extent < _SHORT and inner.extent % 16:
+    if hint(inner.extent) < _SHORT and inner.extent % 16:
         indices = [_tests_on_both(index, outer, inner) for index in indices]
     if not all(_runs_evenly(index, outer, inner) for index in indices):
         return None

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from opweave.graph.dynamic import at_most
 from opweave.graph.indices import ALWAYS, Axis, Index, along, bounds_where
 from opweave.graph.tensor import Tensor
 from opweave.graph.variable import Variable
@@ -104,4 +105,4 @@ class Access(NamedTuple):
         low, high = bounds_where(
             self.offset.substitute(axes) - along(row) * width, self.guard.substitute(axes)
         )
-        return low >= 0 and high < width
+        return at_most(0, low) and at_most(high + 1, width)

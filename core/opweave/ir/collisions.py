@@ -13,6 +13,7 @@ All of it is made of primitives, so every device runs it, in a time that follows
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Collection, Sequence
@@ -22,6 +23,7 @@ import numpy as np
 
 from opweave.dtypes import is_inexact
 from opweave.graph import indices
+from opweave.graph.dynamic import at_most, dynamic_in, gcd, hint, larger, largest, smaller
 from opweave.graph.indices import ALWAYS, Axis, Index, Table, along, axes_of, offset_along
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor
@@ -54,11 +56,17 @@ def most_meeting(term: Tensor, *, few: int = 1) -> int:
         return 1
     offset, axes = term.attrs["view"].offset, axes_of(term.attrs["view"].shape)
     apart: list[Axis] = []  # values that differ only along these axes never meet
-    for axis in sorted(axes, key=lambda axis: (-axis.extent, axis.number)):
+    for axis in sorted(axes, key=lambda axis: (-hint(axis.extent), axis.number)):
         if _determines(offset, [*apart, axis], [*apart, axis]):
             apart.append(axis)
-    bound = math.prod(axis.extent for axis in axes if axis not in apart)
-    if bound <= few or few == 1 or any(call.kind == "read" for call in offset.calls()):
+    bound = largest(math.prod(axis.extent for axis in axes if axis not in apart))
+    if (
+        bound <= few
+        or few == 1
+        or offset.is_dynamic
+        or dynamic_in([term.attrs["view"].shape])
+        or any(call.kind == "read" for call in offset.calls())
+    ):
         return bound
     free = {
         axis: indices.ZERO
@@ -77,12 +85,15 @@ def most_meeting(term: Tensor, *, few: int = 1) -> int:
 def _determines(offset: Index, wanted: Collection[Axis], varying: Collection[Axis]) -> bool:
     """Say whether each `wanted` axis can be read off `offset` like a digit while `varying` ones change."""
     atoms = [atom for atom in offset.terms if not Index({atom: 1}).axes.isdisjoint(varying)]
-    atoms.sort(key=lambda atom: abs(offset.terms[atom]))
+    atoms.sort(key=lambda atom: abs(hint(offset.terms[atom])))
     strides, reach = [abs(offset.terms[atom]) for atom in atoms], 0
     for position, (atom, stride) in enumerate(zip(atoms, strides, strict=True)):
         low, high = Index({atom: 1}).bounds
         below, reach = reach, reach + stride * (high - low)
-        if atom in wanted and (stride <= below or 0 < math.gcd(*strides[position + 1 :]) <= reach):
+        if atom in wanted and not (
+            at_most(below + 1, stride)
+            and ((step := gcd(*strides[position + 1 :])) == 0 or at_most(reach + 1, step))
+        ):
             return False
     return all(axis.extent == 1 or axis in offset.terms for axis in wanted)
 
@@ -93,19 +104,22 @@ def never_meet(terms: Sequence[Tensor]) -> bool:
         return False
     if len(terms) == 1:
         return True
-    boxes = sorted(tuple(i.bounds for i in indices.unravel(t.attrs["view"].offset, t.shape)) for t in terms)
+    boxes = [tuple(i.bounds for i in indices.unravel(t.attrs["view"].offset, t.shape)) for t in terms]
+    boxes.sort(key=lambda box: [hint(end) for ends in box for end in ends])
     if len(boxes) <= _MAX_COMPARED:
         return not any(itertools.starmap(_overlap, itertools.combinations(boxes, 2)))
     rank = len(boxes[0])
-    return any(all(a[axis][1] < b[axis][0] for a, b in itertools.pairwise(boxes)) for axis in range(rank))
+    return any(
+        all(at_most(a[axis][1] + 1, b[axis][0]) for a, b in itertools.pairwise(boxes)) for axis in range(rank)
+    )
 
 
 def _overlap(a: Box, b: Box) -> bool:
-    return all(p[0] <= q[1] and q[0] <= p[1] for p, q in zip(a, b, strict=True))
+    return not any(at_most(q[1] + 1, p[0]) or at_most(p[1] + 1, q[0]) for p, q in zip(a, b, strict=True))
 
 
 def is_sparse(terms: Sequence[Tensor]) -> bool:
-    return _SPARSE * sum(term.inputs[1].size for term in terms) <= terms[0].size
+    return _SPARSE * sum(hint(term.inputs[1].size) for term in terms) <= hint(terms[0].size)
 
 
 def disjoint_terms(tensor: Tensor) -> list[Tensor]:
@@ -147,7 +161,7 @@ class _Split:
     @staticmethod
     def of(view: View, *, by_rows: bool) -> _Split:
         plain = view.offset.axes - view.offset.tangled - view.guard.axes if by_rows else ()
-        inner = sorted(plain, key=lambda axis: (-view.offset.terms[axis], axis))
+        inner = sorted(plain, key=lambda axis: (-hint(view.offset.terms[axis]), axis.number))
         return _Split(view, tuple(axis for axis in axes_of(view.shape) if axis not in plain), tuple(inner))
 
     @property
@@ -186,12 +200,12 @@ class Slots:
             splits = [_Split.of(term.attrs["view"], by_rows=by_rows) for term in terms]
             starts, pattern = [split.start for split in splits], splits[0].pattern
             origin = starts[0].constant
-            step = math.gcd(
-                *(n for start in starts for n in (*start.terms.values(), start.constant - origin))
-            )
+            step = gcd(*(n for start in starts for n in (*start.terms.values(), start.constant - origin)))
             step = step or terms[0].size
-            highest = min(max(start.bounds[1] for start in starts), terms[0].size - 1)
-            key = Axis(0, max(highest, 0) // step + 1)
+            highest = smaller(
+                functools.reduce(larger, [start.bounds[1] for start in starts]), terms[0].size - 1
+            )
+            key = Axis(0, larger(highest, 0) // step + 1)
             place = along(key) * step + origin % step + pattern
             if all(split.pattern == pattern for split in splits) and place.distinct(place.axes):
                 break
@@ -200,7 +214,7 @@ class Slots:
         guarded = any(split.view.guard != ALWAYS for split in splits)
         own_key = indices.read(Table(0, keys.size, (0, key.extent - 1 + guarded)), stretch)
         # No key reads an entry that it has not written, so the others need no value.
-        numbers = as_tensor(core_ops.positions(keys.shape), np.min_scalar_type(keys.size))
+        numbers = as_tensor(core_ops.positions(keys.shape), np.min_scalar_type(largest(keys.size)))
         attrs = {"view": View(keys.shape, own_key), "mode": "set", "rest_unread": True}
         owners = SCATTER.apply((filled((key.extent + 1,), 0, numbers.dtype), numbers, keys), attrs)
         table = as_tensor(gather(owners, attrs["view"], [keys]), np.int64)  # type: ignore[arg-type]

@@ -19,6 +19,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
+from opweave.graph.dynamic import dynamic_in
 from opweave.graph.indices import Axis, Index
 from opweave.graph.source_info import Source
 from opweave.graph.tensor import Tensor
@@ -48,6 +49,13 @@ class Nest:
     @cached_property
     def points(self) -> int:
         return math.prod(axis.extent for axis in self.axes)
+
+    @cached_property
+    def is_dynamic(self) -> bool:
+        """Whether any number in it is a dynamic size."""
+        indices = (index for step in self.steps for index in step.indices)
+        sizes = [self.points, *(access.buffer.size for access in self.accesses)]
+        return bool(dynamic_in(sizes)) or any(index.is_dynamic for index in indices)
 
     @property
     def source(self) -> Source | None:
@@ -137,6 +145,10 @@ class OpCall:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return (self.node,)
+
+    @property
+    def is_dynamic(self) -> bool:
+        return bool(dynamic_in([self.shapes, *self.node.attrs.values()]))
 
     @cached_property
     def accesses(self) -> tuple[Access, ...]:

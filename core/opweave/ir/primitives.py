@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import ALWAYS, ZERO, Axis, Index, along, axes_of, offset_along, ravel, unravel
 from opweave.graph.leaves import CONSTANT, constant
 from opweave.graph.node_type import NodeType
@@ -192,7 +193,7 @@ def sparse_terms(tensor: Tensor) -> list[Tensor]:
     count = sum(
         term.inputs[1].size for term in terms if len(term.inputs) == 2
     )  # index tensors may repeat a place
-    return terms if uniform_value(base) == 0 and count <= tensor.size else []
+    return terms if uniform_value(base) == 0 and hint(count) <= hint(tensor.size) else []
 
 
 def onto(base: Tensor, term: Tensor, values: Tensor | None = None, view: View | None = None) -> Tensor:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opweave.graph import indices
+from opweave.graph.dynamic import at_most, dynamic_in
 from opweave.graph.indices import ALWAYS, Axis, Table, bounds_where
 from opweave.graph.tensor import walk
 from opweave.ir.buffers import Access, Buffer, Constant, Current, Input
@@ -35,7 +36,7 @@ def _program_problems(program: Program) -> Iterator[str]:
     for node in walk(program.roots):
         if node.body is not None or node.op.kind in ("composite", "index map", "contraction", "region"):
             yield f"{node!r} is no primitive"
-        if node.shape is None or not all(type(size) is int for size in node.shape):
+        if node.shape is None or not all(isinstance(size, int) for size in node.shape):
             yield f"{node!r} has a size that is not known"
         for body in bodies_of(node):
             yield from _program_problems(body)
@@ -117,7 +118,11 @@ def _overwrites(store: Store, nest: Nest) -> bool:
 def _in_range(access: Access) -> bool:
     """Where bounds cannot prove it, this looks for a counterexample among the corners and random points."""
     low, high = bounds_where(access.offset, access.guard)
-    if low >= 0 and high < access.buffer.size:
+    if (at_most(0, low) and at_most(high + 1, access.buffer.size)) or dynamic_in(
+        [low, high, access.buffer.size]
+    ):
+        return True
+    if access.offset.is_dynamic or access.guard.is_dynamic:
         return True
     rng = np.random.default_rng(0)
 

@@ -15,6 +15,7 @@ from typing import Any, overload
 import numpy as np
 
 from opweave.graph import indices
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import ALWAYS, NEVER, Axis, Index, along, axes_of
 from opweave.graph.leaves import as_tensor, as_tensors
 from opweave.graph.node_type import NodeType
@@ -160,16 +161,16 @@ def _gather_form(op: str, target: Element, factors: list[Factor], axes: Sequence
     if not target.only_padded or not all(element.only_padded for _, element in factors):
         return None
     overlaps = any(len(index.terms) > 1 for index in target.index)
-    if overlaps and next((size for size in reversed(target.shape) if size > 1), 1) < _NARROW:
+    if overlaps and next((hint(size) for size in reversed(target.shape) if size != 1), 1) < _NARROW:
         return None
     new = [Axis(len(axes) + i, size) for i, size in enumerate(target.shape)]
     solved: dict[Axis, Index] = {}
     for index, result in zip(target.index, new, strict=True):
         if not index.terms:
-            if result.extent > 1 or index.constant:
+            if result.extent != 1 or index.constant:
                 return None
             continue
-        axis = max(index.terms, key=lambda axis: (axis.extent, -axis.number))
+        axis = max(index.terms, key=lambda axis: (hint(axis.extent), -axis.number))
         sign = index.terms[axis]
         shared = sum(axis in other.axes for other in target.index) > 1
         # The solved axis must stay in its range, or else index a factor alone, which then pads it.
@@ -183,7 +184,7 @@ def _gather_form(op: str, target: Element, factors: list[Factor], axes: Sequence
             return None
         solved[axis] = value
     summed = [axis for axis in axes if axis not in solved]
-    if math.prod(a.extent for a in (*new, *summed)) > _WASTE * math.prod(axis.extent for axis in axes):
+    if math.prod(hint(a.extent) for a in (*new, *summed)) > _WASTE * math.prod(hint(a.extent) for a in axes):
         return None
     moved = [
         (tensor, replace(_substituted(element, solved), guard=ALWAYS).padded()) for tensor, element in factors

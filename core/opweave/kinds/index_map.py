@@ -15,6 +15,7 @@ from opweave.dtypes import is_integer
 from opweave.errors import ShapeError
 from opweave.graph import indices
 from opweave.graph.arrays import cast_within_kind
+from opweave.graph.dynamic import at_most, hint
 from opweave.graph.indices import ALWAYS, NEVER, Axis, Index, Table, along, axes_of
 from opweave.graph.leaves import CONSTANT, as_tensor
 from opweave.graph.node_type import NodeType
@@ -214,7 +215,11 @@ def _in_runs(op: str, x: Tensor, shape: tuple[int, ...], element: Any) -> Tensor
     if not isinstance(element, Element) or element.guard != ALWAYS or not shape or not element.index:
         return None
     *others, last = axes_of(shape)
-    if element.index[-1].tangled != {last} or math.prod(shape) < _MANY_ROWS * last.extent:
+    if (
+        element.index[-1].tangled != {last}
+        or hint(math.prod(shape[:-1])) < _MANY_ROWS
+        or element.index[-1].is_dynamic
+    ):
         return None
     if any(call.kind == "read" for index in element.index for call in index.calls()):
         return None
@@ -248,7 +253,7 @@ def adjoint(
 ) -> Tensor:
     """Zeros of `shape`, with each of `values` added at the place that `element` names for it."""
     used = frozenset().union(element.guard.axes, *(index.axes for index in element.index))
-    repeats = tuple(a.number for a in axes_of(values.shape) if a.extent > 1 and a not in used)
+    repeats = tuple(a.number for a in axes_of(values.shape) if a.extent not in (0, 1) and a not in used)
     if repeats:
         values = (
             core_ops.any(values, repeats, True)
@@ -261,7 +266,11 @@ def adjoint(
         view = View(element.shape, offset, element.guard.substitute(solved))
         return primitives.reshaped(primitives.gather(values, view, tables), shape)
     whole, crop = element.with_border()
-    if element.guard != ALWAYS and element.only_padded and math.prod(whole.shape) <= 2 * math.prod(shape):
+    if (
+        element.guard != ALWAYS
+        and element.only_padded
+        and hint(math.prod(whole.shape)) <= 2 * hint(math.prod(shape))
+    ):
         # Adding into a border too, and cutting it off, needs no guard in the loop that does the work.
         inner = [along(axis) + at for axis, at in zip(axes_of(element.shape), crop, strict=True)]
         bordered = adjoint(op, values, whole, (), whole.shape)
@@ -278,13 +287,17 @@ def _invert(element: Element) -> dict[Axis, Index] | None:
     solved: dict[Axis, Index] = {}
     for index, target in zip(element.index, axes_of(element.shape), strict=True):
         low, high = index.bounds
-        if not index.affine or low > 0 or high < target.extent - 1 or not index.axes.isdisjoint(solved):
+        if (
+            not index.affine
+            or not (at_most(low, 0) and at_most(target.extent - 1, high))
+            or not index.axes.isdisjoint(solved)
+        ):
             return None
         if not index.within(target.extent) and not _implies(
             element.guard, indices.inside(index, target.extent)
         ):
             return None
-        digits = sorted(index.terms, key=lambda axis: -abs(index.terms[axis]))
+        digits = sorted(index.terms, key=lambda axis: -abs(hint(index.terms[axis])))
         extents = [axis.extent for axis in digits]
         if any(abs(index.terms[axis]) != math.prod(extents[i + 1 :]) for i, axis in enumerate(digits)):
             return None

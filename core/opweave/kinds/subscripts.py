@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from opweave.graph import indices
+from opweave.graph.dynamic import is_dynamic, larger, smaller
 from opweave.graph.indices import ALWAYS, Index, Table, nonnegative
 from opweave.graph.tensor import Tensor
 
@@ -81,6 +82,10 @@ class IndexAlgebra(ABC):
         return True
 
 
+def _as_integer(value: Any) -> int:
+    return value if is_dynamic(value) and isinstance(value, int) else operator.index(value)
+
+
 def _equal(a: Index, b: Index) -> Index:
     return indices.minimum(nonnegative(a - b), nonnegative(b - a))
 
@@ -101,7 +106,7 @@ class _Symbolic(IndexAlgebra):
     unguarded = ALWAYS
 
     def number(self, value: Any) -> Index:
-        return indices.number(operator.index(value))
+        return indices.number(_as_integer(value))
 
     def compare(self, relation: Relation, a: Index, b: Index) -> Index:
         return _COMPARISONS[relation](a, b)
@@ -133,7 +138,7 @@ class _Symbolic(IndexAlgebra):
         return replace(element, guard=guard, fill=fill)
 
     def divisor(self, value: Any) -> int:
-        return operator.index(value)
+        return _as_integer(value)
 
     def ravel(self, index: Sequence[Index], shape: Sequence[int]) -> Index:
         return indices.ravel(index, shape)
@@ -145,7 +150,7 @@ class _Symbolic(IndexAlgebra):
         return index
 
     def can_view(self, size: Any, shape: Sequence[Any]) -> bool:
-        return bool(np.prod(shape, dtype=object) == size)
+        return math.prod(shape) == size
 
 
 _SYMBOLIC = _Symbolic()
@@ -251,8 +256,8 @@ class Element:
 
     def with_border(self) -> tuple[Element, list[int]]:
         """Return this element in a tensor padded to hold all its indices, and each axis's front padding."""
-        lows = [min(index.bounds[0], 0) for index in self.index]
-        ends = [max(index.bounds[1] + 1, size) for index, size in zip(self.index, self.shape, strict=True)]
+        lows = [smaller(index.bounds[0], 0) for index in self.index]
+        ends = [larger(index.bounds[1] + 1, size) for index, size in zip(self.index, self.shape, strict=True)]
         index = tuple(i - low for i, low in zip(self.index, lows, strict=True))
         shape = tuple(end - low for end, low in zip(ends, lows, strict=True))
         return Element(self.operand, shape, index), [-low for low in lows]

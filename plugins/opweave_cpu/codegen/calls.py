@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backend import Array, Axis, Bound, KernelError, OpCall, Raised, is_float, regroup
+from opweave.backend import Array, Axis, Bound, KernelError, OpCall, Raised, is_dynamic, is_float, regroup
 from opweave_cpu.codegen import numbers
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Value
@@ -81,6 +81,8 @@ def _attribute(code: KernelCode, value: Any, real: np.dtype) -> tuple[Any, list[
         return _joined([_attribute(code, item, real) for item in value])
     if not isinstance(value, int | float):
         return Bound(value), []
+    if is_dynamic(value) and isinstance(value, int):
+        return _INT64, [code.parameter(value)]
     dtype = real if isinstance(value, float) else np.dtype(bool) if isinstance(value, bool) else _INT64
     return dtype, [
         part.lane(0) for part in numbers.parameter(code, np.array(value, dtype).tobytes(), dtype).parts

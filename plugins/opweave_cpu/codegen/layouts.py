@@ -14,8 +14,10 @@ from opweave.backend import (
     Nest,
     Reduce,
     arithmetic_cost,
+    hint,
     is_complex,
     is_inexact,
+    largest,
     part_count,
 )
 from opweave_cpu.codegen.points import SPECIALISED
@@ -45,15 +47,20 @@ def choose_layout(nest: Nest) -> Layout:
     arithmetic = (
         sum(arithmetic_cost(s.function.function) if isinstance(s, Apply) else 1 for s in nest.steps) / 3
     )
-    options = [Layout(None, 1, None, nest.points * (arithmetic + 1))]
+    options = [Layout(None, 1, None, hint(nest.points) * (arithmetic + 1))]
     options += [
         _layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)
     ]
     best = min(reversed(options), key=lambda layout: layout.cycles)
-    if best.along and not best.across and nest.points >= SPECIALISED and best.along.extent <= lanes // 2 > 2:
+    if (
+        best.along
+        and not best.across
+        and hint(nest.points) >= SPECIALISED
+        and largest(best.along.extent) <= lanes // 2 > 2
+    ):
         # A masked access still pays for every cache line that its whole vector touches.
-        return best._replace(lanes=max(4, 1 << (best.along.extent - 1).bit_length()))
-    if best.along is None or best.across or best.shuffles or nest.points < SPECIALISED:
+        return best._replace(lanes=max(4, 1 << (largest(best.along.extent) - 1).bit_length()))
+    if best.along is None or best.across or best.shuffles or hint(nest.points) < SPECIALISED:
         return best
     # Several vectors side by side hide the latency of a reduction's steps, or of a long formula.
     short = nest.reduction_axes and len(nest.steps) <= _SHORT
@@ -61,7 +68,9 @@ def choose_layout(nest: Nest) -> Layout:
     extent = best.along.extent
     roomy = target().registers > 16 or (not long and len(nest.reducers) <= 1)
     for wide in (4 * lanes, 2 * lanes)[not roomy :] if short or long else ():
-        if extent >= 4 * wide or (extent % wide == 0 and (long or best.along not in nest.reduction_axes)):
+        if hint(extent) >= 4 * wide or (
+            extent % wide == 0 and (long or best.along not in nest.reduction_axes)
+        ):
             return best._replace(lanes=wide)
     return best
 
@@ -80,16 +89,20 @@ def _may_lie_across_lanes(nest: Nest, axis: Axis) -> bool:
 def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float) -> Layout:
     strides = [(a, a.offset.stride(axis)) for a in nest.accesses]
     apart = [(a, stride and stride * part_count(a.buffer.dtype)) for a, stride in strides if stride != 0]
-    short = [(a, stride or 0) for a, stride in apart if is_short(stride) and nest.points >= SPECIALISED // 2]
+    short = [
+        (a, stride or 0) for a, stride in apart if is_short(stride) and hint(nest.points) >= SPECIALISED // 2
+    ]
     scattered = [a for a, stride in apart if stride != 1 and not (short and is_short(stride))]
     across = None if short else _transposable(nest, axis, scattered)
-    each = 4 * max(1, lanes / across.extent) if across else 3 * lanes
+    each = 4 * max(1, lanes / hint(across.extent)) if across else 3 * lanes
     moves = each * len(scattered) + sum(abs(stride) * (1.5 if a.writes else 0.75) for a, stride in short)
-    rows = nest.points / max(axis.extent, 1)
-    cycles = rows * (math.ceil(axis.extent / lanes) * (arithmetic + 1 + moves) + (axis.extent > lanes))
+    rows = hint(nest.points) / max(hint(axis.extent), 1)
+    cycles = rows * (
+        math.ceil(hint(axis.extent) / lanes) * (arithmetic + 1 + moves) + (hint(axis.extent) > lanes)
+    )
     if axis in nest.reduction_axes:
         combining = sum(arithmetic_cost(s.combine.function) for s in nest.steps if isinstance(s, Reduce))
-        cycles += (6 + min(2 * combining, 16)) * math.prod(other.extent for other in nest.parallel_axes)
+        cycles += (6 + min(2 * combining, 16)) * math.prod(hint(other.extent) for other in nest.parallel_axes)
     return Layout(axis, lanes, across, cycles, shuffles=bool(short))
 
 
@@ -103,4 +116,4 @@ def _transposable(nest: Nest, axis: Axis, scattered: Sequence[Access]) -> Axis |
     ):
         return None
     contiguous = (b for b in nest.axes if b != axis and all(a.offset.stride(b) == 1 for a in scattered))
-    return max((b for b in contiguous if b.extent > 2), key=lambda b: b.extent, default=None)
+    return max((b for b in contiguous if hint(b.extent) > 2), key=lambda b: hint(b.extent), default=None)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opweave.backend import Buffer
+from opweave.backend import Buffer, hint
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Local
 
@@ -39,9 +39,9 @@ def streams(
     found, budget = [], _MOST_LINES * LINE_BYTES
     for buffer, slot, offset in places:
         row = buffer.nbytes // rows
-        step = min(budget, math.ceil(buffer.nbytes * share / tiles / LINE_BYTES) * LINE_BYTES)
+        step = min(budget, math.ceil(hint(buffer.nbytes) * share / tiles / LINE_BYTES) * LINE_BYTES)
         budget -= step
-        found += [Stream(slot, offset, row, int(row * earlier), step)] if step else []
+        found += [Stream(slot, offset, row, int(hint(row) * earlier), step)] if step else []
     return [len(found), *(word for stream in found for word in stream)]
 
 

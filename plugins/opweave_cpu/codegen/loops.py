@@ -13,12 +13,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opweave.backend import Access, Axis, Load, Nest
+from opweave.backend import Access, Axis, Load, Nest, hint
 from opweave_cpu.codegen import numbers
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.codegen.layouts import Layout
 from opweave_cpu.codegen.numbers import Number
-from opweave_cpu.codegen.points import Points
+from opweave_cpu.codegen.points import Points, is_short_axis
 from opweave_cpu.codegen.reductions import UNROLLED_STEPS, Reductions
 from opweave_cpu.codegen.strides import MAX_STRIDE
 from opweave_cpu.llvm.code import Value, vector
@@ -31,14 +31,16 @@ def write_loops(code: KernelCode, nest: Nest, layout: Layout, split: Axis | None
     def ordered(axes: Sequence[Axis]) -> list[Axis]:
         """The axis across the lanes goes last, but for short ones that share its cache lines."""
         inner = axes[axes.index(layout.along) + 1 :] if layout.shuffles and layout.along in axes else []
-        inner = inner if math.prod(axis.extent for axis in inner) <= MAX_STRIDE else []
+        inner = inner if math.prod(hint(axis.extent) for axis in inner) <= MAX_STRIDE else []
         return sorted(axes, key=lambda axis: (axis in inner, axis == layout.along, axis == layout.across))
 
     parallel, reduced = ordered(nest.parallel_axes), ordered(nest.reduction_axes)
     backwards = nest.scan and nest.scan.reverse
     if layout.shuffles:
         short = [
-            axis for axis in nest.axes if axis not in (layout.along, split) and 0 < axis.extent <= MAX_STRIDE
+            axis
+            for axis in nest.axes
+            if axis not in (layout.along, split) and is_short_axis(axis, MAX_STRIDE)
         ]
         points.unrolled.update(
             axis

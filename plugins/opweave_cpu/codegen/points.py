@@ -35,6 +35,8 @@ from opweave.backend import (
     addition,
     conjuncts,
     dtypes_of,
+    hint,
+    is_dynamic,
     listing,
     part_count,
     sign_tested,
@@ -67,6 +69,11 @@ _AHEAD, _AHEAD_BYTES = 16, 512  # rows; of each row
 TASK = -1  # the number of the axis that counts a sweep's tasks
 
 
+def is_short_axis(axis: Axis, most: int) -> bool:
+    """Say whether an axis has a fixed extent of at most that, which may then be compiled in."""
+    return not is_dynamic(axis.extent) and 0 < axis.extent <= most
+
+
 class Points(Positions):
     def __init__(
         self, code: KernelCode, nest: Nest, along: Axis | None, lanes: int, split: Axis | None
@@ -93,8 +100,8 @@ class Points(Positions):
 
     def unroll(self, axes: Sequence[Axis], most: int) -> None:
         """Write out the innermost of `axes`, up to `most` copies: loops outweigh a 2 x 2 window."""
-        for axis in reversed(axes if self.nest.points >= SPECIALISED else ()):
-            if axis in (self.along, self.split) or not 0 < axis.extent <= min(most, _SHORT_AXIS):
+        for axis in reversed(axes if hint(self.nest.points) >= SPECIALISED else ()):
+            if axis in (self.along, self.split) or not is_short_axis(axis, min(most, _SHORT_AXIS)):
                 break
             self.unrolled.add(axis)
             most //= axis.extent
@@ -138,9 +145,9 @@ class Points(Positions):
         if (
             ragged
             and axis != self.split
-            and axis.extent < self.lanes
+            and is_short_axis(axis, self.lanes - 1)
             and not span
-            and self.nest.points >= SPECIALISED
+            and hint(self.nest.points) >= SPECIALISED
         ):
             with code.prologue():
                 mask = self.lanes_below(stop if target().cheap_masks else code.integer(axis.extent))
@@ -149,7 +156,7 @@ class Points(Positions):
         if self._borders:
             self._loop_within_borders(start, stop, visit)
             return
-        long = axis.extent >= _LONG_AXIS * self.lanes and self.nest.points >= 8 * SPECIALISED
+        long = hint(axis.extent) >= _LONG_AXIS * self.lanes and hint(self.nest.points) >= 8 * SPECIALISED
         if not ragged or (target().cheap_masks and not self.shuffles and not long):
             with code.loop(start, stop, self.lanes, runs=runs) as index:
                 visit(index, self.lanes_below(stop - index) if ragged else None)
@@ -167,11 +174,16 @@ class Points(Positions):
         if (
             target().cheap_masks
             or nest.reduction_axes
-            or nest.points < SPECIALISED
+            or hint(nest.points) < SPECIALISED
             or len(nest.steps) > _COPY
         ):
             return {}
-        if self.along is None or self.along.extent < _LONG_AXIS * self.lanes or self.given or self.shuffles:
+        if (
+            self.along is None
+            or hint(self.along.extent) < _LONG_AXIS * self.lanes
+            or self.given
+            or self.shuffles
+        ):
             return {}
         conditions = [c for step in nest.steps if isinstance(step, Select) for c in conjuncts(step.guard)]
         tested = {c: sign_tested(c) for c in conditions if self.along in c.axes}
@@ -205,13 +217,17 @@ class Points(Positions):
         for access in dict.fromkeys(access._replace(writes=False) for access in self.nest.accesses):
             picks = [call for call in access.offset.calls() if call.kind == "read"]
             picked = frozenset().union(*(call.arguments[0].axes for call in picks))
-            if access.buffer.nbytes < _FAR_BYTES or axis not in picked or not picked <= {*self.bound, axis}:
+            if (
+                hint(access.buffer.nbytes) < _FAR_BYTES
+                or axis not in picked
+                or not picked <= {*self.bound, axis}
+            ):
                 continue
             later = self.turned_to(None)
             inner = {other: self.code.integer(0) for other in access.offset.axes}
             with later.at({**inner, **self.bound, axis: (index + _AHEAD).minimum(stop - 1)}):
                 row = self.along.extent if self.along and access.offset.stride(self.along) == 1 else 1
-                later.prefetch(access, min(row, _AHEAD_BYTES // access.buffer.dtype.itemsize))
+                later.prefetch(access, min(hint(row), _AHEAD_BYTES // access.buffer.dtype.itemsize))
 
     def advance(self) -> None:
         """Emit every step that has become possible."""

@@ -15,7 +15,10 @@ from opweave.backend import (
     Index,
     IndexCall,
     along,
+    at_most,
     conjuncts,
+    is_dynamic,
+    larger,
     part_count,
     sign_tested,
 )
@@ -57,7 +60,9 @@ class Positions:
     def number(self, key: Any, value: int) -> Value:
         """Return a run-time parameter, one for each `key`."""
         if key not in self._numbers:
-            self._numbers[key] = self.code.parameter((value + 2**63) % 2**64 - 2**63)
+            self._numbers[key] = self.code.parameter(
+                value if is_dynamic(value) else (value + 2**63) % 2**64 - 2**63
+            )
         return self._numbers[key]
 
     def first_lane(self, index: Index, *, constant: bool = True) -> Value:
@@ -125,12 +130,14 @@ class Positions:
             return {"mul": Value.__mul__, "min": Value.minimum, "max": Value.maximum}[call.kind](*args)
         (x,), (low, high), divisor = args, call.arguments[0].bounds, self.number(call, call.detail)
         divisor = divisor.splat(self.lanes) if wide else divisor
-        if wide and max(-low, high) < _EXACT_IN_DOUBLE:  # no processor divides vectors of integers
+        if wide and at_most(
+            larger(-low, high), _EXACT_IN_DOUBLE - 1
+        ):  # no processor divides vectors of integers
             a, b = x.convert("sitofp", "double"), divisor.convert("sitofp", "double")
             return self.code.intrinsic("floor", self.code.emit(a.type, f"fdiv {a}, {b.name}")).convert(
                 "fptosi", "i64"
             )
-        sign = x >> 63 if low < 0 else x.like(0)
+        sign = x.like(0) if at_most(0, low) else x >> 63
         return ((x ^ sign) // divisor) ^ sign  # rounds down, as Python does
 
     def hoist(self, index: Index) -> None:
@@ -180,7 +187,9 @@ class Positions:
             lanes, index, stride = self.lanes, self.first_lane(offset, constant=False), step
         else:
             lanes, index = self.lanes, spread(self.each_lane(Index(offset.terms)), self.lanes)
-            if buffer.size * parts + abs(offset.constant) < 2**30:  # twice as many fit a gather instruction
+            if at_most(
+                buffer.size * parts + abs(offset.constant), 2**30 - 1
+            ):  # twice as many fit a gather instruction
                 index = index.convert("trunc", "i32")
         indices = [index * parts + part for part in range(parts)] if parts > 1 else [index]
         return [self.code.element(base, type, at) for at in indices], lanes, stride

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from opweave.backend import Axis, Reduce, Scan, dtypes_of, threshold
+from opweave.backend import Axis, Reduce, Scan, dtypes_of, largest, threshold
 from opweave_cpu.codegen import numbers
 from opweave_cpu.codegen.numbers import State, assembled, choose, parts_of, spread
 from opweave_cpu.codegen.points import Points
@@ -27,7 +27,9 @@ class Reductions:
         if not self.steps:
             return
         points, totals = self.points, self._started()
-        counts = [math.ceil(axis.extent / (points.lanes if axis == points.along else 1)) for axis in axes]
+        counts = [
+            math.ceil(largest(axis.extent) / (points.lanes if axis == points.along else 1)) for axis in axes
+        ]
         if math.prod(counts) <= 2 * _BLOCK:
             points.unroll(axes, 1 if self.scans else UNROLLED_STEPS // len(points.nest.steps))
             points.nested(axes, lambda: self._take(totals, None))

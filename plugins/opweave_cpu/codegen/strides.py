@@ -13,7 +13,7 @@ MAX_STRIDE = 12
 
 
 def is_short(stride: int | None) -> bool:
-    return stride is not None and stride not in (0, 1) and -1 <= stride <= MAX_STRIDE
+    return type(stride) is int and stride not in (0, 1) and -1 <= stride <= MAX_STRIDE
 
 
 def _chunks(

@@ -18,7 +18,19 @@ from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
 from typing import NamedTuple
 
-from opweave.backend import ALWAYS, Access, Axis, Contract, Nest, Store, accesses_of, threshold
+from opweave.backend import (
+    ALWAYS,
+    Access,
+    Axis,
+    Contract,
+    Nest,
+    Store,
+    accesses_of,
+    hint,
+    is_dynamic,
+    largest,
+    threshold,
+)
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.codegen.lookahead import Fetcher
 from opweave_cpu.codegen.microkernel import (
@@ -31,7 +43,7 @@ from opweave_cpu.codegen.microkernel import (
     tile_for,
 )
 from opweave_cpu.codegen.numbers import Number, memory_type
-from opweave_cpu.codegen.points import SPECIALISED, Points
+from opweave_cpu.codegen.points import SPECIALISED, Points, is_short_axis
 from opweave_cpu.llvm.code import Local, Value, vector
 
 # The least that one part of a contraction should have.
@@ -74,7 +86,7 @@ def roles_of(nest: Nest) -> Roles:
     assert step is not None
     (*others, column), right = nest.parallel_axes, step.right.offset
     rows = tuple(axis for axis in others if axis not in right.axes)
-    tile = tile_for(step.tiling.panel or column.extent, step.accumulator, single_row=not rows)
+    tile = tile_for(step.tiling.panel or hint(column.extent), step.accumulator, single_row=not rows)
     return Roles(
         tuple(axis for axis in others if axis in right.axes), rows, column, nest.reduction_axes, tile
     )
@@ -104,26 +116,30 @@ def _runs(roles: Roles, left: Access, split: Axis | None) -> tuple[int, int]:
         return tallest(roles.tile) // length * length
 
     lengths = [n for n in (16, 14, 12, 8, 7, 6, 4) if extent % n == 0 and height(n) >= roles.tile.rows]
-    if not lengths or not (0 < spacing <= 8 or (spacing % 16 == 0 and 0 < spacing <= 256)):
+    if (
+        not lengths
+        or is_dynamic(spacing)
+        or not (0 < spacing <= 8 or (spacing % 16 == 0 and 0 < spacing <= 256))
+    ):
         return 1, 0
     return max(lengths, key=lambda n: (height(n), n)), spacing
 
 
 def _microkernel(nest: Nest, roles: Roles, step: Contract, split: Axis | None) -> Microkernel:
     tile, innermost = roles.tile, roles.summed[-1]
-    large = nest.points >= 64 * SPECIALISED
+    large = hint(nest.points) >= 64 * SPECIALISED
     run, spacing = _runs(roles, step.left, split) if large else (1, 0)
     return Microkernel(
         tile._replace(rows=tallest(tile) // run * run) if run > 1 else tile,
         step.accumulator,
         depth=len(roles.summed),
         written_out=innermost.extent
-        if large and innermost.extent <= WRITTEN_OUT and innermost != split
+        if large and is_short_axis(innermost, WRITTEN_OUT) and innermost != split
         else 0,
         ragged=roles.column.extent % tile.width != 0,
         run=run,
         spacing=spacing,
-        deep=math.prod(axis.extent for axis in roles.summed) > 2 * DEPTH_BLOCK,
+        deep=largest(math.prod(axis.extent for axis in roles.summed)) > 2 * DEPTH_BLOCK,
     )
 
 
@@ -152,11 +168,11 @@ class _Panels:
         )
         self.loops = self._describe_loops()
 
-        panels = math.ceil(roles.column.extent / self.tile.width)
-        rows = math.prod(axis.extent for axis in roles.outer + roles.rows)
+        panels = math.ceil(hint(roles.column.extent) / self.tile.width)
+        rows = math.prod(hint(axis.extent) for axis in roles.outer + roles.rows)
         self.fetcher = Fetcher(code, panels * math.ceil(rows / self.tile.rows))
         # The processor does not foresee accesses that jump from row to row of one panel.
-        jumps = panels > 1 and math.prod(axis.extent for axis in roles.summed) >= _PREFETCH_DEPTH
+        jumps = panels > 1 and math.prod(hint(axis.extent) for axis in roles.summed) >= _PREFETCH_DEPTH
         self.streams = [access for access in by_row if jumps and access.offset.axes & set(roles.rows)]
 
     def _extent(self, axis: Axis) -> Value:

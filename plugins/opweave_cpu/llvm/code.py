@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from opweave.backend import is_dynamic, need_values
 from opweave_cpu.llvm.machine import ENTRY
 from opweave_cpu.target import target
 
@@ -189,6 +190,8 @@ class Code:
 
     def constant(self, type: str, value: Any) -> Value:
         lanes, element = split_type(type)
+        if is_dynamic(value):  # it would be compiled in
+            need_values([value])
         if value in (0, "poison"):
             return Value(self, type, "zeroinitializer" if value == 0 else value)
         return Value(self, type, f"splat ({element} {value})" if lanes else str(value))

@@ -24,6 +24,7 @@ from opweave.backend import (
     barrier,
     computed_as,
     gather,
+    hint,
     indices,
     is_float,
     leads,
@@ -51,7 +52,7 @@ class _Operand(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.tensor.size * self.tensor.dtype.itemsize
+        return hint(self.tensor.size) * self.tensor.dtype.itemsize
 
     def stride(self, axis: Axis) -> int:
         return self.offset.terms.get(axis, 0)
@@ -90,11 +91,11 @@ class _Matmul:
 
     @property
     def panel_width(self) -> int:
-        return tile_for(self.column.extent, self.left.tensor.dtype, single_row=self.rows == 1).width
+        return tile_for(hint(self.column.extent), self.left.tensor.dtype, single_row=self.rows == 1).width
 
     @property
     def has_a_panel_for_each_cpu(self) -> bool:
-        return self.column.extent >= self.panel_width * machine_cpus()
+        return hint(self.column.extent) >= self.panel_width * machine_cpus()
 
     @property
     def sum_leads(self) -> bool:
@@ -102,7 +103,7 @@ class _Matmul:
         return leads(self.summed[0], self.left.offset, self.right.offset)
 
     def lines_are_far_apart(self, operand: _Operand, nbytes: int) -> bool:
-        return abs(operand.stride(self.summed[-1])) * self.itemsize >= nbytes and self.depth >= _REUSED
+        return abs(hint(operand.stride(self.summed[-1]))) * self.itemsize >= nbytes and self.depth >= _REUSED
 
 
 def arrange_contraction(node: Tensor, invariance: Invariance, *, fuse: bool) -> Tensor | None:
@@ -122,9 +123,9 @@ def arrange_contraction(node: Tensor, invariance: Invariance, *, fuse: bool) -> 
         and invariance.of(matmul.right.tensor) is Changes.WITH_VARIABLES
     )
     split = _choose_split(matmul, packed_once)
-    if matmul.sum_leads and split is not Split.DEPTH and matmul.summed[-1].extent < _SHORT_LOOP:
+    if matmul.sum_leads and split is not Split.DEPTH and hint(matmul.summed[-1].extent) < _SHORT_LOOP:
         # Small images: the batch makes the better inner loop.
-        matmul = replace(matmul, summed=sorted(matmul.summed, key=lambda axis: axis.extent))
+        matmul = replace(matmul, summed=sorted(matmul.summed, key=lambda axis: hint(axis.extent)))
     tiling = _choose_tiling(matmul, split, packed_once)
     left, right = matmul.left, _packed(matmul, tiling.panel) if tiling.panel else matmul.right
     if _left_needs_a_copy(matmul, split):
@@ -147,7 +148,7 @@ def packed_axes(nest: Nest) -> Sequence[Axis]:
 def _as_matmul(node: Tensor) -> _Matmul | Tensor:
     """Where a tile would reuse nothing, return the result as an elementwise product and a sum instead."""
     axes = axes_of(node.shape + node.attrs["summed"])
-    others, summed = ([a for a in part if a.extent > 1] for part in (axes[: node.ndim], axes[node.ndim :]))
+    others, summed = ([a for a in part if a.extent != 1] for part in (axes[: node.ndim], axes[node.ndim :]))
     left, right = map(_Operand, node.inputs, node.attrs["offsets"])
     if others and others[-1] in left.offset.axes:
         left, right = right, left
@@ -158,12 +159,14 @@ def _as_matmul(node: Tensor) -> _Matmul | Tensor:
     ):
         return as_sum(node, others + columns, summed)
     # Read the left operand forwards and in order, so that a flipped filter's axes can still merge.
-    flips = {k: indices.number(k.extent - 1) - along(k) for k in summed if left.stride(k) < 0}
-    column = Axis(len(axes), _count(columns))
+    flips = {k: indices.number(k.extent - 1) - along(k) for k in summed if hint(left.stride(k)) < 0}
+    column = Axis(len(axes), math.prod(axis.extent for axis in columns))
     merged = dict(zip(columns, indices.unravel(along(column), [c.extent for c in columns]), strict=True))
     left = left._replace(offset=left.offset.substitute(flips))
     right = right._replace(offset=right.offset.substitute({**flips, **merged}))
-    return _Matmul(left, right, others, column, sorted(summed, key=lambda k: -left.stride(k)), contiguous)
+    return _Matmul(
+        left, right, others, column, sorted(summed, key=lambda k: -hint(left.stride(k))), contiguous
+    )
 
 
 def _take_columns(parallel: list[Axis], left: _Operand, right: _Operand) -> list[Axis]:
@@ -172,7 +175,7 @@ def _take_columns(parallel: list[Axis], left: _Operand, right: _Operand) -> list
     while parallel and parallel[-1] in right.offset.axes - left.offset.axes:
         columns.insert(0, parallel.pop())
     # For the heads of attention and the like, an outer loop costs less than a copy.
-    while len(columns) > 1 and columns[-1].extent >= _WIDE:
+    while len(columns) > 1 and hint(columns[-1].extent) >= _WIDE:
         if not right.runs_along(columns[-1:]) or right.runs_along(columns):
             break
         parallel.append(columns.pop(0))
@@ -188,13 +191,13 @@ class _Sizes(NamedTuple):
 
 
 def _choose_split(matmul: _Matmul, packed_once: bool) -> Split:
-    result = _count(matmul.others) * matmul.column.extent * matmul.itemsize
+    result = _count([*matmul.others, matmul.column]) * matmul.itemsize
     sizes = _Sizes(matmul.left.nbytes, matmul.right.nbytes, result, matmul.rows, matmul.depth)
     wide = matmul.has_a_panel_for_each_cpu and not matmul.outer
     split = _split_by_sizes(sizes, matmul.summed[0].extent, leading=matmul.sum_leads, wide=wide)
     if split is Split.DEPTH and not matmul.contiguous:
         split = Split.ROWS
-    uneven = bool(matmul.others) and _uneven(matmul.others[0].extent)
+    uneven = bool(matmul.others) and _uneven(hint(matmul.others[0].extent))
     if split is Split.ROWS and wide and matmul.sum_leads and uneven:
         return Split.COLUMNS
     return Split.COLUMNS if packed_once and (split is Split.DEPTH or uneven) else split
@@ -246,15 +249,15 @@ def _axes_of_left(matmul: _Matmul) -> list[Axis]:
 
 def _left_needs_a_copy(matmul: _Matmul, split: Split) -> bool:
     """Say whether a transposed left operand is worth a copy: many columns reuse it, and it is small."""
-    pays = split is not Split.DEPTH and matmul.column.extent >= 8 * _REUSED
-    fits = _count(_axes_of_left(matmul)) <= matmul.left.tensor.size
+    pays = split is not Split.DEPTH and hint(matmul.column.extent) >= 8 * _REUSED
+    fits = _count(_axes_of_left(matmul)) <= hint(matmul.left.tensor.size)
     return pays and fits and matmul.lines_are_far_apart(matmul.left, _FAR)
 
 
 def _packed(matmul: _Matmul, width: int) -> _Operand:
     """Copy the right operand in panels: `width` columns for all summed axes, with zeros past the last."""
     column, (tensor, offset) = matmul.column, matmul.right
-    panel, within = Axis(column.number + 1, math.ceil(column.extent / width)), Axis(column.number + 2, width)
+    panel, within = Axis(column.number + 1, -(-column.extent // width)), Axis(column.number + 2, width)
     source, order = offset_along([panel, within]), [*matmul.outer, panel, *matmul.summed, within]
     view = view_over(order, offset.substitute({column: source}), indices.inside(source, column.extent))
     place = {panel: along(column) // width, within: along(column) % width}
@@ -264,12 +267,13 @@ def _packed(matmul: _Matmul, width: int) -> _Operand:
 def _own_copy(operand: _Operand, reader: Tensor) -> _Operand:
     """Have a padded operand made anew for each reader, so that it lives only in the cache."""
     x = operand.tensor
-    padded = x.op is GATHER and x.attrs["view"].guard != ALWAYS and x.size > reader.size // 64
+    padded = x.op is GATHER and x.attrs["view"].guard != ALWAYS and hint(x.size) > hint(reader.size) // 64
     return operand._replace(tensor=barrier(x, reader)) if padded else operand
 
 
 def _count(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
+    """Return how many points these axes have, for a choice that only speed depends on."""
+    return math.prod(hint(axis.extent) for axis in axes)
 
 
 def _row_count(parallel: Sequence[Axis], right: _Operand) -> int:

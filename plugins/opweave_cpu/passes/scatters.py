@@ -10,6 +10,7 @@ from opweave.backend import (
     axes_of,
     core_ops,
     filled,
+    hint,
     is_float,
     offset_along,
     reshaped,
@@ -27,17 +28,17 @@ def arrange_scatter(node: Tensor) -> Tensor | None:
     if node.op is not SCATTER or node.attrs["mode"] != "add":
         return None
     (base, values, *tables), view = node.inputs, node.attrs["view"]
-    first = next((axis for axis in axes_of(values.shape) if axis.extent > 1), None)
+    first = next((axis for axis in axes_of(values.shape) if axis.extent != 1), None)
     if (
         first not in view.offset.tangled
         or first in view.offset.terms
-        or values.size < _MANY
+        or hint(values.size) < _MANY
         or not is_float(node.dtype)
         or node.dtype.itemsize < 4
     ):
         return None
     assert first is not None
-    most = min(_MAX_COPIES, values.size // (8 * node.size))
+    most = min(_MAX_COPIES, hint(values.size) // (8 * hint(node.size)))
     count = next((n for n in range(most, 1, -1) if first.extent % n == 0), None)
     if count is None:
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from opweave.backend import OpCall
 from opweave_cpu.codegen.kernel import SIGNATURE, Location
 from opweave_cpu.runtime.records import Slot
+from opweave_cpu.runtime.tables import Tables
 from opweave_cpu.schedule.placement import Address, Placement
 
 _Words = ctypes.POINTER(ctypes.c_int64)
@@ -20,25 +22,24 @@ _Kernel = ctypes.CFUNCTYPE(
 
 
 class HostCall:
-    def __init__(self, call: OpCall, placement: Placement, clock: int) -> None:
+    def __init__(self, call: OpCall, placement: Placement, tables: Tables, clock: int) -> None:
         self._call, self.clock = call, clock
         self._addresses = [placement.address(Location(buffer, 0)) for buffer in (*call.inputs, *call.outputs)]
+        self._shapes = list(map(tables.shape_of, call.shapes))
 
     def run(self, slots: Any) -> None:
         call = self._call
-        views = list(
-            map(
-                _view, [slots] * len(call.shapes), self._addresses, (*call.inputs, *call.outputs), call.shapes
-            )
-        )
+        places = zip(self._addresses, (*call.inputs, *call.outputs), self._shapes, strict=True)
+        views = [_view(slots, address, buffer.dtype, shape()) for address, buffer, shape in places]
         inputs, outputs = views[: len(call.inputs)], views[len(call.inputs) :]
         for view, array in zip(outputs, call.op.run_on_host(inputs, call.node.attrs, outputs), strict=True):
             view[...] = array
 
 
-def _view(slots: Any, address: Address, buffer: Any, shape: Sequence[int]) -> np.ndarray:
-    memory = (ctypes.c_char * buffer.nbytes).from_address(int(slots[address.slot]) + address.offset)
-    return np.frombuffer(memoryview(memory), buffer.dtype, buffer.size).reshape(shape)
+def _view(slots: Any, address: Address, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
+    size = math.prod(shape)
+    memory = (ctypes.c_char * (size * dtype.itemsize)).from_address(int(slots[address.slot]) + address.offset)
+    return np.frombuffer(memoryview(memory), dtype, size).reshape(shape)
 
 
 class Callback:

@@ -23,6 +23,7 @@ from opweave.backend import (
     Update,
     VariableState,
     describe,
+    hint,
     threshold,
 )
 from opweave_cpu.codegen import writing
@@ -33,6 +34,7 @@ from opweave_cpu.runtime.host import Callback, HostCall
 from opweave_cpu.runtime.interrupts import LONGEST_PART
 from opweave_cpu.runtime.pool import pool_address
 from opweave_cpu.runtime.records import LINE, Header, Slot
+from opweave_cpu.runtime.tables import Tables
 from opweave_cpu.schedule.jobs import Job
 from opweave_cpu.schedule.phases import Phases, Schedule
 from opweave_cpu.schedule.placement import Placement
@@ -77,7 +79,8 @@ class Linked:
         self.kernels: list[Kernel] = []
         self.faults: list[FaultReport] = []
         self.hosts: dict[int, list[HostCall]] = {}  # by the phase that they come before
-        self._held: list[Any] = []  # all that the records point to
+        self.tables = Tables()
+        self._table = self.tables.add
         self._recipe: list[Hashable] = []  # what the cached phases compute, and where they leave it
         self._steps_on_the_way: dict[Buffer, int] = {}
         self._far: dict[Sweep, Any] = {}
@@ -123,10 +126,6 @@ class Linked:
             lines += [f"{head} on rows {low} to {high}, {step} at a time" for low, high, step in tasks]
         return "\n".join(lines)
 
-    def _table(self, rows: Any) -> int:
-        self._held.append(np.array(rows, np.int64))
-        return self._held[-1].ctypes.data
-
     def _tasks(self, number: int, phase: Sequence[Sweep], writer: writing.Writer) -> list[tuple[int, ...]]:
         tasks, placement = [], self.placement
         for position, sweep in enumerate(phase):
@@ -146,7 +145,7 @@ class Linked:
                 )
                 if job.on_host:
                     assert isinstance(job.item, OpCall)
-                    calls += self._link_host(HostCall(job.item, placement, clock), number)
+                    calls += self._link_host(HostCall(job.item, placement, self.tables, clock), number)
                 else:
                     calls.append((*self._link(job, sweep, writer, number < self._cached_count), clock))
             table, count = self._table(calls), len(self._cuts[sweep])
@@ -176,7 +175,7 @@ class Linked:
         return unknown or sum(job.cycles for job in self.jobs) >= LONGEST_PART
 
     def _link(self, job: Job, sweep: Sweep, writer: writing.Writer, cached: bool) -> tuple[int, int]:
-        long = job.cycles * self._part_rows[sweep] / sweep.cut.rows > 2 * LONGEST_PART
+        long = job.cycles * hint(self._part_rows[sweep]) / hint(sweep.cut.rows) > 2 * LONGEST_PART
         code = writer.write(job, long=long)
         arguments: list[int] = []
         for argument in code.arguments:
@@ -184,7 +183,7 @@ class Linked:
                 arguments += self.placement.address(argument)
             elif isinstance(argument, Lookahead):
                 arguments.append(self._table(self._lookahead(job, sweep, argument.tiles)))
-            elif type(argument) is not int and isinstance(argument, Reported):
+            elif not isinstance(argument, int) and isinstance(argument, Reported):
                 self.faults.append(FaultReport(argument, np.zeros(2, np.int64)))
                 arguments.append(self.faults[-1].words.ctypes.data)
             else:
@@ -210,7 +209,9 @@ class Linked:
     def _lookahead(self, job: Job, sweep: Sweep, tiles: int) -> list[int]:
         if sweep not in self._far:
             streamed = {b: None for member in sweep.jobs for b, aligned in member.aligned.items() if aligned}
-            places = {b: self.placement.address(Location(b, 0)) for b in streamed if b.nbytes >= _FAR_BYTES}
+            places = {
+                b: self.placement.address(Location(b, 0)) for b in streamed if hint(b.nbytes) >= _FAR_BYTES
+            }
             contractions = [
                 member for member in sweep.jobs if isinstance(member.item, Nest) and member.item.contraction
             ]
@@ -223,7 +224,7 @@ class Linked:
             )
         far, reached, total = self._far[sweep]
         if job.tasks:  # it visits every tile in each part
-            tiles *= math.ceil(sweep.cut.rows / self._part_rows[sweep])
+            tiles *= math.ceil(hint(sweep.cut.rows) / hint(self._part_rows[sweep]))
         return streams(far, sweep.cut.rows, tiles, reached[job] - job.cycles / total, job.cycles / total)
 
     def _header(self, phases: Sequence[_PhaseRecord], feeds: Sequence[Spec], cached: Phases) -> np.ndarray:
@@ -241,7 +242,7 @@ class Linked:
         wanted = [
             (id(s.dtype.type), len(s.shape), self._table(s.shape), len(Slot) + i) for i, s in enumerate(feeds)
         ]
-        self._held.append(recipe := arena.number_for(tuple(self._recipe)))
+        recipe = self._recipe_number = arena.number_for(tuple(self._recipe))
         fields = {
             Header.PHASES: self._table(phases),
             Header.END: len(phases),

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from opweave.backend import Spec, Update
-from opweave_cpu.runtime.linking import Linked
 from opweave_cpu.runtime.tape import Tape
 
 POISON = 0xFF  # in every byte, this is a NaN of each float type
@@ -18,9 +17,8 @@ _MARGIN = 256  # bytes on either side of a result
 
 
 class PoisonedTape(Tape):
-    def __init__(self, linked: Linked) -> None:
-        super().__init__(linked)
-        self._makers, self._only = [functools.partial(_with_margins, spec) for spec in linked.results], None
+    def _maker(self, position: int, shape: tuple[int, ...]) -> Callable[[], np.ndarray]:
+        return functools.partial(_with_margins, Spec(shape, self._linked.results[position].dtype))
 
     def run(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
         if not self._busy:

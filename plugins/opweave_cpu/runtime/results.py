@@ -13,9 +13,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opweave.backend import ALIGNMENT, Spec
+from opweave.backend import ALIGNMENT
 
 _LARGE, _TOO_LARGE_TO_KEEP = 32 << 10, 256 << 20  # bytes
+_ROOMY = 4  # times its own size, the memory that a result may keep alive where sizes vary
 _KEPT = 2  # for each result: a caller usually holds one while the next is computed
 
 
@@ -32,20 +33,24 @@ class Results:
     def __init__(self) -> None:
         self._rooms: dict[int, list[tuple[np.ndarray, int]]] = {}  # by position: bytes, and where they align
 
-    def maker(self, position: int, spec: Spec) -> Callable[[], np.ndarray]:
-        nbytes = math.prod(spec.shape) * spec.dtype.itemsize
+    def maker(self, position: int, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
+        nbytes = math.prod(shape) * dtype.itemsize
         if nbytes < _LARGE:
-            return functools.partial(np.empty, spec.shape, spec.dtype)
-        return functools.partial(_recycled, self._rooms.setdefault(position, []), spec, nbytes + ALIGNMENT)
+            return functools.partial(np.empty, shape, dtype)
+        return functools.partial(
+            _recycled, self._rooms.setdefault(position, []), shape, dtype, nbytes + ALIGNMENT
+        )
 
 
-def _recycled(rooms: list[tuple[np.ndarray, int]], spec: Spec, size: int) -> np.ndarray:
+def _recycled(
+    rooms: list[tuple[np.ndarray, int]], shape: tuple[int, ...], dtype: np.dtype, size: int
+) -> np.ndarray:
     # Every view of a result refers to its room, so the count shows whether any is left.
     for number in range(len(rooms)):
-        if rooms[number][0].size == size and _references(rooms, number) == _UNUSED:
-            return np.ndarray(spec.shape, spec.dtype, *rooms[number])
+        if size <= rooms[number][0].size <= _ROOMY * size and _references(rooms, number) == _UNUSED:
+            return np.ndarray(shape, dtype, *rooms[number])
     room = np.empty(size, np.uint8)
     start = -room.ctypes.data % ALIGNMENT
     if size < _TOO_LARGE_TO_KEEP:
         rooms[:] = [(room, start), *rooms[: _KEPT - 1]]
-    return np.ndarray(spec.shape, spec.dtype, room, start)
+    return np.ndarray(shape, dtype, room, start)

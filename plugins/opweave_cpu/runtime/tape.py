@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import signal
 import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from opweave.backend import HOST, MIRRORED, Current, OpCall, Sample, Update
+from opweave.backend import HOST, MIRRORED, Current, OpCall, Sample, Update, dynamic_in
 from opweave_cpu.runtime import native
 from opweave_cpu.runtime.host import Callback
 from opweave_cpu.runtime.linking import Linked
@@ -20,8 +21,17 @@ _LONG_CYCLES = 1 << 26  # a shorter tape ends soon enough after Ctrl-C
 class Tape:
     def __init__(self, linked: Linked) -> None:
         self._linked, self._run = linked, native.run_tape()
-        self._makers = [linked.arena.results.maker(n, spec) for n, spec in enumerate(linked.results)]
+        self._makers: list[Any] = [
+            None if dynamic_in(spec.shape) else self._maker(n, spec.shape)
+            for n, spec in enumerate(linked.results)
+        ]
         self._only = self._makers[0] if len(self._makers) == 1 else None
+        self._resized = {
+            n: linked.tables.shape_of(linked.results[n].shape)
+            for n, make in enumerate(self._makers)
+            if not make
+        }
+        self.dynamic = linked.tables.dynamic
         self._header, self._address, self._hosts = linked.header, linked.header.ctypes.data, linked.hosts
         self._busy = False
         self._calls_python = bool(self._hosts) or any(
@@ -36,6 +46,15 @@ class Tape:
         long = bool(ops) or sum(job.cycles for job in linked.jobs) >= _LONG_CYCLES
         self._header[Header.STOPPABLE] = long
         self._only_once = long and any(op.effectful and not op.repeatable for op in ops)
+
+    def _maker(self, position: int, shape: tuple[int, ...]) -> Callable[[], np.ndarray]:
+        return self._linked.arena.results.maker(position, shape, self._linked.results[position].dtype)
+
+    def resize(self, numbers: Sequence[int]) -> None:
+        self._linked.tables.resize(numbers)
+        for n, shape in self._resized.items():
+            self._makers[n] = self._maker(n, shape())
+        self._only = self._makers[0] if len(self._makers) == 1 else None
 
     def run(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
         """Return the results, or None if the feeds are not plain arrays of this tape's shapes and dtypes."""

@@ -24,7 +24,9 @@ def split_off(jobs: Sequence[Job], invariance: Invariance, most: Changes) -> tup
     for job in jobs:
         for buffer in job.buffers:
             users[buffer].append(job)
-    stack = [job for job in jobs if job.has_effect or any(map(changes_more, job.buffers))]
+    stack = [
+        job for job in jobs if job.has_effect or job.item.is_dynamic or any(map(changes_more, job.buffers))
+    ]
     others = set(stack)
     while stack:
         for buffer in stack.pop().written:

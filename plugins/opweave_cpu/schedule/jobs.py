@@ -17,6 +17,7 @@ from opweave.backend import (
     OpCall,
     ScalarFunctions,
     along,
+    hint,
     threshold,
 )
 from opweave_cpu.codegen.calls import takes_part
@@ -42,7 +43,7 @@ class Job:
 
     @property
     def units(self) -> int:
-        return math.ceil(self.split.extent / self.scale) if self.split else 1
+        return -(-self.split.extent // self.scale) if self.split else 1
 
     @property
     def on_host(self) -> bool:
@@ -113,13 +114,14 @@ def _first(axes: Sequence[Axis]) -> Axis | None:
 
 
 def _call_job(call: OpCall) -> Job:
-    size = sum(buffer.size for buffer in (*call.inputs, *call.outputs))
+    size = sum(hint(buffer.size) for buffer in (*call.inputs, *call.outputs))
     shared = call.op.kind != "host" and takes_part(call)
     # Where nothing tells what an author's loop costs, one that threads can share counts as dear.
     cycles, parts = call.op.cost_of(call.node.inputs, call.node.attrs) or (
         16 * size if shared else size,
         None,
     )
+    cycles, parts = hint(cycles), hint(parts)
     if not shared:
         return Job(call, cycles)
     parts = max(1, min(4 * machine_cpus(), parts if parts is not None else 4 * machine_cpus()))
@@ -132,10 +134,12 @@ def _job(nest: Nest, split: Axis | None) -> Job:
 
 def _loop_job(nest: Nest, split: Axis | None) -> Job:
     layout = choose_layout(nest)
-    most = 1 if split is None else max(1, split.extent // (layout.lanes if split == layout.across else 1))
+    most = (
+        1 if split is None else max(1, hint(split.extent) // (layout.lanes if split == layout.across else 1))
+    )
     job = Job(
         nest,
-        layout.cycles + sum(a.buffer.nbytes for a in nest.accesses if a.writes) / 32,
+        layout.cycles + sum(hint(a.buffer.nbytes) for a in nest.accesses if a.writes) / 32,
         split,
         1,
         most,
@@ -150,20 +154,21 @@ def _loop_job(nest: Nest, split: Axis | None) -> Job:
 
 def _tile_job(nest: Nest, contraction: Contract, split: Axis | None) -> Job:
     roles = roles_of(nest)
-    tile, rows = roles.tile, math.prod(axis.extent for axis in roles.rows)
-    padding = math.ceil(roles.column.extent / tile.width) * tile.width / roles.column.extent
-    results = math.prod(axis.extent for axis in nest.parallel_axes)
-    cycles = padding * (nest.points * (0.55 if roles.rows else 2) + results * len(nest.steps)) / tile.lanes
+    tile, rows = roles.tile, math.prod(hint(axis.extent) for axis in roles.rows)
+    columns, points = hint(roles.column.extent), hint(nest.points)
+    padding = math.ceil(columns / tile.width) * tile.width / columns
+    results = math.prod(hint(axis.extent) for axis in nest.parallel_axes)
+    cycles = padding * (points * (0.55 if roles.rows else 2) + results * len(nest.steps)) / tile.lanes
     if split in roles.summed:
-        return Job(nest, cycles, split, 1, max(1, min(split.extent, nest.points // results // TILE_DEPTH)))
+        return Job(nest, cycles, split, 1, max(1, min(hint(split.extent), points // results // TILE_DEPTH)))
     if contraction.tiling.split is Split.COLUMNS or split == roles.column:
-        return Job(nest, cycles, roles.column, tile.width, math.ceil(roles.column.extent / tile.width))
+        return Job(nest, cycles, roles.column, tile.width, math.ceil(columns / tile.width))
     assert split is not None
-    least = TILE_ROWS * (4 if contraction.right.buffer.nbytes > _STAYS_CACHED else 1)
+    least = TILE_ROWS * (4 if hint(contraction.right.buffer.nbytes) > _STAYS_CACHED else 1)
     most = (
-        split.extent
+        hint(split.extent)
         if split in roles.outer
-        else min(split.extent, max(rows // least, min(machine_cpus(), rows // 8), 1))
+        else min(hint(split.extent), max(rows // least, min(machine_cpus(), rows // 8), 1))
     )
     return Job(nest, cycles, split, 1, most)
 
@@ -180,4 +185,4 @@ def _tasks_with_partial_results(job: Job, nest: Nest) -> int:
     results, tasks = math.prod(axis.extent for axis in nest.parallel_axes), partial_tasks(first.extent)
     if nest.contraction is not None:
         return tasks if nest.contraction.tiling.split is Split.DEPTH else 0
-    return tasks if first == nest.axes[0] and 4 * tasks * results <= nest.points else 0
+    return tasks if first == nest.axes[0] and 4 * tasks * hint(results) <= hint(nest.points) else 0

@@ -35,7 +35,7 @@ class SplitReduction(NamedTuple):
 
 def split_reduction(nest: Nest, tasks: int, functions: ScalarFunctions) -> SplitReduction:
     task, types = Axis(TASK, tasks), functions.step_types(nest)
-    stride = math.ceil(math.prod(axis.extent for axis in nest.parallel_axes) / _LINE) * _LINE
+    stride = -(-math.prod(axis.extent for axis in nest.parallel_axes) // _LINE) * _LINE
     offset = along(task) * stride + offset_along(nest.parallel_axes)
     partial_stores, final, totals = [], StepList(), {}
     for number, step in nest.reducers.items():

@@ -19,6 +19,7 @@ from opweave.backend import (
     Spec,
     Temporary,
     Update,
+    largest,
     lay_out,
 )
 from opweave_cpu.codegen.kernel import Location
@@ -76,12 +77,14 @@ class Placement:
                 continue
             elif first.phase < len(schedule.cached) <= last.phase:
                 self.cached.add(buffer)
-                shared[buffer] = Life(buffer.nbytes, -1, len(phases))
+                shared[buffer] = Life(largest(buffer.nbytes), -1, len(phases))
             elif _stays_within_one_sweep(buffer, found):
                 self.tile_buffers[buffer] = row = buffer.nbytes // first.sweep.cut.rows
-                local[first.sweep][buffer] = Life(row * part_rows[first.sweep], first.position, last.position)
+                local[first.sweep][buffer] = Life(
+                    largest(row * part_rows[first.sweep]), first.position, last.position
+                )
             else:
-                shared[buffer] = Life(buffer.nbytes, first.phase, last.phase)
+                shared[buffer] = Life(largest(buffer.nbytes), first.phase, last.phase)
         self.offsets, size = lay_out(shared)
         scratch = 0
         for lives in local.values():
@@ -105,7 +108,7 @@ class Placement:
         return Address(self.variable_slots[buffer], offset)
 
     def reserve(self, arena: TapeArena, results: Sequence[Spec]) -> None:
-        needed = self.nbytes + sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in results)
+        needed = self.nbytes + sum(largest(math.prod(spec.shape)) * spec.dtype.itemsize for spec in results)
         try:
             np.empty(needed, np.uint8)  # untouched, it costs nothing; the system refuses what could never fit
             arena.reserve(self.nbytes)
@@ -120,8 +123,8 @@ def _stays_within_one_sweep(buffer: Buffer, uses: Sequence[_Use]) -> bool:
 
 
 def too_large(needed: int, buffers: Iterable[Buffer]) -> MemoryError:
-    largest = sorted(buffers, key=lambda buffer: -buffer.nbytes)[:3]
-    named = ", ".join(f"{_name(buffer)} ({buffer.nbytes / 2**30:.1f} GiB)" for buffer in largest)
+    worst = sorted(buffers, key=lambda buffer: -largest(buffer.nbytes))[:3]
+    named = ", ".join(f"{_name(buffer)} ({buffer.nbytes / 2**30:.1f} GiB)" for buffer in worst)
     return MemoryError(f"the plan needs {needed / 2**30:.1f} GiB; the largest tensors are {named}")
 
 

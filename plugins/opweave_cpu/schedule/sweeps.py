@@ -5,12 +5,13 @@ What passes between its jobs stays in one core's cache.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opweave.backend import threshold
+from opweave.backend import at_most, gcd, hint, is_dynamic, larger, threshold
 from opweave_cpu.runtime.interrupts import LONGEST_PART
 from opweave_cpu.schedule.jobs import Job
 from opweave_cpu.target import cache_bytes, machine_cpus, target
@@ -33,8 +34,8 @@ class Cut(NamedTuple):
 
     @staticmethod
     def of(job: Job) -> Cut:
-        streamed = sum(buffer.nbytes for buffer, aligned in job.aligned.items() if aligned)
-        return Cut(job.units, min(job.units, job.most_parts), job.tasks, job.cycles, streamed // 2)
+        streamed = sum(hint(buffer.nbytes) for buffer, aligned in job.aligned.items() if aligned)
+        return Cut(job.units, min(hint(job.units), job.most_parts), job.tasks, job.cycles, streamed // 2)
 
     @property
     def least_parts(self) -> int:
@@ -43,11 +44,11 @@ class Cut(NamedTuple):
         return min(self.most_parts, max(threads, self.nbytes // (2 * cache_bytes())))
 
     def joined(self, other: Cut) -> Cut | None:
-        rows, tasks = math.gcd(self.rows, other.rows), max(self.tasks, other.tasks)
-        most = min(rows, self.most_parts, other.most_parts)
+        rows, tasks = gcd(self.rows, other.rows), max(self.tasks, other.tasks)
+        most = min(hint(rows), self.most_parts, other.most_parts)
         if (
             most < max(self.least_parts, other.least_parts, 2)
-            or rows < tasks
+            or not at_most(tasks, rows)
             or {self.tasks, other.tasks} - {0, tasks}
         ):
             return None
@@ -73,7 +74,7 @@ class Sweep:
         return Sweep([job], Cut.of(job))
 
     def tasks(self, threaded: bool) -> list[TaskRows]:
-        cut, cpus = self.cut, machine_cpus()
+        cut, cpus, rows = self.cut, machine_cpus(), hint(self.cut.rows)
         worthwhile = max(1, int(cut.cycles / (_PER_CALL * len(self.jobs))))
         count = (
             min(
@@ -88,17 +89,25 @@ class Sweep:
         count = cut.tasks or (count if count < cpus else count - count % cpus)
         # A part should touch no more than half of a core's cache.
         wanted = math.ceil(max(2 * cut.nbytes / cache_bytes(), cut.cycles / LONGEST_PART))
-        if cut.tasks and all(job.layout for job in self.jobs) and 2 * cut.nbytes >= _LONG_ROW * cut.rows:
+        if cut.tasks and all(job.layout for job in self.jobs) and 2 * cut.nbytes >= _LONG_ROW * rows:
             # A reduction walks down the columns of a part, and adds each part's result to its task's.
-            wanted = max(wanted, min(cut.rows // _STREAMS, _MOST_ADDED * count))
+            wanted = max(wanted, min(rows // _STREAMS, _MOST_ADDED * count))
         parts = max(count, min(cut.most_parts, worthwhile, wanted))
         # Boundaries on round numbers keep vectors and tiles whole.
         grain = next(
-            g for g in (64, 16, 4, 2, 1) if cut.rows % (g * count) == 0 or cut.rows >= 8 * g * count or g == 1
+            g
+            for g in (64, 16, 4, 2, 1)
+            if cut.rows % (g * count) == 0 or at_most(8 * g * count, cut.rows) or g == 1
         )
         edges = [cut.rows * task // count // grain * grain for task in range(count)] + [cut.rows]
-        step = math.ceil(max(b - a for a, b in itertools.pairwise(edges)) / (parts // count))
-        grain = next(g for g in (64, 16, 4, 2, 1) if step >= 2 * g or step % g == 0)
-        return [
-            TaskRows(low, high, math.ceil(step / grain) * grain) for low, high in itertools.pairwise(edges)
-        ]
+        longest = functools.reduce(larger, [b - a for a, b in itertools.pairwise(edges)])
+        step = -(-longest // (parts // count))
+        if is_dynamic(step) and parts > count:  # what suits the cache is so many bytes, at any size
+            step = larger(hint(step) * hint(row := self._row_bytes()) // row, 1)
+        grain = next(g for g in (64, 16, 4, 2, 1) if hint(step) >= 2 * g or step % g == 0)
+        return [TaskRows(low, high, -(-step // grain) * grain) for low, high in itertools.pairwise(edges)]
+
+    def _row_bytes(self) -> int:
+        """Return a row's share of the largest buffer that the jobs go through row by row."""
+        sizes = [buffer.nbytes for job in self.jobs for buffer, aligned in job.aligned.items() if aligned]
+        return larger(max(sizes, key=hint, default=0) // self.cut.rows, 1)

@@ -1,0 +1,90 @@
+"""Chooses the sizes that a plan for a range is made for, from those that a function has been called with."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import random
+from collections.abc import Container, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+SAMPLES = 24
+LEAST = 2  # a size of 1 broadcasts and one of 0 leaves nothing to do, so each has a plan of its own
+_SPAN = 16  # the greatest size of a range, over its least
+_MOST_RELATED = 12  # distinct sizes among which sums and products are looked for
+
+
+class Column(NamedTuple):
+    """One of a call's sizes."""
+
+    seen: Sequence[int]  # in this call, and then in earlier ones
+    samples: Sequence[int]
+    symbols: frozenset[Hashable]  # the free sizes that it follows from
+    free: bool = False
+
+
+def column_for(
+    name: Hashable, seen: Sequence[int], earlier: Sequence[Column], fixed: Container[Hashable], *, tight: bool
+) -> Column:
+    """Return the samples of a size: its value if it never changed, else a formula of others, else a range.
+
+    A `tight` range ends just above the size, which saves memory.
+    """
+    if seen[0] < LEAST or (
+        all(n == seen[0] or n < LEAST for n in seen[1:]) and max(seen[1:], default=LEAST) >= LEAST
+    ):
+        return _constant(seen)
+    for formula in _formulas(seen, earlier):
+        if all(a == b or a < LEAST for a, b in zip(seen, formula.seen, strict=False)):
+            return formula._replace(seen=seen)
+    if name in fixed:
+        return _constant(seen)
+    return Column(seen, _range(seen, random.Random(len(earlier)), tight=tight), frozenset([name]), free=True)
+
+
+def _constant(seen: Sequence[int]) -> Column:
+    return Column(seen, [seen[0]] * SAMPLES, frozenset())
+
+
+def _formulas(seen: Sequence[int], earlier: Sequence[Column]) -> Iterator[Column]:
+    """Yield the ways in which a size may follow from earlier ones, as a cache's length does from a position."""
+    varying = list({tuple(c.seen): c for c in earlier if len(set(c.seen)) > 1}.values())
+    yield from (column._replace(free=False) for column in varying)
+    for column in varying:
+        shift = seen[0] - column.seen[0]
+        yield _combined(operator.add, column, _constant([shift] * len(seen)))
+        if column.seen[0] > 0:
+            yield _combined(operator.mul, column, _constant([seen[0] // column.seen[0]] * len(seen)))
+    for a, b in itertools.combinations(varying[:_MOST_RELATED], 2):
+        yield from (_combined(function, a, b) for function in (operator.add, operator.mul))
+
+
+def _combined(function: object, a: Column, b: Column) -> Column:
+    assert callable(function)
+    return Column(
+        list(map(function, a.seen, b.seen)), list(map(function, a.samples, b.samples)), a.symbols | b.symbols
+    )
+
+
+def _range(seen: Sequence[int], rng: random.Random, *, tight: bool) -> list[int]:
+    """The hint, both ends, and sizes between them that fill vectors and tiles or just miss them."""
+    size = seen[0]
+    most = (
+        size + size // 4 + 1 if tight else 1 << (3 * max(n for n in seen if n <= 2 * size) // 2).bit_length()
+    )
+    least = max(LEAST, min(most // _SPAN, size // 2))
+    middle = rng.randint(least, most)
+    special = [
+        most,
+        least,
+        most - 1,
+        least + 1,
+        most // 2 + 1,
+        middle // 240 * 240,
+        middle // 48 * 48,
+        *seen[1:],
+    ]
+    chosen = [n for n in special if least <= n <= most][: SAMPLES // 2]
+    chosen += [round(least * (most / least) ** rng.random()) for _ in range(SAMPLES - 3 - len(chosen))]
+    rng.shuffle(chosen)
+    return [size, most, least, *chosen]

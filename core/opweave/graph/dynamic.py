@@ -1,0 +1,438 @@
+"""Sizes that a plan reads at run time, so that it serves a range of them.
+
+The compiler plans for several sizes at once. A `Dynamic` stands for an int, and holds the value that it has at
+each of these samples. The first is the *hint*: the call that is being planned. Arithmetic is recorded in a
+`SizeTrace`, and so is each answer that a comparison gives, as a *guard*. A later call replays the trace on its
+own sizes. If all guards hold, the compiler would have decided the same, and the replay gives the plan's numbers.
+
+    n * 64 // n    is 64 at every sample, so it is the int 64, with a guard
+    n > 16         if samples disagree, the hint decides, with a guard that narrows the plan's range
+    range(n)       needs the value, and raises `SizeNeeded`: planning starts again with that size fixed
+
+So samples only make a plan serve more sizes or fewer. They never make it wrong.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import struct
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+Number = Any  # an int, a float or a `Dynamic`
+
+# In these modules, `a == b` asks whether two sizes are always equal, and they must be right if the answer is no
+# and yet the sizes coincide. Anywhere else `==` is exact, and "no" adds a guard.
+_COMPILER = (
+    "opweave.compiler.",
+    "opweave.ir.",
+    "opweave.graph.dynamic",
+    "opweave.graph.indices",
+    "opweave.graph.keys",
+    "opweave.kinds.contraction",
+    "opweave.kinds.index_map",
+    "opweave.kinds.reach",
+    "opweave.kinds.subscripts",
+    "opweave.scalar.",
+    "opweave_cpu.",
+)
+
+
+class SizeNeeded(BaseException):
+    """Python needs the value of a dynamic size. Code that catches its own errors must not stop this."""
+
+    def __init__(self, symbols: frozenset[Hashable]) -> None:
+        self.symbols = symbols
+
+
+def _float_bits(value: float) -> int:
+    return struct.unpack("q", struct.pack("d", value))[0]
+
+
+# What a trace may hold, and how its replay spells that.
+_SPELLINGS: dict[Callable[..., Any], str] = {
+    operator.add: "{} + {}",
+    operator.sub: "{} - {}",
+    operator.mul: "{} * {}",
+    operator.floordiv: "{} // {}",
+    operator.mod: "{} % {}",
+    operator.truediv: "{} / {}",
+    operator.pow: "({}) ** {}",
+    operator.eq: "{} == {}",
+    operator.ne: "{} != {}",
+    operator.le: "{} <= {}",
+    operator.lt: "{} < {}",
+}
+
+
+class _Step(NamedTuple):
+    function: Callable[..., Any] | None  # None reads the next of the call's sizes
+    arguments: tuple[Number, ...]
+    result: Number  # a new `Dynamic`, or else what the step must give: then it is a guard
+    defines: bool
+
+
+class SizeTrace:
+    """All that the making of one plan has done with its dynamic sizes."""
+
+    def __init__(self, samples: int) -> None:
+        self.samples = samples
+        self.live = [True] * samples  # the samples that no guard has ruled out
+        self._steps: list[_Step] = []
+        self._by_values: dict[tuple[int, ...], Dynamic] = {}
+        self._results: dict[Hashable, Number] = {}
+        self._read = 0
+        self._replayed = 0  # steps whose guards an earlier replay has checked
+        self.sizes: Sequence[int] = ()  # of the latest call, for messages
+
+    def read(self, values: Sequence[int], symbols: frozenset[Hashable]) -> Number:
+        """Return the next of a call's sizes, which has these values at the samples."""
+        self._read += 1
+        return self._record(None, (self._read - 1,), tuple(values), symbols)
+
+    def apply(self, function: Callable[..., Any], *arguments: Number) -> Number:
+        key = (function, *[a.key if type(a) is Dynamic else (type(a), a) for a in arguments])
+        if (found := self._results.get(key)) is None:
+            symbols = frozenset().union(*[a.symbols for a in arguments if type(a) is Dynamic])
+            values = self._at_samples(function, arguments)
+            found = self._results[key] = self._record(function, arguments, values, symbols)
+        return found
+
+    def _at_samples(self, function: Callable[..., Any], arguments: Sequence[Number]) -> tuple[Any, ...]:
+        columns = [a.values if type(a) is Dynamic else (a,) * self.samples for a in arguments]
+        try:
+            return tuple(map(function, *columns))
+        except (
+            ArithmeticError,
+            ValueError,
+        ):  # such a sample is outside the plan's range, as a replay would find
+            hint, values = function(*(column[0] for column in columns)), []
+            for sample, row in enumerate(zip(*columns, strict=True)):
+                try:
+                    values.append(function(*row))
+                except (ArithmeticError, ValueError):
+                    values.append(hint)
+                    self.live[sample] = False
+            return tuple(values)
+
+    def _record(self, function: Any, arguments: Any, values: tuple[Any, ...], symbols: Any) -> Number:
+        whole = type(values[0]) is int
+        known = None
+        if whole:  # numbers that are equal at all samples are one object
+            known = values[0] if values.count(values[0]) == len(values) else self._by_values.get(values)
+        result = Dynamic(self, len(self._steps), values, symbols) if known is None else known
+        self._steps.append(_Step(function, arguments, result, known is None))
+        if whole and known is None:
+            self._by_values[values] = result
+        return result
+
+    def always(self, relation: Callable[..., Any], a: Number, b: Number) -> bool:
+        """Say whether a relation holds at all samples. If so, the plan relies on it."""
+        key = relation, *[x.key if type(x) is Dynamic else (x,) for x in (a, b)]
+        if key in self._results:
+            return True
+        if not all(itertools.compress(self._at_samples(relation, (a, b)), self.live)):
+            return False
+        self._results[key] = True
+        self._steps.append(_Step(relation, (a, b), True, False))
+        return True
+
+    def decide(
+        self, relation: Callable[..., Any], opposite: Callable[..., Any], a: Number, b: Number
+    ) -> bool:
+        """Return a relation's truth at the hint, and narrow the plan to the sizes that agree."""
+        truth = relation(hint(a), hint(b))
+        holds = (relation, a, b) if truth else (opposite, b, a)
+        if not self.always(*holds):
+            self.narrow(self._at_samples(holds[0], holds[1:]))
+            self.always(*holds)
+        return truth
+
+    def narrow(self, kept: Sequence[bool]) -> None:
+        self.live = list(map(operator.and_, self.live, kept))
+
+    def replay(self, wanted: Sequence[Number]) -> Callable[[Sequence[int]], Sequence[Any] | None]:
+        """Return a function from a call's sizes to the values of `wanted`, or to None if a guard fails.
+
+        It leaves out the guards that earlier replays check.
+        """
+        needed = {x.key for x in wanted if type(x) is Dynamic}
+        lines, names = [], dict[str, Any]()
+
+        def spelled(x: Any) -> str:
+            if type(x) is Dynamic:
+                return f"v{x.key}"
+            return repr(x) if type(x) is int else names.setdefault(name := f"c{len(names)}", x) is x and name  # type: ignore[return-value]
+
+        for number in reversed(range(len(self._steps))):
+            function, arguments, result, defines = self._steps[number]
+            checks = not defines or isinstance(function, _Formula)  # a formula may refuse its arguments
+            if number not in needed and not (checks and number >= self._replayed):
+                continue
+            needed.update([x.key for x in (*arguments, result) if type(x) is Dynamic])
+            if function is None:
+                text = f"sizes[{arguments[0]}]"
+            else:
+                pattern = _SPELLINGS.get(function) or f"{spelled(function)}({'{}, ' * len(arguments)})"
+                text = pattern.format(*map(spelled, arguments))
+            test = f"not {text}" if result is True else f"{text} != {spelled(result)}"
+            lines.append(f"v{number} = {text}" if defines else f"if {test}: return None")
+        self._replayed = len(self._steps)
+        body = "\n    ".join([*reversed(lines), f"return [{', '.join(map(spelled, wanted))}]"])
+        exec(f"def replay(sizes):\n    {body}", names)  # only numbers and our own names are written into it
+        return names["replay"]
+
+    def current(self, number: Dynamic) -> Any:
+        """Return a number's value in the latest call, or its hint before the first."""
+        if len(self.sizes) < self._read:
+            return number.values[0]
+        found: dict[int, Any] = {}
+        for key, (function, arguments, _, defines) in enumerate(self._steps[: number.key + 1]):
+            if defines:
+                given = [found[x.key] if type(x) is Dynamic else x for x in arguments]
+                found[key] = function(*given) if function else self.sizes[given[0]]
+        return found[number.key]
+
+
+def _in_compiler() -> bool:
+    """Say whether the caller's caller is a module that knows about dynamic sizes."""
+    return sys._getframe(2).f_globals.get("__name__", "").startswith(_COMPILER)
+
+
+def _operand(value: Any) -> Number | None:
+    if type(value) in (int, Dynamic, float):
+        return value
+    return int(value) if isinstance(value, int) else value.item() if _is_numpy_number(value) else None
+
+
+def _is_numpy_number(value: Any) -> bool:
+    return type(value).__module__ == "numpy" and isinstance(value, np.integer | np.float64)
+
+
+def _arithmetic(function: Callable[..., Any], unit: int | None = None) -> tuple[Any, Any]:
+    def forward(self: Dynamic, other: Any) -> Any:
+        if type(other) is int and other == unit:
+            return self
+        return NotImplemented if (b := _operand(other)) is None else self.trace.apply(function, self, b)
+
+    def reflected(self: Dynamic, other: Any) -> Any:
+        if function in (operator.add, operator.mul):
+            return forward(self, other)
+        return NotImplemented if (a := _operand(other)) is None else self.trace.apply(function, a, self)
+
+    return forward, reflected
+
+
+def _order(relation: Callable[..., Any], opposite: Callable[..., Any], *, swap: bool = False) -> Any:
+    def method(self: Dynamic, other: Any) -> Any:
+        if (other := _operand(other)) is None:
+            return NotImplemented
+        a, b = (other, self) if swap else (self, other)
+        if (type(hint(a)) is float or type(hint(b)) is float) and _in_compiler():  # an estimate of a cost
+            return relation(hint(a), hint(b))
+        return self.trace.decide(relation, opposite, a, b)
+
+    return method
+
+
+class Dynamic:
+    """An int that varies within a plan's range, or a float that is computed from such."""
+
+    __slots__ = ("key", "symbols", "trace", "values")
+    __array_ufunc__ = None
+
+    def __init__(self, trace: SizeTrace, key: int, values: tuple[Any, ...], symbols: frozenset[Any]) -> None:
+        self.trace, self.key, self.values, self.symbols = trace, key, values, symbols
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Authors tell a known size from a symbolic one by `isinstance(size, int)`."""
+        return type(self.values[0])
+
+    __add__, __radd__ = _arithmetic(operator.add, 0)
+    __sub__, __rsub__ = _arithmetic(operator.sub, 0)
+    __mul__, __rmul__ = _arithmetic(operator.mul, 1)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(operator.mod)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
+    __pow__, __rpow__ = _arithmetic(operator.pow)
+    __lt__, __gt__ = _order(operator.lt, operator.le), _order(operator.lt, operator.le, swap=True)
+    __le__, __ge__ = _order(operator.le, operator.lt), _order(operator.le, operator.lt, swap=True)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return self.trace.apply(abs, self)
+
+    def __ceil__(self) -> Any:
+        return self.trace.apply(math.ceil, self)
+
+    def __floor__(self) -> Any:
+        return self.trace.apply(math.floor, self)
+
+    def __eq__(self, other: object) -> Any:
+        if other is self:
+            return True
+        if (other := _operand(other)) is None:
+            return NotImplemented
+        return not _in_compiler() and self._equals(other)
+
+    def __ne__(self, other: object) -> Any:
+        if other is self:
+            return False
+        if (other := _operand(other)) is None:
+            return NotImplemented
+        return _in_compiler() or not self._equals(other)
+
+    def __bool__(self) -> bool:
+        return _in_compiler() or not self._equals(0)
+
+    def _equals(self, other: Number) -> bool:
+        if self.values[0] == hint(other):  # by chance, since it is another object
+            raise SizeNeeded(frozenset())
+        return not self.trace.decide(operator.ne, operator.eq, self, other)
+
+    def __hash__(self) -> int:
+        if not _in_compiler():
+            self._needed()
+        return id(self) >> 4
+
+    def _needed(self, *_: Any, **__: Any) -> NoReturn:
+        raise SizeNeeded(self.symbols)
+
+    __index__ = __int__ = __float__ = __complex__ = __round__ = __trunc__ = __array__ = _needed
+
+    def __repr__(self) -> str:
+        return repr(self.trace.current(self))
+
+    def __format__(self, pattern: str) -> str:
+        return format(self.trace.current(self), pattern)
+
+
+def is_dynamic(value: Any) -> bool:
+    return type(value) is Dynamic
+
+
+def hint(value: Number) -> Any:
+    """Return the value in the call that is being planned, for a choice that is right at any other too."""
+    return value.values[0] if type(value) is Dynamic else value
+
+
+def at_most(a: Number, b: Number) -> bool:
+    """Say whether `a <= b` throughout the plan's range."""
+    if type(a) is Dynamic:
+        return a is b or a.trace.always(operator.le, a, b)
+    return b.trace.always(operator.le, a, b) if type(b) is Dynamic else a <= b
+
+
+def largest(value: Number) -> Any:
+    """Return the greatest value in the plan's range."""
+    if type(value) is not Dynamic:
+        return value
+    most = max(itertools.compress(value.values, value.trace.live))
+    at_most(value, most)
+    return most
+
+
+def smallest(value: Number) -> Any:
+    """Return the least value in the plan's range."""
+    return -largest(-value)
+
+
+def _without_deciding(pick: Callable[..., Any]) -> Callable[[Number, Number], Any]:
+    def picked(a: Number, b: Number) -> Any:
+        if type(a) is Dynamic:
+            return a.trace.apply(pick, a, b)
+        return b.trace.apply(pick, a, b) if type(b) is Dynamic else pick(a, b)
+
+    return picked
+
+
+smaller, larger = _without_deciding(min), _without_deciding(max)
+
+
+def gcd(*numbers: Number) -> Any:
+    """Return a common divisor: the greatest one that is a plain number or one of the sizes' own factors."""
+    dynamic = [n for n in numbers if type(n) is Dynamic]
+    if not dynamic:
+        return math.gcd(*numbers)
+    trace = dynamic[0].trace
+    values = trace._at_samples(math.gcd, numbers)
+    # What the samples share only by chance, as two lengths may share a factor, is no use.
+    common = math.gcd(*values)
+    factors = (x for x in trace._by_values.values() if x.values[0] > 0 and values[0] % x.values[0] == 0)
+    for factor in sorted(factors, key=hint, reverse=True) if values[0] != common else ():
+        if all(n > 0 and value % n == 0 for value, n in zip(values, factor.values, strict=True)):
+            common = factor * math.gcd(*map(operator.floordiv, values, factor.values))
+            break
+    for number in numbers:
+        remainder = number % common
+        assert remainder == 0
+    return common
+
+
+def float_bits(value: Dynamic) -> Number:
+    return value.trace.apply(_float_bits, value)
+
+
+def current(value: Number) -> Any:
+    """Return the value in the call that is running."""
+    return value.trace.current(value) if type(value) is Dynamic else value
+
+
+def dynamic_in(values: Iterable[Any]) -> list[Dynamic]:
+    """Return the dynamic numbers among `values`, and in tuples among them."""
+    found: list[Dynamic] = []
+    for value in values:
+        if type(value) is Dynamic:
+            found.append(value)
+        elif type(value) is tuple:
+            found += dynamic_in(value)
+    return found
+
+
+def need_values(values: Iterable[Any]) -> None:
+    """Have the plan made for one value of each size that these depend on."""
+    if found := dynamic_in(values):
+        raise SizeNeeded(frozenset().union(*(number.symbols for number in found)))
+
+
+class _Formula(NamedTuple):
+    """A function of sizes, with this class among its arguments for each dynamic one."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __call__(self, *sizes: Any) -> Any:
+        return self.function(*_replaced(self.arguments, lambda x: x is _Formula, iter(sizes)))
+
+
+def _replaced(value: Any, is_gap: Callable[[Any], bool], fills: Iterator[Any]) -> Any:
+    if type(value) is tuple:
+        return tuple([_replaced(item, is_gap, fills) for item in value])
+    return next(fills) if is_gap(value) else value
+
+
+def call_on_sizes(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """Return `function(*arguments)`. On dynamic sizes it runs for each call, and so may branch as it likes."""
+    if not (sizes := dynamic_in(arguments)):
+        return function(*arguments)
+    formula = _Formula(function, _replaced(arguments, is_dynamic, itertools.repeat(_Formula)))
+    if function in _SPELLINGS or type(formula(*map(hint, sizes))) not in (int, float):
+        return function(*arguments)
+    return sizes[0].trace.apply(formula, *sizes)
