@@ -71,9 +71,9 @@ class Builder:
 
         return tuple(self.shuffled(max((draw() for _ in range(3)), key=math.prod)))
 
-    def leaf(self, array: Any, role: Any = None) -> Ref:
+    def leaf(self, array: Any, role: Any = None, indexes: int = 0) -> Ref:
         array = np.asarray(array)
-        self.graph.nodes.append(Leaf(role or self.one_of(_ROLES), array))
+        self.graph.nodes.append(Leaf(role or self.one_of(_ROLES), array, indexes))
         self.values.append(Value(array, array.dtype))
         return Ref(len(self.values) - 1)
 
@@ -102,7 +102,7 @@ class Builder:
         array = self.rng.integers(-size if lowest is None else lowest, size, shape)
         if array.size and self.chance(0.4):
             array = array.flat[np.minimum(self.rng.zipf(2, shape), array.size) - 1]
-        return self.leaf(np.asarray(array, self.one_of(["int32", "int64"])))
+        return self.leaf(np.asarray(array, self.one_of(["int32", "int64"])), indexes=size)
 
     def call(self, function: str, *args: Any, **kwargs: Any) -> Ref:
         call = Call(function, args, kwargs)

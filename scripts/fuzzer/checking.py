@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import pkgutil
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import opweave as ow
-from fuzzer import custom_ops
+from fuzzer import custom_ops, resizing
 from fuzzer.bounded import Value
 from fuzzer.graphs import Graph, Leaf, Ref, looked_up
 from fuzzer.reference import FUNCTIONS
@@ -29,6 +30,7 @@ class WrongValueError(AssertionError):
 class Tally:
     elements: int = 0
     tight: int = 0  # those of them whose bound is tight
+    sizes: int = 0  # calls of functions with symbolic sizes
 
 
 def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
@@ -36,37 +38,97 @@ def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
     if graph.on_demand and device == "cpu":
         _check_on_demand(graph, leaves, tally)
         return
-    tensors = graph.replay(_in_opweave, {n: _as_tensor(n, leaf) for n, leaf in leaves.items()})
-    fed = [n for n, leaf in leaves.items() if leaf.role.endswith("input")]
-    variables = [n for n, leaf in leaves.items() if leaf.role == "variable"]
-    updates = {looked_up(x, tensors): looked_up(new, tensors) for x, new in graph.updates.items()}
-    outputs = looked_up(graph.outputs, tensors)
-    function = ow.compile([tensors[n] for n in fed], outputs, updates, device=device, **graph.options)
-    if outputs and len(graph.nodes) % _INLINED_ONE_IN == 0:
-        function = _inlined(function, [leaves[n] for n in fed], device=device, **graph.options)
+    compiled = _Compiled(graph, {n: _as_tensor(n, leaf) for n, leaf in leaves.items()}, device)
+    if graph.outputs and len(graph.nodes) % _INLINED_ONE_IN == 0:
+        fed = [leaves[n] for n in compiled.fed]
+        compiled.function = _inlined(compiled.function, fed, device=device, **graph.options)
     arrays = {n: leaf.array for n, leaf in leaves.items()}
     if graph.tries_bad_indices:
-        _fail_once(function, [arrays[n] for n in fed], {tensors[n]: arrays[n] for n in variables})
+        feeds = [arrays[n] for n in compiled.fed]
+        _fail_once(compiled.function, feeds, {w: arrays[n] for n, w in compiled.variables.items()})
     for _ in range(graph.calls):
         try:
-            wanted = graph.replay(FUNCTIONS.__getitem__, {n: Value(a, a.dtype) for n, a in arrays.items()})
+            wanted = _by_oracle(graph, arrays)
         except UndecidedError:  # only for the feeds of a later call
             return
+        if not compiled.call(arrays, wanted, tally):
+            return
+        arrays |= _flipped(arrays, compiled.fed)
+
+
+def _by_oracle(graph: Graph, arrays: dict[int, np.ndarray]) -> list[Any]:
+    return graph.replay(FUNCTIONS.__getitem__, {n: Value(a, a.dtype) for n, a in arrays.items()})
+
+
+class _Compiled:
+    def __init__(self, graph: Graph, leaves: dict[int, ow.Tensor], device: str = "cpu") -> None:
+        self.graph, tensors = graph, graph.replay(_in_opweave, leaves)
+        self.fed = [n for n, tensor in leaves.items() if tensor.op.kind == "input"]
+        self.variables = {n: tensor for n, tensor in leaves.items() if isinstance(tensor, ow.Variable)}
+        updates = {looked_up(x, tensors): looked_up(new, tensors) for x, new in graph.updates.items()}
+        inputs, outputs = [leaves[n] for n in self.fed], looked_up(graph.outputs, tensors)
+        self.function = ow.compile(inputs, outputs, updates, device=device, **graph.options)
+
+    def call(self, arrays: dict[int, np.ndarray], wanted: list[Any], tally: Tally) -> bool:
+        """Compare one call, and put the variables' new values into `arrays`. Say whether all is finite."""
+        graph = self.graph
         checked = looked_up([*graph.outputs, *graph.updates.values()], wanted)
         try:
-            results = function(*(arrays[n] for n in fed))
+            results = self.function(*(arrays[n] for n in self.fed))
         except ow.NumericsError:
             if all(np.isfinite(y.error).all() and np.isfinite(y.array).all() for y in checked):
                 raise
-            return
+            return False
         for ref, result in zip(graph.outputs, results, strict=True):
             _compare(result, looked_up(ref, wanted), repr(ref), tally)
-        for n in variables:
-            arrays[n] = tensors[n].numpy()
+        for n, variable in self.variables.items():
+            arrays[n] = variable.numpy()
             _compare(arrays[n], looked_up(graph.updates.get(Ref(n), Ref(n)), wanted), f"variable v{n}", tally)
-        if not all(np.isfinite(y.error).all() for y in checked):
-            return
-        arrays |= _flipped(arrays, fed)
+        return all(np.isfinite(y.error).all() for y in checked)
+
+
+def check_sizes(graph: Graph, tally: Tally) -> None:
+    """Call one function at several sizes. Those are left out that the graph's other numbers do not fit."""
+    trials = resizing.sizes_to_try(graph, np.random.default_rng(graph.resizes))
+    if not trials:
+        return
+    names = {size: ow.input("size", (f"n{size}",)).shape[0] for size in trials[0]}
+    drawn = {number: node for number, node in enumerate(graph.nodes) if isinstance(node, Leaf)}
+
+    def compiled_for(sizes: resizing.Sizes) -> _Compiled:
+        other = resizing.with_sizes(graph, sizes)
+        leaves = {
+            n: ow.input(f"v{n}", resizing.resized_number(leaf.array.shape, sizes), leaf.array.dtype)
+            if resizing.varies(leaf, sizes)
+            else _as_tensor(n, leaf)
+            for n, leaf in drawn.items()
+        }
+        return _Compiled(other, leaves)
+
+    try:
+        compiled = compiled_for(names)
+    except (ValueError, TypeError, IndexError):  # a step has built on the value of a size
+        return
+    for sizes in trials:
+        arrays = {n: resizing.resized_array(leaf, sizes) for n, leaf in drawn.items()}
+        try:
+            wanted = _by_oracle(resizing.with_sizes(graph, sizes), arrays)
+        except Exception:
+            continue
+        for n, variable in compiled.variables.items():
+            variable.assign(arrays[n])
+        try:
+            compiled.call(dict(arrays), wanted, tally)
+        except WrongValueError as error:
+            raise WrongValueError(f"at the sizes {sizes}, {error}") from None
+        except (ValueError, TypeError, IndexError) as error:
+            # The oracle is lenient with shapes and indices. A graph that is built for these sizes is not.
+            with contextlib.suppress(ValueError, TypeError, IndexError):
+                compiled_for(sizes).call(arrays, wanted, tally)
+                if "no input of this function has the size" not in str(error):
+                    raise WrongValueError(f"at the sizes {sizes}, only symbolic ones fail: {error}") from None
+        else:
+            tally.sizes += 1
 
 
 def _inlined(function: ow.Function, fed: list[Leaf], **options: Any) -> ow.Function:
@@ -83,7 +145,7 @@ def _check_on_demand(graph: Graph, leaves: dict[int, Leaf], tally: Tally) -> Non
     arrays = {n: leaf.array for n, leaf in leaves.items()}
     for _ in range(2):
         try:
-            wanted = graph.replay(FUNCTIONS.__getitem__, {n: Value(a, a.dtype) for n, a in arrays.items()})
+            wanted = _by_oracle(graph, arrays)
         except UndecidedError:
             return
         made = {

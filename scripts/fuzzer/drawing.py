@@ -41,6 +41,7 @@ def completed(b: Builder, outputs: list[Ref], order: int) -> Graph:
         graph.options["check_numerics"] = True
     graph.tries_bad_indices = b.chance(0.1)
     graph.calls = 2 if b.chance(0.3) else 1
+    graph.resizes = b.below(1 << 30)
     graph.on_demand = b.chance(0.06)
     return graph
 

@@ -25,6 +25,7 @@ class Ref:
 class Leaf:
     role: Literal["input", "named input", "variable", "constant"]  # a named input's sizes are symbolic
     array: np.ndarray
+    indexes: int = 0  # the size of the axis that its elements are indices into, if they are
 
     def __str__(self) -> str:
         return f"{self.role} {self.array.dtype} {self.array.shape}"
@@ -98,6 +99,7 @@ class Graph:
     options: dict[str, Any] = field(default_factory=dict)  # of `ow.compile`
     tries_bad_indices: bool = False  # in a call before the others, which must change nothing if it fails
     on_demand: bool = False  # built from constants and asked for its values, instead of compiled
+    resizes: int | None = None  # a seed for the other sizes that it is called at
     calls: int = 1  # later calls see the updated variables, and feeds in another order
 
     def replay(self, functions: Callable[[str], Any], leaves: Mapping[int, Any]) -> list[Any]:

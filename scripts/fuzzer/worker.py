@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import faulthandler
 import json
+import os
 import sys
 import traceback
 from dataclasses import asdict, dataclass
@@ -14,7 +15,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from fuzzer import drawing
-from fuzzer.checking import Tally, WrongValueError, check
+from fuzzer.checking import Tally, WrongValueError, check, check_sizes
 from fuzzer.regions import drawing as region_drawing
 
 FAMILIES = {"plain": drawing.draw, "regions": region_drawing.draw}
@@ -34,7 +35,10 @@ def outcome_of(family: str, seed: int, largest: int, device: str) -> Outcome:
     with np.errstate(all="ignore"):
         graph = FAMILIES[family](seed, largest)
         try:
-            check(graph, tally, device)
+            if not os.environ.get("ONLY_SIZES"):
+                check(graph, tally, device)
+            if device == "cpu":
+                check_sizes(graph, tally)
         except WrongValueError as error:
             return Outcome(seed, fault=f"{error}\n{graph}")
         except Exception:

@@ -159,7 +159,6 @@ class Specialiser(Rewriter):
     def expansion(self, op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor | None:
         if not isinstance(op, RegionOp):
             return super().expansion(op, inputs, attrs)
-        need_values([*(x.shape for x in inputs), *attrs.values()])
         return op.specialised(self, inputs, attrs)
 
     def value_of(self, tensor: Tensor, wanted: Tensor | None = None) -> np.ndarray:

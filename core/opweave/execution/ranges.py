@@ -58,7 +58,9 @@ class Ranges:
         self._inputs, self._make = inputs, make
         self._ranges: list[_Range] = []  # the last used first
         self._history: dict[Hashable, deque[tuple[int, ...]]] = defaultdict(lambda: deque(maxlen=_HISTORY))
-        self._fixed: set[Hashable] = set()  # sizes whose value some Python code needs
+        # How often Python code has needed each size's value. Once may be chance, as when a slice is empty.
+        self._needed: Counter[Hashable] = Counter()
+        self._fixed: set[Hashable] = set()  # in the plan that is being made
         self._tight = False
         self._failures = 0  # in a row
         self._counts: Counter[Hashable] = Counter()
@@ -92,6 +94,7 @@ class Ranges:
 
     def generalise(self, start: Progress, reached: Progress) -> tuple[Plan, Arrays] | None:
         """Make a plan for a range, if some size that the call has `reached` has had another value before."""
+        self._fixed = {name for name, count in self._needed.items() if count > 1}
         while any(column.free for column in self._columns(reached, [])):
             self._failures += 1
             if self._failures > 2 and self._failures.bit_count() > 1:  # what keeps failing is tried ever less
@@ -111,6 +114,7 @@ class Ranges:
     def _learn_from(self, error: BaseException | None) -> bool:
         """Say whether another try may do better."""
         if isinstance(error, SizeNeeded) and not error.symbols <= self._fixed:
+            self._needed.update(error.symbols - self._fixed)
             self._fixed |= error.symbols
             return True
         if isinstance(error, MemoryError) and not self._tight:
