@@ -35,6 +35,7 @@ from opweave.backend import (
     shared_memory,
     with_bodies,
 )
+from opweave.backend import dynamic_in, hint, need_values, nested_nodes
 from opweave_cpu.passes.contractions import arrange_contraction, packed_axes
 from opweave_cpu.passes.loops import choose_grouping, has_independent_steps, is_small, with_sums
 from opweave_cpu.passes.scatters import arrange_scatter
@@ -45,6 +46,7 @@ from opweave_cpu.regions.tapes import OnTape
 from opweave_cpu.runtime.arena import TapeArena
 from opweave_cpu.runtime.linking import Linked
 from opweave_cpu.runtime.poison import POISON, PoisonedTape
+from opweave_cpu.runtime.tables import Tables
 from opweave_cpu.runtime.tape import Tape
 from opweave_cpu.schedule.invariant import split_off
 from opweave_cpu.schedule.jobs import Job, jobs_for
@@ -60,7 +62,7 @@ class Cpu(Device):
         return node.op.kind == "host" or is_region(node) or super().can_run(node)
 
     def build(self, program: Program, context: Context) -> Tape:
-        builder = _Builder(context.fuse, context.functions)
+        builder = _Builder(context.fuse, context.functions, Tables())
         # With neither feeds nor updates, a function is as a rule called once, and caching would gain nothing.
         invariance = Invariance(program, caching=context.fuse and bool(program.inputs or program.updates))
         program = pipeline.after("arrange for the CPU", builder.arranged(program, invariance))
@@ -75,6 +77,7 @@ class Cpu(Device):
 class _Builder:
     fuse: bool
     functions: ScalarFunctions
+    tables: Tables
     threads: bool = True  # else each thread already runs a copy of what is built
 
     def arranged(self, program: Program, invariance: Invariance) -> Program:
@@ -85,6 +88,8 @@ class _Builder:
 
         def region(node: Tensor) -> Tensor:
             if all(map(is_small, bodies_of(node))):
+                # Registers gain more than a plan for each size costs.
+                need_values([inner.shape for inner in nested_nodes(node)])
                 return with_bodies(node, with_sums)
             inner = replace(self, threads=self.threads and not has_independent_steps(node))
             node = with_bodies(
@@ -113,7 +118,7 @@ class _Builder:
             [tensor.spec for tensor in tensors] for tensors in (program.inputs, program.outputs)
         )
         return pipeline.after(
-            "link", Linked(phases, feeds, results, arena, self.functions, threads=self.threads)
+            "link", Linked(phases, feeds, results, arena, self.functions, self.tables, threads=self.threads)
         )
 
     def _jobs(self, item: Item) -> Sequence[Job]:
@@ -131,7 +136,7 @@ class _Builder:
 
     def _region(self, node: Tensor) -> Region:
         tasks = (
-            min(region_tasks(), node.attrs["loop"].length)
+            min(region_tasks(), hint(node.attrs["loop"].length))
             if self.threads and has_independent_steps(node)
             else 0
         )
@@ -149,9 +154,11 @@ class _Builder:
         return Region(node, [builder._on_tape(without_copies(loop, homes), shared)], shared, homes, tasks)
 
     def _in_registers(self, body: Body, shared: Mapping[int, int]) -> InRegisters | None:
-        if not (self.fuse and is_small(body)):
+        if not (self.fuse and is_small(body)) or dynamic_in([x.shape for x in body.nodes]):
             return None
         block, inner = pipeline.lower(body, fuse=False, shared=shared), replace(self, threads=False)
+        if any(item.is_dynamic for item in block.items):
+            return None
         regions = {item: inner._region(item.node) for item in block.items if isinstance(item, OpCall)}
         return small if (small := InRegisters(block, shared, regions)).fits else None
 
@@ -170,4 +177,4 @@ def _fold_constants(jobs: Sequence[Job], functions: ScalarFunctions) -> None:
     except (MemoryError, ValueError):
         raise too_large(sum(buffer.nbytes for buffer in buffers), buffers) from None
     if jobs:
-        Tape(Linked(Schedule((), schedule(jobs, chain=False)), (), (), TapeArena(), functions)).run(())
+        Tape(Linked(Schedule((), schedule(jobs, chain=False)), (), (), TapeArena(), functions, Tables())).run(())

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from opweave.graph.dynamic import hint
 from opweave.graph.node_type import OUTPUT
 from opweave.graph.tensor import Tensor, walk
 from opweave.ir.primitives import SCATTER
@@ -48,7 +49,7 @@ def _position(tensors: Sequence[Tensor], wanted: Tensor | None) -> int | None:
 
 def _start_of(program: Program, output: int) -> Tensor | None:
     tensor = program.outputs[output]
-    if tensor.size <= LARGE:
+    if hint(tensor.size) <= LARGE:
         return None
     return next((link.before for link in reversed(list(_links_to(tensor)))), tensor)
 
@@ -56,7 +57,7 @@ def _start_of(program: Program, output: int) -> Tensor | None:
 def _links_to(tensor: Tensor) -> Iterator[Link]:
     """Yield the links that lead to `tensor`, from the last to the first."""
     while True:
-        if tensor.op is SCATTER and _FEW * tensor.inputs[1].size <= tensor.size:
+        if tensor.op is SCATTER and _FEW * hint(tensor.inputs[1].size) <= hint(tensor.size):
             link = Link(tensor.inputs[0], tensor, tensor)
         elif tensor.op is OUTPUT and is_region(node := tensor.inputs[0]):
             is_loop = (

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from opweave.graph.dynamic import is_dynamic
 from opweave.autodiff.cotangents import Cotangent
 from opweave.autodiff.reverse import cotangents_for, paths
 from opweave.compiler.regions import Argument, Carry, LoopParts
@@ -285,7 +286,7 @@ def _starts(specialiser: Any, inputs: Inputs, attrs: Attrs) -> Callable[[], Any]
 
 def _specs(given: Sequence[Tensor], carries: int, length: int | None) -> list[Spec]:
     """Return the specs of a body's parameters, for carries and then scanned tensors."""
-    if length is not None and operator.index(length) < 0:
+    if length is not None and (length if is_dynamic(length) else operator.index(length)) < 0:
         raise ShapeError(f"the length must not be negative, but is {length}")
     for x in given[carries:]:
         if x.shape[:1] != (length,):

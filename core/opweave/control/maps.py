@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from opweave.graph.dynamic import dynamic_in, hint, need_values
 from opweave.autodiff.cotangents import Cotangent
 from opweave.compiler.batching import Batch, Value
 from opweave.compiler.regions import Argument, LoopParts, dependents, stand_in
@@ -174,12 +175,14 @@ def _lanes_for_small_loops(size: int, nodes: Sequence[Tensor], summed: Sequence[
         return 0
     if any(node.op.kind in ("general", "host") for node in (*nodes, *inner)):
         return 0
+    if dynamic_in([node.shape for node in (*nodes, *inner)]):
+        return 0
     terms = (node.size * math.prod(node.attrs["summed"]) for node in (*nodes, *inner) if node.op is DOT)
     if max([*terms, *(y.size for y in summed)], default=0) > _SMALL_TERMS:
         return 0
     largest = max([1, *(node.size for node in inner if node.op is not OUTPUT and node.inputs)])
     lanes = min(_LANES, 1 << max(_GROUP // largest, 1).bit_length() - 1)
-    return lanes if threshold(8, small=2) <= lanes < size else 0
+    return lanes if threshold(8, small=2) <= lanes < hint(size) else 0
 
 
 def _in_groups(
@@ -190,9 +193,9 @@ def _in_groups(
     Those lie along the last axis, so that each number of an example is a whole vector. The last example is
     repeated to fill its group.
     """
-    parts, given = LoopParts(math.ceil(size / lanes), captured=list(shared), parallel=True), {}
+    parts, given = LoopParts(groups := -(-size // lanes), captured=list(shared), parallel=True), {}
     for outer, inner in examples:
-        group, *element, lane = axes_of(shape := (math.ceil(size / lanes), *inner.shape, lanes))
+        group, *element, lane = axes_of(shape := (groups, *inner.shape, lanes))
         example = indices.minimum(offset_along([group, lane]), indices.number(size - 1))
         grouped = gather(outer, View(shape, example * inner.size + offset_along(element)))
         parts.scanned.append(Argument(grouped, stand_in(slice_spec(grouped))))
@@ -218,13 +221,14 @@ def _chunk(size: int, ys: Sequence[Tensor], given: set[Tensor]) -> int:
     allowed = max([_CHUNK_BYTES, *(4 * _nbytes(t) for t in (*given, *ys))])
     if largest <= allowed:
         return size
+    need_values([size])
     return next(n for n in range(max(size * allowed // (4 * largest), 1), 0, -1) if size % n == 0)
 
 
 def _nbytes(tensor: Tensor) -> int:
     """Return the bytes of a tensor; 0 for a loop's stack, which is dropped unless a gradient reads it."""
     known = tensor.op is not OUTPUT and tensor.shape is not None
-    return tensor.size * tensor.dtype.itemsize if known else 0
+    return hint(tensor.size) * tensor.dtype.itemsize if known else 0
 
 
 def _in_chunks(

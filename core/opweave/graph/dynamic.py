@@ -30,6 +30,7 @@ Number = Any  # an int, a float or a `Dynamic`
 # and yet the sizes coincide. Anywhere else `==` is exact, and "no" adds a guard.
 _COMPILER = (
     "opweave.compiler.",
+    "opweave.control.",
     "opweave.ir.",
     "opweave.graph.dynamic",
     "opweave.graph.indices",

@@ -22,6 +22,7 @@ from opweave.backend import (
     threshold,
     with_bodies,
 )
+from opweave.backend import hint, is_dynamic
 from opweave_cpu.regions.registers import SMALL
 from opweave_cpu.target import cache_bytes, machine_cpus, target
 
@@ -36,14 +37,14 @@ def is_small(body: Body) -> bool:
 
     def computes_little(node: Tensor) -> bool:
         if node.op is DOT:
-            return "tiling" not in node.attrs and node.size * math.prod(node.attrs["summed"]) <= SMALL
+            return "tiling" not in node.attrs and hint(node.size * math.prod(node.attrs["summed"])) <= SMALL
         if is_region(node):
             return all(map(is_small, bodies_of(node)))
         if node.op.kind in ("general", "host"):
             return False
         return (
             node.op.kind in ("constant", "output")
-            or (node.inputs[1] if node.op is SCATTER else node).size <= SMALL
+            or hint((node.inputs[1] if node.op is SCATTER else node).size) <= SMALL
         )
 
     return all(map(computes_little, body.nodes))
@@ -64,11 +65,11 @@ def with_sums(body: Program) -> Program:
 def has_independent_steps(node: Tensor) -> bool:
     """Say whether threads can share the steps of a loop, and gain more by that than by sharing each step."""
     loop = node.attrs.get("loop")
-    if loop is None or loop.carries or node.op.effectful or (loop.length or 0) < 2:
+    if loop is None or loop.carries or node.op.effectful or hint(loop.length or 0) < 2:
         return False
     computed = (inner for inner in nested_nodes(node) if inner.op.kind not in ("constant", "output"))
     return all(
-        inner.op.kind != "host" and (loop.parallel or inner.size <= _FOR_ONE_THREAD) for inner in computed
+        inner.op.kind != "host" and (loop.parallel or hint(inner.size) <= _FOR_ONE_THREAD) for inner in computed
     )
 
 
@@ -77,6 +78,9 @@ def choose_grouping(node: Tensor, sizes: LoopSizes) -> Grouping | None:
 
     If a row takes only a few ops, groups are so small that their carries stay in registers.
     """
+    if is_dynamic(sizes.rows):
+        return None
+    sizes = LoopSizes(*map(hint, sizes))
     cpus, lanes = machine_cpus(), target().vector_bytes // 4
     cycles = (sizes.terms / 2 + sizes.elements) / lanes
     if is_small(node.attrs["loop"].body) or sizes.steps * cycles < target().threaded:

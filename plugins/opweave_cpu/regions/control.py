@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from opweave.backend import ALIGNMENT, Axis, Loop, OpCall, Tensor
+from opweave.backend import hint, is_dynamic, need_values
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Local, Value
 from opweave_cpu.regions.carries import Carries, Carry, Home, TakesTurns, move
@@ -80,7 +81,7 @@ class Region:
         steps = (
             1 if self._loop is None else _GUESSED_STEPS if self._loop.length is None else self._loop.length
         )
-        return steps * max(body.cycles for body in self.bodies)
+        return hint(steps) * max(body.cycles for body in self.bodies)
 
     @property
     def alone(self) -> bool:
@@ -111,6 +112,7 @@ class Region:
     def _stacks(self) -> Stacks | None:
         loop = self._loop
         grows = loop is not None and loop.length is None and loop.stacked
+        need_values([y.shape for y in loop.stacked] if loop and grows else ())
         return Stacks(list(map(_nbytes, loop.stacked)), self.node.info.source) if loop and grows else None
 
     def write(self, code: KernelCode, call: OpCall, split: Axis | None) -> None:
@@ -136,9 +138,8 @@ class Region:
 
     def _size(self, code: KernelCode, tensor: Tensor) -> Value:
         """Return a tensor's bytes. Unless the body has them compiled in, one kernel serves all sizes."""
-        return (
-            code.integer(_nbytes(tensor)) if self.bodies[0].compiled_in else code.parameter(_nbytes(tensor))
-        )
+        nbytes = _nbytes(tensor)
+        return code.integer(nbytes) if self.bodies[0].compiled_in and not is_dynamic(nbytes) else code.parameter(nbytes)
 
     def _write_branches(
         self, code: KernelCode, frame: Frame, inputs: Sequence[Value], outputs: Sequence[Value]
@@ -236,4 +237,4 @@ def _nbytes(tensor: Tensor) -> int:
 
 
 def _aligned(nbytes: int) -> int:
-    return math.ceil(nbytes / ALIGNMENT) * ALIGNMENT
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT

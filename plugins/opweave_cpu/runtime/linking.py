@@ -69,6 +69,7 @@ class Linked:
         results: Sequence[Spec],
         arena: TapeArena | None,
         functions: ScalarFunctions,
+        tables: Tables,
         *,
         threads: bool = True,
     ) -> None:
@@ -79,7 +80,7 @@ class Linked:
         self.kernels: list[Kernel] = []
         self.faults: list[FaultReport] = []
         self.hosts: dict[int, list[HostCall]] = {}  # by the phase that they come before
-        self.tables = Tables()
+        self.tables = tables  # which the tapes of its bodies share
         self._table = self.tables.add
         self._recipe: list[Hashable] = []  # what the cached phases compute, and where they leave it
         self._steps_on_the_way: dict[Buffer, int] = {}

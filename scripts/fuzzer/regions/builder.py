@@ -92,17 +92,17 @@ class RegionBuilder(Builder):
             nodes[number], self.values[number] = Enclosed(), None
         return Body(parameters, calls, list(results))
 
-    def leaf(self, array: Any, role: Any = None) -> Ref:
+    def leaf(self, array: Any, role: Any = None, indexes: int = 0) -> Ref:
         """Within a scan or a vmap, it may be a slice of a leaf that differs between steps or examples."""
         array = np.asarray(array)
         frames = [frame for frame in self.frames if frame.slices]
         if not frames or not self.chance(0.7 if array.dtype.kind in "bi" else 0.35):
-            return super().leaf(array, role)
+            return super().leaf(array, role, indexes)
         frame = self.one_of(frames)
         require(frame.runs * array.size <= 4 * self.largest and array.ndim < 5)
         axis = self.below(array.ndim + 1) if frame.slices == "vmap" and self.chance(0.3) else 0
         rows = np.stack([self._varied(array) for _ in range(frame.runs + 1)], axis)
-        return self.parameter(frame, super().leaf(np.delete(rows, 0, axis), role), axis)
+        return self.parameter(frame, super().leaf(np.delete(rows, 0, axis), role, indexes), axis)
 
     def _varied(self, array: np.ndarray) -> np.ndarray:
         """An integer only moves towards 0, so that an index stays in range and a loop gets no longer."""
