@@ -50,13 +50,13 @@ def _combined(
     _, *marking = indexing.reader(indices, key, mode, -1)
     ids = ravel(read(positions((*front, *[1] * whole)), *marking))
     values = broadcast_to(values, old.shape)
-    if not int(old.size):
+    if not old.size:
         return x
 
     def rows(tensor: Tensor) -> Tensor:
         return ow.astype(reshape(tensor, (-1, *width)), ow.dtypes.computed_as(x.dtype))
 
-    if _FEW * ids.size > math.prod(front):
+    if _FEW * ow.size_hint(ids.size) > ow.size_hint(math.prod(front)):
         return ow.astype(reshape(_KERNELS[how](rows(x), ids, rows(values)), x.shape), x.dtype)
     groups = _groups(ids)
     start = gather.set_into(zeros((ids.size, *width), rows(old).dtype), rows(old), groups)

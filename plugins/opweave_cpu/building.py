@@ -26,16 +26,19 @@ from opweave.backend import (
     Tensor,
     aligned_empty,
     bodies_of,
+    dynamic_in,
     group_rows,
+    hint,
     hoist_invariants,
     inline_shifts,
     is_region,
+    need_values,
+    nested_nodes,
     pipeline,
     replace_regions,
     shared_memory,
     with_bodies,
 )
-from opweave.backend import dynamic_in, hint, need_values, nested_nodes
 from opweave_cpu.passes.contractions import arrange_contraction, packed_axes
 from opweave_cpu.passes.loops import choose_grouping, has_independent_steps, is_small, with_sums
 from opweave_cpu.passes.scatters import arrange_scatter
@@ -177,4 +180,6 @@ def _fold_constants(jobs: Sequence[Job], functions: ScalarFunctions) -> None:
     except (MemoryError, ValueError):
         raise too_large(sum(buffer.nbytes for buffer in buffers), buffers) from None
     if jobs:
-        Tape(Linked(Schedule((), schedule(jobs, chain=False)), (), (), TapeArena(), functions, Tables())).run(())
+        Tape(Linked(Schedule((), schedule(jobs, chain=False)), (), (), TapeArena(), functions, Tables())).run(
+            ()
+        )

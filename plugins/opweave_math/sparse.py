@@ -51,7 +51,7 @@ def scale_the_values(y: Tensor, *inputs: Tensor) -> Tensor | None:
 def sum_the_places(y: Tensor, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor | None:
     """sum(scatter(0, v)) -> scatter(0, v) with the summed axes left out of each place"""
     terms = primitives.sparse_terms(x)
-    if not terms or any(len(term.inputs) == 2 or term.inputs[1].size >= y.size for term in terms):
+    if not terms or any(len(term.inputs) == 2 or ow.size_hint(term.inputs[1].size) >= ow.size_hint(y.size) for term in terms):
         return None
     summed = ow.normalize_axes(axis, x.ndim)
     kept = primitives.filled([1 if a in summed else size for a, size in enumerate(x.shape)], 0, y.dtype)

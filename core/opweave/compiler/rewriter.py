@@ -100,7 +100,7 @@ class Rewriter:
         with At(info._replace(within=op.name) if op.kind == "composite" and not info.within else info):
             try:
                 attrs = {name: self.resolved(value) for name, value in tensor.attrs.items()}
-                key = (op, tuple(source.serial for source in inputs), hash_key(tuple(attrs.items())))
+                key = key_of(op, inputs, attrs)
                 if key not in self.by_key or op.effectful:
                     expansion = self.expansion(op, inputs, attrs)
                     self.by_key[key] = (
@@ -127,6 +127,11 @@ class Rewriter:
             self.done[node] = node
             return node
         return replacement
+
+
+def key_of(op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Hashable:
+    """Return a key that is equal for nodes that can be merged."""
+    return op, tuple([source.serial for source in inputs]), hash_key(tuple(attrs.items()))
 
 
 def _same(a: tuple[Tensor, ...], b: tuple[Tensor, ...]) -> bool:

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from opweave.compiler.rewriter import Rewriter
+from opweave.compiler.carrying import worth_carrying
+from opweave.compiler.rewriter import Rewriter, key_of
 from opweave.errors import FeedError, ShapeError
 from opweave.graph.dynamic import current, dynamic_in, is_dynamic, largest, need_values
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE
@@ -34,16 +35,11 @@ class GraphBreak(Exception):  # noqa: N818 (it is no error)
 
     def __init__(self, tensor: Tensor, *, host: Tensor | None = None, wanted: Tensor | None = None) -> None:
         """`host` and `wanted` are the tensors of the graph that `tensor` was made for."""
-        self.tensor, self.host, self._wanted = tensor, host, host if wanted is None else wanted
+        self.tensor, self.host, self.wanted = tensor, host, host if wanted is None else wanted
         self.needs = (tensor,) if host is None else tensor.inputs
-        self.carried: list[Tensor] = []  # host ops that run on the way, and must not run again
-
-    @functools.cached_property
-    def signature(self) -> Hashable:
-        """A key that is equal for two plans' graph breaks if they are sure to give the same."""
-        written = [(node, node.info.written) for node in self.carried]
-        carried = [node if origin is None or origin.op is not node.op else origin for node, origin in written]
-        return tuple([t.serial for t in (self.tensor if self._wanted is None else self._wanted, *carried)])
+        self.carried: list[Tensor] = []  # computed on the way, and handed to the later segments
+        self.only_sizes = False  # what is wanted follows from sizes alone, so its segment takes no feeds
+        self.signature: Hashable = None  # equal for two plans' graph breaks that are sure to give the same
 
     def run_host(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         op: Any = self.tensor.op
@@ -88,8 +84,11 @@ class Specialiser(Rewriter):
                 raise ShapeError(f"the new value of {variable!r} turned out as {new.shape} {new.dtype}")
         return self._without_earlier_segments(dataclasses.replace(program, inputs=self.inputs))
 
-    def segment(self, graph_break: GraphBreak) -> Program:
-        """Return the program that gives what is wanted, and then the results of its host ops."""
+    def segment(self, graph_break: GraphBreak, written: Program | None) -> Program:
+        """Return the program that gives what is wanted, and then what later segments take over.
+
+        That is the results of its host ops, and whatever is dear and the rest of `written` reads.
+        """
         order = walk(graph_break.needs, lambda tensor: () if tensor in self.earlier else tensor.inputs)
         if last := max((t.serial for t in order if t.op.effectful and t not in self.earlier), default=0):
             before = [
@@ -99,8 +98,24 @@ class Specialiser(Rewriter):
         graph_break.carried = [
             t for t in order if (t.op.kind == "host" or t.op.effectful) and t not in self.earlier
         ]
+        if written is not None:
+            graph_break.carried += worth_carrying(
+                self._read_later(written), order, {*self.earlier, *graph_break.carried}
+            )
+        origins = [x if self.done.get(x := t.info.written) is t else t for t in graph_break.carried]  # type: ignore[arg-type]
+        wanted = graph_break.tensor if graph_break.wanted is None else graph_break.wanted
+        graph_break.signature = tuple([t.serial for t in (wanted, *origins)])
         carried = [y for node in graph_break.carried for y in (results(node) if node.specs else (node,))]
-        return self._without_earlier_segments(Program(self.inputs, (*graph_break.needs, *carried)))
+        graph_break.only_sizes = graph_break.host is None and not any(
+            t in self.earlier or t.op.kind in ("input", "variable", "host") or t.op.effectful for t in order
+        )
+        inputs = () if graph_break.only_sizes else self.inputs
+        return self._without_earlier_segments(Program(inputs, (*graph_break.needs, *carried)))
+
+    def _read_later(self, written: Program) -> list[Tensor]:
+        """Return what it has made of the tensors that the part of the graph which is still to do reads."""
+        reached = walk(written.roots, lambda t: () if t in self.done else t.sources())
+        return [self.done[tensor] for tensor in reached if tensor in self.done]
 
     def knowing_value(
         self, graph_break: GraphBreak, value: np.ndarray, elements: Sequence[Any] | None = None
@@ -117,7 +132,10 @@ class Specialiser(Rewriter):
         assert graph_break.host is not None
         known, node = self._past(graph_break), graph_break.tensor
         specs = [Spec(shape, y.dtype) for shape, y in zip(shapes, node.specs or (node,), strict=True)]
-        known.replaced[graph_break.host] = known._inputs_for(node, specs)
+        found = known.replaced[graph_break.host] = known._inputs_for(node, specs)
+        known.by_key[key_of(node.op, node.inputs, node.attrs)] = (
+            found  # an equal op needs no break of its own
+        )
         return known
 
     def _past(self, graph_break: GraphBreak) -> Specialiser:
@@ -136,7 +154,7 @@ class Specialiser(Rewriter):
         if not self.earlier:
             return program
         rewriter = Rewriter()
-        rewriter.replaced.update(self.earlier)
+        rewriter.done.update({node: rewriter.rewrite(stand_in) for node, stand_in in self.earlier.items()})
         return rewriter.program(program)
 
     def shapes(self) -> dict[Tensor, tuple[int, ...]]:

@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opweave.graph.dynamic import is_dynamic
 from opweave.autodiff.cotangents import Cotangent
 from opweave.autodiff.reverse import cotangents_for, paths
 from opweave.compiler.regions import Argument, Carry, LoopParts
@@ -33,6 +32,7 @@ from opweave.control.derived import (
 )
 from opweave.dtypes import is_inexact
 from opweave.errors import ShapeError
+from opweave.graph.dynamic import is_dynamic
 from opweave.graph.node_type import bundle, results
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opweave.graph.dynamic import dynamic_in, hint, need_values
 from opweave.autodiff.cotangents import Cotangent
 from opweave.compiler.batching import Batch, Value
 from opweave.compiler.regions import Argument, LoopParts, dependents, stand_in
@@ -26,6 +25,7 @@ from opweave.control.derived import (
 )
 from opweave.errors import ShapeError
 from opweave.graph import indices
+from opweave.graph.dynamic import dynamic_in, hint, need_values
 from opweave.graph.indices import along, axes_of, offset_along
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import OUTPUT, bundle, results

@@ -233,7 +233,7 @@ def _run(request: _Request) -> np.ndarray:
 def _call(plans: Plans, feeds: tuple[np.ndarray, ...]) -> tuple[Sequence[np.ndarray], bool]:
     """Return the results, and whether a plan had to be made for them."""
     before = plans.compile_seconds
-    plan, arrays = plans.find(feeds, exact=True)
+    plan, arrays = plans.find(feeds)
     found = plan.executable.run(arrays)
     assert found is not None
     return list(map(np.asarray, found)), plans.compile_seconds != before

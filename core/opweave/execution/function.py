@@ -140,7 +140,7 @@ class Function:
         try:
             if self._repeat is not None and (results := self._repeat(given)) is not None:
                 return results
-            plan, arrays = self._plans.find(given, exact=self.profiler is not None)
+            plan, arrays = self._plans.find(given)
             if plan is not self._plan and self.profiler:
                 self.profiler.restart()
             self._plan, profiler = plan, self.profiler
@@ -169,9 +169,11 @@ class Function:
         return self._run(arrays)
 
     def _replan(self, *, checked: bool) -> None:
-        old = self._plans
+        old, observed = self._plans, self.profiler is not None
         with old.snapshot.active():
-            self._plans = Plans(old.written, self.device, old.fuse, checked=checked, draws=old.draws)
+            self._plans = Plans(
+                old.written, self.device, old.fuse, checked=checked, draws=old.draws, observed=observed
+            )
         self._repeat = None
         self._plans.compile_seconds = old.compile_seconds
 
@@ -212,6 +214,7 @@ class Function:
         """Time every call from now on, and the kernels of one in every few."""
         if self.profiler is None:
             self.profiler, self._repeat = Profiler(), None
+            self._lock.take(self._plans.observe)
 
     def timings(self) -> Timings:
         """Return what has been timed so far. It never waits for a call that is running."""

@@ -39,8 +39,17 @@ MAX_PLANS = 256
 
 class Plans:
     def __init__(
-        self, written: Program, device: str, fuse: bool, *, checked: bool = False, draws: bool = False
+        self,
+        written: Program,
+        device: str,
+        fuse: bool,
+        *,
+        checked: bool = False,
+        draws: bool = False,
+        observed: bool = False,
     ) -> None:
+        """Plans that are `observed` are each for one set of sizes, and their last segment computes all."""
+        self.observed = observed
         self.written, self.fuse, self.checked = written, fuse, checked
         self.draws = draws  # whether a plan may find more streams to advance than `written` updates
         self.compile_seconds = 0.0
@@ -54,7 +63,7 @@ class Plans:
         self._cache: OrderedDict[Hashable, Plan | Segment] = OrderedDict()
         self._starting = SharedLock()
         self._ranges = Ranges(written.inputs, self._make)
-        self._may_generalise = self._device_names == [HOST_DEVICE]
+        self._may_generalise = not observed and self._device_names == [HOST_DEVICE]
         self.count = 0  # of the plans that it has made
 
     @functools.cached_property
@@ -73,6 +82,11 @@ class Plans:
             self._contexts[device.name] = Context(self.fuse, self._functions, Arena(device))
         return self._contexts[device.name]
 
+    def observe(self) -> None:
+        """Keep only the plans that show all of a call's work at its own sizes, and make only such from now on."""
+        self.observed, self._may_generalise = True, False
+        self._cache = OrderedDict((k, p) for k, p in self._cache.items() if isinstance(p, Plan) and p.whole)
+
     def prepare(self, feeds: Arrays) -> None:
         """Make the very first plan. That needs no lock on the variables, unless there are updates."""
         if not (self._cache or self.written.updates or self.draws):
@@ -84,16 +98,13 @@ class Plans:
         inputs = self.written.inputs
         return self._make(Specialiser(inputs, shapes, named_sizes(inputs, shapes)), whole=True)
 
-    def find(self, feeds: Arrays, *, exact: bool = False) -> tuple[Plan, Arrays]:
-        """Return the plan for these feeds, and its inputs: the feeds, then what earlier segments gave.
-
-        An `exact` plan is for their sizes alone.
-        """
+    def find(self, feeds: Arrays) -> tuple[Plan, Arrays]:
+        """Return the plan for these feeds, and its inputs: the feeds, then what earlier segments gave."""
         key: Hashable = tuple([array.shape for array in feeds])
         if isinstance(stage := self._cached(key), Plan):
             return stage, feeds
         start = progress = Progress.start(feeds)
-        ranges = None if exact or not self._may_generalise or self._ranges.is_hot(start) else self._ranges
+        ranges = None if not self._may_generalise or self._ranges.is_hot(start) else self._ranges
         if ranges is not None and (found := ranges.find(start)) is not None:
             return found
         last: Segment | None = None
@@ -135,7 +146,9 @@ class Plans:
                 with self.snapshot.active():
                     program = specialiser.specialise(self.written, draws=self.draws)
             except GraphBreak as graph_break:
-                executable = self._build(specialiser.segment(graph_break))
+                executable = self._build(
+                    specialiser.segment(graph_break, None if self.observed else self.written)
+                )
                 # Another plan may have to run the segment again, which an effect does not allow.
                 self._may_generalise &= not any(node.op.effectful for node in graph_break.carried)
                 return Segment(executable, specialiser, graph_break.with_traceback(None))
@@ -163,10 +176,10 @@ class Replay(Plans):
     """Runs a step again, without its updates, to find where it stopped being finite."""
 
     def __init__(self, written: Program, device: str) -> None:
-        super().__init__(written, device, fuse=False)
+        super().__init__(written, device, fuse=False, observed=True)
 
     def explain(self, feeds: Arrays) -> NumericsError | None:
-        _, arrays = self.find(tuple(map(np.asarray, feeds)), exact=True)
+        _, arrays = self.find(tuple(map(np.asarray, feeds)))
         program, done = self._found
         written = (t for t in reversed(done) if t.info.written is None and done[t] is not t)
         leaves = {done[t]: t for t in written if done[t].op is INPUT}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from opweave.compiler.specialise import Specialiser
@@ -51,6 +52,18 @@ class _Range:
             self._bound[progress.depth] = progress.sizes
         self.trace.sizes = progress.sizes
         return True
+
+    def at_samples(self, segment: Segment, progress: Progress) -> list[Sequence[int]]:
+        """Return the samples of each size that the last segment has computed from other sizes."""
+        executable, found = segment.executable, progress.found[0]
+        rows = [found.ravel().tolist()] * SAMPLES
+        self._bound.clear()
+        for sample in itertools.compress(range(SAMPLES), self.trace.live):
+            executable.resize([number.values[sample] for number in executable.dynamic])
+            with suppress(ArithmeticError, ValueError, IndexError):
+                if (results := executable.run(())) is not None and results[0].shape == found.shape:
+                    rows[sample] = results[0].ravel().tolist()
+        return list(zip(*rows, strict=True))
 
 
 class Ranges:
@@ -128,6 +141,9 @@ class Ranges:
         path = [start]
         while True:
             known = len(columns)
+            if isinstance(stage, Segment) and stage.graph_break.only_sizes and len(progress.sizes) > known:
+                symbols = frozenset().union(*(column.symbols for column in columns))
+                columns += [Column((), samples, symbols) for samples in made.at_samples(stage, progress)]
             sizes = [_read(made.trace, column) for column in self._columns(progress, columns)[known:]]
             try:
                 stage = self._make(self._specialiser(stage, progress, sizes))

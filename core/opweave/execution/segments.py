@@ -53,7 +53,7 @@ class Progress(NamedTuple):
         graph_break = segment.graph_break
         if (known := self.next.get(graph_break.signature)) is not None:
             return known
-        results = segment.executable.run(self.feeds)
+        results = segment.executable.run(() if graph_break.only_sizes else self.feeds)
         assert results is not None
         count = len(graph_break.needs)
         found, feeds = list(map(np.asarray, results[:count])), (*self.feeds, *results[count:])

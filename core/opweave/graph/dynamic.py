@@ -94,6 +94,10 @@ class SizeTrace:
     def read(self, values: Sequence[int], symbols: frozenset[Hashable]) -> Number:
         """Return the next of a call's sizes, which has these values at the samples."""
         self._read += 1
+        if not all(self.live):  # what it is at the other samples must not keep it apart from an equal size
+            wanted = list(itertools.compress(values, self.live))
+            equal = (old for old in self._by_values if list(itertools.compress(old, self.live)) == wanted)
+            values = [values[0]] * self.samples if len(set(wanted)) == 1 else next(equal, values)
         return self._record(None, (self._read - 1,), tuple(values), symbols)
 
     def apply(self, function: Callable[..., Any], *arguments: Number) -> Number:
@@ -316,7 +320,7 @@ class Dynamic:
     def _needed(self, *_: Any, **__: Any) -> NoReturn:
         raise SizeNeeded(self.symbols)
 
-    __index__ = __int__ = __float__ = __complex__ = __round__ = __trunc__ = __array__ = _needed
+    __index__ = __int__ = __float__ = __complex__ = __round__ = __trunc__ = _needed
 
     def __repr__(self) -> str:
         return repr(self.trace.current(self))
@@ -326,6 +330,7 @@ class Dynamic:
 
 
 def is_dynamic(value: Any) -> bool:
+    """Say whether a size varies within the range of the plan that is being made."""
     return type(value) is Dynamic
 
 

@@ -16,13 +16,14 @@ from opweave.backend import (
     as_sum,
     axes_of,
     bodies_of,
+    hint,
+    is_dynamic,
     is_region,
     nested_nodes,
     replace_regions,
     threshold,
     with_bodies,
 )
-from opweave.backend import hint, is_dynamic
 from opweave_cpu.regions.registers import SMALL
 from opweave_cpu.target import cache_bytes, machine_cpus, target
 
@@ -69,7 +70,8 @@ def has_independent_steps(node: Tensor) -> bool:
         return False
     computed = (inner for inner in nested_nodes(node) if inner.op.kind not in ("constant", "output"))
     return all(
-        inner.op.kind != "host" and (loop.parallel or hint(inner.size) <= _FOR_ONE_THREAD) for inner in computed
+        inner.op.kind != "host" and (loop.parallel or hint(inner.size) <= _FOR_ONE_THREAD)
+        for inner in computed
     )
 
 

@@ -9,13 +9,11 @@ for i in range(count):
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from opweave.backend import ALIGNMENT, Axis, Loop, OpCall, Tensor
-from opweave.backend import hint, is_dynamic, need_values
+from opweave.backend import ALIGNMENT, Axis, Loop, OpCall, Tensor, hint, is_dynamic, need_values
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Local, Value
 from opweave_cpu.regions.carries import Carries, Carry, Home, TakesTurns, move
@@ -139,7 +137,11 @@ class Region:
     def _size(self, code: KernelCode, tensor: Tensor) -> Value:
         """Return a tensor's bytes. Unless the body has them compiled in, one kernel serves all sizes."""
         nbytes = _nbytes(tensor)
-        return code.integer(nbytes) if self.bodies[0].compiled_in and not is_dynamic(nbytes) else code.parameter(nbytes)
+        return (
+            code.integer(nbytes)
+            if self.bodies[0].compiled_in and not is_dynamic(nbytes)
+            else code.parameter(nbytes)
+        )
 
     def _write_branches(
         self, code: KernelCode, frame: Frame, inputs: Sequence[Value], outputs: Sequence[Value]

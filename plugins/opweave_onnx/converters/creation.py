@@ -38,6 +38,18 @@ def _(node: Node) -> Tensor:
 @converter("Range", reads=[0, 1, 2])
 def _(node: Node) -> Tensor:
     node.rank = 1
+    if (
+        node.known(1) is None
+        and ow.dtypes.is_float(node[1].dtype)
+        and all(node.known(k) is not None for k in (0, 2))
+    ):
+        # With an integer in the place of the limit, one plan serves a range of lengths.
+        first, step = (node.value(k).item() for k in (0, 2))
+        if step:
+            count = ow.maximum(ow.ceil((ow.astype(ow.reshape(node[1], ()), np.float64) - first) / step), 0)
+            return ow.astype(
+                first + step * ow.arange(ow.astype(count, np.int64), dtype=np.float64), node[1].dtype
+            )
     (start,), (stop,), (step,) = (node.sizes(k) for k in range(3))
     return ow.arange(start, stop, step, np.dtype(node.dtypes[0]).name)
 

@@ -184,7 +184,7 @@ def _settled(value: Any, dtype: np.dtype) -> np.ndarray | None:
     if value is None:
         return None
     array = np.asarray(value)
-    if array.dtype != object or not any(isinstance(item, ow.Size) for item in array.flat):
+    if array.dtype != object or not any(isinstance(n, ow.Size) or ow.is_dynamic(n) for n in array.flat):
         return array.astype(dtype)
     plain = all(isinstance(item, int | ow.Size) and not is_intricate(item) for item in array.flat)
     return array if plain and dtype in (np.int32, np.int64) else None

@@ -6,7 +6,6 @@ Such a node travels in an attribute, as a model of its own in base64, so that a 
 from __future__ import annotations
 
 import base64
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -53,8 +52,7 @@ def when_fed(
     `dtypes`, unless that is None.
     """
     for x, value in zip(inputs, values, strict=True):
-        for number in (*x.shape, *(value or ())):
-            operator.index(number)  # or wait for it
+        _wait_for(*x.shape, *(value or ()))
     tensors = [x if value is None else _constant(value, x) for x, value in zip(inputs, values, strict=True)]
     named = dict(zip(names, tensors, strict=True))
     results = graphs.run_alone(base64.b64decode(model), named, dtypes)
@@ -87,7 +85,14 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample([x, np.array([2, 3])], expect=x.reshape(2, 3), **attrs)
 
 
+def _wait_for(*numbers: Any) -> None:
+    if not all(isinstance(number, int) for number in numbers):
+        raise ow.UnknownSizeError
+
+
 def _constant(value: tuple[int, ...], like: Tensor) -> Tensor:
+    if any(map(ow.is_dynamic, value)) and ow.dtypes.is_integer(like.dtype):
+        return ow.reshape(ow.constant(value, like.dtype), like.shape)
     array = np.array(value, np.int64)
     return ow.constant(
         (array.view(np.float64) if ow.dtypes.is_float(like.dtype) else array).reshape(like.shape), like.dtype
@@ -149,8 +154,7 @@ def postponed(node: Node, reads: Sequence[int | str]) -> Sequence[Tensor]:
 @ow.composite(moves=True)
 def remeasure(x: Tensor, *, axes: Any) -> Tensor:
     """`x`, with the sizes of some axes taken as new unknowns."""
-    for axis in axes:
-        operator.index(x.shape[axis])
+    _wait_for(*(x.shape[axis] for axis in axes))
     return x
 
 
