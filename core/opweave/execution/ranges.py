@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 from opweave.compiler.specialise import Specialiser
 from opweave.execution.device import Arrays
 from opweave.execution.feeds import named_sizes
-from opweave.execution.samples import SAMPLES, Column, column_for
+from opweave.execution.samples import HISTORY, SAMPLES, Column, with_columns
 from opweave.execution.segments import Plan, Progress, Segment, holds_sizes
 from opweave.graph.dynamic import SizeNeeded, SizeTrace, at_most
 from opweave.graph.tensor import Tensor
 
 MAX_RANGES = 64
-_HISTORY = 8  # sets of sizes that are remembered, to see which ones vary and how they are related
 _HOT, _WINDOW = 64, 256  # sizes that come that often in so many calls get a plan of their own
 
 
@@ -41,11 +40,7 @@ class _Range:
         if form != progress.form:
             return False
         if self._bound.get(progress.depth) != progress.sizes:
-            try:
-                numbers = replay(progress.sizes)
-            except (ArithmeticError, ValueError, IndexError):  # a plan for these sizes alone will say why
-                return False
-            if numbers is None:
+            if (numbers := replay(progress.sizes)) is None:
                 return False
             self._bound.pop(progress.depth, None)
             stage.executable.resize(numbers)
@@ -70,7 +65,7 @@ class Ranges:
     def __init__(self, inputs: Sequence[Tensor], make: Callable[[Specialiser], Plan | Segment]) -> None:
         self._inputs, self._make = inputs, make
         self._ranges: list[_Range] = []  # the last used first
-        self._history: dict[Hashable, deque[tuple[int, ...]]] = defaultdict(lambda: deque(maxlen=_HISTORY))
+        self._history: dict[Hashable, deque[tuple[int, ...]]] = defaultdict(lambda: deque(maxlen=HISTORY))
         # How often Python code has needed each size's value. Once may be chance, as when a slice is empty.
         self._needed: Counter[Hashable] = Counter()
         self._fixed: set[Hashable] = set()  # in the plan that is being made
@@ -175,12 +170,7 @@ class Ranges:
     def _columns(self, progress: Progress, columns: list[Column]) -> list[Column]:
         """Add to `columns` the sizes that they lack."""
         calls = [progress.sizes, *reversed(self._history[progress.depth, len(progress.sizes)])]
-        # Earlier columns get these calls too, so that the new ones can be compared with them.
-        seen = list(zip(*calls, strict=True))
-        columns[:] = [column._replace(seen=values) for column, values in zip(columns, seen, strict=False)]
-        for position in range(len(columns), len(seen)):
-            columns.append(column_for(position, seen[position], columns, self._fixed, tight=self._tight))
-        return columns
+        return with_columns(columns, calls, self._fixed, tight=self._tight)
 
     def remember(self, progress: Progress) -> None:
         if progress.sizes not in (calls := self._history[progress.depth, len(progress.sizes)]):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 SAMPLES = 24
 LEAST = 2  # a size of 1 broadcasts and one of 0 leaves nothing to do, so each has a plan of its own
+HISTORY = 8  # sets of sizes that are remembered, to see which ones vary and how they are related
 _SPAN = 16  # the greatest size of a range, over its least
 _MOST_RELATED = 12  # distinct sizes among which sums and products are looked for
 
@@ -23,7 +24,18 @@ class Column(NamedTuple):
     free: bool = False
 
 
-def column_for(
+def with_columns(
+    columns: list[Column], calls: Sequence[Sequence[int]], fixed: Container[Hashable], *, tight: bool
+) -> list[Column]:
+    """Add to `columns` the sizes that they lack. `calls` has all sizes of this call, and then of earlier ones."""
+    seen = list(zip(*calls, strict=True))
+    columns[:] = [column._replace(seen=values) for column, values in zip(columns, seen, strict=False)]
+    for position in range(len(columns), len(seen)):
+        columns.append(_column_for(position, seen[position], columns, fixed, tight=tight))
+    return columns
+
+
+def _column_for(
     name: Hashable, seen: Sequence[int], earlier: Sequence[Column], fixed: Container[Hashable], *, tight: bool
 ) -> Column:
     """Return the samples of a size: its value if it never changed, else a formula of others, else a range.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.graph.dynamic import is_dynamic
 from opweave.graph.keys import hash_key
 from opweave.graph.node_type import NodeType
 from opweave.graph.sizes import Named, Real, Size
@@ -89,8 +90,8 @@ class Structure:
             return self._op(value)
         if isinstance(value, Size):
             return Size, *((self._value(tuple(atoms)), factor) for atoms, factor in value.terms.items())
-        if isinstance(value, Named):
-            self.named_size = value.name
+        if isinstance(value, Named) or is_dynamic(value):
+            self.named_size = str(value)
         if isinstance(value, Real):
             return Real, self._value(value.formula)
         if dataclasses.is_dataclass(value) and type(value).__module__ == Size.__module__:

@@ -20,9 +20,11 @@ import operator
 import struct
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from opweave.graph.source_info import is_ours
 
 Number = Any  # an int, a float or a `Dynamic`
 
@@ -81,7 +83,10 @@ class _Step(NamedTuple):
 class SizeTrace:
     """All that the making of one plan has done with its dynamic sizes."""
 
-    def __init__(self, samples: int) -> None:
+    def __init__(self, samples: int, *, gives_values: bool = False) -> None:
+        """One that `gives_values` follows a user's function, which cannot be stopped halfway and run again."""
+        self.gives_values, self.closed = gives_values, False
+        self.given: set[Hashable] = set()  # the sizes whose values it has given
         self.samples = samples
         self.live = [True] * samples  # the samples that no guard has ruled out
         self._steps: list[_Step] = []
@@ -101,6 +106,8 @@ class SizeTrace:
         return self._record(None, (self._read - 1,), tuple(values), symbols)
 
     def apply(self, function: Callable[..., Any], *arguments: Number) -> Number:
+        if self.closed:
+            return function(*map(hint, arguments))
         key = (function, *[a.key if type(a) is Dynamic else (type(a), a) for a in arguments])
         if (found := self._results.get(key)) is None:
             symbols = frozenset().union(*[a.symbols for a in arguments if type(a) is Dynamic])
@@ -153,7 +160,7 @@ class SizeTrace:
         """Return a relation's truth at the hint, and narrow the plan to the sizes that agree."""
         truth = relation(hint(a), hint(b))
         holds = (relation, a, b) if truth else (opposite, b, a)
-        if not self.always(*holds):
+        if not self.closed and not self.always(*holds):
             self.narrow(self._at_samples(holds[0], holds[1:]))
             self.always(*holds)
         return truth
@@ -188,20 +195,44 @@ class SizeTrace:
             test = f"not {text}" if result is True else f"{text} != {spelled(result)}"
             lines.append(f"v{number} = {text}" if defines else f"if {test}: return None")
         self._replayed = len(self._steps)
-        body = "\n    ".join([*reversed(lines), f"return [{', '.join(map(spelled, wanted))}]"])
-        exec(f"def replay(sizes):\n    {body}", names)  # only numbers and our own names are written into it
+        body = "\n        ".join([*reversed(lines), f"return [{', '.join(map(spelled, wanted))}]"])
+        # Sizes that make a formula fail get a plan of their own, which says why.
+        source = f"def replay(sizes):\n    try:\n        {body}\n    except Exception:\n        return None"
+        exec(source, names)  # only numbers and our own names are written into it
         return names["replay"]
+
+    def close(self) -> Callable[[Sequence[int]], Sequence[Any] | None]:
+        """Return the replay of its guards. From now on its numbers act as their hints, and `resolve` reads them."""
+        self.closed = True
+        return self.replay(())
+
+    def value_at(self, number: Dynamic, read: Callable[[int], Any], call: Callable[..., Any]) -> Any:
+        """Compute a number again, from `read(position)` for each size and `call(function, arguments)`."""
+        keys, stack = set[int](), [number]
+        while stack:
+            if (key := stack.pop().key) not in keys:
+                keys.add(key)
+                stack += [x for x in self._steps[key].arguments if type(x) is Dynamic]
+        found: dict[int, Any] = {}
+        for key in sorted(keys):
+            function, arguments, *_ = self._steps[key]
+            given = tuple([found[x.key] if type(x) is Dynamic else x for x in arguments])
+            found[key] = call(function, given) if function else read(given[0])
+        return found[number.key]
 
     def current(self, number: Dynamic) -> Any:
         """Return a number's value in the latest call, or its hint before the first."""
         if len(self.sizes) < self._read:
             return number.values[0]
-        found: dict[int, Any] = {}
-        for key, (function, arguments, _, defines) in enumerate(self._steps[: number.key + 1]):
-            if defines:
-                given = [found[x.key] if type(x) is Dynamic else x for x in arguments]
-                found[key] = function(*given) if function else self.sizes[given[0]]
-        return found[number.key]
+        return self.value_at(number, self.sizes.__getitem__, lambda function, given: function(*given))
+
+    def give(self, number: Dynamic) -> Any:
+        """Return a number's hint to code that needs a value, and have the guards hold it to that."""
+        if not self.gives_values:
+            raise SizeNeeded(number.symbols)
+        self.given |= number.symbols
+        self.decide(operator.eq, operator.ne, number, number.values[0])
+        return number.values[0]
 
 
 def _in_compiler() -> bool:
@@ -243,6 +274,10 @@ def _order(relation: Callable[..., Any], opposite: Callable[..., Any], *, swap: 
         return self.trace.decide(relation, opposite, a, b)
 
     return method
+
+
+def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *arguments: function(self.trace.give(self), *arguments)
 
 
 class Dynamic:
@@ -308,25 +343,22 @@ class Dynamic:
         return _in_compiler() or not self._equals(0)
 
     def _equals(self, other: Number) -> bool:
-        if self.values[0] == hint(other):  # by chance, since it is another object
+        if self.values[0] == hint(other) and not self.trace.gives_values:  # by chance: it is another object
             raise SizeNeeded(frozenset())
         return not self.trace.decide(operator.ne, operator.eq, self, other)
 
     def __hash__(self) -> int:
-        if not _in_compiler():
-            self._needed()
-        return id(self) >> 4
+        return id(self) >> 4 if _in_compiler() else hash(self.trace.give(self))
 
-    def _needed(self, *_: Any, **__: Any) -> NoReturn:
-        raise SizeNeeded(self.symbols)
+    __index__, __int__, __float__, __complex__ = map(_on_value, (operator.index, int, float, complex))
+    __round__, __trunc__ = _on_value(round), _on_value(math.trunc)
 
-    __index__ = __int__ = __float__ = __complex__ = __round__ = __trunc__ = _needed
+    def __format__(self, pattern: str = "") -> str:
+        """In a user's function the text may be more than a message, such as a key."""
+        is_value = self.trace.gives_values and not is_ours(sys._getframe(1))
+        return format(self.trace.give(self) if is_value else self.trace.current(self), pattern)
 
-    def __repr__(self) -> str:
-        return repr(self.trace.current(self))
-
-    def __format__(self, pattern: str) -> str:
-        return format(self.trace.current(self), pattern)
+    __repr__ = __format__
 
 
 def is_dynamic(value: Any) -> bool:
@@ -439,6 +471,8 @@ def call_on_sizes(function: Callable[..., Any], arguments: tuple[Any, ...]) -> A
     if not (sizes := dynamic_in(arguments)):
         return function(*arguments)
     formula = _Formula(function, _replaced(arguments, is_dynamic, itertools.repeat(_Formula)))
+    if isinstance(function, _Formula):
+        return sizes[0].trace.apply(function, *arguments)
     if function in _SPELLINGS or type(formula(*map(hint, sizes))) not in (int, float):
         return function(*arguments)
     return sizes[0].trace.apply(formula, *sizes)

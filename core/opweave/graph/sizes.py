@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from opweave.errors import ShapeError, UnknownSizeError
-from opweave.graph.dynamic import call_on_sizes
+from opweave.graph.dynamic import Dynamic, call_on_sizes
 
 if TYPE_CHECKING:
     from opweave.graph.tensor import Tensor
@@ -296,10 +296,17 @@ def unknowns_in(value: Any) -> Iterator[Unknown]:
             yield item
 
 
+def size_name(position: int) -> str:
+    """Return the name of a size among all those of a jitted function's arguments."""
+    return f"n{position}"
+
+
 def resolve(value: Any, lookup: Lookup) -> Any:
     """`value` with every symbolic number in it replaced by a plain one."""
     if type(value) is tuple:
         return tuple(resolve(item, lookup) for item in value)
+    if type(value) is Dynamic and value.trace.closed:  # from the trace of a jitted function
+        return value.trace.value_at(value, lambda position: lookup(Named(size_name(position))), call_on_sizes)
     if isinstance(value, Size):
         total = 0
         for monomial, factor in value.terms.items():

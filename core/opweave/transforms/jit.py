@@ -18,16 +18,19 @@ import numpy as np
 from opweave.execution.function import compile
 from opweave.graph.arrays import as_array
 from opweave.graph.detached import Detached, leave_behind
+from opweave.graph.dynamic import SizeNeeded
 from opweave.graph.indices import INT64
 from opweave.graph.keys import hash_key
 from opweave.graph.source_info import current
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable, read_out
 from opweave.graph.weak import WIDE, RangeCheck, Weak, WeakArray, WideArray, is_number, range_checks
+from opweave.kinds.op import DECLARED
 from opweave.kinds.snapshot import Snapshot
 from opweave.registry import HOST_DEVICE
 from opweave.transforms.ranges import Ranges
 from opweave.transforms.records import Records, Setting, may_hold_settings, unchanged, with_identity
+from opweave.transforms.shapes import Guard, Shapes, ShapeTrace
 from opweave.transforms.snapshots import Watcher
 from opweave.transforms.tracing import (
     Results,
@@ -75,6 +78,7 @@ class Jitted:
         self._watcher, self._other_keys = Watcher(function), False
         self._owners = self._watcher.owners
         self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
+        self._shapes: dict[Any, Shapes] = {}  # by all else about the arguments, the last used last
         self._records = Records()
         self._inlines = False  # even on constant tensors it has to become a part of their graph
         self._snapshot = Snapshot()  # ops read the same globals in every trace
@@ -157,9 +161,36 @@ class Jitted:
         if key is None:
             key = (tree, _overrides(), *[_signature(leaf, objects) for leaf in leaves])
         trace = self._kept(key, self._with_keys(objects, tree))
-        if trace is None or (trace.read_out and any(v.changed_since(n) for v, n in trace.read_out.items())):
-            trace = self._new_trace(leaves, tree, key, objects)
-        return trace
+        if trace is None and self._device == HOST_DEVICE:
+            trace = self._for_many_shapes(leaves, tree, key, objects)
+        return trace or self._new_trace(leaves, tree, key, objects)
+
+    def _for_many_shapes(
+        self, leaves: list[Any], tree: Tree, key: Any, objects: list[Any]
+    ) -> _Compiled | None:
+        """Return a trace with dynamic sizes, if arguments like these have come in other shapes before."""
+        form = (tree, _overrides(), *[_signature(leaf, [], len) for leaf in leaves])
+        shapes = self._shapes[form] = self._shapes.pop(form, None) or Shapes()
+        if len(self._shapes) > _MAX_TRACES:
+            del self._shapes[next(iter(self._shapes))]
+        sizes = tuple([n for leaf in leaves if isinstance(leaf, np.ndarray) for n in leaf.shape])
+        for number in shapes.passed_by(sizes):
+            if (trace := self._kept((form, number), self._with_keys(objects, tree))) is not None:
+                if not objects and not self._other_keys:
+                    self._keep(key, trace)  # for the quick way
+                return trace
+        if (dynamic := shapes.new_trace(sizes)) is None:
+            return None
+        try:
+            return self._new_trace(leaves, tree, form, objects, (shapes, dynamic))
+        except (Exception, SizeNeeded):  # if the fault is the function's own, a plain trace raises it again
+            shapes.refused = True
+            return None
+
+    def _keep(self, key: Any, trace: _Compiled) -> None:
+        self._traces[key] = trace
+        if len(self._traces) > _MAX_TRACES:
+            self._traces.popitem(last=False)
 
     def _call(self, trace: _Compiled, leaves: list[Any], tree: Tree) -> Any:
         feeds = [np.asarray(leaf, _NUMBERS.get(type(leaf))) for leaf in leaves if _is_fed(leaf)]
@@ -175,42 +206,55 @@ class Jitted:
         return trace.run(*feeds)
 
     def _kept(self, key: Any, objects: list[Any]) -> _Compiled | None:
-        if not (objects and self._traces):
-            return self._traces.get(key)
-        snapshot = self._watcher.snapshot(objects)
-        trace = self._traces.get((key, snapshot.state))
-        return trace if trace is not None and trace.contents == snapshot.contents else None
+        contents = None
+        if objects and self._traces:
+            snapshot = self._watcher.snapshot(objects)
+            key, contents = (key, snapshot.state), snapshot.contents
+        if (trace := self._traces.get(key)) is None or contents not in (None, trace.contents):
+            return None
+        self._traces.move_to_end(key)
+        return None if any(variable.changed_since(n) for variable, n in trace.read_out.items()) else trace
 
     def _with_keys(self, objects: list[Any], tree: Tree) -> list[Any]:
         """Trees compare keys and registered classes' data with `==`, which is enough only for strings."""
         return [*objects, tree.dict_keys()] if self._other_keys else objects
 
-    def _new_trace(self, leaves: list[Any], tree: Tree, key: Any, objects: list[Any]) -> _Compiled:
+    def _new_trace(
+        self,
+        leaves: list[Any],
+        tree: Tree,
+        key: Any,
+        objects: list[Any],
+        dynamic: tuple[Shapes, ShapeTrace] | None = None,
+    ) -> _Compiled:
         self._other_keys |= not all(map(_is_plain, tree.dict_keys()))
         objects, read = self._with_keys(objects, tree), dict[Variable, int]()
         if objects and self._watcher.snapshot(objects) != self._last_objects:
             self._snapshot = Snapshot()  # an op may read what has changed in them
         with self._watcher.watching(objects) as watch:
-            run, ranges, pure = self._trace(leaves, tree, read)
+            run, ranges, pure, guard = self._trace(leaves, tree, read, dynamic and dynamic[1])
+        if dynamic is not None and guard is not None:
+            key = key, dynamic[0].add(dynamic[1], guard)
         self._last_objects = snapshot = watch.snapshot
         if snapshot is None:  # it changed what it read, so the next call may differ
             return _Compiled(run, ranges, pure, b"", read)
         trace = _Compiled(run, ranges, pure, snapshot.contents, read)
-        self._traces[key if snapshot.state is None else (key, snapshot.state)] = trace
-        if len(self._traces) > _MAX_TRACES:
-            self._traces.popitem(last=False)
+        self._keep(key if snapshot.state is None else (key, snapshot.state), trace)
         return trace
 
     def _trace(
-        self, leaves: list[Any], tree: Tree, read: dict[Variable, int]
-    ) -> tuple[Callable[..., Any], Ranges | None, bool]:
+        self, leaves: list[Any], tree: Tree, read: dict[Variable, int], sizes: ShapeTrace | None
+    ) -> tuple[Callable[..., Any], Ranges | None, bool, Guard | None]:
+        shape_for, declared = sizes.shape_for if sizes else np.shape, set(DECLARED)
         given: dict[Tensor, np.ndarray] = {}
         checks: list[RangeCheck] = []
         token, read_token = range_checks.set(checks), read_out.set(read)
         try:
             with tracing() as effects:
                 args, kwargs = tree.fill(
-                    stand_in(leaf, f"argument {number}", given) if _is_fed(leaf) else _unwrapped(leaf)
+                    stand_in(leaf, f"argument {number}", given, shape_for)
+                    if _is_fed(leaf)
+                    else _unwrapped(leaf)
                     for number, leaf in enumerate(leaves)
                 )
                 whole = {id(_unwrapped(leaf)) for leaf in leaves}
@@ -224,6 +268,9 @@ class Jitted:
         finally:
             range_checks.reset(token)
             read_out.reset(read_token)
+            guard = sizes and sizes.close(list(given))
+        if sizes and any(op not in declared and op.kind != "composite" for op in list(DECLARED)):
+            raise TypeError("an op that the function declares may have a size compiled in")
         name = getattr(self._function, "__name__", None)
         with self._snapshot.active():
             function = compile(list(given), results.tensors, device=self._device, name=name)
@@ -231,7 +278,7 @@ class Jitted:
         needed = [check for check in checks if check.result in graph]
         run = function if results.are_plain else lambda *feeds: results.restored(function(*feeds))
         pure = len(function.inputs) == len(given) and not function.variables and self._device == HOST_DEVICE
-        return run, Ranges(list(given), needed) if needed else None, pure
+        return run, Ranges(list(given), needed) if needed else None, pure, guard
 
 
 def _plain_key(items: Any, arrays: list[Any], depth: int = 0) -> Any:
@@ -302,9 +349,14 @@ def _overrides() -> Any:
     return overrides and frozenset((op, variant.gradient_rule) for op, variant in overrides.items())
 
 
-def _signature(leaf: Any, objects: list[Any]) -> Any:
+def _signature(leaf: Any, objects: list[Any], of_shape: Callable[[Any], Any] = tuple) -> Any:
     if isinstance(leaf, np.ndarray):
-        return leaf.shape, leaf.dtype, type(leaf) is WideArray, type(leaf) is WeakArray and is_number(leaf)
+        return (
+            of_shape(leaf.shape),
+            leaf.dtype,
+            type(leaf) is WideArray,
+            type(leaf) is WeakArray and is_number(leaf),
+        )
     if _is_fed(leaf):
         return type(leaf)
     return hash_key(_unwrapped(leaf), functools.partial(_object_key, objects, type(leaf) is Setting))

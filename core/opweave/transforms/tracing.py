@@ -59,13 +59,15 @@ def changed(change: Callable[[Any], Any], value: Any) -> Any:
     return value if all(map(operator.is_, leaves, found)) else tree.fill(found)
 
 
-def stand_in(value: Any, name: str, given: dict[Tensor, np.ndarray]) -> Tensor:
+def stand_in(
+    value: Any, name: str, given: dict[Tensor, np.ndarray], shape_for: Callable[[np.ndarray], Any] = np.shape
+) -> Tensor:
     """An input for an array or number, which is added to `given`."""
     if type(value) in WIDE:
         array = np.asarray(value, WIDE[type(value)])
     else:
         array = as_array(value) if is_array(value) else plain_array(value)
-    tensor = input(name, array.shape, array.dtype)
+    tensor = input(name, shape_for(array), array.dtype)
     given[tensor] = array
     if type(value) is WideArray:
         return Weak(tensor, as_tensor(tensor, SINGLE[tensor.dtype]), pure=False)

@@ -1,0 +1,76 @@
+"""Lets one trace of a jitted function serve many shapes.
+
+From the second shape on, the sizes that have varied are dynamic while Python runs. What Python asks of them
+becomes a guard, which later calls must pass to use that trace. If it needs a size's value, the guard is that
+the size has it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opweave.execution.samples import HISTORY, LEAST, SAMPLES, Column, with_columns
+from opweave.graph.dynamic import SizeTrace, at_most, is_dynamic
+from opweave.graph.sizes import Named, Size, size_name
+from opweave.graph.tensor import Tensor
+
+_MAX_VARIANTS = 16
+Guard = Callable[[Sequence[int]], Any]  # from a call's sizes; None if they do not pass
+
+
+class ShapeTrace:
+    """The sizes of one trace's arguments."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.trace = SizeTrace(SAMPLES, gives_values=True)
+        self._sizes = [self.trace.read(column.samples, column.symbols) for column in columns]
+        self._unused = iter(self._sizes)
+        for size in self._sizes:
+            at_most(LEAST, size)
+
+    def shape_for(self, array: np.ndarray) -> tuple[Any, ...]:
+        """Return the shape of the next argument."""
+        return tuple(itertools.islice(self._unused, array.ndim))
+
+    def close(self, inputs: Sequence[Tensor]) -> Guard:
+        """Have the graph take its sizes from the feeds, and return the test of those that it is right for."""
+        names = map(size_name, itertools.count())
+        for tensor in inputs:
+            sizes = zip(tensor.shape, names, strict=False)
+            tensor.shape = tuple(Size.of(Named(name)) if is_dynamic(n) else n for n, name in sizes)
+        return self.trace.close()
+
+
+class Shapes:
+    """The shapes that a function has been called with, for arguments that are alike in all else."""
+
+    def __init__(self) -> None:
+        self.guards: dict[int, Guard] = {}  # by the numbers of their traces
+        self.refused = False  # the function does something with a size that only an int can do
+        self._history: deque[Sequence[int]] = deque(maxlen=HISTORY)
+        self._fixed: set[Any] = set()
+        self._numbers = itertools.count()
+
+    def passed_by(self, sizes: Sequence[int]) -> Iterator[int]:
+        """Yield the numbers of the traces that are right for these sizes."""
+        return (number for number, guard in list(self.guards.items()) if guard(sizes) is not None)
+
+    def new_trace(self, sizes: Sequence[int]) -> ShapeTrace | None:
+        """Return dynamic sizes to trace with, unless none has varied that Python can do without."""
+        columns = with_columns([], [sizes, *reversed(self._history)], self._fixed, tight=False)
+        if sizes not in self._history:
+            self._history.append(sizes)
+        return ShapeTrace(columns) if not self.refused and any(column.free for column in columns) else None
+
+    def add(self, made: ShapeTrace, guard: Guard) -> int:
+        """Return a number for a trace that has succeeded."""
+        self._fixed |= made.trace.given
+        self.guards[number := next(self._numbers)] = guard
+        if len(self.guards) > _MAX_VARIANTS:
+            del self.guards[next(iter(self.guards))]
+        return number
