@@ -40,6 +40,14 @@ class SharedLock:
                 lock.mutex.release()
             lock = lock.root()
 
+    def without(self, work: Callable[[], Result]) -> Result:
+        """Let go of a lock that `take` has taken while `work` runs. It may have been merged by the end."""
+        self.mutex.release()
+        try:
+            return work()
+        finally:
+            self._acquire()
+
     def _acquire(self) -> None:
         """A loop takes a lock again before a waiting thread has woken, so the waiter holds a gate shut."""
         if self.mutex._is_owned():

@@ -13,7 +13,7 @@ from opweave import registry
 from opweave.errors import FeedError, NotFiniteError, ShapeError, UnknownSizeError
 from opweave.execution import calls, feeds
 from opweave.execution.device import Arrays
-from opweave.execution.plans import Plan, Plans, Replay
+from opweave.execution.plans import OvertakenError, Plan, Plans, Replay
 from opweave.execution.profiling import Profiler, TimedRun, Timings, listeners, profile
 from opweave.graph.leaves import CONSTANT, INPUT, as_tensor, as_tensors
 from opweave.graph.sizes import Size
@@ -112,7 +112,9 @@ class Function:
         self._lock, arrays = self._lock.root(), self._arrays(args, kwargs)
         with suppress(NotFiniteError):  # among the constants; it is raised again and explained below
             self._plans.prepare(arrays)
-        return self._lock.take(self._run, arrays)
+        while True:
+            with suppress(OvertakenError):
+                return self._lock.take(self._run, arrays)
 
     def _on_tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A step that needs no feed runs now, since whoever calls it counts on its updates."""
@@ -140,7 +142,9 @@ class Function:
         try:
             if self._repeat is not None and (results := self._repeat(given)) is not None:
                 return results
-            plan, arrays = self._plans.find(given)
+            plan, arrays = (plans := self._plans).find(given, self._lock.root())
+            if plans is not self._plans:
+                raise OvertakenError
             if plan is not self._plan and self.profiler:
                 self.profiler.restart()
             self._plan, profiler = plan, self.profiler

@@ -24,6 +24,7 @@ from opweave.forks import no_fork
 from opweave.graph.collector import young_collections_only
 from opweave.graph.leaves import INPUT
 from opweave.graph.tensor import Tensor, walk
+from opweave.graph.variable import Variable, VariableState
 from opweave.ir.program import Program
 from opweave.kinds.regions import within
 from opweave.kinds.snapshot import Snapshot
@@ -35,6 +36,10 @@ if TYPE_CHECKING:
     from opweave.scalar.functions import ScalarFunctions
 
 MAX_PLANS = 256
+
+
+class OvertakenError(BaseException):
+    """Another thread has changed what a call had read, while that call was planning."""
 
 
 class Plans:
@@ -57,12 +62,13 @@ class Plans:
         self._default_device = device
         given = set(written.inputs)
         graph = walk(written.roots, lambda tensor: () if tensor in given else tensor.sources())
+        self._variables = [tensor for tensor in graph if isinstance(tensor, Variable)]
         asked = (tensor.info.device for tensor in within(graph))
         self._device_names = list(dict.fromkeys(filter(None, [HOST_DEVICE, device, *asked])))
         self._contexts: dict[str, Context] = {}
         self._cache: OrderedDict[Hashable, Plan | Segment] = OrderedDict()
-        self._starting = SharedLock()
-        self._ranges = Ranges(written.inputs, self._make)
+        self._planning = SharedLock()
+        self._ranges = Ranges(written.inputs)
         self._may_generalise = not observed and self._device_names == [HOST_DEVICE]
         self.count = 0  # of the plans that it has made
 
@@ -91,15 +97,20 @@ class Plans:
         """Make the very first plan. That needs no lock on the variables, unless there are updates."""
         if not (self._cache or self.written.updates or self.draws):
             shapes = tuple([array.shape for array in feeds])
-            self._starting.take(lambda: self._cache or self._keep(shapes, self._start(shapes)))
+            self._planning.take(
+                lambda: self._cache or self._keep(shapes, self._make(self._start(shapes), True))
+            )
             self._ranges.remember(Progress.start(feeds))
 
-    def _start(self, shapes: Any) -> Plan | Segment:
-        inputs = self.written.inputs
-        return self._make(Specialiser(inputs, shapes, named_sizes(inputs, shapes)), whole=True)
+    def _start(self, shapes: Any) -> Specialiser:
+        return Specialiser(self.written.inputs, shapes, named_sizes(self.written.inputs, shapes))
 
-    def find(self, feeds: Arrays) -> tuple[Plan, Arrays]:
-        """Return the plan for these feeds, and its inputs: the feeds, then what earlier segments gave."""
+    def find(self, feeds: Arrays, lock: SharedLock | None = None) -> tuple[Plan, Arrays]:
+        """Return the plan for these feeds, and its inputs: the feeds, then what earlier segments gave.
+
+        While it plans, it lets other threads have the `lock` on the function's variables. If they change one
+        that a segment has read, it raises `OvertakenError`, and the call must begin again.
+        """
         key: Hashable = tuple([array.shape for array in feeds])
         if isinstance(stage := self._cached(key), Plan):
             return stage, feeds
@@ -108,24 +119,37 @@ class Plans:
         if ranges is not None and (found := ranges.find(start)) is not None:
             return found
         last: Segment | None = None
+        overtaken = False
+
+        def make(specialiser: Specialiser, whole: bool = False) -> Plan | Segment:
+            nonlocal overtaken
+            work = functools.partial(self._planning.take, self._make, specialiser, whole)
+            if lock is None or not self._may_generalise:
+                return work()
+            before, made = self._changes(), lock.without(work)
+            if lock.merged is not None:
+                raise OvertakenError
+            overtaken |= bool(start.next) and self._changes() != before
+            return made
+
         while not isinstance(stage, Plan):
             if stage is not None:
                 last, progress = stage, progress.after(stage)
                 key = key, progress.form, progress.sizes
                 stage = self._cached(key)
                 continue
-            if ranges is not None and (found := ranges.generalise(start, progress)) is not None:
-                return found
-            stage = self._keep(
-                key, self._go_on(last, progress) if last else self._starting.take(self._start, key)
-            )
+            if ranges is not None and (found := ranges.generalise(start, progress, make)) is not None:
+                stage, progress = found[0], progress._replace(feeds=found[1])
+            else:
+                stage = self._keep(
+                    key, make(_go_on(last, progress) if last else self._start(key), last is None)
+                )
+        if overtaken:
+            raise OvertakenError
         return stage, progress.feeds
 
-    def _go_on(self, segment: Segment, progress: Progress) -> Plan | Segment:
-        specialiser, graph_break = segment.specialiser, segment.graph_break
-        if graph_break.host is None:
-            return self._make(specialiser.knowing_value(graph_break, progress.found[0]))
-        return self._make(specialiser.knowing_shapes(graph_break, [x.shape for x in progress.found]))
+    def _changes(self) -> list[int]:
+        return [int(variable.state[VariableState.VERSION]) for variable in self._variables]
 
     def _cached(self, key: Hashable) -> Plan | Segment | None:
         if key in self._cache:
@@ -139,7 +163,7 @@ class Plans:
         return stage
 
     @young_collections_only()
-    def _make(self, specialiser: Specialiser, *, whole: bool = False) -> Plan | Segment:
+    def _make(self, specialiser: Specialiser, whole: bool) -> Plan | Segment:
         started = time.perf_counter()
         try:
             try:
@@ -170,6 +194,13 @@ class Plans:
             executable = devices[0].build(program, contexts[HOST_DEVICE])
             assert not isinstance(executable, Stage), "the host runs a whole call itself"
             return executable
+
+
+def _go_on(segment: Segment, progress: Progress) -> Specialiser:
+    specialiser, graph_break = segment.specialiser, segment.graph_break
+    if graph_break.host is None:
+        return specialiser.knowing_value(graph_break, progress.found[0])
+    return specialiser.knowing_shapes(graph_break, [x.shape for x in progress.found])
 
 
 class Replay(Plans):

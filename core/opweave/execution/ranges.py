@@ -16,6 +16,7 @@ from opweave.execution.segments import Plan, Progress, Segment, holds_sizes
 from opweave.graph.dynamic import SizeNeeded, SizeTrace, at_most
 from opweave.graph.tensor import Tensor
 
+Make = Callable[[Specialiser], Plan | Segment]
 MAX_RANGES = 64
 _HOT, _WINDOW = 64, 256  # sizes that come that often in so many calls get a plan of their own
 
@@ -62,8 +63,8 @@ class _Range:
 
 
 class Ranges:
-    def __init__(self, inputs: Sequence[Tensor], make: Callable[[Specialiser], Plan | Segment]) -> None:
-        self._inputs, self._make = inputs, make
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        self._inputs = inputs
         self._ranges: list[_Range] = []  # the last used first
         self._history: dict[Hashable, deque[tuple[int, ...]]] = defaultdict(lambda: deque(maxlen=HISTORY))
         # How often Python code has needed each size's value. Once may be chance, as when a slice is empty.
@@ -100,7 +101,7 @@ class Ranges:
         self._counts[start.sizes] += 1
         return self._counts[start.sizes] >= _HOT
 
-    def generalise(self, start: Progress, reached: Progress) -> tuple[Plan, Arrays] | None:
+    def generalise(self, start: Progress, reached: Progress, make: Make) -> tuple[Plan, Arrays] | None:
         """Make a plan for a range, if some size that the call has `reached` has had another value before."""
         self._fixed = {name for name, count in self._needed.items() if count > 1}
         while any(column.free for column in self._columns(reached, [])):
@@ -108,7 +109,7 @@ class Ranges:
             if self._failures > 2 and self._failures.bit_count() > 1:  # what keeps failing is tried ever less
                 break
             try:
-                found = self._plan(start)
+                found = self._plan(start, make)
             except _UnplannedError as failure:
                 if self._learn_from(failure.__cause__):
                     self._failures -= 1
@@ -130,7 +131,7 @@ class Ranges:
             return True
         return False
 
-    def _plan(self, start: Progress) -> tuple[Plan, Arrays]:
+    def _plan(self, start: Progress, make: Make) -> tuple[Plan, Arrays]:
         made, columns, progress = _Range(SizeTrace(SAMPLES)), list[Column](), start
         stage: Plan | Segment | None = None
         path = [start]
@@ -141,7 +142,7 @@ class Ranges:
                 columns += [Column((), samples, symbols) for samples in made.at_samples(stage, progress)]
             sizes = [_read(made.trace, column) for column in self._columns(progress, columns)[known:]]
             try:
-                stage = self._make(self._specialiser(stage, progress, sizes))
+                stage = make(self._specialiser(stage, progress, sizes))
             except (Exception, SizeNeeded) as error:
                 raise _UnplannedError from error
             made.steps.append(_Step(progress.form, made.trace.replay(stage.executable.dynamic), stage))

@@ -38,7 +38,7 @@ class Body(Program):
             (node.op, tuple(map(numbers.get, node.inputs)), hash_key(tuple(node.attrs.items())))
             for node in self.nodes
         )
-        return tuple(x.spec for x in self.inputs), nodes, tuple(map(numbers.get, self.outputs))
+        return tuple((x.shape, x.dtype) for x in self.inputs), nodes, tuple(map(numbers.get, self.outputs))
 
     @cached_property
     def _hash(self) -> int:

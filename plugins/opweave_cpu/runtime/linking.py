@@ -97,7 +97,7 @@ class Linked:
         self.jobs = [job for sweep in self._cuts for job in sweep.jobs]
         self.placement = Placement(schedule, self._part_rows, len(feeds), len(results))
         if arena is not None:
-            self.placement.reserve(arena, results)
+            self.placement.require_memory(results)
         self.slots = np.zeros(self.placement.slot_count, np.int64)
         self.slots[Slot.ROOT] = self.slots.ctypes.data
         self.faults += [fault for job in self.jobs if job.region for fault in job.region.faults]
@@ -115,6 +115,13 @@ class Linked:
             )
         self.uses_threads = any(record.threaded for record in records)
         self.header = self._header(records, feeds, schedule.cached)
+
+    def take_memory(self) -> None:
+        """Make room for its first run. Planning must not, since another plan may be running meanwhile."""
+        self.arena.reserve(self.placement.nbytes)
+        for buffer in self.placement.variable_slots:
+            if isinstance(buffer.role, Update):
+                buffer.role.variable.spare()
 
     def __str__(self) -> str:
         placement, numbers = self.placement, itertools.count()
@@ -234,7 +241,6 @@ class Linked:
         for buffer, slot in placement.variable_slots.items():
             match buffer.role:
                 case Update(variable):
-                    variable.spare()
                     sources.append((_field(variable, VariableState.SPARE), slot, True))
                 case Current(variable):
                     sources.append((_field(variable, VariableState.CURRENT), slot, False))

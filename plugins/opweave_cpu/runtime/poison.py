@@ -29,6 +29,7 @@ class PoisonedTape(Tape):
 
     def _poison_work_memory(self) -> None:
         """Only the results that are cached between calls keep their bytes."""
+        self._linked.take_memory()
         placement, arena, start = self._linked.placement, self._linked.arena.memory, 0
         for offset, nbytes in sorted((placement.offsets[b], b.nbytes) for b in placement.cached):
             arena[start:offset] = POISON

@@ -33,7 +33,7 @@ class Tape:
         }
         self.dynamic = linked.tables.dynamic
         self._header, self._address, self._hosts = linked.header, linked.header.ctypes.data, linked.hosts
-        self._busy = False
+        self._busy, self._is_new = False, True
         self._calls_python = bool(self._hosts) or any(
             isinstance(fault, Callback) for fault, _ in linked.faults
         )
@@ -58,6 +58,9 @@ class Tape:
 
     def run(self, feeds: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
         """Return the results, or None if the feeds are not plain arrays of this tape's shapes and dtypes."""
+        if self._is_new:
+            self._linked.take_memory()
+            self._is_new = False
         if MIRRORED.data:
             self._bring_variables_home()
         if self._only_once:  # it could not start again, so it stops only for a handler that is sure to raise

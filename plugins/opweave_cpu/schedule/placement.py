@@ -23,7 +23,6 @@ from opweave.backend import (
     lay_out,
 )
 from opweave_cpu.codegen.kernel import Location
-from opweave_cpu.runtime.arena import TapeArena
 from opweave_cpu.runtime.records import Slot
 from opweave_cpu.schedule.jobs import Job
 from opweave_cpu.schedule.phases import Schedule
@@ -107,11 +106,10 @@ class Placement:
                 return Address(self.result_slot + position, offset)
         return Address(self.variable_slots[buffer], offset)
 
-    def reserve(self, arena: TapeArena, results: Sequence[Spec]) -> None:
+    def require_memory(self, results: Sequence[Spec]) -> None:
         needed = self.nbytes + sum(largest(math.prod(spec.shape)) * spec.dtype.itemsize for spec in results)
         try:
             np.empty(needed, np.uint8)  # untouched, it costs nothing; the system refuses what could never fit
-            arena.reserve(self.nbytes)
         except (MemoryError, ValueError):
             raise too_large(needed, [b for b in self._computed if b not in self.tile_buffers]) from None
 
