@@ -59,6 +59,7 @@ from opweave.graph.indices import (
     unravel,
 )
 from opweave.graph.leaves import as_tensor
+from opweave.graph.memo import cached_property, memoised
 from opweave.graph.node_type import bundle
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
@@ -202,6 +203,7 @@ __all__ = [
     "bodies_of",
     "bundle",
     "cache",
+    "cached_property",
     "calls_c",
     "computed_as",
     "conjuncts",
@@ -235,6 +237,7 @@ __all__ = [
     "lay_out",
     "leads",
     "listing",
+    "memoised",
     "need_values",
     "nested_nodes",
     "new_machine",

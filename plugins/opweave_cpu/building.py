@@ -10,6 +10,7 @@ import numpy as np
 from opweave.backend import (
     DOT,
     MODES,
+    SCATTER,
     Axis,
     Body,
     Buffer,
@@ -68,7 +69,9 @@ class Cpu(Device):
         builder = _Builder(context.fuse, context.functions, Tables())
         # With neither feeds nor updates, a function is as a rule called once, and caching would gain nothing.
         invariance = Invariance(program, caching=context.fuse and bool(program.inputs or program.updates))
-        program = pipeline.after("arrange for the CPU", builder.arranged(program, invariance))
+        if any(node.op is DOT or node.op is SCATTER or is_region(node) for node in program.order):
+            program = builder.arranged(program, invariance)
+        program = pipeline.after("arrange for the CPU", program)
         phases = builder.scheduled(program, invariance)
         if "arena" not in context.state:
             context.state["arena"] = TapeArena()

@@ -36,8 +36,9 @@ def add_in_place(y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
 def scale_the_values(y: Tensor, *inputs: Tensor) -> Tensor | None:
     """scatter(0, v) * c -> scatter(0, v * c), for a constant that leaves the zeros zero"""
     for position in range(2 if y.op is multiply else 1):
-        x, others = inputs[position], inputs[:position] + inputs[position + 1 :]
-        factors = list(map(primitives.uniform_value, others))
+        if (x := inputs[position]).op is not primitives.SCATTER:
+            continue
+        factors = list(map(primitives.uniform_value, inputs[:position] + inputs[position + 1 :]))
         if x.shape != y.shape or not all(isinstance(c, float) and 0 < abs(c) < math.inf for c in factors):
             continue
         if terms := ow.disjoint_terms(x) if factors else primitives.sparse_terms(x):
@@ -51,7 +52,9 @@ def scale_the_values(y: Tensor, *inputs: Tensor) -> Tensor | None:
 def sum_the_places(y: Tensor, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor | None:
     """sum(scatter(0, v)) -> scatter(0, v) with the summed axes left out of each place"""
     terms = primitives.sparse_terms(x)
-    if not terms or any(len(term.inputs) == 2 or ow.size_hint(term.inputs[1].size) >= ow.size_hint(y.size) for term in terms):
+    if not terms or any(
+        len(term.inputs) == 2 or ow.size_hint(term.inputs[1].size) >= ow.size_hint(y.size) for term in terms
+    ):
         return None
     summed = ow.normalize_axes(axis, x.ndim)
     kept = primitives.filled([1 if a in summed else size for a, size in enumerate(x.shape)], 0, y.dtype)

@@ -39,7 +39,7 @@ def accumulate_inside(program: Program) -> Program:
 
 
 def _readers(program: Program) -> Counter[Tensor]:
-    return Counter([*program.roots, *(x for node in walk(program.roots) for x in node.inputs)])
+    return Counter([*program.roots, *(x for node in program.order for x in node.inputs)])
 
 
 def _terms(total: Tensor, readers: Counter[Tensor]) -> list[Tensor]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 from opweave.graph.dynamic import hint
-from opweave.graph.indices import ALWAYS, Axis, offset_along, unravel
+from opweave.graph.indices import ALWAYS, Axis, Index, offset_along, unravel
+from opweave.graph.memo import memoised
 from opweave.ir.buffers import Access, Buffer
 from opweave.ir.nests import Block, Item, Nest, OpCall, stretches
 from opweave.ir.primitives import BARRIER, GATHER
@@ -26,7 +28,7 @@ def fuse_nests(block: Block) -> Block:
         grouping = _Grouping()
         for item in items:
             grouping.add(item)
-        fused += [group.fused() for group in sorted(grouping.groups, key=lambda group: group.rank)]
+        fused += [group.fused() for group in sorted(grouping.groups, key=_rank)]
     return block.with_items(fused)
 
 
@@ -44,6 +46,7 @@ class _Rank(NamedTuple):
 
 
 _START = _Rank(0, 0)
+_rank = operator.attrgetter("rank")
 
 
 class _Position(Enum):
@@ -65,33 +68,40 @@ class _Grouping:
     def add(self, item: Item) -> None:
         latest = self._latest_needed(item)
         floor = latest.rank if latest else _START
-        candidates = self._candidates(item, latest, floor) if isinstance(item, Nest) else []
-        home = next((group for group in candidates if isinstance(item, Nest) and group.join(item)), None)
-        home = home or self._new_group(item, floor)
+        home = self._joined(item, latest, floor) or self._new_group(item, floor)
+        copies = _is_copy(item)
         for access in item.accesses:
             if access.writes:
-                earlier = self._last_writer.get(access.buffer, home)
-                self._last_writer[access.buffer] = max(earlier, home, key=lambda group: group.rank)
-            elif not _is_copy(item):
+                if self._last_writer.get(access.buffer, home).rank <= home.rank:
+                    self._last_writer[access.buffer] = home
+            elif not copies:
                 self._last_reader[access.buffer] = home
 
     def _latest_needed(self, item: Item) -> _Group | None:
         """Return the last group that an item must follow. A piece does not wait for the other pieces."""
         piece = isinstance(item, Nest) and item.piece
-        needs = (self._last_writer.get(a.buffer) for a in item.accesses if not (piece and a.writes))
-        return max(filter(None, needs), key=lambda group: group.rank, default=None)
+        needs = [self._last_writer.get(a.buffer) for a in item.accesses if not (piece and a.writes)]
+        return max(filter(None, needs), key=_rank, default=None)
+
+    def _joined(self, item: Item, latest: _Group | None, floor: _Rank) -> _Group | None:
+        """Put an item into the first group that takes it, and return that."""
+        if isinstance(item, Nest) and not item.contraction and _writes_each_element_once(item):
+            for group in self._candidates(item, latest, floor):
+                if group.join(item):
+                    return group
+        return None
 
     def _candidates(self, nest: Nest, latest: _Group | None, floor: _Rank) -> list[_Group]:
         if not _is_copy(nest):
-            streams = (
-                access.buffer for access in nest.accesses if hint(access.buffer.size) >= hint(nest.points) > 1
-            )
-            others = [self._last_reader.get(buffer) for buffer in streams]
+            points = hint(nest.points)
+            others = [
+                self._last_reader.get(a.buffer) for a in nest.accesses if hint(a.buffer.size) >= points > 1
+            ]
         elif nest.piece:  # it joins the other pieces, and not the nest that makes its source
             others, latest = [self._last_writer.get(a.buffer) for a in nest.accesses if a.writes], None
         else:
             others = []
-        later = (group for group in others if group and group.rank > floor)
+        later = [group for group in others if group and group.rank > floor]
         return list(dict.fromkeys(filter(None, [latest, *later])))
 
     def _new_group(self, item: Item, floor: _Rank) -> _Group:
@@ -112,13 +122,14 @@ class _Group:
         self._frame = first if isinstance(first, Nest) and _writes_each_element_once(first) else None
         self._members: dict[Nest, _Position] = {}
         self._writers: dict[Buffer, Nest] = {}
+        self._body_axes: dict[tuple[Axis, ...], None] = {}  # of the members that run at every point
         self._step_count = 0
         if self._frame:
             self._admit(self._frame, _Position.BODY)
 
     def join(self, nest: Nest) -> bool:
         frame = self._frame
-        if frame is None or nest.contraction or not _writes_each_element_once(nest):
+        if frame is None:
             return False
         inner = [access for access in nest.accesses if not access.writes and access.buffer in self._writers]
         if self._step_count + len(nest.steps) > MAX_STEPS or not self._reads_own_point(nest, inner):
@@ -154,12 +165,13 @@ class _Group:
             return False
         if nest.reducers and frame.reducers and _reduction_pattern(nest) != _reduction_pattern(frame):
             return False
-        body = (member for member, position in self._members.items() if position is _Position.BODY)
-        return all(_compatible(nest.axes, member.axes) for member in body)
+        return all(axes == nest.axes or _compatible(nest.axes, axes) for axes in self._body_axes)
 
     def _admit(self, nest: Nest, position: _Position) -> None:
         self._members[nest] = position
-        self._writers.update((store.buffer, nest) for store in nest.stores.values())
+        if position is _Position.BODY:
+            self._body_axes[nest.axes] = None
+        self._writers[_only_store(nest).buffer] = nest
         self._step_count += len(nest.steps)
 
     def fused(self) -> Item:
@@ -172,10 +184,8 @@ class _Group:
             return values.get(step.buffer) if isinstance(step, Load) else None
 
         for member, position in self._members.items():
-            flat = offset_along(frame.parallel_axes if position is _Position.EPILOGUE else frame.axes)
-            point = unravel(flat, [axis.extent for axis in member.axes])
-            axes = {} if member is frame else dict(zip(member.axes, point, strict=True))
-            numbers = steps.extend(member.steps, axes, forwarded)
+            axes = frame.parallel_axes if position is _Position.EPILOGUE else frame.axes
+            numbers = steps.extend(member.steps, _in_terms_of(member.axes, axes), forwarded)
             if not member.piece:
                 store = _only_store(member)
                 values[store.buffer] = numbers[store.value]
@@ -184,9 +194,18 @@ class _Group:
         return replace(frame, steps=tuple(steps.steps), tensors=tensors, piece=piece)
 
 
+@memoised
+def _in_terms_of(old: tuple[Axis, ...], new: tuple[Axis, ...]) -> Mapping[Axis, Index]:
+    """Return the index on each of the `old` axes, as loops over the `new` ones visit the same points."""
+    if old == new:
+        return {}
+    return dict(zip(old, unravel(offset_along(new), [axis.extent for axis in old]), strict=True))
+
+
 def _only_store(nest: Nest) -> Store:
-    """Before fusion, each nest has one."""
-    (store,) = nest.stores.values()
+    """Before fusion, each nest has one, as its last step."""
+    store = nest.steps[-1]
+    assert isinstance(store, Store)
     return store
 
 
@@ -211,7 +230,8 @@ def _reduction_pattern(nest: Nest) -> list[tuple[bool, int]]:
     return [(reduced, math.prod(axis.extent for axis in axes)) for reduced, axes in runs]
 
 
-def _compatible(a: Sequence[Axis], b: Sequence[Axis]) -> bool:
+@memoised
+def _compatible(a: tuple[Axis, ...], b: tuple[Axis, ...]) -> bool:
     """Say whether both shapes can be had by merging the axes of one finer shape."""
     cuts = sorted(
         {math.prod(axis.extent for axis in axes[i:]) for axes in (a, b) for i in range(len(axes))}, key=hint

@@ -24,6 +24,7 @@ from opweave.graph.indices import (
     unravel,
 )
 from opweave.graph.keys import hash_key
+from opweave.graph.memo import memoised
 from opweave.graph.spec import broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor
 from opweave.ir.buffers import Access, Buffer
@@ -61,26 +62,24 @@ class NestBuilder(StepList):
         self, value: int, buffer: Buffer, axes: Sequence[Axis], reduction_axes: Sequence[Axis] = ()
     ) -> Nest:
         """Finish the nest by storing step `value` in each element of `buffer`."""
-        scans = any(isinstance(step, Scan) for step in self.steps)
-        self.add(
-            Store(value, buffer, offset_along([a for a in axes if scans or a not in reduction_axes]), ALWAYS)
-        )
+        reduces = reduction_axes and not any(isinstance(step, Scan) for step in self.steps)
+        stored = [axis for axis in axes if axis not in reduction_axes] if reduces else axes
+        self.add(Store(value, buffer, offset_along(stored), ALWAYS))
         return Nest(tuple(axes), tuple(sorted(reduction_axes)), tuple(self.steps), tuple(self.tensors))
 
     def value(self, tensor: Tensor, offset: Index, guard: Index) -> int:
         """Return the step for the element of `tensor` at `offset`. Outside `guard`, any value will do."""
         if is_literal(tensor):
             return self._literal(tensor.attrs["value"], tensor.dtype)
-        if tensor.size == 1:
+        if (size := tensor.size) == 1:
             offset, guard = ZERO, ALWAYS
         if tensor in self._stored:
-            return self.add(
-                Load(self._buffers[tensor], offset, ALWAYS if offset.within(tensor.size) else guard)
-            )
+            safe = guard is ALWAYS or offset.within(size)
+            return self.add(Load(self._buffers[tensor], offset, ALWAYS if safe else guard))
         key = tensor.serial, offset, guard
-        if key not in self._known:
-            self._known[key] = self.compute(tensor, offset, guard)
-        return self._known[key]
+        if (found := self._known.get(key)) is None:
+            found = self._known[key] = self.compute(tensor, offset, guard)
+        return found
 
     def compute(self, node: Tensor, offset: Index, guard: Index) -> int:
         """Like `value`, but compute the element even if `node` is stored."""
@@ -144,7 +143,7 @@ class NestBuilder(StepList):
         return with_tables(view, [self._buffers[table] for table in tables])
 
     def _literal(self, value: Any, dtype: np.dtype) -> int:
-        return self.add(Literal(dtype, np.asarray(value).astype(dtype).tobytes()))
+        return self.add(Literal(dtype, np.asarray(value).astype(dtype, copy=False).tobytes()))
 
     def _cast(self, value: int, dtype: np.dtype) -> int:
         found = self.steps[value].dtype
@@ -153,24 +152,42 @@ class NestBuilder(StepList):
     def _operands(
         self, inputs: Sequence[Tensor], shape: tuple[int, ...], offset: Index, guard: Index
     ) -> list[int]:
-        size = math.prod(shape)
-        point = unravel(offset, shape) if any(x.size not in (1, size) for x in inputs) else []
-        offsets = [offset if x.size in (size, 1) else broadcast_offset(x.shape, point) for x in inputs]
-        return [self.value(x, place, guard) for x, place in zip(inputs, offsets, strict=True)]
+        return [
+            self.value(x, offset if x.shape == shape else _operand_offset(x.shape, shape, offset), guard)
+            for x in inputs
+        ]
 
     def _apply(self, node: Tensor, op: Elementwise, offset: Index, guard: Index) -> int:
-        dtypes = op.dtypes(node.inputs, node.attrs)
+        given = [x.dtype for x in node.inputs]
+        dtypes, scalar = _typed(op, *given, **node.attrs) if node.attrs else _typed_once(op, *given)
         arguments = list(map(self._cast, self._operands(node.inputs, node.shape, offset, guard), dtypes))
-        literals = computed_as(np.result_type(*dtypes[:-1]))
         bound = []
         for position, name in enumerate(op.parameters.attributes, len(arguments)):
-            dtype = _attribute_dtype(node.attrs[name], op.parameters.defaults.get(name), literals)
+            dtype = _attribute_dtype(node.attrs[name], op.parameters.defaults.get(name), scalar.dtype)
             if dtype is None:
                 bound.append(BoundArgument(position, node.attrs[name]))
             else:
                 arguments.append(self._literal(node.attrs[name], dtype))
-        scalar = Scalar(op.name, op.function, literals, tuple(bound), hash_key(tuple(map(tuple, bound))))
+        if bound:
+            scalar = scalar._replace(bound=tuple(bound), bound_key=hash_key(tuple(map(tuple, bound))))
         return self.add(Apply(node.dtype, scalar, tuple(arguments), guard))
+
+
+def _typed(op: Elementwise, /, *given: np.dtype, **attrs: Any) -> tuple[Sequence[np.dtype], Scalar]:
+    """Return the dtypes that an op's inputs are cast to, and its function for those."""
+    dtypes = [np.dtype(dtype) for dtype in op.types(*given, **attrs)][:-1]
+    return dtypes, Scalar(op.name, op.function, computed_as(np.result_type(*dtypes)))
+
+
+_typed_once = memoised(_typed)  # not with attributes, where 1 and 1.0 would be one key
+
+
+@memoised
+def _operand_offset(source: tuple[int, ...], shape: tuple[int, ...], offset: Index) -> Index:
+    """Return where an operand of shape `source` has what it gives to the element of `shape` at `offset`."""
+    if math.prod(source) in (math.prod(shape), 1):
+        return offset
+    return broadcast_offset(source, unravel(offset, shape))
 
 
 def with_tables(view: View, buffers: Sequence[Buffer]) -> View:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from opweave.compiler.inline import NestBuilder, with_tables
@@ -37,11 +37,13 @@ def lower_to_nests(
 
 class _Lowering:
     def __init__(self, program: Program, inline: bool, shared: Mapping[int, int]) -> None:
-        order = walk(program.roots, lambda tensor: tensor.inputs)
+        order = program.order
         self._readers = program.readers(order)
         chained = {node for output in shared for node in scatter_chain(program.outputs[output]).links}
         self._pieces = pieces_among([node for node in order if node not in chained], self._readers)
-        needed = walk(program.roots, lambda node: node.inputs[self._ignores_base(node) :])
+        needed: Sequence[Tensor] = order
+        if any(map(self._ignores_base, order)):
+            needed = walk(program.roots, lambda node: node.inputs[self._ignores_base(node) :])
         overwriting = Overwriting(program, shared, needed)
         self._order = overwriting.order
         self._overwriters = {link.writer for links in overwriting.chains.values() for link in links}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from opweave.graph.dynamic import hint
 from opweave.graph.node_type import OUTPUT
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import SCATTER
 from opweave.ir.program import Program
 from opweave.ir.regions import is_region
@@ -83,10 +83,10 @@ class Overwriting:
         if not shared:
             return
         readers = defaultdict(list)
-        for node in walk(program.roots):
+        for node in program.order:
             for x in node.inputs:
                 readers[x].append(node)
-        needs = {node: list(node.inputs) for node in walk(program.roots)}
+        needs = {node: list(node.inputs) for node in program.order}
         for earlier, later in zip(program.effects, program.effects[1:], strict=False):
             needs[later].append(earlier)
         claimed, wanted = set[Tensor](), set(order)

@@ -42,7 +42,7 @@ def in_regions(program: Program, change: Pass) -> Program:
 def replace_regions(program: Program, change: Callable[[Tensor], Tensor]) -> Program:
     """Replace each loop or branch by `change(node)`, which is a node or a bundle with the same results."""
     rewriter = Rewriter()
-    for node in filter(is_region, walk(program.roots)):
+    for node in filter(is_region, program.order):
         with At(node.info):
             rewriter.replaced[node] = change(node)
     return rewriter.program(program) if rewriter.replaced else program
@@ -50,7 +50,7 @@ def replace_regions(program: Program, change: Callable[[Tensor], Tensor]) -> Pro
 
 def prune_regions(program: Program) -> Program:
     """Drop the results of loops and branches that nothing reads, with the work and the inputs behind them."""
-    order = walk(program.roots)
+    order = program.order
     if not any(map(is_region, order)):
         return program
     rewriter, needed = Rewriter(), set(program.roots)

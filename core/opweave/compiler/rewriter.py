@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from opweave.ir.program import Program
 from opweave.kinds.op import explained
 
 Rule = Callable[[Tensor], Tensor | None]
+_serial = operator.attrgetter("serial")
 
 
 class Rewriter:
@@ -30,7 +32,7 @@ class Rewriter:
         self.by_key: dict[Hashable, Tensor] = {}
 
     def program(self, program: Program) -> Program:
-        for tensor in walk(program.roots, lambda tensor: () if tensor in self.done else tensor.sources()):
+        for tensor in walk(program.roots, lambda t: () if t in self.done else t.sources()):
             self.rewrite(tensor)
         updates = tuple((variable, self.done[value]) for variable, value in program.updates)
         effects = tuple(t for t, found in self.done.items() if found is t and t.op.effectful)
@@ -57,7 +59,9 @@ class Rewriter:
             elif tensor.op is INPUT or tensor.op is VARIABLE:
                 done[tensor] = self.leaf(tensor)
             else:
-                self.replaced[tensor] = self._step(tensor)
+                replacement = self.replaced[tensor] = self._step(tensor)
+                if replacement in done:
+                    done[stack.pop()] = done[replacement]
         return done[root]
 
     def _effects_in(self, tensor: Tensor, expansion: Tensor) -> list[Tensor]:
@@ -81,7 +85,7 @@ class Rewriter:
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
         # Effects run in the order of their making, so all are made anew.
-        unchanged = tensor.info.written is not None and _same(inputs, tensor.inputs) and self.rule
+        unchanged = self.rule and tensor.info.written is not None and _same(inputs, tensor.inputs)
         if tensor.op is CONSTANT or (unchanged and not tensor.op.effectful):
             return tensor
         return Tensor(tensor.op, inputs, attrs, tensor.op.infer(inputs, attrs))
@@ -95,26 +99,25 @@ class Rewriter:
                 raise explained(error, tensor.op, inputs, tensor.attrs) from None
 
     def _step(self, tensor: Tensor) -> Tensor:
-        op, inputs = tensor.op, tuple(self.done[source] for source in tensor.inputs)
-        info = tensor.info if tensor.info.written is not None else tensor.info._replace(written=tensor)
+        op, inputs = tensor.op, tuple(map(self.done.__getitem__, tensor.inputs))
+        info = tensor.info if tensor.info.written is not None else tensor.info.computing(tensor)
         with At(info._replace(within=op.name) if op.kind == "composite" and not info.within else info):
             try:
-                attrs = {name: self.resolved(value) for name, value in tensor.attrs.items()}
+                attrs = tensor.attrs
+                if attrs and op.has_symbolic_attrs:
+                    attrs = {name: self.resolved(value) for name, value in attrs.items()}
                 key = key_of(op, inputs, attrs)
-                if key not in self.by_key or op.effectful:
-                    expansion = self.expansion(op, inputs, attrs)
-                    self.by_key[key] = (
-                        self._settle(self.primitive(tensor, inputs, attrs))
-                        if expansion is None
-                        else expansion
-                    )
+                if op.effectful or (found := self.by_key.get(key)) is None:
+                    if (found := self.expansion(op, inputs, attrs)) is None:
+                        found = self._settle(self.primitive(tensor, inputs, attrs))
+                    self.by_key[key] = found
             except (ValueError, TypeError, IndexError, ArithmeticError) as error:
                 if op.kind == "region" and hasattr(error, "conflict"):  # an op in its body has named itself
                     raise
                 raise explained(error, op, inputs, tensor.attrs) from None
             except (KeyError, AttributeError, StopIteration) as error:  # their text alone says too little
                 raise explained(ValueError(repr(error)), op, inputs, tensor.attrs) from error
-        return self.by_key[key]
+        return found
 
     def _settle(self, node: Tensor) -> Tensor:
         replacement = None
@@ -131,8 +134,8 @@ class Rewriter:
 
 def key_of(op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Hashable:
     """Return a key that is equal for nodes that can be merged."""
-    return op, tuple([source.serial for source in inputs]), hash_key(tuple(attrs.items()))
+    return op, hash_key(tuple(attrs.items())) if attrs else (), *map(_serial, inputs)
 
 
 def _same(a: tuple[Tensor, ...], b: tuple[Tensor, ...]) -> bool:
-    return all(x is y for x, y in zip(a, b, strict=True))
+    return all(map(operator.is_, a, b))

@@ -53,7 +53,7 @@ Policy = Callable[[Tensor, LoopSizes], Grouping | None]
 
 def group_rows(program: Program, choose: Policy) -> Program:
     """One cluster at a time, since two that were found together could each need the other."""
-    while replaced := _first_in_groups(walk(program.roots), choose):
+    while replaced := _first_in_groups(program.order, choose):
         rewriter = Rewriter()
         rewriter.replaced.update(replaced)
         program = apply_rules(prune_regions(rewriter.program(program)))

@@ -67,7 +67,9 @@ def rule_rewriter() -> Rewriter:
         for structural in (simplify_views, keep_sparse):
             if (simpler := structural(node)) is not None:
                 return simpler
-        for (_, name), rule in rules.get(node.op, {}).items():
+        if node.op not in rules:
+            return None
+        for (_, name), rule in rules[node.op].items():
             args, attrs = regroup(node.inputs, node.attrs)
             try:
                 found = rule(node, *args, **attrs)

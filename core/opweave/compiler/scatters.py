@@ -11,7 +11,7 @@ import numpy as np
 from opweave.compiler.rewriter import Rewriter
 from opweave.dtypes import is_inexact, wider
 from opweave.graph.leaves import as_tensor
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import Tensor
 from opweave.ir.collisions import Slots, is_sparse, most_meeting, summed
 from opweave.ir.primitives import SCATTER, filled, onto, uniform_value
 from opweave.ir.program import Program
@@ -22,7 +22,7 @@ _CHAIN, _FLOAT16_CHAIN = threshold(256, small=8), 2
 
 
 def sum_collisions_first(program: Program) -> Program:
-    if not any(map(_may_lose_digits, walk(program.roots))):
+    if not any(map(_may_lose_digits, program.order)):
         return program
     return Rewriter(_summed_first).program(program)
 

@@ -17,7 +17,7 @@ from opweave.dtypes import is_float
 from opweave.graph import indices
 from opweave.graph.indices import ALWAYS, Index, along, axes_of, unravel
 from opweave.graph.source_info import At
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import Tensor
 from opweave.ir.collisions import never_meet
 from opweave.ir.primitives import GATHER, SCATTER, View, filled, gather, scatter_chain, uniform_value
 from opweave.ir.program import Program
@@ -27,7 +27,7 @@ _MOST_PARTS = 16
 
 
 def inline_shifts(program: Program) -> Program:
-    order, rewriter = walk(program.roots), rule_rewriter()
+    order, rewriter = program.order, rule_rewriter()
     readers, seen = program.readers(order), set[Tensor]()
     for node in reversed(order):
         if (

@@ -20,6 +20,7 @@ from opweave.compiler.rewriter import Rewriter, key_of
 from opweave.errors import FeedError, ShapeError
 from opweave.graph.dynamic import current, dynamic_in, is_dynamic, largest, need_values
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE
+from opweave.graph.memo import memoised
 from opweave.graph.node_type import NodeType, bundle, results
 from opweave.graph.sizes import Computed, Measured, Unknown, resolve
 from opweave.graph.spec import Spec
@@ -193,11 +194,11 @@ class Specialiser(Rewriter):
         if node.op.kind == "host":
             need_values(attrs.values())
         shapes = [spec.shape for spec in node.specs or (node,)]
-        if any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes):
+        if not all(map(_is_known, shapes)):
             if node.op.kind != "host":
                 raise ValueError("the shape rule leaves a size unknown, which only a host op's may")
             raise GraphBreak(node, host=tensor)
-        if not is_region(node) and any(largest(math.prod(filter(None, shape))) >= 2**63 for shape in shapes):
+        if not is_region(node) and any(map(_is_too_large, shapes)):
             raise ValueError("the result has more elements than an index of 64 bits can reach")
         return node
 
@@ -225,6 +226,16 @@ class Specialiser(Rewriter):
             value = self.value_of(found, unknown.tensor)
             elements, shape = self.elements.get(found) or value.ravel().tolist(), value.shape
         return _nested(elements, shape) if unknown.position is None else elements[unknown.position]
+
+
+@memoised
+def _is_known(shape: tuple[Any, ...] | None) -> bool:
+    return shape is not None and all(isinstance(size, int) for size in shape)
+
+
+@memoised
+def _is_too_large(shape: tuple[int, ...]) -> bool:
+    return largest(math.prod(filter(None, shape))) >= 2**63
 
 
 def _nested(elements: Sequence[Any], shape: Sequence[int]) -> Any:

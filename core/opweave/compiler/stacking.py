@@ -15,7 +15,7 @@ from opweave.dtypes import is_float
 from opweave.graph.dynamic import hint
 from opweave.graph.indices import Axis, Index, along, axes_of
 from opweave.graph.source_info import At
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import DOT, View, dot, gather
 from opweave.ir.program import Program
 from opweave.registry import core_ops
@@ -31,7 +31,7 @@ def stack_sums(program: Program) -> Program:
 
 def _stacked_sums(program: Program) -> dict[Tensor, Tensor]:
     """Return an equal tensor for each sum that gains by it."""
-    order = walk(program.roots)
+    order = program.order
     if sum(node.op is DOT for node in order) < _MANY:
         return {}
     readers = program.readers(order)

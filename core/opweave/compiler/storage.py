@@ -5,9 +5,9 @@ from __future__ import annotations
 import dis
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from opweave.graph.dynamic import hint
 from opweave.graph.indices import ALWAYS
@@ -22,6 +22,7 @@ _REPEATED, _REPEATED_FOR_MEMORY = 7, 30
 _SMALL = 8  # times smaller than a tensor, a broadcast input costs nothing beside it
 _CACHED = 512 << 10  # bytes
 _CALL_COST = 16
+_NOTHING: frozenset[Tensor] = frozenset()
 _OPERATORS_PER_COST = 5  # most run side by side, in the shadow of a load
 
 
@@ -33,16 +34,7 @@ def stored_tensors(order: Sequence[Tensor], roots: Iterable[Tensor]) -> set[Tens
             stored.add(node)
         stored.update(node.inputs[_inlined_inputs(node) :])
     _store_repeated(order, stored)
-    steps: dict[Tensor, int] = {}
-    views: dict[Tensor, int] = {}
-    for node in order:
-        inlined = [x for x in dict.fromkeys(node.inputs) if x not in stored and x in steps]
-        stored.update(x for x in inlined if node.op is GATHER and views[x] >= _MAX_VIEWS)
-        inlined = sorted((x for x in inlined if x not in stored), key=steps.__getitem__)
-        while sum(steps[x] for x in inlined) >= MAX_INLINED:
-            stored.add(inlined.pop())
-        steps[node] = 1 + sum(steps[x] for x in inlined)
-        views[node] = (node.op is GATHER) + max((views[x] for x in inlined), default=0)
+    _store_long(order, stored)
     return stored
 
 
@@ -63,58 +55,81 @@ def _inlined_inputs(node: Tensor) -> int:
     return 1 if node.op in (GATHER, BARRIER) else 2 if node.op is SCATTER else 0
 
 
+class _Inlined(NamedTuple):
+    """What it takes to compute a tensor where it is read."""
+
+    streams: frozenset[Tensor]  # the large tensors that it reads
+    work: frozenset[Tensor]  # the ops that it runs
+
+
 def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     """Store what would else be computed several times over, unless that is cheaper than reading it."""
-    repeats, spread = _repeats(order, stored)
+    sizes = {node: hint(node.size) for node in order}
+    repeats, spread = _repeats(order, stored, sizes)
     copied = {node.inputs[0] for node in order if node.op is BARRIER}  # each barrier stores its own copy
     later = {x for node in order for x in node.inputs if node.info.order > x.info.order}  # read by a gradient
-    # For each tensor, were it not stored: the large tensors that it would read, and the ops it would run.
-    streams: dict[Tensor, frozenset[Tensor]] = {}
-    work: dict[Tensor, frozenset[Tensor]] = {}
+    inlined: dict[Tensor, _Inlined] = {}
+
+    def is_cheap(node: Tensor, streams: frozenset[Tensor], work: frozenset[Tensor]) -> bool:
+        if sum(map(sizes.__getitem__, streams)) > sizes[node] * (1 + 1 / _SMALL):
+            return False
+        cached = sizes[node] * node.dtype.itemsize < _CACHED or repeats[node] > 3 or node not in later
+        ops: list[Any] = [x.op for x in work]
+        return sum(arithmetic_cost(op.function) for op in ops) <= (
+            _REPEATED if cached else _REPEATED_FOR_MEMORY
+        )
+
     for node in order:
+        size, computes = sizes[node], node.op.kind == "elementwise"
         if node not in stored:
-            large = [
-                x
-                for x in node.inputs
-                if x in streams and (hint(x.size) * _SMALL > hint(node.size) or node.op is GATHER)
-            ]
-            streams[node] = frozenset().union(*(streams[x] for x in large))
-            work[node] = frozenset().union(
-                *(work[x] for x in large), [node] * (node.op.kind == "elementwise")
-            )
-            ops: list[Any] = [x.op for x in work[node]]
-            cost = sum(arithmetic_cost(op.function) for op in ops)
-            cached = hint(node.size) * node.dtype.itemsize < _CACHED or repeats[node] > 3 or node not in later
-            cheap = sum(hint(x.size) for x in streams[node]) <= hint(node.size) * (
-                1 + 1 / _SMALL
-            ) and cost <= (_REPEATED if cached else _REPEATED_FOR_MEMORY)
-            again = repeats[node] > 1 and node.op.kind == "elementwise"
-            padded = node not in copied and (
-                node.op is GATHER
-                and node.attrs["view"].guard != ALWAYS
-                and repeats[node] >= 4
-                and hint(node.size) > 1
-            )
-            if padded or (again and (node in spread or not cheap)) or len(work[node]) > MAX_INLINED:
+            streams, work = _NOTHING, frozenset([node]) if computes else _NOTHING
+            for x in node.inputs:
+                if x in inlined and (sizes[x] * _SMALL > size or node.op is GATHER):
+                    streams, work = streams | inlined[x].streams, work | inlined[x].work
+            padded = node.op is GATHER and node not in copied and node.attrs["view"].guard != ALWAYS
+            if (
+                (padded and repeats[node] >= 4 and size > 1)
+                or (computes and repeats[node] > 1 and (node in spread or not is_cheap(node, streams, work)))
+                or len(work) > MAX_INLINED
+            ):
                 stored.add(node)
         if node in stored:
-            streams[node], work[node] = frozenset([node] * (hint(node.size) > 1)), frozenset()
+            streams, work = frozenset([node]) if size > 1 else _NOTHING, _NOTHING
+        inlined[node] = _Inlined(streams, work)
 
 
-def _repeats(order: Sequence[Tensor], stored: set[Tensor]) -> tuple[dict[Tensor, float], set[Tensor]]:
+def _repeats(
+    order: Sequence[Tensor], stored: set[Tensor], sizes: Mapping[Tensor, int]
+) -> tuple[dict[Tensor, float], set[Tensor]]:
     """Return how often each element is read, and which tensors some reader broadcasts."""
     repeats: dict[Tensor, float] = defaultdict(float)
     spread: set[Tensor] = set()
     for node in reversed(order):
         view = node.op is GATHER and node not in stored
-        for x in dict.fromkeys(node.inputs):
+        pointwise = node.op is GATHER or node.op.kind == "elementwise"
+        for x in set(node.inputs):
             # A single element is computed outside the loops, and a slice reads only its share.
-            points = hint(node.size) if node.op is GATHER or node.op.kind == "elementwise" else hint(x.size)
-            share = 1 if hint(x.size) <= 1 else points / hint(x.size)
+            share = sizes[node] / sizes[x] if pointwise and sizes[x] > 1 else 1
             if share >= 4 or (view and node in spread):
                 spread.add(x)
-            repeats[x] += share * (repeats[node] if view else 1)
+            repeats[x] += share * repeats[node] if view else share
     return repeats, spread
+
+
+def _store_long(order: Sequence[Tensor], stored: set[Tensor]) -> None:
+    """Store what would else be computed from too many steps, or read through too many views."""
+    steps: dict[Tensor, int] = {}
+    views: dict[Tensor, int] = {}
+    for node in order:
+        inlined = [x for x in dict.fromkeys(node.inputs) if x not in stored and x in steps]
+        if node.op is GATHER:
+            stored.update(x for x in inlined if views[x] >= _MAX_VIEWS)
+            inlined = [x for x in inlined if x not in stored]
+        while (count := sum(map(steps.__getitem__, inlined))) >= MAX_INLINED:
+            inlined.sort(key=steps.__getitem__)
+            stored.add(inlined.pop())
+        steps[node] = 1 + count
+        views[node] = (node.op is GATHER) + (max(map(views.__getitem__, inlined)) if inlined else 0)
 
 
 @functools.lru_cache(maxsize=1024)

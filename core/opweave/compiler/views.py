@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import operator
+
 from opweave.graph.indices import ALWAYS, Index, along, axes_of, minimum, offset_along, unravel
+from opweave.graph.memo import memoised
 from opweave.graph.tensor import Tensor
 from opweave.ir.axes import split_axes
 from opweave.ir.primitives import DOT, GATHER, POSITIONS, View, broadcast, dot, gather, reshaped
@@ -16,6 +19,7 @@ def simplify_views(node: Tensor) -> Tensor | None:
     return _broadcast_last(node) if node.op.kind == "elementwise" else None
 
 
+@memoised
 def seen_through(view: View, offset: Index) -> tuple[Index, Index]:
     """Return the source offset and the guard for the element of `view` at `offset`."""
     point = dict(zip(axes_of(view.shape), unravel(offset, view.shape), strict=True))
@@ -67,7 +71,7 @@ def unbroadcast(x: Tensor) -> Tensor:
 def _broadcast_last(node: Tensor) -> Tensor | None:
     """f(broadcast(a), b) -> broadcast(f(a, b))"""
     inputs = tuple(map(unbroadcast, node.inputs))
-    if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
+    if all(map(operator.is_, inputs, node.inputs)):
         return None
     return broadcast(node.op.apply(inputs, node.attrs), node.shape)
 

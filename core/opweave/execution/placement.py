@@ -13,7 +13,7 @@ from typing import NamedTuple
 from opweave.errors import DeviceError
 from opweave.execution.device import Device, installed_devices, is_usable
 from opweave.graph.node_type import OUTPUT
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import Tensor
 from opweave.graph.variable import VARIABLE
 from opweave.ir.program import Program
 from opweave.ir.regions import bodies_of, is_region, nested_nodes
@@ -43,7 +43,7 @@ class _Group(NamedTuple):
 def with_needed_devices(program: Program, devices: Sequence[Device]) -> list[Device]:
     """Return `devices`, and then a usable device for each general op or region that none of them can run."""
     found = list(devices)
-    nodes = [node for node in walk(program.roots) if node.op.kind == "general" or is_region(node)]
+    nodes = [node for node in program.order if node.op.kind == "general" or is_region(node)]
     for group in _groups(program, nodes):
         if not any(map(group.runs_on, found)):
             able = (device for device in installed_devices() if group.runs_on(device) and is_usable(device))

@@ -23,6 +23,7 @@ from opweave.execution.staged import StagedExecutable
 from opweave.forks import no_fork
 from opweave.graph.collector import young_collections_only
 from opweave.graph.leaves import INPUT
+from opweave.graph.memo import memoising
 from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable, VariableState
 from opweave.ir.program import Program
@@ -163,6 +164,7 @@ class Plans:
         return stage
 
     @young_collections_only()
+    @memoising()
     def _make(self, specialiser: Specialiser, whole: bool) -> Plan | Segment:
         started = time.perf_counter()
         try:

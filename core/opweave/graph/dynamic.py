@@ -37,6 +37,7 @@ _COMPILER = (
     "opweave.graph.dynamic",
     "opweave.graph.indices",
     "opweave.graph.keys",
+    "opweave.graph.memo",
     "opweave.kinds.contraction",
     "opweave.kinds.index_map",
     "opweave.kinds.reach",

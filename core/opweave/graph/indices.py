@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.graph.dynamic import Dynamic, at_most, gcd, hint, larger, smaller
+from opweave.graph.memo import memoised
 
 INT64 = (-(2**63), 2**63 - 1)
 _NO_AXES: frozenset[Any] = frozenset()
@@ -46,7 +47,7 @@ class IndexCall(NamedTuple):
 
 
 class Index:
-    __slots__ = ("_bounds", "_hash", "affine", "axes", "constant", "tangled", "terms")
+    __slots__ = ("_bounds", "_hash", "_is_dynamic", "affine", "axes", "constant", "tangled", "terms")
 
     def __init__(self, terms: Mapping[Any, int], constant: int = 0) -> None:
         self.terms: dict[Any, int] = (
@@ -55,15 +56,12 @@ class Index:
         self.constant = constant
         self._hash: int | None = None
         self._bounds: tuple[int, int] | None = None
-        calls = (
-            [atom for atom in self.terms if type(atom) is IndexCall]
-            if IndexCall in map(type, self.terms)
-            else ()
-        )
-        self.affine = not calls
+        self._is_dynamic: bool | None = None
+        self.affine = IndexCall not in map(type, self.terms)
         self.tangled: frozenset[Axis] = _NO_AXES  # those that stand inside a call
         self.axes: frozenset[Axis] = frozenset(self.terms)
-        if calls:
+        if not self.affine:
+            calls = [atom for atom in self.terms if type(atom) is IndexCall]
             self.tangled = _NO_AXES.union(*[argument.axes for call in calls for argument in call.arguments])
             self.axes = self.axes.difference(calls) | self.tangled
 
@@ -73,7 +71,9 @@ class Index:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+        return self is other or (
+            isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+        )
 
     def __repr__(self) -> str:
         return self.text(lambda _: "table")
@@ -98,11 +98,11 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
-            return Index(self.terms, self.constant + other)
+            return Index(self.terms, self.constant + other) if other else self
         return combination([(self, 1), (other, 1)])
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + other * -1
+        return self + -other if isinstance(other, int) else combination([(self, 1), (other, -1)])
 
     def __mul__(self, other: Index | int) -> Index:
         if isinstance(other, int):
@@ -130,7 +130,7 @@ class Index:
         return None if axis in self.tangled else self.terms.get(axis, 0)
 
     def calls(self) -> Iterator[IndexCall]:
-        for atom in self.terms:
+        for atom in () if self.affine else self.terms:
             if isinstance(atom, IndexCall):
                 yield atom
                 for argument in atom.arguments:
@@ -139,10 +139,12 @@ class Index:
     @property
     def is_dynamic(self) -> bool:
         """Whether any number in it is a dynamic size."""
-        parts = [self, *(argument for call in self.calls() for argument in call.arguments)]
-        numbers = [n for part in parts for n in (part.constant, *part.terms.values())]
-        numbers += [*(axis.extent for axis in self.axes), *(call.detail for call in self.calls())]
-        return Dynamic in map(type, numbers)
+        if self._is_dynamic is None:
+            parts = [self, *(argument for call in self.calls() for argument in call.arguments)]
+            numbers = [n for part in parts for n in (part.constant, *part.terms.values())]
+            numbers += [*(axis.extent for axis in self.axes), *(call.detail for call in self.calls())]
+            self._is_dynamic = Dynamic in map(type, numbers)
+        return self._is_dynamic
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -221,6 +223,11 @@ def along(axis: Axis) -> Index:
 
 
 def axes_of(shape: Iterable[int]) -> tuple[Axis, ...]:
+    return _axes_of(*shape)
+
+
+@memoised
+def _axes_of(*shape: int) -> tuple[Axis, ...]:
     return tuple(Axis(position, extent) for position, extent in enumerate(shape))
 
 
@@ -231,15 +238,20 @@ def ravel(indices: Sequence[Index], shape: Sequence[int]) -> Index:
 
 def offset_along(axes: Sequence[Axis]) -> Index:
     """Return the row-major offset of the point that loops over `axes` have reached."""
+    return _offset_along(*axes)
+
+
+@memoised
+def _offset_along(*axes: Axis) -> Index:
     return ravel([along(axis) for axis in axes], [axis.extent for axis in axes])
 
 
 def unravel(offset: Index, shape: Sequence[int]) -> list[Index]:
     """Return the element at a row-major offset, which must lie within `shape`."""
-    # Only plain offsets are remembered: others may read tables, whose memory a cache must not hold on to.
-    return list((_unravel_plain if offset.affine else _unravel)(offset, tuple(shape)))
+    return list(_unravel(offset, tuple(shape)))
 
 
+@memoised
 def _unravel(offset: Index, shape: tuple[int, ...]) -> list[Index]:
     indices, outer = [], ZERO
     for axis, extent in enumerate(shape):
@@ -247,9 +259,6 @@ def _unravel(offset: Index, shape: tuple[int, ...]) -> list[Index]:
         indices.append(inner - outer * extent)
         outer = inner
     return indices
-
-
-_unravel_plain = functools.lru_cache(maxsize=1024)(_unravel)
 
 
 def nonnegative(index: Index) -> Index:

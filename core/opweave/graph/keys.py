@@ -28,7 +28,7 @@ def hash_key(value: Any, of_object: Callable[[Any], Hashable] = _by_equality) ->
     """
     kind = type(value)
     if kind is tuple:
-        return tuple([hash_key(item, of_object) for item in value])
+        return tuple([(int, item) if type(item) is int else hash_key(item, of_object) for item in value])
     if kind is int or kind is str or kind is bool or value is None:
         return kind, value
     if kind is Dynamic:

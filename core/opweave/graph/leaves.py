@@ -21,6 +21,8 @@ from opweave.registry import core_ops
 
 
 class Leaf(NodeType):
+    has_symbolic_attrs = False
+
     def __init__(self, name: str) -> None:
         self.name = self.kind = name
 

@@ -19,6 +19,7 @@ class NodeType:
     repeatable = False  # its effect may happen again when a step is replayed
     prefers_reverse = False  # its gradient is finite at some points where its tangent is not
     observes = False  # its effect only looks at its first input, which is its result
+    has_symbolic_attrs = True  # its attributes may hold sizes that wait for the feeds
     version = 1
     upgrades: Mapping[int, Callable[..., Any]] = {}  # from the attributes of an earlier version
     origin: tuple[str, NodeType] | None = None  # of a derived op: what it is, and to which declared op

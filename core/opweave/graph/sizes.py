@@ -76,6 +76,7 @@ class Formula:
 _Monomial: TypeAlias = frozenset[tuple[Unknown | Formula, int]]
 _ONE: _Monomial = frozenset()
 _INTEGERS = (int, np.integer)
+_PLAIN = frozenset({int, str, bool, float, type(None)})
 
 
 # The functions that a saved file may name.
@@ -282,7 +283,7 @@ def unknowns_in(value: Any) -> Iterator[Unknown]:
     stack = [value]
     while stack:
         item = stack.pop()
-        if type(item) in (int, str):
+        if type(item) in _PLAIN:
             continue
         if type(item) is tuple:
             stack.extend(item)
@@ -303,8 +304,10 @@ def size_name(position: int) -> str:
 
 def resolve(value: Any, lookup: Lookup) -> Any:
     """`value` with every symbolic number in it replaced by a plain one."""
+    if type(value) in _PLAIN:
+        return value
     if type(value) is tuple:
-        return tuple(resolve(item, lookup) for item in value)
+        return tuple([resolve(item, lookup) for item in value])
     if type(value) is Dynamic and value.trace.closed:  # from the trace of a jitted function
         return value.trace.value_at(value, lambda position: lookup(Named(size_name(position))), call_on_sizes)
     if isinstance(value, Size):

@@ -25,8 +25,9 @@ class Spec:
     def __init__(self, shape: Iterable[Any] | None, dtype: Any) -> None:
         if shape is not None:
             shape = tuple([n if type(n) is int else _as_size(n) for n in shape])
-            if any(type(n) is int and n < 0 for n in shape):
-                raise ShapeError(f"the shape {shape} has a negative size")
+            for n in shape:
+                if type(n) is int and n < 0:
+                    raise ShapeError(f"the shape {shape} has a negative size")
         object.__setattr__(self, "shape", shape)
         known = isinstance(dtype, np.dtype) and dtype in DTYPES
         object.__setattr__(self, "dtype", dtype if known else as_dtype(dtype))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -50,6 +51,8 @@ class Tensor(HasValue):
 
     __slots__ = "__weakref__ attrs body dtype inputs known label op info serial shape specs".split()
     shape: Any  # a tuple of ints and Sizes, or None where the rank is unknown
+    dtype: np.dtype
+    specs: tuple[Spec, ...] | None
 
     def __init__(
         self,
@@ -65,9 +68,10 @@ class Tensor(HasValue):
         self.info: SourceInfo = here()
         self.serial = next_serial()
         self.known: Any = None  # its value, if that has been asked for
-        self.specs = spec if isinstance(spec, tuple) else None
-        self.dtype: np.dtype = np.dtype(bool) if isinstance(spec, tuple) else spec.dtype
-        self.shape = () if isinstance(spec, tuple) else spec.shape
+        if isinstance(spec, tuple):
+            self.specs, self.dtype, self.shape = spec, np.dtype(bool), ()
+            return
+        self.specs, self.dtype, self.shape = None, spec.dtype, spec.shape
         if self.shape and None in self.shape:
             sizes = enumerate(self.shape)
             self.shape = tuple(Size.of(Measured(self, axis)) if n is None else n for axis, n in sizes)
@@ -89,15 +93,19 @@ class Tensor(HasValue):
 
     @property
     def size(self) -> Any:
-        return math.prod(self.shape) if self.ndim else 1
+        return math.prod(self.shape) if self.shape or self.ndim else 1
 
     def sources(self) -> tuple[Tensor, ...]:
         """The tensors whose values or shapes are needed to compute this one."""
-        values = self.inputs if self.body is None else (self.body,)
-        waiting = tuple(self.attrs.values()) if self.body is None else self.attrs.get(CHECKS)
+        if self.body is not None:
+            values, waiting = (self.body,), self.attrs.get(CHECKS)
+        elif not self.attrs or not self.op.has_symbolic_attrs:
+            return self.inputs
+        else:
+            values, waiting = self.inputs, tuple(self.attrs.values())
         if not waiting:
             return values
-        return (*values, *(u.tensor for u in unknowns_in(waiting) if not isinstance(u, Named)))
+        return (*values, *[u.tensor for u in unknowns_in(waiting) if not isinstance(u, Named)])
 
     def named(self, name: str) -> Tensor:
         """An equal tensor under a name, for `probe` and the inspector."""
@@ -228,4 +236,4 @@ def walk(
             if source not in seen:
                 seen.add(source)
                 stack.append(source)
-    return sorted(seen, key=lambda tensor: tensor.serial)
+    return sorted(seen, key=operator.attrgetter("serial"))

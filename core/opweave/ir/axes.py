@@ -17,8 +17,29 @@ from opweave.graph.indices import (
     offset_along,
     sign_tested,
 )
+from opweave.graph.memo import memoised
 
+Axes = tuple[Axis, ...]
 _SHORT = 64  # an axis that leaves enough lanes idle to be worth merging even at the price of a mask
+
+
+@memoised
+def simpler_axes(
+    old: Axes, reduction_axes: Axes, old_indices: tuple[Index, ...], fixed: Axes
+) -> tuple[Axes, Axes, tuple[Index, ...]]:
+    """Return a nest's axes, reduction axes and indices, with all but the `fixed` axes split and merged."""
+    pieces, indices = split_axes([axis for axis in old if axis.extent != 1], old_indices, fixed)
+    axes: list[Axis] = []
+    reduced = {piece for axis in pieces if axis in reduction_axes for piece in pieces[axis]}
+    for axis in (piece for parts in pieces.values() for piece in parts):
+        alike = axes and (axes[-1] in reduced) == (axis in reduced)
+        free = alike and axis not in fixed and axes[-1] not in fixed
+        if (both := merged(axes[-1], axis, indices) if free else None) is None:
+            axes.append(axis)
+        else:
+            axes[-1], indices = both
+            reduced.update(axes[-1:] if axis in reduced else ())
+    return tuple(axes), tuple(axis for axis in axes if axis in reduced), tuple(indices)
 
 
 def split_axes(

@@ -10,6 +10,7 @@ import numpy as np
 
 from opweave.graph.dynamic import at_most
 from opweave.graph.indices import ALWAYS, Axis, Index, along, bounds_where
+from opweave.graph.memo import memoised
 from opweave.graph.tensor import Tensor
 from opweave.graph.variable import Variable
 
@@ -99,10 +100,14 @@ class Access(NamedTuple):
 
         `axes` gives the nest's axes in terms of `row` and others.
         """
-        width, rest = divmod(self.buffer.size, row.extent)
-        if rest:
-            return False
-        low, high = bounds_where(
-            self.offset.substitute(axes) - along(row) * width, self.guard.substitute(axes)
-        )
-        return at_most(0, low) and at_most(high + 1, width)
+        return _stays_in_its_row(self.buffer.size, self.offset, self.guard, row, *axes.items())
+
+
+@memoised
+def _stays_in_its_row(size: int, offset: Index, guard: Index, row: Axis, *moves: tuple[Axis, Index]) -> bool:
+    width, rest = divmod(size, row.extent)
+    if rest:
+        return False
+    axes = dict(moves)
+    low, high = bounds_where(offset.substitute(axes) - along(row) * width, guard.substitute(axes))
+    return at_most(0, low) and at_most(high + 1, width)

@@ -16,14 +16,14 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from opweave.graph.dynamic import dynamic_in
 from opweave.graph.indices import Axis, Index
+from opweave.graph.memo import cached_property
 from opweave.graph.source_info import Source
 from opweave.graph.tensor import Tensor
-from opweave.ir.axes import merged, split_axes
+from opweave.ir.axes import simpler_axes
 from opweave.ir.buffers import Access, Buffer
 from opweave.ir.steps import Contract, Reducer, Scan, Step, StepList, Store, StorePartial
 
@@ -44,18 +44,22 @@ class Nest:
 
     @cached_property
     def parallel_axes(self) -> tuple[Axis, ...]:
-        return tuple(axis for axis in self.axes if axis not in self.reduction_axes)
+        return tuple([axis for axis in self.axes if axis not in self.reduction_axes])
 
     @cached_property
     def points(self) -> int:
-        return math.prod(axis.extent for axis in self.axes)
+        return math.prod([axis.extent for axis in self.axes])
 
     @cached_property
     def is_dynamic(self) -> bool:
         """Whether any number in it is a dynamic size."""
-        indices = (index for step in self.steps for index in step.indices)
-        sizes = [self.points, *(access.buffer.size for access in self.accesses)]
-        return bool(dynamic_in(sizes)) or any(index.is_dynamic for index in indices)
+        sizes = [self.points, *[access.buffer.size for access in self.accesses]]
+        return bool(dynamic_in(sizes)) or any(index.is_dynamic for index in self.indices)
+
+    @cached_property
+    def indices(self) -> tuple[Index, ...]:
+        """Those of all its steps, each once."""
+        return tuple(dict.fromkeys([index for step in self.steps for index in step.indices]))
 
     @property
     def source(self) -> Source | None:
@@ -90,7 +94,7 @@ class Nest:
 
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
-        return tuple(access for step in self.steps for access in accesses_of(step))
+        return tuple([access for step in self.steps for access in accesses_of(step)])
 
     def pruned(self, needed: Callable[[Store], bool]) -> Nest:
         """Return the nest with only the stores that `needed` accepts, and the steps that they read."""
@@ -108,24 +112,13 @@ class Nest:
 
     def with_simpler_axes(self, fixed: Collection[Axis] = ()) -> Nest:
         """Return the same work on as few and as plain axes as possible. Those in `fixed` stay as they are."""
-        distinct = list(dict.fromkeys(index for step in self.steps for index in step.indices))
-        if self.scan:
-            fixed = self.reduction_axes
-        pieces, indices = split_axes([axis for axis in self.axes if axis.extent != 1], distinct, fixed)
-        axes: list[Axis] = []
-        reduced = {piece for axis in pieces if axis in self.reduction_axes for piece in pieces[axis]}
-        for axis in (piece for parts in pieces.values() for piece in parts):
-            alike = axes and (axes[-1] in reduced) == (axis in reduced)
-            free = alike and axis not in fixed and axes[-1] not in fixed
-            if (both := merged(axes[-1], axis, indices) if free else None) is None:
-                axes.append(axis)
-            else:
-                axes[-1], indices = both
-                reduced.update(axes[-1:] if axis in reduced else ())
-        new = dict(zip(distinct, indices, strict=True))
-        steps = tuple(step.remapped(int, new.__getitem__) for step in self.steps)
-        reduction_axes = tuple(axis for axis in axes if axis in reduced)
-        return replace(self, axes=tuple(axes), reduction_axes=reduction_axes, steps=steps)
+        fixed = self.reduction_axes if self.scan else tuple(fixed)
+        axes, reduction_axes, indices = simpler_axes(self.axes, self.reduction_axes, self.indices, fixed)
+        if (axes, reduction_axes, indices) == (self.axes, self.reduction_axes, self.indices):
+            return self
+        new = dict(zip(self.indices, indices, strict=True))
+        steps = tuple([step.remapped(int, new.__getitem__) for step in self.steps])
+        return replace(self, axes=axes, reduction_axes=reduction_axes, steps=steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +179,9 @@ def stretches(items: Iterable[T], overwrites: Callable[[T], bool]) -> Iterator[l
 
 def accesses_of(step: Step) -> tuple[Access, ...]:
     """Return a step's own accesses, and then the reads of index tensors within its indices."""
-    calls = (call for index in step.indices if not index.affine for call in index.calls())
-    reads = (Access(call.detail.source, call.arguments[0]) for call in calls if call.kind == "read")
-    return (*step.accesses, *reads)
+    accesses = step.accesses
+    for index in step.indices:
+        if not index.affine:
+            reads = (call for call in index.calls() if call.kind == "read")
+            accesses += tuple(Access(call.detail.source, call.arguments[0]) for call in reads)
+    return accesses

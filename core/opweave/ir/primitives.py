@@ -43,7 +43,11 @@ def _require_dtype(tensors: Inputs, dtype: Any) -> None:
             raise TypeError(f"an operand is {tensor.dtype}, but must be {np.dtype(dtype)}")
 
 
-class _Gather(NodeType):
+class _Primitive(NodeType):
+    has_symbolic_attrs = False
+
+
+class _Gather(_Primitive):
     """`x.flat[view.offset]`, or `fill` outside the guard."""
 
     name = kind = "gather"
@@ -53,7 +57,7 @@ class _Gather(NodeType):
         return Spec(attrs["view"].shape, inputs[0].dtype)
 
 
-class _Scatter(NodeType):
+class _Scatter(_Primitive):
     """`base` with each of `values` added or, with mode "set", written at its place in `view`.
 
     Two attributes are promises that the compiler may use: `distinct`, that no two values meet, and
@@ -68,7 +72,7 @@ class _Scatter(NodeType):
         return inputs[0].spec
 
 
-class _Positions(NodeType):
+class _Positions(_Primitive):
     """The value of `index` at each point of `shape`. With `check=(op, size)`, it must be below `size`."""
 
     name = kind = "positions"
@@ -78,7 +82,7 @@ class _Positions(NodeType):
         return Spec(attrs["shape"], np.int64)
 
 
-class _Dot(NodeType):
+class _Dot(_Primitive):
     """The sum over `summed` of `a.flat[offsets[0]] * b.flat[offsets[1]]`, over `axes_of(shape + summed)`."""
 
     name = kind = "dot"
@@ -88,7 +92,7 @@ class _Dot(NodeType):
         return Spec(attrs["shape"], inputs[0].dtype)
 
 
-class _Finite(NodeType):
+class _Finite(_Primitive):
     """Its input. Where that is not finite, the step fails with `NotFiniteError`."""
 
     name, kind = "finite", "elementwise"
@@ -101,7 +105,7 @@ class _Finite(NodeType):
         return inputs[0].spec
 
 
-class _Barrier(NodeType):
+class _Barrier(_Primitive):
     """Its input, stored anew for one `reader`. Barriers for different readers are never merged."""
 
     name = kind = "barrier"

@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from opweave.graph.tensor import Tensor
+from opweave.graph.memo import cached_property
+from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable
 
 
@@ -25,6 +26,11 @@ class Program:
     def roots(self) -> tuple[Tensor, ...]:
         return (*self.outputs, *(value for _, value in self.updates), *self.effects)
 
+    @cached_property
+    def order(self) -> tuple[Tensor, ...]:
+        """All that its roots need, each tensor after those that it reads."""
+        return tuple(walk(self.roots))
+
     def readers(self, nodes: Iterable[Tensor]) -> Counter[Tensor]:
         """Count how often each tensor is read by `nodes`, or is a root."""
-        return Counter([*(x for node in nodes for x in node.inputs), *self.roots])
+        return Counter([*[x for node in nodes for x in node.inputs], *self.roots])

@@ -12,7 +12,7 @@ import numpy as np
 from opweave.graph.keys import hash_key
 from opweave.graph.node_type import NodeType
 from opweave.graph.spec import Spec
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import Tensor
 from opweave.ir.program import Program
 
 COUNT = STACK = Spec((), np.int64)
@@ -29,7 +29,7 @@ class Body(Program):
     def nodes(self) -> list[Tensor]:
         """All its tensors but the inputs, each after those that it reads."""
         inputs = set(self.inputs)
-        return [node for node in walk(self.roots) if node not in inputs]
+        return [node for node in self.order if node not in inputs]
 
     @cached_property
     def _key(self) -> tuple[Any, ...]:

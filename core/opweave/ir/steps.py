@@ -52,7 +52,7 @@ def addition(dtype: np.dtype) -> Scalar:
 
 
 class _Step:
-    """What a pass may ask of any step."""
+    """What a pass may ask of any step. Steps never change, but frozen ones take thrice as long to make."""
 
     __slots__ = ()
 
@@ -70,7 +70,7 @@ class _Step:
         return ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Literal(_Step):
     dtype: np.dtype
     bits: bytes
@@ -88,7 +88,7 @@ class IndexCheck(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class IndexValue(_Step):
     """An index as a number. With a `check`, one that is negative or not below the size is a fault."""
 
@@ -107,7 +107,7 @@ class IndexValue(_Step):
         return IndexValue(index(self.index), self.check)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Load(_Step):
     """An element of a buffer. Outside `guard` nothing is read, and any value will do."""
 
@@ -131,7 +131,7 @@ class Load(_Step):
         return Load(self.buffer, index(self.offset), index(self.guard))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Select(_Step):
     """`value` where `guard` holds, and `fill` elsewhere."""
 
@@ -152,7 +152,7 @@ class Select(_Step):
         return Select(self.dtype, step(self.value), step(self.fill), index(self.guard))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class _Unary(_Step):
     dtype: np.dtype
     value: int
@@ -177,7 +177,7 @@ class CheckFinite(_Unary):
     __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Apply(_Step):
     """A scalar function of earlier steps. Outside `guard` it must neither raise nor hang."""
 
@@ -198,7 +198,7 @@ class Apply(_Step):
         return Apply(self.dtype, self.function, tuple(map(step, self.arguments)), index(self.guard))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Reduce(_Step):
     """The states of all points along the reduction axes, combined from `start` in any order and grouping."""
 
@@ -215,7 +215,7 @@ class Reduce(_Step):
         return Reduce(step(self.state), self.combine, self.start)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Scan(_Step):
     """At each point, the states up to it along the reduction axis, combined as (earlier, later)."""
 
@@ -233,7 +233,7 @@ class Scan(_Step):
         return Scan(step(self.state), self.combine, self.start, self.reverse)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Contract(_Step):
     """The sum of `left * right` along the reduction axes, added up in the dtype `accumulator`."""
 
@@ -256,7 +256,7 @@ class Contract(_Step):
         return Contract(self.dtype, left, right, self.accumulator, self.tiling)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Store(_Step):
     """Writes `value` where `guard` holds, or adds it. Of writes to one place, the last point's wins."""
 
@@ -286,7 +286,7 @@ class Store(_Step):
         return Store(step(self.value), self.buffer, index(self.offset), index(self.guard), self.adds)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class StorePartial(_Step):
     """Combines a state into a task's partial result. Only a device that splits a reduction makes these."""
 
@@ -312,7 +312,7 @@ class StorePartial(_Step):
         return StorePartial(step(self.state), self.buffers, index(self.offset), self.combine)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Pack(_Step):
     """A state made of its parts. Only a device that splits a reduction makes these."""
 
@@ -351,9 +351,10 @@ class StepList:
     ) -> list[int]:
         """Add `steps` over other axes, except those for which `known` names a step that is already here."""
         numbers: list[int] = []
+        moved = (lambda index: index.substitute(axes)) if axes else (lambda index: index)
         for number, step in enumerate(steps):
             found = known(number, step)
             if found is None:
-                found = self.add(step.remapped(numbers.__getitem__, lambda index: index.substitute(axes)))
+                found = self.add(step.remapped(numbers.__getitem__, moved))
             numbers.append(found)
         return numbers

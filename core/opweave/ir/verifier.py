@@ -11,7 +11,6 @@ import numpy as np
 from opweave.graph import indices
 from opweave.graph.dynamic import at_most, dynamic_in
 from opweave.graph.indices import ALWAYS, Axis, Table, bounds_where
-from opweave.graph.tensor import walk
 from opweave.ir.buffers import Access, Buffer, Constant, Current, Input
 from opweave.ir.nests import Block, Item, Nest, OpCall, accesses_of
 from opweave.ir.printer import listing
@@ -33,7 +32,7 @@ def verify(ir: Program | Block, after: str) -> None:
 
 
 def _program_problems(program: Program) -> Iterator[str]:
-    for node in walk(program.roots):
+    for node in program.order:
         if node.body is not None or node.op.kind in ("composite", "index map", "contraction", "region"):
             yield f"{node!r} is no primitive"
         if node.shape is None or not all(isinstance(size, int) for size in node.shape):

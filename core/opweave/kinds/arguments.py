@@ -107,6 +107,8 @@ def _text(annotation: Any) -> str:
 
 def regroup(flat: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """The positional and keyword arguments with which an op's own functions are called."""
+    if not attrs:
+        return list(flat), {}
     keywords = {name: value for name, value in attrs.items() if not name.startswith("#")}
     if LAYOUT not in attrs:
         return list(flat), keywords

@@ -10,6 +10,7 @@ import numpy as np
 
 from opweave.dtypes import FLOAT32, is_bool, is_complex, is_inexact, is_integer
 from opweave.graph.leaves import INPUT, as_tensor, as_tensors, constant
+from opweave.graph.memo import memoised
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
 from opweave.graph.weak import SINGLE, WIDE, Weak, is_number
@@ -112,10 +113,17 @@ class Elementwise(Op):
         return is_integer(np.dtype(self.types(*alike, **attrs)[-1]))
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        if not attrs:
+            return self._spec_for(*[(x.shape, x.dtype) for x in inputs])
         for name, value in attrs.items():
             if not isinstance(value, Hashable):
                 raise TypeError(f"{name} is compiled in, so it cannot be a {type(value).__name__}")
         return Spec(broadcast_shapes(*(tensor.shape for tensor in inputs)), self.dtypes(inputs, attrs)[-1])
+
+    @memoised
+    def _spec_for(self, *inputs: tuple[Any, np.dtype]) -> Spec:
+        shapes, dtypes = zip(*inputs, strict=True)
+        return Spec(broadcast_shapes(*shapes), np.dtype(self.types(*dtypes)[-1]))
 
     def infer_unknown(self, inputs: Inputs, attrs: Attrs) -> Spec:
         return Spec(None, self.dtypes(inputs, attrs)[-1])

@@ -69,8 +69,7 @@ class Writer:
 
 
 def _reads_indices(nest: Nest) -> bool:
-    indices = (index for step in nest.steps for index in step.indices if not index.affine)
-    return any(call.kind == "read" for index in indices for call in index.calls())
+    return any(call.kind == "read" for index in nest.indices for call in index.calls())
 
 
 def _form(nest: Nest, starts: dict[Buffer, int]) -> Hashable:

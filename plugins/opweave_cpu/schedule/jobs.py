@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from opweave.backend import (
     Access,
     Axis,
     Buffer,
     Contract,
+    Index,
     Item,
     Nest,
     OpCall,
     ScalarFunctions,
     along,
+    cached_property,
     hint,
+    memoised,
     threshold,
 )
 from opweave_cpu.codegen.calls import takes_part
@@ -90,10 +92,14 @@ class Job:
     def keeps_to_its_slice(self, access: Access) -> bool:
         if self.split is None:
             return False
-        unit = Axis(-3, self.units)
-        return access.stays_in_its_row(
-            unit, {self.split: along(unit) * self.scale + along(Axis(-4, self.scale))}
-        )
+        return access.stays_in_its_row(*_by_units(self.split, self.scale))
+
+
+@memoised
+def _by_units(split: Axis, scale: int) -> tuple[Axis, Mapping[Axis, Index]]:
+    """Return an axis over the units, and the split axis in terms of that."""
+    unit = Axis(-3, -(-split.extent // scale))
+    return unit, {split: along(unit) * scale + along(Axis(-4, scale))}
 
 
 def jobs_for(item: Item, functions: ScalarFunctions) -> Iterator[Job]:
