@@ -10,6 +10,7 @@ import numpy as np
 
 from opweave.compiler.rewriter import Rewriter
 from opweave.dtypes import wider
+from opweave.graph.dynamic import hint, largest
 from opweave.graph.indices import INT64
 from opweave.graph.leaves import INPUT, as_tensor, constant
 from opweave.graph.node_type import results
@@ -128,7 +129,7 @@ class LoopParts:
         A small one has more digits if there may be many steps.
         """
         model: Any = term if like is None else like
-        long = (self.length is None or self.length > _LONG_SUM) and model.size <= _SMALL_SUM
+        long = (self.length is None or largest(self.length) > _LONG_SUM) and hint(model.size) <= _SMALL_SUM
         widened = wider(model.dtype) if long or model.dtype == np.float16 else None
         dtype = model.dtype if widened is None else widened
         total = stand_in(Spec(model.shape, dtype))

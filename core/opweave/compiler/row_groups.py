@@ -20,6 +20,7 @@ from opweave.compiler.rewriter import Rewriter
 from opweave.compiler.rows import RESULT, LoopRows, Tie, Use, loop_rows, tie_for, with_fewer_rows
 from opweave.compiler.rules import apply_rules
 from opweave.graph import indices
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import Table, along, axes_of, ravel
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import OUTPUT
@@ -63,7 +64,7 @@ def group_rows(program: Program, choose: Policy) -> Program:
 def _first_in_groups(order: Sequence[Tensor], choose: Policy) -> dict[Tensor, Tensor]:
     for node in filter(_may_be_cut, order):
         parts = LoopParts.of(node)
-        carry = max(parts.carries, key=lambda carry: carry.inner.size).inner
+        carry = max(parts.carries, key=lambda carry: hint(carry.inner.size)).inner
         found = loop_rows(parts, {carry: 0}) if carry.ndim else None
         if found and (grouping := choose(node, _sizes(parts, found, carry))):
             cluster = _Cluster(carry.shape[0], grouping)

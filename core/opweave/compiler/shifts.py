@@ -15,6 +15,7 @@ from typing import NamedTuple
 from opweave.compiler.rules import rule_rewriter
 from opweave.dtypes import is_float
 from opweave.graph import indices
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import ALWAYS, Index, along, axes_of, unravel
 from opweave.graph.source_info import At
 from opweave.graph.tensor import Tensor
@@ -67,7 +68,7 @@ def _as_elementwise(node: Tensor, readers: Counter[Tensor], seen: set[Tensor]) -
         node, lambda link: (link is node or readers[link] == 1) and bool(_part(link))
     )
     seen.update(links)
-    if len(links) > _MOST_PARTS or 2 * _size(links) < node.size:
+    if len(links) > _MOST_PARTS or 2 * hint(_size(links)) < hint(node.size):
         return None
     while links:
         count = next((n for n in range(1, len(links) + 1) if _size(links[:n]) == node.size), 1)

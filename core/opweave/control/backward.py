@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from opweave.compiler.batching import Batch, Value, addends, guarded, is_plain_view
 from opweave.compiler.regions import Argument, LoopParts, LoopResults, dependents
+from opweave.graph.dynamic import hint
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import OUTPUT
 from opweave.graph.tensor import Tensor, walk
@@ -47,10 +48,10 @@ def with_residuals(parts: LoopParts) -> Forward:
 
 def _is_worth_stacking(node: Tensor, viewed: Counter[Tensor]) -> bool:
     if node.op is DOT:
-        return node.size * math.prod(node.attrs["summed"]) >= _DEAR
+        return hint(node.size * math.prod(node.attrs["summed"])) >= _DEAR
     if node.op is GATHER or node.op.kind == "reduction":
         count = viewed[node.inputs[0]] if node.op is GATHER else node.size
-        return node.size > 0 and _SHRINKS * count <= node.inputs[0].size
+        return node.size > 0 and _SHRINKS * hint(count) <= hint(node.inputs[0].size)
     source = node.inputs[0] if node.op is OUTPUT else node
     return node.specs is None and source.op.kind in ("general", "host")
 

@@ -75,10 +75,10 @@ class Switch(RegionOp):
             boundary = [*scope.parameters, *(x.inner for x in scope.captured)]
             branches.append(Branch(boundary, scope.outputs(region.outputs), scope.effects))
         for position, ys in enumerate(zip(*(branch.outputs for branch in branches), strict=True)):
-            if len(found := dict.fromkeys(y.spec for y in ys)) > 1:
+            if len(found := dict.fromkeys((y.shape, y.dtype) for y in ys)) > 1:
                 leaf = attrs["leaves"][position] if attrs["leaves"] else "a result"
                 raise ShapeError(
-                    f"the branches give {leaf} the shapes {' and '.join(str(s.shape) for s in found)}"
+                    f"the branches give {leaf} the shapes {' and '.join(str(shape) for shape, _ in found)}"
                 )
         if (known := uniform_value(index)) is not None:
             index, branches = constant(0), [branches[taken(known)]]
