@@ -223,5 +223,6 @@ class Replay(Plans):
         copies = {x.name: array.copy() for x, array in zip(self.written.inputs, feeds, strict=True)}
         return explain(program, leaves, evaluate, copies)
 
-    def _plan(self, program: Program, specialiser: Specialiser, whole: bool) -> Any:
+    def _plan(self, program: Program, specialiser: Specialiser, whole: bool) -> Plan:
         self._found = program, specialiser.done
+        return Plan(self._build(Program(program.inputs, ())), {}, whole)
