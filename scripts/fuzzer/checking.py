@@ -30,7 +30,6 @@ class WrongValueError(AssertionError):
 class Tally:
     elements: int = 0
     tight: int = 0  # those of them whose bound is tight
-    sizes: int = 0  # calls of functions with symbolic sizes
 
 
 def check(graph: Graph, tally: Tally, device: str = "cpu") -> None:
@@ -127,8 +126,6 @@ def check_sizes(graph: Graph, tally: Tally) -> None:
                 compiled_for(sizes).call(arrays, wanted, tally)
                 if "no input of this function has the size" not in str(error):
                     raise WrongValueError(f"at the sizes {sizes}, only symbolic ones fail: {error}") from None
-        else:
-            tally.sizes += 1
 
 
 def _inlined(function: ow.Function, fed: list[Leaf], **options: Any) -> ow.Function:

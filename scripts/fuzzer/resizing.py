@@ -28,7 +28,7 @@ def sizes_to_try(graph: Graph, rng: np.random.Generator) -> list[Sizes]:
     def others(n: int, most: float) -> Iterator[int]:
         yield from (n, int(rng.integers(max(2, n // 2), n + 3)))
         yield from rng.permutation([*rng.integers(2, int(most * n) + 1, 2), 2, (n + 15) // 16 * 16]).tolist()
-        yield int(rng.integers(2))
+        yield from (1, 0)
 
     columns = [list(others(n, _MOST_GROWTH ** (0.7 / len(chosen)))) for n in chosen]
     return [dict(zip(chosen, row, strict=True)) for row in zip(*columns, strict=True)]

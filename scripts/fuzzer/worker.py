@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import faulthandler
 import json
-import os
 import sys
 import traceback
 from dataclasses import asdict, dataclass
@@ -35,8 +34,7 @@ def outcome_of(family: str, seed: int, largest: int, device: str) -> Outcome:
     with np.errstate(all="ignore"):
         graph = FAMILIES[family](seed, largest)
         try:
-            if not os.environ.get("ONLY_SIZES"):
-                check(graph, tally, device)
+            check(graph, tally, device)
             if device == "cpu":
                 check_sizes(graph, tally)
         except WrongValueError as error:

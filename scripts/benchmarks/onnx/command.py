@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import importlib
 import statistics
 import tempfile
 import time
@@ -15,8 +14,7 @@ import numpy as np
 
 import opweave as ow
 from benchmarks import markdown, options
-from benchmarks.onnx.models import MODELS
-from benchmarks.peak import cores
+from benchmarks.onnx.models import MODELS, session_for
 from benchmarks.timing import call_times
 
 _TOLERANCE = 1e-4
@@ -40,7 +38,7 @@ def main(arguments: list[str]) -> int:
     for name in options.chosen(parser, "model", given.models, MODELS) or MODELS:
         with tempfile.TemporaryDirectory() as folder:
             path = MODELS[name].file(Path(folder))
-            function, session = ow.onnx.load(path), _session(path)
+            function, session = ow.onnx.load(path), session_for(path)
         for sizes in MODELS[name].sizes:
             feeds = MODELS[name].feeds(*sizes)
             calls = [functools.partial(function, **feeds), functools.partial(session.run, None, feeds)]
@@ -52,13 +50,6 @@ def main(arguments: list[str]) -> int:
     versions = [f"{package} {version(package)}" for package in ("opweave", "onnxruntime")]
     print(markdown.heading(versions, given.rounds), markdown.table(_HEADER, rows), sep="\n\n")
     return 0 if all(difference <= _TOLERANCE for difference in differences) else 1
-
-
-def _session(path: Path) -> Any:
-    runtime = importlib.import_module("onnxruntime")
-    settings = runtime.SessionOptions()
-    settings.intra_op_num_threads = cores()  # by default it counts the machine's, not the process's
-    return runtime.InferenceSession(str(path), settings, providers=["CPUExecutionProvider"])
 
 
 def _medians(calls: Sequence[Callable[[], Any]], rounds: int, seconds: float) -> list[float]:

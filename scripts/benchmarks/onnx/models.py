@@ -3,9 +3,11 @@
 import importlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from benchmarks.peak import cores
 
 
 class Model(NamedTuple):
@@ -28,6 +30,18 @@ def _sentences(batch: int, length: int) -> dict[str, np.ndarray]:
     return {"input_ids": words, "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}
 
 
+def piper(_folder: Path) -> Path:
+    hub = importlib.import_module("huggingface_hub")
+    return Path(hub.hf_hub_download("rhasspy/piper-voices", "en/en_GB/cori/high/en_GB-cori-high.onnx"))
+
+
+def phonemes(length: int, *, noise: bool = True) -> dict[str, np.ndarray]:
+    """A sentence for Piper, with a blank between its phonemes."""
+    ids = np.random.default_rng(length).integers(14, 60, (1, length)) * (np.arange(length) % 2)
+    scales = [0.667, 1, 0.8] if noise else [0, 1, 0]
+    return {"input": ids, "input_lengths": np.array([length]), "scales": np.array(scales, np.float32)}
+
+
 def _resnet(folder: Path) -> Path:
     importlib.import_module("benchmarks.onnx.resnet").export(path := folder / "resnet18.onnx")
     return path
@@ -35,6 +49,13 @@ def _resnet(folder: Path) -> Path:
 
 def _images(batch: int, size: int) -> dict[str, np.ndarray]:
     return {"images": np.random.default_rng(0).standard_normal((batch, 3, size, size), np.float32)}
+
+
+def session_for(path: Path) -> Any:
+    runtime = importlib.import_module("onnxruntime")
+    settings = runtime.SessionOptions()
+    settings.intra_op_num_threads = cores()  # by default it counts the machine's, not the process's
+    return runtime.InferenceSession(str(path), settings, providers=["CPUExecutionProvider"])
 
 
 MODELS = {
