@@ -55,11 +55,13 @@ def test_fused_equals_unfused(batch, rng):
         oracles.assert_close(a, b, 1e-4, abs(b) + abs(b).mean())  # all of a gradient's sums have like terms
 
 
-def test_a_similar_batch_size_compiles_nothing(rng):
+def test_batch_sizes_after_the_second_compile_nothing(rng):
     step = convnet("batch", rng)
     step(np.zeros((96, 12, 12, 3)), np.zeros(96, int))
-    before = compiled_count()
     step(np.zeros((100, 12, 12, 3)), np.zeros(100, int))
+    before = compiled_count()
+    for batch in (64, 17, 131):
+        step(np.zeros((batch, 12, 12, 3)), np.zeros(batch, int))
     assert compiled_count() == before
 
 

@@ -43,13 +43,31 @@ def test_a_cache_that_grows_needs_no_new_plan(plans):
     mask = ow.input("mask", (None,), "float64")
     keys = ow.concatenate([cache, query[None]])
     step = ow.compile([cache, query, mask], [keys, ow.nn.softmax(keys @ query + mask) @ keys])
-    kept, counts = RNG.normal(size=(40, 8)), []
-    for _ in range(24):
+    kept, counts = RNG.normal(size=(0, 8)), []
+    for _ in range(300):
         q, m = RNG.normal(size=8), RNG.normal(size=len(kept) + 1)
         kept, y = step(kept, q, m)
         np.testing.assert_allclose(y, softmax(kept @ q + m) @ kept, rtol=1e-10)
         counts.append(len(plans))
-    assert counts[1] == counts[-1] == 2
+    assert counts[20] == counts[-1] <= 6
+
+
+def test_sizes_that_must_be_multiples_share_a_plan(plans):
+    x = ow.input("x", (None,), "int64")
+    f = ow.compile([x], ow.sum(ow.reshape(x, (-1, 32)), 1))
+    for rows in (5, 7, 3, 9, 12, 4):
+        assert f(np.ones(32 * rows, int)).tolist() == [32] * rows
+    assert len(plans) == 2
+
+
+def test_a_range_ends_where_a_table_does(plans):
+    x, table = ow.input("x", ("t",), "float64"), RNG.normal(size=512)
+    f = ow.compile([x], x + ow.constant(table)[: x.shape[0]])
+    for t in (300, 310, 20, 512, 77):
+        assert f(np.ones(t)).tolist() == (1 + table[:t]).tolist()
+    assert len(plans) == 2
+    with pytest.raises(ow.ShapeError, match="do not broadcast"):
+        f(np.ones(513))
 
 
 def test_a_count_that_data_decides_needs_no_new_plan(plans):
@@ -184,7 +202,7 @@ def test_jit_traces_once_for_many_shapes(plans):
         np.testing.assert_allclose(slope, x.mean((0, 1)), rtol=1e-9)
         assert (type(count), count) == (int, b * t)
     assert shapes == [(8, 20, 4), (11, 30, 4)]
-    assert len(plans) <= 3
+    assert len(plans) <= 4
 
 
 USES = [

@@ -8,7 +8,7 @@ import numpy as np
 
 from opweave.dtypes import is_integer
 from opweave.graph import indices
-from opweave.graph.dynamic import float_bits, is_dynamic, largest, need_values, smallest
+from opweave.graph.dynamic import at_most, float_bits, is_dynamic, need_values
 from opweave.graph.leaves import as_tensor, constant
 from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import POSITIONS
@@ -30,7 +30,7 @@ def dynamic_value(value: Any, dtype: np.dtype) -> Tensor:
         return constant(value, dtype)
     whole = isinstance(value, int)
     if is_integer(dtype) and not (
-        whole and np.iinfo(dtype).min <= smallest(value) <= largest(value) <= np.iinfo(dtype).max
+        whole and at_most(int(np.iinfo(dtype).min), value) and at_most(value, int(np.iinfo(dtype).max))
     ):
         need_values([value])  # as a constant it is checked against the dtype's range
     index = indices.number(value if whole else float_bits(value))

@@ -18,7 +18,7 @@ import numpy as np
 from opweave.compiler.carrying import worth_carrying
 from opweave.compiler.rewriter import Rewriter, key_of
 from opweave.errors import FeedError, ShapeError
-from opweave.graph.dynamic import current, dynamic_in, is_dynamic, largest, need_values
+from opweave.graph.dynamic import current, dynamic_in, is_dynamic, need_values
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE
 from opweave.graph.memo import memoised
 from opweave.graph.node_type import NodeType, bundle, results
@@ -235,7 +235,7 @@ def _is_known(shape: tuple[Any, ...] | None) -> bool:
 
 @memoised
 def _is_too_large(shape: tuple[int, ...]) -> bool:
-    return largest(math.prod(filter(None, shape))) >= 2**63
+    return math.prod(filter(None, shape)) >= 2**63
 
 
 def _nested(elements: Sequence[Any], shape: Sequence[int]) -> Any:

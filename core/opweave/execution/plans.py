@@ -18,10 +18,12 @@ from opweave.execution.memory import Arena
 from opweave.execution.partition import partition
 from opweave.execution.placement import with_needed_devices
 from opweave.execution.ranges import Ranges
+from opweave.execution.samples import leave_out_large
 from opweave.execution.segments import Plan, Progress, Segment
 from opweave.execution.staged import StagedExecutable
 from opweave.forks import no_fork
 from opweave.graph.collector import young_collections_only
+from opweave.graph.dynamic import dynamic_in
 from opweave.graph.leaves import INPUT
 from opweave.graph.memo import memoising
 from opweave.graph.tensor import Tensor, walk
@@ -145,6 +147,7 @@ class Plans:
                 stage = self._keep(
                     key, make(_go_on(last, progress) if last else self._start(key), last is None)
                 )
+                self._ranges.remember(progress)
         if overtaken:
             raise OvertakenError
         return stage, progress.feeds
@@ -172,14 +175,13 @@ class Plans:
                 with self.snapshot.active():
                     program = specialiser.specialise(self.written, draws=self.draws)
             except GraphBreak as graph_break:
-                executable = self._build(
-                    specialiser.segment(graph_break, None if self.observed else self.written)
-                )
+                segment = specialiser.segment(graph_break, None if self.observed else self.written)
+                executable = self._build(_within_memory(segment, specialiser))
                 # Another plan may have to run the segment again, which an effect does not allow.
                 self._may_generalise &= not any(node.op.effectful for node in graph_break.carried)
                 return Segment(executable, specialiser, graph_break.with_traceback(None))
             self.count += 1
-            return self._plan(program, specialiser, whole)
+            return self._plan(_within_memory(program, specialiser), specialiser, whole)
         finally:
             self.compile_seconds += time.perf_counter() - started
 
@@ -196,6 +198,12 @@ class Plans:
             executable = devices[0].build(program, contexts[HOST_DEVICE])
             assert not isinstance(executable, Stage), "the host runs a whole call itself"
             return executable
+
+
+def _within_memory(program: Program, specialiser: Specialiser) -> Program:
+    if dynamic_in([*(x.shape for x in specialiser.inputs), *map(tuple, specialiser.elements.values())]):
+        leave_out_large(node.size * node.dtype.itemsize for node in walk(program.roots))
+    return program
 
 
 def _go_on(segment: Segment, progress: Progress) -> Specialiser:

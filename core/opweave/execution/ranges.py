@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from opweave.compiler.specialise import Specialiser
 from opweave.execution.device import Arrays
 from opweave.execution.feeds import named_sizes
-from opweave.execution.samples import HISTORY, SAMPLES, Column, with_columns
+from opweave.execution.samples import HISTORY, SAMPLES, Column, Limits, with_columns
 from opweave.execution.segments import Plan, Progress, Segment, holds_sizes
 from opweave.graph.dynamic import SizeNeeded, SizeTrace, at_most
 from opweave.graph.tensor import Tensor
@@ -69,8 +69,7 @@ class Ranges:
         self._history: dict[Hashable, deque[tuple[int, ...]]] = defaultdict(lambda: deque(maxlen=HISTORY))
         # How often Python code has needed each size's value. Once may be chance, as when a slice is empty.
         self._needed: Counter[Hashable] = Counter()
-        self._fixed: set[Hashable] = set()  # in the plan that is being made
-        self._tight = False
+        self._limits = Limits()  # of the plan that is being made
         self._failures = 0  # in a row
         self._counts: Counter[Hashable] = Counter()
         self._calls = 0
@@ -103,7 +102,7 @@ class Ranges:
 
     def generalise(self, start: Progress, reached: Progress, make: Make) -> tuple[Plan, Arrays] | None:
         """Make a plan for a range, if some size that the call has `reached` has had another value before."""
-        self._fixed = {name for name, count in self._needed.items() if count > 1}
+        self._limits = Limits({name for name, count in self._needed.items() if count > 1})
         while any(column.free for column in self._columns(reached, [])):
             self._failures += 1
             if self._failures > 2 and self._failures.bit_count() > 1:  # what keeps failing is tried ever less
@@ -117,19 +116,23 @@ class Ranges:
                 break
             self._failures = 0
             return found
-        self.remember(reached)
         return None
 
     def _learn_from(self, error: BaseException | None) -> bool:
         """Say whether another try may do better."""
-        if isinstance(error, SizeNeeded) and not error.symbols <= self._fixed:
-            self._needed.update(error.symbols - self._fixed)
-            self._fixed |= error.symbols
-            return True
-        if isinstance(error, MemoryError) and not self._tight:
-            self._tight = True
-            return True
-        return False
+        limits = self._limits
+        if isinstance(error, SizeNeeded) and not error.symbols <= limits.fixed:
+            limits.fixed |= error.symbols
+        elif isinstance(error, SizeNeeded) and len(error.differing) > SAMPLES // 3 and not limits.strided:
+            limits.strided, limits.dropped = True, set()
+        elif isinstance(error, SizeNeeded) and not error.differing <= limits.dropped:
+            limits.dropped |= error.differing
+            return len(limits.dropped) <= SAMPLES * 3 // 4  # else two sizes are equal only by chance
+        elif isinstance(error, MemoryError) and not limits.tight:
+            limits.tight = True
+        else:
+            return False
+        return True
 
     def _plan(self, start: Progress, make: Make) -> tuple[Plan, Arrays]:
         made, columns, progress = _Range(SizeTrace(SAMPLES)), list[Column](), start
@@ -151,8 +154,7 @@ class Ranges:
             if isinstance(stage, Plan):
                 break
             path.append(progress := progress.after(stage))
-        for reached in path:
-            self.remember(reached)
+        self.remember(*path)
         self._ranges = [made, *self._ranges[: MAX_RANGES - 1]]
         return stage, progress.feeds
 
@@ -171,11 +173,15 @@ class Ranges:
     def _columns(self, progress: Progress, columns: list[Column]) -> list[Column]:
         """Add to `columns` the sizes that they lack."""
         calls = [progress.sizes, *reversed(self._history[progress.depth, len(progress.sizes)])]
-        return with_columns(columns, calls, self._fixed, tight=self._tight)
+        return with_columns(columns, calls, self._limits)
 
-    def remember(self, progress: Progress) -> None:
-        if progress.sizes not in (calls := self._history[progress.depth, len(progress.sizes)]):
-            calls.append(progress.sizes)
+    def remember(self, *path: Progress) -> None:
+        """Learn from a call that has been planned. One whose sizes do not fit teaches nothing."""
+        self._needed.update(self._limits.fixed)
+        self._limits = Limits()
+        for progress in path:
+            if progress.sizes not in (calls := self._history[progress.depth, len(progress.sizes)]):
+                calls.append(progress.sizes)
 
 
 class _UnplannedError(Exception):

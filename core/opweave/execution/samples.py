@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 import random
-from collections.abc import Container, Hashable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-SAMPLES = 24
+from opweave.graph.dynamic import dynamic_in
+
+SAMPLES = 28
 LEAST = 2  # a size of 1 broadcasts and one of 0 leaves nothing to do, so each has a plan of its own
 HISTORY = 8  # sets of sizes that are remembered, to see which ones vary and how they are related
-_SPAN = 16  # the greatest size of a range, over its least
+_SPAN = 64  # the usual upper end of a range, over its lower one
+_FAR = (1, 2, 3, 5, 7)  # powers of two by which a range may go on beyond that
+_SMALL_BYTES = 256 * 2**20
 _MOST_RELATED = 12  # distinct sizes among which sums and products are looked for
+
+
+@dataclass
+class Limits:
+    """What earlier tries at a plan have shown."""
+
+    fixed: set[Hashable] = field(default_factory=set)  # the sizes whose values some Python code needs
+    dropped: set[int] = field(default_factory=set)  # the samples that it could not have served
+    strided: bool = False  # each size keeps the factors that it has always had, as for a reshape into pairs
+    tight: bool = False  # memory is short, so ranges end just above their sizes
 
 
 class Column(NamedTuple):
@@ -24,24 +40,17 @@ class Column(NamedTuple):
     free: bool = False
 
 
-def with_columns(
-    columns: list[Column], calls: Sequence[Sequence[int]], fixed: Container[Hashable], *, tight: bool
-) -> list[Column]:
+def with_columns(columns: list[Column], calls: Sequence[Sequence[int]], limits: Limits) -> list[Column]:
     """Add to `columns` the sizes that they lack. `calls` has all sizes of this call, and then of earlier ones."""
     seen = list(zip(*calls, strict=True))
     columns[:] = [column._replace(seen=values) for column, values in zip(columns, seen, strict=False)]
     for position in range(len(columns), len(seen)):
-        columns.append(_column_for(position, seen[position], columns, fixed, tight=tight))
+        columns.append(_column_for(position, seen[position], columns, limits))
     return columns
 
 
-def _column_for(
-    name: Hashable, seen: Sequence[int], earlier: Sequence[Column], fixed: Container[Hashable], *, tight: bool
-) -> Column:
-    """Return the samples of a size: its value if it never changed, else a formula of others, else a range.
-
-    A `tight` range ends just above the size, which saves memory.
-    """
+def _column_for(name: Hashable, seen: Sequence[int], earlier: Sequence[Column], limits: Limits) -> Column:
+    """Return the samples of a size: its value if it never changed, else a formula of others, else a range."""
     if seen[0] < LEAST or (
         all(n == seen[0] or n < LEAST for n in seen[1:]) and max(seen[1:], default=LEAST) >= LEAST
     ):
@@ -49,9 +58,9 @@ def _column_for(
     for formula in _formulas(seen, earlier):
         if all(a == b or a < LEAST for a, b in zip(seen, formula.seen, strict=False)):
             return formula._replace(seen=seen)
-    if name in fixed:
+    if name in limits.fixed:
         return _constant(seen)
-    return Column(seen, _range(seen, random.Random(len(earlier)), tight=tight), frozenset([name]), free=True)
+    return Column(seen, _range(seen, random.Random(len(earlier)), limits), frozenset([name]), free=True)
 
 
 def _constant(seen: Sequence[int]) -> Column:
@@ -78,13 +87,13 @@ def _combined(function: object, a: Column, b: Column) -> Column:
     )
 
 
-def _range(seen: Sequence[int], rng: random.Random, *, tight: bool) -> list[int]:
-    """The hint, both ends, and sizes between them that fill vectors and tiles or just miss them."""
+def _range(seen: Sequence[int], rng: random.Random, limits: Limits) -> list[int]:
+    """Return the hint, the usual ends, sizes far beyond, and some that fill vectors and tiles or just miss them."""
     size = seen[0]
-    most = (
-        size + size // 4 + 1 if tight else 1 << (3 * max(n for n in seen if n <= 2 * size) // 2).bit_length()
-    )
+    roomy = 1 << (3 * max(n for n in seen if n <= 2 * size) // 2).bit_length()
+    most = size + size // 4 + 1 if limits.tight else roomy
     least = max(LEAST, min(most // _SPAN, size // 2))
+    far = [most if limits.tight else most << shift for shift in _FAR]
     middle = rng.randint(least, most)
     special = [
         most,
@@ -96,7 +105,21 @@ def _range(seen: Sequence[int], rng: random.Random, *, tight: bool) -> list[int]
         middle // 48 * 48,
         *seen[1:],
     ]
-    chosen = [n for n in special if least <= n <= most][: SAMPLES // 2]
-    chosen += [round(least * (most / least) ** rng.random()) for _ in range(SAMPLES - 3 - len(chosen))]
+    count = SAMPLES - 3 - len(far)
+    chosen = [n for n in special if least <= n <= most][: count // 2]
+    chosen += [round(least * (most / least) ** rng.random()) for _ in range(count - len(chosen))]
     rng.shuffle(chosen)
-    return [size, most, least, *chosen]
+    stride = math.gcd(*seen) if limits.strided else 1
+    samples = [-(-value // stride) * stride for value in (size, most, least, *far, *chosen)]
+    return [size if n in limits.dropped else value for n, value in enumerate(samples)]
+
+
+def leave_out_large(sizes: Iterable[Any]) -> None:
+    """Take from a plan's range the far samples at which its tensors, of these bytes, would add up to much.
+
+    Its arena has room for the whole range, and choices that were made for little work do not suit much.
+    """
+    if dynamic := dynamic_in(sizes):
+        totals = list(map(sum, zip(*(size.values for size in dynamic), strict=True)))
+        allowed = max(totals[0], totals[1], _SMALL_BYTES)
+        dynamic[0].trace.narrow([total <= allowed for total in totals])

@@ -50,8 +50,9 @@ _COMPILER = (
 class SizeNeeded(BaseException):
     """Python needs the value of a dynamic size. Code that catches its own errors must not stop this."""
 
-    def __init__(self, symbols: frozenset[Hashable]) -> None:
-        self.symbols = symbols
+    def __init__(self, symbols: frozenset[Hashable], differing: frozenset[int] = frozenset()) -> None:
+        """Without `symbols`, it needs two sizes to be one. They would be, but for the `differing` samples."""
+        self.symbols, self.differing = symbols, differing
 
 
 def _float_bits(value: float) -> int:
@@ -60,6 +61,7 @@ def _float_bits(value: float) -> int:
 
 # What a trace may hold, and how its replay spells that.
 _SPELLINGS: dict[Callable[..., Any], str] = {
+    operator.pos: "{}",
     operator.add: "{} + {}",
     operator.sub: "{} - {}",
     operator.mul: "{} * {}",
@@ -93,6 +95,7 @@ class SizeTrace:
         self._steps: list[_Step] = []
         self._by_values: dict[tuple[int, ...], Dynamic] = {}
         self._results: dict[Hashable, Number] = {}
+        self._apart: set[int] = set()  # the keys of numbers that are never taken for others
         self._read = 0
         self._replayed = 0  # steps whose guards an earlier replay has checked
         self.sizes: Sequence[int] = ()  # of the latest call, for messages
@@ -136,6 +139,9 @@ class SizeTrace:
     def _record(self, function: Any, arguments: Any, values: tuple[Any, ...], symbols: Any) -> Number:
         whole = type(values[0]) is int
         known = None
+        if any(type(x) is Dynamic and x.key in self._apart for x in arguments) or function is operator.pos:
+            whole = False
+            self._apart.add(len(self._steps))
         if whole:  # numbers that are equal at all samples are one object
             known = values[0] if values.count(values[0]) == len(values) else self._by_values.get(values)
         result = Dynamic(self, len(self._steps), values, symbols) if known is None else known
@@ -344,8 +350,11 @@ class Dynamic:
         return _in_compiler() or not self._equals(0)
 
     def _equals(self, other: Number) -> bool:
-        if self.values[0] == hint(other) and not self.trace.gives_values:  # by chance: it is another object
-            raise SizeNeeded(frozenset())
+        if self.values[0] == hint(other) and not self.trace.gives_values:  # as n and min(n, 512) may be
+            differing = itertools.compress(
+                itertools.count(), self.trace._at_samples(operator.ne, (self, other))
+            )
+            raise SizeNeeded(frozenset(), frozenset(differing))
         return not self.trace.decide(operator.ne, operator.eq, self, other)
 
     def __hash__(self) -> int:
@@ -379,11 +388,11 @@ def at_most(a: Number, b: Number) -> bool:
     return b.trace.always(operator.le, a, b) if type(b) is Dynamic else a <= b
 
 
-def largest(value: Number) -> Any:
-    """Return the greatest value in the plan's range."""
+def largest(value: Number, slack: int = 1) -> Any:
+    """Return a bound for the plan's range: the greatest value at its samples, times `slack` if it varies."""
     if type(value) is not Dynamic:
         return value
-    most = max(itertools.compress(value.values, value.trace.live))
+    most = slack * max(itertools.compress(value.values, value.trace.live))
     at_most(value, most)
     return most
 
@@ -423,6 +432,14 @@ def gcd(*numbers: Number) -> Any:
         remainder = number % common
         assert remainder == 0
     return common
+
+
+def kept_apart(value: Number) -> Any:
+    """Return a size from which to compute numbers that no choice depends on, such as where a task ends.
+
+    Two of those may agree at all samples by chance. Taking them for one would need a guard that often fails.
+    """
+    return value.trace.apply(operator.pos, value) if type(value) is Dynamic else value
 
 
 def float_bits(value: Dynamic) -> Number:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.execution.samples import HISTORY, LEAST, SAMPLES, Column, with_columns
+from opweave.execution.samples import HISTORY, LEAST, SAMPLES, Column, Limits, with_columns
 from opweave.graph.dynamic import SizeTrace, at_most, is_dynamic
 from opweave.graph.sizes import Named, Size, size_name
 from opweave.graph.tensor import Tensor
@@ -53,7 +53,7 @@ class Shapes:
         self.guards: dict[int, Guard] = {}  # by the numbers of their traces
         self.refused = False  # the function does something with a size that only an int can do
         self._history: deque[Sequence[int]] = deque(maxlen=HISTORY)
-        self._fixed: set[Any] = set()
+        self._limits = Limits()
         self._numbers = itertools.count()
 
     def passed_by(self, sizes: Sequence[int]) -> Iterator[int]:
@@ -62,14 +62,14 @@ class Shapes:
 
     def new_trace(self, sizes: Sequence[int]) -> ShapeTrace | None:
         """Return dynamic sizes to trace with, unless none has varied that Python can do without."""
-        columns = with_columns([], [sizes, *reversed(self._history)], self._fixed, tight=False)
+        columns = with_columns([], [sizes, *reversed(self._history)], self._limits)
         if sizes not in self._history:
             self._history.append(sizes)
         return ShapeTrace(columns) if not self.refused and any(column.free for column in columns) else None
 
     def add(self, made: ShapeTrace, guard: Guard) -> int:
         """Return a number for a trace that has succeeded."""
-        self._fixed |= made.trace.given
+        self._limits.fixed |= made.trace.given
         self.guards[number := next(self._numbers)] = guard
         if len(self.guards) > _MAX_VARIANTS:
             del self.guards[next(iter(self.guards))]

@@ -14,6 +14,7 @@ from opweave.backend import (
     Nest,
     Reduce,
     arithmetic_cost,
+    at_most,
     hint,
     is_complex,
     is_inexact,
@@ -56,7 +57,8 @@ def choose_layout(nest: Nest) -> Layout:
         best.along
         and not best.across
         and hint(nest.points) >= SPECIALISED
-        and largest(best.along.extent) <= lanes // 2 > 2
+        and lanes > 4
+        and at_most(best.along.extent, lanes // 2)
     ):
         # A masked access still pays for every cache line that its whole vector touches.
         return best._replace(lanes=max(4, 1 << (largest(best.along.extent) - 1).bit_length()))

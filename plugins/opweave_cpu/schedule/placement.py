@@ -30,6 +30,7 @@ from opweave_cpu.schedule.sweeps import Sweep
 from opweave_cpu.target import thread_count
 
 _PAGE = 4096
+_ROUNDING = 2  # parts are whole vectors of rows, so a size may need more scratch than a larger one
 
 
 class Address(NamedTuple):
@@ -80,7 +81,7 @@ class Placement:
             elif _stays_within_one_sweep(buffer, found):
                 self.tile_buffers[buffer] = row = buffer.nbytes // first.sweep.cut.rows
                 local[first.sweep][buffer] = Life(
-                    largest(row * part_rows[first.sweep]), first.position, last.position
+                    largest(row * part_rows[first.sweep], _ROUNDING), first.position, last.position
                 )
             else:
                 shared[buffer] = Life(largest(buffer.nbytes), first.phase, last.phase)

@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opweave.backend import at_most, gcd, hint, is_dynamic, larger, threshold
+from opweave.backend import at_most, gcd, hint, is_dynamic, kept_apart, larger, threshold
 from opweave_cpu.runtime.interrupts import LONGEST_PART
 from opweave_cpu.schedule.jobs import Job
 from opweave_cpu.target import cache_bytes, machine_cpus, target
@@ -99,11 +99,11 @@ class Sweep:
             for g in (64, 16, 4, 2, 1)
             if cut.rows % (g * count) == 0 or at_most(8 * g * count, cut.rows) or g == 1
         )
-        edges = [cut.rows * task // count // grain * grain for task in range(count)] + [cut.rows]
+        edges = [kept_apart(cut.rows) * task // count // grain * grain for task in range(count)] + [cut.rows]
         longest = functools.reduce(larger, [b - a for a, b in itertools.pairwise(edges)])
         step = -(-longest // (parts // count))
         if is_dynamic(step) and parts > count:  # what suits the cache is so many bytes, at any size
-            step = larger(hint(step) * hint(row := self._row_bytes()) // row, 1)
+            step = larger(hint(step) * hint(row := self._row_bytes()) // kept_apart(row), 1)
         grain = next(g for g in (64, 16, 4, 2, 1) if hint(step) >= 2 * g or step % g == 0)
         return [TaskRows(low, high, -(-step // grain) * grain) for low, high in itertools.pairwise(edges)]
 
