@@ -17,7 +17,7 @@ LEAST = 2  # a size of 1 broadcasts and one of 0 leaves nothing to do, so each h
 HISTORY = 8  # sets of sizes that are remembered, to see which ones vary and how they are related
 _SPAN = 64  # the usual upper end of a range, over its lower one
 _FAR = (1, 2, 3, 5, 7)  # powers of two by which a range may go on beyond that
-_SMALL_BYTES = 256 * 2**20
+_SMALL_BYTES, _LARGE_BYTES = 256 * 2**20, 16 * 2**30  # of all tensors, of which few exist at a time
 _MOST_RELATED = 12  # distinct sizes among which sums and products are looked for
 
 
@@ -121,5 +121,5 @@ def leave_out_large(sizes: Iterable[Any]) -> None:
     """
     if dynamic := dynamic_in(sizes):
         totals = list(map(sum, zip(*(size.values for size in dynamic), strict=True)))
-        allowed = max(totals[0], totals[1], _SMALL_BYTES)
+        allowed = max(totals[0], totals[1], _SMALL_BYTES, min(4 * totals[1], _LARGE_BYTES))
         dynamic[0].trace.narrow([total <= allowed for total in totals])
