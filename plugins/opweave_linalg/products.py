@@ -46,7 +46,7 @@ def matrix_power(a: Any, n: int) -> Tensor:
     a = ow.as_tensor(a)
     if a.ndim < 2:
         raise ow.ShapeError(f"matrix_power: needs a matrix, or a stack of them (a: {a.shape})")
-    size = ow.same_size(*a.shape[-2:], "matrix_power: needs square matrices, not {} by {}")
+    size = ow.same_size(a.shape[-2], a.shape[-1], "matrix_power: needs square matrices, not {} by {}")
     try:
         n = operator.index(n)
     except TypeError:

@@ -36,36 +36,30 @@ def small_qr(a: Tensor, width: int) -> tuple[Tensor, Tensor]:
 
 
 def small_eigh(a: Tensor) -> tuple[Tensor, Tensor]:
-    """Jacobi's method, on the lower triangle."""
-    n = a.shape[-1]
-    lower = [column[j:] for j, column in enumerate(_columns(a))]
-    poison = _poison(lower)
-
-    def sweep(_: Tensor, state: tuple[list[Column], list[Column]]) -> tuple[list[Column], list[Column]]:
-        lower, vectors = state[0], list(state[1])
-        full = [[lower[min(i, j)][abs(i - j)] for i in range(n)] for j in range(n)]
-        for p, q in itertools.combinations(range(n), 2):
-            tangent = _tangent(full[p][p], full[q][q], full[p][q])
-            shift = tangent * full[p][q]
-            diagonal = full[p][p] - shift, full[q][q] + shift
-            _rotate(tangent, p, q, full, vectors)
-            for k in range(n):
-                full[k][p], full[k][q] = full[p][k], full[q][k]
-            full[p][p], full[q][q] = diagonal
-            full[p][q] = full[q][p] = ow.zeros_like(shift)
-        return [column[j:] for j, column in enumerate(full)], vectors
-
-    state = lower, _identity(n, n, poison)
-    for _ in range(_SWEEPS.get((n, a.dtype.itemsize), 0)):
-        state = sweep(_, state)
-    lower, vectors = state
-    found = _ascending([[column[0], *vector] for column, vector in zip(lower, vectors, strict=True)])
+    """The eigenvalues and eigenvectors, by Jacobi's method on the lower triangle."""
+    n, given = a.shape[-1], _columns(a)
+    matrix = [[given[min(i, j)][max(i, j)] for i in range(n)] for j in range(n)]
+    poison = _poison([column[j:] for j, column in enumerate(given)])
+    vectors = _identity(n, n, poison)
+    for p, q in _pairs(n, _SWEEPS.get((n, a.dtype.itemsize), 0)):
+        tangent = _tangent(matrix[p][p], matrix[q][q], matrix[p][q])
+        shift = tangent * matrix[p][q]
+        diagonal = matrix[p][p] - shift, matrix[q][q] + shift
+        _rotate(tangent, p, q, matrix, vectors)
+        for k in range(n):
+            matrix[k][p], matrix[k][q] = matrix[p][k], matrix[q][k]
+        matrix[p][p], matrix[q][q] = diagonal
+        matrix[p][q] = matrix[q][p] = ow.zeros_like(shift)
+    found = _ascending([[matrix[j][j], *vectors[j]] for j in range(n)])
     found = [[x + poison for x in column] for column in found]
     return ow.stack([column[0] for column in found], -1), _matrix([column[1:] for column in found])
 
 
 def small_svd(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """One-sided Jacobi makes the columns orthogonal. Their QR then gives `u`, even where some are zero."""
+    """The singular values, and the left and right vectors as columns.
+
+    Jacobi's rotations make the columns orthogonal. Their QR then gives the left vectors, even for zeros.
+    """
     m, n = a.shape[-2:]
     if m < n:
         s, u, v = small_svd(ow.matrix_transpose(a))
@@ -73,22 +67,20 @@ def small_svd(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     columns = _columns(a)
     poison, peak = _poison(columns), _peak([x for column in columns for x in column])
     unit = ow.where((peak > _MODERATE) | (peak < 1 / _MODERATE), peak, 1)
+    columns, vectors = [[x / unit for x in column] for column in columns], _identity(n, n, poison)
+    # Products of columns lose the small values' digits, which one more sweep restores.
+    for p, q in _pairs(n, _SWEEPS.get((n, a.dtype.itemsize), 0) + 1):
+        one, other = columns[p], columns[q]
+        _rotate(_tangent(_dot(one, one), _dot(other, other), _dot(one, other)), p, q, columns, vectors)
+    found = _ascending([[-_length(columns[j]), *columns[j], *vectors[j]] for j in range(n)])
+    basis, r = _householder([column[1 : m + 1] for column in found], n)
+    left = [[ow.where(r[j][j] < 0, -x, x) + poison for x in basis[j]] for j in range(n)]
+    right = [[x + poison for x in column[m + 1 :]] for column in found]
+    return ow.stack([poison - column[0] * unit for column in found], -1), _matrix(left), _matrix(right)
 
-    def sweep(_: Tensor, state: tuple[list[Column], list[Column]]) -> tuple[list[Column], list[Column]]:
-        columns, vectors = map(list, state)
-        for p, q in itertools.combinations(range(n), 2):
-            x, y = columns[p], columns[q]
-            _rotate(_tangent(_dot(x, x), _dot(y, y), _dot(x, y)), p, q, columns, vectors)
-        return columns, vectors
 
-    state = [[x / unit for x in column] for column in columns], _identity(n, n, poison)
-    for _ in range(_SWEEPS.get((n, a.dtype.itemsize), 0) + 1):
-        state = sweep(_, state)
-    found = _ascending([[-_length(x), *x, *v] for x, v in zip(*state, strict=True)])
-    q, r = _householder([column[1 : m + 1] for column in found], n)
-    u = [[ow.where(r[j][j] < 0, -x, x) + poison for x in q[j]] for j in range(n)]
-    v = [[x + poison for x in column[m + 1 :]] for column in found]
-    return ow.stack([poison - column[0] * unit for column in found], -1), _matrix(u), _matrix(v)
+def _pairs(n: int, sweeps: int) -> list[tuple[int, int]]:
+    return list(itertools.combinations(range(n), 2)) * sweeps
 
 
 def _columns(a: Tensor) -> list[Column]:

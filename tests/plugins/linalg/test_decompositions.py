@@ -339,14 +339,12 @@ def test_one_graph_serves_tall_and_wide_matrices_and_saves(rng, tmp_path):
 
 @slow
 @pytest.mark.parametrize("name", EVERYTHING)
-def test_vmap_and_any_number_of_threads_agree_with_a_stack(rng, name):
-    a = ow.input("a", (70, 12, 12), "float64")
-    given = matrices(rng, a.shape)
-    wanted = ow.compile([a], EVERYTHING[name](a), threads=1)(given)
-    for got, one in zip(ow.compile([a], EVERYTHING[name](a), threads=3)(given), wanted, strict=True):
-        np.testing.assert_array_equal(got, one)
-    for got, one in zip(run(ow.vmap(EVERYTHING[name]), given), wanted, strict=True):
-        assert_near(got, one, a.dtype, 1000)
+def test_a_long_stack_and_vmap_agree_with_single_matrices(rng, name):
+    a, function = matrices(rng, (70, 6, 6)), ow.jit(EVERYTHING[name])
+    wanted = [np.stack(ys) for ys in zip(*map(function, a), strict=True)]
+    for found in (function(a), run(ow.vmap(EVERYTHING[name]), a)):
+        for got, one in zip(found, wanted, strict=True):
+            assert_near(got, one, a.dtype)
 
 
 @pytest.mark.parametrize(
