@@ -14,7 +14,6 @@ import opweave as ow
 from opweave import Sample, Tensor
 from opweave_linalg.lapack import hold_threads, lapack, release_threads
 from opweave_linalg.operands import (
-    LOOPED,
     UNROLLED,
     adjoint,
     conjugated,
@@ -30,6 +29,7 @@ from opweave_linalg.operands import (
 )
 from opweave_linalg.triangular import solve_triangular, substituted
 
+_LOOPED = 16  # rows up to which plain loops beat LAPACK
 _BLOCK = 128  # rows up to which the gradient is not divided further
 _MOST_BLOCKS = 16
 _potrf = lapack("potrf")
@@ -64,21 +64,21 @@ def _by_loops(factor: Any) -> bool:
 @_factor.cpu
 def _(a: Any, out: Any, *, tolerance: float, part: Any) -> None:
     n = np.uint64(a.shape[1])
-    if n > LOOPED:
+    if n > _LOOPED:
         hold_threads()
     for s in ow.share(part, len(a)):
         matrix, factor = a[s], out[s]
         for i in range(n):
             for j in range(n):
                 factor[i, j] = matrix[i, j] if j <= i else 0
-        failed = _potrf("U", n, factor, n) != 0 if n > LOOPED else _by_loops(factor)
+        failed = _potrf("U", n, factor, n) != 0 if n > _LOOPED else _by_loops(factor)
         for i in range(n):
             failed |= not factor[i, i].real ** 2 >= tolerance * matrix[i, i].real
         if failed:
             for i in range(n):
                 for j in range(n):
                     factor[i, j] = matrix[i, j] * math.nan
-    if n > LOOPED:
+    if n > _LOOPED:
         release_threads()
 
 

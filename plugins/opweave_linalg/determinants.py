@@ -15,6 +15,7 @@ from opweave_linalg.elimination import Factors, factorised, swap_rows
 from opweave_linalg.operands import (
     diagonal_of,
     elements_of,
+    from_elements,
     in_working_precision,
     result_dtype,
     square_size,
@@ -22,6 +23,8 @@ from opweave_linalg.operands import (
 )
 from opweave_linalg.solving import inv, solve
 from opweave_linalg.triangular import substituted
+
+_WRITTEN_OUT = (2, 3)  # rows of the matrices whose cofactors are cheaper than their factors
 
 
 class SlogdetResult(NamedTuple):
@@ -74,9 +77,12 @@ def slogdet(a: Any) -> SlogdetResult:
 @ow.composite
 def det(a: Tensor) -> Tensor:
     """The determinant of each matrix. Its derivatives are right at singular matrices too."""
-    square_size(a)
+    dtype = result_dtype(a)
+    # The polynomial can lose more digits than elimination does, so it needs some to spare.
+    if square_size(a) in _WRITTEN_OUT and (wide := np.promote_types(dtype, np.float64)) != dtype:
+        return ow.as_tensor(_expanded(elements_of(ow.as_tensor(a, wide))), dtype)
     factors = factorised(*in_working_precision(a))
-    return ow.as_tensor(_product(factors, diagonal_of(factors.columns)), result_dtype(a))
+    return ow.as_tensor(_product(factors, diagonal_of(factors.columns)), dtype)
 
 
 @det.gradient
@@ -93,8 +99,12 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 @ow.composite
 def cofactors(a: Tensor, directions: Sequence[Tensor]) -> Tensor:
     """The gradient of the determinant, differentiated along each of `directions`."""
-    square_size(a)
-    return _cofactors_along(a, directions) if directions else ow.matrix_transpose(_adjugate(a))
+    if directions:
+        return _cofactors_along(a, directions)
+    if (n := square_size(a)) not in _WRITTEN_OUT:
+        return ow.matrix_transpose(_adjugate(a))
+    rows = elements_of(a)
+    return from_elements([[_cofactor(rows, i, j) for j in range(n)] for i in range(n)])
 
 
 @cofactors.gradient
@@ -163,8 +173,12 @@ def _expanded(rows: list[list[Tensor]]) -> Tensor:
     """Return a determinant by Laplace's expansion along the first column."""
     if len(rows) == 1:
         return rows[0][0]
-    minors = (_expanded([row[1:] for row in (*rows[:i], *rows[i + 1 :])]) for i in range(len(rows)))
-    return functools.reduce(operator.add, ((-1) ** i * rows[i][0] * minor for i, minor in enumerate(minors)))
+    return functools.reduce(operator.add, (row[0] * _cofactor(rows, i, 0) for i, row in enumerate(rows)))
+
+
+def _cofactor(rows: list[list[Tensor]], i: int, j: int) -> Tensor:
+    minor = _expanded([row[:j] + row[j + 1 :] for row in rows[:i] + rows[i + 1 :]])
+    return -minor if (i + j) % 2 else minor
 
 
 def _complete_pivots(a: Tensor) -> tuple[Tensor, Tensor]:

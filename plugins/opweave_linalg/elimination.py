@@ -17,11 +17,11 @@ import opweave as ow
 from opweave import Sample, Tensor, vectors
 from opweave_linalg.lapack import hold_threads, lapack, release_threads
 from opweave_linalg.operands import (
-    LOOPED,
     UNROLLED,
     Broadcast,
     as_matrices,
     conjugated,
+    diagonal_of,
     elements_of,
     epsilon,
     from_elements,
@@ -34,6 +34,11 @@ from opweave_linalg.operands import (
 )
 from opweave_linalg.triangular import substituted, transposition
 
+_LOOPED = 64  # rows up to which plain loops beat LAPACK
+_SHARED, _PANEL = (
+    512,
+    160,
+)  # rows from which threads share one matrix; columns that LAPACK then takes at a time
 _getrf = lapack("getrf")
 
 
@@ -76,49 +81,53 @@ def _size(x: Any) -> Any:
     return abs(x.real) + abs(x.imag)
 
 
-def _by_loops(columns: Any, swaps: Any) -> None:
-    n, m = np.uint64(columns.shape[0]), np.uint64(columns.shape[1])
-    for k in range(np.uint64(len(swaps))):
-        best, largest, rest = k, _size(columns[k, k]), np.uint64(k + 1)
-        for i in range(rest, m):
-            size = _size(columns[k, i])
+def _copy(source: Any, target: Any, count: int) -> None:
+    for k in range(0, count, vectors.lanes(target)):
+        vectors.store(target + k, vectors.load(source + k, count - k), count - k)
+
+
+def _by_loops(x: Any, n: int, m: int, swaps: Any) -> None:
+    """Factor in place, as LAPACK would. `x` points to `n` columns of `m` elements."""
+    for k in range(len(swaps)):
+        column, best, largest = x + k * m, k, _size(x[k * m + k])
+        for i in range(k + 1, m):
+            size = _size(column[i])
             best, largest = (i, size) if size > largest else (best, largest)
         swaps[k] = best + 1
-        for j in range(n):
-            columns[j, k], columns[j, best] = columns[j, best], columns[j, k]
-        if largest != 0:
-            for i in range(rest, m):
-                columns[k, i] /= columns[k, k]
-        for j in range(rest, n):
-            factor = columns[j, k]
-            for i in range(rest, m):
-                columns[j, i] -= columns[k, i] * factor
+        for j in range(0, n * m if best != k else 0, m):
+            x[j + k], x[j + best] = x[j + best], x[j + k]
+        pivot = column[k]
+        for i in range(k + 1, m if largest != 0 else 0):
+            column[i] /= pivot
+        for i in range(k + 1, m, vectors.lanes(x)):
+            multipliers = vectors.load(column + i, m - i)
+            for j in range(k + 1, n):
+                other = x + j * m
+                vectors.store(other + i, vectors.load(other + i, m - i) - multipliers * other[k], m - i)
 
 
 @_eliminate.cpu
 def _(given: Any, out: Any, all_swaps: Any, *, tolerance: float, part: Any) -> None:
-    n, m = np.uint64(given.shape[1]), np.uint64(given.shape[2])
-    looped = n <= LOOPED and m <= LOOPED
+    _, n, m = given.shape
+    looped = n <= _LOOPED and m <= _LOOPED
     if not looped:
         hold_threads()
     for s in ow.share(part, len(given)):
-        matrix, columns, swaps = given[s], out[s], all_swaps[s]
-        for j in range(n):
-            for i in range(m):
-                columns[j, i] = matrix[j, i]
+        x, swaps = vectors.pointer(out, out) + s * n * m, all_swaps[s]
+        _copy(vectors.pointer(given, out) + s * n * m, x, n * m)
         if looped:
-            _by_loops(columns, swaps)
+            _by_loops(x, n, m, swaps)
         else:
-            _getrf(m, n, columns, m, swaps)
-        for k in range(np.uint64(len(swaps))):
+            _getrf(m, n, x, m, swaps)
+        for k in range(len(swaps)):
             swaps[k] -= 1
-            pivot, bound, terms = _size(columns[k, k]), 0.0, 0.0
+            pivot, bound, terms = _size(x[k * m + k]), 0.0, 0.0
             for j in range(k):
-                bound += _size(columns[k, j])
+                bound += _size(x[k * m + j])
             if pivot < 2 * tolerance * bound:  # no multiplier is larger, and they lie far apart in memory
                 for j in range(k):
-                    terms += _size(columns[j, k] * columns[k, j])
-                columns[k, k] = 0 if pivot < tolerance * terms else columns[k, k]
+                    terms += _size(x[j * m + k] * x[k * m + j])
+                x[k * m + k] = 0 if pivot < tolerance * terms else x[k * m + k]
     if not looped:
         release_threads()
 
@@ -137,8 +146,33 @@ def _(columns: Tensor, *, tolerance: float) -> tuple[Tensor, Tensor] | None:
     *stack, n, m = columns.shape
     if not columns.size:
         return columns, ow.zeros((*stack, min(n, m)), np.int32)
-    if max(n, m) > UNROLLED:
+    if max(n, m) <= UNROLLED:
+        return _unrolled(columns, tolerance)
+    if n != m or n < _SHARED or math.prod(stack) > 1:
         return None
+    packed, swaps = _by_halves(ow.matrix_transpose(columns))
+    columns, pivots = ow.matrix_transpose(packed), diagonal_of(packed)
+    terms = ow.sum(ow.triu(size_of(packed * columns), 1), -2)
+    return ow.set_diagonal(columns, ow.where(size_of(pivots) < tolerance * terms, 0, pivots)), swaps
+
+
+def _by_halves(a: Tensor) -> tuple[Tensor, Tensor]:
+    """Factor tall matrices, not transposed, with most of the work in products that threads can share."""
+    if a.shape[-1] <= _PANEL:
+        columns, swaps = _eliminate(ow.matrix_transpose(a), 0.0)
+        return ow.matrix_transpose(columns), swaps
+    h = a.shape[-1] // 32 * 16
+    left, first = _by_halves(a[..., :h])
+    right = swap_rows(a[..., h:], first)
+    above = substituted(left[..., :h, :], right[..., :h, :], lower=True, unit=True)
+    below, second = _by_halves(right[..., h:, :] - left[..., h:, :] @ above)
+    halves = [left[..., :h, :], above], [swap_rows(left[..., h:, :], second), below]
+    packed = ow.concatenate([ow.concatenate(half, -1) for half in halves], -2)
+    return packed, ow.concatenate([first, second + h], -1)
+
+
+def _unrolled(columns: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
+    *stack, n, m = columns.shape
     rows, swaps = [list(row) for row in zip(*elements_of(columns), strict=True)], []
     for k in range(min(n, m)):
         best, largest = ow.full(stack, k, np.int32), size_of(rows[k][k])
@@ -226,8 +260,7 @@ def _(given: Any, swaps: Any, out: Any, *, undo: bool, part: Any) -> None:
             vectors.pointer(given, out) + s * rows * columns,
             vectors.pointer(out, out) + s * rows * columns,
         )
-        for k in range(0, rows * columns, vectors.lanes(x)):
-            vectors.store(x + k, vectors.load(source + k, rows * columns - k), rows * columns - k)
+        _copy(source, x, rows * columns)
         for step in range(steps):
             i = steps - 1 - step if undo else step
             other = swaps[s, i]

@@ -12,7 +12,6 @@ import opweave as ow
 from opweave import Sample, Tensor
 
 UNROLLED = 4  # up to this many rows, a matrix is written out as arithmetic on its elements
-LOOPED = 16  # up to this many, plain loops beat a call of LAPACK
 
 
 def result_dtype(*tensors: Tensor) -> np.dtype:

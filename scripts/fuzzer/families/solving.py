@@ -25,11 +25,11 @@ def _matrices(b: Builder, x: Ref, *, definite: bool = False) -> Ref:
     column = b.call(
         "multiply", b.call("astype", column, dtype.name), (0.3 + 0.4j if dtype.kind == "c" else 0.5) / n
     )
-    heavy = 2 * np.eye(n, dtype=dtype)
+    heavy = 2 * np.eye(n, dtype=dtype)  # as a plain leaf, which no loop or vmap varies
     return b.call(
         "add",
         b.call("multiply", column, row),
-        b.leaf(heavy if definite else b.rng.permutation(heavy), "constant"),
+        Builder.leaf(b, heavy if definite else b.rng.permutation(heavy), "constant"),
     )
 
 

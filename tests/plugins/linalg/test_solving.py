@@ -153,6 +153,17 @@ def test_lu_of_any_shape(shape, rng):
     assert_close((gradient * direction).sum(), expected, 1e-8, abs(gradient * direction).sum())
 
 
+@slow
+def test_a_matrix_that_threads_share(rng):
+    a = draw(rng, (530, 530))
+    packed, pivots = run(linalg.lu_factor, a)
+    assert pivots.tolist() == scipy.linalg.lu_factor(a)[1].tolist()
+    assert_near(packed, scipy.linalg.lu_factor(a)[0], 1e-11)
+    a = np.eye(530)
+    a[1::264, 1::264] = np.arange(1, 10).reshape(3, 3) / 10
+    assert np.isnan(run(linalg.solve, a, np.ones(530))).all()
+
+
 stacks = st.lists(st.sampled_from([1, 2, 0]), max_size=2).map(tuple)
 
 
