@@ -36,7 +36,13 @@ from opweave.backend import (
     with_bodies,
 )
 from opweave_cpu.passes.contractions import arrange_contraction, packed_axes
-from opweave_cpu.passes.loops import choose_grouping, has_independent_steps, is_small, with_sums
+from opweave_cpu.passes.loops import (
+    choose_grouping,
+    has_independent_steps,
+    is_small,
+    loops_briefly,
+    with_sums,
+)
 from opweave_cpu.passes.scatters import arrange_scatter
 from opweave_cpu.regions.carries import homes_in_registers, homes_on_tape, without_copies
 from opweave_cpu.regions.control import Region
@@ -84,6 +90,8 @@ class _Builder:
             return arrange_scatter(node)
 
         def region(node: Tensor) -> Tensor:
+            if (written_out := self._with_brief_loops(node)) is not None:
+                return written_out
             if all(map(is_small, bodies_of(node))):
                 return with_bodies(node, with_sums)
             inner = replace(self, threads=self.threads and not has_independent_steps(node))
@@ -96,6 +104,19 @@ class _Builder:
         if self.fuse and self.threads:
             program = group_rows(program, choose_grouping)
         return Rewriter(rule).program(replace_regions(program, region))
+
+    def _with_brief_loops(self, node: Tensor) -> Tensor | None:
+        """Return a loop as it runs in registers with small products and calls in it, if it has any and fits."""
+        if not self.fuse or node.op.kind != "loop":
+            return None
+        body = node.attrs["loop"].body
+        if any(map(is_region, body.nodes)) or not is_small(body, with_loops=True):
+            return None
+        if not any(map(loops_briefly, body.nodes)):
+            return None
+        found = hoist_invariants(with_bodies(node, lambda body: with_sums(body, with_loops=True)))
+        loop = found.inputs[0].inputs[0]
+        return found if self._in_registers(loop.attrs["loop"].body, shared_memory(loop)) else None
 
     def scheduled(
         self, program: Program, invariance: Invariance, shared: Mapping[int, int] | None = None
@@ -149,10 +170,14 @@ class _Builder:
         return Region(node, [builder._on_tape(without_copies(loop, homes), shared)], shared, homes, tasks)
 
     def _in_registers(self, body: Body, shared: Mapping[int, int]) -> InRegisters | None:
-        if not (self.fuse and is_small(body)):
+        if not (self.fuse and is_small(body, with_loops=True)):
             return None
         block, inner = pipeline.lower(body, fuse=False, shared=shared), replace(self, threads=False)
-        regions = {item: inner._region(item.node) for item in block.items if isinstance(item, OpCall)}
+        regions = {
+            item: inner._region(item.node)
+            for item in block.items
+            if isinstance(item, OpCall) and is_region(item.node)
+        }
         return small if (small := InRegisters(block, shared, regions)).fits else None
 
     def _on_tape(self, body: Body, shared: Mapping[int, int]) -> OnTape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ def takes_part(call: OpCall) -> bool:
     return "part" in inspect.signature(cpu_kernel(call)).parameters
 
 
-def write_call(code: KernelCode, call: OpCall, split: Axis | None) -> None:
+def write_call(code: KernelCode, call: OpCall, split: Axis | None, places: Sequence[Value] = ()) -> None:
+    """`places` says where the call's buffers lie, if they are not the tape's."""
     op, kernel = call.op, cpu_kernel(call)
     buffers = (*call.inputs, *call.outputs)
     if any(buffer.dtype == np.float16 for buffer in buffers):
@@ -36,10 +38,13 @@ def write_call(code: KernelCode, call: OpCall, split: Axis | None) -> None:
     tensors = {*call.inputs[: len(call.node.inputs)], *call.outputs[: len(call.node.specs or (call.node,))]}
     dtypes = [op.kernel_dtype(b.dtype) if b in tensors else b.dtype for b in buffers]
     real = next(filter(is_float, dtypes), np.dtype(np.float64))
+    size = code.integer if places else code.parameter
     # For each of the kernel's parameters: its type, and the values that stand for it.
     arrays = [
-        (Array(dtype, len(shape), i >= len(call.inputs)), [code.address(b), *map(code.parameter, shape)])
-        for i, (b, dtype, shape) in enumerate(zip(buffers, dtypes, call.shapes, strict=True))
+        (Array(dtype, len(shape), i >= len(call.inputs)), [place, *map(size, shape)])
+        for i, (place, dtype, shape) in enumerate(
+            zip(places or map(code.address, buffers), dtypes, call.shapes, strict=True)
+        )
     ]
     inputs, attrs = regroup(arrays[: len(call.node.inputs)], call.node.attrs)
     arguments = [_joined(x) if isinstance(x, list) else x or (Bound(None), []) for x in inputs]
@@ -50,7 +55,7 @@ def write_call(code: KernelCode, call: OpCall, split: Axis | None) -> None:
             f"{op.name}: the kernel takes {unknown[0]!r}, which is no input, output, scratch or attribute"
         )
 
-    def run(part: Value | None) -> None:
+    def run(part: Value, count: Value) -> None:
         rest = [
             ((_INT64, _INT64), [part, count]) if name == "part" else _attribute(code, attrs[name], real)
             for name in names
@@ -64,11 +69,11 @@ def write_call(code: KernelCode, call: OpCall, split: Axis | None) -> None:
             code.report(Raised(op.name, call.node.info.source), code.word(raised, 0))
 
     if split is None:
-        run(None)
+        run(code.integer(0), code.integer(1))
     else:
         count = code.parameter(split.extent)
         with code.loop(*code.stretch(split.extent)) as part:
-            run(part)
+            run(part, count)
 
 
 def _joined(arguments: list[Any]) -> tuple[tuple[Any, ...], list[Value]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from opweave.backend import (
     DOT,
@@ -16,25 +17,35 @@ from opweave.backend import (
     as_sum,
     axes_of,
     bodies_of,
+    gather,
     is_region,
     nested_nodes,
+    offset_along,
     replace_regions,
     threshold,
+    view_over,
     with_bodies,
 )
+from opweave_cpu.regions.products import small_product
 from opweave_cpu.regions.registers import SMALL
 from opweave_cpu.target import cache_bytes, machine_cpus, target
 
 _FOR_ONE_THREAD = threshold(1 << 18, small=64)  # elements of a tensor, beyond which threads share each step
 _PER_STEP = threshold(2048, small=4)  # elements of a group's carry that pay for calling its kernels
 _IN_REGISTERS, _FEW_OPS = threshold(8, small=2), 40  # vectors of rows; elements computed for each row
+_CALLED, _BRIEF = threshold(256, small=40), 10_000  # elements and cycles of a call from a small body
 _TILE_ROWS = threshold(4, small=2)
 
 
-def is_small(body: Body) -> bool:
-    """Say whether a body computes only small tensors, though it may read and write parts of large ones."""
+def is_small(body: Body, *, with_loops: bool = False) -> bool:
+    """Say whether a body computes only small tensors, though it may read and write parts of large ones.
+
+    `with_loops` admits the matrix products and the general ops that loop over such tensors.
+    """
 
     def computes_little(node: Tensor) -> bool:
+        if with_loops and loops_briefly(node):
+            return True
         if node.op is DOT:
             return "tiling" not in node.attrs and node.size * math.prod(node.attrs["summed"]) <= SMALL
         if is_region(node):
@@ -49,16 +60,42 @@ def is_small(body: Body) -> bool:
     return all(map(computes_little, body.nodes))
 
 
-def with_sums(body: Program) -> Program:
-    """Write the contractions of a small body as products and sums."""
+def loops_briefly(node: Tensor) -> bool:
+    if node.op is DOT:
+        return small_product(node) is not None and all(x.size <= SMALL for x in (node, *node.inputs))
+    op: Any = node.op
+    if op.kind != "general" or op.effectful or op.cost_rule is None or "cpu" not in op.kernels:
+        return False
+    small = all(math.prod(x.shape) <= _CALLED for x in (*node.inputs, *(node.specs or (node,))))
+    return small and op.cost_of(node.inputs, node.attrs)[0] < _BRIEF
+
+
+def with_sums(body: Program, *, with_loops: bool = False) -> Program:
+    """Write the contractions of a small body as products and sums.
+
+    `with_loops` keeps those that are worth a loop, and makes their right operands' columns neighbours.
+    """
 
     def rule(node: Tensor) -> Tensor | None:
         if node.op is not DOT:
             return None
+        if with_loops and loops_briefly(node):
+            return _with_neighbouring_columns(node)
         axes = axes_of(node.shape + node.attrs["summed"])
         return as_sum(node, axes[: node.ndim], axes[node.ndim :])
 
     return Rewriter(rule).program(replace_regions(body, lambda node: with_bodies(node, with_sums)))
+
+
+def _with_neighbouring_columns(node: Tensor) -> Tensor | None:
+    """As a tensor of its own, a transposed weight can be made before the loop."""
+    product, inputs, offsets = small_product(node), list(node.inputs), list(node.attrs["offsets"])
+    assert product is not None
+    right, axes = 1 - product.left, [product.summed, product.column]
+    if offsets[right].terms[product.column] == 1:
+        return None
+    inputs[right], offsets[right] = gather(inputs[right], view_over(axes, offsets[right])), offset_along(axes)
+    return DOT.apply(tuple(inputs), {**node.attrs, "offsets": tuple(offsets)})
 
 
 def has_independent_steps(node: Tensor) -> bool:

@@ -13,12 +13,15 @@ import numpy as np
 
 from opweave.backend import (
     ALWAYS,
+    Access,
     Apply,
+    Axis,
     Block,
     Buffer,
     Cast,
     CheckFinite,
     Constant,
+    Contract,
     Index,
     IndexCall,
     IndexValue,
@@ -42,12 +45,14 @@ from opweave.backend import (
     threshold,
 )
 from opweave_cpu.codegen import numbers
+from opweave_cpu.codegen.calls import write_call
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.codegen.numbers import Number, State, choose, lanes_of, parts_of
 from opweave_cpu.codegen.points import Points, checked_index
 from opweave_cpu.llvm.code import Value
 from opweave_cpu.regions.control import Frame, Region, RunBody
 from opweave_cpu.regions.elements import INT64, NOWHERE, Elements
+from opweave_cpu.regions.products import Matrix, Product, multiplied
 from opweave_cpu.target import target
 
 SMALL = threshold(1024, small=40)  # elements of a tensor that stays in registers
@@ -84,6 +89,10 @@ class InRegisters:
     def _nests(self) -> list[Nest]:
         return [item for item in self.block.items if isinstance(item, Nest)]
 
+    @property
+    def _calls(self) -> list[OpCall]:
+        return [item for item in self.block.items if isinstance(item, OpCall) and item not in self.regions]
+
     @functools.cached_property
     def _own_cost(self) -> int:
         def cost(step: Step) -> int:
@@ -93,7 +102,11 @@ class InRegisters:
                 else isinstance(step, Reduce)
             )
 
-        return sum(math.ceil(nest.points / self.lanes) * sum(map(cost, nest.steps)) for nest in self._nests)
+        return sum(
+            math.ceil(_written_out(nest) / self.lanes)
+            * (2 if nest.contraction else sum(map(cost, nest.steps)))
+            for nest in self._nests
+        )
 
     @functools.cached_property
     def cost(self) -> int:
@@ -103,13 +116,16 @@ class InRegisters:
 
     @functools.cached_property
     def cycles(self) -> float:
-        return 4 + self._own_cost + sum(region.cycles for region in self.regions.values())
+        products = sum(nest.points for nest in self._nests if nest.contraction) / self.lanes / 2
+        calls = sum(call.op.cost_of(call.node.inputs, call.node.attrs)[0] for call in self._calls)
+        return 4 + self._own_cost + products + calls + sum(region.cycles for region in self.regions.values())
 
     @property
     def fits(self) -> bool:
         temporaries = (a.buffer for item in self.block.items for a in item.accesses if a.buffer.temporary)
         return (
-            all(0 < nest.points <= SMALL for nest in self._nests)
+            all(0 < _written_out(nest) <= SMALL for nest in self._nests)
+            and all(_product_in(nest) for nest in self._nests if nest.contraction)
             and not any(isinstance(step, CheckFinite) for nest in self._nests for step in nest.steps)
             and all(buffer.size <= SMALL for buffer in temporaries)
             and all(body.compiled_in for region in self.regions.values() for body in region.bodies)
@@ -118,6 +134,18 @@ class InRegisters:
 
     def prepared(self, code: KernelCode, frame: Frame) -> RunBody:
         return lambda inputs, outputs: _Writer(self, code, frame, inputs, outputs).write()
+
+
+def _written_out(nest: Nest) -> int:
+    """Return how many points have code of their own. A contraction loops over its sum."""
+    return math.prod(axis.extent for axis in nest.parallel_axes) if nest.contraction else nest.points
+
+
+def _product_in(nest: Nest) -> Product | None:
+    assert nest.contraction is not None
+    return Product.over(
+        nest.parallel_axes, nest.reduction_axes, [a.offset for a in nest.contraction.accesses]
+    )
 
 
 def _look_ups(nest: Nest) -> int:
@@ -154,6 +182,7 @@ class _Writer:
         self._contents: dict[Buffer, np.ndarray] = {}  # of the buffers in registers
         self._memory: dict[Buffer, Value] = {}  # where a buffer lies, or a copy of its contents
         self._zeros: dict[np.dtype, Any] = {}  # an element for each dtype
+        self._copies: dict[tuple[Any, bytes], Matrix] = {}  # of products' operands, by their elements
         self._results: dict[Buffer, Value] = {}
         for buffer in dict.fromkeys(access.buffer for item in body.block.items for access in item.accesses):
             match buffer.role:
@@ -176,7 +205,7 @@ class _Writer:
             if isinstance(item, Nest):
                 self._write_nest(item)
             else:
-                self._write_region(item)
+                self._write_call(item)
         for buffer, place in self._results.items():
             if buffer.size:
                 self._elements.store(place, buffer.dtype, self._contents[buffer], np.arange(buffer.size))
@@ -196,10 +225,13 @@ class _Writer:
                 self._elements.store(place, buffer.dtype, self._contents[buffer], np.arange(buffer.size))
         return self._memory[buffer]
 
-    def _write_region(self, call: OpCall) -> None:
+    def _write_call(self, call: OpCall) -> None:
         inputs = [self._in_memory(buffer) for buffer in call.inputs]
         outputs = [self._in_memory(buffer, filled=False) for buffer in call.outputs]
-        self._body.regions[call].write_at(self._code, self._frame, inputs, outputs)
+        if call in self._body.regions:
+            self._body.regions[call].write_at(self._code, self._frame, inputs, outputs)
+        else:
+            write_call(self._code, call, None, [*inputs, *outputs])
         self._contents.update(
             {buffer: self._fetched(buffer) for buffer in call.outputs if buffer in self._contents}
         )
@@ -234,6 +266,8 @@ class _Writer:
                 return elements.mapped(lambda xs, _: numbers.cast(xs[0], type), *operands)
             case Apply():
                 return self._apply(step.function, type, *operands)
+            case Contract():
+                return self._contract(step)
             case Reduce():
                 return self._reduce(step, type, operands[0])
             case Scan():
@@ -272,6 +306,43 @@ class _Writer:
                 low, high, odd = np.split(states, [half, 2 * half], axis)
                 states = np.concatenate([self._apply(step.combine, type, low, high), odd], axis)
         return states
+
+    def _contract(self, step: Contract) -> np.ndarray:
+        product = _product_in(self._nest)
+        assert product is not None
+        (row, column, summed, _), left, right = product, *step.accesses[:: -1 if product.left else 1]
+        found = multiplied(
+            self._elements,
+            product,
+            step.dtype,
+            self._matrix(left, row, summed),
+            self._lines(right, summed, column),
+        )
+        return found.reshape([1 if axis == summed else axis.extent for axis in self._nest.axes])
+
+    def _matrix(self, access: Access, down: Axis, across: Axis) -> Matrix:
+        start = int(self._places(access.offset).fixed.flat[0])
+        return Matrix(
+            self._in_memory(access.buffer), start, access.offset.terms[down], access.offset.terms[across]
+        )
+
+    def _lines(self, access: Access, down: Axis, across: Axis) -> Matrix:
+        """Return an operand whose columns are neighbours, in place or copied.
+
+        A copy is stored in the vectors that will be loaded, which the processor then passes on at once.
+        """
+        if access.buffer in self._memory and access.offset.terms[across] == 1:
+            return self._matrix(access, down, across)
+        found = self._load(access.buffer, access.offset, ALWAYS).squeeze()
+        lines, dtype = found if down.number < across.number else found.T, access.buffer.dtype
+        if (key := (lines.shape, lines.tobytes())) not in self._copies:
+            width = math.ceil(across.extent / self._elements.lanes) * self._elements.lanes
+            self._copies[key] = copy = Matrix(
+                self._code.stack("i8", len(lines) * width * dtype.itemsize), 0, width, 1
+            )
+            for number, line in enumerate(lines):
+                self._elements.store(copy.base, dtype, line, number * width + np.arange(len(line)))
+        return self._copies[key]
 
     def _scan(self, step: Scan, type: Any, states: np.ndarray) -> np.ndarray:
         states = np.array(np.broadcast_to(states, self._shape))
