@@ -18,8 +18,8 @@ from opweave_routines.elementary import (
     radians, sinc,
 )  # fmt: skip
 from opweave_routines.indexing import (
-    diag_indices, diag_indices_from, indices, ix_, ravel_multi_index, tril_indices, tril_indices_from,
-    triu_indices, triu_indices_from, unravel_index,
+    diag_indices, diag_indices_from, indices, ix_, mask_indices, ravel_multi_index, tril_indices,
+    tril_indices_from, triu_indices, triu_indices_from, unravel_index,
 )  # fmt: skip
 from opweave_routines.interpolation import interp
 from opweave_routines.mapping import apply_along_axis, apply_over_axes, vectorize
@@ -56,9 +56,9 @@ __all__ = [
     "gradient", "hamming", "hanning", "heaviside", "histogram", "histogram2d", "histogram_bin_edges",
     "histogramdd", "hsplit", "i0", "indices", "inner", "insert", "interp", "intersect1d", "isclose",
     "iscomplex", "iscomplexobj", "isneginf", "isposinf", "isreal", "isrealobj", "isscalar", "ix_", "kaiser",
-    "kron", "lcm", "ldexp", "lexsort", "logaddexp2", "logspace", "median", "mgrid", "modf", "nan_to_num",
-    "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin",
-    "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "ogrid", "partition",
+    "kron", "lcm", "ldexp", "lexsort", "logaddexp2", "logspace", "mask_indices", "median", "mgrid", "modf",
+    "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmedian",
+    "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "ogrid", "partition",
     "percentile", "piecewise", "poly", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul",
     "polysub", "polyval", "ptp", "quantile", "r_", "rad2deg", "radians", "ravel_multi_index", "resize",
     "rollaxis", "roots", "rot90", "searchsorted", "select", "setxor1d", "sinc", "sort_complex", "spacing",

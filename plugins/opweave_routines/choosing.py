@@ -10,11 +10,20 @@ from opweave_routines.indexing import in_range
 from opweave_routines.operands import operand, require_integers, require_rank
 
 
+def _alike(choices: Sequence[Any]) -> list[Any]:
+    """The choices, with Python integers in the dtype of the tensors among them, so that none widens it."""
+    typed = [choice for choice in choices if hasattr(choice, "dtype")]
+    return [
+        ow.as_tensors([choice, *typed], weak_integers=True)[0] if typed and type(choice) is int else choice
+        for choice in choices
+    ]
+
+
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Tensor:
     """For each element, the choice of the first condition that holds. The others add no NaN to a gradient."""
     if not len(condlist) or len(condlist) != len(choicelist):
         raise ValueError(f"select: there are {len(condlist)} conditions for {len(choicelist)} choices")
-    found = default
+    *choicelist, found = _alike([*choicelist, default])
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         if not ow.dtypes.is_bool(dtype := ow.as_tensor(condition).dtype):
             raise TypeError(f"select: the conditions must be booleans, not {dtype}")
@@ -44,7 +53,7 @@ def choose(a: Any, choices: Sequence[Any], *, mode: str = "raise") -> Tensor:
     """For each element, that of `choices[a]`. `mode` "wrap" or "clip" brings `a` into range."""
     a = ow.as_tensor(a)
     require_integers(a, "choose: a")
-    table = choices if hasattr(choices, "dtype") else ow.stack(ow.broadcast_arrays(*choices))
+    table = choices if hasattr(choices, "dtype") else ow.stack(ow.broadcast_arrays(*_alike(choices)))
     table = ow.moveaxis(table, 0, -1)
     shape = ow.broadcast_shapes(a.shape, table.shape[:-1])
     places = ow.broadcast_to(in_range(a, table.shape[-1], mode, "choose"), shape)
@@ -81,11 +90,13 @@ def argwhere(a: Any, *, size: Any = None, fill_value: Any = 0) -> Tensor:
     return ow.stack(found, 1) if a.ndim else found[0][:, None][:, :0]
 
 
-def trim_zeros(filt: Any, trim: str = "fb") -> Tensor:
-    """A vector without the zeros at its front ("f") and its back ("b"). Its size depends on the data."""
+def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Tensor:
+    """`filt` without slices of zeros at its front ("f") and back ("b"). Its size depends on the data."""
     filt, trim = operand(filt), trim.lower()
-    require_rank(filt, 1, "trim_zeros: filt")
     if trim not in ("f", "b", "fb", "bf"):
         raise ValueError(f"trim_zeros: trim must be 'f', 'b' or 'fb', not {trim!r}")
-    seen = [ow.cumsum(filt != 0, reverse=side == "b") > 0 for side in trim]
-    return compress(seen[0] & seen[-1], filt)
+    for along in ow.normalize_axes(axis, filt.ndim):
+        filled = ow.any(filt, [k for k in range(filt.ndim) if k != along])
+        seen = [ow.cumsum(filled, reverse=side == "b") > 0 for side in trim]
+        filt = compress(seen[0] & seen[-1], filt, along)
+    return filt

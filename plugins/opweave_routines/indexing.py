@@ -121,3 +121,8 @@ def tril_indices_from(arr: Any, k: Any = 0) -> tuple[Tensor, ...]:
 def triu_indices_from(arr: Any, k: Any = 0) -> tuple[Tensor, ...]:
     """`triu_indices` for the shape of a matrix."""
     return _triangle_of(triu_indices, arr, k)
+
+
+def mask_indices(n: Any, mask_func: Callable[[Tensor, Any], Any], k: Any = 0) -> tuple[Tensor, ...]:
+    """The rows and the columns of an `n` by `n` matrix that a function such as `triu` keeps."""
+    return ow.nonzero(mask_func(ow.ones((n, n), np.int64), k))

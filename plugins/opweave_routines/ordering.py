@@ -118,17 +118,20 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(rows, np.arange(1, 9, 2)[None], expect=np.argsort(rows))
 
 
+def _partitioned(rows: Tensor, ranks: Tensor) -> Tensor:
+    return ow.argsort(rows) if ow.dtypes.is_complex(rows.dtype) else partition_order(comparable(rows), ranks)
+
+
 @ow.composite
 def order_statistics(rows: Tensor, ranks: Tensor) -> Tensor:
     """The elements that each row would have at `ranks` if it were sorted. Ties share the gradient equally."""
-    places = ow.take_along_axis(partition_order(comparable(rows), ranks), ranks)
-    return ow.take_along_axis(rows, places)
+    return ow.take_along_axis(rows, ow.take_along_axis(_partitioned(rows, ranks), ranks))
 
 
 @order_statistics.gradient
 def _(dy: Tensor, y: Tensor, rows: Tensor, _ranks: Tensor) -> Any:
     y, rows, dy = comparable(y), comparable(rows), comparable(dy)
-    if isinstance(y.shape[1], int) and y.shape[1] <= _FEW_RANKS:
+    if ow.dtypes.is_complex(y.dtype) or (isinstance(y.shape[1], int) and y.shape[1] <= _FEW_RANKS):
         hits = [rows == y[:, k, None] for k in range(y.shape[1])]
         shares = [dy[:, k, None] / ow.sum(cast(hit, dy.dtype), 1, True) for k, hit in enumerate(hits)]
         return sum(ow.where(hit, share, 0) for hit, share in zip(hits, shares, strict=True)), None
@@ -160,10 +163,10 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introsele
     a, kth = ow.ravel(a) if axis is None else operand(a), ow.ravel(kth)
     require_integers(kth, "argpartition: kth")
     axis = ow.normalize_axis(axis or 0, a.ndim)
-    if ow.dtypes.is_complex(a.dtype) or a.size == 0:
+    if a.size == 0:
         return ow.argsort(a, axis)
     ranks = ow.take(ow.positions(a.shape[axis]), kth)  # counted from the front, and checked
-    order = partition_order(comparable(as_rows(a, (axis,))), ranks[None])
+    order = _partitioned(as_rows(a, (axis,)), ranks[None])
     return ow.moveaxis(ow.reshape(order, ow.moveaxis(a, axis, -1).shape), -1, axis)
 
 

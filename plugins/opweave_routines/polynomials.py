@@ -10,7 +10,16 @@ import opweave as ow
 from opweave import Sample, Tensor
 from opweave_routines.checks import required
 from opweave_routines.convolution import convolve
-from opweave_routines.operands import at_least, cast, inexact, operand, promoted, require_rank, widened
+from opweave_routines.operands import (
+    at_least,
+    cast,
+    inexact,
+    operand,
+    promoted,
+    require_rank,
+    require_real,
+    widened,
+)
 
 _UNROLLED = 64  # more coefficients than these make a loop
 
@@ -183,9 +192,10 @@ def polyfit(
     found = scaled / ow.reshape(scale, (scale.size, *trailing))
     if full or not cov:
         return (found, *details, rcond) if full else found
+    require_real(x, "polyfit: for cov, the points")
     inverse = ow.linalg.pinv(design / scale, 0) / scale[:, None]
     unscaled = ow.reshape(inverse @ inverse.T, (scale.size, scale.size, *trailing))
     if cov == "unscaled":
         return found, unscaled
     freedom = at_least(count - scale.size, 1, "polyfit: for cov, the number of points beyond deg + 1")
-    return found, unscaled * (ow.sum(abs(design @ found - y) ** 2, 0) / freedom)
+    return found, unscaled * (ow.sum((design @ found - y) ** 2, 0) / freedom)

@@ -29,12 +29,11 @@ def kron(a: Any, b: Any) -> Tensor:
     return ow.reshape(a * b, [m * n for m, n in zip(outer, inner, strict=True)])
 
 
-def _components(x: Any, axis: int) -> tuple[Tensor, ...]:
-    x = operand(x)
-    size = x.shape[ow.normalize_axis(axis, x.ndim)]
-    if isinstance(size, int) and size not in (2, 3):
-        raise ow.ShapeError(f"cross: a vector must have 2 or 3 components, not {size}")
-    return ow.unstack(x, axis=axis, num=2 if size == 2 else 3)
+def _vectors(x: Any, axis: int) -> tuple[Tensor, bool]:
+    """Vectors of three elements along the last axis, and whether they came with two."""
+    x = ow.moveaxis(x, axis, -1)
+    planar = x.shape[-1] == 2
+    return ow.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 1)]) if planar else x, planar
 
 
 def cross(
@@ -43,8 +42,6 @@ def cross(
     """The cross product of vectors along an axis. For two vectors in the plane, its third component alone."""
     if axis is not None:
         axisa = axisb = axisc = axis
-    p, q = _components(a, axisa), _components(b, axisb)
-    if len(p) == len(q) == 2:
-        return p[0] * q[1] - p[1] * q[0]
-    p, q = ((*v, ow.zeros_like(v[0]))[:3] for v in (p, q))
-    return ow.stack([p[i] * q[j] - p[j] * q[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+    (a, a_is_planar), (b, b_is_planar) = _vectors(a, axisa), _vectors(b, axisb)
+    found = ow.linalg.cross(a, b)
+    return found[..., 2] if a_is_planar and b_is_planar else ow.moveaxis(found, -1, axisc)

@@ -59,7 +59,8 @@ def _interpolated(rows: Tensor, place: Tensor, last: Tensor) -> Tensor:
     below = ow.stop_gradient(ow.maximum(ow.minimum(ow.floor(place), last - 1), 0))
     ranks = ow.astype(ow.concatenate([below, ow.minimum(below + 1, last)], 1), np.int64)
     pairs = ow.reshape(widened(order_statistics(rows, ranks)), (rows.shape[0], 2, place.shape[1]))
-    return cast(_between(pairs[:, 0], pairs[:, 1], cast(place - below, pairs.dtype)), inexact(rows).dtype)
+    share = cast(place - below, ow.dtypes.real_part(pairs.dtype))
+    return cast(_between(pairs[:, 0], pairs[:, 1], share), inexact(rows).dtype)
 
 
 def _weighted_ranks(rows: Tensor, weights: Tensor, q: Tensor) -> Tensor:
@@ -82,13 +83,14 @@ def _quantile(
         raise ValueError(f"method must be one of {[*_INTERPOLATING, *_PICKING]}, not {method!r}")
     if weights is not None and method != "inverted_cdf":
         raise ValueError("weights need method='inverted_cdf'")
-    require_real(a, "a")
+    if method != "midpoint":  # the median, which NumPy has for complex numbers too
+        require_real(a, "a")
     axes = ow.normalize_axes(axis, a.ndim)
     shape, rows = (*q.shape, *ow.any(a, axes, keepdims).shape), as_rows(a, axes)
     if rows.shape[1] == 0:
         return ow.full(shape, math.nan, inexact(a).dtype)
     q, count = ow.reshape(q, (1, q.size)), ow.constant(rows.shape[1], np.float64)
-    may_be_nan, missing = ow.dtypes.is_float(a.dtype), ow.isnan(rows)
+    may_be_nan, missing = ow.dtypes.is_inexact(a.dtype), ow.isnan(rows)
     if may_be_nan and skip_nan:
         count = cast(ow.sum(~missing, 1, True), np.float64)
         rows = ow.where(missing, math.nan, rows)  # which keeps them out of gradients

@@ -23,6 +23,9 @@ LONG_TO_CHECK = {
     f"linalg.{name}"
     for name in "eig eigenvector_sum expm lstsq pinv_product qr singular_vector_sum svd".split()
 }
+LONG_TO_CHECK |= {
+    f"routines.{name}" for name in "convolve interp logaddexp2 order_statistics polyval quantile sinc".split()
+}
 
 
 def stops(op, sample):
