@@ -12,6 +12,7 @@ from opweave import Sample, Tensor
 from opweave_routines.checks import required
 from opweave_routines.differences import diff
 from opweave_routines.operands import (
+    as_size,
     cast,
     every,
     inexact,
@@ -20,6 +21,7 @@ from opweave_routines.operands import (
     require_integers,
     require_rank,
     require_real,
+    unrounded,
     widened,
 )
 from opweave_routines.searching import searchsorted
@@ -27,7 +29,7 @@ from opweave_routines.searching import searchsorted
 
 def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
     """The bin of each of `x`, for edges that rise or fall. With `right`, a bin includes its right edge."""
-    x, bins = operand(x), operand(bins)
+    x, bins = unrounded(x), unrounded(bins)
     require_real(x, "digitize: x")
     require_rank(bins, 1, "digitize: bins")
     rises, falls = ow.any(bins[1:] > bins[:-1]), ow.any(bins[1:] < bins[:-1])
@@ -96,8 +98,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: Any 
     if length is None and values is not None:
         length = int(values.max()) + 1 if values.size else 0
     if length is None:
-        length = ow.zeros(ow.max(x, initial=-1) + 1).size
-    length = ow.size_from(max, length, minlength)
+        length = ow.max(x, initial=-1) + 1
+    length = ow.size_from(max, as_size(length), as_size(minlength))
     if weights is None:
         return tally(x, length)
     x = required(x, x >= 0, "bincount: x must not be negative")
@@ -146,9 +148,10 @@ def _edges(a: Tensor, bins: Any, range: Any) -> Tensor:
     if isinstance(bins, str):
         return _estimated_edges(a, ow.stack(_ends(inexact(a), range)), bins)
     if not _is_count(bins):
-        edges = operand(bins)
+        edges = unrounded(bins)
         require_rank(edges, 1, "histogram: bins")
         return required(edges, edges[:-1] <= edges[1:], "histogram: the edges of the bins must rise")
+    bins = as_size(bins)
     if not isinstance(bins, ow.Size) and operator.index(bins) < 1:
         raise ValueError(f"histogram: the number of bins must be positive, not {bins}")
     low, high = _ends(widened(a), range)

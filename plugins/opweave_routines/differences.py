@@ -38,8 +38,9 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Tensor:
     return ow.concatenate([x for x in (to_begin, steps, to_end) if x is not None], None, steps.dtype)
 
 
-def _parabola_slope(f: list[Tensor], before: Any, after: Any, at: int) -> Tensor:
-    """At one of three points, the slope of the parabola through them. They are `before` and `after` apart."""
+def _parabola_slope(f: list[Tensor], steps: list[Tensor], at: int) -> Tensor:
+    """At one of three points, the slope of the parabola through them. They are two `steps` apart."""
+    before, after = steps
     first, second = (f[1] - f[0]) / before, (f[2] - f[1]) / after
     bend = (second - first) / (before + after)
     return second + bend * after if at == 2 else first + bend * before if at else first - bend * before
@@ -65,13 +66,13 @@ def _slopes(f: Tensor, spacing: Tensor, axis: int, edge_order: int) -> Tensor:
 
     def edge(where: str, at: int) -> Tensor:
         if edge_order == 2:
-            return _parabola_slope(runs(f, 3, where), *runs(spacing, 2, where), at=at)
+            return _parabola_slope(runs(f, 3, where), runs(spacing, 2, where), at)
         low, high = runs(f, 2, where)
         return (high - low) / runs(spacing, 1, where)[0]
 
     low, _, high = points = runs(f, 3, "all")
     if spacing.ndim:
-        inner = _parabola_slope(points, *runs(spacing, 2, "all"), at=1)
+        inner = _parabola_slope(points, runs(spacing, 2, "all"), 1)
     else:
         inner = (high - low) / (2 * spacing)
     return ow.reshape(ow.concatenate([edge("first", 0), inner, edge("last", 2)], axis), f.shape)

@@ -72,18 +72,22 @@ def modf(x: Any) -> tuple[Tensor, Tensor]:
     return ow.copysign(0, ow.stop_gradient(x)) - ow.where(ow.isinf(x), 0, whole - x), whole
 
 
-def _power_of_two(n: Any) -> Any:
-    return np.int64((n + 1023) << 52).view(np.float64)
+def _format_of(x: Any) -> tuple[int, int]:
+    """The bias of a float's exponent, and the bits of its fraction."""
+    return (127, 23) if isinstance(x, np.float32) else (1023, 52)
 
 
 @ow.elementwise(name="ldexp", types=np.ldexp)
 def _ldexp(x1: Any, x2: Any) -> Any:
     """`x1 * 2 ** x2`."""
-    # Three factors that each fit a float64. Only the last can round a result that is not 0.
-    n = np.int64(min(max(x2, -2200), 2200))
-    last = min(max(n, -1022), 1023)
+    # Three factors that each fit the dtype. Only the last can round a result that is not 0.
+    bias, digits = _format_of(x1)
+    n: Any = np.int64(min(max(x2, 3 - 3 * bias), 3 * bias))
+    last = min(max(n, 1 - bias), bias)
     half = (n - last) >> 1
-    return np.float64(x1) * _power_of_two(half) * _power_of_two(n - last - half) * _power_of_two(last)
+    scaled = x1 * ow.from_bits((half + bias) << digits, x1)
+    scaled *= ow.from_bits((n - last - half + bias) << digits, x1)
+    return scaled * ow.from_bits((last + bias) << digits, x1)
 
 
 @_ldexp.gradient
@@ -107,14 +111,14 @@ def ldexp(x1: Any, x2: Any) -> Tensor:
 )
 def _exponent(x: Any) -> Any:
     """The exponent that `frexp` gives."""
-    lift = 64 if abs(x) < 1 else 0  # out of the subnormal numbers
-    bits = np.float64(np.float64(abs(x)) * _power_of_two(np.int64(lift))).view(np.int64)
-    return (bits >> 52) - 1022 - lift if (x != 0) & (abs(x) < math.inf) else 0
+    bias, digits = _format_of(x)
+    lifted, lift = (abs(x) * 2.0**64, 64) if abs(x) < 1 else (abs(x), 0)  # out of the subnormal numbers
+    return (ow.to_bits(lifted) >> digits) - (bias - 1) - lift if (x != 0) & (abs(x) < math.inf) else 0
 
 
 @_exponent.samples
 def _(_rng: np.random.Generator) -> Iterator[Sample]:
-    yield Sample(np.array([0.3, -9, 0]), expect=np.int32([-1, 4, 0]))
+    yield Sample(np.array([0.3, -9, 0]), expect=np.array([-1, 4, 0], np.int32))
 
 
 def frexp(x: Any) -> tuple[Tensor, Tensor]:

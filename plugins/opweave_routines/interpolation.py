@@ -9,7 +9,7 @@ import numpy as np
 import opweave as ow
 from opweave import Sample, Tensor
 from opweave_routines.checks import required
-from opweave_routines.operands import at_least, cast, require_rank, require_real
+from opweave_routines.operands import at_least, cast, require_rank, require_real, unrounded
 from opweave_routines.searching import searchsorted
 
 
@@ -32,15 +32,11 @@ def _on_segments(x: Tensor, xp: Tensor, fp: Tensor) -> Tensor:
     return ow.where(ow.isnan(y), mended, y)
 
 
-@ow.composite
-def interp(
+@ow.composite(name="interp")
+def _interp(
     x: Tensor, xp: Tensor, fp: Tensor, left: Any = None, right: Any = None, period: Any = None
 ) -> Tensor:
-    """At `x`, the straight lines through the points `(xp, fp)`, where `xp` rises. All get gradients.
-
-    Outside the table it is `left` and `right`, or else the nearest value, or with `period` it repeats. At a
-    knot the slope is that of the next segment, and at the last knot that of the last segment.
-    """
+    """`interp`, of tensors."""
     for name, table in (("xp", xp), ("fp", fp)):
         require_rank(table, 1, name)
     for name, places in (("x", x), ("xp", xp)):
@@ -63,7 +59,18 @@ def interp(
     return cast(ow.where(x < xp[0], before, ow.where(x > xp[-1], after, _on_segments(x, xp, fp))), result)
 
 
-@interp.samples
+@_interp.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x, xp, fp = np.array([-1, 0.4, 0.6, 2.5, 9]), np.array([0.0, 1, 3]), rng.normal(size=3)
     yield Sample(x, xp, fp, expect=np.interp(x, xp, fp))
+
+
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Tensor:
+    """At `x`, the straight lines through the points `(xp, fp)`, where `xp` rises. All get gradients.
+
+    Outside the table it is `left` and `right`, or else the nearest value, or with `period` it repeats. At a
+    knot the slope is that of the next segment, and at the last knot that of the last segment.
+    """
+    if any(hasattr(t, "dtype") and ow.dtypes.is_integer(ow.as_tensor(t).dtype) for t in (x, xp)):
+        x, xp = unrounded(x), unrounded(xp)  # beside integers alone, Python floats would be float32
+    return _interp(x, xp, fp, left, right, period)

@@ -19,6 +19,17 @@ def operand(value: Any) -> Tensor:
     return ow.positive(value) if is_number else tensor
 
 
+def unrounded(value: Any) -> Tensor:
+    """`value` as a tensor whose Python floats stay float64 whatever they meet, to compare exactly."""
+    x = operand(value)
+    return ow.astype(x, x.dtype)
+
+
+def as_size(count: Any) -> Any:
+    """An integer tensor as a size, and anything else as it is."""
+    return ow.positions(count).size if isinstance(count, Tensor) else count
+
+
 def inexact(x: Tensor) -> Tensor:
     """`x`, with booleans and integers as float64."""
     return x if ow.dtypes.is_inexact(x.dtype) else ow.astype(x, np.float64)
@@ -38,6 +49,13 @@ def promoted(*tensors: Tensor) -> list[Tensor]:
     """The tensors in their common dtype."""
     dtype = np.result_type(*(x.dtype for x in tensors))
     return [cast(x, dtype) for x in tensors]
+
+
+def as_floats(*values: Any) -> list[Tensor]:
+    """Tensors of one inexact dtype. Python floats take that of narrower tensors beside them."""
+    tensors = [operand(value) for value in values]
+    narrow = any(ow.dtypes.wider(x.dtype) is not None for x in tensors)
+    return promoted(*map(inexact, ow.as_tensors(tensors) if narrow else map(unrounded, tensors)))
 
 
 def along(x: Tensor, axis: int, key: Any) -> Tensor:

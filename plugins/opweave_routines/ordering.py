@@ -33,7 +33,7 @@ def _(rows: Tensor, _ranks: Tensor) -> list[ow.Spec]:
     return [ow.Spec(shape, rows.dtype), ow.Spec(shape, bool)]
 
 
-def _split(keys: Any, places: Any, low: int, high: int, pivot: Any, equal_too: bool) -> int:
+def _split(keys: Any, places: Any, low: int, high: int, pivot: Any, equal_too: bool) -> Any:
     """Move the keys below `pivot` to the front without a branch, and give their end."""
     front = np.uint64(low)  # unsigned, so that Numba adds no test for an index from the end
     for i in range(np.uint64(low), np.uint64(high)):
@@ -44,7 +44,7 @@ def _split(keys: Any, places: Any, low: int, high: int, pivot: Any, equal_too: b
     return np.int64(front)
 
 
-def _pivot(keys: Any, low: int, high: int, state: int) -> Any:
+def _pivot(keys: Any, low: int, high: int, state: Any) -> Any:
     """The median of three random keys, so that no order of the data is slow."""
     width, mask = high - low, (1 << _DRAW) - 1
     a = keys[low + (((state >> 4) & mask) * width >> _DRAW)]

@@ -11,6 +11,7 @@ from opweave import Sample, Tensor
 from opweave_routines.checks import required
 from opweave_routines.convolution import convolve
 from opweave_routines.operands import (
+    as_floats,
     at_least,
     cast,
     inexact,
@@ -113,7 +114,7 @@ def polymul(a1: Any, a2: Any) -> Tensor:
 
 def polydiv(u: Any, v: Any) -> tuple[Tensor, Tensor]:
     """The quotient and the remainder. Leading zeros stay, so that their sizes do not depend on the data."""
-    u, v = map(inexact, promoted(*ow.as_tensors([_coefficients(p, "polydiv") for p in (u, v)])))
+    u, v = (_coefficients(p, "polydiv") for p in as_floats(u, v))
     if len(u) < at_least(len(v), 1, "polydiv: the size of v"):
         return ow.zeros(1, u.dtype), u
 
@@ -173,7 +174,7 @@ def polyfit(
     `w` multiplies the residuals. `full` adds the results of `linalg.lstsq` and `rcond`. `cov` adds the
     coefficients' covariance, which is scaled by the residuals unless it is "unscaled".
     """
-    x, y = promoted(*map(widened, ow.as_tensors([operand(x), operand(y)])))
+    x, y = map(widened, as_floats(x, y))
     require_rank(x, 1, "polyfit: x")
     if y.ndim not in (1, 2):
         raise ow.ShapeError(f"polyfit: y must be a vector or a matrix, but has the shape {y.shape}")

@@ -74,21 +74,29 @@ def _weighted_ranks(rows: Tensor, weights: Tensor, q: Tensor) -> Tensor:
     return required(ranks, usable, "quantile: the sum of the weights must be finite and above 0")
 
 
-@ow.composite(name="quantile")
-def _quantile(
-    a: Tensor, q: Tensor, weights: Any = None, *, axis: Any, method: str, keepdims: bool, skip_nan: bool
-) -> Tensor:
-    """`quantile` or `nanquantile`, for probabilities in float64 that have been checked."""
+def _spec(a: Tensor, q: Tensor, weights: Any, *, axis: Any, method: str, keepdims: bool, **_: Any) -> ow.Spec:
     if method not in _PICKING and method not in _INTERPOLATING:
         raise ValueError(f"method must be one of {[*_INTERPOLATING, *_PICKING]}, not {method!r}")
     if weights is not None and method != "inverted_cdf":
         raise ValueError("weights need method='inverted_cdf'")
     if method != "midpoint":  # the median, which NumPy has for complex numbers too
         require_real(a, "a")
-    axes = ow.normalize_axes(axis, a.ndim)
-    shape, rows = (*q.shape, *ow.any(a, axes, keepdims).shape), as_rows(a, axes)
-    if rows.shape[1] == 0:
-        return ow.full(shape, math.nan, inexact(a).dtype)
+    kept = ow.any(a, axis, keepdims).shape
+    shape = None if kept is None or q.shape is None else (*q.shape, *kept)
+    return ow.Spec(shape, a.dtype if method in _PICKING else inexact(a).dtype)
+
+
+@ow.composite(name="quantile")
+def _quantile(
+    a: Tensor, q: Tensor, weights: Any = None, *, axis: Any, method: str, keepdims: bool, skip_nan: bool
+) -> Tensor:
+    """`quantile` or `nanquantile`, for probabilities in float64 that have been checked."""
+    spec = _spec(a, q, weights, axis=axis, method=method, keepdims=keepdims)
+    rows = as_rows(a, axes := ow.normalize_axes(axis, a.ndim))
+    if not rows.shape[1]:
+        if not ow.dtypes.is_inexact(spec.dtype):
+            raise ValueError("an axis of size 0 has nothing to choose from")
+        return ow.full(spec.shape, math.nan, spec.dtype)
     q, count = ow.reshape(q, (1, q.size)), ow.constant(rows.shape[1], np.float64)
     may_be_nan, missing = ow.dtypes.is_inexact(a.dtype), ow.isnan(rows)
     if may_be_nan and skip_nan:
@@ -104,7 +112,10 @@ def _quantile(
         found = order_statistics(rows, ow.minimum(_weighted_ranks(rows, weights, q), rows.shape[1] - 1))
     if may_be_nan and not skip_nan:
         found = ow.where(ow.any(missing, 1, True), math.nan, found)
-    return ow.reshape(found.T, shape)
+    return ow.reshape(found.T, spec.shape)
+
+
+_quantile.shape(_spec)
 
 
 @_quantile.samples

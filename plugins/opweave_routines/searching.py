@@ -7,7 +7,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
-from opweave_routines.operands import cast, promoted, require_rank
+from opweave_routines.operands import cast, promoted, require_rank, unrounded
 
 _COMPARED = 8  # up to this length, comparing with every element is quicker, and fuses
 _BLOCK = 64  # searches that take their steps together, so that none waits for memory
@@ -110,4 +110,5 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
 
     `sorter` holds indices that sort `a`. Each search takes logarithmic time, unless the numbers are complex.
     """
-    return _searchsorted(a if sorter is None else ow.take(a, sorter), v, side)
+    a = unrounded(a)
+    return _searchsorted(a if sorter is None else ow.take(a, sorter), unrounded(v), side)

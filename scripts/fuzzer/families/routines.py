@@ -16,6 +16,13 @@ from fuzzer.reference import FUNCTIONS, known_as, moved, subtract
 from fuzzer.steps import step
 
 _WIDE = ("float32", "float64")
+_SECOND_ARGUMENTS: dict[str, list[float]] = {
+    "sinc": [],
+    "logaddexp2": [0.5],
+    "fmod": [0.75],
+    "heaviside": [0.5],
+    "ldexp": [-3],
+}
 
 
 def _unknown_unless(sure: Any, x: Value) -> Value:
@@ -41,7 +48,7 @@ def selecting(b: Builder, x: Ref) -> Ref:
 
 
 @known_as("searchsorted")
-def searchsorted(table: Value, x: Value, side: str) -> Value:
+def searchsorted(table: Value, x: Value, side: Any) -> Value:
     least, found, most = (np.searchsorted(table.array, x.array + s * x.error, side) for s in (-1, 0, 1))
     disordered = (np.diff(table.array) <= 0).any()  # a loop may shuffle it for each step
     return Value(found, "int64", (least != most) | np.isinf(x.error) | disordered)
@@ -74,7 +81,7 @@ def looking_up(b: Builder, x: Ref) -> Ref:
 
 
 @known_as("convolve")
-def convolve(a: Value, v: Value, mode: str) -> Value:
+def convolve(a: Value, v: Value, mode: Any) -> Value:
     long, short = (a, v) if a.size >= v.size else (v, a)
     rows = [np.convolve(bounded.places_of(long.shape), tap, mode) for tap in np.eye(short.size, dtype=int)]
     found = bounded.contract(bounded.take(long, np.array(rows)), short, "ti", "t", "i")
@@ -162,6 +169,5 @@ def small_function(b: Builder, x: Ref) -> Ref:
     require(b[x].dtype.name in _WIDE)
     if b.chance(0.2):
         return b.call("cbrt", b.call("add", b.call("multiply", x, x), 1))
-    choices = [("sinc",), ("logaddexp2", 0.5), ("fmod", 0.75), ("heaviside", 0.5), ("ldexp", -3)]
-    name, *others = b.one_of(choices)
-    return b.call(name, x, *others)
+    name = b.one_of([*_SECOND_ARGUMENTS])
+    return b.call(name, x, *_SECOND_ARGUMENTS[name])

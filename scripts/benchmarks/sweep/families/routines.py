@@ -40,7 +40,7 @@ CASES = [
     both(
         "quantile",
         _as_in_numpy(
-            lambda m, x: m.quantile(x, np.float32(_QUARTILES), 0),
+            lambda m, x: m.quantile(x, np.array(_QUARTILES, "float32"), 0),
             torch=lambda torch, x: torch.quantile(x, torch.tensor(_QUARTILES), 0),
         ),
         distinct(1001, 200),
