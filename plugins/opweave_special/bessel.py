@@ -1,7 +1,4 @@
-"""The Bessel functions J and Y of order 0 and 1: polynomials up to 4, and Hankel's form beyond.
-
-Those of order 1 are derivatives of those of order 0, so two ops give all derivatives of the four.
-"""
+"""The Bessel functions J and Y of order 0 and 1: polynomials up to 4, and Hankel's form beyond."""
 
 import math
 from typing import Any
@@ -9,7 +6,7 @@ from typing import Any
 import opweave as ow
 from opweave import Tensor
 from opweave_special.coefficients import J0, J1, P0, P1, Q0, Q1, Y0, Y1
-from opweave_special.precision import real
+from opweave_special.precision import in_double, real
 from opweave_special.samples import POSITIVE, sample
 
 _TWO_OVER_PI = 2 / math.pi
@@ -95,19 +92,15 @@ def by_series(x: Any, sign: Any, order: Any) -> Any:
 
 
 @ow.elementwise(types=real)
-def j0_derivative(x: Any, *, order: int = 2) -> Any:
-    """A derivative of `j0`, from the second on."""
-    if order == 2:
-        return -0.5 if abs(x) < 1e-10 else j1(x) / x - j0(x)
+def j1_slope(x: Any) -> Any:
+    """The derivative of `j1`."""
+    return 0.5 if abs(x) < 1e-10 else j0(x) - j1(x) / x
+
+
+@in_double
+def j0_derivative(x: Any, *, order: int = 3) -> Any:
+    """A higher derivative of `j0`. Near 0, the terms of its differential equation would cancel."""
     return by_series(x, -1.0, order) if abs(x) < 0.5 * order else by_equation(x, j0(x), -j1(x), -1.0, order)
-
-
-@ow.elementwise(types=real)
-def y0_derivative(x: Any, *, order: int = 2) -> Any:
-    """A derivative of `y0`, from the second on."""
-    if x == 0.0:
-        return math.inf if order % 2 else -math.inf
-    return by_equation(x, y0(x), -y1(x), -1.0, order)
 
 
 def chain(derivative: Any) -> None:
@@ -119,15 +112,15 @@ def chain(derivative: Any) -> None:
 
 
 j0.gradient(lambda dy, _y, x: -dy * j1(x))
-j1.gradient(lambda dy, _y, x: -dy * j0_derivative(x))
+j1.gradient(lambda dy, _y, x: dy * j1_slope(x))
+j1_slope.gradient(lambda dy, _y, x: -dy * j0_derivative(x))
 y0.gradient(lambda dy, _y, x: -dy * y1(x))
-y1.gradient(lambda dy, _y, x: -dy * y0_derivative(x))
+y1.gradient(lambda dy, y, x: dy * ow.where(x == 0, math.inf, y0(x) - y / x))
 chain(j0_derivative)
-chain(y0_derivative)
 
 sample(j0, (-9.0, 9.0))
 sample(j1, (-9.0, 9.0))
 sample(y0, POSITIVE)
 sample(y1, POSITIVE)
-sample(j0_derivative, (-9.0, 9.0), like=lambda scipy, x: scipy.jvp(0, x, 2))
-sample(y0_derivative, POSITIVE, like=lambda scipy, x: scipy.yvp(0, x, 2))
+sample(j0_derivative, (-9.0, 9.0), like=lambda scipy, x: scipy.jvp(0, x, 3))
+sample(j1_slope, (-9.0, 9.0), like=lambda scipy, x: scipy.jvp(1, x))

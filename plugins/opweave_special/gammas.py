@@ -11,7 +11,7 @@ from opweave import Tensor
 from opweave_special.asymptotics import EULER_MACLAURIN
 from opweave_special.coefficients import COTANGENT, DIGAMMA, DIGAMMA_TAIL, TRIGAMMA_TAIL
 from opweave_special.hurwitz import hurwitz
-from opweave_special.precision import as_float, in_double, real
+from opweave_special.precision import as_float, in_double, real, refuse_exact
 from opweave_special.samples import POSITIVE, sample
 
 _ROOT_HIGH, _ROOT_LOW = 1.46163213253021240234375, 1.2438149938918909542e-08  # of digamma; a float32 first
@@ -144,9 +144,7 @@ def _polygamma(order: Any, x: Any) -> Any:
     return digamma(x) if order == 0 else trigamma(x) if order == 1 else any_polygamma(float(order), x)
 
 
-@ow.elementwise(types=real)
-def polygamma_difference(x: Any, step: Any, *, order: int = 0) -> Any:
-    """`polygamma(order, x + step) - polygamma(order, x)`, with all its digits where `x` is large."""
+def _difference(x: Any, step: Any, order: Any) -> Any:
     sign = 1.0 if order % 2 else -1.0
     flipped = x < 0.5 and x + step < 0.5 and np.floor(step) == step  # then the two sets of poles cancel
     a, d = (1.0 - x, -step) if flipped else (x, step)
@@ -169,8 +167,21 @@ def polygamma_difference(x: Any, step: Any, *, order: int = 0) -> Any:
     return -sign * value if flipped else value
 
 
+@ow.elementwise(types=real)
+def digamma_difference(x: Any, step: Any) -> Any:
+    """`digamma(x + step) - digamma(x)`, with all its digits where `x` is large."""
+    return _difference(x, step, 0)
+
+
+@in_double
+def polygamma_difference(x: Any, step: Any, *, order: int = 1) -> Any:
+    """The same for `polygamma`."""
+    return _difference(x, step, order)
+
+
+@digamma_difference.gradient
 @polygamma_difference.gradient
-def _(dy: Tensor, _y: Tensor, x: Tensor, step: Tensor, *, order: int) -> Any:
+def _(dy: Tensor, _y: Tensor, x: Tensor, step: Tensor, *, order: int = 0) -> Any:
     return dy * polygamma_difference(x, step, order + 1), dy * polygamma(order + 1, x + step)
 
 
@@ -183,8 +194,9 @@ def multigammaln(a: Any, d: int) -> Tensor:
     return ow.where(a > (d - 1) / 2, ow.sum(terms, -1) + d * (d - 1) / 4 * math.log(math.pi), math.nan)
 
 
-def factorial(n: Any) -> Tensor:
+def factorial(n: Any, exact: bool = False) -> Tensor:
     """`gamma(n + 1)` as a float, and 0 for negative `n`."""
+    refuse_exact("factorial", exact)
     n = as_float(n)
     return ow.where(n < 0, 0, gamma(n + 1))
 
@@ -195,12 +207,8 @@ sample(gammasgn, _BETWEEN_POLES)
 sample(rgamma, (-3.0, 3.0))
 sample(digamma, POSITIVE)
 sample(trigamma, _BETWEEN_POLES, like=lambda scipy, x: scipy.polygamma(1, x))
-sample(
-    polygamma_difference,
-    (1.0, 30.0),
-    POSITIVE,
-    like=lambda scipy, x, step: scipy.digamma(x + step) - scipy.digamma(x),
-)
+sample(digamma_difference, (1.0, 30.0), POSITIVE, like=lambda s, x, d: s.digamma(x + d) - s.digamma(x))
+sample(polygamma_difference, (1.0, 30.0), POSITIVE, like=lambda s, x, d: s.zeta(2, x + d) - s.zeta(2, x))
 
 
 @any_polygamma.samples

@@ -1,4 +1,4 @@
-"""The sum of (q + n)**-s over n from 0 up: ten terms, and the rest by Euler and Maclaurin's formula."""
+"""The sum of (q + n)**-s over n from 0 up: eight terms, and the rest by Euler and Maclaurin's formula."""
 
 import math
 from typing import Any
@@ -10,17 +10,16 @@ from opweave_special.asymptotics import EULER_MACLAURIN
 
 def power_sum(s: Any, q: Any) -> Any:
     """For a positive `q`. Below `s = 1` it is the sum's analytic continuation."""
-    total = 1.0
-    for n in range(1, 10):
-        total += math.exp(-s * math.log1p(n / q))
-    last, t = math.exp(-s * math.log1p(10.0 / q)), 1.0 / (q + 10.0)
+    total, unit = 1.0, 1.0 / q
+    for n in range(1, 8):
+        total += math.exp(-s * math.log1p(n * unit))
+    last, t = math.exp(-s * math.log1p(8.0 * unit)), 1.0 / (q + 8.0)
     rest, rising = 0.5, s * t
     for k in range(8):
         rest += EULER_MACLAURIN[k] * rising
         rising *= (s + (2 * k + 1)) * t * ((s + (2 * k + 2)) * t)
-    if last > 0.0:
-        return q ** (1.0 - s) * ((total + last * rest) / q + last * (1.0 + 10.0 / q) / (s - 1.0))
-    return q**-s * total
+    tail = last * (rest * unit + (1.0 + 8.0 * unit) / (s - 1.0)) if last > 0.0 else 0.0
+    return q ** (1.0 - s) * (total * unit + tail)
 
 
 def hurwitz(s: Any, q: Any) -> Any:

@@ -12,12 +12,11 @@ import opweave as ow
 from opweave import Tensor
 from opweave_special.asymptotics import LARGE, deviance, stirling_remainder
 from opweave_special.betas import betaln
-from opweave_special.gammas import polygamma_difference, trigamma
-from opweave_special.precision import from_scipy, in_double
+from opweave_special.gammas import digamma_difference, polygamma_difference, trigamma
+from opweave_special.precision import TOLERANCE, from_scipy, in_double, weight_first
 from opweave_special.quadrature import panel_width, tail_integral
 from opweave_special.samples import POSITIVE, PROBABILITY, sample, slope
 
-_EPSILON = 2.0**-54
 _MAX_SUMMED = 1000.0  # the continued fraction loses digits in proportion to a + b
 _MAX_TERMS = 1000
 _inverse = from_scipy("__pyx_fuse_0betaincinv")
@@ -54,7 +53,7 @@ def _moment(a: Any, b: Any, x: Any, upper: Any, first: Any, second: Any, j: Any,
     return _integral((b, a, y, x, second, first, k, j) if upper else (a, b, x, y, first, second, j, k))
 
 
-def _fraction(a: Any, b: Any, x: Any) -> Any:
+def _fraction(a: Any, b: Any, x: Any, tolerance: Any) -> Any:
     """The lower tail over the weight: the odd convergents of its continued fraction, by their differences."""
     odd = -(a + b) * x / (a + 1.0)
     ratio = term = total = 1.0 / (1.0 + odd)
@@ -66,26 +65,28 @@ def _fraction(a: Any, b: Any, x: Any) -> Any:
         ratio = 1.0 / (1.0 + even + odd + part)
         term *= -part * ratio
         total += term
-        if not abs(term) > _EPSILON * total:
+        if not abs(term) > tolerance * total:
             break
     return total / a
 
 
-@in_double
-def betainc(a: Any, b: Any, x: Any) -> Any:
-    """The regularised incomplete beta function: the probability below `x` under the shapes `a` and `b`."""
+def _weight(a: Any, b: Any, x: Any) -> Any:
+    return math.exp(_log_weight(a, b, x))
+
+
+def _lower_tail(a: Any, b: Any, x: Any, weight: Any, *, tolerance: float) -> Any:
     if not (a >= 0.0 and b >= 0.0 and 0.0 <= x <= 1.0) or (a == b and (a == 0.0 or a == math.inf)):
         return math.nan
     if x == 0.0 or x == 1.0:
         return x
     if min(a, b) == 0.0 or max(a, b) == math.inf:
         return 1.0 if a < b else 0.0
-    weight, upper = math.exp(_log_weight(a, b, x)), x > (a + 1.0) / (a + b + 2.0)
+    upper = x > (a + 1.0) / (a + b + 2.0)
     if weight == 0.0:
         return 1.0 if upper else 0.0
     if a + b <= _MAX_SUMMED:
         p, q, t = (b, a, 1.0 - x) if upper else (a, b, x)
-        found = weight * _fraction(p, q, t)
+        found = weight * _fraction(p, q, t, tolerance)
     else:
         found = weight * _moment(a, b, x, upper, 0.0, 0.0, 0, 0)
     if upper and found > 0.98:  # the complement has too few digits left
@@ -93,8 +94,14 @@ def betainc(a: Any, b: Any, x: Any) -> Any:
     return 1.0 - found if upper else min(found, 1.0)
 
 
+@weight_first(_weight, _lower_tail)
+def betainc(a: Any, b: Any, x: Any, *, tolerance: float = TOLERANCE) -> Any:
+    """The regularised incomplete beta function: the probability below `x` under the shapes `a` and `b`."""
+    return _lower_tail(a, b, x, _weight(a, b, x), tolerance=tolerance)
+
+
 @betainc.gradient
-def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Any:
+def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor, **_attrs: Any) -> Any:
     density = beta_density(a, b, x)
     return *(dy * _inside(x, density * moment) for moment in _first_moments(a, b, x, y)), dy * density
 
@@ -109,7 +116,7 @@ def _inside(x: Tensor, value: Tensor) -> Tensor:
 
 
 def _scores(a: Tensor, b: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    return ow.log(x) + polygamma_difference(a, b), ow.log1p(-x) + polygamma_difference(b, a)
+    return ow.log(x) + digamma_difference(a, b), ow.log1p(-x) + digamma_difference(b, a)
 
 
 def _log_slope(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
@@ -144,7 +151,7 @@ def beta_moment(a: Any, b: Any, x: Any, side: Any, *, orders: tuple[int, int] = 
     """
     if not (min(a, b) > 0.0 and max(a, b) < math.inf and 0.0 < x < 1.0):
         return math.nan
-    first, second = math.log(x) + polygamma_difference(a, b), math.log1p(-x) + polygamma_difference(b, a)
+    first, second = math.log(x) + digamma_difference(a, b), math.log1p(-x) + digamma_difference(b, a)
     found = x * (1.0 - x) * _moment(a, b, x, side > 0.0, first, second, orders[0], orders[1])
     return -found if side > 0.0 else found
 

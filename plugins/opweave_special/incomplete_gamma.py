@@ -13,11 +13,10 @@ import opweave as ow
 from opweave import Tensor
 from opweave_special.asymptotics import LARGE, deviance, stirling_remainder
 from opweave_special.gammas import digamma, gammasgn, trigamma
-from opweave_special.precision import from_scipy, in_double
+from opweave_special.precision import TOLERANCE, from_scipy, in_double, weight_first
 from opweave_special.quadrature import panel_width, tail_integral
 from opweave_special.samples import POSITIVE, PROBABILITY, sample, slope
 
-_EPSILON = 2.0**-54
 _MAX_SUMMED = 5e4  # the sums take up to 9 sqrt(a) terms; beyond this `a` the quadrature is quicker
 _MAX_TERMS = 4000
 _lower_inverse, _upper_inverse = from_scipy("gammaincinv"), from_scipy("gammainccinv")
@@ -28,6 +27,10 @@ def _log_weight(a: Any, x: Any) -> Any:
     if a < LARGE:
         return a * math.log(x) - x - math.lgamma(a)
     return 0.5 * math.log(a / (2.0 * math.pi)) - stirling_remainder(a) - deviance(a, x)
+
+
+def _weight(a: Any, x: Any) -> Any:
+    return math.exp(_log_weight(a, x))
 
 
 def _profile(distance: Any, parameters: Any) -> Any:
@@ -43,7 +46,7 @@ def _profile(distance: Any, parameters: Any) -> Any:
 _integral = tail_integral(_profile)
 
 
-def _series(a: Any, x: Any, sloped: Any) -> Any:
+def _series(a: Any, x: Any, sloped: Any, tolerance: Any) -> Any:
     """The lower tail over the weight. If `sloped`, the tail's derivative in `a` over the weight."""
     score = math.log(x) - digamma(a + 1.0) if sloped else 1.0
     term, total, moment = 1.0, 1.0, score
@@ -51,12 +54,12 @@ def _series(a: Any, x: Any, sloped: Any) -> Any:
         step = 1.0 / (a + n)
         term, score = term * (x * step), score - step
         total, moment = total + term, ow.fma(term, score, moment)
-        if not term > _EPSILON * total:
+        if not term > tolerance * total:
             break
     return (moment if sloped else total) / a
 
 
-def _fraction(a: Any, x: Any, sloped: Any) -> Any:
+def _fraction(a: Any, x: Any, sloped: Any, tolerance: Any) -> Any:
     """The same for the upper tail: Legendre's continued fraction, as a sum of differences of convergents."""
     base = x - a + 1.0
     ratio = term = total = 1.0 / base
@@ -68,22 +71,24 @@ def _fraction(a: Any, x: Any, sloped: Any) -> Any:
         term_slope = -(term_slope * part * ratio + term * (part_slope * ratio + part * ratio_slope))
         term *= -part * ratio
         total, total_slope = total + term, total_slope + term_slope
-        if not abs(term) + (abs(term_slope) if sloped else 0.0) > _EPSILON * total:
+        if not abs(term) + (abs(term_slope) if sloped else 0.0) > tolerance * total:
             break
     return ow.fma(total, math.log(x) - digamma(a), total_slope) if sloped else total
 
 
-def _tail(a: Any, x: Any, side: Any) -> Any:
+def _tail(a: Any, x: Any, weight: Any, *, side: float, tolerance: float) -> Any:
     """The probability above `x` if `side` is 1, and below it if `side` is -1."""
     if not (a >= 0.0 and x >= 0.0) or (a == x and (a == 0.0 or a == math.inf)):
         return math.nan
     if x == 0.0 or a == math.inf:
         return 0.5 + 0.5 * side
-    if a == 0.0 or x == math.inf:
+    if a < 1e-305 or x == math.inf:
         return 0.5 - 0.5 * side
-    weight, near = math.exp(_log_weight(a, x)), 1.0 if x > max(a, 1.5) else -1.0
+    near = 1.0 if x > max(a, 1.5) else -1.0
     if a <= _MAX_SUMMED:
-        found = weight * (_fraction(a, x, False) if near > 0.0 else _series(a, x, False))
+        found = weight * (
+            _fraction(a, x, False, tolerance) if near > 0.0 else _series(a, x, False, tolerance)
+        )
         if near == side or found < 0.98:
             return min(found, 1.0) if near == side else 1.0 - found
         near = side  # the complement has too few digits left
@@ -91,16 +96,16 @@ def _tail(a: Any, x: Any, side: Any) -> Any:
     return found if near == side else 1.0 - found
 
 
-@in_double
-def gammainc(a: Any, x: Any) -> Any:
+@weight_first(_weight, _tail, side=-1.0)
+def gammainc(a: Any, x: Any, *, tolerance: float = TOLERANCE) -> Any:
     """The regularised lower incomplete gamma function: the probability below `x` under the shape `a`."""
-    return _tail(a, x, -1.0)
+    return _tail(a, x, _weight(a, x), side=-1.0, tolerance=tolerance)
 
 
-@in_double
-def gammaincc(a: Any, x: Any) -> Any:
+@weight_first(_weight, _tail, side=1.0)
+def gammaincc(a: Any, x: Any, *, tolerance: float = TOLERANCE) -> Any:
     """`1 - gammainc(a, x)`, accurate for large `x`."""
-    return _tail(a, x, 1.0)
+    return _tail(a, x, _weight(a, x), side=1.0, tolerance=tolerance)
 
 
 def _slopes(dy: Tensor, a: Tensor, x: Tensor) -> Any:
@@ -108,8 +113,8 @@ def _slopes(dy: Tensor, a: Tensor, x: Tensor) -> Any:
     return dy * ow.where((x == 0) | (x == math.inf), 0, -density * gamma_quantile_slope(a, x)), dy * density
 
 
-gammainc.gradient(lambda dy, _y, a, x: _slopes(dy, a, x))
-gammaincc.gradient(lambda dy, _y, a, x: _slopes(-dy, a, x))
+gammainc.gradient(lambda dy, _y, a, x, **_: _slopes(dy, a, x))
+gammaincc.gradient(lambda dy, _y, a, x, **_: _slopes(-dy, a, x))
 
 
 @in_double
@@ -161,7 +166,7 @@ def _(dy: Tensor, y: Tensor, a: Tensor, x: Tensor, side: Tensor, *, order: int) 
 
 
 @in_double
-def gamma_quantile_slope(a: Any, x: Any) -> Any:
+def gamma_quantile_slope(a: Any, x: Any, *, tolerance: float = TOLERANCE) -> Any:
     """How fast `x` moves with `a` while `gammainc(a, x)` stays fixed: the gradient of a gamma sample."""
     if not (a > 0.0 and x >= 0.0):
         return math.nan
@@ -169,11 +174,11 @@ def gamma_quantile_slope(a: Any, x: Any) -> Any:
         return x
     if a > _MAX_SUMMED:
         return -gamma_moment(a, x, x - a, 1)
-    return x * _fraction(a, x, True) if x > max(a, 1.5) else -x * _series(a, x, True)
+    return x * _fraction(a, x, True, tolerance) if x > max(a, 1.5) else -x * _series(a, x, True, tolerance)
 
 
 @gamma_quantile_slope.gradient
-def _(dy: Tensor, y: Tensor, a: Tensor, x: Tensor) -> Any:
+def _(dy: Tensor, y: Tensor, a: Tensor, x: Tensor, **_attrs: Any) -> Any:
     side = ow.sign(gammainc(a, x) - 0.5)  # over the smaller tail, the moments do not cancel
     return [dy * ow.where(x == 0, 0, -slope) for slope in _moment_slopes(-y, a, x, side, 1)]
 

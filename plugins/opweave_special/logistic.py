@@ -52,7 +52,7 @@ def logsumexp(
         return ow.logsumexp(a, axis, keepdims)
     a, b = ow.as_tensors([as_float(a), 1.0 if b is None else as_float(b)])
     # A term without weight must not set the scale. It stays in the sum while it is finite, for its gradient.
-    peak = ow.stop_gradient(ow.max(ow.where(b == 0, -math.inf, a), axis, True))
+    peak = ow.stop_gradient(ow.max(ow.where(b == 0, -math.inf, a), axis, True, initial=-math.inf))
     peak = ow.where(ow.isfinite(peak), peak, 0)
     terms = ow.exp(a - peak)
     total = ow.sum(ow.where((b == 0) & ~ow.isfinite(terms), 0, b * terms), axis, keepdims)

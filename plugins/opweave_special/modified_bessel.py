@@ -97,19 +97,18 @@ def k1e(x: Any) -> Any:
 
 
 @ow.elementwise(types=real)
-def i0_derivative(x: Any, *, order: int = 2) -> Any:
-    """A derivative of `i0`, from the second on."""
-    if order == 2:
-        return 0.5 if abs(x) < 1e-10 else i0(x) - i1(x) / x
+def i1_slope(x: Any) -> Any:
+    """The derivative of `i1`."""
+    if abs(x) < 8.0:
+        return _near_i0(x) - ow.fma(x * x, fitted.I1(x * x), 0.5)
+    half = math.exp(0.5 * abs(x))
+    return half * (_far_i0e(abs(x)) - _far_i1e(x) / x) * half
+
+
+@in_double
+def i0_derivative(x: Any, *, order: int = 3) -> Any:
+    """A higher derivative of `i0`."""
     return by_series(x, 1.0, order) if abs(x) < order else by_equation(x, i0(x), i1(x), 1.0, order)
-
-
-@ow.elementwise(types=real)
-def k0_derivative(x: Any, *, order: int = 2) -> Any:
-    """A derivative of `k0`, from the second on."""
-    if x == 0.0:
-        return -math.inf if order % 2 else math.inf
-    return by_equation(x, k0(x), -k1(x), 1.0, order)
 
 
 @ow.elementwise(types=real)
@@ -165,24 +164,25 @@ def ke_derivative(x: Any, *, nu: int = 0, order: int = 2) -> Any:
 
 
 i0.gradient(lambda dy, _y, x: dy * i1(x))
-i1.gradient(lambda dy, _y, x: dy * i0_derivative(x))
+i1.gradient(lambda dy, _y, x: dy * i1_slope(x))
+i1_slope.gradient(lambda dy, _y, x: dy * i0_derivative(x))
 k0.gradient(lambda dy, _y, x: -dy * k1(x))
-k1.gradient(lambda dy, _y, x: -dy * k0_derivative(x))
+k1.gradient(lambda dy, y, x: -dy * (k0(x) + y / x))
 i0e.gradient(lambda dy, _y, x: dy * ie_slope(x, 0))
 i1e.gradient(lambda dy, _y, x: dy * ie_slope(x, 1))
 k0e.gradient(lambda dy, _y, x: dy * ke_slope(x, 0))
 k1e.gradient(lambda dy, _y, x: dy * ke_slope(x, 1))
 ie_slope.gradient(lambda dy, _y, x, *, nu: dy * ie_derivative(x, nu))
 ke_slope.gradient(lambda dy, _y, x, *, nu: dy * ke_derivative(x, nu))
-for _derivative in (i0_derivative, k0_derivative, ie_derivative, ke_derivative):
+for _derivative in (i0_derivative, ie_derivative, ke_derivative):
     chain(_derivative)
 
 for _op in (i0, i1, i0e, i1e):
     sample(_op, (-12.0, 12.0))
 for _op in (k0, k1, k0e, k1e):
     sample(_op, (0.3, 4.0))
-sample(i0_derivative, (-9.0, 9.0), like=lambda scipy, x: scipy.ivp(0, x, 2))
-sample(k0_derivative, POSITIVE, like=lambda scipy, x: scipy.kvp(0, x, 2))
+sample(i0_derivative, (-9.0, 9.0), like=lambda scipy, x: scipy.ivp(0, x, 3))
+sample(i1_slope, (-12.0, 12.0), like=lambda scipy, x: scipy.ivp(1, x))
 sample(ie_slope, POSITIVE, like=lambda scipy, x: scipy.i1e(x) - scipy.i0e(x))
 sample(ke_slope, POSITIVE, like=lambda scipy, x: scipy.k0e(x) - scipy.k1e(x))
 sample(ie_derivative, POSITIVE, like=lambda scipy, x: 2 * scipy.i0e(x) - (2 + 1 / x) * scipy.i1e(x))

@@ -8,6 +8,8 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 
+TOLERANCE, _SINGLE_TOLERANCE = 2.0**-54, 2.0**-31  # the size of a sum's last term, relative to the sum
+
 
 def real(*dtypes: np.dtype, **_attrs: Any) -> Sequence[np.dtype]:
     """The type rule of every op here: NumPy's promotion, with integers as float64, as in SciPy."""
@@ -25,6 +27,13 @@ def as_float(x: Any) -> Any:
     return x if ow.dtypes.is_float(x.dtype) else ow.astype(x, real(x.dtype)[0])
 
 
+def refuse_exact(name: str, exact: bool) -> None:
+    if exact:
+        raise ValueError(
+            f"{name}: exact=True needs integers of any size, which no tensor holds: use math.{name}"
+        )
+
+
 def by_precision(single: Callable[[Any], Any], double: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A helper for scalar functions that is `single` in float32, and `double` otherwise."""
     ow.scalar_body(double, dtypes=("float32",))(single)
@@ -35,17 +44,34 @@ def polynomial(single: tuple[float, ...], double: tuple[float, ...]) -> Callable
     return by_precision(lambda x: ow.polynomial(x, single), lambda x: ow.polynomial(x, double))
 
 
-def in_double(function: Callable[..., Any]) -> Any:
-    """Declare an elementwise op that computes in float64, whatever its dtype."""
+def in_double(function: Callable[..., Any], lowered: Callable[..., Tensor] | None = None) -> Any:
+    """Declare an elementwise op that computes in float64, whatever its dtype; by `lowered`, if there is one.
+
+    If it has the attribute `tolerance`, that is relaxed for narrower dtypes.
+    """
     op = ow.elementwise(types=real)(function)
 
     @op.lowering
     def _(*inputs: Tensor, **attrs: Any) -> Tensor | None:
-        if inputs[0].dtype == np.float64:
-            return None
-        return ow.astype(op(*(ow.astype(x, np.float64) for x in inputs), **attrs), inputs[0].dtype)
+        dtype = inputs[0].dtype
+        if dtype == np.float64:
+            return lowered(*inputs, **attrs) if lowered else None
+        if "tolerance" in attrs:
+            attrs["tolerance"] = max(attrs["tolerance"], _SINGLE_TOLERANCE)
+        return ow.astype(op(*(ow.astype(x, np.float64) for x in inputs), **attrs), dtype)
 
     return op
+
+
+def weight_first(weight: Callable[..., Any], rest: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
+    """`in_double` for a function that is `rest(*args, weight(*args))`, where only `rest` loops.
+
+    As an op of its own, the weight vectorises.
+    """
+    first, second = ow.elementwise(weight), ow.elementwise(rest)
+    return lambda function: in_double(
+        function, lambda *xs, **attrs: second(*xs, first(*xs), **attrs, **fixed)
+    )
 
 
 def from_scipy(name: str) -> Any:

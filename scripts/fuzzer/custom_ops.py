@@ -55,6 +55,33 @@ def fractional_part(x: Any) -> Any:
 fractional_part.gradient(lambda dy, _y, _x: dy)
 
 
+@ow.elementwise
+def derived_branches(x: Any, y: Any, *, slope: float) -> Any:
+    """This op and the next two declare no gradient. The first path is NaN for the others' elements."""
+    if x > 0.25 and y > 0:
+        return math.sqrt(x) * math.log(y + 1)
+    if y > x:
+        x = max(checked_square(x), y)
+    return math.sin(x) * slope
+
+
+@ow.elementwise
+def derived_steps(x: Any, *, times: int) -> Any:
+    """A branch in a loop of known length."""
+    for k in range(1, times + 1):
+        x = math.tanh(x) if x > 0.3 else x * 0.5 + 1 / k
+    return x
+
+
+@ow.elementwise
+def derived_halving(x: Any) -> Any:
+    """A loop whose length depends on the element."""
+    count = 0
+    while abs(x) > 0.7 and count < 5:
+        x, count = x * 0.5, count + 1
+    return x * x
+
+
 @ow.op
 def paired(x: Any, *, scales: tuple[float, float]) -> Any:
     """A general op on vectors, with two results and a kernel that threads share."""

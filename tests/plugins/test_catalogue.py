@@ -26,6 +26,7 @@ LONG_TO_CHECK = {
 LONG_TO_CHECK |= {
     f"routines.{name}" for name in "convolve interp logaddexp2 order_statistics polyval quantile sinc".split()
 }
+LONG_TO_CHECK |= {name for name in OPS if name.startswith("special.")} - {"special.gammaln", "special.ndtri"}
 
 
 def stops(op, sample):
