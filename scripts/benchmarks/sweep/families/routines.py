@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.sweep.case import Spelled, both, forward
-from benchmarks.sweep.inputs import Input, distinct, indices, normal
+from benchmarks.sweep.inputs import Input, distinct, indices, normal, positive
 
 _QUARTILES = [0.25, 0.5, 0.75]
 
@@ -52,7 +52,8 @@ CASES = [
     forward(
         "histogram",
         _as_in_numpy(
-            lambda m, x: m.histogram(x, 64, (-4, 4))[0], torch=lambda torch, x: torch.histc(x, 64, -4, 4)
+            lambda m, x: m.histogram(x, 64, (-4, 4))[0],
+            torch=lambda torch, x: torch.histogram(x, 64, range=(-4, 4)).hist.long(),
         ),
         normal(500_000),
     ),
@@ -90,5 +91,10 @@ CASES = [
     both("nanmean", _everywhere(lambda m, x: m.nanmean(x, 1)), normal(512, 1024)),
     both("nanstd", _as_in_numpy(lambda m, x: m.nanstd(x, 1)), normal(512, 1024)),
     both("sinc", _everywhere(lambda m, x: m.sinc(x)), normal(512, 1024)),
+    both("logaddexp2", _everywhere(lambda m, a, b: m.logaddexp2(a, b)), normal(512, 1024), normal(512, 1024)),
+    both("fmod", _everywhere(lambda m, a, b: m.fmod(a, b)), normal(512, 1024), positive(512, 1024)),
+    forward("heaviside", _everywhere(lambda m, a, b: m.heaviside(a, b)), normal(512, 1024), normal(1024)),
+    forward("frexp", _everywhere(lambda m, x: m.frexp(x)[0]), normal(512, 1024)),
+    forward("gcd", _everywhere(lambda m, a, b: m.gcd(a, b)), *[indices(50_000, below=10**6)] * 2),
     both("cbrt", _as_in_numpy(lambda m, x: m.cbrt(x)), normal(512, 1024)),
 ]
