@@ -35,10 +35,8 @@ from opweave_linalg.operands import (
 from opweave_linalg.triangular import substituted, transposition
 
 _LOOPED = 64  # rows up to which plain loops beat LAPACK
-_SHARED, _PANEL = (
-    512,
-    160,
-)  # rows from which threads share one matrix; columns that LAPACK then takes at a time
+_SHARED = 512  # rows from which threads share one matrix
+_PANEL, _MOST_PANELS = 96, 24  # columns that LAPACK then takes at a time
 _getrf = lapack("getrf")
 
 
@@ -148,27 +146,44 @@ def _(columns: Tensor, *, tolerance: float) -> tuple[Tensor, Tensor] | None:
         return columns, ow.zeros((*stack, min(n, m)), np.int32)
     if max(n, m) <= UNROLLED:
         return _unrolled(columns, tolerance)
-    if n != m or n < _SHARED or math.prod(stack) > 1:
+    if n != m or n < _SHARED or math.prod(stack) > 1 or ow.dtypes.is_complex(columns.dtype):
         return None
-    packed, swaps = _by_halves(ow.matrix_transpose(columns))
-    columns, pivots = ow.matrix_transpose(packed), diagonal_of(packed)
-    terms = ow.sum(ow.triu(size_of(packed * columns), 1), -2)
+    columns, swaps = _by_panels(ow.matrix_transpose(columns))
+    pivots, terms = (
+        diagonal_of(columns),
+        ow.sum(ow.triu(size_of(columns * ow.matrix_transpose(columns)), 1), -2),
+    )
     return ow.set_diagonal(columns, ow.where(size_of(pivots) < tolerance * terms, 0, pivots)), swaps
 
 
-def _by_halves(a: Tensor) -> tuple[Tensor, Tensor]:
-    """Factor tall matrices, not transposed, with most of the work in products that threads can share."""
-    if a.shape[-1] <= _PANEL:
-        columns, swaps = _eliminate(ow.matrix_transpose(a), 0.0)
-        return ow.matrix_transpose(columns), swaps
-    h = a.shape[-1] // 32 * 16
-    left, first = _by_halves(a[..., :h])
-    right = swap_rows(a[..., h:], first)
-    above = substituted(left[..., :h, :], right[..., :h, :], lower=True, unit=True)
-    below, second = _by_halves(right[..., h:, :] - left[..., h:, :] @ above)
-    halves = [left[..., :h, :], above], [swap_rows(left[..., h:, :], second), below]
-    packed = ow.concatenate([ow.concatenate(half, -1) for half in halves], -2)
-    return packed, ow.concatenate([first, second + h], -1)
+def _by_panels(rest: Tensor) -> Factors:
+    """Factor square matrices a few columns at a time, with most of the work in products that threads share."""
+    n, columns, turn = rest.shape[-1], ow.zeros_like(rest), ow.matrix_transpose
+    width = max(_PANEL, n // _MOST_PANELS)
+    starts, panels = range(0, n, width), []
+    for start in starts:
+        panels.append(panel := Factors(*_eliminate(turn(rest[..., :width]), 0.0)))
+        if start + width < n:
+            # Unlike swaps, a gather of rows fuses with its reader.
+            order, right = _places(panel.swaps, n - start), rest[..., width:]
+            top, bottom = (ow.take_along_axis(right, rows, -2) for rows in ow.split(order, [width], -2))
+            above = substituted(panel.columns[..., :width], top, lower=False, transposed=True, unit=True)
+            rest = bottom - turn(panel.columns[..., width:]) @ above
+            columns = columns.at[..., start + width :, start : start + width].set(turn(above))
+    swaps = ow.concatenate([panel.swaps + start for panel, start in zip(panels, starts, strict=True)], -1)
+    for (panel, _), start in zip(panels, starts, strict=True):
+        end = min(start + width, n)
+        below = ow.take_along_axis(panel[..., width:], turn(_places(swaps[..., end:] - end, n - end)), -1)
+        columns = (
+            columns.at[..., start:end, start:end].set(panel[..., :width]).at[..., start:end, end:].set(below)
+        )
+    return Factors(columns, swaps)
+
+
+def _places(swaps: Tensor, count: Any, *, undo: bool = False) -> Tensor:
+    """Return, as a column, the indices of the rows that `swap_rows` would give."""
+    rows = ow.broadcast_to(ow.arange(count, dtype=np.float64)[:, None], (*swaps.shape[:-1], count, 1))
+    return ow.as_tensor(swap_rows(rows, swaps, undo), np.int32)
 
 
 def _unrolled(columns: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
@@ -333,14 +348,12 @@ def lu(
     packed, swaps = _lu_factor(a)
     if packed.shape is None:
         raise ow.ShapeError("lu: the rank of a must be known")
-    *stack, m, _ = packed.shape
-    k = swaps.shape[-1]
+    m, k = packed.shape[-2], swaps.shape[-1]
     lower, upper = (
         ow.tril(packed[..., :k], -1) + ow.eye(m, k, dtype=packed.dtype),
         ow.triu(packed[..., :k, :]),
     )
-    rows = ow.broadcast_to(ow.arange(m, dtype=np.float64)[:, None], (*stack, m, 1))
-    places = ow.as_tensor(swap_rows(rows, swaps, undo=True), np.int32)
+    places = _places(swaps, m, undo=True)
     if permute_l:
         return ow.take_along_axis(lower, places, -2), upper
     if p_indices:

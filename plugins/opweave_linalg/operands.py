@@ -37,7 +37,7 @@ def require_matrices(a: Tensor) -> None:
 def square_size(a: Tensor) -> Any:
     """Return the number of rows of a stack of square matrices, or raise."""
     require_matrices(a)
-    return ow.same_size(*a.shape[-2:], "needs square matrices, not {} by {}")
+    return ow.same_size(a.shape[-2], a.shape[-1], "needs square matrices, not {} by {}")
 
 
 def smaller_size(a: Tensor) -> Any:

@@ -18,6 +18,7 @@ from opweave_linalg.operands import (
     Broadcast,
     as_matrices,
     conjugated,
+    diagonal_of,
     in_working_precision,
     nan_if_singular,
     result_dtype,
@@ -27,6 +28,7 @@ from opweave_linalg.operands import (
 )
 
 _LOOPED = 64  # rows up to which plain loops beat BLAS
+_BLOCKED, _BLOCK, _MOST_BLOCKS = 384, 96, 24  # rows from which a solve goes by blocks, and those of a block
 _PANEL = 192  # columns that one thread solves for at a time
 _TRANS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 _UPPER, _LOWER, _UNIT, _TRANSPOSE, _NO = b"ULUTN"  # as numbers, which compile faster than strings
@@ -128,8 +130,28 @@ def _(a: Tensor, b: Tensor, **_attrs: Any) -> tuple[float, int]:
 def _(a: Tensor, b: Tensor, *, lower: bool, transposed: bool, unit: bool) -> Tensor | None:
     if not b.size:
         return b
-    if (n := a.shape[-1]) > UNROLLED:
-        return None
+    if a.shape[-1] <= UNROLLED:
+        return _unrolled(a, b, lower, transposed, unit)
+    if a.shape[-1] >= _BLOCKED and b.shape[-1] >= _BLOCK and ow.dtypes.is_float(a.dtype):
+        return _by_blocks(a, b, lower, transposed, unit)
+    return None
+
+
+def _by_blocks(a: Tensor, rest: Tensor, lower: bool, transposed: bool, unit: bool) -> Tensor:
+    """Solve for a few rows at a time and subtract them from the rest, by products that outrun BLAS's solve."""
+    n, forwards, solved = a.shape[-1], lower != transposed, []
+    height = max(_BLOCK, n // _MOST_BLOCKS)
+    singular = ow.any(diagonal_of(a) == 0, -1)[..., None, None] & (not unit)
+    for _ in range(0, n, height):
+        near, far = (np.s_[:height], np.s_[height:]) if forwards else (np.s_[-height:], np.s_[:-height])
+        solved.append(x := _substitute(a[..., near, near], rest[..., near, :], lower, transposed, unit))
+        beside = ow.matrix_transpose(a[..., near, far]) if transposed else a[..., far, near]
+        a, rest = a[..., far, far], rest[..., far, :] - beside @ x
+    return ow.concatenate([nan_if_singular(x, singular) for x in solved[:: 1 if forwards else -1]], -2)
+
+
+def _unrolled(a: Tensor, b: Tensor, lower: bool, transposed: bool, unit: bool) -> Tensor:
+    n = a.shape[-1]
     pivots = [a[..., i, i, None] for i in range(0 if unit else n)]
     solved: dict[int, Tensor] = {}
     for i in range(n) if lower != transposed else reversed(range(n)):

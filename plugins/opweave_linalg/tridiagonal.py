@@ -97,10 +97,8 @@ def tridiagonal_solve(dl: Tensor, d: Tensor, du: Tensor, b: Tensor) -> Tensor:
 
 
 def _system(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    below, middle, above, b = (
-        *rng.uniform([[2], [0.5], [-3]], [[3], [1], [-2]], (3, 4)),
-        rng.normal(size=(4, 2)),
-    )
+    below, middle, above = rng.uniform(2, 3, 4), rng.uniform(0.5, 1, 4), rng.uniform(-3, -2, 4)
+    b = rng.normal(size=(4, 2))
     a = np.diag(below[:-1], -1) + np.diag(middle) + np.diag(above[:-1], 1)
     return below[:-1], middle, above[:-1], b, np.linalg.solve(a, b)
 

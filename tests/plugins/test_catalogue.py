@@ -27,6 +27,11 @@ LONG_TO_CHECK |= {
     f"routines.{name}" for name in "convolve interp logaddexp2 order_statistics polyval quantile sinc".split()
 }
 LONG_TO_CHECK |= {name for name in OPS if name.startswith("special.")} - {"special.gammaln", "special.ndtri"}
+LONG_TO_CHECK |= {
+    f"linalg.{name}"
+    for name in """cholesky cofactors det eliminate eliminate_tridiagonal lower_cholesky lu_factor lu_solve
+        substitute tridiagonal_solve""".split()
+}
 
 
 def stops(op, sample):

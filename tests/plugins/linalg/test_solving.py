@@ -164,6 +164,16 @@ def test_a_matrix_that_threads_share(rng):
     assert np.isnan(run(linalg.solve, a, np.ones(530))).all()
 
 
+@slow
+@pytest.mark.parametrize("options", [(0, True, False), (1, True, True), (0, False, True), (1, False, False)])
+def test_a_triangular_solve_by_blocks(options, rng):
+    a, b = regular(rng, (2, 400, 400), definite=True), draw(rng, (400, 100))
+    a[1, 200, 200] = 0
+    good, other = run(lambda a, b: linalg.solve_triangular(a, b, *options), a, b)
+    assert_near(good, scipy.linalg.solve_triangular(a[0], b, *options), 1e-13)
+    assert (np.isfinite if options[-1] else np.isnan)(other).all()
+
+
 stacks = st.lists(st.sampled_from([1, 2, 0]), max_size=2).map(tuple)
 
 
@@ -353,6 +363,16 @@ def test_vmap_does_not_repeat_a_shared_matrix(rng):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@slow
+@pytest.mark.parametrize(("n", "devices"), [(2, {"cuda"}), (7, {"cuda", "cpu"})])
+def test_small_matrices_run_on_a_gpu_and_others_beside_it(n, devices, rng):
+    pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
+    a, x = regular(rng, (2, n, n), definite=True), ow.input("a", (2, n, n), "float64")
+    function = ow.compile([x], linalg.solve(x, linalg.cholesky(x)), device="cuda")
+    assert_near(function(a), np.linalg.solve(a, np.linalg.cholesky(a)), 1e-13)
+    assert {kernel.device for kernel, _ in function.timings().kernels} == devices
 
 
 @slow
