@@ -106,7 +106,7 @@ class _Builder:
         return Rewriter(rule).program(replace_regions(program, region))
 
     def _with_brief_loops(self, node: Tensor) -> Tensor | None:
-        """Return a loop as it runs in registers with small products and calls in it, if it has any and fits."""
+        """Arrange a loop with small products or calls for registers, or return None if it does not fit."""
         if not self.fuse or node.op.kind != "loop":
             return None
         body = node.attrs["loop"].body

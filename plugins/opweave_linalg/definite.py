@@ -156,7 +156,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 @ow.composite
 def cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
-    """The lower triangular `L` with `a = L @ L.conj().mT`, or its adjoint. NaN unless `a` is positive definite.
+    """The lower triangular `L` with `a = L @ L.conj().mT`, or its adjoint; NaN if `a` is not definite.
 
     Only that triangle of `a` is read, so the gradient is zero in the other.
     """

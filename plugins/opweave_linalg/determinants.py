@@ -42,7 +42,7 @@ def _signed(factors: Factors, pivots: Tensor) -> Tensor:
 
 
 def _product(factors: Factors, pivots: Tensor) -> Tensor:
-    """Return the signed product of the pivots, by logarithms where a partial product may have left the range."""
+    """Return the signed product of the pivots, by logarithms where a partial one may leave the range."""
     sign, log = _sign_and_log(factors, pivots)
     safe = ow.sum(abs(ow.log(abs(pivots))), -1) < -float(np.log(np.finfo(pivots.dtype).tiny))
     return ow.where(safe, ow.prod(_signed(factors, pivots), -1), sign * ow.exp(log)) + 0  # never -0.0
@@ -126,8 +126,8 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 def _adjugate(a: Tensor) -> Tensor:
     """Return `det(a) * inv(a)` as `± adj(U) L⁻¹ P`, without dividing by a pivot of zero.
 
-    Element `[i, j]` of `adj(U)` sums over the paths from `i` to `j` through the upper triangle, each times the
-    pivots that it does not visit. So a zero pivot counts as 1, and the paths that would miss it are cut.
+    Element `[i, j]` of `adj(U)` sums over the paths from `i` to `j` through the upper triangle, each times
+    the pivots that it does not visit. So a zero pivot counts as 1, and the paths that would miss it are cut.
     """
     factors, n = factorised(a), a.shape[-1]
     zero, unit = diagonal_of(factors.columns) == 0, ow.eye(n, dtype=bool)
@@ -182,7 +182,7 @@ def _cofactor(rows: list[list[Tensor]], i: int, j: int) -> Tensor:
 
 
 def _complete_pivots(a: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the order of the rows and of the columns in an elimination that always takes the largest pivot."""
+    """Return the order of rows and of columns in an elimination that always takes the largest pivot."""
     n, places = a.shape[-1], ow.arange(a.shape[-1])
 
     def step(state: tuple[Tensor, Tensor], _: None) -> Any:

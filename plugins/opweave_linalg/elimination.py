@@ -41,7 +41,7 @@ _getrf = lapack("getrf")
 
 
 class Factors(NamedTuple):
-    """`L` below the diagonal and `U` on and above it, transposed. Step `i` swapped the rows `i`, `swaps[i]`."""
+    """`L` and `U` in one transposed matrix. Step `i` swapped row `i` with row `swaps[i]`."""
 
     columns: Tensor
     swaps: Tensor
@@ -157,7 +157,7 @@ def _(columns: Tensor, *, tolerance: float) -> tuple[Tensor, Tensor] | None:
 
 
 def _by_panels(rest: Tensor) -> Factors:
-    """Factor square matrices a few columns at a time, with most of the work in products that threads share."""
+    """Factor square matrices a few columns at a time, mostly by products that threads share."""
     n, columns, turn = rest.shape[-1], ow.zeros_like(rest), ow.matrix_transpose
     width = max(_PANEL, n // _MOST_PANELS)
     starts, panels = range(0, n, width), []
@@ -171,11 +171,11 @@ def _by_panels(rest: Tensor) -> Factors:
             rest = bottom - turn(panel.columns[..., width:]) @ above
             columns = columns.at[..., start + width :, start : start + width].set(turn(above))
     swaps = ow.concatenate([panel.swaps + start for panel, start in zip(panels, starts, strict=True)], -1)
-    for (panel, _), start in zip(panels, starts, strict=True):
+    for (factor, _), start in zip(panels, starts, strict=True):
         end = min(start + width, n)
-        below = ow.take_along_axis(panel[..., width:], turn(_places(swaps[..., end:] - end, n - end)), -1)
+        below = ow.take_along_axis(factor[..., width:], turn(_places(swaps[..., end:] - end, n - end)), -1)
         columns = (
-            columns.at[..., start:end, start:end].set(panel[..., :width]).at[..., start:end, end:].set(below)
+            columns.at[..., start:end, start:end].set(factor[..., :width]).at[..., start:end, end:].set(below)
         )
     return Factors(columns, swaps)
 
@@ -330,7 +330,7 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 
 
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Tensor, Tensor]:
-    """The pair `(lu, piv)` for `lu_solve`: `L` and `U` in one matrix, and the row that each row swapped with."""
+    """The pair `(lu, piv)` for `lu_solve`: `L` and `U` in one matrix, and the rows that were swapped."""
     return _lu_factor(a)
 
 
@@ -389,7 +389,7 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 def lu_solve(
     lu_and_piv: tuple[Any, Any], b: Any, trans: Any = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Tensor:
-    """Solves `a @ x = b` from `lu_factor(a)`; with `trans` 1 or 2, for the transpose or the adjoint of `a`."""
+    """Solves `a @ x = b` from `lu_factor(a)`; with `trans` 1 or 2, for the transpose or the adjoint."""
     if not isinstance(lu_and_piv, tuple | list) or len(lu_and_piv) != 2:
         raise TypeError("lu_solve: the first argument must be a pair (lu, piv), as from lu_factor")
     return _lu_solve(*lu_and_piv, b, trans)

@@ -81,7 +81,7 @@ def from_elements(rows: list[list[Tensor]]) -> Tensor:
 
 
 def as_matrices(b: Tensor, rows: Any) -> Tensor:
-    """Return right-hand sides as a stack of matrices. As in NumPy 2, only a tensor of one axis is a vector."""
+    """Return right-hand sides as a stack of matrices. As in NumPy 2, only one axis makes a vector."""
     if not b.ndim:
         raise ValueError("b must be a vector, a matrix or a stack of matrices")
     ow.same_size(rows, b.shape[-min(b.ndim, 2)], "the matrix has {} rows but b has {}")

@@ -51,7 +51,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 
 def solve(a: Any, b: Any) -> Tensor:
-    """The `x` with `a @ x = b`, or NaN if `a` is singular. Stacks broadcast; only a `b` of one axis is a vector."""
+    """The `x` with `a @ x = b`, or NaN if `a` is singular. `b` is a vector only if it has one axis."""
     return _solve(a, b)
 
 

@@ -138,7 +138,7 @@ def _(a: Tensor, b: Tensor, *, lower: bool, transposed: bool, unit: bool) -> Ten
 
 
 def _by_blocks(a: Tensor, rest: Tensor, lower: bool, transposed: bool, unit: bool) -> Tensor:
-    """Solve for a few rows at a time and subtract them from the rest, by products that outrun BLAS's solve."""
+    """Solve for a few rows at a time and subtract them from the rest, by products that outrun BLAS."""
     n, forwards, solved = a.shape[-1], lower != transposed, []
     height = max(_BLOCK, n // _MOST_BLOCKS)
     singular = ow.any(diagonal_of(a) == 0, -1)[..., None, None] & (not unit)

@@ -23,7 +23,7 @@ from opweave_linalg.operands import (
 
 @ow.op(name="eliminate_tridiagonal", core_axes=1)
 def _eliminate(below: Tensor, middle: Tensor, above: Tensor, b: Tensor) -> ow.Spec:
-    """Solves for diagonals of one length. `below[i]` is in column `i` and `above[i]` in row `i`; both end in 0."""
+    """`below[i]` is in column `i` and `above[i]` in row `i`. Both are as long as `middle`, and end in 0."""
     return b.spec
 
 

@@ -87,7 +87,7 @@ class General(Op):
         return rule
 
     def cost(self, rule: Declared) -> Declared:
-        """Declare `rule(*inputs, **attrs)`, a call's rough cycles, or those and the most parts that it can use.
+        """Declare `rule(*inputs, **attrs)`, a call's rough cycles, or those and the most parts it can use.
 
         Threads then share a kernel with `part` only where that pays.
         """
@@ -95,7 +95,7 @@ class General(Op):
         return rule
 
     def lowering(self, rule: Declared) -> Declared:
-        """Declare `rule(*inputs, **attrs)`, which gives the results from other ops, or None to run the kernel.
+        """Declare `rule(*inputs, **attrs)`, which gives the results from other ops, or else None.
 
         It runs once sizes are known. Derivatives still come from the op's own rules.
         """

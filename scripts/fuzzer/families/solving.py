@@ -73,7 +73,7 @@ def _identity(a: Value) -> Value:
 
 
 def _regular(a: Value) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the matrices, how far a factorisation may move their elements, and which are not known at all."""
+    """Return the matrices, how far a factorisation may move their elements, and which are unknown."""
     unknown = ~(np.isfinite(a.array) & (a.error < 0.1 / a.shape[-1])).all((-2, -1), keepdims=True)
     array = np.where(unknown, np.eye(a.shape[-1]), a.array)
     moves = np.where(unknown, 0, a.error) + 4 * bounded.rounding(

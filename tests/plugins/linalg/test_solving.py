@@ -162,6 +162,8 @@ def test_a_matrix_that_threads_share(rng):
     a = np.eye(530)
     a[1::264, 1::264] = np.arange(1, 10).reshape(3, 3) / 10
     assert np.isnan(run(linalg.solve, a, np.ones(530))).all()
+    with pytest.raises(ow.NumericsError, match=r"^inv gives nan"):
+        run(linalg.inv, a, check_numerics=True)
 
 
 @slow
@@ -372,7 +374,7 @@ def test_small_matrices_run_on_a_gpu_and_others_beside_it(n, devices, rng):
     a, x = regular(rng, (2, n, n), definite=True), ow.input("a", (2, n, n), "float64")
     function = ow.compile([x], linalg.solve(x, linalg.cholesky(x)), device="cuda")
     assert_near(function(a), np.linalg.solve(a, np.linalg.cholesky(a)), 1e-13)
-    assert {kernel.device for kernel, _ in function.timings().kernels} == devices
+    assert {kernel.device for kernel, _ in function.timings().kernels} == {*devices, "transfer"}
 
 
 @slow
