@@ -70,6 +70,7 @@ def _natives() -> dict[tuple[Any, str], Callable[..., Any]]:
             found[original, "f"] = getattr(math, short)
             if hasattr(cmath, short):
                 found[original, "c"] = getattr(cmath, short)
+    found[math.gamma, "f4"] = math.gamma  # its body computes in float64
     libdevice = driver.module("libdevice")
     for name in ("floor", "ceil", "trunc", "rint"):
         found[getattr(np, name), "f4"], found[getattr(np, name), "f8"] = (

@@ -108,7 +108,7 @@ def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor, **_attrs: Any) -> 
 
 def _first_moments(a: Tensor, b: Tensor, x: Tensor, below: Tensor) -> list[Tensor]:
     side = ow.sign(below - 0.5)  # over the smaller tail, the moments do not cancel
-    return [beta_moment(a, b, x, side, orders) for orders in ((1, 0), (0, 1))]
+    return [beta_moment(a, b, x, side, *orders) for orders in ((1, 0), (0, 1))]
 
 
 def _inside(x: Tensor, value: Tensor) -> Tensor:
@@ -144,28 +144,28 @@ def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Any:
 
 
 @in_double
-def beta_moment(a: Any, b: Any, x: Any, side: Any, *, orders: tuple[int, int] = (1, 0)) -> Any:
-    """The integral up to `x` of the scores' powers times the density, over the density at `x`.
+def beta_moment(a: Any, b: Any, x: Any, side: Any, *, j: int = 1, k: int = 0) -> Any:
+    """The integral up to `x` of the scores' powers `j` and `k` times the density, over the density at `x`.
 
     It starts at 0 where `side` is negative, and else at 1.
     """
     if not (min(a, b) > 0.0 and max(a, b) < math.inf and 0.0 < x < 1.0):
         return math.nan
     first, second = math.log(x) + digamma_difference(a, b), math.log1p(-x) + digamma_difference(b, a)
-    found = x * (1.0 - x) * _moment(a, b, x, side > 0.0, first, second, orders[0], orders[1])
+    found = x * (1.0 - x) * _moment(a, b, x, side > 0.0, first, second, j, k)
     return -found if side > 0.0 else found
 
 
 @beta_moment.gradient
-def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor, side: Tensor, *, orders: Any) -> Any:
-    (j, k), (first, second), cross = orders, _scores(a, b, x), trigamma(a + b)
-    in_a = beta_moment(a, b, x, side, (j + 1, k)) - y * first
-    in_b = beta_moment(a, b, x, side, (j, k + 1)) - y * second
+def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor, side: Tensor, *, j: int, k: int) -> Any:
+    (first, second), cross = _scores(a, b, x), trigamma(a + b)
+    in_a = beta_moment(a, b, x, side, j + 1, k) - y * first
+    in_b = beta_moment(a, b, x, side, j, k + 1) - y * second
     if j:
-        lower = j * beta_moment(a, b, x, side, (j - 1, k))
+        lower = j * beta_moment(a, b, x, side, j - 1, k)
         in_a, in_b = in_a + lower * polygamma_difference(a, b, 1), in_b + lower * cross
     if k:
-        lower = k * beta_moment(a, b, x, side, (j, k - 1))
+        lower = k * beta_moment(a, b, x, side, j, k - 1)
         in_a, in_b = in_a + lower * cross, in_b + lower * polygamma_difference(b, a, 1)
     return dy * in_a, dy * in_b, dy * (first**j * second**k - y * _log_slope(a, b, x)), None
 

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 import opweave as ow
 from opweave_special import coefficients as fitted
 from opweave_special.bessel import by_equation, by_series, chain
@@ -147,7 +145,7 @@ def ie_derivative(x: Any, *, nu: int = 0, order: int = 2) -> Any:
     for k in range(_ANGLES):
         fall = -2.0 * math.sin(0.5 * (k + 0.5) * step) ** 2
         total += fall**order * math.exp(a * fall) * (1.0 + nu * fall)
-    return total * step / math.pi * (np.sign(x) if (nu + order) % 2 else 1.0)
+    return total * step / math.pi * (1.0 if (nu + order) % 2 == 0 or x > 0.0 else -1.0 if x else 0.0)
 
 
 @in_double

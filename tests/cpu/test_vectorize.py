@@ -44,6 +44,15 @@ LANE_BY_LANE = [
     Exempt("pow", SIGNED, Cause.RAISE),
     # Euclid's algorithm takes as many steps as its numbers need.
     Exempt("gcd", f"{SIGNED} {UNSIGNED}", Cause.LOOP),
+    # So do series, continued fractions and quadratures. Numba's whole power of a float64 can also raise.
+    Exempt("betainc gammainc gammaincc gamma_quantile_slope polygamma_difference", REAL, Cause.LOOP),
+    Exempt("tail_ratio i0_derivative j0_derivative", REAL, Cause.LOOP),
+    Exempt("beta_moment gamma_moment ie_derivative ke_derivative", "float32", Cause.LOOP),
+    Exempt("beta_moment gamma_moment ie_derivative ke_derivative", "float64", Cause.RAISE),
+    # These are SciPy's functions, for all arguments or for the hard ones.
+    Exempt("betaincinv gammaincinv gammainccinv binom poch", REAL, Cause.LIBRARY_CALL),
+    # They are built on pow, sin and cos.
+    Exempt("any_polygamma hurwitz_zeta riemann_zeta j0 j1 j1_slope y0 y1", REAL, Cause.LIBRARY_CALL),
     # Raising is these ops' whole purpose.
     Exempt("check_values", "bool", Cause.RAISE),
     Exempt("within_limits", "int64", Cause.RAISE),
@@ -119,7 +128,9 @@ def compiled_functions(op, operands):
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [
-        pytest.param(op, dtype, marks=[] if dtype == "float32" else pytest.mark.slow)
+        pytest.param(
+            op, dtype, marks=[pytest.mark.slow] * (dtype != "float32" or OPS[op].plugin == "special")
+        )
         for op, dtype in sorted(CASES)
     ],
 )

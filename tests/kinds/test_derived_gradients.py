@@ -18,6 +18,7 @@ from opweave_cpu.codegen import vectorize
 
 SLOPE, TERMS, TABLE = 0.25, [0.5, -0.25, 3], np.array([0.1, 0.7, -0.4, 1.3])
 GRID = np.arange(8.0).reshape(4, 2) ** 1.5
+EDGES = np.array([-2.0, -1.0, 0.5, 2.0])
 POINTS = np.array([-2.6, -1.3, -0.4, 0.3, 0.8, 1.7, 2.9])
 
 
@@ -95,6 +96,7 @@ def look_ups(x):
     if abs(x) > 2:
         return x
     n = int(x + 2)  # out of range for the elements that have returned
+    x += np.interp(x, EDGES, TABLE) + TABLE[np.searchsorted(EDGES, x) - 1] * x
     return TABLE[n] * x**2 + (1.0, 2.0, 4.0, 8.0)[n] * x + GRID[n, 1] * x + GRID[n][0] * x**3
 
 
@@ -337,9 +339,22 @@ def scratch_array(x):
     return cells[0]
 
 
+def bisection(x):
+    low, high = 0.0, 9.0
+    for _ in range(30):
+        middle = 0.5 * (low + high)
+        low, high = (low, middle) if middle * middle > x else (middle, high)
+    return low
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
-    [(bit_trick, "works on the bits"), (c_call, "calls a C function"), (scratch_array, "in place")],
+    [
+        (bit_trick, "works on the bits"),
+        (c_call, "calls a C function"),
+        (scratch_array, "in place"),
+        (bisection, "only compares"),
+    ],
 )
 def test_where_none_can_be_derived_the_error_says_why_and_what_to_write(function, reason):
     op, x = ow.elementwise(function), ow.input("x", (3,))

@@ -75,7 +75,7 @@ class Interpreter:
     def __init__(self, dtype: np.dtype, *, one_element: bool = False, paired: bool = False) -> None:
         self.arithmetic, self.one_element, self.paired = Arithmetic(dtype), one_element, paired
         self.tested_data = False  # whether the inputs have decided when a loop ends
-        self.unrolled = 0
+        self.unrolled, self.has_open_loop = 0, False
         self.calls: list[tuple[Callable[..., Any], Path]] = []
 
     def call(self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], path: Path = ()) -> Any:
@@ -191,8 +191,6 @@ class _Frame:
         block, variables = self.flow.blocks[label], dict(state.variables)
         for target, expression, self.line in block.assignments:
             variables[target] = self._evaluate(expression, variables, state.path)
-            if variables[target] is None and self._only_raises(expression, variables):
-                return {}
         ways: list[tuple[int, Path]]
         match block.end:
             case flow.Return(value):
@@ -214,10 +212,6 @@ class _Frame:
                 live = self.flow.blocks[following].live
                 arrivals[following].append(State(path, {k: v for k, v in variables.items() if k in live}))
         return arrivals
-
-    def _only_raises(self, expression: flow.Expression, variables: Mapping[str, Any]) -> bool:
-        helper = as_helper(variables.get(expression.function)) if isinstance(expression, flow.Call) else None
-        return helper is not None and not _flow_of(helper.__code__).blocks
 
     def _decision(self, condition: Any, continues: bool | None) -> Any:
         if not isinstance(condition, Tensor):
@@ -300,6 +294,7 @@ class _Frame:
             if left or not is_known(tuple(ahead)) or interpreter.unrolled + sum(ahead) > _MAX_UNROLLED:
                 break
         interpreter.require_one_element()
+        interpreter.has_open_loop = True
         for target, states in self._open_loop(head, state).items():
             exits[target] += states
         return exits

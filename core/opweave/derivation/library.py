@@ -26,11 +26,12 @@ from opweave.dtypes import is_bool, is_inexact, is_integer
 from opweave.graph.tensor import Tensor
 from opweave.kinds import scalar_math
 from opweave.kinds.foreign import Foreign
+from opweave.registry import core_ops
 from opweave.scalar.definitions import package_of
 
 _SPECIAL = {math.lgamma: "gammaln", math.gamma: "gamma"}
 _RENAMED = {"fabs": "abs", "phase": "angle"}
-_NOT_UFUNCS = (np.clip, np.sinc, np.round, np.real, np.imag, np.angle)
+_NOT_UFUNCS = (np.clip, np.sinc, np.round, np.real, np.imag, np.angle, np.isclose)
 _KEEP_INTEGERS = (
     "abs",
     "absolute",
@@ -155,6 +156,21 @@ def _range(_arithmetic: Arithmetic, *args: Any) -> Range:
     return Range(*((0, *args, 1) if len(args) == 1 else (*args, 1)[:3]))
 
 
+def _interpolated(arithmetic: Arithmetic, x: Any, points: Any, values: Any) -> Tensor:
+    (x,) = arithmetic.tensors([x], floating=True)
+    return cast(registry.public_name("interp")(x, _table(points), _table(values)), x.dtype)
+
+
+def _position(_arithmetic: Arithmetic, points: Any, x: Any, side: str = "left") -> Tensor:
+    return core_ops.searchsorted(_table(points), x, side)
+
+
+def _table(sequence: Any) -> np.ndarray:
+    if not is_known(sequence):
+        raise NotDerivableError("searches a table that depends on its inputs")
+    return np.asarray(sequence)
+
+
 def _rounding(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda arithmetic, x: call(arithmetic, ufunc, [x], {})  # in a kernel, a float stays one
 
@@ -178,6 +194,8 @@ _WRITTEN_OUT: Mapping[Any, Callable[..., Any]] = {
     math.floor: _rounding(np.floor),
     math.log: _log,
     math.trunc: _rounding(np.trunc),
+    np.interp: _interpolated,
+    np.searchsorted: _position,
     np.where: lambda a, condition, x, y: a.select(truth(condition), x, y),
     scalar_math.fma: _fma,
     scalar_math.polynomial: lambda a, x, terms: functools.reduce(lambda y, c: _fma(a, y, x, c), terms),

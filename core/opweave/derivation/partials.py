@@ -32,6 +32,7 @@ from opweave.kinds.snapshot import Snapshot
 from opweave.registry import core_ops
 from opweave.transforms.vmap import for_each_row
 
+_MAX_PIECES = 16  # a longer loop whose result has no slope is taken for a search, not for a step function
 _NUDGE = 2.0**-7  # how far off the neighbour is, for an input of size 1
 
 
@@ -76,7 +77,14 @@ def _result(op: Elementwise, interpreter: Interpreter, xs: Sequence[Tensor], att
     y = interpreter.call(op.function, xs, {name: as_in_kernel(name, value) for name, value in attrs.items()})
     if not is_number(y):
         raise NotDerivableError("does not return a number")
+    iterates = interpreter.has_open_loop or interpreter.unrolled > _MAX_PIECES
+    if iterates and not (isinstance(y, Tensor) and _has_slope(y, xs)):
+        raise NotDerivableError("only compares its inputs, as a bisection does, so every slope would be 0")
     return cast(y, computed_as(op.dtypes(xs, attrs)[-1]))
+
+
+def _has_slope(y: Tensor, xs: Sequence[Tensor]) -> bool:
+    return any(cotangents_for([y], [Cotangent(y)], xs, set(xs)))
 
 
 def _literals(op: Elementwise, xs: Sequence[Tensor], attrs: Attrs) -> np.dtype:
