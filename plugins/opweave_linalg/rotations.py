@@ -68,7 +68,7 @@ def small_svd(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     poison, peak = _poison(columns), _peak([x for column in columns for x in column])
     unit = ow.where((peak > _MODERATE) | (peak < 1 / _MODERATE), peak, 1)
     columns, vectors = [[x / unit for x in column] for column in columns], _identity(n, n, poison)
-    # Products of columns lose the small values' digits, which one more sweep restores.
+    # One more sweep than for eigh, since products of columns square the spread of the values.
     for p, q in _pairs(n, _SWEEPS.get((n, a.dtype.itemsize), 0) + 1):
         one, other = columns[p], columns[q]
         _rotate(_tangent(_dot(one, one), _dot(other, other), _dot(one, other)), p, q, columns, vectors)
