@@ -63,7 +63,7 @@ def _dialect() -> Any:
 
 def _natives() -> dict[tuple[Any, str], Callable[..., Any]]:
     """Return stand-ins by function and kind of dtype: a GPU has its own library, but few of NumPy's names."""
-    found: dict[tuple[Any, str], Callable[..., Any]] = {(operator.pow, "f"): math.pow}
+    found: dict[tuple[Any, str], Callable[..., Any]] = {(operator.pow, "f"): math.pow, (np.abs, "c"): abs}
     for name in (*_IN_MATH, *_RENAMED):
         short = _RENAMED.get(name, name)
         for original in filter(None, (getattr(np, name, None), getattr(math, short))):

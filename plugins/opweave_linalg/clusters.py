@@ -18,7 +18,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_linalg.operands import epsilon
+from opweave_linalg.operands import epsilon, real_part
 
 _ROUNDINGS = 32  # how many times the dtype's epsilon a computed value or numerator may be off
 _MAX_COMPARED = 64  # nodes that are compared to find that two tensors are the same matrix
@@ -120,7 +120,7 @@ def _is_within(gap: Tensor, values: Tensor, ratio: float) -> Tensor:
 
 def _only_a_value(value: Tensor | float, numerator: Tensor) -> Tensor:
     """`value`, with a derivative that is not finite, since the true one would need a further limit."""
-    return ow.sqrt(numerator - ow.stop_gradient(numerator)) + value
+    return ow.sqrt(real_part(numerator - ow.stop_gradient(numerator))) + value
 
 
 def _quotients(
