@@ -39,6 +39,11 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Tensor:  # noqa: N803 (NumPy's name)
 
 
 def _as_lower(name: str, a: Tensor, triangle: str) -> Tensor:
+    if not isinstance(triangle, str):
+        raise TypeError(
+            f"{name}: the second argument is UPLO, as in NumPy. For SciPy's generalised problem (a, b), take "
+            "w = inv(cholesky(b)) and decompose w @ a @ w.T; w.T times its vectors solves yours"
+        )
     if triangle not in ("L", "U", "l", "u"):
         raise ValueError(f"{name}: UPLO must be 'L' or 'U', not {triangle!r}")
     return a if triangle in "Ll" else adjoint(a)

@@ -373,6 +373,11 @@ def test_errors_name_the_cause(call, message):
         call()
 
 
+def test_the_generalised_eigenproblem_is_refused_by_name():
+    with pytest.raises(TypeError, match="generalised problem"):
+        la.eigh(np.eye(2), np.eye(2))
+
+
 @settings(max_examples=8)
 @given(st.integers(0, 2**32 - 1), st.integers(0, 5), st.integers(-200, 200))
 def test_the_pseudo_inverse_meets_penroses_conditions(seed, rank, exponent):
