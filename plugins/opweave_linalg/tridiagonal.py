@@ -32,17 +32,16 @@ def _(below: Tensor, middle: Tensor, above: Tensor, b: Tensor) -> Tensor:
     if not b.size:
         return b
 
-    def down(row: tuple[Tensor, ...], following: tuple[Tensor, ...]) -> Any:
+    def down(state: tuple[Any, Tensor, Tensor], following: tuple[Tensor, ...]) -> Any:
         """Each row is its elements from the pivot's column on, and then its right-hand sides."""
-        row = (row[0], row[1], ow.zeros_like(row[0]), row[2])
-        swap = size_of(following[0]) > size_of(row[0])
+        (first, second, side), subtracted, singular = state
+        row, swap = (first, second, ow.zeros_like(first), side), size_of(following[0]) > size_of(first)
         pivot, *upper = (ow.where(swap, y, x) for x, y in zip(row, following, strict=True))
         lead, *other = (ow.where(swap, x, y) for x, y in zip(row, following, strict=True))
-        pivot = nan_if_singular(pivot, pivot == 0)
         terms = [lead / pivot * x for x in upper]
-        first, *rest = (x - term for x, term in zip(other, terms, strict=True))
-        first = ow.where(size_of(first) < epsilon(b) * size_of(terms[0]), 0, first)  # what rounding left of 0
-        return (first, *rest), [x / pivot for x in upper]
+        # A flag, since a pivot that is set to zero would lengthen the chain from row to row.
+        singular |= ~swap & ((pivot == 0) | (size_of(pivot) < epsilon(b) * size_of(subtracted)))
+        return (tuple(map(ow.subtract, other, terms)), terms[0], singular), [x / pivot for x in upper]
 
     def up(known: tuple[Tensor, Tensor], row: list[Tensor]) -> Any:
         x = row[2] - row[1] * known[1] - row[0] * known[0]
@@ -52,8 +51,10 @@ def _(below: Tensor, middle: Tensor, above: Tensor, b: Tensor) -> Tensor:
         ow.moveaxis(x, -2, 0) for x in (below[..., None], middle[..., None], above[..., None], b)
     )
     rest = [ow.concatenate([x[1:], ow.zeros_like(x[:1])]) for x in (middle, above, sides)]
-    _, rows = ow.scan(down, (middle[0], above[0], sides[0]), (below, *rest))
-    return ow.moveaxis(ow.scan(up, (ow.zeros_like(sides[0]),) * 2, rows, reverse=True)[1], 0, -2)
+    start = (middle[0], above[0], sides[0]), ow.zeros_like(middle[0]), ow.zeros(middle.shape[1:], bool)
+    (_, _, singular), rows = ow.scan(down, start, (below, *rest))
+    _, x = ow.scan(up, (ow.zeros_like(sides[0]),) * 2, rows, reverse=True)
+    return ow.moveaxis(nan_if_singular(x, singular), 0, -2)
 
 
 @_eliminate.gradient

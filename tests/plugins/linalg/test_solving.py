@@ -326,6 +326,11 @@ def test_a_tridiagonal_solve_pivots_and_takes_either_length(rng):
     assert_near(run(linalg.tridiagonal_solve, below, np.zeros(6), above, b), wanted, 1e-12)
 
 
+def test_a_tridiagonal_matrix_that_is_singular_but_for_rounding():
+    below, middle, above = [0, 0.3, 0, 1, 1, 1], [0.1, 0.9, 4, 4, 4, 4], [0.3, 0, 1, 1, 1, 0]
+    assert np.isnan(run(linalg.tridiagonal_solve, *np.array([below, middle, above]), np.ones(6))).all()
+
+
 def specialised(function, *arrays):
     stages = {}
     with backend.pipeline.observing(stages.__setitem__):
