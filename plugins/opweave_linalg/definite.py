@@ -154,27 +154,33 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(a, tolerance=0.0, expect=np.linalg.cholesky(a))
 
 
-@ow.composite
-def cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
-    """The lower triangular `L` with `a = L @ L.conj().mT`, or its adjoint; NaN if `a` is not definite.
-
-    Only that triangle of `a` is read, so the gradient is zero in the other.
-    """
+@ow.composite(name="cholesky")
+def _cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
+    """Cholesky's factor, in any dtype."""
     square_size(a)
     (matrix,) = in_working_precision(a)
     turn = ow.matrix_transpose if upper else ow.as_tensor
     return ow.as_tensor(turn(_factor(turn(matrix), epsilon(matrix))), result_dtype(a))
 
 
-@cholesky.shape
+@_cholesky.shape
 def _(a: Tensor, *, upper: bool) -> ow.Spec:
     return ow.Spec(a.shape, result_dtype(a))
 
 
-@cholesky.samples
+@_cholesky.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     a = _definite(rng, 2, 5, 5)
     yield Sample(a, upper=True, expect=np.linalg.cholesky(a, upper=True))
+
+
+# By position, SciPy's second argument means the opposite.
+def cholesky(a: Any, *, upper: bool = False) -> Tensor:
+    """The lower triangular `L` with `a = L @ L.conj().mT`, or its adjoint; NaN if `a` is not definite.
+
+    Only that triangle of `a` is read, so the gradient is zero in the other.
+    """
+    return _cholesky(a, upper)
 
 
 def cho_factor(

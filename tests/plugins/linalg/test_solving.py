@@ -359,6 +359,7 @@ def test_vmap_does_not_repeat_a_shared_matrix(rng):
         (lambda: linalg.inv(np.ones((2, 3))), ow.ShapeError, "inv: needs square matrices, not 2 by 3"),
         (lambda: linalg.cholesky(np.ones(3)), ow.ShapeError, "cholesky: needs a matrix"),
         (lambda: linalg.solve(np.eye(2), np.ones(3)), ow.ShapeError, "has 2 rows but b has 3"),
+        (lambda: linalg.cholesky(np.eye(2), True), TypeError, "1 positional argument"),
         (lambda: linalg.solve(np.eye(2), 1.0), ow.ShapeError, "b must be a vector"),
         (lambda: linalg.solve_triangular(np.eye(2), np.ones(2), 3), ValueError, "trans must be"),
         (lambda: linalg.cho_solve(np.eye(2), np.ones(2)), TypeError, "must be a pair"),
