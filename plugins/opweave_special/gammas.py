@@ -57,7 +57,12 @@ def rgamma(x: Any) -> Any:
     """`1 / gamma(x)`, which is 0 at the poles and smooth through them."""
     if abs(x) < 1e-20:
         return x
-    return 0.0 if x < 0.0 and np.floor(x) == x else 1.0 / math.gamma(x)
+    a, product = x, 1.0
+    if 35.0 < x < 43.0 or x > 171.0:  # gamma overflows, in one dtype or the other, before this underflows
+        for _ in range(8):
+            a -= 1.0
+            product *= a
+    return 0.0 if x < 0.0 and np.floor(x) == x else 1.0 / math.gamma(a) / product
 
 
 @rgamma.gradient

@@ -140,7 +140,7 @@ def ie_derivative(x: Any, *, nu: int = 0, order: int = 2) -> Any:
     a = abs(x)
     if a == math.inf:
         return 0.0
-    step = min(math.pi, (10.0 + 0.5 * order) / math.sqrt(a)) / _ANGLES
+    step = 2.0 * math.asin(min(1.0, math.sqrt((22.0 + 2.0 * order) / a))) / _ANGLES  # the rest is negligible
     total = 0.0
     for k in range(_ANGLES):
         fall = -2.0 * math.sin(0.5 * (k + 0.5) * step) ** 2

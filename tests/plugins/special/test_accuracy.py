@@ -134,7 +134,7 @@ WAVES = [[linear(0, 12)], [spread(None, 1e15)]]
 GROWING = [[linear(-12, 12)], [linear(-713, 713)], [spread(None, 90)]]
 CASES = [
     Case("gamma", mp.gamma, GAMMA, 1, 7),
-    Case("rgamma", mp.rgamma, GAMMA, 2, 7),
+    Case("rgamma", mp.rgamma, [*GAMMA, [linear(34, 44)], [linear(170, 180)]], 2, 7),
     Case("gammasgn", lambda x: mp.sign(mp.gamma(x)), GAMMA, 0, 0),
     Case("factorial", mp.factorial, [[whole(0, 170)]], 1, 7),
     Case("gammaln", log_gamma, [[linear(0, 9)], [ANY], [near(1)], [near(2)]], 4, 4),
