@@ -195,8 +195,8 @@ class _Frame:
         match block.end:
             case flow.Return(value):
                 return {_RETURN: [State(state.path, {"": variables[value]})]}
-            case flow.Jump(target):
-                ways = [(target, state.path)]
+            case flow.Jump(following):
+                ways = [(following, state.path)]
             case flow.Branch(name, if_true, if_false, continues):
                 condition = self._decision(truth(variables[name]), continues)
                 if isinstance(condition, Tensor):

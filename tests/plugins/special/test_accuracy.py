@@ -1,6 +1,8 @@
 """Every special function against mpmath, tails included. Run this file to print the errors."""
 
+import runpy
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import mpmath as mp
@@ -9,6 +11,7 @@ import pytest
 import scipy.special
 
 import opweave as ow
+from opweave_special import coefficients
 
 
 def linear(low, high):
@@ -219,6 +222,12 @@ def test_against_mpmath(case, dtype):
 def test_the_table_leaves_no_function_out():
     elsewhere = {"gamma_quantile_slope", "log_softmax", "logsumexp", "multigammaln", "psi", "softmax"}
     assert {case.name.partition(",")[0] for case in CASES} == set(ow.special.__all__) - elsewhere
+
+
+@pytest.mark.slow
+def test_the_coefficients_are_what_the_script_fits():
+    script = runpy.run_path(str(Path(__file__).with_name("fit_coefficients.py")))
+    assert script["source"]() == Path(coefficients.__file__).read_text("utf-8")
 
 
 if __name__ == "__main__":
