@@ -11,17 +11,18 @@ sizes, or be an integer tensor such as `ow.shape(x)`.
 # ruff: noqa: I001 (sorted imports would put each name on a line of its own)
 from opweave_math.random.basic import categorical, integers, normal, random, standard_normal, uniform
 from opweave_math.random.choosing import choice, permutation
-from opweave_math.random.counts import bernoulli, binomial, poisson
+from opweave_math.random.counts import bernoulli, binomial, geometric, multinomial, poisson
 from opweave_math.random.gammas import beta, chisquare, dirichlet, gamma, standard_gamma, standard_t
 from opweave_math.random.keys import fold_in, key, split
 from opweave_math.random.transformed import (
     exponential, gumbel, laplace, logistic, lognormal, multivariate_normal, standard_cauchy,
-    standard_exponential, truncated_normal,
+    standard_exponential, truncated_normal, weibull,
 )  # fmt: skip
 
 __all__ = [
     "bernoulli", "beta", "binomial", "categorical", "chisquare", "choice", "dirichlet", "exponential",
-    "fold_in", "gamma", "gumbel", "integers", "key", "laplace", "logistic", "lognormal",
-    "multivariate_normal", "normal", "permutation", "poisson", "random", "split", "standard_cauchy",
-    "standard_exponential", "standard_gamma", "standard_normal", "standard_t", "truncated_normal", "uniform",
+    "fold_in", "gamma", "geometric", "gumbel", "integers", "key", "laplace", "logistic", "lognormal",
+    "multinomial", "multivariate_normal", "normal", "permutation", "poisson", "random", "split",
+    "standard_cauchy", "standard_exponential", "standard_gamma", "standard_normal", "standard_t",
+    "truncated_normal", "uniform", "weibull",
 ]  # fmt: skip

@@ -12,7 +12,7 @@ from opweave_math.comparisons import where
 from opweave_math.conversions import astype
 from opweave_math.exponentials import log
 from opweave_math.hashing import SAMPLE_STREAM, below, hashed, plain_bits
-from opweave_math.random.keys import stream_for
+from opweave_math.random.keys import sampler, stream_for
 from opweave_math.random.parameters import as_floats, refuse_shape
 from opweave_math.random.words import (
     fraction_of,
@@ -24,6 +24,7 @@ from opweave_math.random.words import (
 from opweave_math.reductions import argmax, max
 
 
+@sampler
 def uniform(
     low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None, *, key: Any = None
 ) -> Tensor:
@@ -37,6 +38,7 @@ def uniform(
     return _uniform(stream_for("uniform", key), *bounds, size)
 
 
+@sampler
 def normal(
     loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None, *, key: Any = None
 ) -> Tensor:
@@ -46,16 +48,19 @@ def normal(
     return _normal(stream_for("normal", key), *as_floats("normal", size, dtype, loc, scale), size)
 
 
+@sampler
 def random(size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """Floats spread evenly from 0 up to, but never at, 1."""
     return uniform(size=size, dtype=dtype, key=key)
 
 
+@sampler
 def standard_normal(size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """Gaussian floats with mean 0 and standard deviation 1."""
     return normal(size=size, dtype=dtype, key=key)
 
 
+@sampler
 def integers(
     low: Any,
     high: Any = None,
@@ -85,6 +90,7 @@ def integers(
     return astype(_integers(stream_for("integers", key), *bounds, size), dtype)
 
 
+@sampler
 def categorical(logits: Any, size: Any = None, axis: int = -1, *, key: Any = None) -> Tensor:
     """Indices along `axis`, as int64, with the probabilities `softmax(logits)`. -inf is never drawn.
 

@@ -13,7 +13,7 @@ from opweave_math.comparisons import where
 from opweave_math.conversions import astype
 from opweave_math.exponentials import log
 from opweave_math.hashing import below
-from opweave_math.random.keys import stream_for
+from opweave_math.random.keys import sampler, stream_for
 from opweave_math.random.parameters import float_dtype, guarded, require
 from opweave_math.random.words import fraction_of, known_shape, waiting_time_of, words_for
 from opweave_math.reductions import sum
@@ -24,6 +24,7 @@ _WIDE = np.dtype(np.float64)
 _WORKSPACES = 64  # at most this many threads shuffle at once
 
 
+@sampler
 def permutation(x: Any, axis: int = 0, *, key: Any = None) -> Tensor:
     """`x` in a random order along `axis`, or for an integer the numbers up to it, as int64."""
     values, count = _population("permutation", x, axis)
@@ -31,6 +32,7 @@ def permutation(x: Any, axis: int = 0, *, key: Any = None) -> Tensor:
     return order if values is None else ow.take(values, order, axis)
 
 
+@sampler
 def choice(
     a: Any,
     size: Any = None,

@@ -13,10 +13,15 @@ import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
+from opweave_math.arithmetic import minimum
+from opweave_math.comparisons import where
+from opweave_math.conversions import astype
+from opweave_math.exponentials import log1p
 from opweave_math.hashing import nth_fraction, plain_fractions
-from opweave_math.random.keys import stream_for
+from opweave_math.random.keys import sampler, stream_for
 from opweave_math.random.parameters import float_dtype, guarded, refuse_shape, require
-from opweave_math.random.words import fraction_of, words_for
+from opweave_math.random.words import fraction_of, waiting_time_of, words_for
+from opweave_math.scans import cumsum
 
 _LARGEST_RATE = 9.2e18  # leaves int64 room for the far tail
 _SMALL_MEAN = 10  # below which Hörmann's hat does not cover the distribution
@@ -33,10 +38,22 @@ def _is_probability(p: Any) -> Any:
     return (p >= 0) & (p <= 1)
 
 
+def _is_chance(p: Any) -> Any:
+    return (p > 0) & (p <= 1)
+
+
+def _trials(name: str, n: Any) -> Tensor:
+    require(name, "n must not be negative", lambda n: n >= 0, n)
+    if not ow.dtypes.is_integer(given := ow.as_tensor(n).dtype):
+        raise TypeError(f"random.{name}: n must be an integer, not {given}")
+    return ow.as_tensor(n, np.int64)
+
+
 def _is_rate(lam: Any) -> Any:
     return (lam >= 0) & (lam <= np.float64(_LARGEST_RATE))
 
 
+@sampler
 def bernoulli(p: Any = 0.5, size: Any = None, *, key: Any = None) -> Tensor:
     """Booleans that are True with the probability `p`."""
     refuse_shape("bernoulli", p, size)
@@ -46,6 +63,7 @@ def bernoulli(p: Any = 0.5, size: Any = None, *, key: Any = None) -> Tensor:
     return fraction_of(words_for(stream, [p], size), np.float64, 53) < p
 
 
+@sampler
 def poisson(lam: Any = 1.0, size: Any = None, *, key: Any = None) -> Tensor:
     """Numbers of events, as int64, with the mean `lam`."""
     refuse_shape("poisson", lam, size)
@@ -54,15 +72,55 @@ def poisson(lam: Any = 1.0, size: Any = None, *, key: Any = None) -> Tensor:
     return _poisson(lam, words_for(guarded(stream_for("poisson", key), _is_rate(lam), "rate"), [lam], size))
 
 
+@sampler
 def binomial(n: Any, p: Any, size: Any = None, *, key: Any = None) -> Tensor:
     """Numbers of successes, as int64, in `n` trials that each succeed with the probability `p`."""
-    require("binomial", "n must not be negative", lambda n: n >= 0, n)
     require("binomial", "p must be from 0 to 1", _is_probability, p)
-    if not ow.dtypes.is_integer(given := ow.as_tensor(n).dtype):
-        raise TypeError(f"random.binomial: n must be an integer, not {given}")
-    n, p = ow.as_tensor(n, np.int64), _real("binomial", p)
+    n, p = _trials("binomial", n), _real("binomial", p)
     stream = guarded(stream_for("binomial", key), (n >= 0) & _is_probability(p), "trials")
     return _binomial(p, n, words_for(stream, [n, p], size))
+
+
+@sampler
+def geometric(p: Any, size: Any = None, *, key: Any = None) -> Tensor:
+    """Numbers of trials, as int64, up to and with the first success, which each has with probability `p`."""
+    refuse_shape("geometric", p, size)
+    require("geometric", "p must be above 0 and up to 1", _is_chance, p)
+    p = _real("geometric", p)
+    words = words_for(guarded(stream_for("geometric", key), _is_chance(p), "chance"), [p], size)
+    failures = waiting_time_of(words, p.dtype) / -log1p(-p)
+    return where(failures < 2.0**63, astype(failures, np.int64) + 1, np.iinfo(np.int64).max)
+
+
+@sampler
+def multinomial(n: Any, pvals: Any, size: Any = None, *, key: Any = None) -> Tensor:
+    """Vectors of int64 that count how many of `n` trials end in each class, whose probabilities are `pvals`.
+
+    `n` and the leading axes of `pvals` broadcast to `size`. The last class takes what the others leave of 1.
+    """
+    name = "multinomial"
+    slack = max(8 * float(np.finfo(float_dtype(name, None, pvals)).eps), 1e-12)  # for the rounding of a sum
+
+    def are_shares(p: Any) -> Any:
+        return _is_probability(p) & (p[..., :-1].sum(-1, dtype=np.float64, keepdims=True) <= 1 + slack)
+
+    n, p = _trials(name, n), ow.stop_gradient(_real(name, pvals))
+    if not p.shape or p.shape[-1] == 0:
+        raise ValueError(f"random.{name}: pvals needs a last axis with a class or more, not shape {p.shape}")
+    require(name, "pvals must be from 0 to 1, with a sum that is not above 1", are_shares, pvals)
+    stream = guarded(stream_for(name, key), (n[..., None] >= 0) & are_shares(p), "shares")
+    words = words_for(stream, [p, n[..., None]], size, vectors=True)
+    # What rounding alone leaves over must not go to a last class that is impossible.
+    rest = 1 - p.sum(-1, keepdims=True)
+    p = ow.concatenate([p[..., :-1], p[..., -1:] + where(abs(rest) > slack, rest, 0)], -1)
+    shares = where(p > 0, p / cumsum(p[..., ::-1], -1)[..., ::-1], 0)  # of the trials that are left
+
+    def step(left: Tensor, given: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        count = _binomial(minimum(given[0], 1), left, given[1])
+        return left - count, count
+
+    classes = ow.moveaxis(shares, -1, 0), ow.moveaxis(words, -1, 0)
+    return ow.moveaxis(ow.scan(step, ow.broadcast_to(n, words.shape[:-1]), classes)[1], 0, -1)
 
 
 def _stirling_rest(k: Any) -> Any:

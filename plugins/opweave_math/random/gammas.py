@@ -20,7 +20,7 @@ from opweave_math.comparisons import where
 from opweave_math.conversions import astype
 from opweave_math.exponentials import exp, log, rsqrt, sqrt
 from opweave_math.hashing import nth_fraction, plain_fractions
-from opweave_math.random.keys import stream_for
+from opweave_math.random.keys import sampler, stream_for
 from opweave_math.random.parameters import float_dtype, refuse_shape, require, require_not_negative
 from opweave_math.random.quantiles import log_quantile_slope
 from opweave_math.random.words import open_fraction_of, standard_normal_of, words_for
@@ -31,11 +31,13 @@ _REJECTED = 64.0  # beyond any normal deviate; a NaN here would mislead the sear
 _TINY = 1e-200  # with shapes below it only their ratios matter, and logarithms of draws come near overflow
 
 
+@sampler
 def standard_gamma(shape: Any, size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """Floats whose density is proportional to `x**(shape - 1) * exp(-x)`. Differentiable in `shape`."""
     return _scaled_gamma("standard_gamma", shape, 1.0, size, dtype, key)
 
 
+@sampler
 def gamma(shape: Any, scale: Any = 1.0, size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """`scale` times `standard_gamma(shape)`, so the mean is `shape * scale`. Differentiable in both."""
     return _scaled_gamma("gamma", shape, scale, size, dtype, key)
@@ -49,6 +51,7 @@ def _scaled_gamma(name: str, shape: Any, scale: Any, size: Any, dtype: Any, key:
     return astype(where(shape == 0, 0, drawn) * where(scale < 0, math.nan, scale), dtype)
 
 
+@sampler
 def chisquare(df: Any, size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """Chi-squared floats with `df` degrees of freedom. Differentiable in `df`."""
     _require_positive("chisquare", df=df)
@@ -56,6 +59,7 @@ def chisquare(df: Any, size: Any = None, dtype: Any = None, *, key: Any = None) 
     return astype(2 * _draw(df / 2, words_for(stream_for("chisquare", key), [df], size), dtype).value, dtype)
 
 
+@sampler
 def standard_t(df: Any, size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """Student's t with `df` degrees of freedom, which for infinity is normal. Differentiable in `df`."""
     _require_positive("standard_t", df=df)
@@ -68,6 +72,7 @@ def standard_t(df: Any, size: Any = None, dtype: Any = None, *, key: Any = None)
     return astype(standard_normal_of(first, second, ow.dtypes.computed_as(dtype)) * widening, dtype)
 
 
+@sampler
 def beta(a: Any, b: Any, size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """Floats from 0 to 1, with a density proportional to `x**(a - 1) * (1 - x)**(b - 1)`. Differentiable."""
     _require_positive("beta", a=a, b=b)
@@ -79,6 +84,7 @@ def beta(a: Any, b: Any, size: Any = None, dtype: Any = None, *, key: Any = None
     return astype(first / (first + second), dtype)
 
 
+@sampler
 def dirichlet(alpha: Any, size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """Vectors of shape `(*size, n)` that sum to 1, with a mean proportional to `alpha`. Differentiable.
 

@@ -4,9 +4,11 @@ Like a jitted function, these give NumPy arrays unless they get a tensor or are 
 that splits a key and hands it to a jitted function runs compiled code, and builds no growing graph.
 """
 
+import functools
 import math
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -14,6 +16,8 @@ import opweave as ow
 from opweave import Tensor
 from opweave_math.conversions import astype
 from opweave_math.hashing import random_bits
+
+_Arguments = ParamSpec("_Arguments")
 
 # The first digits of π's fraction. Each way to derive a key has its own, so none repeats another's keys.
 _FROM_SEED, _SPLIT, _FOLDED = np.array(
@@ -50,6 +54,27 @@ def fold_in(key: Any, data: Any) -> Any:
 def stream_for(name: str, key: Any) -> Tensor:
     """The two words that the sampler `name` draws from: the caller's key, or else a new stream."""
     return ow.RandomStream() if key is None else ow.as_tensor(_checked(name, key))
+
+
+def sampler(function: Callable[_Arguments, Tensor]) -> Callable[_Arguments, Tensor]:
+    """Refuse a key that is given by position, as JAX takes it. It would pass for a parameter."""
+
+    @functools.wraps(function)
+    def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Tensor:
+        if "key" not in kwargs and any(map(_looks_like_keys, args)):
+            raise TypeError(
+                f"random.{function.__name__}: as in NumPy, the parameters come first; give the key as key= "
+                "and the shape as size=. Pairs of uint64 that are no key can be given by name"
+            )
+        return function(*args, **kwargs)
+
+    return checked
+
+
+def _looks_like_keys(value: Any) -> bool:
+    if not isinstance(value, Tensor | np.ndarray) or value.dtype != np.uint64 or not value.shape:
+        return False
+    return value.shape[-1] == 2 and (isinstance(value, Tensor) or bool((value >> 32).any()))
 
 
 def _checked(name: str, key: Any) -> Any:

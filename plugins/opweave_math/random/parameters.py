@@ -59,6 +59,10 @@ def _guard(stream: Any, valid: Any, *, rule: str) -> Any:
         raise ValueError("random.binomial needs n >= 0 and p from 0 to 1")
     if rule == "rate":
         raise ValueError("random.poisson needs lam from 0 to 9.2e18")
+    if rule == "chance":
+        raise ValueError("random.geometric needs p above 0 and up to 1")
+    if rule == "shares":
+        raise ValueError("random.multinomial needs n >= 0 and pvals from 0 to 1 whose sum is not above 1")
     if rule == "weights":
         raise ValueError("random.choice needs a p that is not negative and sums to 1")
     raise ValueError("random.choice without replacement needs as many nonzero p as it draws")

@@ -13,7 +13,7 @@ from opweave_math.comparisons import isinf, where
 from opweave_math.conversions import astype
 from opweave_math.exponentials import exp, log, log1p, logaddexp, sqrt
 from opweave_math.random.basic import normal
-from opweave_math.random.keys import stream_for
+from opweave_math.random.keys import sampler, stream_for
 from opweave_math.random.parameters import as_floats, float_dtype, require, require_not_negative
 from opweave_math.random.words import (
     fine_fraction_of,
@@ -58,16 +58,19 @@ def _cauchy(words: Tensor, dtype: np.dtype) -> Tensor:
     return _signed(words, 1 / tan(math.pi / 2 * fine_fraction_of(words, dtype)))
 
 
+@sampler
 def exponential(scale: Any = 1.0, size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """Exponential floats with the mean `scale`, which is one over the rate. Differentiable in it."""
     return _scaled("exponential", _exponential, 0.0, scale, size, dtype, key)
 
 
+@sampler
 def standard_exponential(size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """Exponential floats with mean 1."""
     return exponential(size=size, dtype=dtype, key=key)
 
 
+@sampler
 def laplace(
     loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None, *, key: Any = None
 ) -> Tensor:
@@ -75,6 +78,7 @@ def laplace(
     return _scaled("laplace", _laplace, loc, scale, size, dtype, key)
 
 
+@sampler
 def gumbel(
     loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None, *, key: Any = None
 ) -> Tensor:
@@ -82,6 +86,7 @@ def gumbel(
     return _scaled("gumbel", _gumbel, loc, scale, size, dtype, key)
 
 
+@sampler
 def logistic(
     loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None, *, key: Any = None
 ) -> Tensor:
@@ -89,11 +94,23 @@ def logistic(
     return _scaled("logistic", _logistic, loc, scale, size, dtype, key)
 
 
+@sampler
 def standard_cauchy(size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
     """Floats whose density is proportional to `1 / (1 + x**2)`."""
     return _scaled("standard_cauchy", _cauchy, 0.0, 1.0, size, dtype, key)
 
 
+@sampler
+def weibull(a: Any, size: Any = None, dtype: Any = None, *, key: Any = None) -> Tensor:
+    """Floats with the distribution function `1 - exp(-x**a)`, and zeros if `a` is 0. Differentiable in it."""
+    require_not_negative("weibull", "a", a)
+    (a,) = as_floats("weibull", size, dtype, a)
+    wide = ow.dtypes.computed_as(a.dtype)
+    drawn = exp(log(waiting_time_of(words_for(stream_for("weibull", key), [a], size), wide)) / a)
+    return astype(where(a == 0, 0, where(a < 0, math.nan, drawn)), a.dtype)
+
+
+@sampler
 def lognormal(
     mean: Any = 0.0, sigma: Any = 1.0, size: Any = None, dtype: Any = None, *, key: Any = None
 ) -> Tensor:
@@ -104,6 +121,7 @@ def lognormal(
     return astype(exp(normal(mean, where(sigma < 0, math.nan, sigma), size, wide, key=key)), mean.dtype)
 
 
+@sampler
 def truncated_normal(
     lower: Any, upper: Any, size: Any = None, dtype: Any = None, *, key: Any = None
 ) -> Tensor:
@@ -134,6 +152,7 @@ def _log_below(bound: Tensor) -> Tensor:
     return ow.special.log_ndtr(where(isinf(bound), ow.stop_gradient(bound), bound))
 
 
+@sampler
 def multivariate_normal(
     mean: Any, cov: Any, size: Any = None, *, method: str = "cholesky", dtype: Any = None, key: Any = None
 ) -> Tensor:

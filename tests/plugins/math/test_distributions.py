@@ -45,6 +45,7 @@ FLOATS = [
     ("logistic", (1, 2), stats.logistic(1, 2)),
     ("lognormal", (1, 0.5), stats.lognorm(0.5, scale=np.e)),
     ("standard_cauchy", (), stats.cauchy),
+    *(("weibull", (a,), stats.weibull_min(a)) for a in (0.5, 3)),
     ("standard_exponential", (), stats.expon),
     ("standard_normal", (), stats.norm),
     ("random", (), stats.uniform),
@@ -378,3 +379,58 @@ def test_dtypes_follow_the_parameters(name):
 def test_bad_arguments(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("p", [1e-12, 0.03, 0.6])
+def test_geometric(p):
+    assert_counts_fit(drawn("geometric", p), stats.geom(p))
+
+
+def test_geometric_and_weibull_at_their_edges():
+    assert drawn("geometric", [1, 1e-300], size=(9, 2)).tolist() == [[1, 2**63 - 1]] * 9
+    np.testing.assert_array_equal(drawn("weibull", [0, np.inf, -1, np.nan], size=4), [0, 1, np.nan, np.nan])
+    with pytest.raises(ValueError, match="geometric needs p above 0"):
+        drawn("geometric", 0.0)
+    a = ow.Variable(np.full(5, 1.5))
+    x = ow.random.weibull(a, key=KEY)
+    x, slope = ow.evaluate([x, ow.gradients(x, a)])
+    np.testing.assert_allclose(slope, -x * np.log(x) / 1.5, rtol=1e-13)
+
+
+def test_multinomial():
+    n, p = np.array([7, 900]), np.array([[0.2, 0, 0.5, 0.3], [0.1, 0.2, 0.3, 0]])
+    counts = ow.evaluate(ow.random.multinomial(n, p, (MANY, 2), key=KEY))
+    assert (counts.sum(-1) == n).all()
+    assert not counts[:, 0, 1].any()
+    p[1, 3] = 0.4  # what the others leave
+    for row, classes in itertools.product(range(2), [[0], [2], [3], [0, 3], [1, 2]]):
+        assert_counts_fit(counts[:, row, classes].sum(1), stats.binom(n[row], p[row, classes].sum()))
+
+
+@slow
+def test_multinomial_at_its_edges():
+    p = ow.input("p", ("classes",))
+    draw = ow.compile([p], ow.random.multinomial(10**15, p))
+    assert draw(np.ones(1)).tolist() == [10**15]
+    for k in (3, 10, 25):
+        assert draw(np.array([1 / k] * k + [0]))[-1] == 0
+    for wrong in ([0.7, 0.7, 0], [-0.1, 1], [np.nan, 0.5]):
+        with pytest.raises(ValueError, match="multinomial needs"):
+            draw(np.array(wrong))
+        with pytest.raises(ValueError, match="pvals must be from 0 to 1"):
+            ow.random.multinomial(3, wrong)
+    keys = ow.random.split(KEY, 3)
+    batched = ow.vmap(lambda key: ow.random.multinomial(50, [0.5, 0.2, 0.3], key=key))(keys)
+    assert batched[2].tolist() == ow.random.multinomial(50, [0.5, 0.2, 0.3], key=keys[2]).tolist()
+
+
+@pytest.mark.parametrize("name", sorted({*ow.random.__all__} - {"key", "split", "fold_in"}))
+def test_a_key_in_the_place_of_a_parameter_is_refused(name):
+    for key in (KEY, ow.input("key", (2,), "uint64")):
+        with pytest.raises(TypeError, match=f"random.{name}:.*key as key="):
+            getattr(ow.random, name)(key, (3,))
+
+
+def test_a_pair_of_uint64_can_still_be_a_parameter():
+    assert ow.random.integers(np.array([1, 5], "uint64"), np.array([2, 6], "uint64")).tolist() == [1, 5]
+    assert sorted(ow.random.permutation(x=KEY).tolist()) == sorted(KEY.tolist())
