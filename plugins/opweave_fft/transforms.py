@@ -20,9 +20,9 @@ def power_of(norm: str | None, *, inverse: bool) -> float:
 
 
 def inexact(a: Any) -> Tensor:
-    """`a` in single or double precision. Integers become what they do in `ow.sin`."""
+    """`a` in single or double precision. Integers and bools become double, as in NumPy."""
     x = ow.as_tensor(a)
-    return ow.astype(x, np.result_type(ow.floating(x.dtype)[0], np.float32))
+    return ow.astype(x, np.result_type(x.dtype, np.float32) if ow.dtypes.is_inexact(x.dtype) else np.float64)
 
 
 def _transformed(a: Any, n: Any, axis: int, norm: str | None, real: str | None, inverse: bool) -> Tensor:

@@ -9,7 +9,13 @@ import opweave as ow
 
 @pytest.mark.parametrize(
     ("dtype", "result"),
-    [("bool", "complex64"), ("int64", "complex64"), ("float16", "complex64"), ("float64", "complex128")],
+    [
+        ("bool", "complex128"),
+        ("int8", "complex128"),
+        ("int64", "complex128"),
+        ("float16", "complex64"),
+        ("float64", "complex128"),
+    ],
 )
 def test_dtypes(dtype, result):
     x = ow.input("x", (4,), dtype)
