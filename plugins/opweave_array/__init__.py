@@ -89,7 +89,9 @@ from opweave_array.measures import ndim, shape, size
 from opweave_array.offsets import dynamic_slice, dynamic_update_slice
 from opweave_array.padding import pad, pad_gradient
 from opweave_array.passing import prevent_gradient, print, stop_gradient
-from opweave_array.patches import Window, extract_patches, extract_windows, window_view, windows
+from opweave_array.patches import Window as Window  # this and `window_view` are for the built-in plugins
+from opweave_array.patches import extract_patches, extract_windows, sliding_window_view, windows
+from opweave_array.patches import window_view as window_view
 from opweave_array.quantizing import quantize_and_dequantize
 from opweave_array.rearranging import flip, repeat, reverse_sequence, roll, tile
 from opweave_array.searching import broadcast_gradient_axes, flatnonzero, isin, nonzero, setdiff1d
@@ -113,7 +115,6 @@ from opweave_array.updating import index_add, index_set
 newaxis = None
 
 __all__ = [
-    "Window",
     "arange", "array_split", "asarray", "band_part", "batch_to_space", "bool", "bool_", "broadcast_arrays",
     "broadcast_gradient_axes", "broadcast_to", "can_cast", "check_numerics", "complex64", "complex128",
     "concat", "concat_offsets", "concatenate", "copy", "depth_to_space", "diag", "diag_embed", "diagonal",
@@ -126,10 +127,10 @@ __all__ = [
     "positions", "positions_like", "prevent_gradient", "print", "put_along_axis", "quantize_and_dequantize",
     "ravel", "repeat", "reshape", "result_type", "reverse_sequence", "roll", "scatter_add", "scatter_nd",
     "scatter_nd_add", "scatter_set", "segment_sum", "set_diagonal", "setdiff1d", "shape", "size",
-    "space_to_batch", "space_to_depth", "split", "split_with_sizes", "squeeze", "stack", "stop_gradient",
-    "swapaxes", "take", "take_along_axis", "tile", "trace", "transpose", "tril", "triu", "uint8", "uint16",
-    "uint32", "uint64", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack",
-    "vstack", "window_view", "windows", "zeros", "zeros_like",
+    "sliding_window_view", "space_to_batch", "space_to_depth", "split", "split_with_sizes", "squeeze",
+    "stack", "stop_gradient", "swapaxes", "take", "take_along_axis", "tile", "trace", "transpose", "tril",
+    "triu", "uint8", "uint16", "uint32", "uint64", "unique", "unique_all", "unique_counts", "unique_inverse",
+    "unique_values", "unstack", "vstack", "windows", "zeros", "zeros_like",
 ]  # fmt: skip
 
 

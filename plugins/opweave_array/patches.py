@@ -132,3 +132,37 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 @extract_patches.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield _window_sample(rng, 12)
+
+
+@ow.size_function
+def _window_count(size: int, window: int) -> int:
+    if not 0 <= window <= size:
+        raise ow.ShapeError(f"a window of {window} does not fit an axis of {size}")
+    return size - window + 1
+
+
+@ow.index_map
+def sliding_window_view(x: Operand, *, window_shape: Any, axis: Any = None) -> Any:
+    """Every window of `window_shape` along the axes `axis`, by default all. The windows' axes come last."""
+    sizes = window_shape if isinstance(window_shape, tuple) else (window_shape,)
+    given = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes, shape = [ow.normalize_axis(k, x.ndim) for k in given], list(x.shape)
+    if len(sizes) != len(axes):
+        raise ow.ShapeError(f"window_shape has {len(sizes)} sizes for {len(axes)} axes")
+    for k, size in zip(axes, sizes, strict=True):
+        shape[k] = ow.size_from(_window_count, shape[k], size)
+
+    def element(*index: Any) -> Any:
+        source = list(index[: x.ndim])
+        for k, offset in zip(axes, index[x.ndim :], strict=True):
+            source[k] += offset
+        return x[tuple(source)]
+
+    return (*shape, *sizes), element
+
+
+@sliding_window_view.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    x = rng.normal(size=(3, 7))
+    expect = np.lib.stride_tricks.sliding_window_view(x, (3, 2, 2), (1, 0, -1))
+    yield Sample(x, window_shape=(3, 2, 2), axis=(1, 0, -1), expect=expect)
