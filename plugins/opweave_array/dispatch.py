@@ -17,7 +17,6 @@ import opweave as ow
 from opweave import Tensor
 from opweave_array.creation import positions_along
 from opweave_array.gathering import take_along_axis
-from opweave_array.searching import nonzero
 from opweave_array.shapes import expand_dims
 
 _PLUGINS = {  # by the module of a function, where ours are
@@ -39,7 +38,6 @@ _WITHOUT_VALUES: dict[Any, Any] = {
     np.size: lambda a, axis=None: math.prod(a.shape[k] for k in ow.normalize_axes(axis, a.ndim)),
     np.iscomplexobj: lambda x: ow.dtypes.is_complex(x.dtype),
     np.isrealobj: lambda x: not ow.dtypes.is_complex(x.dtype),
-    np.where: lambda condition, *branches: ow.where(condition, *branches) if branches else nonzero(condition),
 }
 _IN_PLACE = {
     "copyto": "x = ow.where(mask, values, x)",
@@ -66,12 +64,18 @@ _REDUCTIONS = {
     "logical_or": "any",
     "logaddexp": "logsumexp",
 }
+# The ufuncs behind `array.clip` and `scipy.special.zeta`, which are in no public module.
+_HIDDEN = {
+    "clip": ("np", "clip"),
+    "_riemann_zeta": ("scipy.special", "zeta"),
+    "_zeta": ("scipy.special", "zeta"),
+}
 _UPDATES = {"maximum": "max", "minimum": "min"} | {n: n for n in ("add", "subtract", "multiply", "divide")}
 
 
-def _caller() -> FrameType:
+def _caller(*beyond: str) -> FrameType:
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("opweave.", "opweave_")):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("opweave.", "opweave_", *beyond)):
         frame = frame.f_back
     return frame
 
@@ -80,9 +84,9 @@ def _caller_wants_values() -> bool:
     return _caller().f_globals.get("__name__", "").startswith(_WANT_VALUES)
 
 
-def _refuse(message: str) -> NoReturn:
-    frame = _caller()
-    raise TypeError(f"{message}, at {PurePath(frame.f_code.co_filename).name}:{frame.f_lineno}")
+def _refuse(message: str, kind: type[TypeError] = TypeError) -> NoReturn:
+    frame = _caller("numpy.", "scipy.")
+    raise kind(f"{message}, at {PurePath(frame.f_code.co_filename).name}:{frame.f_lineno}")
 
 
 def _lacking(name: str) -> NoReturn:
@@ -170,6 +174,9 @@ def call_function(
 def _for_ufunc(ufunc: np.ufunc) -> tuple[str, Any]:
     """The name to show for a ufunc, and our function for it, if there is one."""
     short = ufunc.__name__
+    if short in _HIDDEN:
+        package, short = _HIDDEN[short]
+        return f"{package}.{short}", _named(short, ("math", "special"))
     if getattr(np, short, None) is ufunc or getattr(ufunc, "__module__", "").startswith("numpy"):
         return f"np.{short}", _named(short, ow.registry.TOP_LEVEL)
     special = vars(sys.modules.get("scipy.special._ufuncs") or object)
@@ -194,7 +201,8 @@ def call_ufunc(_tensor: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kw
         if not kwargs:
             return ours(*inputs)
         if kwargs.keys() == {"out"} and kwargs["out"][0] is inputs[0] and _is_augmented_assignment():
-            return _assigned(inputs[0], ours(*inputs))
+            shared = _references(inputs[0]) > _references_of_one_name()
+            return _assigned(inputs[0], ours(*inputs), shared=shared)
     elif method == "outer":
         first, second = inputs
         rank = ow.as_tensor(second).ndim
@@ -219,16 +227,56 @@ def _is_augmented_assignment() -> bool:
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
 
 
-def _assigned(array: np.ndarray, result: Tensor) -> Tensor:
-    """The name goes on with the tensor and its gradient. The array gets the value, if there is one."""
+def _references(array: Any) -> float:
+    """Count the references to an array and to the one that owns its memory, beside the link between them."""
+    count, owner = sys.getrefcount(array), array.base
+    if owner is None:
+        return count
+    if type(owner) is not np.ndarray or owner.base is not None:
+        return math.inf
+    del owner
+    return count + sys.getrefcount(array.base) - 2  # the link and the argument
+
+
+@functools.cache
+def _references_of_one_name() -> float:
+    """What `_references` finds in `a += x` if only `a` holds the array. Python and NumPy add their own."""
+
+    class Counter:
+        def __array_ufunc__(self, _ufunc: np.ufunc, _method: str, *inputs: Any, **_kwargs: Any) -> float:
+            return _references(inputs[0])
+
+    array: Any = np.zeros(1)
+    array += Counter()
+    return array
+
+
+def _assigned(array: np.ndarray, result: Tensor, *, shared: bool) -> Tensor:
+    """The name goes on with the tensor and its gradient. Whoever else holds the array must get the value."""
     if not np.can_cast(result.dtype, array.dtype, "same_kind"):
         _refuse(f"a result of {result.dtype} cannot go into an array of {array.dtype}: write a = a + x")
     if result.shape is not None and result.shape != array.shape:
         _refuse(f"a result of shape {result.shape} cannot go into an array of {array.shape}: write a = a + x")
     result = ow.astype(result, array.dtype)
-    with contextlib.suppress(ow.NoValueError):
-        array[...] = result.numpy()
+    if not shared:
+        return result
+    try:
+        value = None if _reads_a_variable(result) else result.numpy()
+    except ow.NoValueError:
+        value = None
+    if value is None:
+        _refuse(
+            "a NumPy array cannot take a tensor that has no value or carries a gradient, and this one is "
+            "also held by another name or a view, which would miss the change: write a = a + x and pass "
+            "the result on, or a = ow.asarray(a).at[i].add(x) for a part, or a += x.numpy() for the value",
+            ow.NoValueError,
+        )
+    array[...] = value
     return result
+
+
+def _reads_a_variable(tensor: Tensor) -> bool:
+    return any(isinstance(x, ow.Variable) and ow.dtypes.is_inexact(x.dtype) for x in ow.walk([tensor]))
 
 
 def _along_an_axis(ufunc: str, method: str) -> Any:
@@ -237,12 +285,19 @@ def _along_an_axis(ufunc: str, method: str) -> Any:
     scans = {
         "add": ow.cumsum,
         "multiply": ow.cumprod,
+        "logaddexp": _running_logsumexp,
         "maximum": _running_max,
         "minimum": _running_min,
         "logical_and": ow.all.cumulative,
         "logical_or": ow.any.cumulative,
     }
     return scans.get(ufunc) if method == "accumulate" else None
+
+
+def _running_logsumexp(x: Tensor, axis: int) -> Tensor:
+    rows = ow.moveaxis(ow.astype(x, ow.logaddexp(x, x).dtype), axis, 0)
+    first = ow.full(rows.shape[1:], -math.inf, rows.dtype)
+    return ow.moveaxis(ow.scan(lambda total, row: (ow.logaddexp(total, row),) * 2, first, rows)[1], 0, axis)
 
 
 def _running_extreme(reduction: Any, x: Tensor, axis: int) -> Tensor:

@@ -237,4 +237,17 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     An index tensor is checked where it is read, so not at all if the result is empty.
     """
     op, *args = reader(*parsed(key))
-    return op(x, *args)
+    return op(_selected(ow.as_tensor(x), key) if _starts_with_mask(key) else x, *args)
+
+
+def _starts_with_mask(key: Any) -> bool:
+    first = key[0] if isinstance(key, tuple) and key else key
+    return isinstance(first, Tensor | np.ndarray) and first.dtype == bool and bool(first.shape)
+
+
+def _selected(x: Tensor, key: Any) -> Tensor:
+    """`x` through a `where`, whose gradient follows the mask even through products, as in `(a @ w)[mask]`."""
+    mask = ow.as_tensor(key[0] if isinstance(key, tuple) else key)
+    if not (x.inputs and x.shape and ow.dtypes.is_inexact(x.dtype)) or mask.shape != x.shape[: mask.ndim]:
+        return x
+    return ow.where(mask_for_axes(mask, mask.shape, x.ndim - mask.ndim), x, 0)

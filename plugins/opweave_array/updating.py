@@ -105,7 +105,7 @@ class Places:
         if (mask := self._lone_mask(values)) is not None:
             return ow.where(mask, ow.as_tensor(values, self.x.dtype), self.x)
         read, *args = self._reader(read_as)
-        return read.set_into(self.x, values, *args)
+        return read.set_into(self.x, self._landing(values, read_as), *args)
 
     def add(self, values: Any, **options: Any) -> Tensor:
         """`x[key] += values`, once for each time that an index is given."""
@@ -114,7 +114,7 @@ class Places:
         if (mask := self._lone_mask(values)) is not None:
             return ow.where(mask, self.x + self._typed(values), self.x)
         read, *args = self._reader(read_as)
-        return read.add_into(self.x, values, *args)
+        return read.add_into(self.x, self._landing(values, read_as), *args)
 
     def subtract(self, values: Any, **options: Any) -> Tensor:
         """`x[key] -= values`, once for each time that an index is given."""
@@ -168,6 +168,15 @@ class Places:
     def _reader(self, mode: str, fill: Any = 0) -> tuple[Any, ...]:
         return indexing.reader(*indexing.parsed(self.key, as_tensors=mode != "raise"), mode, fill)
 
+    def _landing(self, values: Any, mode: str) -> Any:
+        """`values` through a `where`, so that those which are dropped add no NaN to a gradient."""
+        if mode != "fill" or not isinstance(values, Tensor) or not ow.dtypes.is_inexact(values.dtype):
+            return values
+        read, *args = self._reader(mode, False)
+        return ow.where(
+            ow.routing(read(ow.ones_like(self.x, bool), *args)), ow.as_tensor(values, self.x.dtype), 0
+        )
+
     def _may_repeat(self) -> bool:
         return any(x.dtype != bool and x.shape != () for x in indexing.index_tensors(self.key))
 
@@ -176,7 +185,7 @@ class Places:
         if (mask := self._lone_mask(operand)) is not None:
             return ow.where(mask, self._typed(function(self.x)), self.x)
         read, *args = self._reader(mode, 1)
-        return read.set_into(self.x, self._typed(function(read(self.x, *args))), *args)
+        return read.set_into(self.x, self._landing(self._typed(function(read(self.x, *args))), mode), *args)
 
     def _combine(self, how: str, values: Any, mode: str) -> Tensor:
         typed = self._typed(values)

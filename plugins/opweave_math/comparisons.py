@@ -76,8 +76,17 @@ def isfinite(x: Any) -> Any:
 
 @ow.elementwise(types=lambda _, x, y: (bool, *ow.promoted(x, y)))
 def where(condition: Any, x: Any, y: Any) -> Any:
-    """`x` where `condition` holds and `y` elsewhere. The branch not taken adds no NaN to a gradient."""
+    """`x` where `condition` holds and `y` elsewhere. The branch not taken adds no NaN to a gradient.
+    `where(condition)` is `nonzero(condition)`.
+    """
     return x if condition else y
+
+
+@where.variant
+def _(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is not None or y is not None:
+        raise ValueError("give both x and y, or neither")
+    return ow.nonzero(condition)
 
 
 @where.gradient

@@ -1,5 +1,6 @@
 """Partial sorts, and sorts by several keys."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -134,13 +135,14 @@ def _(dy: Tensor, y: Tensor, rows: Tensor, _ranks: Tensor) -> Any:
     if ow.dtypes.is_complex(y.dtype) or (isinstance(y.shape[1], int) and y.shape[1] <= _FEW_RANKS):
         hits = [rows == y[:, k, None] for k in range(y.shape[1])]
         shares = [dy[:, k, None] / ow.sum(cast(hit, dy.dtype), 1, True) for k, hit in enumerate(hits)]
-        return sum(ow.where(hit, share, 0) for hit, share in zip(hits, shares, strict=True)), None
+        total = sum(ow.where(hit, share, 0) for hit, share in zip(hits, shares, strict=True))
+        return ow.Masked(total, functools.reduce(ow.logical_or, hits, ow.constant(False))), None
     levels = ow.sort(y)
     slots = ow.minimum(binary_search(levels, rows, False), y.shape[1] - 1)
     hit, zeros = ow.take_along_axis(levels, slots) == rows, ow.zeros_like(dy)
     totals = ow.take_along_axis.add_into(zeros, dy, binary_search(levels, y, False))
     ties = ow.take_along_axis.add_into(zeros, cast(hit, dy.dtype), slots)
-    return ow.where(hit, ow.take_along_axis(totals / ow.maximum(ties, 1), slots), 0), None
+    return ow.Masked(ow.take_along_axis(totals / ow.maximum(ties, 1), slots), hit), None
 
 
 @order_statistics.samples

@@ -10,19 +10,20 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from opweave.autodiff.cotangents import Cotangent, cotangent_for, fit, is_branch, mask_for, total
+from opweave.autodiff.cotangents import Cotangent, Masked, cotangent_for, fit, is_branch, mask_for, total
 from opweave.autodiff.masks import confined
 from opweave.autodiff.overrides import overriding
 from opweave.dtypes import is_inexact
 from opweave.errors import ShapeError, UnknownSizeError
 from opweave.graph.detached import refuse_lost_gradient
 from opweave.graph.effects import after
+from opweave.graph.frozen import refuse_frozen
 from opweave.graph.leaves import as_tensor, constant
 from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, bundle, results
 from opweave.graph.sizes import unknowns_in
 from opweave.graph.source_info import At, current
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes
-from opweave.graph.tensor import Tensor, next_serial, walk
+from opweave.graph.tensor import Tensor, next_serial, walk_since
 from opweave.graph.weak import Weak
 from opweave.kinds.composite import Composite, composite, unchecked
 from opweave.kinds.index_map import LINEAR, IndexMap, Scatter
@@ -31,6 +32,7 @@ from opweave.kinds.regions import RegionOp, within
 from opweave.registry import core_ops
 from opweave.trees import flatten
 
+_MAX_MOVES = 16  # that are searched for arithmetic behind them
 _active: ContextVar[Any] = ContextVar("overrides around the call of gradients", default=None)
 
 
@@ -41,7 +43,8 @@ def gradients(targets: Any, sources: Any, upstream: Any = None) -> Any:
     zeros. For complex tensors the convention is JAX's: the gradient is not conjugated.
     """
     found = partial_gradients(targets, sources, upstream, held=())
-    refuse_lost_gradient(flatten(targets)[0], flatten(sources)[0])
+    refuse_lost_gradient(ys := flatten(targets)[0], xs := flatten(sources)[0])
+    refuse_frozen(ys, xs)
     return found
 
 
@@ -62,7 +65,9 @@ def partial_gradients(targets: Any, sources: Any, upstream: Any, held: Collectio
 
 def checked_for_captures(derivatives: Any, ys: Iterable[Tensor], xs: Iterable[Tensor]) -> Any:
     """Return the derivatives of `ys`. A plan of one refuses a composite that hides a path from `xs`."""
-    return after(derivatives, unchecked(walk(ys, parents), xs))
+    xs = list(xs)
+    first = min((x.serial if x.inputs else 0 for x in xs), default=0)
+    return after(derivatives, unchecked(walk_since(first, ys, parents), xs))
 
 
 @contextlib.contextmanager
@@ -109,8 +114,9 @@ class Paths(NamedTuple):
 
 
 def paths(ys: Iterable[Tensor], xs: Iterable[Tensor], held: Container[Tensor]) -> Paths:
-    order = walk(ys, lambda node: () if node in held else parents(node))
     reached = {x for x in xs if _continuous(x)}
+    first = min((x.serial for x in reached), default=0)
+    order = walk_since(first, ys, lambda node: () if node in held else parents(node))
     for node in order:
         if _continuous(node) and node not in held and not reached.isdisjoint(parents(node)):
             reached.add(node)
@@ -192,7 +198,15 @@ def through(node: Tensor, cotangent: Cotangent, reached: set[Tensor]) -> Iterato
     ):
         if gradient is None or tensor not in reached:
             continue
-        if node.op.kind == "elementwise" or cotangent.mask is None:
+        if (
+            position == 0
+            and _drops_elements(node)
+            and (cotangent.branches_by_element or _is_computed(tensor))
+        ):
+            taken = fit(constant(True) if cotangent.mask is None else cotangent.mask, node)
+            passed = _checked_cotangent(node, tensor, gradient, None, branch)
+            yield tensor, Cotangent(passed.value, mask_for(tensor, _moved_mask(node, 0, taken)), branch)
+        elif node.op.kind == "elementwise" or cotangent.mask is None:
             yield tensor, _checked_cotangent(node, tensor, gradient, cotangent.mask, branch)
         elif _only_moves(node):  # it makes no NaN, and a sparse gradient must stay sparse
             mask = (
@@ -275,8 +289,13 @@ def _through_rule(node: Tensor, cotangents: list[Cotangent]) -> Iterator[tuple[T
             if _continuous(x):
                 yield x, Cotangent(value, mask, True)
         return
-    for x, gradient, clean in zip(node.inputs, found, confined(found, cotangents, first), strict=True):
-        if gradient is not None and _continuous(x):
+    values = [gradient.value if isinstance(gradient, Masked) else gradient for gradient in found]
+    for x, gradient, clean in zip(node.inputs, found, confined(values, cotangents, first), strict=True):
+        if gradient is None or not _continuous(x):
+            continue
+        if clean and isinstance(gradient, Masked):
+            yield x, _checked_cotangent(node, x, Masked(clean.value, gradient.mask), clean.mask, True)
+        else:
             passed = _checked_cotangent(node, x, clean.value if clean else gradient, None, True)
             yield x, Cotangent(passed.value, mask_for(x, clean.mask), True) if clean else passed
 
@@ -317,14 +336,38 @@ def _only_moves(node: Tensor) -> bool:
     return moves and not overriding(node, _active.get())
 
 
+def _drops_elements(node: Tensor) -> bool:
+    """Whether `node` picks from its first input by index arrays, or overwrites some of it."""
+    if isinstance(node.op, IndexMap):
+        picks = node.op.gradient_rule is None and any(table.shape != () for table in node.inputs[1:])
+        return picks and _only_moves(node)
+    return isinstance(node.op, Scatter) and node.op.mode == "set" and _only_moves(node)
+
+
+def _is_computed(tensor: Tensor) -> bool:
+    """Whether arithmetic, whose rule could turn a zero gradient into NaN, may lie behind `tensor`."""
+    for _ in range(_MAX_MOVES):
+        if tensor.body is not None and is_transparent(tensor):
+            tensor = tensor.body
+        elif isinstance(tensor.op, IndexMap | Scatter) and tensor.inputs:
+            tensor = tensor.inputs[0]
+        else:
+            return tensor.op.kind in ("elementwise", "reduction", "cumulative", "composite")
+    return True
+
+
 def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:
     """The mask for one input of an op that only moves elements."""
     if isinstance(node.op, IndexMap):
         x, *tables = node.inputs
         return node.op.scatters["gradient"].apply((x, mask, *tables), node.attrs)
     if isinstance(node.op, Scatter):
-        moved = (mask, *node.inputs[2:])
-        return mask if position == 0 else node.op.map.apply(moved, {**node.attrs, LINEAR: True})
+        tables = node.inputs[2:]
+        if position == 0:
+            return (
+                node.op.apply((mask, constant(False), *tables), node.attrs) if node.op.mode == "set" else mask
+            )
+        return node.op.map.apply((mask, *tables), {**node.attrs, LINEAR: True})
     return _apply_rule(node, mask)[position]
 
 

@@ -6,6 +6,7 @@ feeds of a plan, which is found by the structure of the rest.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
@@ -18,17 +19,19 @@ from opweave.autodiff.cotangents import Cotangent
 from opweave.autodiff.reverse import cotangents_for
 from opweave.dtypes import is_float, is_inexact, is_integer
 from opweave.errors import GradientError, NoValueError
+from opweave.execution.advice import advice, is_unasked
 from opweave.execution.known import COMPUTED, FIXED, MAX_BYTES, VARYING, Reads, make_room, recall, remember
 from opweave.execution.plans import Plans
 from opweave.execution.structure import Structure
+from opweave.graph.frozen import Frozen
 from opweave.graph.indices import axes_of
 from opweave.graph.leaves import CONSTANT, INPUT
 from opweave.graph.node_type import results
 from opweave.graph.sizes import unknowns_in
-from opweave.graph.source_info import current, users_line
-from opweave.graph.tensor import Tensor
+from opweave.graph.source_info import current
+from opweave.graph.tensor import Tensor, next_serial
 from opweave.graph.values import HasValue, Use, differentiated, first_traced
-from opweave.graph.variable import VARIABLE, Variable
+from opweave.graph.variable import VARIABLE, Variable, VariableState
 from opweave.ir.primitives import GATHER
 from opweave.ir.program import Program
 from opweave.kinds.index_map import IndexMap
@@ -44,15 +47,6 @@ _NODE_BYTES = 8192  # about what a plan holds for each node
 _STRETCH, _LONGEST_STRETCH = threshold(256, small=3), threshold(4096, small=12)  # in nodes
 # Rewrites go by such numbers, as in `x**2` and `x * 1`, so they are compiled in. All others are fed.
 _COMPILED_IN = frozenset(n / 2 for n in range(-8, 9))
-
-_INSTEAD = {
-    Use.LOOK: "use ow.print",
-    Use.SIZE: "leave the size symbolic",
-    Use.CHOICE: "choose with ow.where or ow.cond, and loop with ow.while_loop",
-    Use.NUMBER: "write opweave's functions in the place of Python's, such as ow.cos(x) for math.cos(x)",
-    Use.ARRAY: "write opweave's functions in the place of NumPy's, such as ow.stack(xs) for np.array(xs) "
-    "and ow.asarray(array)[i] for array[i]",
-}
 
 
 @dataclass
@@ -84,7 +78,11 @@ def value_of(tensor: Tensor, use: Use, fixed: bool) -> np.ndarray:
     if info.within or info.order or info.written is not None:
         where = "a gradient rule" if info.order else "an op's function"
         _refuse(tensor, use, f"{where} must serve for all values")
-    if use in (Use.NUMBER, Use.ARRAY) and differentiated.get() and _has_gradient(tensor):
+    if (
+        use in (Use.NUMBER, Use.ARRAY)
+        and differentiated.get()
+        and any(_reached(tensor, differentiated.get()))
+    ):
         _refuse(tensor, use, "its gradient would be lost (ow.stop_gradient says that this is meant)")
     fixed = fixed or first_traced.get() is not None
     request = _cut(tensor, use, fixed)
@@ -98,18 +96,30 @@ def value_of(tensor: Tensor, use: Use, fixed: bool) -> np.ndarray:
 
 
 def _refuse(tensor: Tensor, use: Use, reason: str) -> NoReturn:
-    raise NoValueError(
-        f"{tensor.summary()} has no value {use.value}, as {reason}: {_INSTEAD[use]}, at {users_line()}"
-    )
+    raise NoValueError(f"{tensor.summary()} has no value {use.value}, as {reason}: {advice(use)}")
 
 
-def _has_gradient(tensor: Tensor) -> bool:
+def _reached(tensor: Tensor, sources: Sequence[Tensor]) -> list[bool]:
+    """Return for each source whether a gradient leads to it from `tensor`."""
     if not is_inexact(tensor.dtype):
-        return False
+        return [False] * len(sources)
     try:
-        return any(cotangents_for([tensor], [Cotangent(tensor)], differentiated.get(), ()))
+        return list(map(bool, cotangents_for([tensor], [Cotangent(tensor)], sources, ())))
     except GradientError:
-        return True
+        return [True] * len(sources)
+
+
+def note_conversion(tensor: Tensor, use: Use, copied: bool) -> None:
+    """Mark the variables whose gradients would miss this value, if it came back into a graph."""
+    if isinstance(tensor, Variable):
+        read = [tensor]
+    else:  # a tensor from before a gradient, such as its loss, is only being logged
+        found = recall(tensor)
+        read = [x for x in (found[1].variables if found else ()) if x.differentiated_at < tensor.serial]
+    read = [x for x in read if not (x.frozen and x.frozen.is_open(x))]
+    if read and is_unasked(use, copied):
+        for variable in itertools.compress(read, _reached(tensor, read)):
+            variable.frozen = Frozen(int(variable.state[VariableState.VERSION]), advice(use), next_serial())
 
 
 def _ends_of_stretches(nodes: Sequence[Tensor]) -> Iterator[list[Tensor]]:
@@ -278,4 +288,4 @@ def _as_view(request: _Request) -> np.ndarray | None:
     return found
 
 
-HasValue.compute = value_of
+HasValue.compute, HasValue.note_conversion = value_of, note_conversion

@@ -33,6 +33,11 @@ def _both_ways(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]
     return _forward(name), lambda self, other: getattr(core_ops, name)(other, self)
 
 
+def _equality(name: str) -> Any:
+    """Beside None, Python's own answer, so that `t == None` and `t in [None]` are False."""
+    return lambda self, other: NotImplemented if other is None else getattr(core_ops, name)(self, other)
+
+
 class _UfuncHook:
     """NumPy finds this on the class. A masked array asks the instance, and defers only if that has None."""
 
@@ -201,8 +206,8 @@ class Tensor(HasValue):
     __rshift__, __rrshift__ = _both_ways("bitwise_right_shift")
     __lt__, __le__ = _forward("less"), _forward("less_equal")
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
-    __eq__: Any = _forward("equal")
-    __ne__: Any = _forward("not_equal")
+    __eq__: Any = _equality("equal")
+    __ne__: Any = _equality("not_equal")
     __neg__, __pos__ = _forward("negative"), _forward("positive")
     __abs__, __invert__ = _forward("abs"), _forward("bitwise_invert")
     __getitem__, astype = _forward("getitem"), _forward("astype")
@@ -213,7 +218,7 @@ class Tensor(HasValue):
     conj, conjugate, ravel, flatten, copy = map(_forward, "conj conj ravel ravel copy".split())
     squeeze, swapaxes, take, repeat = map(_forward, "squeeze swapaxes take repeat".split())
     diagonal, trace, searchsorted = map(_forward, "diagonal trace searchsorted".split())
-    real, imag = property(_forward("real")), property(_forward("imag"))
+    real, imag, flat = property(_forward("real")), property(_forward("imag")), property(_forward("ravel"))
     T, mT = property(_forward("transpose")), property(_forward("matrix_transpose"))  # noqa: N815
 
 
@@ -229,3 +234,10 @@ def walk(
                 seen.add(source)
                 stack.append(source)
     return sorted(seen, key=lambda tensor: tensor.serial)
+
+
+def walk_since(
+    first: int, roots: Iterable[Tensor], sources: Callable[[Tensor], Iterable[Tensor]] = Tensor.sources
+) -> list[Tensor]:
+    """`walk`, but not through tensors from before the serial `first`, which can read nothing after it."""
+    return walk(roots, lambda tensor: sources(tensor) if tensor.serial >= first else ())

@@ -59,6 +59,8 @@ class HasValue:
     name: Any
     # `compute(tensor, use, fixed)` gives a read-only array. With `fixed`, it must come from constants alone.
     compute: ClassVar[Callable[[Any, Use, bool], np.ndarray]]
+    # `note_conversion(tensor, use, copied)` follows each conversion that Python or NumPy has started.
+    note_conversion: ClassVar[Callable[[Any, Use, bool], None]]
 
     def numpy(self) -> np.ndarray:
         """Return the value as a new array."""
@@ -86,13 +88,19 @@ class HasValue:
         return self.compute(Use.CHOICE, _asked_by_opweave()).__index__()
 
     def __float__(self) -> float:
-        return float(self.compute(Use.NUMBER, _asked_by_opweave()))
+        return float(self._converted(Use.NUMBER, _asked_by_opweave()))
 
     def __complex__(self) -> complex:
-        return complex(self.compute(Use.NUMBER, _asked_by_opweave()))
+        return complex(self._converted(Use.NUMBER, _asked_by_opweave()))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.compute(Use.ARRAY, _asked_by_opweave()), dtype, copy=copy is not False)
+        array = self._converted(Use.ARRAY, _asked_by_opweave(), copied=copy is True)
+        return np.array(array, dtype, copy=copy is not False)
+
+    def _converted(self, use: Use, fixed: bool, *, copied: bool = False) -> np.ndarray:
+        array = self.compute(use, fixed)
+        self.note_conversion(use, copied)
+        return array
 
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None

@@ -34,7 +34,7 @@ class VariableState(IntEnum):
 class Variable(Tensor):
     """A tensor whose value compiled functions read and update. It copies the array that it is given."""
 
-    __slots__ = ("_buffers", "lock", "mirrors", "state")
+    __slots__ = ("_buffers", "differentiated_at", "frozen", "lock", "mirrors", "state")
 
     def __init__(self, value: Any, name: str | None = None, dtype: Any = None) -> None:
         array = plain_array(value, dtype)
@@ -44,6 +44,8 @@ class Variable(Tensor):
         self.state = np.array([self._buffers[0].ctypes.data, 0, 0], np.int64)
         self.lock = SharedLock()
         self.mirrors: dict[str, Any] = {}  # its copies on devices, by name
+        self.frozen: Any = None  # see graph/frozen.py
+        self.differentiated_at = -1  # the serial at the last `ow.gradients` for it
 
     def numpy(self) -> np.ndarray:
         """Return a copy of the value."""

@@ -127,6 +127,9 @@ class Weak(Tensor):
         return _watched(core_ops.abs(self), lambda: self * 1.0)
 
 
+Weak.__name__ = "Tensor"  # in messages, Python's own among them
+
+
 class WeakArray(np.ndarray):
     """An array that a transformed function computed from Python numbers alone. Passed back, it is weak."""
 

@@ -62,6 +62,7 @@ class Op(NodeType):
     tangent_rule: Callable[..., Any] | None = None
     variant_function: Callable[..., Any] | None = None
     variant_keywords: tuple[str, ...] = ()
+    variant_below = 0  # a call with fewer arguments than this goes to the variant
     checked_order, checked_in_float32 = sys.maxsize, True
 
     def __init__(self, function: Callable[..., Any], *, name: str | None = None, version: int = 1) -> None:
@@ -150,6 +151,7 @@ class Op(NodeType):
         """Declare a function that takes the op's arguments and more, and stands in when a call gives those.
 
         It builds the result from ops, usually from this one. That is how `ow.sum` takes `where=`.
+        If it has defaults for arguments that the op needs, it also stands in when a call leaves those out.
         """
         refuse_to_replace(self.variant_function or self.function, function, f"the variant of {self.name}")
         parameters = inspect.signature(function).parameters.values()
@@ -157,6 +159,8 @@ class Op(NodeType):
         self.variant_keywords = tuple(
             p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in self.parameters.names
         )
+        needed = len(self.parameters.names) - len(self.parameters.defaults)
+        self.variant_below = needed if sum(p.default is p.empty for p in parameters) < needed else 0
         return function
 
     def samples(self, sampler: Declared) -> Declared:
@@ -183,7 +187,10 @@ class Op(NodeType):
             return self.apply(inputs, attrs)
 
         try:
-            if kwargs and self.variant_function and not kwargs.keys().isdisjoint(self.variant_keywords):
+            if self.variant_function and (
+                len(args) + len(kwargs) < self.variant_below
+                or not kwargs.keys().isdisjoint(self.variant_keywords)
+            ):
                 return self.variant_function(*args, **kwargs)
             values, attrs = self.parameters.bind(args, kwargs)
             if all(type(value) is Tensor for value in values):

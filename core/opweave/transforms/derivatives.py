@@ -28,11 +28,12 @@ from opweave.graph.arrays import cast_within_kind
 from opweave.graph.effects import handed_on
 from opweave.graph.leaves import as_tensor
 from opweave.graph.source_info import users_line
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import Tensor, walk_since
 from opweave.graph.values import differentiating
 from opweave.graph.variable import Variable
 from opweave.graph.weak import Weak, is_number, strong, weakened
 from opweave.registry import core_ops
+from opweave.transforms.samples import with_known_samples
 from opweave.transforms.tracing import (
     Results,
     as_result,
@@ -96,7 +97,9 @@ class Trace:
     def _call(self, function: Callable[..., Any], args: Any, kwargs: Any, numbers: list[int]) -> list[Any]:
         self.given: dict[Tensor, np.ndarray] = {}
         self._own: dict[Tensor, Tensor | None] = {}
-        wanted = {number: tree_map(self._source, args[number]) for number in dict.fromkeys(numbers)}
+        wanted = {
+            n: tree_map(functools.partial(self._source, args[n]), args[n]) for n in dict.fromkeys(numbers)
+        }
         traced = [wanted[n] if n in wanted else changed(self._fixed, arg) for n, arg in enumerate(args)]
         kwargs = {name: changed(self._held, arg) for name, arg in kwargs.items()}
         self._stand_ins = _origins.get() | self._own
@@ -111,10 +114,15 @@ class Trace:
                 tensor.known = None
         return traced
 
-    def _source(self, leaf: Any) -> Tensor:
+    def _source(self, argument: Any, leaf: Any) -> Tensor:
         tensor = self._tensor(leaf)
         if not is_inexact(tensor.dtype):
-            raise TypeError(f"{self.name}: cannot differentiate for an argument of dtype {tensor.dtype}")
+            leaves, tree = flatten(argument)
+            path = next((path for x, path in zip(leaves, tree.paths(), strict=True) if x is leaf), ())
+            part = f", in its part {'.'.join(map(str, path))}" if path else ""
+            raise TypeError(
+                f"{self.name}: cannot differentiate for an argument of dtype {tensor.dtype}{part}"
+            )
         if isinstance(leaf, Variable) and leaf in pending_values():
             raise GradientError(
                 f"{self.name}: a call in this trace has updated {leaf.name}: take the derivative first"
@@ -150,8 +158,8 @@ class Trace:
         fed.known = Known([cast_within_kind(self.given[fed], fed.dtype)], FIXED)
         return tensor
 
-    def _graph(self) -> list[Tensor]:
-        return walk(leaf for leaf in flatten(self.result)[0] if isinstance(leaf, Tensor))
+    def _graph(self, first: int = 0) -> list[Tensor]:
+        return walk_since(first, (leaf for leaf in flatten(self.result)[0] if isinstance(leaf, Tensor)))
 
     def _read_directly(self) -> dict[Tensor, _Direct]:
         """By stand-in, the tensors whose direct uses count.
@@ -162,7 +170,7 @@ class Trace:
         origins = {x: origin for x, origin in self._own.items() if origin is not None}
         if not origins:
             return {}
-        graph = self._graph()
+        graph = self._graph(min(strong(origin).serial for origin in origins.values()))
         used = set(graph)
         read = {x for node in graph if node not in self._stand_ins for x in (*node.sources(), *node.inputs)}
         read.update(strong(leaf) for leaf in flatten(self.result)[0] if isinstance(leaf, Tensor))
@@ -229,7 +237,8 @@ class Trace:
         if self.symbolic:
             return handed_on(outputs, effects)
         results = Results(outputs, that_can_run(effects, self.given))
-        function = Function(list(self.given), results.tensors, {}, "cpu", self.name, draws=draws)
+        tensors = with_known_samples(results.tensors)
+        function = Function(list(self.given), tensors, {}, "cpu", self.name, draws=draws)
         return results.restored(function(*self.given.values()))
 
     def as_constants(self, outputs: Any) -> Any:

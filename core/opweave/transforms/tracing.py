@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.errors import NoValueError
 from opweave.graph.arrays import as_array
 from opweave.graph.effects import Collecting, token_for
 from opweave.graph.leaves import INPUT, as_tensor, input, plain_array, widest
@@ -27,6 +28,11 @@ def tracing() -> Iterator[list[Tensor]]:
     try:
         with Collecting() as effects:
             yield effects
+    except ValueError as error:
+        # For `array[i] = tensor`, NumPy covers our error with one about sequences.
+        if isinstance(error.__cause__, NoValueError) and "with a sequence" in str(error):
+            raise NoValueError(*error.__cause__.args).with_traceback(error.__traceback__) from None
+        raise
     finally:
         first_traced.reset(token)
 

@@ -28,6 +28,11 @@ def fmod(dividend: Any, divisor: Any) -> Any:
     return math.copysign(rest, x) if (abs(times) < 2.0**26) & (abs(y) < math.inf) else np.fmod(x, y)
 
 
+@ow.scalar_body(math.fmod, dtypes=("float64",))
+def _(dividend: Any, divisor: Any) -> Any:
+    return np.fmod(dividend, divisor)  # Numba has only NumPy's
+
+
 def _register(format: Format) -> None:
     name, real, _, bias = format
     large, lift = 2.0 ** (2 * bias // 5), 2.0 ** (7 * bias // 10)  # so that no square leaves the range

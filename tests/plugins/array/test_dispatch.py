@@ -2,6 +2,7 @@
 
 import io
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,6 +27,9 @@ def inputs():
 
 
 DISPATCHED = table("""
+a[0].clip(0, v); np.logaddexp.accumulate(x, 1); special.zeta(v + 1); special.zeta(2, v); np.where(x > 0)[1]
+np.lib.stride_tricks.sliding_window_view(x, 2, -1); np.lib.stride_tricks.sliding_window_view(x, (2, 2))
+x.flat[4]
 np.sin(x); np.abs(x); np.power(v, a); np.arctan2(1, x); np.matmul(x, a); np.divmod(v, 0.5)[1]
 a + v; a[0] / v; a @ v; a > v; a == v; np.float64(2) ** x; np.float32(2) < x; np.ma.ones(3) * v
 np.sum(x); np.sum(x, 0, None, None, True); np.sum(a=x, axis=1, dtype="float32"); np.std(x, 1, None, None, 1)
@@ -150,3 +154,85 @@ def test_what_we_lack_says_what_to_write_and_where(expression, advice):
 def test_a_gradient_is_not_dropped_where_numpy_asks_for_a_value(expression):
     with pytest.raises(ow.NoValueError, match="gradient would be lost"):
         ow.grad(lambda v: ow.sum(run(expression, {"v": v}) * v))(ARRAYS["v"])
+
+
+def through_an_argument(x):
+    def accumulate(out):
+        out += x**2
+
+    accumulate(a := np.zeros(3))
+    return np.sum(a) + x[2]
+
+
+def through_rows(x):
+    a = np.zeros((2, 3))
+    for row in a:
+        row += x
+    return a.sum() + x[2]
+
+
+def through_a_second_name(x):
+    a = b = np.ones(3)
+    a *= x
+    return b.sum() + x[2]
+
+
+def beside_a_view(x):
+    a = np.zeros(3)
+    view = a[1:]
+    a -= x
+    return view.sum() + x[2]
+
+
+def into_a_slice(x):
+    a = np.zeros(4)
+    a[1:] += x
+    return a.sum() + x[2]
+
+
+@pytest.mark.parametrize(
+    "f", [through_an_argument, through_rows, through_a_second_name, beside_a_view, into_a_slice]
+)
+def test_a_write_that_others_could_see_is_made_or_refused(f):
+    v = ARRAYS["v"]
+    assert float(f(ow.asarray(v))) == pytest.approx(f(v), rel=1e-15)
+    for call in (lambda: ow.jit(f)(v), lambda: ow.grad(f)(v), lambda: f(ow.Variable(v))):
+        with pytest.raises(ow.NoValueError, match=r"would miss the change.*\.at\[i\].*test_dispatch.py"):
+            call()
+
+
+def test_an_array_with_one_holder_becomes_a_tensor():
+    def f(x):
+        reshaped, holder, items = np.ones(6).reshape(2, 3), SimpleNamespace(a=np.ones(3)), [np.ones(3)]
+        for _ in range(2):
+            reshaped += x
+            holder.a *= x
+            items[0] -= x
+        return np.sum(reshaped + holder.a + items[0])
+
+    for _ in range(12):  # Python specialises code that has run a few times
+        slope = ow.grad(f)(ARRAYS["v"])
+    np.testing.assert_allclose(slope, 4 * ARRAYS["v"], rtol=1e-15)
+
+
+@pytest.mark.parametrize("statement", ["a[0] = v[0] ** 2", "a[:] = v", "a[[0, 2]] += v[:2]", "a[1] += v[0]"])
+@pytest.mark.parametrize("transform", [ow.grad, ow.jit])
+def test_storing_into_an_array_names_at(statement, transform):
+    with pytest.raises(ow.NoValueError, match=r"\.at\[i\]\.set\(v\), at <string>:1"):
+        transform(lambda v: exec(statement, {"a": np.zeros(3), "v": v}))(ARRAYS["v"])
+
+
+@pytest.mark.parametrize(
+    ("expression", "advice"),
+    [
+        ("special.logsumexp(v)", "ow.special.logsumexp for"),
+        ("special.softmax(v)", "ow.special.softmax for"),
+        ("scipy.linalg.expm(v * a)", "ow.linalg.expm for"),
+        ("scipy.linalg.solve(a, v)", "ow.linalg.solve for"),
+        ("scipy.fft.dct(v)", "ow.fft.dct for"),
+        ("scipy.linalg.hankel(v)", "scipy.linalg.hankel takes only arrays"),
+    ],
+)
+def test_scipys_other_functions_name_ours(expression, advice):
+    with pytest.raises(ow.NoValueError, match=f"{advice}.*, at <string>:1"):
+        run(expression, {"scipy": scipy, **inputs()})

@@ -171,3 +171,18 @@ def test_slices_of_unknown_sizes_keep_useful_shapes():
     assert x[1:].shape == x[:-1].shape
     assert x[::-1, None].shape == (x.shape[0], 1, 3)
     assert ow.evaluate(x[n : n + 2, 0], {x: X[0, :, :3, 0], n: 2}).tolist() == [40]
+
+
+def test_where_with_a_mask_alone():
+    mask = np.array([[0, 2, 0], [1, 0, 3]])
+    found = ow.where(mask)
+    assert type(found) is tuple
+    assert [axis.tolist() for axis in found] == [[0, 1, 1], [1, 0, 2]]
+    with pytest.raises(ValueError, match="both x and y"):
+        ow.where(mask, 1)
+
+
+def test_a_tensor_is_not_none():
+    x = ow.input("x", (2,))
+    assert x not in [None]
+    assert x != None  # noqa: E711
