@@ -7,6 +7,7 @@ plugins, and each plugin as a whole under its entry-point name, such as `ow.nn`.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
+from opweave import derivation as _derivation  # noqa: F401 (it gives elementwise ops their gradients)
 from opweave import dtypes, registry, vectors
 from opweave.autodiff.cotangents import Masked, routing
 from opweave.autodiff.custom import custom_gradient
@@ -16,7 +17,6 @@ from opweave.autodiff.reverse import gradients
 from opweave.checker.failure import CheckError
 from opweave.checker.verdict import check, op_names
 from opweave.compiler.rules import rewrite
-from opweave.derivation import partials as _partials  # noqa: F401 (elementwise ops get their gradients from it)
 from opweave.dtypes import as_dtype
 from opweave.errors import (
     DeviceError,

@@ -193,9 +193,7 @@ def test_a_reduction_that_depends_on_its_grouping(start, combine):
 
 
 def test_arithmetic_that_float32_cannot_hold():
-    op = ow.elementwise(lambda x: (x + 1e5) - 1e5)
-    op.check_only(order=0)  # differences lose their digits too
-    assert failure(op).check == "float32 against float64"
+    assert failure(ow.elementwise(lambda x: (x + 1e5) - 1e5)).check == "float32 against float64"
 
 
 def test_default_samples_keep_to_the_domain_and_other_kinds_have_none():

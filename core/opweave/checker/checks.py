@@ -40,14 +40,17 @@ class Checks:
         yield "shape rule", self._shapes
         yield "expected values", self._expected
         yield "fused against unfused", self._fusion
+        # Where the rules are derived, differences fail because the formula cancels, which this check names.
+        derived = self.op.kind == "elementwise" and self.op.gradient_rule is None
+        single = [("float32 against float64", self._single)] * self.op.checked_in_float32
+        yield from single if derived else ()
         for level in range(1, self.order + 1):
             name = f"{_ORDINALS.get(level, f'{level}th')} derivative"
             yield name, functools.partial(self._derivatives, level)
         yield from self._transforms()
         for declared in ("unknown sizes", "unknown rank"):
             yield declared, functools.partial(self._declared, declared)
-        if self.op.checked_in_float32:
-            yield "float32 against float64", self._single
+        yield from () if derived else single
         for device in filter(is_usable, installed_devices()):
             yield f"CPU against {device.name.upper()}", functools.partial(self._on_device, device.name)
         if self.op.plugin is not None:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from opweave.graph.leaves import constant
 from opweave.graph.source_info import here
 from opweave.graph.spec import broadcast_shapes
 from opweave.graph.tensor import Tensor
-from opweave.kinds.elementwise import Derivative, Elementwise, Partial
+from opweave.kinds.elementwise import Elementwise, Partial
 from opweave.kinds.op import Attrs, Inputs
 from opweave.kinds.snapshot import Snapshot
 from opweave.registry import core_ops
@@ -59,11 +60,12 @@ def partial_derivative(op: Elementwise, inputs: Inputs, attrs: Attrs, partials: 
                 (y,) = for_each_row(lambda *xs: [derivative(_on_one_element, *xs)], rows)
                 return core_ops.reshape(y, shape)
     except NotDerivableError as error:
-        place = f" ({error.place})" if error.place else ""
+        code = op.function.__code__
+        place = error.place or f"{Path(code.co_filename).name}:{code.co_firstlineno}"
         name = op.name if op.name.isidentifier() else "op"
         arguments = ", ".join(["dy", "y", *op.parameters.tensors, *["*"] * bool(attrs), *attrs])
         raise GradientError(
-            f"{op.name} has no gradient, and none can be derived from its function, which {error}{place}. "
+            f"{op.name} has no gradient, and none can be derived from its function, which {error} ({place}). "
             f"Declare a rule ({arguments}) with @{name}.gradient, or call {name}.no_gradient() if it is "
             f"piecewise constant, at {here().source}"
         ) from None
@@ -118,6 +120,3 @@ def _with_neighbours(xs: Sequence[Tensor]) -> list[Tensor]:
         return core_ops.stack([x, registry.public_name("stop_gradient")(x + nudge * (1 + abs(x)))])
 
     return [paired(n, x) if is_inexact(x.dtype) else x for n, x in enumerate(xs)]
-
-
-Derivative.derive = staticmethod(partial_derivative)
