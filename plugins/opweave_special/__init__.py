@@ -10,6 +10,7 @@ from opweave_special.gammas import (
     gamma,
     gammaln,
     gammasgn,
+    loggamma,
     multigammaln,
     polygamma,
     rgamma,
@@ -25,16 +26,17 @@ from opweave_special.incomplete_gamma import (
 from opweave_special.logistic import expit, log_expit, log_softmax, logit, logsumexp, softmax
 from opweave_special.modified_bessel import i0, i0e, i1, i1e, k0, k0e, k1, k1e
 from opweave_special.normal import erfcx, log_ndtr, ndtr
+from opweave_special.powers import boxcox, boxcox1p, exprel
 from opweave_special.quantiles import erfcinv, erfinv, ndtri, ndtri_exp
 from opweave_special.zetas import zeta
 
 erf, erfc, psi = ow.erf, ow.erfc, digamma
 
 __all__ = [
-    "beta", "betainc", "betaincinv", "betaln", "binom", "comb", "digamma", "entr", "erf", "erfc", "erfcinv",
-    "erfcx", "erfinv", "expit", "factorial", "gamma", "gamma_quantile_slope", "gammainc", "gammaincc",
-    "gammainccinv", "gammaincinv", "gammaln", "gammasgn", "i0", "i0e", "i1", "i1e", "j0", "j1", "k0", "k0e",
-    "k1", "k1e", "kl_div", "log_expit", "log_ndtr", "log_softmax", "logit", "logsumexp", "multigammaln",
-    "ndtr", "ndtri", "ndtri_exp", "poch", "polygamma", "psi", "rel_entr", "rgamma", "softmax", "xlog1py",
-    "xlogy", "y0", "y1", "zeta",
+    "beta", "betainc", "betaincinv", "betaln", "binom", "boxcox", "boxcox1p", "comb", "digamma", "entr",
+    "erf", "erfc", "erfcinv", "erfcx", "erfinv", "expit", "exprel", "factorial", "gamma",
+    "gamma_quantile_slope", "gammainc", "gammaincc", "gammainccinv", "gammaincinv", "gammaln", "gammasgn",
+    "i0", "i0e", "i1", "i1e", "j0", "j1", "k0", "k0e", "k1", "k1e", "kl_div", "log_expit", "log_ndtr",
+    "log_softmax", "loggamma", "logit", "logsumexp", "multigammaln", "ndtr", "ndtri", "ndtri_exp", "poch",
+    "polygamma", "psi", "rel_entr", "rgamma", "softmax", "xlog1py", "xlogy", "y0", "y1", "zeta",
 ]  # fmt: skip

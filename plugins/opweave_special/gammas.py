@@ -40,6 +40,12 @@ def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
     return dy * digamma(x)
 
 
+def loggamma(z: Any) -> Tensor:
+    """`gammaln`, but NaN for negative numbers, where SciPy's function is complex."""
+    z = as_float(z)
+    return ow.where(z < 0, math.nan, gammaln(z))
+
+
 @ow.elementwise(types=real)
 def gammasgn(x: Any) -> Any:
     """The sign of `gamma(x)`."""

@@ -46,7 +46,7 @@ LANE_BY_LANE = [
     Exempt("gcd", f"{SIGNED} {UNSIGNED}", Cause.LOOP),
     # So do series, continued fractions and quadratures. Numba's whole power of a float64 can also raise.
     Exempt("betainc gammainc gammaincc gamma_quantile_slope polygamma_difference", REAL, Cause.LOOP),
-    Exempt("tail_ratio i0_derivative j0_derivative", REAL, Cause.LOOP),
+    Exempt("exprel_derivative tail_ratio i0_derivative j0_derivative", REAL, Cause.LOOP),
     Exempt("beta_moment gamma_moment ie_derivative ke_derivative", "float32", Cause.LOOP),
     Exempt("beta_moment gamma_moment ie_derivative ke_derivative", "float64", Cause.RAISE),
     # These are SciPy's functions, for all arguments or for the hard ones.

@@ -53,6 +53,9 @@ _SECTIONS = [
     *_each("betainc betaincinv", 3.0, 1.0, (None, 2.5, 0.375)),
     *_each("betainc betaincinv", 3.0, 1.0, (2.5, None, 0.375)),
     *_each("betainc betaincinv", 0.5, 0.3, (2.5, 1.5, None)),
+    *_each("exprel", 0.0, 2.0),
+    *_each("loggamma", 3.5, 1.5),
+    *_each("boxcox boxcox1p", 0.0, 1.0, (2.25, None)),
     _Section("multigammaln", 4.0, 1.5, (None, 3)),
 ]
 

@@ -17,9 +17,9 @@ from opweave_cpu.codegen import scalar_reader, vectorize
 EDGES = [-np.inf, -2, -1, -0.5, -0.0, 0, 0.5, 1, 2, np.inf, np.nan]
 ARGUMENTS = {
     1: """digamma entr erfcinv erfcx erfinv expit factorial gamma gammaln gammasgn i0 i0e i1 i1e j0 j1 k0 k0e
-        k1 k1e log_expit log_ndtr logit ndtr ndtri ndtri_exp rgamma y0 y1 zeta""",
+        k1 k1e log_expit log_ndtr logit ndtr ndtri ndtri_exp rgamma y0 y1 zeta exprel loggamma""",
     2: """beta betaln binom comb gammainc gammaincc gammainccinv gammaincinv kl_div poch polygamma rel_entr
-        xlog1py xlogy zeta""",
+        xlog1py xlogy zeta boxcox boxcox1p""",
     3: "betainc betaincinv",
 }
 QUICK = ("digamma", "gammaln", "logit", "ndtri", "xlogy")
