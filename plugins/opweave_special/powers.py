@@ -23,8 +23,8 @@ def exprel_derivative(x: Any, *, order: int = 1) -> Any:
     grown = math.exp(x)
     if not abs(x) < order + 1.0:  # by parts, which cancels nearer to 0
         value = exprel(x)
-        for n in range(1, order + 1):
-            value = (grown - n * value) / x
+        for k in range(1, order + 1):
+            value = (grown - k * value) / x
         return grown if grown == math.inf else value
     n = order + 1.0
     term = total = 1.0 / n
