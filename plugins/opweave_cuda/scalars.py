@@ -63,13 +63,14 @@ def _dialect() -> Any:
 
 def _natives() -> dict[tuple[Any, str], Callable[..., Any]]:
     """Return stand-ins by function and kind of dtype: a GPU has its own library, but few of NumPy's names."""
-    found: dict[tuple[Any, str], Callable[..., Any]] = {(operator.pow, "f"): math.pow}
+    found: dict[tuple[Any, str], Callable[..., Any]] = {(operator.pow, "f"): math.pow, (np.abs, "c"): abs}
     for name in (*_IN_MATH, *_RENAMED):
         short = _RENAMED.get(name, name)
         for original in filter(None, (getattr(np, name, None), getattr(math, short))):
             found[original, "f"] = getattr(math, short)
             if hasattr(cmath, short):
                 found[original, "c"] = getattr(cmath, short)
+    found[math.gamma, "f4"] = math.gamma  # its body computes in float64
     libdevice = driver.module("libdevice")
     for name in ("floor", "ceil", "trunc", "rint"):
         found[getattr(np, name), "f4"], found[getattr(np, name), "f8"] = (

@@ -17,11 +17,11 @@ import opweave as ow
 from opweave import Sample, Tensor, vectors
 from opweave_linalg.lapack import hold_threads, lapack, release_threads
 from opweave_linalg.operands import (
-    LOOPED,
     UNROLLED,
     Broadcast,
     as_matrices,
     conjugated,
+    diagonal_of,
     elements_of,
     epsilon,
     from_elements,
@@ -34,11 +34,14 @@ from opweave_linalg.operands import (
 )
 from opweave_linalg.triangular import substituted, transposition
 
+_LOOPED = 64  # rows up to which plain loops beat LAPACK
+_SHARED = 512  # rows from which threads share one matrix
+_PANEL, _MOST_PANELS = 96, 24  # columns that LAPACK then takes at a time
 _getrf = lapack("getrf")
 
 
 class Factors(NamedTuple):
-    """`L` below the diagonal and `U` on and above it, transposed. Step `i` swapped the rows `i`, `swaps[i]`."""
+    """`L` and `U` in one transposed matrix. Step `i` swapped row `i` with row `swaps[i]`."""
 
     columns: Tensor
     swaps: Tensor
@@ -76,49 +79,53 @@ def _size(x: Any) -> Any:
     return abs(x.real) + abs(x.imag)
 
 
-def _by_loops(columns: Any, swaps: Any) -> None:
-    n, m = np.uint64(columns.shape[0]), np.uint64(columns.shape[1])
-    for k in range(np.uint64(len(swaps))):
-        best, largest, rest = k, _size(columns[k, k]), np.uint64(k + 1)
-        for i in range(rest, m):
-            size = _size(columns[k, i])
+def _copy(source: Any, target: Any, count: int) -> None:
+    for k in range(0, count, vectors.lanes(target)):
+        vectors.store(target + k, vectors.load(source + k, count - k), count - k)
+
+
+def _by_loops(x: Any, n: int, m: int, swaps: Any) -> None:
+    """Factor in place, as LAPACK would. `x` points to `n` columns of `m` elements."""
+    for k in range(len(swaps)):
+        column, best, largest = x + k * m, k, _size(x[k * m + k])
+        for i in range(k + 1, m):
+            size = _size(column[i])
             best, largest = (i, size) if size > largest else (best, largest)
         swaps[k] = best + 1
-        for j in range(n):
-            columns[j, k], columns[j, best] = columns[j, best], columns[j, k]
-        if largest != 0:
-            for i in range(rest, m):
-                columns[k, i] /= columns[k, k]
-        for j in range(rest, n):
-            factor = columns[j, k]
-            for i in range(rest, m):
-                columns[j, i] -= columns[k, i] * factor
+        for j in range(0, n * m if best != k else 0, m):
+            x[j + k], x[j + best] = x[j + best], x[j + k]
+        pivot = column[k]
+        for i in range(k + 1, m if largest != 0 else 0):
+            column[i] /= pivot
+        for i in range(k + 1, m, vectors.lanes(x)):
+            multipliers = vectors.load(column + i, m - i)
+            for j in range(k + 1, n):
+                other = x + j * m
+                vectors.store(other + i, vectors.load(other + i, m - i) - multipliers * other[k], m - i)
 
 
 @_eliminate.cpu
 def _(given: Any, out: Any, all_swaps: Any, *, tolerance: float, part: Any) -> None:
-    n, m = np.uint64(given.shape[1]), np.uint64(given.shape[2])
-    looped = n <= LOOPED and m <= LOOPED
+    _, n, m = given.shape
+    looped = n <= _LOOPED and m <= _LOOPED
     if not looped:
         hold_threads()
     for s in ow.share(part, len(given)):
-        matrix, columns, swaps = given[s], out[s], all_swaps[s]
-        for j in range(n):
-            for i in range(m):
-                columns[j, i] = matrix[j, i]
+        x, swaps = vectors.pointer(out, out) + s * n * m, all_swaps[s]
+        _copy(vectors.pointer(given, out) + s * n * m, x, n * m)
         if looped:
-            _by_loops(columns, swaps)
+            _by_loops(x, n, m, swaps)
         else:
-            _getrf(m, n, columns, m, swaps)
-        for k in range(np.uint64(len(swaps))):
+            _getrf(m, n, x, m, swaps)
+        for k in range(len(swaps)):
             swaps[k] -= 1
-            pivot, bound, terms = _size(columns[k, k]), 0.0, 0.0
+            pivot, bound, terms = _size(x[k * m + k]), 0.0, 0.0
             for j in range(k):
-                bound += _size(columns[k, j])
+                bound += _size(x[k * m + j])
             if pivot < 2 * tolerance * bound:  # no multiplier is larger, and they lie far apart in memory
                 for j in range(k):
-                    terms += _size(columns[j, k] * columns[k, j])
-                columns[k, k] = 0 if pivot < tolerance * terms else columns[k, k]
+                    terms += _size(x[j * m + k] * x[k * m + j])
+                x[k * m + k] = 0 if pivot < tolerance * terms else x[k * m + k]
     if not looped:
         release_threads()
 
@@ -137,8 +144,50 @@ def _(columns: Tensor, *, tolerance: float) -> tuple[Tensor, Tensor] | None:
     *stack, n, m = columns.shape
     if not columns.size:
         return columns, ow.zeros((*stack, min(n, m)), np.int32)
-    if max(n, m) > UNROLLED:
+    if max(n, m) <= UNROLLED:
+        return _unrolled(columns, tolerance)
+    if n != m or n < _SHARED or math.prod(stack) > 1 or ow.dtypes.is_complex(columns.dtype):
         return None
+    columns, swaps = _by_panels(ow.matrix_transpose(columns))
+    pivots, terms = (
+        diagonal_of(columns),
+        ow.sum(ow.triu(size_of(columns * ow.matrix_transpose(columns)), 1), -2),
+    )
+    return ow.set_diagonal(columns, ow.where(size_of(pivots) < tolerance * terms, 0, pivots)), swaps
+
+
+def _by_panels(rest: Tensor) -> Factors:
+    """Factor square matrices a few columns at a time, mostly by products that threads share."""
+    n, columns, turn = rest.shape[-1], ow.zeros_like(rest), ow.matrix_transpose
+    width = max(_PANEL, n // _MOST_PANELS)
+    starts, panels = range(0, n, width), []
+    for start in starts:
+        panels.append(panel := Factors(*_eliminate(turn(rest[..., :width]), 0.0)))
+        if start + width < n:
+            # Unlike swaps, a gather of rows fuses with its reader.
+            order, right = _places(panel.swaps, n - start), rest[..., width:]
+            top, bottom = (ow.take_along_axis(right, rows, -2) for rows in ow.split(order, [width], -2))
+            above = substituted(panel.columns[..., :width], top, lower=False, transposed=True, unit=True)
+            rest = bottom - turn(panel.columns[..., width:]) @ above
+            columns = columns.at[..., start + width :, start : start + width].set(turn(above))
+    swaps = ow.concatenate([panel.swaps + start for panel, start in zip(panels, starts, strict=True)], -1)
+    for (factor, _), start in zip(panels, starts, strict=True):
+        end = min(start + width, n)
+        below = ow.take_along_axis(factor[..., width:], turn(_places(swaps[..., end:] - end, n - end)), -1)
+        columns = (
+            columns.at[..., start:end, start:end].set(factor[..., :width]).at[..., start:end, end:].set(below)
+        )
+    return Factors(columns, swaps)
+
+
+def _places(swaps: Tensor, count: Any, *, undo: bool = False) -> Tensor:
+    """Return, as a column, the indices of the rows that `swap_rows` would give."""
+    rows = ow.broadcast_to(ow.arange(count, dtype=np.float64)[:, None], (*swaps.shape[:-1], count, 1))
+    return ow.as_tensor(swap_rows(rows, swaps, undo), np.int32)
+
+
+def _unrolled(columns: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
+    *stack, n, m = columns.shape
     rows, swaps = [list(row) for row in zip(*elements_of(columns), strict=True)], []
     for k in range(min(n, m)):
         best, largest = ow.full(stack, k, np.int32), size_of(rows[k][k])
@@ -226,8 +275,7 @@ def _(given: Any, swaps: Any, out: Any, *, undo: bool, part: Any) -> None:
             vectors.pointer(given, out) + s * rows * columns,
             vectors.pointer(out, out) + s * rows * columns,
         )
-        for k in range(0, rows * columns, vectors.lanes(x)):
-            vectors.store(x + k, vectors.load(source + k, rows * columns - k), rows * columns - k)
+        _copy(source, x, rows * columns)
         for step in range(steps):
             i = steps - 1 - step if undo else step
             other = swaps[s, i]
@@ -282,7 +330,7 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 
 
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Tensor, Tensor]:
-    """The pair `(lu, piv)` for `lu_solve`: `L` and `U` in one matrix, and the row that each row swapped with."""
+    """The pair `(lu, piv)` for `lu_solve`: `L` and `U` in one matrix, and the rows that were swapped."""
     return _lu_factor(a)
 
 
@@ -300,14 +348,12 @@ def lu(
     packed, swaps = _lu_factor(a)
     if packed.shape is None:
         raise ow.ShapeError("lu: the rank of a must be known")
-    *stack, m, _ = packed.shape
-    k = swaps.shape[-1]
+    m, k = packed.shape[-2], swaps.shape[-1]
     lower, upper = (
         ow.tril(packed[..., :k], -1) + ow.eye(m, k, dtype=packed.dtype),
         ow.triu(packed[..., :k, :]),
     )
-    rows = ow.broadcast_to(ow.arange(m, dtype=np.float64)[:, None], (*stack, m, 1))
-    places = ow.as_tensor(swap_rows(rows, swaps, undo=True), np.int32)
+    places = _places(swaps, m, undo=True)
     if permute_l:
         return ow.take_along_axis(lower, places, -2), upper
     if p_indices:
@@ -343,7 +389,7 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 def lu_solve(
     lu_and_piv: tuple[Any, Any], b: Any, trans: Any = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Tensor:
-    """Solves `a @ x = b` from `lu_factor(a)`; with `trans` 1 or 2, for the transpose or the adjoint of `a`."""
+    """Solves `a @ x = b` from `lu_factor(a)`; with `trans` 1 or 2, for the transpose or the adjoint."""
     if not isinstance(lu_and_piv, tuple | list) or len(lu_and_piv) != 2:
         raise TypeError("lu_solve: the first argument must be a pair (lu, piv), as from lu_factor")
     return _lu_solve(*lu_and_piv, b, trans)

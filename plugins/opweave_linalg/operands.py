@@ -12,7 +12,6 @@ import opweave as ow
 from opweave import Sample, Tensor
 
 UNROLLED = 4  # up to this many rows, a matrix is written out as arithmetic on its elements
-LOOPED = 16  # up to this many, plain loops beat a call of LAPACK
 
 
 def result_dtype(*tensors: Tensor) -> np.dtype:
@@ -38,7 +37,7 @@ def require_matrices(a: Tensor) -> None:
 def square_size(a: Tensor) -> Any:
     """Return the number of rows of a stack of square matrices, or raise."""
     require_matrices(a)
-    return ow.same_size(*a.shape[-2:], "needs square matrices, not {} by {}")
+    return ow.same_size(a.shape[-2], a.shape[-1], "needs square matrices, not {} by {}")
 
 
 def smaller_size(a: Tensor) -> Any:
@@ -82,7 +81,7 @@ def from_elements(rows: list[list[Tensor]]) -> Tensor:
 
 
 def as_matrices(b: Tensor, rows: Any) -> Tensor:
-    """Return right-hand sides as a stack of matrices. As in NumPy 2, only a tensor of one axis is a vector."""
+    """Return right-hand sides as a stack of matrices. As in NumPy 2, only one axis makes a vector."""
     if not b.ndim:
         raise ValueError("b must be a vector, a matrix or a stack of matrices")
     ow.same_size(rows, b.shape[-min(b.ndim, 2)], "the matrix has {} rows but b has {}")

@@ -1,5 +1,6 @@
 """Partial sorts, and sorts by several keys."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -33,7 +34,7 @@ def _(rows: Tensor, _ranks: Tensor) -> list[ow.Spec]:
     return [ow.Spec(shape, rows.dtype), ow.Spec(shape, bool)]
 
 
-def _split(keys: Any, places: Any, low: int, high: int, pivot: Any, equal_too: bool) -> int:
+def _split(keys: Any, places: Any, low: int, high: int, pivot: Any, equal_too: bool) -> Any:
     """Move the keys below `pivot` to the front without a branch, and give their end."""
     front = np.uint64(low)  # unsigned, so that Numba adds no test for an index from the end
     for i in range(np.uint64(low), np.uint64(high)):
@@ -44,7 +45,7 @@ def _split(keys: Any, places: Any, low: int, high: int, pivot: Any, equal_too: b
     return np.int64(front)
 
 
-def _pivot(keys: Any, low: int, high: int, state: int) -> Any:
+def _pivot(keys: Any, low: int, high: int, state: Any) -> Any:
     """The median of three random keys, so that no order of the data is slow."""
     width, mask = high - low, (1 << _DRAW) - 1
     a = keys[low + (((state >> 4) & mask) * width >> _DRAW)]
@@ -118,26 +119,30 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(rows, np.arange(1, 9, 2)[None], expect=np.argsort(rows))
 
 
+def _partitioned(rows: Tensor, ranks: Tensor) -> Tensor:
+    return ow.argsort(rows) if ow.dtypes.is_complex(rows.dtype) else partition_order(comparable(rows), ranks)
+
+
 @ow.composite
 def order_statistics(rows: Tensor, ranks: Tensor) -> Tensor:
     """The elements that each row would have at `ranks` if it were sorted. Ties share the gradient equally."""
-    places = ow.take_along_axis(partition_order(comparable(rows), ranks), ranks)
-    return ow.take_along_axis(rows, places)
+    return ow.take_along_axis(rows, ow.take_along_axis(_partitioned(rows, ranks), ranks))
 
 
 @order_statistics.gradient
 def _(dy: Tensor, y: Tensor, rows: Tensor, _ranks: Tensor) -> Any:
     y, rows, dy = comparable(y), comparable(rows), comparable(dy)
-    if isinstance(y.shape[1], int) and y.shape[1] <= _FEW_RANKS:
+    if ow.dtypes.is_complex(y.dtype) or (isinstance(y.shape[1], int) and y.shape[1] <= _FEW_RANKS):
         hits = [rows == y[:, k, None] for k in range(y.shape[1])]
         shares = [dy[:, k, None] / ow.sum(cast(hit, dy.dtype), 1, True) for k, hit in enumerate(hits)]
-        return sum(ow.where(hit, share, 0) for hit, share in zip(hits, shares, strict=True)), None
+        total = sum(ow.where(hit, share, 0) for hit, share in zip(hits, shares, strict=True))
+        return ow.Masked(total, functools.reduce(ow.logical_or, hits, ow.constant(False))), None
     levels = ow.sort(y)
     slots = ow.minimum(binary_search(levels, rows, False), y.shape[1] - 1)
     hit, zeros = ow.take_along_axis(levels, slots) == rows, ow.zeros_like(dy)
     totals = ow.take_along_axis.add_into(zeros, dy, binary_search(levels, y, False))
     ties = ow.take_along_axis.add_into(zeros, cast(hit, dy.dtype), slots)
-    return ow.where(hit, ow.take_along_axis(totals / ow.maximum(ties, 1), slots), 0), None
+    return ow.Masked(ow.take_along_axis(totals / ow.maximum(ties, 1), slots), hit), None
 
 
 @order_statistics.samples
@@ -160,10 +165,10 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introsele
     a, kth = ow.ravel(a) if axis is None else operand(a), ow.ravel(kth)
     require_integers(kth, "argpartition: kth")
     axis = ow.normalize_axis(axis or 0, a.ndim)
-    if ow.dtypes.is_complex(a.dtype) or a.size == 0:
+    if a.size == 0:
         return ow.argsort(a, axis)
     ranks = ow.take(ow.positions(a.shape[axis]), kth)  # counted from the front, and checked
-    order = partition_order(comparable(as_rows(a, (axis,))), ranks[None])
+    order = _partitioned(as_rows(a, (axis,)), ranks[None])
     return ow.moveaxis(ow.reshape(order, ow.moveaxis(a, axis, -1).shape), -1, axis)
 
 

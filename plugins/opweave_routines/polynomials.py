@@ -10,7 +10,17 @@ import opweave as ow
 from opweave import Sample, Tensor
 from opweave_routines.checks import required
 from opweave_routines.convolution import convolve
-from opweave_routines.operands import at_least, cast, inexact, operand, promoted, require_rank, widened
+from opweave_routines.operands import (
+    as_floats,
+    at_least,
+    cast,
+    inexact,
+    operand,
+    promoted,
+    require_rank,
+    require_real,
+    widened,
+)
 
 _UNROLLED = 64  # more coefficients than these make a loop
 
@@ -104,7 +114,7 @@ def polymul(a1: Any, a2: Any) -> Tensor:
 
 def polydiv(u: Any, v: Any) -> tuple[Tensor, Tensor]:
     """The quotient and the remainder. Leading zeros stay, so that their sizes do not depend on the data."""
-    u, v = map(inexact, promoted(*ow.as_tensors([_coefficients(p, "polydiv") for p in (u, v)])))
+    u, v = (_coefficients(p, "polydiv") for p in as_floats(u, v))
     if len(u) < at_least(len(v), 1, "polydiv: the size of v"):
         return ow.zeros(1, u.dtype), u
 
@@ -164,7 +174,7 @@ def polyfit(
     `w` multiplies the residuals. `full` adds the results of `linalg.lstsq` and `rcond`. `cov` adds the
     coefficients' covariance, which is scaled by the residuals unless it is "unscaled".
     """
-    x, y = promoted(*map(widened, ow.as_tensors([operand(x), operand(y)])))
+    x, y = map(widened, as_floats(x, y))
     require_rank(x, 1, "polyfit: x")
     if y.ndim not in (1, 2):
         raise ow.ShapeError(f"polyfit: y must be a vector or a matrix, but has the shape {y.shape}")
@@ -183,9 +193,10 @@ def polyfit(
     found = scaled / ow.reshape(scale, (scale.size, *trailing))
     if full or not cov:
         return (found, *details, rcond) if full else found
+    require_real(x, "polyfit: for cov, the points")
     inverse = ow.linalg.pinv(design / scale, 0) / scale[:, None]
     unscaled = ow.reshape(inverse @ inverse.T, (scale.size, scale.size, *trailing))
     if cov == "unscaled":
         return found, unscaled
     freedom = at_least(count - scale.size, 1, "polyfit: for cov, the number of points beyond deg + 1")
-    return found, unscaled * (ow.sum(abs(design @ found - y) ** 2, 0) / freedom)
+    return found, unscaled * (ow.sum((design @ found - y) ** 2, 0) / freedom)

@@ -12,12 +12,11 @@ import opweave as ow
 from opweave import Tensor
 from opweave_special.asymptotics import LARGE, deviance, stirling_remainder
 from opweave_special.betas import betaln
-from opweave_special.gammas import polygamma_difference, trigamma
-from opweave_special.precision import from_scipy, in_double
+from opweave_special.gammas import digamma_difference, polygamma_difference, trigamma
+from opweave_special.precision import TOLERANCE, from_scipy, in_double, weight_first
 from opweave_special.quadrature import panel_width, tail_integral
-from opweave_special.samples import POSITIVE, PROBABILITY, sample, slope
+from opweave_special.samples import POSITIVE, PROBABILITY, sample
 
-_EPSILON = 2.0**-54
 _MAX_SUMMED = 1000.0  # the continued fraction loses digits in proportion to a + b
 _MAX_TERMS = 1000
 _inverse = from_scipy("__pyx_fuse_0betaincinv")
@@ -54,7 +53,7 @@ def _moment(a: Any, b: Any, x: Any, upper: Any, first: Any, second: Any, j: Any,
     return _integral((b, a, y, x, second, first, k, j) if upper else (a, b, x, y, first, second, j, k))
 
 
-def _fraction(a: Any, b: Any, x: Any) -> Any:
+def _fraction(a: Any, b: Any, x: Any, tolerance: Any) -> Any:
     """The lower tail over the weight: the odd convergents of its continued fraction, by their differences."""
     odd = -(a + b) * x / (a + 1.0)
     ratio = term = total = 1.0 / (1.0 + odd)
@@ -66,26 +65,28 @@ def _fraction(a: Any, b: Any, x: Any) -> Any:
         ratio = 1.0 / (1.0 + even + odd + part)
         term *= -part * ratio
         total += term
-        if not abs(term) > _EPSILON * total:
+        if not abs(term) > tolerance * total:
             break
     return total / a
 
 
-@in_double
-def betainc(a: Any, b: Any, x: Any) -> Any:
-    """The regularised incomplete beta function: the probability below `x` under the shapes `a` and `b`."""
+def _weight(a: Any, b: Any, x: Any) -> Any:
+    return math.exp(_log_weight(a, b, x))
+
+
+def _lower_tail(a: Any, b: Any, x: Any, weight: Any, *, tolerance: float) -> Any:
     if not (a >= 0.0 and b >= 0.0 and 0.0 <= x <= 1.0) or (a == b and (a == 0.0 or a == math.inf)):
         return math.nan
     if x == 0.0 or x == 1.0:
         return x
     if min(a, b) == 0.0 or max(a, b) == math.inf:
         return 1.0 if a < b else 0.0
-    weight, upper = math.exp(_log_weight(a, b, x)), x > (a + 1.0) / (a + b + 2.0)
+    upper = x > (a + 1.0) / (a + b + 2.0)
     if weight == 0.0:
         return 1.0 if upper else 0.0
     if a + b <= _MAX_SUMMED:
         p, q, t = (b, a, 1.0 - x) if upper else (a, b, x)
-        found = weight * _fraction(p, q, t)
+        found = weight * _fraction(p, q, t, tolerance)
     else:
         found = weight * _moment(a, b, x, upper, 0.0, 0.0, 0, 0)
     if upper and found > 0.98:  # the complement has too few digits left
@@ -93,15 +94,21 @@ def betainc(a: Any, b: Any, x: Any) -> Any:
     return 1.0 - found if upper else min(found, 1.0)
 
 
+@weight_first(_weight, _lower_tail)
+def betainc(a: Any, b: Any, x: Any, *, tolerance: float = TOLERANCE) -> Any:
+    """The regularised incomplete beta function: the probability below `x` under the shapes `a` and `b`."""
+    return _lower_tail(a, b, x, _weight(a, b, x), tolerance=tolerance)
+
+
 @betainc.gradient
-def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Any:
+def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor, **_attrs: Any) -> Any:
     density = beta_density(a, b, x)
     return *(dy * _inside(x, density * moment) for moment in _first_moments(a, b, x, y)), dy * density
 
 
 def _first_moments(a: Tensor, b: Tensor, x: Tensor, below: Tensor) -> list[Tensor]:
     side = ow.sign(below - 0.5)  # over the smaller tail, the moments do not cancel
-    return [beta_moment(a, b, x, side, orders) for orders in ((1, 0), (0, 1))]
+    return [beta_moment(a, b, x, side, *orders) for orders in ((1, 0), (0, 1))]
 
 
 def _inside(x: Tensor, value: Tensor) -> Tensor:
@@ -109,7 +116,7 @@ def _inside(x: Tensor, value: Tensor) -> Tensor:
 
 
 def _scores(a: Tensor, b: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    return ow.log(x) + polygamma_difference(a, b), ow.log1p(-x) + polygamma_difference(b, a)
+    return ow.log(x) + digamma_difference(a, b), ow.log1p(-x) + digamma_difference(b, a)
 
 
 def _log_slope(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
@@ -137,28 +144,28 @@ def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Any:
 
 
 @in_double
-def beta_moment(a: Any, b: Any, x: Any, side: Any, *, orders: tuple[int, int] = (1, 0)) -> Any:
-    """The integral up to `x` of the scores' powers times the density, over the density at `x`.
+def beta_moment(a: Any, b: Any, x: Any, side: Any, *, j: int = 1, k: int = 0) -> Any:
+    """The integral up to `x` of the scores' powers `j` and `k` times the density, over the density at `x`.
 
     It starts at 0 where `side` is negative, and else at 1.
     """
     if not (min(a, b) > 0.0 and max(a, b) < math.inf and 0.0 < x < 1.0):
         return math.nan
-    first, second = math.log(x) + polygamma_difference(a, b), math.log1p(-x) + polygamma_difference(b, a)
-    found = x * (1.0 - x) * _moment(a, b, x, side > 0.0, first, second, orders[0], orders[1])
+    first, second = math.log(x) + digamma_difference(a, b), math.log1p(-x) + digamma_difference(b, a)
+    found = x * (1.0 - x) * _moment(a, b, x, side > 0.0, first, second, j, k)
     return -found if side > 0.0 else found
 
 
 @beta_moment.gradient
-def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor, side: Tensor, *, orders: Any) -> Any:
-    (j, k), (first, second), cross = orders, _scores(a, b, x), trigamma(a + b)
-    in_a = beta_moment(a, b, x, side, (j + 1, k)) - y * first
-    in_b = beta_moment(a, b, x, side, (j, k + 1)) - y * second
+def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, x: Tensor, side: Tensor, *, j: int, k: int) -> Any:
+    (first, second), cross = _scores(a, b, x), trigamma(a + b)
+    in_a = beta_moment(a, b, x, side, j + 1, k) - y * first
+    in_b = beta_moment(a, b, x, side, j, k + 1) - y * second
     if j:
-        lower = j * beta_moment(a, b, x, side, (j - 1, k))
+        lower = j * beta_moment(a, b, x, side, j - 1, k)
         in_a, in_b = in_a + lower * polygamma_difference(a, b, 1), in_b + lower * cross
     if k:
-        lower = k * beta_moment(a, b, x, side, (j, k - 1))
+        lower = k * beta_moment(a, b, x, side, j, k - 1)
         in_a, in_b = in_a + lower * cross, in_b + lower * polygamma_difference(b, a, 1)
     return dy * in_a, dy * in_b, dy * (first**j * second**k - y * _log_slope(a, b, x)), None
 
@@ -178,11 +185,8 @@ def _plain_density(scipy: Any, a: Any, b: Any, x: Any) -> Any:
     return np.exp(scipy.xlogy(a - 1, x) + scipy.xlog1py(b - 1, -x) - scipy.betaln(a, b))
 
 
-def _plain_moment(scipy: Any, a: Any, b: Any, x: Any, _side: Any) -> Any:
-    return slope(lambda a: scipy.betainc(a, b, x), a) / _plain_density(scipy, a, b, x)
-
-
 sample(betainc, POSITIVE, POSITIVE, PROBABILITY)
 sample(betaincinv, POSITIVE, POSITIVE, PROBABILITY)
 sample(beta_density, POSITIVE, POSITIVE, PROBABILITY, like=_plain_density)
-sample(beta_moment, (0.8, 4.0), (0.8, 4.0), (0.2, 0.8), (-1.0, 1.0), like=_plain_moment)
+# For b = 1 the tail is x**a.
+sample(beta_moment, POSITIVE, (1, 1), (0.2, 0.8), (-1, 1), like=lambda _, a, _b, x, _side: x * np.log(x) / a)

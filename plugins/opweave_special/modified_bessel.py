@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 import opweave as ow
 from opweave_special import coefficients as fitted
 from opweave_special.bessel import by_equation, by_series, chain
@@ -97,19 +95,18 @@ def k1e(x: Any) -> Any:
 
 
 @ow.elementwise(types=real)
-def i0_derivative(x: Any, *, order: int = 2) -> Any:
-    """A derivative of `i0`, from the second on."""
-    if order == 2:
-        return 0.5 if abs(x) < 1e-10 else i0(x) - i1(x) / x
+def i1_slope(x: Any) -> Any:
+    """The derivative of `i1`."""
+    if abs(x) < 8.0:
+        return _near_i0(x) - ow.fma(x * x, fitted.I1(x * x), 0.5)
+    half = math.exp(0.5 * abs(x))
+    return half * (_far_i0e(abs(x)) - _far_i1e(x) / x) * half
+
+
+@in_double
+def i0_derivative(x: Any, *, order: int = 3) -> Any:
+    """A higher derivative of `i0`."""
     return by_series(x, 1.0, order) if abs(x) < order else by_equation(x, i0(x), i1(x), 1.0, order)
-
-
-@ow.elementwise(types=real)
-def k0_derivative(x: Any, *, order: int = 2) -> Any:
-    """A derivative of `k0`, from the second on."""
-    if x == 0.0:
-        return -math.inf if order % 2 else math.inf
-    return by_equation(x, k0(x), -k1(x), 1.0, order)
 
 
 @ow.elementwise(types=real)
@@ -143,12 +140,12 @@ def ie_derivative(x: Any, *, nu: int = 0, order: int = 2) -> Any:
     a = abs(x)
     if a == math.inf:
         return 0.0
-    step = min(math.pi, (10.0 + 0.5 * order) / math.sqrt(a)) / _ANGLES
+    step = 2.0 * math.asin(min(1.0, math.sqrt((22.0 + 2.0 * order) / a))) / _ANGLES  # the rest is negligible
     total = 0.0
     for k in range(_ANGLES):
         fall = -2.0 * math.sin(0.5 * (k + 0.5) * step) ** 2
         total += fall**order * math.exp(a * fall) * (1.0 + nu * fall)
-    return total * step / math.pi * (np.sign(x) if (nu + order) % 2 else 1.0)
+    return total * step / math.pi * (1.0 if (nu + order) % 2 == 0 or x > 0.0 else -1.0 if x else 0.0)
 
 
 @in_double
@@ -165,24 +162,25 @@ def ke_derivative(x: Any, *, nu: int = 0, order: int = 2) -> Any:
 
 
 i0.gradient(lambda dy, _y, x: dy * i1(x))
-i1.gradient(lambda dy, _y, x: dy * i0_derivative(x))
+i1.gradient(lambda dy, _y, x: dy * i1_slope(x))
+i1_slope.gradient(lambda dy, _y, x: dy * i0_derivative(x))
 k0.gradient(lambda dy, _y, x: -dy * k1(x))
-k1.gradient(lambda dy, _y, x: -dy * k0_derivative(x))
+k1.gradient(lambda dy, y, x: -dy * (k0(x) + y / x))
 i0e.gradient(lambda dy, _y, x: dy * ie_slope(x, 0))
 i1e.gradient(lambda dy, _y, x: dy * ie_slope(x, 1))
 k0e.gradient(lambda dy, _y, x: dy * ke_slope(x, 0))
 k1e.gradient(lambda dy, _y, x: dy * ke_slope(x, 1))
 ie_slope.gradient(lambda dy, _y, x, *, nu: dy * ie_derivative(x, nu))
 ke_slope.gradient(lambda dy, _y, x, *, nu: dy * ke_derivative(x, nu))
-for _derivative in (i0_derivative, k0_derivative, ie_derivative, ke_derivative):
+for _derivative in (i0_derivative, ie_derivative, ke_derivative):
     chain(_derivative)
 
 for _op in (i0, i1, i0e, i1e):
     sample(_op, (-12.0, 12.0))
 for _op in (k0, k1, k0e, k1e):
     sample(_op, (0.3, 4.0))
-sample(i0_derivative, (-9.0, 9.0), like=lambda scipy, x: scipy.ivp(0, x, 2))
-sample(k0_derivative, POSITIVE, like=lambda scipy, x: scipy.kvp(0, x, 2))
+sample(i0_derivative, (-9.0, 9.0), like=lambda scipy, x: scipy.ivp(0, x, 3))
+sample(i1_slope, (-12.0, 12.0), like=lambda scipy, x: scipy.ivp(1, x))
 sample(ie_slope, POSITIVE, like=lambda scipy, x: scipy.i1e(x) - scipy.i0e(x))
 sample(ke_slope, POSITIVE, like=lambda scipy, x: scipy.k0e(x) - scipy.k1e(x))
 sample(ie_derivative, POSITIVE, like=lambda scipy, x: 2 * scipy.i0e(x) - (2 + 1 / x) * scipy.i1e(x))

@@ -25,11 +25,11 @@ def _matrices(b: Builder, x: Ref, *, definite: bool = False) -> Ref:
     column = b.call(
         "multiply", b.call("astype", column, dtype.name), (0.3 + 0.4j if dtype.kind == "c" else 0.5) / n
     )
-    heavy = 2 * np.eye(n, dtype=dtype)
+    heavy = 2 * np.eye(n, dtype=dtype)  # as a plain leaf, which no loop or vmap varies
     return b.call(
         "add",
         b.call("multiply", column, row),
-        b.leaf(heavy if definite else b.rng.permutation(heavy), "constant"),
+        Builder.leaf(b, heavy if definite else b.rng.permutation(heavy), "constant"),
     )
 
 
@@ -73,7 +73,7 @@ def _identity(a: Value) -> Value:
 
 
 def _regular(a: Value) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the matrices, how far a factorisation may move their elements, and which are not known at all."""
+    """Return the matrices, how far a factorisation may move their elements, and which are unknown."""
     unknown = ~(np.isfinite(a.array) & (a.error < 0.1 / a.shape[-1])).all((-2, -1), keepdims=True)
     array = np.where(unknown, np.eye(a.shape[-1]), a.array)
     moves = np.where(unknown, 0, a.error) + 4 * bounded.rounding(

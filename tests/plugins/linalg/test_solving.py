@@ -153,6 +153,29 @@ def test_lu_of_any_shape(shape, rng):
     assert_close((gradient * direction).sum(), expected, 1e-8, abs(gradient * direction).sum())
 
 
+@slow
+def test_a_matrix_that_threads_share(rng):
+    a = draw(rng, (530, 530))
+    packed, pivots = run(linalg.lu_factor, a)
+    assert pivots.tolist() == scipy.linalg.lu_factor(a)[1].tolist()
+    assert_near(packed, scipy.linalg.lu_factor(a)[0], 1e-11)
+    a = np.eye(530)
+    a[1::264, 1::264] = np.arange(1, 10).reshape(3, 3) / 10
+    assert np.isnan(run(linalg.solve, a, np.ones(530))).all()
+    with pytest.raises(ow.NumericsError, match=r"^inv gives nan"):
+        run(linalg.inv, a, check_numerics=True)
+
+
+@slow
+@pytest.mark.parametrize("options", [(0, True, False), (1, True, True), (0, False, True), (1, False, False)])
+def test_a_triangular_solve_by_blocks(options, rng):
+    a, b = regular(rng, (2, 400, 400), definite=True), draw(rng, (400, 100))
+    a[1, 200, 200] = 0
+    good, other = run(lambda a, b: linalg.solve_triangular(a, b, *options), a, b)
+    assert_near(good, scipy.linalg.solve_triangular(a[0], b, *options), 1e-13)
+    assert (np.isfinite if options[-1] else np.isnan)(other).all()
+
+
 stacks = st.lists(st.sampled_from([1, 2, 0]), max_size=2).map(tuple)
 
 
@@ -303,6 +326,11 @@ def test_a_tridiagonal_solve_pivots_and_takes_either_length(rng):
     assert_near(run(linalg.tridiagonal_solve, below, np.zeros(6), above, b), wanted, 1e-12)
 
 
+def test_a_tridiagonal_matrix_that_is_singular_but_for_rounding():
+    below, middle, above = [0, 0.3, 0, 1, 1, 1], [0.1, 0.9, 4, 4, 4, 4], [0.3, 0, 1, 1, 1, 0]
+    assert np.isnan(run(linalg.tridiagonal_solve, *np.array([below, middle, above]), np.ones(6))).all()
+
+
 def specialised(function, *arrays):
     stages = {}
     with backend.pipeline.observing(stages.__setitem__):
@@ -331,6 +359,7 @@ def test_vmap_does_not_repeat_a_shared_matrix(rng):
         (lambda: linalg.inv(np.ones((2, 3))), ow.ShapeError, "inv: needs square matrices, not 2 by 3"),
         (lambda: linalg.cholesky(np.ones(3)), ow.ShapeError, "cholesky: needs a matrix"),
         (lambda: linalg.solve(np.eye(2), np.ones(3)), ow.ShapeError, "has 2 rows but b has 3"),
+        (lambda: linalg.cholesky(np.eye(2), True), TypeError, "1 positional argument"),
         (lambda: linalg.solve(np.eye(2), 1.0), ow.ShapeError, "b must be a vector"),
         (lambda: linalg.solve_triangular(np.eye(2), np.ones(2), 3), ValueError, "trans must be"),
         (lambda: linalg.cho_solve(np.eye(2), np.ones(2)), TypeError, "must be a pair"),
@@ -342,6 +371,16 @@ def test_vmap_does_not_repeat_a_shared_matrix(rng):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@slow
+@pytest.mark.parametrize(("n", "devices"), [(2, {"cuda"}), (7, {"cuda", "cpu"})])
+def test_small_matrices_run_on_a_gpu_and_others_beside_it(n, devices, rng):
+    pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
+    a, x = regular(rng, (2, n, n), definite=True), ow.input("a", (2, n, n), "float64")
+    function = ow.compile([x], linalg.solve(x, linalg.cholesky(x)), device="cuda")
+    assert_near(function(a), np.linalg.solve(a, np.linalg.cholesky(a)), 1e-13)
+    assert {kernel.device for kernel, _ in function.timings().kernels} == {*devices, "transfer"}
 
 
 @slow
