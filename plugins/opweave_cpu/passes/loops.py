@@ -17,6 +17,7 @@ from opweave.backend import (
     as_sum,
     axes_of,
     bodies_of,
+    dynamic_in,
     gather,
     hint,
     is_dynamic,
@@ -63,6 +64,8 @@ def is_small(body: Body, *, with_loops: bool = False) -> bool:
 
 
 def loops_briefly(node: Tensor) -> bool:
+    if dynamic_in([x.shape for x in (node, *node.inputs)]):
+        return False
     if node.op is DOT:
         return small_product(node) is not None and all(x.size <= SMALL for x in (node, *node.inputs))
     op: Any = node.op
