@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from opweave.graph.memo import memoising
 from opweave import registry
 from opweave.errors import FileError, PluginError
 from opweave.execution.function import Function, compile
@@ -73,6 +74,7 @@ def is_model(path: AnyPath) -> bool:
 
 
 @young_collections_only()
+@memoising()
 def load(path: AnyPath, *, strict: bool = True, **options: Any) -> Any:
     """The function, or the dict of them, that `ow.save` wrote. It runs no code from the file.
 

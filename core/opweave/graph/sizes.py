@@ -153,6 +153,7 @@ class Size(Symbolic):
 
     def __init__(self, terms: dict[_Monomial, int]) -> None:
         self.terms = terms
+        self._hash: int | None = None
 
     @staticmethod
     def of(atom: Unknown | Formula) -> Size:
@@ -165,21 +166,26 @@ class Size(Symbolic):
         return atom.arguments if isinstance(atom, Formula) and is_call else ()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Size) and self.terms == other.terms
+        return self is other or (isinstance(other, Size) and self.terms == other.terms)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, (Size, *_INTEGERS)):
             return Symbolic.__add__(self, other)
-        total = Counter(self.terms)
-        total.update(_terms(other))
+        total = dict(self.terms)
+        for monomial, factor in _terms(other).items():
+            total[monomial] = total.get(monomial, 0) + factor
         return _polynomial(total)
 
     def __mul__(self, other: Any) -> Any:
         if not isinstance(other, (Size, *_INTEGERS)):
             return Symbolic.__mul__(self, other)
+        if type(other) is int:
+            return self if other == 1 else _polynomial({m: a * other for m, a in self.terms.items()})
         total: Counter[_Monomial] = Counter()
         for left, a in self.terms.items():
             for right, b in _terms(other).items():

@@ -54,7 +54,7 @@ class Tensor(HasValue):
     built, so sorting by it puts every tensor after all that it reads.
     """
 
-    __slots__ = "__weakref__ attrs body dtype inputs known label op info serial shape specs".split()
+    __slots__ = "__weakref__ _sources attrs body dtype inputs known label op info serial shape specs".split()
     shape: Any  # a tuple of ints and Sizes, or None where the rank is unknown
     dtype: np.dtype
     specs: tuple[Spec, ...] | None
@@ -72,6 +72,7 @@ class Tensor(HasValue):
         self.op, self.inputs, self.attrs, self.body, self.label = op, inputs, attrs, body, label
         self.info: SourceInfo = here()
         self.serial = next_serial()
+        self._sources = None if body is not None or (attrs and op.has_symbolic_attrs) else inputs
         self.known: Any = None  # its value, if that has been asked for
         if isinstance(spec, tuple):
             self.specs, self.dtype, self.shape = spec, np.dtype(bool), ()
@@ -102,15 +103,12 @@ class Tensor(HasValue):
 
     def sources(self) -> tuple[Tensor, ...]:
         """The tensors whose values or shapes are needed to compute this one."""
-        if self.body is not None:
-            values, waiting = (self.body,), self.attrs.get(CHECKS)
-        elif not self.attrs or not self.op.has_symbolic_attrs:
-            return self.inputs
-        else:
-            values, waiting = self.inputs, tuple(self.attrs.values())
-        if not waiting:
-            return values
-        return (*values, *[u.tensor for u in unknowns_in(waiting) if not isinstance(u, Named)])
+        if self._sources is None:
+            values = self.inputs if self.body is None else (self.body,)
+            waiting = tuple(self.attrs.values()) if self.body is None else self.attrs.get(CHECKS)
+            unknowns = unknowns_in(waiting) if waiting else ()
+            self._sources = (*values, *[u.tensor for u in unknowns if not isinstance(u, Named)])
+        return self._sources
 
     def named(self, name: str) -> Tensor:
         """An equal tensor under a name, for `probe` and the inspector."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.dtypes import DTYPES, as_dtype
 from opweave.graph.arrays import aligned_empty, cast_within_kind
 from opweave.graph.leaves import Leaf, plain_array
 from opweave.graph.spec import Spec
@@ -37,8 +38,9 @@ class Variable(Tensor):
     __slots__ = ("_buffers", "differentiated_at", "frozen", "lock", "mirrors", "state")
 
     def __init__(self, value: Any, name: str | None = None, dtype: Any = None) -> None:
-        array = plain_array(value, dtype)
-        super().__init__(VARIABLE, (), {}, Spec(array.shape, array.dtype), label=name)
+        ready = type(value) is np.ndarray and dtype is None and value.dtype in DTYPES
+        array = value if ready else plain_array(value, dtype)  # a large one is copied only once
+        super().__init__(VARIABLE, (), {}, Spec(array.shape, as_dtype(array.dtype)), label=name)
         self._buffers = [aligned_empty(self.shape, self.dtype)]
         self._buffers[0][...] = array
         self.state = np.array([self._buffers[0].ctypes.data, 0, 0], np.int64)

@@ -187,15 +187,19 @@ class Linked:
         code = writer.write(job, long=long)
         arguments: list[int] = []
         for argument in code.arguments:
-            if isinstance(argument, Location):
+            if type(argument) is int:
+                arguments.append(argument)
+            elif isinstance(argument, Location):
                 arguments += self.placement.address(argument)
             elif isinstance(argument, Lookahead):
                 arguments.append(self._table(self._lookahead(job, sweep, argument.tiles)))
+            elif argument is PerRow:
+                arguments.append(job.units // sweep.cut.rows * job.scale)
             elif not isinstance(argument, int) and isinstance(argument, Reported):
                 self.faults.append(FaultReport(argument, np.zeros(2, np.int64)))
                 arguments.append(self.faults[-1].words.ctypes.data)
             else:
-                arguments.append(job.units // sweep.cut.rows * job.scale if argument is PerRow else argument)
+                arguments.append(argument)
         if cached:
             self._recipe.append((code.address, self._part_rows[sweep], *map(self._meaning, code.arguments)))
         return code.address, self._table(arguments)

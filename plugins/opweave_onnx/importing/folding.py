@@ -39,13 +39,15 @@ def is_intricate(size: Any) -> bool:
 def _arguments(size: Any, function: str) -> tuple[Any, ...]:
     """Return the arguments of a size that is just one call of the size function `function`, or else ()."""
     atoms = [atom for term in getattr(size, "terms", ()) for atom, _ in term]
-    if len(atoms) != 1 or size != ow.Size.of(atoms[0]) or not hasattr(atoms[0], "function"):
+    if len(atoms) != 1 or not hasattr(atoms[0], "function"):
         return ()
-    return atoms[0].arguments if atoms[0].function.__name__.lstrip("_") == function else ()
+    return size.arguments_of(atoms[0].function) if atoms[0].function.__name__.lstrip("_") == function else ()
 
 
 def simplified(size: Any) -> Any:
     """Simplify the rows of `x + table[:n]` to `n`, which is how transformers add their positions."""
+    if not isinstance(size, ow.Size):
+        return size
     for n, other in itertools.permutations(_arguments(size, "broadcast"), 2):
         match _arguments(other, "slice_length"):
             case (int(rows), 0 | None, stop, 1 | None) if rows > 0 and stop == n:

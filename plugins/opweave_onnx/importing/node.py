@@ -12,7 +12,7 @@ import opweave as ow
 from opweave import Tensor
 from opweave_onnx.errors import UnsupportedError
 from opweave_onnx.importing.limits import MAX_VALUES
-from opweave_onnx.importing.schemas import is_note, result_dtype
+from opweave_onnx.importing.schemas import formals_of, is_note, result_dtype
 from opweave_onnx.importing.weights import Weight
 from opweave_onnx.library import onnx
 
@@ -37,8 +37,7 @@ class Node:
     @functools.cached_property
     def attrs(self) -> Mapping[str, Any]:
         """The node's attributes and their defaults. Lists are tuples, texts strings, and tensors arrays."""
-        declared = self.schema.attributes.values() if self.schema else ()
-        defaults = [attribute.default_value for attribute in declared if attribute.default_value.type]
+        defaults = formals_of(self.schema).defaults if self.schema else ()
         given = [a for a in self.proto.attribute if not (self.schema and is_note(a))]
         return {a.name: self._plain(onnx.helper.get_attribute_value(a)) for a in (*defaults, *given)}
 
@@ -60,7 +59,7 @@ class Node:
     def position(self, key: int | str) -> int | None:
         """Return the position of an input, or None if it is not given."""
         if isinstance(key, str):
-            names = [formal.name for formal in self.schema.inputs] if self.schema else []
+            names = [formal.name for formal in formals_of(self.schema).inputs] if self.schema else []
             key = names.index(key) if key in names else len(self.sources)
         return key if key < len(self.sources) and self.sources[key] is not None else None
 

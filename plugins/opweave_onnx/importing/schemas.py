@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,24 @@ def schema_of(domain: str, name: str, opset: int) -> Any:
     return schema
 
 
+class Formals(NamedTuple):
+    """The parts of a schema that the onnx package builds anew at each access."""
+
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    attributes: Mapping[str, Any]
+    required: Sequence[str]  # among the attributes
+    defaults: Sequence[Any]
+
+
+@functools.lru_cache(maxsize=1024)
+def formals_of(schema: Any) -> Formals:
+    declared = schema.attributes
+    required = [name for name, attribute in declared.items() if attribute.required]
+    defaults = [value for attribute in declared.values() if (value := attribute.default_value).type]
+    return Formals(schema.inputs, schema.outputs, declared, required, defaults)
+
+
 def _formal(parameters: Sequence[Any], position: int) -> Any:
     return parameters[min(position, len(parameters) - 1)]
 
@@ -46,14 +64,14 @@ def check_node(schema: Any, node: Any, dtypes: Sequence[np.dtype | None]) -> Non
         raise ValueError(f"it cannot take {len(node.input)} inputs")
     if not max(schema.min_output, 1) <= len(node.output) <= schema.max_output:
         raise ValueError(f"it cannot give {len(node.output)} outputs")
-    declared, formals = schema.attributes, schema.inputs
+    formals, _, declared, required, _ = formals_of(schema)
     for attribute in node.attribute:
         if attribute.name not in declared and not is_note(attribute):
             raise ValueError(f"it has no attribute {attribute.name!r}")
         if attribute.name in declared and attribute.type != int(declared[attribute.name].type):
             raise ValueError(f"its attribute {attribute.name!r} has the wrong type")
     given = {attribute.name for attribute in node.attribute}
-    if lacking := [name for name, attribute in declared.items() if attribute.required and name not in given]:
+    if lacking := [name for name in required if name not in given]:
         raise ValueError(f"it lacks the attribute {lacking[0]!r}")
     bound: dict[str, np.dtype] = {}
     for position, dtype in enumerate(dtypes):
@@ -71,9 +89,9 @@ def result_dtype(
     schema: Any, position: int, dtypes: Sequence[np.dtype | None], attrs: Mapping[str, Any]
 ) -> np.dtype | None:
     """Return the dtype of an output, if the schema or an attribute settles it."""
-    if schema is None or not (formal := _formal(schema.outputs, position)).is_homogeneous:
+    if schema is None or not (formal := _formal(formals_of(schema).outputs, position)).is_homogeneous:
         return None
-    formals = schema.inputs
+    formals = formals_of(schema).inputs
     for at, dtype in enumerate(dtypes):
         if dtype is not None and _formal(formals, at).type_str == formal.type_str:
             return dtype
