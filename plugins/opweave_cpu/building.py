@@ -75,7 +75,7 @@ class Cpu(Device):
         builder = _Builder(context.fuse, context.functions, Tables())
         # With neither feeds nor updates, a function is as a rule called once, and caching would gain nothing.
         invariance = Invariance(program, caching=context.fuse and bool(program.inputs or program.updates))
-        if any(node.op is DOT or node.op is SCATTER or is_region(node) for node in program.order):
+        if program.has_regions or not program.kinds.isdisjoint([DOT.kind, SCATTER.kind]):
             program = builder.arranged(program, invariance)
         program = pipeline.after("arrange for the CPU", program)
         phases = builder.scheduled(program, invariance)

@@ -121,6 +121,7 @@ class _Group:
         # The member whose axes the group takes: one with a reducer if there is any. None if nothing may join.
         self._frame = first if isinstance(first, Nest) and _writes_each_element_once(first) else None
         self._members: dict[Nest, _Position] = {}
+        self._is_late: dict[Buffer, bool] = {}  # whether it is written only after the reduction
         self._writers: dict[Buffer, Nest] = {}
         self._body_axes: dict[tuple[Axis, ...], None] = {}  # of the members that run at every point
         self._step_count = 0
@@ -134,7 +135,7 @@ class _Group:
         inner = [access for access in nest.accesses if not access.writes and access.buffer in self._writers]
         if self._step_count + len(nest.steps) > MAX_STEPS or not self._reads_own_point(nest, inner):
             return False
-        late = {self._is_late(self._writers[access.buffer]) for access in inner}
+        late = {self._is_late[access.buffer] for access in inner}
         if late == {True} and not nest.reducers:
             position = _Position.EPILOGUE if _compatible(nest.axes, frame.parallel_axes) else None
         else:
@@ -149,29 +150,26 @@ class _Group:
 
     def _reads_own_point(self, nest: Nest, inner: Sequence[Access]) -> bool:
         """Say whether a nest loads what the group writes only at its own point, and no piece of it."""
-        loads = sum(isinstance(step, Load) and step.buffer in self._writers for step in nest.steps)
         own = offset_along(nest.axes)
-        return loads == len(inner) and all(
-            a.offset == own and a.buffer.size == nest.points and not self._writers[a.buffer].piece
-            for a in inner
-        )
-
-    def _is_late(self, member: Nest) -> bool:
-        """Say whether a member's result exists only after the reduction."""
-        return self._members[member] is _Position.EPILOGUE or bool(member.reducers)
+        for buffer, offset, _, _ in inner:
+            if offset != own or buffer.size != nest.points or self._writers[buffer].piece:
+                return False
+        loads = [step for step in nest.steps if isinstance(step, Load) and step.buffer in self._writers]
+        return len(loads) == len(inner)
 
     def _fits_body(self, nest: Nest, frame: Nest) -> bool:
         if frame.contraction or nest.points != frame.points:
             return False
         if nest.reducers and frame.reducers and _reduction_pattern(nest) != _reduction_pattern(frame):
             return False
-        return all(axes == nest.axes or _compatible(nest.axes, axes) for axes in self._body_axes)
+        return nest.axes in self._body_axes or all(_compatible(nest.axes, axes) for axes in self._body_axes)
 
     def _admit(self, nest: Nest, position: _Position) -> None:
         self._members[nest] = position
-        if position is _Position.BODY:
+        self._writers[buffer := _only_store(nest).buffer] = nest
+        if in_body := position is _Position.BODY:
             self._body_axes[nest.axes] = None
-        self._writers[_only_store(nest).buffer] = nest
+        self._is_late[buffer] = bool(nest.reducers) or not in_body
         self._step_count += len(nest.steps)
 
     def fused(self) -> Item:
@@ -216,8 +214,9 @@ def _is_copy(item: Item) -> bool:
 
 def _writes_each_element_once(nest: Nest) -> bool:
     """Say whether the nest writes each element of its buffer, or of its piece of it, once."""
-    store, size = _only_store(nest), math.prod(axis.extent for axis in nest.parallel_axes)
-    plain = store.offset == offset_along(nest.parallel_axes) and store.guard == ALWAYS and not store.adds
+    store, axes = _only_store(nest), nest.parallel_axes
+    size = math.prod([axis.extent for axis in axes]) if nest.reduction_axes else nest.points
+    plain = store.offset == offset_along(axes) and store.guard == ALWAYS and not store.adds
     covers = nest.piece or (plain and store.buffer.size == size)
     return covers and nest.points > 0 and not nest.in_place and not nest.scan
 

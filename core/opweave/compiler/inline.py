@@ -69,9 +69,9 @@ class NestBuilder(StepList):
 
     def value(self, tensor: Tensor, offset: Index, guard: Index) -> int:
         """Return the step for the element of `tensor` at `offset`. Outside `guard`, any value will do."""
-        if is_literal(tensor):
-            return self._literal(tensor.attrs["value"], tensor.dtype)
         if (size := tensor.size) == 1:
+            if is_literal(tensor):
+                return self._literal(tensor.attrs["value"], tensor.dtype)
             offset, guard = ZERO, ALWAYS
         if tensor in self._stored:
             safe = guard is ALWAYS or offset.within(size)

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from opweave.graph.dynamic import hint
 from opweave.graph.leaves import CONSTANT, INPUT
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import Tensor
 from opweave.graph.variable import VARIABLE
 from opweave.ir.primitives import uniform_value
 from opweave.ir.program import Program
@@ -34,10 +34,17 @@ class Invariance:
         self._known: dict[Tensor, Changes] = {}
 
     def of(self, tensor: Tensor) -> Changes:
-        if tensor not in self._known:
-            for node in walk([tensor], lambda t: [x for x in t.inputs if x not in self._known]):
-                self._known[node] = self._from_inputs(node)
-        return self._known[tensor]
+        known, stack, each_call = self._known, [tensor], Changes.EACH_CALL
+        while tensor not in known:
+            node = stack.pop()
+            found = list(map(known.get, node.inputs))
+            if each_call in found:
+                known[node] = each_call
+            elif None in found:
+                stack += [node, *[x for x in node.inputs if x not in known]]
+            else:
+                known[node] = self._from_inputs(node)
+        return known[tensor]
 
     def _from_inputs(self, node: Tensor) -> Changes:
         if node.op is CONSTANT:

@@ -42,7 +42,7 @@ class _Lowering:
         chained = {node for output in shared for node in scatter_chain(program.outputs[output]).links}
         self._pieces = pieces_among([node for node in order if node not in chained], self._readers)
         needed: Sequence[Tensor] = order
-        if any(map(self._ignores_base, order)):
+        if SCATTER.kind in program.kinds:
             needed = walk(program.roots, lambda node: node.inputs[self._ignores_base(node) :])
         overwriting = Overwriting(program, shared, needed)
         self._order = overwriting.order

@@ -41,19 +41,20 @@ def in_regions(program: Program, change: Pass) -> Program:
 
 def replace_regions(program: Program, change: Callable[[Tensor], Tensor]) -> Program:
     """Replace each loop or branch by `change(node)`, which is a node or a bundle with the same results."""
+    if not program.has_regions:
+        return program
     rewriter = Rewriter()
     for node in filter(is_region, program.order):
         with At(node.info):
             rewriter.replaced[node] = change(node)
-    return rewriter.program(program) if rewriter.replaced else program
+    return rewriter.program(program)
 
 
 def prune_regions(program: Program) -> Program:
     """Drop the results of loops and branches that nothing reads, with the work and the inputs behind them."""
-    order = program.order
-    if not any(map(is_region, order)):
+    if not program.has_regions:
         return program
-    rewriter, needed = Rewriter(), set(program.roots)
+    order, rewriter, needed = program.order, Rewriter(), set(program.roots)
     outputs: dict[Tensor, list[Tensor]] = defaultdict(list)
     for node in (node for node in reversed(order) if node in needed):
         if node.op is OUTPUT:

@@ -32,10 +32,13 @@ class Rewriter:
         self.by_key: dict[Hashable, Tensor] = {}
 
     def program(self, program: Program) -> Program:
-        for tensor in walk(program.roots, lambda t: () if t in self.done else t.sources()):
+        done = self.done
+        for tensor in (
+            walk(program.roots, lambda t: () if t in done else t.sources()) if done else program.order
+        ):
             self.rewrite(tensor)
         updates = tuple((variable, self.done[value]) for variable, value in program.updates)
-        effects = tuple(t for t, found in self.done.items() if found is t and t.op.effectful)
+        effects = tuple([t for t, found in done.items() if found is t and t.op.effectful])
         return Program(program.inputs, tuple(self.done[t] for t in program.outputs), updates, effects)
 
     def rewrite(self, root: Tensor) -> Tensor:
@@ -50,8 +53,8 @@ class Rewriter:
                     done[tensor] = done[replacement]
                 else:
                     stack += [replacement, *reversed(self._effects_in(tensor, replacement))]
-            elif missing := [source for source in tensor.sources() if source not in done]:
-                stack.extend(reversed(missing))
+            elif not all(map(done.__contains__, tensor.sources())):
+                stack += [source for source in reversed(tensor.sources()) if source not in done]
             elif tensor.body is not None:
                 if CHECKS in tensor.attrs:
                     self._check(tensor)
@@ -85,7 +88,9 @@ class Rewriter:
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
         # Effects run in the order of their making, so all are made anew.
-        unchanged = self.rule and tensor.info.written is not None and _same(inputs, tensor.inputs)
+        unchanged = (
+            self.rule and tensor.info.written is not None and all(map(operator.is_, inputs, tensor.inputs))
+        )
         if tensor.op is CONSTANT or (unchanged and not tensor.op.effectful):
             return tensor
         return Tensor(tensor.op, inputs, attrs, tensor.op.infer(inputs, attrs))
@@ -134,8 +139,4 @@ class Rewriter:
 
 def key_of(op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Hashable:
     """Return a key that is equal for nodes that can be merged."""
-    return op, hash_key(tuple(attrs.items())) if attrs else (), *map(_serial, inputs)
-
-
-def _same(a: tuple[Tensor, ...], b: tuple[Tensor, ...]) -> bool:
-    return all(map(operator.is_, a, b))
+    return op, *attrs, *map(hash_key, attrs.values()), *map(_serial, inputs)

@@ -64,13 +64,12 @@ def rule_rewriter() -> Rewriter:
     counts: dict[Tensor | None, int] = defaultdict(int)
 
     def apply(node: Tensor) -> Tensor | None:
-        for structural in (simplify_views, keep_sparse):
-            if (simpler := structural(node)) is not None:
-                return simpler
+        if (simpler := simplify_views(node)) is not None or (simpler := keep_sparse(node)) is not None:
+            return simpler
         if node.op not in rules:
             return None
+        args, attrs = regroup(node.inputs, node.attrs)
         for (_, name), rule in rules[node.op].items():
-            args, attrs = regroup(node.inputs, node.attrs)
             try:
                 found = rule(node, *args, **attrs)
             except Exception as error:

@@ -22,7 +22,7 @@ _CHAIN, _FLOAT16_CHAIN = threshold(256, small=8), 2
 
 
 def sum_collisions_first(program: Program) -> Program:
-    if not any(map(_may_lose_digits, program.order)):
+    if SCATTER.kind not in program.kinds or not any(map(_may_lose_digits, program.order)):
         return program
     return Rewriter(_summed_first).program(program)
 

@@ -7,13 +7,15 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from opweave.graph.dynamic import hint
 from opweave.graph.indices import ALWAYS
 from opweave.graph.leaves import CONSTANT
 from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import BARRIER, GATHER, POSITIONS, SCATTER
+
+Tensors = tuple[Tensor, ...]
 
 MAX_INLINED = 64  # steps that one tensor may be computed from, which also bounds the recursion in lowering
 _MAX_VIEWS = 5  # that an element is read through; each one can multiply the size of its index
@@ -22,7 +24,6 @@ _REPEATED, _REPEATED_FOR_MEMORY = 7, 30
 _SMALL = 8  # times smaller than a tensor, a broadcast input costs nothing beside it
 _CACHED = 512 << 10  # bytes
 _CALL_COST = 16
-_NOTHING: frozenset[Tensor] = frozenset()
 _OPERATORS_PER_COST = 5  # most run side by side, in the shadow of a load
 
 
@@ -30,6 +31,8 @@ def stored_tensors(order: Sequence[Tensor], roots: Iterable[Tensor]) -> set[Tens
     """Return the tensors that get memory. `order` lists every tensor after its inputs."""
     stored = set(roots)
     for node in order:
+        if node.op.kind == "elementwise":
+            continue
         if not _can_inline(node):
             stored.add(node)
         stored.update(node.inputs[_inlined_inputs(node) :])
@@ -45,21 +48,14 @@ def is_literal(tensor: Tensor) -> bool:
 
 def _can_inline(node: Tensor) -> bool:
     unchecked = node.op is POSITIONS and node.attrs["check"] is None
-    return node.op is GATHER or node.op.kind == "elementwise" or unchecked or is_literal(node)
+    return node.op is GATHER or unchecked or is_literal(node)
 
 
 def _inlined_inputs(node: Tensor) -> int:
     """Return how many of the leading inputs may be computed in place. The others are read from memory."""
-    if node.op.kind in ("elementwise", "reduction", "cumulative"):
+    if node.op.kind in ("reduction", "cumulative"):
         return len(node.inputs)
     return 1 if node.op in (GATHER, BARRIER) else 2 if node.op is SCATTER else 0
-
-
-class _Inlined(NamedTuple):
-    """What it takes to compute a tensor where it is read."""
-
-    streams: frozenset[Tensor]  # the large tensors that it reads
-    work: frozenset[Tensor]  # the ops that it runs
 
 
 def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
@@ -68,34 +64,41 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     repeats, spread = _repeats(order, stored, sizes)
     copied = {node.inputs[0] for node in order if node.op is BARRIER}  # each barrier stores its own copy
     later = {x for node in order for x in node.inputs if node.info.order > x.info.order}  # read by a gradient
-    inlined: dict[Tensor, _Inlined] = {}
+    # For each tensor, were it not stored: the large tensors that it would read, and the ops it would run.
+    streams: dict[Tensor, Tensors] = {}
+    work: dict[Tensor, Tensors] = {}
 
-    def is_cheap(node: Tensor, streams: frozenset[Tensor], work: frozenset[Tensor]) -> bool:
-        if sum(map(sizes.__getitem__, streams)) > sizes[node] * (1 + 1 / _SMALL):
+    def is_cheap(node: Tensor) -> bool:
+        if sum(map(sizes.__getitem__, streams[node])) > sizes[node] * (1 + 1 / _SMALL):
             return False
         cached = sizes[node] * node.dtype.itemsize < _CACHED or repeats[node] > 3 or node not in later
-        ops: list[Any] = [x.op for x in work]
-        return sum(arithmetic_cost(op.function) for op in ops) <= (
-            _REPEATED if cached else _REPEATED_FOR_MEMORY
-        )
+        most = _REPEATED if cached else _REPEATED_FOR_MEMORY
+        ops: list[Any] = [x.op for x in work[node]]
+        return len(ops) <= most and sum([arithmetic_cost(op.function) for op in ops]) <= most
 
     for node in order:
         size, computes = sizes[node], node.op.kind == "elementwise"
         if node not in stored:
-            streams, work = _NOTHING, frozenset([node]) if computes else _NOTHING
+            read: Tensors = ()
+            run: Tensors = ()
             for x in node.inputs:
-                if x in inlined and (sizes[x] * _SMALL > size or node.op is GATHER):
-                    streams, work = streams | inlined[x].streams, work | inlined[x].work
+                if x in streams and (sizes[x] * _SMALL > size or node.op is GATHER):
+                    read, run = _union(read, streams[x]), _union(run, work[x])
+            streams[node], work[node] = read, (*run, node) if computes else run
             padded = node.op is GATHER and node not in copied and node.attrs["view"].guard != ALWAYS
             if (
                 (padded and repeats[node] >= 4 and size > 1)
-                or (computes and repeats[node] > 1 and (node in spread or not is_cheap(node, streams, work)))
-                or len(work) > MAX_INLINED
+                or (computes and repeats[node] > 1 and (node in spread or not is_cheap(node)))
+                or len(work[node]) > MAX_INLINED
             ):
                 stored.add(node)
         if node in stored:
-            streams, work = frozenset([node]) if size > 1 else _NOTHING, _NOTHING
-        inlined[node] = _Inlined(streams, work)
+            streams[node], work[node] = (node,) if size > 1 else (), ()
+
+
+def _union(a: Tensors, b: Tensors) -> Tensors:
+    """Sets would take several times the memory, and most of these have a single member or none."""
+    return tuple(dict.fromkeys(a + b)) if a and b else a or b
 
 
 def _repeats(
@@ -121,7 +124,9 @@ def _store_long(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     steps: dict[Tensor, int] = {}
     views: dict[Tensor, int] = {}
     for node in order:
-        inlined = [x for x in dict.fromkeys(node.inputs) if x not in stored and x in steps]
+        inlined = [x for x in node.inputs if x not in stored and x in steps]
+        if len(inlined) > 1:
+            inlined = list(dict.fromkeys(inlined))
         if node.op is GATHER:
             stored.update(x for x in inlined if views[x] >= _MAX_VIEWS)
             inlined = [x for x in inlined if x not in stored]

@@ -102,7 +102,9 @@ class Index:
         return combination([(self, 1), (other, 1)])
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + -other if isinstance(other, int) else combination([(self, 1), (other, -1)])
+        if isinstance(other, int):
+            return Index(self.terms, self.constant - other) if other else self
+        return combination([(self, 1), (other, -1)])
 
     def __mul__(self, other: Index | int) -> Index:
         if isinstance(other, int):

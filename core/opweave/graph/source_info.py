@@ -36,7 +36,7 @@ class SourceInfo(NamedTuple):
     def computing(self, written: Tensor) -> SourceInfo:
         """Return this with another `written`, in a third of the time that `_replace` takes."""
         scope, source, forward, order, within, _, overrides, device = self
-        return SourceInfo(scope, source, forward, order, within, written, overrides, device)
+        return tuple.__new__(SourceInfo, (scope, source, forward, order, within, written, overrides, device))
 
 
 _OURS = ("opweave.", "opweave_")  # the starts of our modules' names

@@ -42,9 +42,10 @@ class Nest:
     piece: bool = False  # other nests write the rest of its buffer, in any order
     overwrites: bool = False  # it changes what earlier items read, so no item may move past it
 
-    @cached_property
+    @property
     def parallel_axes(self) -> tuple[Axis, ...]:
-        return tuple([axis for axis in self.axes if axis not in self.reduction_axes])
+        reduced = self.reduction_axes
+        return tuple([axis for axis in self.axes if axis not in reduced]) if reduced else self.axes
 
     @cached_property
     def points(self) -> int:
@@ -71,13 +72,19 @@ class Nest:
         """Its reductions, scans and contraction, by position. Their axes are gone if they had size 1."""
         return {number: step for number, step in enumerate(self.steps) if isinstance(step, Reducer)}
 
-    @cached_property
+    @property
     def contraction(self) -> Contract | None:
-        return next((step for step in self.reducers.values() if isinstance(step, Contract)), None)
+        return self._first(Contract)
 
-    @cached_property
+    @property
     def scan(self) -> Scan | None:
-        return next((step for step in self.reducers.values() if isinstance(step, Scan)), None)
+        return self._first(Scan)
+
+    def _first(self, kind: type[T]) -> T | None:
+        for step in self.reducers.values():
+            if isinstance(step, kind):
+                return step
+        return None
 
     @cached_property
     def epilogue(self) -> frozenset[int]:
@@ -99,10 +106,10 @@ class Nest:
     def pruned(self, needed: Callable[[Store], bool]) -> Nest:
         """Return the nest with only the stores that `needed` accepts, and the steps that they read."""
         live: set[int] = set()
-        for number in reversed(range(len(self.steps))):
-            step = self.steps[number]
-            if number in live or isinstance(step, StorePartial) or (isinstance(step, Store) and needed(step)):
-                live.update((number, *step.operands))
+        for number, step in reversed(list(enumerate(self.steps))):
+            if number in live or type(step) is StorePartial or (type(step) is Store and needed(step)):
+                live.add(number)
+                live.update(step.operands)
         if len(live) == len(self.steps):
             return self
         remaining = StepList()

@@ -31,6 +31,15 @@ class Program:
         """All that its roots need, each tensor after those that it reads."""
         return tuple(walk(self.roots))
 
+    @cached_property
+    def kinds(self) -> frozenset[str]:
+        """Those of its tensors' ops, by which a pass can see that it has nothing to do."""
+        return frozenset([tensor.op.kind for tensor in self.order])
+
+    @property
+    def has_regions(self) -> bool:
+        return "loop" in self.kinds or "branch" in self.kinds
+
     def readers(self, nodes: Iterable[Tensor]) -> Counter[Tensor]:
         """Count how often each tensor is read by `nodes`, or is a root."""
         return Counter([*[x for node in nodes for x in node.inputs], *self.roots])

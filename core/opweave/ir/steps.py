@@ -56,18 +56,9 @@ class _Step:
 
     __slots__ = ()
 
-    @property
-    def operands(self) -> tuple[int, ...]:
-        return ()
-
-    @property
-    def indices(self) -> tuple[Index, ...]:
-        return ()
-
-    @property
-    def accesses(self) -> tuple[Access, ...]:
-        """These leave out the index tensors that its indices read."""
-        return ()
+    operands: Any = ()
+    indices: Any = ()
+    accesses: Any = ()  # these leave out the index tensors that its indices read
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -351,10 +342,11 @@ class StepList:
     ) -> list[int]:
         """Add `steps` over other axes, except those for which `known` names a step that is already here."""
         numbers: list[int] = []
+        renumbered = numbers.__getitem__
         moved = (lambda index: index.substitute(axes)) if axes else (lambda index: index)
         for number, step in enumerate(steps):
             found = known(number, step)
             if found is None:
-                found = self.add(step.remapped(numbers.__getitem__, moved))
+                found = self.add(step.remapped(renumbered, moved))
             numbers.append(found)
         return numbers

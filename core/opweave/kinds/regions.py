@@ -177,5 +177,6 @@ def within(graph: Iterable[Tensor]) -> Iterator[Tensor]:
         for tensor in stack.pop():
             if tensor not in seen:
                 seen.add(tensor)
-                stack += [iter(region.nodes()) for region in regions_of(tensor)]
+                if isinstance(tensor.op, RegionOp):
+                    stack += [iter(region.nodes()) for region in regions_of(tensor)]
                 yield tensor

@@ -54,6 +54,8 @@ class Writer:
         }
 
         def moved(argument: Any) -> Any:
+            if type(argument) is int:
+                return argument
             if isinstance(argument, Location):
                 buffer, shift = moves[argument.buffer]
                 return Location(buffer, argument.element + shift)
@@ -77,7 +79,9 @@ def _form(nest: Nest, starts: dict[Buffer, int]) -> Hashable:
     names = {buffer: (number, buffer.size, buffer.dtype) for number, buffer in enumerate(starts)}
 
     def form(step: Step) -> Hashable:
-        places = [(names[a.buffer], a.offset - starts[a.buffer], a.guard) for a in step.accesses]
+        if not (accesses := step.accesses):
+            return step
+        places = [(names[a.buffer], a.offset - starts[a.buffer], a.guard) for a in accesses]
         match step:
             case Load():
                 return Load, *places
