@@ -160,7 +160,9 @@ class NestBuilder(StepList):
     def _apply(self, node: Tensor, op: Elementwise, offset: Index, guard: Index) -> int:
         given = [x.dtype for x in node.inputs]
         dtypes, scalar = _typed(op, *given, **node.attrs) if node.attrs else _typed_once(op, *given)
-        arguments = list(map(self._cast, self._operands(node.inputs, node.shape, offset, guard), dtypes))
+        arguments = self._operands(node.inputs, node.shape, offset, guard)
+        if dtypes != given:
+            arguments = list(map(self._cast, arguments, dtypes))
         bound = []
         for position, name in enumerate(op.parameters.attributes, len(arguments)):
             dtype = _attribute_dtype(node.attrs[name], op.parameters.defaults.get(name), scalar.dtype)

@@ -25,6 +25,7 @@ from opweave.kinds.general import General
 from opweave.kinds.reduction import Cumulative, Reduction
 
 _LEAVES = (INPUT, VARIABLE, CONSTANT)
+_REDUCERS = Reduction | Cumulative
 
 
 def lower_to_nests(
@@ -40,7 +41,8 @@ class _Lowering:
         order = program.order
         self._readers = program.readers(order)
         chained = {node for output in shared for node in scatter_chain(program.outputs[output]).links}
-        self._pieces = pieces_among([node for node in order if node not in chained], self._readers)
+        scatters = [node for node in order if node.op is SCATTER and node not in chained]
+        self._pieces = pieces_among(scatters, self._readers)
         needed: Sequence[Tensor] = order
         if SCATTER.kind in program.kinds:
             needed = walk(program.roots, lambda node: node.inputs[self._ignores_base(node) :])
@@ -72,7 +74,7 @@ class _Lowering:
 
     def items(self) -> Iterator[Item]:
         for node in self._order:
-            if node in self._stored and node.op not in (*_LEAVES, OUTPUT):
+            if node in self._stored and node.op not in _LEAVES and node.op is not OUTPUT:
                 for item in self._items_for(node):
                     yield replace(item, overwrites=True) if node in self._overwriters else item
         for tensor, buffer in self._copies:
@@ -124,7 +126,7 @@ class _Lowering:
     def _items_for(self, node: Tensor) -> Iterator[Item]:
         if isinstance(node.op, General) or is_region(node):
             yield self._call(node)
-        elif isinstance(node.op, Reduction | Cumulative):
+        elif isinstance(node.op, _REDUCERS):
             yield self._builder().reduction(node)
         elif node.op is DOT:
             yield self._builder().contraction(node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from opweave.compiler.size_values import dynamic_value
@@ -11,7 +11,7 @@ from opweave.graph.dynamic import dynamic_in
 from opweave.graph.keys import hash_key
 from opweave.graph.leaves import CONSTANT, INPUT, SIZE
 from opweave.graph.node_type import BUNDLE, NodeType
-from opweave.graph.source_info import At
+from opweave.graph.source_info import At, current, move_to
 from opweave.graph.tensor import CHECKS, Tensor, walk
 from opweave.graph.variable import VARIABLE
 from opweave.ir.primitives import filled
@@ -33,39 +33,46 @@ class Rewriter:
 
     def program(self, program: Program) -> Program:
         done = self.done
-        for tensor in (
-            walk(program.roots, lambda t: () if t in done else t.sources()) if done else program.order
-        ):
-            self.rewrite(tensor)
+        if any(map(Tensor.sources, done)):
+            self._rewrite(walk(program.roots, lambda tensor: () if tensor in done else tensor.sources()))
+        else:
+            self._rewrite(program.order)
         updates = tuple((variable, self.done[value]) for variable, value in program.updates)
         effects = tuple([t for t, found in done.items() if found is t and t.op.effectful])
         return Program(program.inputs, tuple(self.done[t] for t in program.outputs), updates, effects)
 
     def rewrite(self, root: Tensor) -> Tensor:
-        done, stack = self.done, [root]
-        while stack:
-            tensor = stack[-1]
-            if tensor in done:
-                stack.pop()
-            elif tensor in self.replaced:
-                replacement = self.replaced[tensor]
-                if replacement in done:
-                    done[tensor] = done[replacement]
+        if root not in self.done:
+            self._rewrite([root])
+        return self.done[root]
+
+    def _rewrite(self, tensors: Sequence[Tensor]) -> None:
+        done, replaced, stack = self.done, self.replaced, list(reversed(tensors))
+        is_done = done.__contains__
+        with At(outer := current()):
+            while stack:
+                tensor = stack[-1]
+                if tensor in done:
+                    stack.pop()
+                elif tensor in replaced:
+                    replacement = replaced[tensor]
+                    if replacement in done:
+                        done[tensor] = done[replacement]
+                    else:
+                        stack += [replacement, *reversed(self._effects_in(tensor, replacement))]
+                elif not all(map(is_done, tensor.sources())):
+                    stack += [source for source in reversed(tensor.sources()) if source not in done]
+                elif tensor.body is not None:
+                    if CHECKS in tensor.attrs:
+                        self._check(tensor)
+                    done[tensor] = done[tensor.body]
+                elif tensor.op is INPUT or tensor.op is VARIABLE:
+                    move_to(outer)
+                    done[tensor] = self.leaf(tensor)
                 else:
-                    stack += [replacement, *reversed(self._effects_in(tensor, replacement))]
-            elif not all(map(done.__contains__, tensor.sources())):
-                stack += [source for source in reversed(tensor.sources()) if source not in done]
-            elif tensor.body is not None:
-                if CHECKS in tensor.attrs:
-                    self._check(tensor)
-                done[tensor] = done[tensor.body]
-            elif tensor.op is INPUT or tensor.op is VARIABLE:
-                done[tensor] = self.leaf(tensor)
-            else:
-                replacement = self.replaced[tensor] = self._step(tensor)
-                if replacement in done:
-                    done[stack.pop()] = done[replacement]
-        return done[root]
+                    replacement = replaced[tensor] = self._step(tensor)
+                    if (found := done.get(replacement)) is not None:
+                        done[stack.pop()] = found
 
     def _effects_in(self, tensor: Tensor, expansion: Tensor) -> list[Tensor]:
         """They are made anew first, in their own order rather than in that of the results which read them."""
@@ -106,22 +113,22 @@ class Rewriter:
     def _step(self, tensor: Tensor) -> Tensor:
         op, inputs = tensor.op, tuple(map(self.done.__getitem__, tensor.inputs))
         info = tensor.info if tensor.info.written is not None else tensor.info.computing(tensor)
-        with At(info._replace(within=op.name) if op.kind == "composite" and not info.within else info):
-            try:
-                attrs = tensor.attrs
-                if attrs and op.has_symbolic_attrs:
-                    attrs = {name: self.resolved(value) for name, value in attrs.items()}
-                key = key_of(op, inputs, attrs)
-                if op.effectful or (found := self.by_key.get(key)) is None:
-                    if (found := self.expansion(op, inputs, attrs)) is None:
-                        found = self._settle(self.primitive(tensor, inputs, attrs))
-                    self.by_key[key] = found
-            except (ValueError, TypeError, IndexError, ArithmeticError) as error:
-                if op.kind == "region" and hasattr(error, "conflict"):  # an op in its body has named itself
-                    raise
-                raise explained(error, op, inputs, tensor.attrs) from None
-            except (KeyError, AttributeError, StopIteration) as error:  # their text alone says too little
-                raise explained(ValueError(repr(error)), op, inputs, tensor.attrs) from error
+        move_to(info._replace(within=op.name) if op.kind == "composite" and not info.within else info)
+        try:
+            attrs = tensor.attrs
+            if attrs and op.has_symbolic_attrs:
+                attrs = {name: self.resolved(value) for name, value in attrs.items()}
+            key = key_of(op, inputs, attrs)
+            if op.effectful or (found := self.by_key.get(key)) is None:
+                if (found := self.expansion(op, inputs, attrs)) is None:
+                    found = self._settle(self.primitive(tensor, inputs, attrs))
+                self.by_key[key] = found
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+            if op.kind == "region" and hasattr(error, "conflict"):  # an op in its body has named itself
+                raise
+            raise explained(error, op, inputs, tensor.attrs) from None
+        except (KeyError, AttributeError, StopIteration) as error:  # their text alone says too little
+            raise explained(ValueError(repr(error)), op, inputs, tensor.attrs) from error
         return found
 
     def _settle(self, node: Tensor) -> Tensor:
@@ -139,4 +146,6 @@ class Rewriter:
 
 def key_of(op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Hashable:
     """Return a key that is equal for nodes that can be merged."""
+    if not attrs:
+        return op, *map(_serial, inputs)
     return op, *attrs, *map(hash_key, attrs.values()), *map(_serial, inputs)

@@ -124,7 +124,9 @@ def _store_long(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     steps: dict[Tensor, int] = {}
     views: dict[Tensor, int] = {}
     for node in order:
-        inlined = [x for x in node.inputs if x not in stored and x in steps]
+        if not (inlined := [x for x in node.inputs if x not in stored and x in steps]):
+            steps[node], views[node] = 1, node.op is GATHER
+            continue
         if len(inlined) > 1:
             inlined = list(dict.fromkeys(inlined))
         if node.op is GATHER:

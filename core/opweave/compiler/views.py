@@ -10,6 +10,8 @@ from opweave.graph.tensor import Tensor
 from opweave.ir.axes import split_axes
 from opweave.ir.primitives import DOT, GATHER, POSITIONS, View, broadcast, dot, gather, reshaped
 
+_op_of = operator.attrgetter("op")
+
 
 def simplify_views(node: Tensor) -> Tensor | None:
     if node.op is GATHER:
@@ -70,6 +72,8 @@ def unbroadcast(x: Tensor) -> Tensor:
 
 def _broadcast_last(node: Tensor) -> Tensor | None:
     """f(broadcast(a), b) -> broadcast(f(a, b))"""
+    if GATHER not in map(_op_of, node.inputs):
+        return None
     inputs = tuple(map(unbroadcast, node.inputs))
     if all(map(operator.is_, inputs, node.inputs)):
         return None

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_THRESHOLDS = (1_000_000, 1 << 30, 1 << 30)
+_THRESHOLDS = (10_000, 1 << 30, 1 << 30)
 
 
 @contextmanager

@@ -165,6 +165,10 @@ class Index:
 
     def distinct(self, axes: Iterable[Axis]) -> bool:
         """Say whether this index is sure to differ between any two points of `axes`."""
+        return self._distinct(*axes)
+
+    @memoised
+    def _distinct(self, *axes: Axis) -> bool:
         reach = 0
         steps = [(abs(self.stride(axis) or 0), axis.extent) for axis in axes if axis.extent not in (0, 1)]
         for stride, extent in sorted(steps, key=lambda step: hint(step[0])):

@@ -81,6 +81,10 @@ class At(AbstractContextManager[None]):
         _current.reset(self.token)
 
 
+# Inside an `At` block, this changes the info for the rest of that block. It is far cheaper than another block.
+move_to = _current.set
+
+
 def device(name: str) -> At:
     """Put the ops and variables that are built in a `with` block, and their gradients, on that device."""
     registry.require_device(name)

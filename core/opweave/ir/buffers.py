@@ -63,20 +63,21 @@ class Temporary:
 
 
 Role: TypeAlias = Input | Result | Current | Update | Constant | Temporary
+_WORK = Temporary()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Buffer:
     """Flat memory for one tensor."""
 
     size: int
     dtype: np.dtype
-    role: Role = field(default_factory=Temporary)
+    role: Role = _WORK
     tensor: Tensor | None = field(default=None, repr=False)  # None for a device's own partial results
 
     @staticmethod
     def of(tensor: Tensor, role: Role | None = None) -> Buffer:
-        return Buffer(tensor.size, tensor.dtype, role or Temporary(), tensor)
+        return Buffer(tensor.size, tensor.dtype, role or _WORK, tensor)
 
     @property
     def nbytes(self) -> int:

@@ -32,7 +32,7 @@ T = TypeVar("T")
 _ANYWHERE = Index({Axis(-2, 2**62): 1})
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # like its steps, it never changes
 class Nest:
     axes: tuple[Axis, ...]  # in the order of the tensors' dimensions
     reduction_axes: tuple[Axis, ...]  # some of `axes`, in the same order

@@ -7,7 +7,7 @@ Its `dtype` is None if it is the state of a reduction, whose type Numba decides;
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -104,7 +104,7 @@ class Load(_Step):
 
     buffer: Buffer
     offset: Index
-    guard: Index
+    guard: Index = field(hash=False)
 
     @property
     def dtype(self) -> np.dtype:
@@ -175,7 +175,7 @@ class Apply(_Step):
     dtype: np.dtype | None
     function: Scalar
     arguments: tuple[int, ...]
-    guard: Index
+    guard: Index = field(hash=False)
 
     @property
     def operands(self) -> tuple[int, ...]:
@@ -254,7 +254,7 @@ class Store(_Step):
     value: int
     buffer: Buffer
     offset: Index
-    guard: Index
+    guard: Index = field(hash=False)
     adds: bool = False
 
     @property

@@ -75,18 +75,21 @@ class Job:
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:
-        return tuple(dict.fromkeys(access.buffer for access in self.item.accesses))
+        return tuple(dict.fromkeys([access.buffer for access in self.item.accesses]))
 
     @cached_property
     def written(self) -> frozenset[Buffer]:
-        return frozenset(access.buffer for access in self.item.accesses if access.writes)
+        return frozenset([access.buffer for access in self.item.accesses if access.writes])
 
     @cached_property
     def aligned(self) -> dict[Buffer, bool]:
         """For each buffer, this says whether every unit of the job touches only its own equal slice of it."""
+        if self.split is None:
+            return dict.fromkeys(self.buffers, False)
         found: dict[Buffer, bool] = {}
+        row, axes = _by_units(self.split, self.scale)
         for access in self.item.accesses:
-            found[access.buffer] = found.get(access.buffer, True) and self.keeps_to_its_slice(access)
+            found[access.buffer] = found.get(access.buffer, True) and access.stays_in_its_row(row, axes)
         return found
 
     def keeps_to_its_slice(self, access: Access) -> bool:
