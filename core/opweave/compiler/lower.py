@@ -39,12 +39,12 @@ def lower_to_nests(
 class _Lowering:
     def __init__(self, program: Program, inline: bool, shared: Mapping[int, int]) -> None:
         order = program.order
-        self._readers = program.readers(order)
+        scatters = [node for node in order if node.op is SCATTER]
+        self._readers = program.readers(order if scatters else ())  # only scatters ask
         chained = {node for output in shared for node in scatter_chain(program.outputs[output]).links}
-        scatters = [node for node in order if node.op is SCATTER and node not in chained]
-        self._pieces = pieces_among(scatters, self._readers)
+        self._pieces = pieces_among([node for node in scatters if node not in chained], self._readers)
         needed: Sequence[Tensor] = order
-        if SCATTER.kind in program.kinds:
+        if any(map(self._ignores_base, scatters)):
             needed = walk(program.roots, lambda node: node.inputs[self._ignores_base(node) :])
         overwriting = Overwriting(program, shared, needed)
         self._order = overwriting.order

@@ -32,13 +32,9 @@ class Rewriter:
         self.by_key: dict[Hashable, Tensor] = {}
 
     def program(self, program: Program) -> Program:
-        done = self.done
-        if any(map(Tensor.sources, done)):
-            self._rewrite(walk(program.roots, lambda tensor: () if tensor in done else tensor.sources()))
-        else:
-            self._rewrite(program.order)
+        self._rewrite(program.order_above(self.done))
         updates = tuple((variable, self.done[value]) for variable, value in program.updates)
-        effects = tuple([t for t, found in done.items() if found is t and t.op.effectful])
+        effects = tuple([t for t, found in self.done.items() if found is t and t.op.effectful])
         return Program(program.inputs, tuple(self.done[t] for t in program.outputs), updates, effects)
 
     def rewrite(self, root: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def stack_sums(program: Program) -> Program:
 def _stacked_sums(program: Program) -> dict[Tensor, Tensor]:
     """Return an equal tensor for each sum that gains by it."""
     order = program.order
-    if sum(node.op is DOT for node in order) < _MANY:
+    if DOT.kind not in program.kinds or sum(node.op is DOT for node in order) < _MANY:
         return {}
     readers = program.readers(order)
     terms: dict[Tensor, list[Tensor]] = {}

@@ -98,7 +98,7 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
 
 def _union(a: Tensors, b: Tensors) -> Tensors:
     """Sets would take several times the memory, and most of these have a single member or none."""
-    return tuple(dict.fromkeys(a + b)) if a and b else a or b
+    return tuple({*a, *b}) if a and b else a or b
 
 
 def _repeats(

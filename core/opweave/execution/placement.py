@@ -43,6 +43,8 @@ class _Group(NamedTuple):
 def with_needed_devices(program: Program, devices: Sequence[Device]) -> list[Device]:
     """Return `devices`, and then a usable device for each general op or region that none of them can run."""
     found = list(devices)
+    if "general" not in program.kinds and not program.has_regions:
+        return found
     nodes = [node for node in program.order if node.op.kind == "general" or is_region(node)]
     for group in _groups(program, nodes):
         if not any(map(group.runs_on, found)):

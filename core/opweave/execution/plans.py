@@ -26,7 +26,7 @@ from opweave.graph.collector import young_collections_only
 from opweave.graph.dynamic import dynamic_in
 from opweave.graph.leaves import INPUT
 from opweave.graph.memo import memoising
-from opweave.graph.tensor import Tensor, walk
+from opweave.graph.tensor import Tensor
 from opweave.graph.variable import Variable, VariableState
 from opweave.ir.program import Program
 from opweave.kinds.regions import within
@@ -63,8 +63,7 @@ class Plans:
         self.compile_seconds = 0.0
         self.snapshot = Snapshot.current()
         self._default_device = device
-        given = set(written.inputs)
-        graph = walk(written.roots, lambda tensor: () if tensor in given else tensor.sources())
+        graph = written.order_above(set(written.inputs))
         self._variables = [tensor for tensor in graph if isinstance(tensor, Variable)]
         asked = (tensor.info.device for tensor in within(graph))
         self._device_names = list(dict.fromkeys(filter(None, [HOST_DEVICE, device, *asked])))

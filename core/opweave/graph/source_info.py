@@ -81,7 +81,7 @@ class At(AbstractContextManager[None]):
         _current.reset(self.token)
 
 
-# Inside an `At` block, this changes the info for the rest of that block. It is far cheaper than another block.
+# Inside an `At` block, this changes the info for the rest of the block, at less cost than another block.
 move_to = _current.set
 
 

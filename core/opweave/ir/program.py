@@ -7,7 +7,7 @@ graph, such as one device's share, is a program too, and every pass can be given
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from opweave.graph.memo import cached_property
@@ -30,6 +30,12 @@ class Program:
     def order(self) -> tuple[Tensor, ...]:
         """All that its roots need, each tensor after those that it reads."""
         return tuple(walk(self.roots))
+
+    def order_above(self, known: Collection[Tensor]) -> Sequence[Tensor]:
+        """Return `order` without what only the `known` tensors read."""
+        if not any(map(Tensor.sources, known)):
+            return self.order
+        return walk(self.roots, lambda tensor: () if tensor in known else tensor.sources())
 
     @cached_property
     def kinds(self) -> frozenset[str]:
