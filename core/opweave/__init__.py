@@ -100,14 +100,15 @@ __all__ = [
     "as_dtype", "as_tensor", "as_tensors", "broadcast_shapes", "c_array", "c_function", "check", "checkpoint",
     "cli", "compile", "composite", "cond", "constant", "contraction", "custom_gradient", "cython_function",
     "default_floats", "device", "disjoint_terms", "dtypes", "elementwise", "evaluate", "floating", "fma",
-    "fori_loop", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input", "is_dynamic", "is_fed",
-    "is_model", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load", "load_weights", "load_with_feeds",
-    "normalize_axes", "normalize_axis", "on_compile", "op", "op_names", "override_gradient", "polynomial",
-    "primitives", "promoted", "published_ops", "random_streams", "ravel_index", "reduction", "regions_of",
-    "register_tree_node", "registry", "replacing", "rewrite", "routing", "run_script", "same_size", "save",
-    "save_weights", "scalar_body", "scan", "scope", "seed", "share", "size_from", "size_function", "size_hint", "switch",
-    "tangents", "to_bits", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten", "value_and_grad",
-    "vectors", "vjp", "vmap", "walk", "while_loop", "with_update", "within",
+    "fori_loop", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input", "is_dynamic",
+    "is_fed", "is_model", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load", "load_weights",
+    "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op", "op_names",
+    "override_gradient", "polynomial", "primitives", "promoted", "published_ops", "random_streams",
+    "ravel_index", "reduction", "regions_of", "register_tree_node", "registry", "replacing", "rewrite",
+    "routing", "run_script", "same_size", "save", "save_weights", "scalar_body", "scan", "scope", "seed",
+    "share", "size_from", "size_function", "size_hint", "switch", "tangents", "to_bits", "tree_flatten",
+    "tree_leaves", "tree_map", "tree_unflatten", "value_and_grad", "vectors", "vjp", "vmap", "walk",
+    "while_loop", "with_update", "within",
 ]  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""The same graph at other sizes: one or two of its sizes are replaced wherever they or their multiples stand."""
+"""The same graph at other sizes: one or two of its own are replaced, and so are their multiples."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ _MOST_GROWTH = 6  # of a tensor
 def sizes_to_try(graph: Graph, rng: np.random.Generator) -> list[Sizes]:
     """Return the drawn sizes, others near and far, which cross the limits of a plan's range, and 1 and 0."""
     leaves = [node for node in graph.nodes if isinstance(node, Leaf)]
-    first = list(dict.fromkeys(n for leaf in leaves[: 1 + rng.integers(2)] for n in leaf.array.shape if n > 2))
+    first = list(
+        dict.fromkeys(n for leaf in leaves[: 1 + rng.integers(2)] for n in leaf.array.shape if n > 2)
+    )
     chosen = [first[i] for i in rng.permutation(len(first))[: 1 + rng.integers(2)]]
     if len(chosen) == 2 and not max(chosen) % min(chosen):
         chosen.pop()
@@ -67,10 +69,16 @@ def with_sizes(graph: Graph, sizes: Sizes) -> Graph:
     def call(node: Any) -> Any:
         if not isinstance(node, Call):
             return node
-        args = [replace(a, calls={n: call(c) for n, c in a.calls.items()}) if isinstance(a, Body) else a for a in node.args]
+        args = [
+            replace(a, calls={n: call(c) for n, c in a.calls.items()}) if isinstance(a, Body) else a
+            for a in node.args
+        ]
         if node.function not in _TAKE_SIZES:
             return replace(node, args=tuple(args))
-        kwargs = {k: v if k not in ("length", "axis_size") else resized_number(v, sizes) for k, v in node.kwargs.items()}
+        kwargs = {
+            k: v if k not in ("length", "axis_size") else resized_number(v, sizes)
+            for k, v in node.kwargs.items()
+        }
         return Call(node.function, resized_number(tuple(args), sizes), kwargs)
 
     fed = {n for n, node in enumerate(graph.nodes) if isinstance(node, Leaf) and varies(node, sizes)}

@@ -240,6 +240,18 @@ def test_an_op_that_is_declared_under_jit_gets_each_size():
         assert f(np.arange(n)).tolist() == np.roll(np.arange(n), -(n // 2)).tolist()
 
 
+cropped = ow.index_map(lambda x, *, part: (x.shape, lambda i: x[i + part.stop].padded(0)))
+shortened = ow.op(lambda x, *, part: x.spec, name="shortened")
+shortened.host(lambda x, *, part: x * len(x[part]))
+
+
+@pytest.mark.parametrize("use", [lambda x, n: cropped(x, slice(n)), lambda x, n: shortened(x, slice(n))])
+def test_a_size_inside_an_attribute_is_that_of_each_call(use):
+    f = ow.jit(lambda x: use(x, x.shape[0] // 2))
+    for n in (6, 8, 11, 14):
+        assert f(np.arange(n)).tolist() == use(ow.arange(n), n // 2).tolist()
+
+
 OPERATIONS = [
     lambda a, b: a + b,
     lambda a, b: a * 3 - b,

@@ -1,4 +1,4 @@
-"""A function's plans: for the first sizes that it meets and for frequent ones, and for ranges of all others."""
+"""A function's plans: for the first sizes that it meets and frequent ones, and for ranges of the others."""
 
 from __future__ import annotations
 
@@ -72,7 +72,6 @@ class Plans:
         self._planning = SharedLock()
         self._ranges = Ranges(written.inputs)
         self._may_generalise = not observed and self._device_names == [HOST_DEVICE]
-        self.count = 0  # of the plans that it has made
 
     @functools.cached_property
     def devices(self) -> list[Device]:
@@ -91,7 +90,7 @@ class Plans:
         return self._contexts[device.name]
 
     def observe(self) -> None:
-        """Keep only the plans that show all of a call's work at its own sizes, and make only such from now on."""
+        """From now on, use only plans that show all of a call's work at its own sizes."""
         self.observed, self._may_generalise = True, False
         self._cache = OrderedDict((k, p) for k, p in self._cache.items() if isinstance(p, Plan) and p.whole)
 
@@ -179,7 +178,6 @@ class Plans:
                 # Another plan may have to run the segment again, which an effect does not allow.
                 self._may_generalise &= not any(node.op.effectful for node in graph_break.carried)
                 return Segment(executable, specialiser, graph_break.with_traceback(None))
-            self.count += 1
             return self._plan(_within_memory(program, specialiser), specialiser, whole)
         finally:
             self.compile_seconds += time.perf_counter() - started

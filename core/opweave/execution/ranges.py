@@ -185,7 +185,7 @@ class Ranges:
 
 
 class _UnplannedError(Exception):
-    """No plan for a range could be made. If the fault is the call's own, a plan for its sizes will raise it."""
+    """No plan for a range could be made. If the fault is the call's own, an exact plan will raise it."""
 
 
 def _read(trace: SizeTrace, column: Column) -> Any:

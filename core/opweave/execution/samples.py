@@ -41,7 +41,7 @@ class Column(NamedTuple):
 
 
 def with_columns(columns: list[Column], calls: Sequence[Sequence[int]], limits: Limits) -> list[Column]:
-    """Add to `columns` the sizes that they lack. `calls` has all sizes of this call, and then of earlier ones."""
+    """Add to `columns` the sizes that they lack. `calls` has those of this call, then of earlier ones."""
     seen = list(zip(*calls, strict=True))
     columns[:] = [column._replace(seen=values) for column, values in zip(columns, seen, strict=False)]
     for position in range(len(columns), len(seen)):
@@ -68,7 +68,7 @@ def _constant(seen: Sequence[int]) -> Column:
 
 
 def _formulas(seen: Sequence[int], earlier: Sequence[Column]) -> Iterator[Column]:
-    """Yield the ways in which a size may follow from earlier ones, as a cache's length does from a position."""
+    """Yield the ways in which a size may follow from earlier ones, as a mask's from a cache's."""
     varying = list({tuple(c.seen): c for c in earlier if len(set(c.seen)) > 1}.values())
     yield from (column._replace(free=False) for column in varying)
     for column in varying:
@@ -88,7 +88,7 @@ def _combined(function: object, a: Column, b: Column) -> Column:
 
 
 def _range(seen: Sequence[int], rng: random.Random, limits: Limits) -> list[int]:
-    """Return the hint, the usual ends, sizes far beyond, and some that fill vectors and tiles or just miss them."""
+    """Return the hint, the usual ends, sizes far beyond, and some that just fill or miss a tile."""
     size = seen[0]
     roomy = 1 << (3 * max(n for n in seen if n <= 2 * size) // 2).bit_length()
     most = size + size // 4 + 1 if limits.tight else roomy

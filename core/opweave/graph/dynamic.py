@@ -1,9 +1,10 @@
 """Sizes that a plan reads at run time, so that it serves a range of them.
 
-The compiler plans for several sizes at once. A `Dynamic` stands for an int, and holds the value that it has at
-each of these samples. The first is the *hint*: the call that is being planned. Arithmetic is recorded in a
-`SizeTrace`, and so is each answer that a comparison gives, as a *guard*. A later call replays the trace on its
-own sizes. If all guards hold, the compiler would have decided the same, and the replay gives the plan's numbers.
+The compiler plans for several sizes at once. A `Dynamic` stands for an int, and holds the value that it has
+at each of these samples. The first is the *hint*: the call that is being planned. Arithmetic is recorded in a
+`SizeTrace`, and so is each answer that a comparison gives, as a *guard*. A later call replays the trace on
+its own sizes. If all guards hold, the compiler would have decided the same, and the replay gives the plan's
+numbers.
 
     n * 64 // n    is 64 at every sample, so it is the int 64, with a guard
     n > 16         if samples disagree, the hint decides, with a guard that narrows the plan's range
@@ -24,12 +25,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opweave.graph.memo import is_planning
 from opweave.graph.source_info import is_ours
 
 Number = Any  # an int, a float or a `Dynamic`
 
-# In these modules, `a == b` asks whether two sizes are always equal, and they must be right if the answer is no
-# and yet the sizes coincide. Anywhere else `==` is exact, and "no" adds a guard.
+# In these modules, `a == b` asks whether two sizes are always equal, and they must be right if the answer is
+# no and yet the sizes coincide. Anywhere else `==` is exact, and "no" adds a guard.
 _COMPILER = (
     "opweave.compiler.",
     "opweave.control.",
@@ -53,6 +55,10 @@ class SizeNeeded(BaseException):
     def __init__(self, symbols: frozenset[Hashable], differing: frozenset[int] = frozenset()) -> None:
         """Without `symbols`, it needs two sizes to be one. They would be, but for the `differing` samples."""
         self.symbols, self.differing = symbols, differing
+
+
+class SizeEscaped(BaseException):
+    """Planning has met a size from a jitted function's trace in a place where it could not be resolved."""
 
 
 def _float_bits(value: float) -> int:
@@ -87,7 +93,7 @@ class SizeTrace:
     """All that the making of one plan has done with its dynamic sizes."""
 
     def __init__(self, samples: int, *, gives_values: bool = False) -> None:
-        """One that `gives_values` follows a user's function, which cannot be stopped halfway and run again."""
+        """One that `gives_values` follows a user's function, which cannot stop halfway and run again."""
         self.gives_values, self.closed = gives_values, False
         self.given: set[Hashable] = set()  # the sizes whose values it has given
         self.samples = samples
@@ -110,7 +116,7 @@ class SizeTrace:
         return self._record(None, (self._read - 1,), tuple(values), symbols)
 
     def apply(self, function: Callable[..., Any], *arguments: Number) -> Number:
-        if self.closed:
+        if self.is_closed():
             return function(*map(hint, arguments))
         key = (function, *[a.key if type(a) is Dynamic else (type(a), a) for a in arguments])
         if (found := self._results.get(key)) is None:
@@ -119,14 +125,17 @@ class SizeTrace:
             found = self._results[key] = self._record(function, arguments, values, symbols)
         return found
 
+    def is_closed(self) -> bool:
+        """Say whether its numbers are plain ones by now. A plan must not use them as such."""
+        if self.closed and is_planning():
+            raise SizeEscaped
+        return self.closed
+
     def _at_samples(self, function: Callable[..., Any], arguments: Sequence[Number]) -> tuple[Any, ...]:
         columns = [a.values if type(a) is Dynamic else (a,) * self.samples for a in arguments]
         try:
             return tuple(map(function, *columns))
-        except (
-            ArithmeticError,
-            ValueError,
-        ):  # such a sample is outside the plan's range, as a replay would find
+        except (ArithmeticError, ValueError):  # such a sample is outside the plan's range
             hint, values = function(*(column[0] for column in columns)), []
             for sample, row in enumerate(zip(*columns, strict=True)):
                 try:
@@ -152,6 +161,8 @@ class SizeTrace:
 
     def always(self, relation: Callable[..., Any], a: Number, b: Number) -> bool:
         """Say whether a relation holds at all samples. If so, the plan relies on it."""
+        if self.is_closed():
+            return relation(hint(a), hint(b))
         key = relation, *[x.key if type(x) is Dynamic else (x,) for x in (a, b)]
         if key in self._results:
             return True
@@ -167,7 +178,7 @@ class SizeTrace:
         """Return a relation's truth at the hint, and narrow the plan to the sizes that agree."""
         truth = relation(hint(a), hint(b))
         holds = (relation, a, b) if truth else (opposite, b, a)
-        if not self.closed and not self.always(*holds):
+        if not self.always(*holds):
             self.narrow(self._at_samples(holds[0], holds[1:]))
             self.always(*holds)
         return truth
@@ -186,7 +197,10 @@ class SizeTrace:
         def spelled(x: Any) -> str:
             if type(x) is Dynamic:
                 return f"v{x.key}"
-            return repr(x) if type(x) is int else names.setdefault(name := f"c{len(names)}", x) is x and name  # type: ignore[return-value]
+            if type(x) is int:
+                return repr(x)
+            names[name := f"c{len(names)}"] = x
+            return name
 
         for number in reversed(range(len(self._steps))):
             function, arguments, result, defines = self._steps[number]
@@ -209,7 +223,7 @@ class SizeTrace:
         return names["replay"]
 
     def close(self) -> Callable[[Sequence[int]], Sequence[Any] | None]:
-        """Return the replay of its guards. From now on its numbers act as their hints, and `resolve` reads them."""
+        """Return the replay of its guards. Its numbers now act as their hints, except in `resolve`."""
         self.closed = True
         return self.replay(())
 
@@ -373,7 +387,7 @@ class Dynamic:
 
 def is_dynamic(value: Any) -> bool:
     """Say whether a size varies within the range of the plan that is being made."""
-    return type(value) is Dynamic
+    return type(value) is Dynamic and not value.trace.is_closed()
 
 
 def hint(value: Number) -> Any:
@@ -428,9 +442,8 @@ def gcd(*numbers: Number) -> Any:
         if all(n > 0 and value % n == 0 for value, n in zip(values, factor.values, strict=True)):
             common = factor * math.gcd(*map(operator.floordiv, values, factor.values))
             break
-    for number in numbers:
-        remainder = number % common
-        assert remainder == 0
+    remainders = [number % common for number in numbers]  # which adds the guards
+    assert not any(remainders)
     return common
 
 
@@ -485,12 +498,14 @@ def _replaced(value: Any, is_gap: Callable[[Any], bool], fills: Iterator[Any]) -
 
 
 def call_on_sizes(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    """Return `function(*arguments)`. On dynamic sizes it runs for each call, and so may branch as it likes."""
+    """Return `function(*arguments)`. On dynamic sizes it runs at each call, so it may branch freely."""
     if not (sizes := dynamic_in(arguments)):
         return function(*arguments)
-    formula = _Formula(function, _replaced(arguments, is_dynamic, itertools.repeat(_Formula)))
     if isinstance(function, _Formula):
         return sizes[0].trace.apply(function, *arguments)
+    formula = _Formula(
+        function, _replaced(arguments, lambda x: type(x) is Dynamic, itertools.repeat(_Formula))
+    )
     if function in _SPELLINGS or type(formula(*map(hint, sizes))) not in (int, float):
         return function(*arguments)
     return sizes[0].trace.apply(formula, *sizes)

@@ -18,7 +18,7 @@ import numpy as np
 from opweave.execution.function import compile
 from opweave.graph.arrays import as_array
 from opweave.graph.detached import Detached, leave_behind
-from opweave.graph.dynamic import SizeNeeded
+from opweave.graph.dynamic import SizeEscaped, SizeNeeded
 from opweave.graph.indices import INT64
 from opweave.graph.keys import hash_key
 from opweave.graph.source_info import current
@@ -31,7 +31,7 @@ from opweave.registry import HOST_DEVICE
 from opweave.transforms.ranges import Ranges
 from opweave.transforms.records import Records, Setting, may_hold_settings, unchanged, with_identity
 from opweave.transforms.samples import warn_of_new_samples
-from opweave.transforms.shapes import Guard, Shapes, ShapeTrace
+from opweave.transforms.shapes import Guard, Shapes, ShapeTrace, may_hide_sizes
 from opweave.transforms.snapshots import Watcher
 from opweave.transforms.tracing import (
     Results,
@@ -79,6 +79,7 @@ class Jitted:
         self._watcher, self._other_keys = Watcher(function), False
         self._owners = self._watcher.owners
         self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
+        self._shares_traces = device == HOST_DEVICE  # among shapes
         self._shapes: dict[Any, Shapes] = {}  # by all else about the arguments, the last used last
         self._records = Records()
         self._inlines = False  # even on constant tensors it has to become a part of their graph
@@ -96,12 +97,21 @@ class Jitted:
         return Jitted, (self._function, self._numbers, self._names, self._device)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        plain = not (kwargs or self._numbers or self._owners) and current().overrides is None
-        arrays: list[Any] = []
-        if (key := _plain_key(args, arrays) if plain else None) is not None:
-            trace = self._traces.get(key)
-            if trace is not None and trace.ranges is None and not (trace.read_out or is_tracing()):
-                return trace.run(*arrays)
+        try:
+            arrays: list[Any] = []
+            plain = not (kwargs or self._numbers or self._owners) and current().overrides is None
+            if (key := _plain_key(args, arrays) if plain else None) is not None:
+                trace = self._traces.get(key)
+                if trace is not None and trace.ranges is None and not (trace.read_out or is_tracing()):
+                    return trace.run(*arrays)
+            return self._on_any(args, kwargs, key)
+        except SizeEscaped:  # nothing has run yet
+            if not self._shares_traces:
+                raise
+            self._shares_traces, self._traces = False, OrderedDict()
+            return self(*args, **kwargs)
+
+    def _on_any(self, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any) -> Any:
         marked = [Static(a) if n in self._numbers else a for n, a in enumerate(args)]
         given = marked, {k: Static(v) if k in self._names else v for k, v in kwargs.items()}
         stays_whole = self._records.stays_whole if self._records.are_sorted else None
@@ -162,7 +172,7 @@ class Jitted:
         if key is None:
             key = (tree, _overrides(), *[_signature(leaf, objects) for leaf in leaves])
         trace = self._kept(key, self._with_keys(objects, tree))
-        if trace is None and self._device == HOST_DEVICE:
+        if trace is None and self._shares_traces:
             trace = self._for_many_shapes(leaves, tree, key, objects)
         return trace or self._new_trace(leaves, tree, key, objects)
 
@@ -270,8 +280,8 @@ class Jitted:
             range_checks.reset(token)
             read_out.reset(read_token)
             guard = sizes and sizes.close(list(given))
-        if sizes and any(op not in declared and op.kind != "composite" for op in list(DECLARED)):
-            raise TypeError("an op that the function declares may have a size compiled in")
+        if sizes and may_hide_sizes(flatten_all(results.tensors)[0], set(DECLARED) - declared):
+            raise TypeError("an op may read a size that a plan cannot give it")
         name = getattr(self._function, "__name__", None)
         with self._snapshot.active():
             function = compile(list(given), results.tensors, device=self._device, name=name)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,26 @@ import numpy as np
 from opweave.execution.samples import HISTORY, LEAST, SAMPLES, Column, Limits, with_columns
 from opweave.graph.dynamic import SizeTrace, at_most, is_dynamic
 from opweave.graph.sizes import Named, Size, size_name
-from opweave.graph.tensor import Tensor
+from opweave.graph.tensor import Tensor, walk
+from opweave.kinds.op import Op
+from opweave.kinds.regions import within
 
 _MAX_VARIANTS = 16
 Guard = Callable[[Sequence[int]], Any]  # from a call's sizes; None if they do not pass
+
+
+def may_hide_sizes(outputs: Sequence[Tensor], declared: Iterable[Op]) -> bool:
+    """Say whether an op that a trace has `declared`, or a host op's attribute, may hold one of its sizes."""
+
+    def is_plain(value: Any) -> bool:
+        if type(value) is tuple:
+            return all(map(is_plain, value))
+        return isinstance(value, int | float | complex | str | bytes | type | np.dtype | None)
+
+    hosts = (node for node in within(walk(outputs)) if node.op.kind == "host")
+    return any(op.kind != "composite" for op in declared) or not all(
+        is_plain(tuple(node.attrs.values())) for node in hosts
+    )
 
 
 class ShapeTrace:

@@ -1,6 +1,6 @@
 """Times one workload on one engine: `python -m benchmarks.varying.worker ENGINE WORKLOAD SEED`.
 
-After twenty sizes it times one call at each of thirty others, planning included, and prints a `Timing` as JSON.
+After twenty sizes it times one call at each of thirty others, with any planning. It prints a `Timing`.
 """
 
 from __future__ import annotations
