@@ -27,8 +27,7 @@ _FOLDED: dict[Any, Any] = {
 @ow.rewrite(*_FOLDED)
 def fold_numbers(y: Tensor, *inputs: Tensor) -> Tensor | None:
     """2 - 1 -> 1, so that other rules can see the number"""
-    values = list(map(uniform_value, inputs))
-    if None in values:
+    if uniform_value(inputs[0]) is None or None in (values := list(map(uniform_value, inputs))):
         return None
     with np.errstate(all="ignore"):
         return ow.constant(

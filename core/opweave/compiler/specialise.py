@@ -193,7 +193,7 @@ class Specialiser(Rewriter):
         node = super().primitive(tensor, inputs, attrs)
         if node.op.kind == "host":
             need_values(attrs.values())
-        if node.shape and node.inputs and node.shape is node.inputs[0].shape:  # checked when that was made
+        if node.shape and node.inputs and node.shape == node.inputs[0].shape:  # checked when that was made
             return node
         shapes = [spec.shape for spec in node.specs or (node,)]
         if not all(map(_is_known, shapes)):

@@ -79,11 +79,12 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     for node in order:
         size, computes = sizes[node], node.op.kind == "elementwise"
         if node not in stored:
-            read: Tensors = ()
+            read: Tensors = ()  # sets would take several times the memory
             run: Tensors = ()
             for x in node.inputs:
                 if x in streams and (sizes[x] * _SMALL > size or node.op is GATHER):
-                    read, run = _union(read, streams[x]), _union(run, work[x])
+                    read = tuple({*read, *streams[x]}) if read else streams[x]
+                    run = tuple({*run, *work[x]}) if run else work[x]
             streams[node], work[node] = read, (*run, node) if computes else run
             padded = node.op is GATHER and node not in copied and node.attrs["view"].guard != ALWAYS
             if (
@@ -94,11 +95,6 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
                 stored.add(node)
         if node in stored:
             streams[node], work[node] = (node,) if size > 1 else (), ()
-
-
-def _union(a: Tensors, b: Tensors) -> Tensors:
-    """Sets would take several times the memory, and most of these have a single member or none."""
-    return tuple({*a, *b}) if a and b else a or b
 
 
 def _repeats(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 import textwrap
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -103,7 +104,7 @@ def describe(
         return {"steps": "\n".join(map(_steps, items)), **listings()}
 
     first = items[0]
-    tensors = tuple(dict.fromkeys(tensor for item in items for tensor in _written_tensors(item)))
+    tensors = tuple(dict.fromkeys([tensor for item in items for tensor in _written_tensors(item)]))
     flops = 2 * first.points if isinstance(first, Nest) and first.contraction else 0
     device = HOST if isinstance(first, OpCall) and first.op.kind == HOST else device
     return Kernel(tensors, flops, phase, device, code, footprint)
@@ -115,12 +116,12 @@ def _steps(item: Item) -> str:
     return "\n".join([listing(item), *(f"body:\n{textwrap.indent(listing(body), '  ')}" for body in bodies)])
 
 
-def _written_tensors(item: Item) -> Iterator[Tensor]:
+def _written_tensors(item: Item) -> list[Tensor]:
     # A view costs nothing beside other work, and a barrier's copy counts for its reader.
     work = [t for t in item.tensors if t.op not in (GATHER, BARRIER)]
     work = work or [t for t in item.tensors if t.op is BARRIER] or list(item.tensors)
-    written = (tensor.info.written for tensor in sorted(work, key=lambda tensor: tensor.serial))
-    return (tensor for tensor in written if tensor is not None)
+    written = [tensor.info.written for tensor in sorted(work, key=operator.attrgetter("serial"))]
+    return [tensor for tensor in written if tensor is not None]
 
 
 def _memory(buffer: Buffer, tile_buffer: bool, cached: bool) -> Memory:

@@ -65,7 +65,7 @@ class Plans:
         self._default_device = device
         graph = written.order_above(set(written.inputs))
         self._variables = [tensor for tensor in graph if isinstance(tensor, Variable)]
-        asked = (tensor.info.device for tensor in within(graph))
+        asked = [tensor.info.device for tensor in within(graph)]
         self._device_names = list(dict.fromkeys(filter(None, [HOST_DEVICE, device, *asked])))
         self._contexts: dict[str, Context] = {}
         self._cache: OrderedDict[Hashable, Plan | Segment] = OrderedDict()

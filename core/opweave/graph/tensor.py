@@ -99,7 +99,7 @@ class Tensor(HasValue):
 
     @property
     def size(self) -> Any:
-        return math.prod(self.shape) if self.shape or self.ndim else 1
+        return math.prod(self.shape) if self.shape is not None else self.ndim  # which raises
 
     def sources(self) -> tuple[Tensor, ...]:
         """The tensors whose values or shapes are needed to compute this one."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backend import is_dynamic
+from opweave.backend import dynamic_in, is_dynamic
 
 _BLOCK = 4096  # words
 
@@ -33,7 +33,7 @@ class Tables:
     def add(self, rows: Sequence[Any]) -> int:
         """Return the address of a table with these numbers, or rows of them."""
         words = [word for row in rows for word in row] if rows and isinstance(rows[0], tuple) else rows
-        if not any(map(is_dynamic, words)):
+        if not dynamic_in(words):
             self._held.append(np.array(words, np.int64))
             return self._held[-1].ctypes.data
         if not self._blocks or self._blocks[-1].used + len(words) > self._blocks[-1].words.size:
