@@ -26,7 +26,7 @@ from opweave.graph.collector import young_collections_only
 from opweave.graph.dynamic import dynamic_in
 from opweave.graph.leaves import INPUT
 from opweave.graph.memo import memoising
-from opweave.graph.tensor import Tensor
+from opweave.graph.tensor import Tensor, walk
 from opweave.graph.variable import Variable, VariableState
 from opweave.ir.program import Program
 from opweave.kinds.regions import within
