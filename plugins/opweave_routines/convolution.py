@@ -1,6 +1,5 @@
 """Convolution and correlation of vectors."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Operand, Sample, Tensor
-from opweave_routines.operands import at_least, operand, require_rank
+from opweave_routines.operands import at_least, cast, operand, require_rank
 
 
 @ow.contraction(name="convolve_window")
@@ -22,6 +21,32 @@ def _window(long: Operand, short: Operand, *, start: Any, length: Any) -> Any:
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     a, v = rng.normal(size=5), rng.normal(size=3)
     yield Sample(a, v, start=1, length=6, expect=np.convolve(a, v)[1:])
+
+
+@ow.composite(name="convolve_borders")
+def _without_padding(found: Tensor, long: Tensor, short: Tensor, *, start: Any) -> Tensor:
+    """The window `found`, summed again tap by tap if the zeros around `long` met an infinity or a NaN."""
+    long, short = (cast(x, ow.dtypes.computed_as(found.dtype)) for x in (long, short))
+
+    def add_tap(tap: Tensor, total: Tensor) -> Tensor:
+        at = ow.positions(found.size) + start - tap
+        term = ow.take(long, at, mode="clip") * short[tap]
+        return ow.where(tap == 0, 0, total) + ow.where((at >= 0) & (at < long.size), term, 0)
+
+    # Unlike a branch, a loop of no steps is also skipped under vmap.
+    taps = ow.where(ow.all(ow.isfinite(short)), 0, ow.constant(short.size, np.int64))
+    return cast(ow.fori_loop(0, taps, add_tap, cast(found, long.dtype)), found.dtype)
+
+
+@_without_padding.gradient
+def _(dy: Tensor, *_tensors: Tensor, start: Any) -> Any:
+    return dy, None, None
+
+
+@_without_padding.samples
+def _(rng: np.random.Generator) -> Iterator[Sample]:
+    found = rng.normal(size=4)
+    yield Sample(found, rng.normal(size=3), rng.normal(size=2), start=0, expect=found)
 
 
 def _length(a: Tensor, v: Tensor, mode: str) -> Any:
@@ -40,16 +65,10 @@ def _convolve(a: Tensor, v: Tensor, *, mode: str, late: bool) -> Tensor:
     length, swapped = _length(a, v, mode), a.size < v.size
     long, short = (v, a) if swapped else (a, v)
     start = (a.size + v.size - 1 - length + (late and swapped)) // 2
+    found = _window(long, short, start, length)
     if mode == "valid" or not ow.dtypes.is_inexact(short.dtype):
-        return _window(long, short, start, length)
-    # The zeros around `long` are not data, so a NaN that meets only them must not count.
-    missing, at = ow.isnan(short), ow.positions(short.size)
-    first, last = ow.min(ow.where(missing, at, start + length)), ow.max(ow.where(missing, at, -long.size))
-    found, places = (
-        _window(long, ow.where(ow.routing(missing), 0, short), start, length),
-        start + ow.positions(length),
-    )
-    return ow.where(ow.routing((places >= first) & (places < last + long.size)), math.nan, found)
+        return found
+    return _without_padding(found, long, short, start)
 
 
 @_convolve.shape
@@ -65,10 +84,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
-    """`sum(a[m] * v[n - m])` for each `n`: wherever the vectors overlap, or "same" or "valid" for fewer.
-
-    An infinity in the shorter vector makes NaN of the border elements that it has no part in.
-    """
+    """`sum(a[m] * v[n - m])` for each `n`: wherever the vectors overlap, or "same" or "valid" for fewer."""
     a, v = (x if x.ndim else x[None] for x in map(operand, (a, v)))
     return _convolve(a, v, mode, False)
 

@@ -229,3 +229,12 @@ def test_numpys_functions_dispatch_here():
     x = ow.input("x", (4,), "float64")
     found = np.median(x, axis=0), np.sum(x, where=x > 1, initial=1), np.interp(x, XP, FP, right=0)[3]
     assert ow.evaluate(found, {x: [0.0, 1, 2, 4]}) == (1.5, 7, 0)
+
+
+@pytest.mark.parametrize("mode", ["full", pytest.param("same", marks=pytest.mark.slow)])
+def test_an_infinite_tap_spares_the_borders_that_it_has_no_part_in(mode):
+    a, inf = np.array([1.0, -2, 0, 4, 5, 6]), np.inf
+    taps = np.array([[inf, 1, 2], [1, 2, -inf], [inf, 1, -inf], [1, np.nan, inf], [1, 2, 3]])
+    found = ow.jit(ow.vmap(lambda v: [ow.convolve(a, v, mode), ow.correlate(v, a, mode)]))(taps)
+    np.testing.assert_array_equal(found[0], [np.convolve(a, v, mode) for v in taps])
+    np.testing.assert_array_equal(found[1], [np.correlate(v, a, mode) for v in taps])
