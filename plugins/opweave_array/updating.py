@@ -60,7 +60,7 @@ def _combined(
         return ow.astype(reshape(_KERNELS[how](rows(x), ids, rows(values)), x.shape), x.dtype)
     groups = _groups(ids)
     start = gather.set_into(zeros((ids.size, *width), rows(old).dtype), rows(old), groups)
-    new = gather(_KERNELS[how](start, groups, rows(values)), groups)
+    new = gather(_KERNELS[how](start, ow.where(ids < 0, -1, groups), rows(values)), groups)
     return read.set_into(x, reshape(new, old.shape), *args)
 
 

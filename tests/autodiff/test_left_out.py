@@ -30,6 +30,11 @@ CASES = {
     "set in a branch": (lambda s: ow.where(ROOTS < 2, np.sqrt(s * ROOTS).at[1].set(0), 0), 1, 0.5),
     "dropped values": (lambda s: ow.zeros(2, float).at[[0, 9, 1]].add(s * GAPS, mode="drop"), 4, 1),
     "dropped divisor": (lambda s: (s * ROOTS).at[7].divide(s * np.nan, mode="drop"), 5, 1),
+    "few dropped divisors": (
+        lambda s: (s * np.ones(99)).at[np.array([0, 200])].divide(s * GAPS[:2], mode="drop")[1:],
+        98,
+        1,
+    ),
     "median": (lambda s: np.median(s * np.array([1, 2, np.inf])), 2, 1),
     "many quantiles": (lambda s: np.quantile(s * np.array([2, 2, 2, np.inf]), [0.1] * 9), 18, 1),
     "median of a row not taken": (
