@@ -209,6 +209,42 @@ def test_what_cannot_be_exported_is_named_and_leaves_the_old_file(tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda a: ow.linalg.eigvalsh(a), r"export eigh to ONNX as there is no export rule"),
+        (lambda a: ow.linalg.inv(a), r"export inv \(it needs \w+\) to ONNX"),
+        (ow.grad(lambda a: ow.linalg.det(a)), r"export the gradient of det \(it needs \w+\) to ONNX"),
+    ],
+)
+def test_a_refusal_names_the_users_op(function, reason):
+    with pytest.raises(ow.onnx.UnsupportedError, match=reason):
+        ow.onnx.export(ow.compile([a := ow.input("a", (5, 5))], function(a)))
+
+
+def test_a_file_that_onnx_runtime_cannot_open_is_written_with_a_warning(tmp_path):
+    a = ow.input("a", (2, 5, 5), "float64")
+    for y in (ow.linalg.det(a), ow.scan(lambda total, m: (total + ow.linalg.det(m), None), a.sum(), a)[0]):
+        with pytest.warns(RuntimeWarning, match="no Det for float64"):
+            ow.onnx.export(ow.compile([a], y), tmp_path / "det.onnx")
+
+
+ROUTINES = {
+    "median": lambda x: [ow.median(x), ow.quantile(x, [0.1, 0.7]), ow.nanargmin(x)],
+    "interp": lambda x: ow.interp(x, np.linspace(-2, 2, 20, dtype="f"), np.arange(20, dtype="f") ** 2),
+    "histogram": lambda x: ow.histogram(x, 4),
+    "convolve": lambda x: ow.convolve(x, x[:3], "same"),
+    "gradients": ow.grad(lambda x: ow.sum(ow.sort(x) * ow.special.ndtr(x)) + ow.median(x)),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ROUTINES)
+def test_numpys_routines_export(rng, name):
+    function = ow.compile([x := ow.input("x", (12,))], ROUTINES[name](x))
+    assert_agree(function, exported(function), {"x": floats(rng, 12)})
+
+
 def test_weights_can_go_to_a_file_of_their_own(rng, tmp_path):
     function, feeds = ow.onnx.load(convnet(rng)), {"x": floats(rng, 2, 3, 8, 8)}
     ow.onnx.export(function, path := tmp_path / "net.onnx", external_data=True)

@@ -258,6 +258,43 @@ CASES |= {
 }
 
 
+def searched(x, y):
+    table = ow.sort(x[::3])
+    return [ow.searchsorted(part, y, side) for side in ("left", "right") for part in (table, table[:0])]
+
+
+def counted(x):
+    bins = ow.astype(x > 0, "int64") + ow.astype(x > 1, "int64")
+    return [ow.published_ops(ow.routines)["tally"](bins, count=count) for count in (0, 2, 5)]
+
+
+def checked(x):
+    routines, array = ow.published_ops(ow.routines), ow.published_ops(ow.array)
+    holds = ow.all((x == x) | (x != x))
+    return [op(holds, message="never shown") for op in (routines["check_values"], array["require"])]
+
+
+OF_PLUGINS = {
+    f"{plugin}.{name}": op
+    for plugin in ("routines", "special")
+    for name, op in ow.published_ops(getattr(ow, plugin)).items()
+    if f"{plugin}.{name}" in RULES and op.kind == "elementwise" and name != "check_values"
+}
+CASES |= {
+    name: Case(op, pairs if len(op.parameters.tensors) > 1 else singles, signed_zeros=False)
+    for name, op in OF_PLUGINS.items()
+}
+CASES |= {
+    "routines.logaddexp2": Case(ow.logaddexp2, pairs, lambda x, y: 1.0 * (abs(np.maximum(x, y) + 0.6) < 0.6)),
+    "binary_search": Case(searched, pairs, open_size=True),
+    "tally": Case(counted, short_rows),
+    "checks": Case(checked, singles),
+    "sort_order": Case(lambda x: [ow.sort(x, descending=d).body for d in (False, True)], rows),
+    "partition_order": Case(lambda x: ow.partition(x, 1)[:, 1], rows, signed_zeros=False),
+    "cumprod": Case(lambda x: [ow.cumprod(x, 1), ow.cumprod(x[:, :0], 1)], short_rows),
+}
+
+
 def built(name, dtype):
     """The function and its feeds, or None if the engine does not take this dtype."""
     case = CASES[name]

@@ -11,7 +11,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_onnx.exporting.rules import native, rule, select, widened
+from opweave_onnx.exporting.rules import native, rule, rule_name, select, widened
 
 _LINEAR, _CUBIC = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715  # of GELU's tanh form
 # (1 + 2x) exp(x²) erfc(x) in u = (x - 4) / (x + 4), for x until erfc underflows (mpmath.chebyfit)
@@ -136,6 +136,39 @@ def _weighted(weight: Tensor, value: Tensor) -> Tensor:
     return select((weight == 0) & (value == value), 0, weight * value)
 
 
+def _exp_square(x: Tensor, factor: float) -> Tensor:
+    """Return exp(factor * x²) for a power of 2, without the rounding of the square."""
+    size = ow.minimum(abs(x), 60)
+    head = ow.floor(size * 64) / 64
+    return ow.exp(factor * head * head) * ow.exp(factor * (size - head) * (size + head))
+
+
+def _ndtr(x: Tensor) -> Tensor:
+    tail = 0.5 * _erfc_of_size(abs(x) * math.sqrt(0.5), _exp_square(x, -0.5))
+    return select(x > 0, 1 - tail, tail)
+
+
+def _logit(x: Tensor) -> Tensor:
+    return select(abs(x - 0.5) < 0.25, ow.log1p((x + x - 1) / (1 - x)), ow.log(x) - ow.log1p(-x))
+
+
+def _log_quotient(x: Tensor, y: Tensor) -> Tensor:
+    excess = abs(x - y) / ow.minimum(x, y)
+    size = select(excess < math.inf, ow.log1p(excess), abs(ow.log(x) - ow.log(y)))
+    return select((x < 0) | (y < 0), math.nan, select(x < y, -size, size))
+
+
+def _rel_entr(x: Tensor, y: Tensor) -> Tensor:
+    found = select(ow.minimum(x, y) <= 0, math.inf, x * _log_quotient(x, y))
+    return select((x == 0) & (y >= 0), 0, found)
+
+
+def _cbrt(x: Tensor) -> Tensor:
+    guess = abs(x) ** (1 / 3)
+    root = guess - (guess - abs(x) / (guess * guess)) / 3
+    return select((x != 0) & ow.isfinite(x), ow.copysign(root, x), x)
+
+
 def _formulas() -> dict[str, Callable[..., Tensor]]:
     return {
         "atan2": _atan2,
@@ -172,6 +205,19 @@ def _formulas() -> dict[str, Callable[..., Tensor]]:
         "softplus": _softplus,
         "softsign": lambda x: select(ow.isinf(x), ow.sign(x), x / (1 + abs(x))),
         "weighted": _weighted,
+        "routines.cbrt": _cbrt,
+        "routines.heaviside": lambda x, y: select(x == 0, y, select(x < 0, 0, select(x > 0, 1, x))),
+        "routines.logaddexp2": lambda x, y: (
+            ow.maximum(x, y) + ow.log1p(2 ** -select(x == y, 0, abs(x - y))) / math.log(2)
+        ),
+        "special.entr": lambda x: select(x < 0, -math.inf, select(x == 0, 0, -x * ow.log(x))),
+        "special.log_quotient": _log_quotient,
+        "special.logit": _logit,
+        "special.ndtr": _ndtr,
+        "special.normal_density": lambda x: _exp_square(x, -0.5) / math.sqrt(2 * math.pi),
+        "special.rel_entr": _rel_entr,
+        "special.xlog1py": lambda x, y: select((x == 0) & (y == y), 0, x * ow.log1p(y)),
+        "special.xlogy": lambda x, y: select((x == 0) & (y == y), 0, x * ow.log(y)),
     }
 
 
@@ -179,4 +225,5 @@ def _formulas() -> dict[str, Callable[..., Tensor]]:
 def _(y: Tensor, *inputs: Tensor, **attrs: Any) -> Tensor | None:
     if ow.dtypes.is_complex(inputs[0].dtype):
         return None
-    return ow.astype(_formulas()[y.op.name](*map(widened, inputs), **attrs), y.dtype)
+    formula = _formulas().get(rule_name(y.op)) or _formulas()[y.op.name]
+    return ow.astype(formula(*map(widened, inputs), **attrs), y.dtype)

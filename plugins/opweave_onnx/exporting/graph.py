@@ -11,7 +11,15 @@ import opweave as ow
 from opweave import Tensor
 from opweave_onnx.dtypes import code_of
 from opweave_onnx.errors import UnsupportedError
-from opweave_onnx.exporting import elementwise, movement, products, reductions, regions, tracing  # noqa: F401
+from opweave_onnx.exporting import (  # noqa: F401
+    elementwise,
+    movement,
+    products,
+    reductions,
+    regions,
+    searching,
+    tracing,
+)
 from opweave_onnx.exporting.complex_numbers import (
     Parts,
     from_parts,
@@ -27,6 +35,7 @@ from opweave_onnx.exporting.rules import (
     Native,
     Subgraph,
     origin_of,
+    rule_name,
     subgraphs_of,
 )
 from opweave_onnx.exporting.sizes import Sizes
@@ -108,9 +117,9 @@ class GraphWriter:
             return self._parts_of(y.inputs[0], written)[op.name == "imag"]
         if _is_built_in(y) and (found := from_parts(y)) is not None:
             return found
-        if _is_built_in(y) and op.name in RULES:
+        if (key := op.name if _is_built_in(y) else rule_name(op)) in RULES:
             attrs = {name: value for name, value in y.attrs.items() if not name.startswith("#")}
-            if (found := RULES[op.name](y, *y.inputs, **attrs)) is not None:
+            if (found := RULES[key](y, *y.inputs, **attrs)) is not None:
                 return found
         if y.body is not None:
             return y.body
@@ -119,7 +128,7 @@ class GraphWriter:
         if op.kind not in tracing.BY_KIND:
             if is_complex(y) and op.plugin == "fft":
                 raise _refusal(y, written, "with complex numbers as results: return their two parts")
-            raise _refusal(y, written, "as ONNX has nothing like it")
+            raise _refusal(y, written, "as there is no export rule for that op")
         try:
             return tracing.BY_KIND[op.kind](y)
         except ow.UnknownSizeError:
@@ -218,5 +227,11 @@ def _is_built_in(y: Tensor) -> bool:
 
 
 def _refusal(y: Tensor, written: Tensor, reason: str) -> UnsupportedError:
-    inside = "" if y.op is written.op else f" (in {written.op.name})"
-    return UnsupportedError(f"cannot export {y.op.name}{inside} to ONNX {reason}, at {written.info.source}")
+    """Name the op that the user called, and then the part of it that is at fault."""
+    call = written
+    while call.info.forward is not None:
+        call = call.info.forward
+    name = call.info.within or (call.inputs[0] if call.op.kind == "output" else call).op.name
+    title = name if call is written else f"the gradient of {name}"
+    part = "" if y.op.name == title else f" (it needs {y.op.name})"
+    return UnsupportedError(f"cannot export {title}{part} to ONNX {reason}, at {written.info.source}")

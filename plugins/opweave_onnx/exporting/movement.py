@@ -124,7 +124,7 @@ def _(y: Tensor, base: Tensor, values: Tensor, *, key: tuple[Any, ...]) -> Tenso
     mode, op = origin_of(y)
     places = op(ow.positions(base.shape), key)
     if mode == "gradient":
-        return ow.take.adjoint(base, values, places)
+        return ow.take.adjoint(ow.zeros(base.shape, y.dtype), values, places)
     return (ow.take.add_into if mode == "add" else ow.take.set_into)(base, values, places)
 
 

@@ -71,20 +71,31 @@ def _(y: Tensor, x: Tensor, *, axis: int, reverse: bool) -> Tensor:
     return ow.astype(native("CumSum", x, x, np.int64(axis), reverse=int(reverse)), y.dtype)
 
 
+@rule("cumulative_prod")
+def _(y: Tensor, x: Tensor, *, axis: int, reverse: bool) -> Tensor | None:
+    if ow.dtypes.is_complex(x.dtype):
+        return None
+    rows = ow.moveaxis(integers.as_int64(widened(ow.astype(x, y.dtype))), axis, 0)
+    one = ow.ones((1, *rows.shape[1:]), rows.dtype)
+    rows = ow.concatenate([rows, one])  # ONNX Runtime's Scan needs at least one step
+    _, found = ow.scan(lambda product, row: (product * row,) * 2, one[0], rows, reverse=reverse)
+    return ow.astype(ow.moveaxis(found[:-1], 0, axis), y.dtype)
+
+
 @rule("argsort", "sort")
 def _(y: Tensor, x: Tensor, *, axis: Any, descending: bool, **_attrs: Any) -> Tensor:
     x, axis = (ow.ravel(x), 0) if axis is None else (x, axis)
-    order = _best_first(x, x.shape[axis], axis, descending)
+    order = best_first(x, x.shape[axis], axis, descending)
     return order if y.op.name == "argsort" else ow.take_along_axis(x, order, axis)
 
 
 @rule("top_k")
 def _(_y: Tensor, x: Tensor, *, k: Any, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
-    order = _best_first(x, k, axis, largest)
+    order = best_first(x, k, axis, largest)
     return ow.take_along_axis(x, order, axis), order
 
 
-def _best_first(x: Tensor, count: Any, axis: int, largest: bool) -> Tensor:
+def best_first(x: Tensor, count: Any, axis: int, largest: bool) -> Tensor:
     axis = ow.normalize_axis(axis, x.ndim)
     spec = ow.Spec([count if k == axis else n for k, n in enumerate(x.shape)], np.int64)
     if largest and ow.dtypes.is_float(x.dtype):  # NaN counts as largest, and must come last

@@ -30,6 +30,11 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     return declare
 
 
+def rule_name(op: Any) -> str:
+    """Return the name under which an op of a plugin outside `BUILT_IN` has its rule, as in "special.ndtr"."""
+    return f"{op.plugin}.{op.name}"
+
+
 def origin_of(y: Tensor) -> tuple[str, Any]:
     """Return the role of the op of `y`, such as "gradient", and the declared op that it derives from."""
     return y.op.origin or ("", y.op)

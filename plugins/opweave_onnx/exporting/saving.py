@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,10 @@ from opweave_onnx.importing.weights import trainable
 from opweave_onnx.library import onnx, require
 
 _MOST_INLINE = 2**31 - 2**27  # bytes of weights, which leaves room for the graph below protobuf's limit
+# Of the ops that are exported, those for which ONNX Runtime 1.32 has no float64 kernel on the CPU.
+_NOT_FOR_DOUBLES = frozenset(
+    "Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Det Erf Sinh Tan".split()
+)
 
 
 def export(
@@ -57,7 +62,14 @@ def export(
         ir_version=IR_VERSION,
         producer_name="opweave",
     )
-    _check_types(model, writer.arrays)
+    typed = _with_types(model, writer.arrays)
+    if path is not None and (lacking := sorted(set(_lacking_kernels(typed.graph)))):
+        warnings.warn(
+            f"ONNX Runtime will not open {path}, as it has no {' or '.join(lacking)} for float64: "
+            "compute that part in float32, or use another runtime",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     defaults = {x.name: x.attrs["default"] for x in function.inputs if "default" in x.attrs}
     kinds = dict.fromkeys([*defaults, *writer.arrays], False)
     kinds |= dict.fromkeys(writer.written_names(trainable(function)), True)
@@ -82,8 +94,17 @@ def _declared(name: str, x: Tensor) -> Any:
     return onnx.helper.make_tensor_value_info(name, code_of(x.dtype), shape)
 
 
-def _check_types(model: Any, weights: Mapping[str, np.ndarray]) -> None:
-    """Refuse a model that uses an op on a dtype for which ONNX does not define it."""
+def _lacking_kernels(graph: Any) -> Iterator[str]:
+    doubles = {x.name for x in graph.value_info if x.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE}
+    for node in graph.node:
+        if node.op_type in _NOT_FOR_DOUBLES and node.output[0] in doubles:
+            yield node.op_type
+        for attribute in node.attribute:
+            yield from _lacking_kernels(attribute.g)
+
+
+def _with_types(model: Any, weights: Mapping[str, np.ndarray]) -> Any:
+    """Return a copy with each value's type. Refuse an op on a dtype for which ONNX does not define it."""
     trial = onnx.ModelProto()
     trial.CopyFrom(model)
     trial.graph.input.extend(
@@ -91,7 +112,7 @@ def _check_types(model: Any, weights: Mapping[str, np.ndarray]) -> None:
         for name, array in weights.items()
     )
     try:
-        onnx.shape_inference.infer_shapes(trial, check_type=True, strict_mode=True)
+        return onnx.shape_inference.infer_shapes(trial, check_type=True, strict_mode=True)
     except onnx.shape_inference.InferenceError as error:
         raise UnsupportedError(f"cannot export this function to ONNX: {str(error).splitlines()[0]}") from None
 
