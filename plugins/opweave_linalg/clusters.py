@@ -7,6 +7,9 @@ chosen for a repeated value, the numerator vanishes with the gap. For a projecto
 The numerator is a tensor whose graph holds `f`. So L'Hôpital's rule gives that limit: forward mode takes the
 derivatives of numerator and gap along a direction that splits the values. Where the graph does not show how
 the numerator depends on the values, the quotient is NaN.
+
+The loss may also learn the values in another way, as from `diag(V^T A V)`. Then the numerator vanishes only
+for this very `A`. A further pass, which moves `A` and holds the decomposition, tells that case apart.
 """
 
 import contextlib
@@ -54,6 +57,11 @@ def on_diagonal(n: ow.Dim) -> Tensor:
     return differences(ow.positions((n,))) == 0
 
 
+def with_vectors(*, vectors: bool) -> bool:
+    """When a decomposition prefers reverse mode: only that can take the limits of its vectors."""
+    return vectors
+
+
 def is_unused(gradient: Tensor, result: Tensor) -> bool:
     """Whether `gradient` is the zeros that a rule gets for a result which the loss does not read."""
     return gradient.op is ow.zeros_like and gradient.info.forward is result.inputs[0]
@@ -79,7 +87,7 @@ def vector_quotients(
         of_values, *of_vectors = (tangent is not None for tangent in ow.tangents(gradients, bases))
         values_leave = not of_values and values.shape in _from_outside(gradients[:1], values)
         if any(of_vectors) and not values_leave:
-            return _quotients(fractions, values, _limits(fractions, values))
+            return _checked(fractions, results, gradients, _limits(fractions, results, gradients))
         if not _from_outside(gradients[1:], values):
             return _quotients(fractions, values, [select(f.size == 0, 0, _nan(f)) for f in fractions])
     # Vectors that get no gradient are harmless, unless they were multiplied by an f(w) that is zero.
@@ -95,9 +103,9 @@ def weight_quotients(gaps: Sequence[Gap], weights: Tensor, values: Tensor) -> li
     fractions = [f._replace(size=_spread(f, abs(weights))) for f in fractions]
     with contextlib.suppress(ow.GradientError):
         _refuse_effects(_later_nodes([weights], values))
-        limits = _limits(fractions, values)
+        limits = _limits(fractions, [values], [weights])
         if any(limit is not None for limit in limits) or not _from_outside([weights], values):
-            return _quotients(fractions, values, limits)
+            return _checked(fractions, [values], [weights], limits)
     return _quotients(fractions, values, list(map(_nan, fractions)))
 
 
@@ -148,29 +156,149 @@ def _quotient(fraction: Fraction, values: Tensor, limit: Tensor | None) -> Tenso
     return select(is_limit, _only_a_value(limit, numerator), numerator / gap)
 
 
-def _limits(fractions: Sequence[Fraction], values: Tensor) -> list[Tensor | None]:
-    """L'Hôpital's quotients, or None for a numerator that does not vary with the values.
+def _if_close(fractions: Sequence[Fraction], values: Tensor, compute: Callable[[], list[Tensor]]) -> Any:
+    """One tensor like each numerator. Repeating the passes is costly, so it is 0 unless some gap is small."""
+    is_needed = ow.constant(False)
+    for f in fractions:
+        is_close = _is_within(f.gap(values), values, math.sqrt(epsilon(values)))
+        is_needed |= ow.any(is_close & ~on_diagonal(values.shape[-1]) if f.gap is differences else is_close)
+    return ow.cond(is_needed, compute, lambda: [ow.zeros_like(f.numerator) for f in fractions])
 
-    They repeat part of both passes in forward mode, so they are computed only if some gap is small.
-    """
-    numerators, ratio = [f.numerator for f in fractions], math.sqrt(epsilon(values))
+
+def _limits(
+    fractions: Sequence[Fraction], results: Sequence[Tensor], gradients: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """L'Hôpital's quotients, or None for a numerator that does not vary with the values."""
+    values, numerators = results[0], [f.numerator for f in fractions]
     varies: list[bool] = []
 
-    def limits() -> list[Tensor]:
-        direction = _splitting(values, ratio, from_zero=any(f.gap is not differences for f in fractions))
-        slopes = ow.tangents(numerators, dict.fromkeys(_copies(values, numerators), direction))
+    def quotients(held: Sequence[Tensor]) -> list[Tensor]:
+        from_zero = any(f.gap is not differences for f in fractions)
+        direction = _splitting(values, math.sqrt(epsilon(values)), from_zero=from_zero)
+        moved = dict.fromkeys(_copies(values, numerators), direction)
+        slopes = ow.tangents(numerators, dict.fromkeys(held) | moved)
         varies.extend(slope is not None for slope in slopes)
         return [
             ow.zeros_like(f.numerator) if slope is None else slope / f.gap(direction)
             for f, slope in zip(fractions, slopes, strict=True)
         ]
 
-    is_needed = ow.constant(False)
-    for f in fractions:
-        is_close = _is_within(f.gap(values), values, ratio)
-        is_needed |= ow.any(is_close & ~on_diagonal(values.shape[-1]) if f.gap is differences else is_close)
-    found = ow.cond(is_needed, limits, lambda: list(map(ow.zeros_like, numerators)))
-    return [limit if does else None for limit, does in zip(found, varies, strict=True)]
+    def limits() -> list[Tensor]:
+        found, own = quotients(()), _all_copies(results, numerators)
+        later = set(_later_nodes(gradients, values))
+        if not any(varies) or not (others := [x for x in _of_other_vectors(gradients, own) if x in later]):
+            return found
+        # Forward mode cannot pass another repeated value. It need not, if nothing there can matter.
+        spare = quotients(others)
+        matter = _sensitive(fractions, values, gradients, spare, others, own)
+        return [
+            select(ow.isfinite(limit) | matters, limit, other)
+            for limit, other, matters in zip(found, spare, matter, strict=True)
+        ]
+
+    found = _if_close(fractions, values, limits)
+    return [limit if does else None for limit, does in zip(found, varies, strict=False)]
+
+
+def _checked(
+    fractions: Sequence[Fraction],
+    results: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    limits: Sequence[Tensor | None],
+) -> list[Tensor]:
+    """The quotients, without the limits that miss a way from the matrix to the numerator."""
+    values, found = results[0], _quotients(fractions, results[0], limits)
+    own = _all_copies(results, [f.numerator for f in fractions])
+    if not (bypasses := _bypasses(gradients, values, own)):
+        return found
+    held = [*own, *_of_other_vectors(gradients, own)]
+    moved = dict.fromkeys(held) | {x: x for x in bypasses}
+    if all(slope is None for slope in ow.tangents(gradients, moved)):
+        return found
+
+    def doubts() -> list[Tensor]:
+        marks = _sensitive(fractions, values, gradients, limits, bypasses, held)
+        return [ow.zeros_like(f.numerator) + mark for f, mark in zip(fractions, marks, strict=True)]
+
+    def unaided(f: Fraction) -> Tensor:
+        gap = f.gap(values)
+        return select(_is_within(gap, values, _ROUNDINGS * epsilon(values)), math.nan, f.numerator / gap)
+
+    return [
+        select(doubt != 0, unaided(f), quotient)
+        for f, doubt, quotient in zip(fractions, _if_close(fractions, values, doubts), found, strict=True)
+    ]
+
+
+def _sensitive(
+    fractions: Sequence[Fraction],
+    values: Tensor,
+    gradients: Sequence[Tensor],
+    limits: Sequence[Tensor | None],
+    moved: Sequence[Tensor],
+    held: Sequence[Tensor],
+) -> list[Tensor]:
+    """Where each numerator changes by more than rounding if `moved` go in an arbitrary direction."""
+    directions = dict.fromkeys(held) | {x: _arbitrary(x, seed) for seed, x in enumerate(moved)}
+    found = ow.tangents([*(f.numerator for f in fractions), *gradients], directions)
+    slopes, (of_values, *of_vectors) = found[: len(fractions)], found[len(fractions) :]
+    sizes = [_largest(slope) for slope in of_vectors if slope is not None]
+    if of_values is not None:  # times the values, it has the units of the vectors' gradient
+        sizes.append(_largest(themselves(of_values)) * (_largest(themselves(values)) if of_vectors else 1))
+    marks = []
+    for f, slope, limit in zip(fractions, slopes, limits, strict=True):
+        size = sum(sizes) + (0 if limit is None else abs(limit) * _spread(f, abs(values)))
+        marks.append(ow.constant(False) if slope is None else ~(abs(slope) <= epsilon(values) ** 0.5 * size))
+    return marks
+
+
+def _arbitrary(x: Tensor, seed: int) -> Tensor:
+    """A direction of about the size of `x`, without a pattern that a loss could share."""
+    if x.shape is None:
+        raise ow.GradientError("the rank of a tensor is unknown")
+    size = ow.vector_norm(select(ow.isfinite(x), x, 0), ord=math.inf)
+    noise = ow.sin(ow.astype((ow.positions(x.shape) % 251 + seed + 1) ** 2, size.dtype))
+    return ow.astype(noise * select(size > 0, size, 1), x.dtype)
+
+
+def _is_inexact(x: Tensor) -> bool:
+    return x.specs is None and ow.dtypes.is_inexact(x.dtype)
+
+
+def _bypasses(gradients: Sequence[Tensor], values: Tensor, own: Sequence[Tensor]) -> list[Tensor]:
+    """What the gradients read, other than through the decomposition, that may move when the matrix does.
+
+    That is what the matrix is made of, and what entered the same loop, branch or `vmap`.
+    """
+    earlier, skipped = set(ow.walk(values.inputs[0].inputs)), set(own)
+    entering = set(_later_nodes(gradients, values))
+    return [
+        x
+        for x in ow.walk(gradients, lambda t: () if t in earlier or t in skipped else t.sources())
+        if (x in earlier or (x.op.kind == "parameter" and x not in entering))
+        and x.op.kind != "constant"
+        and _is_inexact(x)
+    ]
+
+
+def _of_other_vectors(gradients: Sequence[Tensor], own: Sequence[Tensor]) -> list[Tensor]:
+    """The vectors of other decompositions that the gradients read, and what the rules for them gave."""
+    skipped = {result.inputs[0] for result in own}
+
+    def has_vectors(call: Tensor | None) -> bool:
+        if call is None or call in skipped:
+            return False
+        return call.op.prefers_reverse is with_vectors and with_vectors(**call.attrs)
+
+    def is_wanted(x: Tensor) -> bool:
+        is_basis = x.op.kind == "output" and x.attrs["index"] > 0 and has_vectors(x.inputs[0])
+        return _is_inexact(x) and (is_basis or has_vectors(x.info.forward))
+
+    return list(filter(is_wanted, ow.walk(gradients, lambda t: () if is_wanted(t) else t.sources())))
+
+
+def _all_copies(results: Sequence[Tensor], readers: Sequence[Tensor]) -> list[Tensor]:
+    return [copy for result in results for copy in _copies(result, readers)]
 
 
 def _splitting(values: Tensor, ratio: float, *, from_zero: bool) -> Tensor:

@@ -14,6 +14,7 @@ import opweave as ow
 from opweave import Sample, Tensor
 from opweave_linalg.lapack import hold_threads, lapack, release_threads
 from opweave_linalg.operands import (
+    INDEFINITE,
     UNROLLED,
     adjoint,
     conjugated,
@@ -21,7 +22,7 @@ from opweave_linalg.operands import (
     epsilon,
     from_elements,
     in_working_precision,
-    nan_if_singular,
+    nan_if_indefinite,
     real_part,
     result_dtype,
     square_size,
@@ -59,6 +60,9 @@ def _by_loops(factor: Any) -> bool:
             return True
         factor[i, i] = math.sqrt(pivot)
     return False
+
+
+_factor.why_not_finite = INDEFINITE
 
 
 @_factor.cpu
@@ -107,7 +111,7 @@ def _(a: Tensor, *, tolerance: float) -> Tensor | None:
         root = ow.sqrt(pivot)
         for i, value in enumerate(column, j):
             factor[i][j] = ow.as_tensor(root, a.dtype) if i == j else value / root
-    return nan_if_singular(from_elements(factor), ~functools.reduce(operator.and_, good)[..., None, None])
+    return nan_if_indefinite(from_elements(factor), ~functools.reduce(operator.and_, good)[..., None, None])
 
 
 def _lower_half(a: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from opweave_linalg.operands import (
     elements_of,
     from_elements,
     in_working_precision,
+    log_zero_if_singular,
     result_dtype,
     square_size,
     well_conditioned,
@@ -33,7 +34,8 @@ class SlogdetResult(NamedTuple):
 
 
 def _sign_and_log(factors: Factors, pivots: Tensor) -> tuple[Tensor, Tensor]:
-    return ow.prod(ow.sign(_signed(factors, pivots)), -1), ow.sum(ow.log(abs(pivots)), -1)
+    log = ow.sum(ow.log(abs(ow.where(pivots == 0, 1, pivots))), -1)
+    return ow.prod(ow.sign(_signed(factors, pivots)), -1), log_zero_if_singular(log, ow.any(pivots == 0, -1))
 
 
 def _signed(factors: Factors, pivots: Tensor) -> Tensor:
@@ -41,11 +43,12 @@ def _signed(factors: Factors, pivots: Tensor) -> Tensor:
     return ow.where(factors.swaps == ow.arange(pivots.shape[-1], dtype=np.int32), pivots, -pivots)
 
 
-def _product(factors: Factors, pivots: Tensor) -> Tensor:
-    """Return the signed product of the pivots, by logarithms where a partial one may leave the range."""
+def _product(factors: Factors, pivots: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the signed product of the pivots as two factors, which stay in range where it may not."""
     sign, log = _sign_and_log(factors, pivots)
     safe = ow.sum(abs(ow.log(abs(pivots))), -1) < -float(np.log(np.finfo(pivots.dtype).tiny))
-    return ow.where(safe, ow.prod(_signed(factors, pivots), -1), sign * ow.exp(log)) + 0  # never -0.0
+    root = ow.where(safe, 1, ow.minimum(ow.exp(log / 2), float(np.finfo(pivots.dtype).max)))
+    return ow.where(safe, ow.prod(_signed(factors, pivots), -1), sign * root), root
 
 
 @ow.composite(name="slogdet")
@@ -82,7 +85,8 @@ def det(a: Tensor) -> Tensor:
     if square_size(a) in _WRITTEN_OUT and (wide := np.promote_types(dtype, np.float64)) != dtype:
         return ow.as_tensor(_expanded(elements_of(ow.as_tensor(a, wide))), dtype)
     factors = factorised(*in_working_precision(a))
-    return ow.as_tensor(_product(factors, diagonal_of(factors.columns)), dtype)
+    first, second = _product(factors, diagonal_of(factors.columns))
+    return ow.as_tensor(first * second + 0, dtype)  # never -0.0
 
 
 @det.gradient
@@ -139,7 +143,8 @@ def _adjugate(a: Tensor) -> Tensor:
     x = swap_rows(ow.broadcast_to(ow.as_tensor(unit, a.dtype), a.shape), factors.swaps)
     x = substituted(factors.columns, x, lower=False, transposed=True, unit=True)
     x = substituted(columns, x * (up_to == up_to[..., -1:])[..., None], lower=True, transposed=True)
-    return x * ((before == 0) * _product(factors, pivots)[..., None])[..., None]
+    first, second = _product(factors, pivots)
+    return x * ((before == 0) * first[..., None])[..., None] * second[..., None, None]
 
 
 def _cofactors_along(a: Tensor, directions: Sequence[Tensor]) -> Tensor:

@@ -48,7 +48,7 @@ def _eig(a: Tensor, *, vectors: bool) -> tuple[ow.Spec, ow.Spec]:
     return ow.Spec((*stack, n), dtype), ow.Spec((*stack, n, n * vectors), dtype)
 
 
-_eig.prefers_reverse = True
+_eig.prefers_reverse = clusters.with_vectors
 
 
 @_eig.scratch

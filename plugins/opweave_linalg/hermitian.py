@@ -66,7 +66,7 @@ def _eigh(a: Tensor, *, vectors: bool) -> tuple[ow.Spec, ow.Spec]:
     return ow.Spec((*stack, n), ow.dtypes.real_part(a.dtype)), ow.Spec((*stack, n, n * vectors), a.dtype)
 
 
-_eigh.prefers_reverse = True
+_eigh.prefers_reverse = clusters.with_vectors
 
 
 @_eigh.scratch

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import opweave as ow
 from opweave import Sample, Tensor
 
 UNROLLED = 4  # up to this many rows, a matrix is written out as arithmetic on its elements
+SINGULAR, INDEFINITE = "the matrix is singular", "the matrix is not positive definite"
 
 
 def result_dtype(*tensors: Tensor) -> np.dtype:
@@ -129,23 +130,38 @@ class Broadcast:
         return ow.transpose(moved, np.argsort(self._order))
 
 
-@ow.elementwise(types=lambda x, _: (x, bool, x))
-def nan_if_singular(x: Any, singular: Any) -> Any:
-    """`x`, or NaN where its matrix is singular or indefinite.
+def _marking(name: str, mark: Callable[[Any, Any], Any], cause: str) -> Any:
+    """Declare an op that spoils the results of a bad matrix.
 
     Unlike a `where` with a constant, this is where `check_numerics` finds that the NaN began.
     """
-    return x * math.nan if singular else x
+    op = ow.elementwise(name=name, types=lambda x, _: (x, bool, x))(mark)
+    op.why_not_finite = cause
+
+    @op.gradient
+    def _(dy: Tensor, _y: Tensor, _x: Tensor, bad: Tensor) -> tuple[Tensor, None]:
+        return nan_if_singular(dy, bad), None
+
+    @op.samples
+    def _(_rng: np.random.Generator) -> Iterator[Sample]:
+        yield Sample(np.array([0.5, 2]), np.zeros(2, bool), expect=np.array([0.5, 2]))
+
+    return op
 
 
-@nan_if_singular.gradient
-def _(dy: Tensor, _y: Tensor, _x: Tensor, singular: Tensor) -> tuple[Tensor, None]:
-    return nan_if_singular(dy, singular), None
+def _nan_if(x: Any, bad: Any) -> Any:
+    """`x`, or NaN where its matrix is singular or indefinite."""
+    return x * math.nan if bad else x
 
 
-@nan_if_singular.samples
-def _(_rng: np.random.Generator) -> Iterator[Sample]:
-    yield Sample(np.array([0.5, 2]), np.zeros(2, bool), expect=np.array([0.5, 2]))
+def _minus_infinity_if(x: Any, bad: Any) -> Any:
+    """The logarithm `x`, or that of zero where its matrix is singular."""
+    return x - math.inf if bad else x
+
+
+nan_if_singular = _marking("nan_if_singular", _nan_if, SINGULAR)
+nan_if_indefinite = _marking("nan_if_indefinite", _nan_if, INDEFINITE)
+log_zero_if_singular = _marking("log_zero_if_singular", _minus_infinity_if, SINGULAR)
 
 
 def well_conditioned(rng: np.random.Generator, *shape: int) -> np.ndarray:

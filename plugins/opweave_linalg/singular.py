@@ -76,7 +76,7 @@ def _svd(a: Tensor, *, vectors: bool) -> list[ow.Spec]:
     return [ow.Spec((*stack, k), ow.dtypes.real_part(a.dtype)), *bases]
 
 
-_svd.prefers_reverse = True
+_svd.prefers_reverse = clusters.with_vectors
 
 
 @_svd.scratch

@@ -14,6 +14,7 @@ import opweave as ow
 from opweave import Sample, Tensor, vectors
 from opweave_linalg.lapack import blas, hold_threads, release_threads
 from opweave_linalg.operands import (
+    SINGULAR,
     UNROLLED,
     Broadcast,
     as_matrices,
@@ -76,6 +77,9 @@ def _by_elements(a: Any, b: Any, x: Any, n: int, order: Any, unit: bool) -> None
             total -= a[i * down + j * across] * x[j]
             j += step
         x[i] = total if unit else total * (1 / a[i * n + i])
+
+
+_substitute.why_not_finite = f"{SINGULAR}, or the solution overflows"
 
 
 @_substitute.cpu

@@ -52,6 +52,7 @@ def tangents(targets: Sequence[Tensor], directions: Mapping[Tensor, Any]) -> lis
     """The derivative of each of `targets` when each key of `directions` moves along its value.
 
     It is `ow.jvp` for a graph that is already built. A target that does not vary with the keys gets None.
+    A key whose value is None is held still.
     """
     for tensor in (*targets, *directions):
         if not isinstance(tensor, Tensor):
@@ -60,11 +61,13 @@ def tangents(targets: Sequence[Tensor], directions: Mapping[Tensor, Any]) -> lis
     given = {
         form: _fitted("tangents: a direction", direction, form)
         for x, direction in directions.items()
+        if direction is not None
         for form in forms_of(x)
     }
+    held = {form for x, direction in directions.items() if direction is None for form in forms_of(x)}
     with overrides_active():
         ys = [forms_of(y)[0] for y in targets]
-        return checked_for_captures(tangents_for(ys, given, ()), ys, given)
+        return checked_for_captures(tangents_for(ys, given, held), ys, given)
 
 
 def tangents_for(ys: Sequence[Tensor], given: Mapping[Tensor, Tensor], held: Container[Tensor]) -> list[Any]:

@@ -17,7 +17,9 @@ class NodeType:
     kind: str
     effectful = False  # if so, never merged, folded or reordered
     repeatable = False  # its effect may happen again when a step is replayed
-    prefers_reverse = False  # its gradient is finite at some points where its tangent is not
+    # Whether its gradient is finite at some points where its tangent is not, or a function of its attributes.
+    prefers_reverse: Any = False
+    why_not_finite: str | None = None  # what `check_numerics` says if a NaN or an infinity begins in it
     observes = False  # its effect only looks at its first input, which is its result
     version = 1
     upgrades: Mapping[int, Callable[..., Any]] = {}  # from the attributes of an earlier version

@@ -106,7 +106,10 @@ def _title(tensor: Tensor, forward: Tensor) -> str:
 
 
 def _how(node: Tensor, element: tuple[int, ...], arrays: list[Any]) -> str:
-    name = (node.inputs[0] if node.op.kind == "output" else node).op.name
+    op = (node.inputs[0] if node.op.kind == "output" else node).op
+    if op.why_not_finite and (op.kind == "elementwise" or all(np.isfinite(array).all() for array in arrays)):
+        return op.why_not_finite
+    name = op.name
     if node.op.kind == "elementwise":
         return (
             f"{name}({', '.join(f'{np.broadcast_to(array, node.shape)[element]:.6g}' for array in arrays)})"

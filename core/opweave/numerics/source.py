@@ -69,6 +69,7 @@ class _Search:
         seen: dict[Tensor, np.ndarray] = {}
         turns: list[Culprit] = []
         meant: list[Culprit] = []
+        marks: dict[Any, Culprit] = {}  # for each call of a composite, the op in it that can say why
         while stack:
             node, wanted, turn = stack.pop()
             wanted = wanted & ~seen.get(node, np.False_)
@@ -78,7 +79,9 @@ class _Search:
             nans = wanted & (self.values[node] == _NAN)
             wanted = nans if nans.any() else wanted
             here = Culprit(node, tuple(map(int, np.unravel_index(wanted.argmax(), wanted.shape))))
-            causes = list(self._causes(node, wanted))
+            causes, call = list(self._causes(node, wanted)), (node.info.source, node.info.within)
+            if self._is_flagged(here):
+                marks[call] = here
             if nans.any():
                 inherited = [(x, mask & (self.values[x] == _NAN)) for x, mask in causes]
                 if inherited := [(x, mask) for x, mask in inherited if mask.any()]:
@@ -88,13 +91,21 @@ class _Search:
             if causes:
                 stack += [(x, mask, turn) for x, mask in sorted(causes, key=lambda cause: -cause[0].serial)]
             elif operands(node) and node.op is not GATHER:
-                return here
+                return marks.get(call, here)
             elif nans.any():
                 return here._replace(given=True)
             else:
                 turns += [turn] if turn else []
                 meant.append(here._replace(given=True))
         return next(iter(turns + meant), None)
+
+    def _is_flagged(self, here: Culprit) -> bool:
+        """Whether an elementwise op that knows why it is not finite has one of its flags set here."""
+        node, element, _ = here
+        if not node.op.why_not_finite or node.op.kind != "elementwise":
+            return False
+        flags = (self.values[x] for x in node.inputs if x.dtype == bool)
+        return any(np.broadcast_to(flag, node.shape)[element] for flag in flags)
 
     def _causes(self, node: Tensor, wanted: np.ndarray) -> Iterator[tuple[Tensor, np.ndarray]]:
         """The inputs, and their elements, that are not finite and reach the wanted ones."""

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opweave.autodiff.reverse import forms_of, paths
 from opweave.control.loops import LoopGradient
 from opweave.dtypes import is_complex
 from opweave.errors import GradientError, UnknownSizeError
@@ -78,6 +79,14 @@ def _by_columns(trace: Trace, ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Blo
     return [[found[n] for found in columns] for n in range(len(ys))]
 
 
+def _needs_reverse(ys: Sequence[Tensor], xs: Sequence[Tensor]) -> bool:
+    """Whether forward mode would pass an op whose tangent may be NaN where its gradient is not."""
+    _, reached = paths(ys, [form for x in xs for form in forms_of(x)], ())
+    return any(
+        prefers(**t.attrs) if callable(prefers := t.op.prefers_reverse) else prefers for t in within(reached)
+    )
+
+
 def _cheaper(trace: Trace, ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Blocks:
     rows, columns = (sum(math.prod(tensor.shape) for tensor in side) for side in (ys, xs))
     if isinstance(rows, int) and isinstance(columns, int):
@@ -92,7 +101,8 @@ def _cheaper(trace: Trace, ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Blocks
     chosen = current().overrides or any(
         has_users_rule(t) and (t.body is not None or t.info.overrides) for t in within(walk(ys))
     )
-    if forward and not chosen and not any(is_complex(tensor.dtype) for tensor in (*ys, *xs)):
+    is_real = not any(is_complex(tensor.dtype) for tensor in (*ys, *xs))
+    if forward and is_real and not chosen and not _needs_reverse(ys, xs):
         try:
             return _by_columns(trace, ys, xs)
         except GradientError:  # some op has a gradient but no tangent
@@ -103,7 +113,8 @@ def _cheaper(trace: Trace, ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Blocks
 def jacobian(function: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """For each result and argument, all partial derivatives: the result's axes, then the argument's.
 
-    It is `jacfwd` if the arguments have fewer elements than the results, and else `jacrev`.
+    It is `jacfwd` if the arguments have fewer elements than the results, and else `jacrev`. Through
+    eigenvectors or singular vectors it is `jacrev`, which is right at repeated values too.
     """
     return _transform("jacobian", _cheaper, function, argnums, has_aux)
 

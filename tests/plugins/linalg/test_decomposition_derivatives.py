@@ -132,6 +132,19 @@ OF_HERMITIAN = {
         lambda a: ow.sum(la.eigvalsh(applied(ow.exp, la.eigh(a))) ** 2),
         lambda a: ow.real(la.trace(la.expm(2 * a))),
     ),
+    "chained": (
+        lambda a: applied(ow.square, la.eigh(applied(ow.exp, la.eigh(a)))),
+        lambda a: la.expm(2 * a),
+    ),
+    "beside the matrix": (lambda a: a @ applied(ow.exp, la.eigh(a)), lambda a: a @ la.expm(a)),
+    "beside another": (
+        lambda a: applied(ow.exp, la.eigh(a)) * applied(ow.square, la.eigh(a + eye(a))),
+        lambda a: la.expm(a) * ((a + eye(a)) @ (a + eye(a))),
+    ),
+    "at a minimum": (
+        lambda a: ow.sum((applied(lambda w: w * w - 1, la.eigh(a)) - a + eye(a)) ** 2),
+        lambda a: ow.sum((a @ a - a) ** 2),
+    ),
     "in vmap": (lambda a: ow.vmap(lambda m: applied(ow.exp, la.eigh(m)))(a[None])[0], la.expm),
 }
 SPECTRA = {
@@ -245,6 +258,13 @@ def test_the_hessian_of_a_function_of_repeated_eigenvalues(rng):
 
 
 @slow
+def test_a_jacobian_with_few_arguments_is_right_at_repeated_values(rng):
+    direction = with_values(rng, [1, 2, 3, 4])
+    jacobian = ow.jacobian(lambda t: applied(ow.log, la.eigh(np.eye(4) + t * direction)))
+    assert_near(run(jacobian, np.array(0.0)), direction, 1e-12)
+
+
+@slow
 def test_a_single_eigenvector_beside_repeated_values():
     a = np.diag([0.0, 0, 0, 2])
     gradient = run(ow.grad(lambda a: ow.sum((v := la.eigh(a)[1][:, -1]) * v[-1])), a)
@@ -274,6 +294,25 @@ def exponential(a):
     return weighted(applied(ow.exp, la.eigh(a)))
 
 
+def rederived(a, values):
+    v = la.eigh(a).eigenvectors
+    return weighted(applied(ow.exp, (values(v), v)))
+
+
+def rederived_by_svd(a):
+    u, _, vh = la.svd(a)
+    return weighted(u * ow.diag(u.T @ a @ vh.T) ** 3 @ vh)
+
+
+def through_the_basis(a):
+    w, v = la.eigh(a)
+    return weighted(v @ applied(ow.exp, la.eigh(w * (v.T @ a @ v) * w[:, None])) @ v.T)
+
+
+def variances(x):
+    return lambda v: ow.sum((x @ v) ** 2, 0)
+
+
 # The true derivative is finite, but the rules cannot find it.
 OUT_OF_REACH = {
     "forward mode": lambda a: ow.jvp(exponential, (a,), (ow.ones_like(a),))[1],
@@ -283,6 +322,14 @@ OUT_OF_REACH = {
     "a full svd across vmap": ow.grad(lambda a: weighted(from_svd(*ow.vmap(la.svd)(a[None, :3])))),
     "past an effect": ow.grad(lambda a: weighted(ow.sin(noted(applied(ow.exp, la.eigh(a)))))),
     "a hessian across vmap": ow.hessian(lambda a: ow.sum(ow.vmap(la.eigvalsh)(a[None]) ** 3)),
+    "values from the vectors": ow.grad(lambda a: rederived(a, lambda v: ow.diag(v.T @ a @ v))),
+    "values from the data": ow.grad(lambda x: rederived(x.T @ x, variances(x))),
+    "values from the data in vmap": ow.grad(
+        lambda x: ow.vmap(lambda a, x: rederived(a, variances(x)))((x.T @ x)[None], x[None])[0]
+    ),
+    "values from another call": ow.grad(lambda a: rederived(a, lambda _: la.eigvalsh(2 * a))),
+    "singular values from the vectors": ow.grad(rederived_by_svd),
+    "a chain that depends on the basis": ow.grad(through_the_basis),
     "one vector of a repeated value": ow.grad(lambda a: weighted(la.eigh(a).eigenvectors[:, 0])),
 }
 

@@ -242,11 +242,31 @@ def test_a_bad_matrix_alone_gives_nan_and_is_blamed(op, n):
     good, bad = run(ours, a, b)
     assert np.isnan(bad).all()
     assert_near(good, reference(a[0], b[0]), 1e-12)
-    with pytest.raises(ow.NumericsError, match=f"^{op} gives nan"):
+    cause = "not positive definite" if "cho" in op else "singular"
+    with pytest.raises(ow.NumericsError, match=f"^{op} gives nan.*: the matrix is {cause}"):
         run(lambda a, b: ow.sum(ours(a, b) * 2), a, b, check_numerics=True)
     taken = np.array([True, False])[:, None, None]
     gradients = run(lambda a, b: ow.gradients(ow.where(taken, ours(a, b), 0), [a, b]), a, b)
     assert all(np.isfinite(dx[0]).all() and not dx[1].any() for dx in gradients)
+
+
+@slow
+def test_check_numerics_says_why_a_logarithm_of_a_determinant_is_infinite():
+    with pytest.raises(ow.NumericsError, match=r"^slogdet gives -inf: the matrix is singular"):
+        run(lambda a: linalg.slogdet(a)[1], np.ones((6, 6)), check_numerics=True)
+
+
+@slow
+def test_a_nan_that_enters_a_matrix_is_blamed_on_its_own_op():
+    with pytest.raises(ow.NumericsError, match=r"^log gives nan"):
+        run(lambda a: linalg.cholesky(ow.log(a)), -np.ones((2, 2)), check_numerics=True)
+
+
+@slow
+def test_cofactors_are_in_range_where_the_determinant_is_not():
+    gradient = ow.jit(ow.grad(linalg.det))
+    assert_close(gradient(np.diag([1e-200, 1e-200, 1, 1, 1])), np.diag([1e-200, 1e-200, 0, 0, 0]), 1e-12)
+    assert_close(gradient(np.diag([1e70] * 5)), np.diag([1e280] * 5), 1e-12)
 
 
 @slow
