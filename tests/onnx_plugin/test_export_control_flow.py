@@ -140,6 +140,6 @@ def test_what_a_body_trains_is_recorded():
 
 
 def test_an_op_in_a_body_is_refused_by_name(rng):
-    function = compiled(lambda x, w, k: ow.fori_loop(0, k, lambda i, y: ow.cumprod(y, 0), x), rng)
-    with pytest.raises(ow.onnx.UnsupportedError, match=r"cumprod.*test_export_control_flow.py"):
+    function = compiled(lambda x, w, k: ow.fori_loop(0, k, lambda i, y: ow.special.gammaln(y), x), rng)
+    with pytest.raises(ow.onnx.UnsupportedError, match=r"gammaln.*test_export_control_flow.py"):
         ow.onnx.export(function)
