@@ -4,6 +4,7 @@ import opweave as ow
 from opweave_special.bessel import j0, j1, y0, y1
 from opweave_special.betas import beta, betaln, binom, comb, poch
 from opweave_special.entropies import entr, kl_div, rel_entr, xlog1py, xlogy
+from opweave_special.gamma_slopes import log_quantile_slope as log_quantile_slope  # for ow.random
 from opweave_special.gammas import (
     digamma,
     factorial,

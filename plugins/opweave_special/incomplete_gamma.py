@@ -12,8 +12,9 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_special.asymptotics import LARGE, deviance, stirling_remainder
+from opweave_special.gamma_slopes import log_quantile_slope
 from opweave_special.gammas import digamma, gammasgn, trigamma
-from opweave_special.precision import TOLERANCE, from_scipy, in_double, weight_first
+from opweave_special.precision import TOLERANCE, from_scipy, in_double, real, weight_first
 from opweave_special.quadrature import panel_width, tail_integral
 from opweave_special.samples import POSITIVE, PROBABILITY, sample, slope
 
@@ -46,34 +47,29 @@ def _profile(distance: Any, parameters: Any) -> Any:
 _integral = tail_integral(_profile)
 
 
-def _series(a: Any, x: Any, sloped: Any, tolerance: Any) -> Any:
-    """The lower tail over the weight. If `sloped`, the tail's derivative in `a` over the weight."""
-    score = math.log(x) - digamma(a + 1.0) if sloped else 1.0
-    term, total, moment = 1.0, 1.0, score
+def _series(a: Any, x: Any, tolerance: Any) -> Any:
+    """The lower tail over the weight."""
+    term, total = 1.0, 1.0
     for n in range(1, _MAX_TERMS):
-        step = 1.0 / (a + n)
-        term, score = term * (x * step), score - step
-        total, moment = total + term, ow.fma(term, score, moment)
+        term *= x / (a + n)
+        total += term
         if not term > tolerance * total:
             break
-    return (moment if sloped else total) / a
+    return total / a
 
 
-def _fraction(a: Any, x: Any, sloped: Any, tolerance: Any) -> Any:
+def _fraction(a: Any, x: Any, tolerance: Any) -> Any:
     """The same for the upper tail: Legendre's continued fraction, as a sum of differences of convergents."""
     base = x - a + 1.0
     ratio = term = total = 1.0 / base
-    ratio_slope = term_slope = total_slope = ratio * ratio
     for n in range(1, _MAX_TERMS):
-        part, part_slope = n * (a - n) * ratio, n * ow.fma(a - n, ratio_slope, ratio)
+        part = n * (a - n) * ratio
         ratio = 1.0 / (base + 2 * n + part)
-        ratio_slope = (1.0 - part_slope) * ratio * ratio
-        term_slope = -(term_slope * part * ratio + term * (part_slope * ratio + part * ratio_slope))
         term *= -part * ratio
-        total, total_slope = total + term, total_slope + term_slope
-        if not abs(term) + (abs(term_slope) if sloped else 0.0) > tolerance * total:
+        total += term
+        if not abs(term) > tolerance * total:
             break
-    return ow.fma(total, math.log(x) - digamma(a), total_slope) if sloped else total
+    return total
 
 
 def _tail(a: Any, x: Any, weight: Any, *, side: float, tolerance: float) -> Any:
@@ -86,9 +82,7 @@ def _tail(a: Any, x: Any, weight: Any, *, side: float, tolerance: float) -> Any:
         return 0.5 - 0.5 * side
     near = 1.0 if x > max(a, 1.5) else -1.0
     if a <= _MAX_SUMMED:
-        found = weight * (
-            _fraction(a, x, False, tolerance) if near > 0.0 else _series(a, x, False, tolerance)
-        )
+        found = weight * (_fraction(a, x, tolerance) if near > 0.0 else _series(a, x, tolerance))
         if near == side or found < 0.98:
             return min(found, 1.0) if near == side else 1.0 - found
         near = side  # the complement has too few digits left
@@ -165,20 +159,24 @@ def _(dy: Tensor, y: Tensor, a: Tensor, x: Tensor, side: Tensor, *, order: int) 
     return *(dy * slope for slope in _moment_slopes(y, a, x, side, order)), None
 
 
-@in_double
-def gamma_quantile_slope(a: Any, x: Any, *, tolerance: float = TOLERANCE) -> Any:
+@ow.composite
+def gamma_quantile_slope(a: Tensor, x: Tensor) -> Tensor:
     """How fast `x` moves with `a` while `gammainc(a, x)` stays fixed: the gradient of a gamma sample."""
-    if not (a > 0.0 and x >= 0.0):
-        return math.nan
-    if x == 0.0 or x == math.inf:
-        return x
-    if a > _MAX_SUMMED:
-        return -gamma_moment(a, x, x - a, 1)
-    return x * _fraction(a, x, True, tolerance) if x > max(a, 1.5) else -x * _series(a, x, True, tolerance)
+    dtype = real(a.dtype, x.dtype)[0]
+    a, x = ow.astype(a, np.float64), ow.astype(x, np.float64)
+    slope = x * log_quantile_slope(a, x, ow.log(x), double=dtype == np.float64, drawn=False)
+    limit = ow.where((x == 0) | (x == math.inf), x, ow.where(a == math.inf, math.nan, slope))
+    return ow.astype(ow.where((a > 0) & (x >= 0), limit, math.nan), dtype)
+
+
+@gamma_quantile_slope.shape
+def _(a: Tensor, x: Tensor) -> ow.Spec:
+    shape = None if a.shape is None or x.shape is None else ow.broadcast_shapes(a.shape, x.shape)
+    return ow.Spec(shape, real(a.dtype, x.dtype)[0])
 
 
 @gamma_quantile_slope.gradient
-def _(dy: Tensor, y: Tensor, a: Tensor, x: Tensor, **_attrs: Any) -> Any:
+def _(dy: Tensor, y: Tensor, a: Tensor, x: Tensor) -> Any:
     side = ow.sign(gammainc(a, x) - 0.5)  # over the smaller tail, the moments do not cancel
     return [dy * ow.where(x == 0, 0, -slope) for slope in _moment_slopes(-y, a, x, side, 1)]
 

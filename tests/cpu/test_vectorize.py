@@ -45,7 +45,7 @@ LANE_BY_LANE = [
     # Euclid's algorithm takes as many steps as its numbers need.
     Exempt("gcd", f"{SIGNED} {UNSIGNED}", Cause.LOOP),
     # So do series, continued fractions and quadratures. Numba's whole power of a float64 can also raise.
-    Exempt("betainc gammainc gammaincc gamma_quantile_slope polygamma_difference", REAL, Cause.LOOP),
+    Exempt("betainc gammainc gammaincc polygamma_difference", REAL, Cause.LOOP),
     Exempt("exprel_derivative tail_ratio i0_derivative j0_derivative", REAL, Cause.LOOP),
     Exempt("beta_moment gamma_moment ie_derivative ke_derivative", "float32", Cause.LOOP),
     Exempt("beta_moment gamma_moment ie_derivative ke_derivative", "float64", Cause.RAISE),

@@ -22,12 +22,12 @@ from opweave_math.exponentials import exp, log, rsqrt, sqrt
 from opweave_math.hashing import nth_fraction, plain_fractions
 from opweave_math.random.keys import sampler, stream_for
 from opweave_math.random.parameters import float_dtype, refuse_shape, require, require_not_negative
-from opweave_math.random.quantiles import log_quantile_slope
 from opweave_math.random.words import open_fraction_of, standard_normal_of, words_for
 from opweave_math.reductions import max, sum
 
 _WIDE = np.dtype(np.float64)
 _REJECTED = 64.0  # beyond any normal deviate; a NaN here would mislead the search for one's source
+_ALL_ZERO = 1e-100  # a shape whose draws are all 0, and whose slope comes near overflow
 _TINY = 1e-200  # with shapes below it only their ratios matter, and logarithms of draws come near overflow
 
 
@@ -184,7 +184,9 @@ def _drift(shape: Any, log_draw: Any, *, double: bool) -> Any:
 
 @_drift.gradient
 def _(dy: Tensor, y: Tensor, shape: Tensor, log_draw: Tensor, *, double: bool) -> Any:
-    return dy * log_quantile_slope(shape, log_draw + y, double=double), None
+    log_x = log_draw + y
+    slope = ow.special.log_quantile_slope(shape, exp(log_x), log_x, double=double)
+    return dy * where(shape < _ALL_ZERO, 0, slope), None
 
 
 _drift.check_only(order=0)

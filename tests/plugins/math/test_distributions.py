@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import opweave as ow
-from opweave_math.random.quantiles import log_quantile_slope
+from opweave_special.gamma_slopes import log_quantile_slope
 
 MANY = 200_000
 UNLIKELY = 1e-4  # every test is seeded, so a p-value below this fails always or never
@@ -222,12 +222,14 @@ def test_the_slope_of_a_quantile(double, tolerance):
     points = [(a, x) for a in (1e-3, 0.3, 1, 2.5, 7) for x in (1e-250, 1e-3, 1.99, 2.01, 2.99, 3.01, 9, 45)]
     points += [(a, a + z * np.sqrt(a)) for a in (50, 1e4) for z in (-6, -0.01, 0.3, 8)]
     a, x = np.transpose(points)
-    found = ow.evaluate(log_quantile_slope(ow.constant(a), ow.constant(np.log(x)), double=double))
+    found = ow.evaluate(log_quantile_slope(*map(ow.constant, (a, x, np.log(x))), double=double))
     np.testing.assert_allclose(found, [true_slope(*point) for point in points], rtol=tolerance)
     # Beyond mpmath's reach, the integral and the expansion meet.
     a = np.array([[1e7], [1e7 + 1e-7]])
     log_x = np.log(1e7 + np.array([-6, 0, 1, 6]) * 1e7**0.5)
-    below, above = ow.evaluate(log_quantile_slope(ow.constant(a), ow.constant(log_x), double=double))
+    below, above = ow.evaluate(
+        log_quantile_slope(*map(ow.constant, (a, np.exp(log_x), log_x)), double=double)
+    )
     np.testing.assert_allclose(below, above, rtol=10 * tolerance)
 
 

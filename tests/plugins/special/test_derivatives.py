@@ -111,3 +111,23 @@ def test_the_gradient_of_a_gamma_sample_where_its_density_underflows():
         in_a, in_x = (exact_derivative(EXACT["gammaincc"], [mp.mpf(2), mp.mpf(2000)], [n]) for n in (0, 1))
     found = ow.evaluate(ow.special.gamma_quantile_slope(np.float64(2), np.array([2000.0, 0.0])))
     np.testing.assert_allclose(found, [float(-in_a / in_x), 0], 1e-14)
+
+
+@pytest.mark.slow
+def test_the_slope_of_a_gamma_quantile_far_from_any_sample():
+    points = [(a, x) for a in (1e-30, 1e-9, 0.5, 4, 50) for x in (1e-200, 0.5, 2.99, 3.01, 45)]
+    with mp.workdps(80):
+        slopes = [
+            exact_derivative(EXACT["gammainc" if x < a else "gammaincc"], [mp.mpf(a), mp.mpf(x)], [0])
+            for a, x in points
+        ]
+        wanted = [
+            float(abs(slope) * mp.gamma(a) * mp.exp(x) * mp.mpf(x) ** (1 - mp.mpf(a)))
+            for slope, (a, x) in zip(slopes, points, strict=True)
+        ]
+    np.testing.assert_allclose(ow.special.gamma_quantile_slope(*np.transpose(points)), wanted, 2e-13)
+    # For a huge shape the slope is r log(r) / (r - 1), where r = x / a.
+    a, r = np.array([[1e20], [1e300]]), np.array([1e-9, 0.5, 0.997, 0.999, 1.001, 1.003, 7])
+    np.testing.assert_allclose(
+        ow.special.gamma_quantile_slope(a, a * r), [r * np.log(r) / (r - 1)] * 2, 1e-10
+    )
