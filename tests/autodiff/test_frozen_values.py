@@ -83,13 +83,24 @@ def test_a_gradient_does_not_visit_the_past_of_its_argument(monkeypatch):
     assert x.tolist() == [0.5**12] * 3
 
 
-def test_a_sample_that_was_seen_is_the_one_that_is_differentiated():
+def test_a_sample_that_was_seen_is_the_one_that_transforms_use():
     noise = ow.random.normal(size=2)
-    seen = noise.numpy()
+    seen, jitted = noise.numpy(), ow.jit(lambda w: (w * noise, ow.random.normal()))
     for _ in range(2):
         np.testing.assert_array_equal(ow.grad(lambda w: ow.sum(w * noise))(np.ones(2, "f4")), seen)
-    with pytest.warns(UserWarning, match="drawn anew at each call"):
-        ow.jit(lambda w: w * noise)(np.ones(2, "f4"))
+        np.testing.assert_array_equal(jitted(np.ones(2, "f4"))[0], seen)
+        np.testing.assert_array_equal(ow.vmap(lambda w: w * noise)(np.ones(1, "f4"))[0], seen)
+        total, _ = ow.jit(lambda: ow.scan(lambda c, _: (c + noise, None), ow.zeros(2), None, 2))()
+        np.testing.assert_array_equal(total, 2 * seen)
+    assert jitted(np.ones(2, "f4"))[1] != jitted(np.ones(2, "f4"))[1]
+    compiled = ow.compile([], noise)
+    assert (compiled() != compiled()).all()
+
+
+def test_an_optimizer_refuses_a_penalty_that_numpy_has_summed():
+    w = ow.Variable(np.ones(2))
+    with pytest.raises(ow.GradientError, match=r"ow\.stack"):
+        ow.train.SGD(0.1).updates(ow.sum(w) + np.sum([w[0] ** 2, w[1] ** 2]), [w])
 
 
 def test_an_integer_argument_is_named():

@@ -33,7 +33,6 @@ from opweave.graph.values import differentiating
 from opweave.graph.variable import Variable
 from opweave.graph.weak import Weak, is_number, strong, weakened
 from opweave.registry import core_ops
-from opweave.transforms.samples import with_known_samples
 from opweave.transforms.tracing import (
     Results,
     as_result,
@@ -237,8 +236,7 @@ class Trace:
         if self.symbolic:
             return handed_on(outputs, effects)
         results = Results(outputs, that_can_run(effects, self.given))
-        tensors = with_known_samples(results.tensors)
-        function = Function(list(self.given), tensors, {}, "cpu", self.name, draws=draws)
+        function = Function(list(self.given), results.tensors, {}, "cpu", self.name, draws=draws)
         return results.restored(function(*self.given.values()))
 
     def as_constants(self, outputs: Any) -> Any:

@@ -28,7 +28,6 @@ from opweave.kinds.snapshot import Snapshot
 from opweave.registry import HOST_DEVICE
 from opweave.transforms.ranges import Ranges
 from opweave.transforms.records import Records, Setting, may_hold_settings, unchanged, with_identity
-from opweave.transforms.samples import warn_of_new_samples
 from opweave.transforms.snapshots import Watcher
 from opweave.transforms.tracing import (
     Results,
@@ -228,7 +227,6 @@ class Jitted:
         name = getattr(self._function, "__name__", None)
         with self._snapshot.active():
             function = compile(list(given), results.tensors, device=self._device, name=name)
-        warn_of_new_samples(function.variables)
         graph = set(walk([*function.outputs, *function.updates.values()])) if checks else ()
         needed = [check for check in checks if check.result in graph]
         run = function if results.are_plain else lambda *feeds: results.restored(function(*feeds))

@@ -17,6 +17,7 @@ from opweave.graph.tensor import Tensor, next_serial, walk
 from opweave.graph.values import first_traced
 from opweave.graph.variable import Variable
 from opweave.graph.weak import SINGLE, WIDE, Weak, WeakArray, WideArray, is_number, strong
+from opweave.transforms.samples import with_known_samples
 from opweave.trees import flatten
 
 
@@ -106,6 +107,7 @@ class Results:
         self.tensors = self._tree.fill(map(strong, tensors))
         if effects:
             self.tensors = self.tensors, token_for(effects)
+        self.tensors = with_known_samples(self.tensors)
         self.are_plain = not (self.weak or effects)  # if so, their arrays need not be restored
 
     def restored(self, arrays: Any) -> Any:
