@@ -18,6 +18,9 @@ pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
         ("dirichlet", ([0.3, 2],)),
         ("poisson", ([3, 40.5],)),
         ("binomial", ([9, 900], 0.3)),
+        ("geometric", (0.3,)),
+        ("weibull", (1.5,)),
+        ("multinomial", ([9, 900], [0.2, 0.3, 0.5])),
         ("choice", (100,)),
     ],
 )

@@ -134,6 +134,12 @@ def noise(b: Builder, x: Ref) -> Ref:
     return b.call(f"random.{name}", b.one_of([0.4, 1.0, 7.0]) if name == "gamma" else x, scale, key=_key(b))
 
 
+_DRAWS: list[tuple[Any, ...]] = [
+    ("bernoulli", 0.3), ("poisson", 3.5), ("binomial", 12, 0.25), ("geometric", 0.3), ("weibull", 1.5),
+    ("multinomial", 12, (0.25, 0.125, 0.625)),
+]  # fmt: skip
+
+
 @step(1)
 def chosen(b: Builder, x: Ref) -> Ref:
     require(b[x].size and b[x].ndim)
@@ -144,6 +150,31 @@ def chosen(b: Builder, x: Ref) -> Ref:
         case 1:
             size = b.one_of([n for n in (1, 2, 5, 33) if n <= b[x].shape[axis]])
             return b.call("random.choice", x, size, b.chance(0.5), axis=axis, key=key)
-    name, *parameters = b.one_of([("bernoulli", 0.3), ("poisson", 3.5), ("binomial", 12, 0.25)])
+    name, *parameters = b.one_of(_DRAWS)
+    if name == "weibull":
+        require(b[x].dtype in ("float32", "float64"))
+        shapes = b.leaf(np.full(b[x].shape, parameters[0], b[x].dtype), "constant")
+        return b.call("multiply", x, b.call("random.weibull", shapes, key=key))
     counts = b.call(f"random.{name}", *parameters, b[x].shape, key=key)
+    counts = b.call("getitem", counts, (..., b.below(3))) if name == "multinomial" else counts
     return b.call("multiply", x, b.call("astype", counts, b[x].dtype))
+
+
+@known_as("random.weibull")
+def weibull(a: Value, key: Value) -> Value:
+    return _of_fraction(lambda u: (-np.log1p(-u)) ** (1 / a.array), _words(key, a.shape), a.dtype)
+
+
+@known_as("random.geometric")
+def geometric(p: float, size: tuple[int, ...], key: Value) -> Value:
+    return Value(stats.geom(p).ppf(_words(key, size) / 2.0**64), np.int64)
+
+
+@known_as("random.multinomial")
+def multinomial(n: int, pvals: tuple[float, ...], size: tuple[int, ...], key: Value) -> Value:
+    """For probabilities that are each at most half of what is left."""
+    fractions, left, counts = _nth_fraction(_words(key, (*size, len(pvals))), 1), np.full(size, n), []
+    for k, p in enumerate(pvals[:-1]):
+        counts.append(stats.binom.ppf(fractions[..., k], left, p / sum(pvals[k:])))
+        left = left - counts[-1]
+    return Value(np.stack([*counts, left], -1), np.int64)

@@ -85,3 +85,15 @@ def _vecdot(a: Value, b: Value, axis: int) -> Value:
     left = conj(a) if a.dtype.kind == "c" else cast(a, wide)
     total = bounded.total(multiply(left, cast(b, wide)), (axis % a.ndim,))
     return cast(reshape(total, np.delete(a.shape, axis).tolist()), a.dtype)
+
+
+@known_as("sliding_window_view")
+def sliding_window_view(x: Value, window_shape: int, axis: int) -> Value:
+    return moved(np.lib.stride_tricks.sliding_window_view, x, window_shape, axis)
+
+
+@step(1)
+def windowed(b: Builder, x: Ref) -> Ref:
+    require(b[x].ndim and 0 < 3 * b[x].size <= b.budget)
+    axis = b.below(b[x].ndim)
+    return b.call("sliding_window_view", x, 1 + b.below(min(3, b[x].shape[axis])), axis)

@@ -1,6 +1,7 @@
 """exp, sin, erf and their kin stay within 4 ulp over the whole range of each dtype, and vectorise."""
 
 import itertools
+import math
 import os
 import platform
 import runpy
@@ -149,3 +150,10 @@ def test_as_accurate_without_a_fused_multiply_add():
 def test_the_coefficients_are_what_the_fit_gives():
     fit = runpy.run_path(str(Path(__file__).with_name("fit_coefficients.py")))
     assert fit["source"]() == Path(coefficients.__file__).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_math_fmod_in_a_scalar_function(dtype):
+    wrapped = ow.elementwise(lambda x, y: math.fmod(x, y), name="wrapped")
+    x = np.array([7.5, -7.5, 1e20], dtype)
+    np.testing.assert_array_equal(ow.evaluate(wrapped(x, 2.25)), np.fmod(x, 2.25), strict=True)

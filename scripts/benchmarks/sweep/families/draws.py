@@ -58,6 +58,18 @@ _OF_POSITIVE = {
         torch=lambda torch, x: torch.poisson(20 * x),
         tf=lambda tf, x: tf.random.poisson([], 20 * x),
     ),
+    "geometric": Spelled(
+        lambda ow, x: ow.random.geometric(x / 8),
+        jax=lambda jax, key, x: jax.random.geometric(key, x / 8),
+    ),
+    "weibull": Spelled(
+        lambda ow, a: ow.random.weibull(a),
+        jax=lambda jax, key, a: jax.random.weibull_min(key, 1.0, a, a.shape),
+    ),
+    "multinomial": Spelled(
+        lambda ow, x: ow.random.multinomial(100, x / x.sum(-1, keepdims=True)),
+        jax=lambda jax, key, x: jax.random.multinomial(key, 100, x / x.sum(-1, keepdims=True)),
+    ),
     "binomial": Spelled(
         lambda ow, x: ow.random.binomial(100, x / 8),
         jax=lambda jax, key, x: jax.random.binomial(key, 100, x / 8),
