@@ -15,7 +15,7 @@ SAMPLERS = {
     "multivariate_normal": ([0.0, 1], [[2.0, 1], [1, 1]]), "normal": (), "permutation": (40,),
     "poisson": (12,), "random": (), "standard_cauchy": (), "standard_exponential": (),
     "standard_gamma": (3,), "standard_normal": (), "standard_t": (4,), "truncated_normal": (-1, 2),
-    "uniform": (),
+    "uniform": (), "geometric": (0.2,), "multinomial": (30, [0.2, 0.5, 0.3]), "weibull": (1.5,),
 }  # fmt: skip
 
 
