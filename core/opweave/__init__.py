@@ -45,7 +45,7 @@ from opweave.graph.dynamic import is_dynamic
 from opweave.graph.leaves import as_tensor, as_tensors, constant, default_floats, input
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
 from opweave.graph.source_info import device, scope
-from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes, normalize_axis
+from opweave.graph.spec import Spec, as_size, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.state import with_update
 from opweave.graph.tensor import ARRAY_API_VERSIONS as _ARRAY_API_VERSIONS
 from opweave.graph.tensor import Tensor, walk
@@ -97,12 +97,12 @@ __all__ = [
     "GradientError", "IndexAlgebra", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
     "NoValueError", "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError",
     "Size", "Spec", "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "Watcher", "as_array",
-    "as_dtype", "as_tensor", "as_tensors", "broadcast_shapes", "c_array", "c_function", "check", "checkpoint",
-    "cli", "compile", "composite", "cond", "constant", "contraction", "custom_gradient", "cython_function",
-    "default_floats", "device", "disjoint_terms", "dtypes", "elementwise", "evaluate", "floating", "fma",
-    "fori_loop", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map", "input", "is_dynamic",
-    "is_fed", "is_model", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load", "load_weights",
-    "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op", "op_names",
+    "as_dtype", "as_size", "as_tensor", "as_tensors", "broadcast_shapes", "c_array", "c_function", "check",
+    "checkpoint", "cli", "compile", "composite", "cond", "constant", "contraction", "custom_gradient",
+    "cython_function", "default_floats", "device", "disjoint_terms", "dtypes", "elementwise", "evaluate",
+    "floating", "fma", "fori_loop", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map",
+    "input", "is_dynamic", "is_fed", "is_model", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load",
+    "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op", "op_names",
     "override_gradient", "polynomial", "primitives", "promoted", "published_ops", "random_streams",
     "ravel_index", "reduction", "regions_of", "register_tree_node", "registry", "replacing", "rewrite",
     "routing", "run_script", "same_size", "save", "save_weights", "scalar_body", "scan", "scope", "seed",

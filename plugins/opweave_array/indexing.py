@@ -6,7 +6,6 @@ positions at which it is true.
 """
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -199,7 +198,7 @@ def parsed(key: Any, *, as_tensors: bool = False) -> tuple[list[Any], tuple[Any,
         elif item is None or item is Ellipsis:
             items.append(NEW_AXIS if item is None else REST)
         elif _is_integer(item) and not as_tensors:
-            items.append(item if isinstance(item, ow.Size) else operator.index(item))
+            items.append(ow.as_size(item))
         else:
             tensor = _index_tensor(item)
             items.append((MASK, sizes_of(tensor)) if tensor.dtype == bool else INDICES)

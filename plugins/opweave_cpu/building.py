@@ -46,6 +46,7 @@ from opweave_cpu.passes.loops import (
     has_independent_steps,
     is_small,
     loops_briefly,
+    pays_for_a_plan,
     with_sums,
 )
 from opweave_cpu.passes.scatters import arrange_scatter
@@ -102,9 +103,10 @@ class _Builder:
             if (written_out := self._with_brief_loops(node)) is not None:
                 return written_out
             if all(map(is_small, bodies_of(node))):
-                # Registers gain more than a plan for each size costs.
-                need_values([inner.shape for inner in nested_nodes(node)])
-                return with_bodies(node, with_sums)
+                sizes = dynamic_in([inner.shape for inner in nested_nodes(node)])
+                if not sizes or pays_for_a_plan(node):
+                    need_values(sizes)
+                    return with_bodies(node, with_sums)
             inner = replace(self, threads=self.threads and not has_independent_steps(node))
             node = with_bodies(
                 node,

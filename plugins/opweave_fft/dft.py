@@ -1,7 +1,6 @@
 """The discrete Fourier transform along one axis, on which all functions of this plugin are built."""
 
 import math
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +20,7 @@ def length_of(n: Any) -> Any:
     """`n` as the length of a transform. A symbolic one is checked by the op, once it is known."""
     if isinstance(n, ow.Size):
         return n
-    if (n := operator.index(n)) < 1:
+    if (n := ow.as_size(n)) < 1:
         raise ValueError(f"a transform needs at least 1 point, not {n}")
     if n > _LONGEST:
         raise ValueError(f"a transform takes at most {_LONGEST:,} points, not {n:,}")

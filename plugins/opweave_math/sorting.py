@@ -4,7 +4,6 @@ Every dtype and direction becomes ascending integer keys, so that one kernel fin
 are then a gather, which gives the gradients.
 """
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -197,7 +196,7 @@ def sort(
 def top_k(x: Tensor, *, k: Any, axis: int | None = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` largest (or smallest) elements along `axis`, best first, and their indices. NaN comes last."""
     x, axis = _along(x, axis)
-    places = _first_places(x, axis, k if isinstance(k, ow.Size) else operator.index(k), largest)
+    places = _first_places(x, axis, ow.as_size(k), largest)
     return ow.take_along_axis(x, places, axis), places
 
 

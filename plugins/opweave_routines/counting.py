@@ -12,7 +12,6 @@ from opweave import Sample, Tensor
 from opweave_routines.checks import required
 from opweave_routines.differences import diff
 from opweave_routines.operands import (
-    as_size,
     cast,
     every,
     inexact,
@@ -21,6 +20,7 @@ from opweave_routines.operands import (
     require_integers,
     require_rank,
     require_real,
+    size_of_count,
     unrounded,
     widened,
 )
@@ -99,7 +99,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: Any 
         length = int(values.max()) + 1 if values.size else 0
     if length is None:
         length = ow.max(x, initial=-1) + 1
-    length = ow.size_from(max, as_size(length), as_size(minlength))
+    length = ow.size_from(max, size_of_count(length), size_of_count(minlength))
     if weights is None:
         return tally(x, length)
     x = required(x, x >= 0, "bincount: x must not be negative")
@@ -151,7 +151,7 @@ def _edges(a: Tensor, bins: Any, range: Any) -> Tensor:
         edges = unrounded(bins)
         require_rank(edges, 1, "histogram: bins")
         return required(edges, edges[:-1] <= edges[1:], "histogram: the edges of the bins must rise")
-    bins = as_size(bins)
+    bins = size_of_count(bins)
     if not isinstance(bins, ow.Size) and operator.index(bins) < 1:
         raise ValueError(f"histogram: the number of bins must be positive, not {bins}")
     low, high = _ends(widened(a), range)

@@ -25,7 +25,7 @@ def unrounded(value: Any) -> Tensor:
     return ow.astype(x, x.dtype)
 
 
-def as_size(count: Any) -> Any:
+def size_of_count(count: Any) -> Any:
     """An integer tensor as a size, and anything else as it is."""
     return ow.positions(count).size if isinstance(count, Tensor) else count
 

@@ -13,7 +13,7 @@ from opweave_routines.assembling import column_stack
 from opweave_routines.checks import required
 from opweave_routines.elementary import i0
 from opweave_routines.indexing import indices
-from opweave_routines.operands import as_size, lying_along
+from opweave_routines.operands import lying_along, size_of_count
 
 
 def _rounded(wide: Tensor, dtype: Any, *given: Any) -> Tensor:
@@ -73,7 +73,7 @@ def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: Any = None,
 
 def _window(size: Any, formula: Callable[[Tensor], Tensor], *given: Any) -> Tensor:
     """`formula` at `size` even points from -1 to 1, or at 0 for one point."""
-    size = ow.size_from(max, as_size(size), 0)
+    size = ow.size_from(max, size_of_count(size), 0)
     steps = ow.astype(2 * ow.positions(size) + (1 - size), np.float64)
     return _rounded(formula(steps / ow.size_from(max, size - 1, 1)), None, *given)
 

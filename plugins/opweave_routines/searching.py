@@ -48,7 +48,7 @@ def _(tables: Any, values: Any, out: Any, *, right: bool, part: Any) -> None:
 
 @binary_search.cost
 def _(tables: Tensor, values: Tensor, *, right: bool) -> int:
-    return 2 * values.size * (tables.shape[1].bit_length() + 1)
+    return 2 * values.size * (ow.size_hint(tables.shape[1]).bit_length() + 1)
 
 
 @binary_search.cuda

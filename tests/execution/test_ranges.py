@@ -1,7 +1,10 @@
 """One plan serves a range of sizes, with the results of the exact size."""
 
+import copy
 import math
+import pickle
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -228,6 +231,101 @@ def test_python_under_jit_gets_the_value_of_a_size(use):
     for n in (20, 21, 22, 23, 30, 1, 24, 21):
         a = np.arange(1.0, n + 1)
         np.testing.assert_allclose(f(a), use(a), rtol=1e-14)
+
+
+def reciprocal_or_minus_one(n):
+    try:
+        return 10 / (n - 7)
+    except ZeroDivisionError:
+        return -1.0
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        copy.deepcopy,
+        lambda n: pickle.loads(pickle.dumps(n)),
+        reciprocal_or_minus_one,
+        lambda n: (n - 8) ** 0.5,
+        lambda n: 2 ** (8 - n),
+        lambda n: (n & 3) + (1 << n) + n.bit_length(),
+        lambda n: np.frombuffer(np.arange(n).tobytes(), "int64").sum(),
+        lambda n: np.float64(1) / n,
+        lambda n: n * np.float64(0.1),
+        np.sqrt,
+        lambda n: np.prod((n, 3)) / 7,
+        lambda n: n**30,
+        lambda n: ow.asarray([n, n / 3]),
+        lambda n: ow.asarray([n / 2, n / 3]),
+    ],
+)
+def test_a_size_under_jit_gives_what_a_first_call_gives(use):
+    def function(x):
+        return ow.sum(x) * 0 + use(x.shape[0])
+
+    shared = ow.jit(function)
+    for n in (5, 12, 7, 9):
+        x = np.ones(n, "float32")
+        np.testing.assert_array_equal(shared(x), ow.jit(function)(x), strict=True)
+
+
+def test_a_size_that_is_kept_stays_the_number_that_it_was():
+    kept = []
+    first = ow.jit(lambda x: kept.append(x.shape[0]) or x)
+    first(np.ones(5)), first(np.ones(12))
+    size = kept[-1]
+    scaled = ow.composite(lambda x: x * size)
+    passed, captured = ow.jit(lambda x, m: x * m), ow.jit(lambda x: x * size + scaled(x) * x.shape[0])
+    for n in (3, 4, 6):
+        np.testing.assert_array_equal(passed(np.ones(n), size), np.full(n, 12))
+        np.testing.assert_array_equal(captured(np.ones(n)), np.full(n, 12 + 12 * n))
+    np.testing.assert_array_equal(ow.evaluate(ow.ones(size)), np.ones(size))
+    np.testing.assert_array_equal(np.ones(2) * size, [12, 12])
+
+
+def test_a_table_that_grows_with_the_size_is_an_ordinary_array():
+    state = types.SimpleNamespace(length=0, table=None)
+
+    @ow.jit
+    def shifted(x):
+        if x.shape[0] > state.length:
+            state.length, state.table = x.shape[0], np.arange(x.shape[0]) * 1.0
+        return x + ow.constant(state.table)[: x.shape[0]]
+
+    for n in (5, 12, 7, 9, 20):
+        np.testing.assert_array_equal(shifted(np.zeros(n)), np.arange(n))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda x, n: x[n // 2],
+        lambda x, n: x.at[n - 1].set(0),
+        lambda x, n: ow.vmap(lambda row: row @ row)(ow.stack([x, x], 1)),
+        lambda x, n: ow.random.split(ow.random.key(0), n),
+        lambda x, n: ow.searchsorted(ow.sort(x), x * 0.9),
+        lambda x, n: ow.convolve(x, np.arange(4.0), "same"),
+        lambda x, n: ow.fft.rfftfreq(n),
+        lambda x, n: ow.top_k(x, (n + 1) // 2)[0],
+        lambda x, n: ow.astype(x * 255, "uint8") < n,
+    ],
+)
+def test_everyday_lines_serve_a_new_size(line, plans):
+    def function(x):
+        return line(x, x.shape[0])
+
+    shared, x = ow.jit(function), RNG.random(300)
+    shared(x[:150]), shared(x[:200])
+    count, found = len(plans), shared(x)
+    assert len(plans) == count
+    np.testing.assert_allclose(found, ow.jit(function)(x), rtol=1e-12)
+
+
+def test_an_index_into_one_element_is_checked():
+    pick = ow.jit(lambda x, i: x[i])
+    np.testing.assert_array_equal(pick(np.ones(1), np.array([0, -1])), [1, 1])
+    with pytest.raises(IndexError, match="index 6 is out of range for size 1"):
+        pick(np.ones(1), np.array([0, 6]))
 
 
 def test_an_op_that_is_declared_under_jit_gets_each_size():

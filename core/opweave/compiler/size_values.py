@@ -8,7 +8,7 @@ import numpy as np
 
 from opweave.dtypes import is_integer
 from opweave.graph import indices
-from opweave.graph.dynamic import at_most, float_bits, is_dynamic, need_values
+from opweave.graph.dynamic import float_bits, is_dynamic, need_values
 from opweave.graph.leaves import as_tensor, constant
 from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import POSITIONS
@@ -29,10 +29,10 @@ def dynamic_value(value: Any, dtype: np.dtype) -> Tensor:
     if not is_dynamic(value):
         return constant(value, dtype)
     whole = isinstance(value, int)
-    if is_integer(dtype) and not (
-        whole and at_most(int(np.iinfo(dtype).min), value) and at_most(value, int(np.iinfo(dtype).max))
-    ):
+    if is_integer(dtype) and not (whole and int(np.iinfo(dtype).min) <= value <= int(np.iinfo(dtype).max)):
         need_values([value])  # as a constant it is checked against the dtype's range
+    if whole and not indices.INT64[0] <= value <= indices.INT64[1]:
+        value, whole = value * 1.0, False
     index = indices.number(value if whole else float_bits(value))
     word = POSITIONS.apply((), {"shape": (), "index": index, "check": None})
     return as_tensor(word if whole else _float_from_bits(word), dtype)

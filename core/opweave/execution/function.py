@@ -339,6 +339,11 @@ def _as_output(leaf: Any) -> Tensor:
     return leaf if isinstance(leaf, Tensor) else as_tensor(leaf)
 
 
+def expect_sizes(function: Function, calls: Sequence[tuple[int, ...]]) -> None:
+    """Tell a new function the sizes of the calls that led to it."""
+    function._plans.expect(calls)
+
+
 def _fed_or_needed(outputs: Sequence[Tensor], given: Mapping[Tensor, Any]) -> list[Tensor]:
     return [*given, *(tensor for tensor in walk(outputs) if tensor.op is INPUT and tensor not in given)]
 

@@ -23,7 +23,7 @@ from opweave.execution.segments import Plan, Progress, Segment
 from opweave.execution.staged import StagedExecutable
 from opweave.forks import no_fork
 from opweave.graph.collector import young_collections_only
-from opweave.graph.dynamic import dynamic_in
+from opweave.graph.dynamic import dynamic_in, planning_for
 from opweave.graph.leaves import INPUT
 from opweave.graph.memo import memoising
 from opweave.graph.tensor import Tensor, walk
@@ -71,6 +71,7 @@ class Plans:
         self._cache: OrderedDict[Hashable, Plan | Segment] = OrderedDict()
         self._planning = SharedLock()
         self._ranges = Ranges(written.inputs)
+        self._begins_exact = True
         self._may_generalise = not observed and self._device_names == [HOST_DEVICE]
 
     @functools.cached_property
@@ -94,9 +95,14 @@ class Plans:
         self.observed, self._may_generalise = True, False
         self._cache = OrderedDict((k, p) for k, p in self._cache.items() if isinstance(p, Plan) and p.whole)
 
+    def expect(self, calls: Sequence[tuple[int, ...]]) -> None:
+        """Begin with a plan for a range, as after calls with these sizes."""
+        self._ranges.expect(calls)
+        self._begins_exact = False
+
     def prepare(self, feeds: Arrays) -> None:
         """Make the very first plan. That needs no lock on the variables, unless there are updates."""
-        if not (self._cache or self.written.updates or self.draws):
+        if self._begins_exact and not (self._cache or self.written.updates or self.draws):
             shapes = tuple([array.shape for array in feeds])
             self._planning.take(
                 lambda: self._cache or self._keep(shapes, self._make(self._start(shapes), True))
@@ -169,18 +175,22 @@ class Plans:
     def _make(self, specialiser: Specialiser, whole: bool) -> Plan | Segment:
         started = time.perf_counter()
         try:
-            try:
-                with self.snapshot.active():
-                    program = specialiser.specialise(self.written, draws=self.draws)
-            except GraphBreak as graph_break:
-                segment = specialiser.segment(graph_break, None if self.observed else self.written)
-                executable = self._build(_within_memory(segment, specialiser))
-                # Another plan may have to run the segment again, which an effect does not allow.
-                self._may_generalise &= not any(node.op.effectful for node in graph_break.carried)
-                return Segment(executable, specialiser, graph_break.with_traceback(None))
-            return self._plan(_within_memory(program, specialiser), specialiser, whole)
+            with planning_for(self.written.inputs):
+                return self._stage(specialiser, whole)
         finally:
             self.compile_seconds += time.perf_counter() - started
+
+    def _stage(self, specialiser: Specialiser, whole: bool) -> Plan | Segment:
+        try:
+            with self.snapshot.active():
+                program = specialiser.specialise(self.written, draws=self.draws)
+        except GraphBreak as graph_break:
+            segment = specialiser.segment(graph_break, None if self.observed else self.written)
+            executable = self._build(_within_memory(segment, specialiser))
+            # Another plan may have to run the segment again, which an effect does not allow.
+            self._may_generalise &= not any(node.op.effectful for node in graph_break.carried)
+            return Segment(executable, specialiser, graph_break.with_traceback(None))
+        return self._plan(_within_memory(program, specialiser), specialiser, whole)
 
     def _plan(self, program: Program, specialiser: Specialiser, whole: bool) -> Plan:
         return Plan(self._build(program, checked=self.checked), specialiser.shapes(), whole)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -67,8 +67,10 @@ class Ranges:
         self._inputs = inputs
         self._ranges: list[_Range] = []  # the last used first
         self._history: dict[Hashable, deque[tuple[int, ...]]] = defaultdict(lambda: deque(maxlen=HISTORY))
-        # How often Python code has needed each size's value. Once may be chance, as when a slice is empty.
-        self._needed: Counter[Hashable] = Counter()
+        # How often each size's value has been needed. Once may be chance, as when a slice is empty. Calls of
+        # each magnitude are counted apart, since a loop may need it only while its tensors fit registers.
+        self._needed: dict[int, Counter[Hashable]] = defaultdict(Counter)
+        self._magnitude = 0  # of the call that is being planned
         self._limits = Limits()  # of the plan that is being made
         self._failures = 0  # in a row
         self._counts: Counter[Hashable] = Counter()
@@ -102,7 +104,8 @@ class Ranges:
 
     def generalise(self, start: Progress, reached: Progress, make: Make) -> tuple[Plan, Arrays] | None:
         """Make a plan for a range, if some size that the call has `reached` has had another value before."""
-        self._limits = Limits({name for name, count in self._needed.items() if count > 1})
+        self._magnitude = sum(size.bit_length() for size in start.sizes) // 2
+        self._limits = Limits({name for name, count in self._needed[self._magnitude].items() if count > 1})
         while any(column.free for column in self._columns(reached, [])):
             self._failures += 1
             if self._failures > 2 and self._failures.bit_count() > 1:  # what keeps failing is tried ever less
@@ -175,9 +178,14 @@ class Ranges:
         calls = [progress.sizes, *reversed(self._history[progress.depth, len(progress.sizes)])]
         return with_columns(columns, calls, self._limits)
 
+    def expect(self, calls: Iterable[tuple[int, ...]]) -> None:
+        """Learn the sizes of calls that another function has served."""
+        for sizes in calls:
+            self._history[0, len(sizes)].append(sizes)
+
     def remember(self, *path: Progress) -> None:
         """Learn from a call that has been planned. One whose sizes do not fit teaches nothing."""
-        self._needed.update(self._limits.fixed)
+        self._needed[self._magnitude].update(self._limits.fixed)
         self._limits = Limits()
         for progress in path:
             if progress.sizes not in (calls := self._history[progress.depth, len(progress.sizes)]):

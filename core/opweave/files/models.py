@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from opweave.graph.memo import memoising
 from opweave import registry
 from opweave.errors import FileError, PluginError
 from opweave.execution.function import Function, compile
@@ -20,6 +19,7 @@ from opweave.files.tensors import read_tensors, write_tensors
 from opweave.files.weights import GRAPH
 from opweave.files.writing import FORMAT, Writer
 from opweave.graph.collector import young_collections_only
+from opweave.graph.memo import memoising
 from opweave.graph.source_info import At, current
 from opweave.graph.variable import Variable
 

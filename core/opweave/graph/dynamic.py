@@ -21,11 +21,12 @@ import operator
 import struct
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.graph.memo import is_planning
 from opweave.graph.source_info import is_ours
 
 Number = Any  # an int, a float or a `Dynamic`
@@ -59,6 +60,19 @@ class SizeNeeded(BaseException):
 
 class SizeEscaped(BaseException):
     """Planning has met a size from a jitted function's trace in a place where it could not be resolved."""
+
+
+_planned_inputs: ContextVar[Sequence[object]] = ContextVar("planned_inputs", default=())
+
+
+@contextmanager
+def planning_for(inputs: Sequence[object]) -> Iterator[None]:
+    """Say which function is being planned. The sizes from any other one's trace are plain numbers to it."""
+    token = _planned_inputs.set(inputs)
+    try:
+        yield
+    finally:
+        _planned_inputs.reset(token)
 
 
 def _float_bits(value: float) -> int:
@@ -95,6 +109,7 @@ class SizeTrace:
     def __init__(self, samples: int, *, gives_values: bool = False) -> None:
         """One that `gives_values` follows a user's function, which cannot stop halfway and run again."""
         self.gives_values, self.closed = gives_values, False
+        self._first_input: object = None  # of the function that it has traced
         self.given: set[Hashable] = set()  # the sizes whose values it has given
         self.samples = samples
         self.live = [True] * samples  # the samples that no guard has ruled out
@@ -127,9 +142,13 @@ class SizeTrace:
 
     def is_closed(self) -> bool:
         """Say whether its numbers are plain ones by now. A plan must not use them as such."""
-        if self.closed and is_planning():
+        if self.closed and self.is_planned():
             raise SizeEscaped
         return self.closed
+
+    def is_planned(self) -> bool:
+        """Say whether the function that it has traced is being planned."""
+        return any(x is self._first_input for x in _planned_inputs.get()[:1])
 
     def _at_samples(self, function: Callable[..., Any], arguments: Sequence[Number]) -> tuple[Any, ...]:
         columns = [a.values if type(a) is Dynamic else (a,) * self.samples for a in arguments]
@@ -222,9 +241,9 @@ class SizeTrace:
         exec(source, names)  # only numbers and our own names are written into it
         return names["replay"]
 
-    def close(self) -> Callable[[Sequence[int]], Sequence[Any] | None]:
-        """Return the replay of its guards. Its numbers now act as their hints, except in `resolve`."""
-        self.closed = True
+    def close(self, inputs: Sequence[object]) -> Callable[[Sequence[int]], Sequence[Any] | None]:
+        """Return the replay of its guards. Its numbers are plain ones now, except in plans for `inputs`."""
+        self.closed, self._first_input = True, next(iter(inputs), None)
         return self.replay(())
 
     def value_at(self, number: Dynamic, read: Callable[[int], Any], call: Callable[..., Any]) -> Any:
@@ -272,17 +291,46 @@ def _is_numpy_number(value: Any) -> bool:
 
 
 def _arithmetic(function: Callable[..., Any], unit: int | None = None) -> tuple[Any, Any]:
+    commutes = function in (operator.add, operator.mul)
+    may_fail = not commutes and function is not operator.sub
+
     def forward(self: Dynamic, other: Any) -> Any:
         if type(other) is int and other == unit:
             return self
-        return NotImplemented if (b := _operand(other)) is None else self.trace.apply(function, self, b)
+        if (b := _operand(other)) is None:
+            return NotImplemented
+        if (b is not other or may_fail) and _needs_values(function, self, other, self.trace):
+            return function(_value(self), _value(other))
+        return self.trace.apply(function, self, b)
 
     def reflected(self: Dynamic, other: Any) -> Any:
-        if function in (operator.add, operator.mul):
+        if commutes and type(other) in (int, float):
             return forward(self, other)
-        return NotImplemented if (a := _operand(other)) is None else self.trace.apply(function, a, self)
+        if (a := _operand(other)) is None:
+            return NotImplemented
+        if (a is not other or may_fail) and _needs_values(function, other, self, self.trace):
+            return function(other, _value(self))
+        return self.trace.apply(function, a, self)
 
     return forward, reflected
+
+
+def _needs_values(function: Callable[..., Any], a: Any, b: Any, trace: SizeTrace) -> bool:
+    """Say whether the result may be no plain int or float, or an error. Guards keep other sizes from that."""
+    caller = sys._getframe(2)
+    if caller.f_globals.get("__name__", "").startswith(_COMPILER):
+        return False
+    if (_is_numpy_number(a) or _is_numpy_number(b)) and not is_ours(caller):  # the result has NumPy's type
+        return True
+    if function is operator.pow:
+        is_natural = type(b) is int and b >= 0
+        return type(b) is Dynamic or not (is_natural or trace.decide(operator.lt, operator.le, 0, a))
+    divides = function in (operator.floordiv, operator.mod, operator.truediv) and type(b) is Dynamic
+    return divides and not trace.decide(operator.ne, operator.eq, b, 0)
+
+
+def _value(number: Any) -> Any:
+    return number.trace.give(number) if type(number) is Dynamic else number
 
 
 def _order(relation: Callable[..., Any], opposite: Callable[..., Any], *, swap: bool = False) -> Any:
@@ -298,14 +346,22 @@ def _order(relation: Callable[..., Any], opposite: Callable[..., Any], *, swap: 
 
 
 def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *arguments: function(self.trace.give(self), *arguments)
+    return lambda *arguments: function(*map(_value, arguments))
+
+
+def _on_values(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    return _on_value(function), _on_value(lambda a, b: function(b, a))
+
+
+# NumPy's numbers reach a size through these, as in `np.int64(2) * n`.
+_REFLECTED = {np.add: "__radd__", np.multiply: "__rmul__", np.subtract: "__rsub__"}
+_REFLECTED |= {np.floor_divide: "__rfloordiv__", np.true_divide: "__rtruediv__"}
 
 
 class Dynamic:
     """An int that varies within a plan's range, or a float that is computed from such."""
 
     __slots__ = ("key", "symbols", "trace", "values")
-    __array_ufunc__ = None
 
     def __init__(self, trace: SizeTrace, key: int, values: tuple[Any, ...], symbols: frozenset[Any]) -> None:
         self.trace, self.key, self.values, self.symbols = trace, key, values, symbols
@@ -375,7 +431,33 @@ class Dynamic:
         return id(self) >> 4 if _in_compiler() else hash(self.trace.give(self))
 
     __index__, __int__, __float__, __complex__ = map(_on_value, (operator.index, int, float, complex))
-    __round__, __trunc__ = _on_value(round), _on_value(math.trunc)
+    __round__, __trunc__, __invert__ = map(_on_value, (round, math.trunc, operator.invert))
+    __and__, __rand__ = _on_values(operator.and_)
+    __or__, __ror__ = _on_values(operator.or_)
+    __xor__, __rxor__ = _on_values(operator.xor)
+    __lshift__, __rlshift__ = _on_values(operator.lshift)
+    __rshift__, __rrshift__ = _on_values(operator.rshift)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        return getattr(_value(self), name)
+
+    def __copy__(self, *_: Any) -> Dynamic:
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __reduce_ex__(self, _: Any) -> Any:
+        return self.__class__, (_value(self),)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(_value(self), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc in _REFLECTED and _is_numpy_number(inputs[0]) and is_ours(sys._getframe(1)):
+            return getattr(self, _REFLECTED[ufunc])(inputs[0].item())
+        return getattr(ufunc, method)(*map(_value, inputs), **options)
 
     def __format__(self, pattern: str = "") -> str:
         """In a user's function the text may be more than a message, such as a key."""

@@ -32,7 +32,7 @@ def hash_key(value: Any, of_object: Callable[[Any], Hashable] = _by_equality) ->
     if kind is int or kind is str or kind is bool or value is None:
         return kind, value
     if kind is Dynamic:
-        return kind, value.key
+        return kind, value.trace, value.key
     if kind is float or kind is complex:
         return kind, repr(value)
     return (Tensor, value.serial) if isinstance(value, Tensor) else of_object(value)

@@ -11,7 +11,7 @@ import numpy as np
 
 from opweave.dtypes import FLOAT32, as_dtype, is_inexact, is_integer
 from opweave.graph.arrays import as_array, cast_within_kind
-from opweave.graph.dynamic import Dynamic
+from opweave.graph.dynamic import Dynamic, dynamic_in
 from opweave.graph.node_type import NodeType
 from opweave.graph.sizes import Named, Size, Symbolic
 from opweave.graph.spec import Spec
@@ -156,6 +156,8 @@ def stacked(value: Any) -> Any:
     """A list that holds tensors as one tensor, and anything else as it is."""
     if not isinstance(value, list | tuple) or not _holds_symbols(value) or _is_sizes(value):
         return value
+    if all(map(is_number, value)) and dynamic_in(value) and {*map(kind_of, value)} == {"i", "f"}:
+        value = [item * 1.0 for item in value]  # as in a list of plain numbers
     items = [stacked(item) for item in value]
     weak = all(isinstance(item, Weak) or is_python(item) for item in items)
     if weak and not all(map(is_python, items)):  # an int64 among them would make them all float64

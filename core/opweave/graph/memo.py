@@ -27,10 +27,6 @@ def memoising() -> Iterator[None]:
         _results.reset(token)
 
 
-def is_planning() -> bool:
-    return _results.get() is not None
-
-
 def memoised(function: Function) -> Function:
     """Mark a pure function of hashable arguments. Callers share its result, so they must not change it."""
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from opweave.errors import ShapeError, UnknownSizeError
-from opweave.graph.dynamic import Dynamic, call_on_sizes
+from opweave.graph.dynamic import Dynamic, call_on_sizes, hint
 
 if TYPE_CHECKING:
     from opweave.graph.tensor import Tensor
@@ -315,6 +315,8 @@ def resolve(value: Any, lookup: Lookup) -> Any:
     if type(value) is tuple:
         return tuple([resolve(item, lookup) for item in value])
     if type(value) is Dynamic and value.trace.closed:  # from the trace of a jitted function
+        if not value.trace.is_planned():  # the user has kept it
+            return hint(value)
         return value.trace.value_at(value, lambda position: lookup(Named(size_name(position))), call_on_sizes)
     if isinstance(value, Size):
         total = 0

@@ -33,6 +33,12 @@ class Spec:
         object.__setattr__(self, "dtype", dtype if known else as_dtype(dtype))
 
 
+def as_size(value: Any) -> Any:
+    """Return `operator.index(value)`, unless it is a symbolic size or a stand-in for a size that varies."""
+    varies = isinstance(value, Size) or (is_dynamic(value) and isinstance(value, int))
+    return value if varies else operator.index(value)
+
+
 def _as_size(size: Any) -> Any:
     if size is None or isinstance(size, Size):
         return size

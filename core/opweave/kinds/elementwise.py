@@ -9,8 +9,10 @@ from typing import Any, ClassVar, overload
 import numpy as np
 
 from opweave.dtypes import FLOAT32, is_bool, is_complex, is_inexact, is_integer
-from opweave.graph.leaves import INPUT, as_tensor, as_tensors, constant
+from opweave.graph.dynamic import Dynamic
+from opweave.graph.leaves import INPUT, as_tensor, as_tensors, constant, widest
 from opweave.graph.memo import memoised
+from opweave.graph.sizes import Symbolic
 from opweave.graph.spec import Spec, broadcast_shapes
 from opweave.graph.tensor import Tensor
 from opweave.graph.weak import SINGLE, WIDE, Weak, is_number
@@ -217,9 +219,10 @@ def _conditions(
 def _computed_integers(values: Sequence[Any], inputs: Sequence[Tensor]) -> dict[int, Tensor]:
     """By position, in 64 bits, the computed numbers that a comparison with integers takes by value."""
     return {
-        n: value.wide
+        n: widest(value)
         for n, (value, x) in enumerate(zip(values, inputs, strict=True))
-        if isinstance(value, Weak) and is_integer(x.dtype) and value.wide.op is not INPUT
+        if is_integer(x.dtype)
+        and (value.wide.op is not INPUT if isinstance(value, Weak) else isinstance(value, Symbolic | Dynamic))
     }
 
 

@@ -207,6 +207,9 @@ def checked_view(
         )
         table = Table(len(checked) - 1, math.prod(extents), (0, size - 1))
         index[axis] = indices.read(table, indices.offset_along(axes))
+        if math.prod(element.shape) == 1:  # no kernel reads an offset into that, so none would check it
+            loose = indices.read(table._replace(bounds=(0, 1)), indices.offset_along(axes))
+            guard = guard * indices.inside(loose, 1)
     return View(shape, indices.ravel(index, element.shape), guard), checked
 
 

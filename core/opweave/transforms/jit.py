@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.execution.function import compile
+from opweave.execution.function import compile, expect_sizes
 from opweave.graph.arrays import as_array
 from opweave.graph.detached import Detached, leave_behind
-from opweave.graph.dynamic import SizeEscaped, SizeNeeded
+from opweave.graph.dynamic import SizeEscaped, SizeNeeded, hint
 from opweave.graph.indices import INT64
 from opweave.graph.keys import hash_key
 from opweave.graph.source_info import current
@@ -284,6 +284,8 @@ class Jitted:
         name = getattr(self._function, "__name__", None)
         with self._snapshot.active():
             function = compile(list(given), results.tensors, device=self._device, name=name)
+        if sizes and not sizes.trace.given:
+            expect_sizes(function, sizes.earlier)
         graph = set(walk([*function.outputs, *function.updates.values()])) if checks else ()
         needed = [check for check in checks if check.result in graph]
         run = function if results.are_plain else lambda *feeds: results.restored(function(*feeds))
@@ -328,7 +330,7 @@ def _is_constant(leaf: Any) -> bool:
 def _as_argument(leaf: Any) -> Any:
     """Return NumPy's array for another library's, and for a tensor that comes from constants alone."""
     if not isinstance(leaf, Tensor) or isinstance(leaf, Variable):
-        return as_array(leaf) if is_array(leaf) else leaf
+        return as_array(leaf) if is_array(leaf) else hint(leaf)
     array: Any = (leaf.wide if isinstance(leaf, Weak) else leaf).fixed_value()
     return array if not isinstance(leaf, Weak) else as_number(array) if leaf.pure else array.view(WideArray)
 

@@ -42,7 +42,8 @@ def may_hide_sizes(outputs: Sequence[Tensor], declared: Iterable[Op]) -> bool:
 class ShapeTrace:
     """The sizes of one trace's arguments."""
 
-    def __init__(self, columns: Sequence[Column]) -> None:
+    def __init__(self, columns: Sequence[Column], earlier: Sequence[tuple[int, ...]]) -> None:
+        self.earlier = earlier  # the sizes of other calls
         self.trace = SizeTrace(SAMPLES, gives_values=True)
         self._sizes = [self.trace.read(column.samples, column.symbols) for column in columns]
         self._unused = iter(self._sizes)
@@ -59,7 +60,7 @@ class ShapeTrace:
         for tensor in inputs:
             sizes = zip(tensor.shape, names, strict=False)
             tensor.shape = tuple(Size.of(Named(name)) if is_dynamic(n) else n for n, name in sizes)
-        return self.trace.close()
+        return self.trace.close(inputs)
 
 
 class Shapes:
@@ -68,7 +69,7 @@ class Shapes:
     def __init__(self) -> None:
         self.guards: dict[int, Guard] = {}  # by the numbers of their traces
         self.refused = False  # the function does something with a size that only an int can do
-        self._history: deque[Sequence[int]] = deque(maxlen=HISTORY)
+        self._history: deque[tuple[int, ...]] = deque(maxlen=HISTORY)
         self._limits = Limits()
         self._numbers = itertools.count()
 
@@ -76,12 +77,15 @@ class Shapes:
         """Yield the numbers of the traces that are right for these sizes."""
         return (number for number, guard in list(self.guards.items()) if guard(sizes) is not None)
 
-    def new_trace(self, sizes: Sequence[int]) -> ShapeTrace | None:
+    def new_trace(self, sizes: tuple[int, ...]) -> ShapeTrace | None:
         """Return dynamic sizes to trace with, unless none has varied that Python can do without."""
-        columns = with_columns([], [sizes, *reversed(self._history)], self._limits)
+        earlier = [call for call in self._history if call != sizes]
+        columns = with_columns([], [sizes, *reversed(earlier)], self._limits)
         if sizes not in self._history:
             self._history.append(sizes)
-        return ShapeTrace(columns) if not self.refused and any(column.free for column in columns) else None
+        if self.refused or not any(column.free for column in columns):
+            return None
+        return ShapeTrace(columns, earlier)
 
     def add(self, made: ShapeTrace, guard: Guard) -> int:
         """Return a number for a trace that has succeeded."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from opweave.errors import NoValueError
 from opweave.graph.arrays import as_array
+from opweave.graph.dynamic import Dynamic
 from opweave.graph.effects import Collecting, token_for
 from opweave.graph.leaves import INPUT, as_tensor, input, plain_array, widest
 from opweave.graph.tensor import Tensor, next_serial, walk
@@ -54,7 +55,7 @@ def builds_graph(leaves: Sequence[Any]) -> bool:
 
 
 def is_array(leaf: Any) -> bool:
-    return not isinstance(leaf, Tensor | type | str) and (
+    return not isinstance(leaf, Tensor | type | str | Dynamic) and (
         hasattr(leaf, "__array__") or hasattr(leaf, "__dlpack__")
     )
 

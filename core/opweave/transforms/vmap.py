@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -134,7 +135,7 @@ def _size(mapped: dict[str, Tensor], axis_size: Any) -> Any:
     if not sizes:
         raise failure(ValueError, "vmap", "it needs an argument to map, or an axis_size")
     known = {name: size for name, size in sizes.items() if isinstance(size, int)}
-    if len(set(known.values())) > 1:
+    if any(a != b for a, b in itertools.pairwise(known.values())):
         listed = ", ".join(f"{size} for {name}" for name, size in known.items())
         raise failure(ShapeError, "vmap", f"the mapped axes must have one size, not {listed}")
     return next(iter((known or sizes).values()))

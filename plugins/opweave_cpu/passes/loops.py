@@ -37,6 +37,7 @@ _FOR_ONE_THREAD = threshold(1 << 18, small=64)  # elements of a tensor, beyond w
 _PER_STEP = threshold(2048, small=4)  # elements of a group's carry that pay for calling its kernels
 _IN_REGISTERS, _FEW_OPS = threshold(8, small=2), 40  # vectors of rows; elements computed for each row
 _CALLED, _BRIEF = threshold(256, small=40), 10_000  # elements and cycles of a call from a small body
+_NARROW, _MANY_STEPS = threshold(64, small=4), threshold(5000, small=3)  # where calling kernels is the cost
 _TILE_ROWS = threshold(4, small=2)
 
 
@@ -61,6 +62,14 @@ def is_small(body: Body, *, with_loops: bool = False) -> bool:
         )
 
     return all(map(computes_little, body.nodes))
+
+
+def pays_for_a_plan(node: Tensor) -> bool:
+    """Say whether registers may gain a small region more than a plan for each of its sizes costs."""
+    inner = list(nested_nodes(node))
+    lengths = [t.attrs["loop"].length for t in (node, *inner) if t.op.kind == "loop"]
+    widest = max((hint(t.size) for t in inner if t.op.kind == "elementwise"), default=1)
+    return widest <= _NARROW and (None in map(hint, lengths) or math.prod(map(hint, lengths)) > _MANY_STEPS)
 
 
 def loops_briefly(node: Tensor) -> bool:

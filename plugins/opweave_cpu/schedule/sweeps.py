@@ -104,7 +104,7 @@ class Sweep:
         step = -(-longest // (parts // count))
         if is_dynamic(step) and parts > count:  # what suits the cache is so many bytes, at any size
             step = larger(hint(step) * hint(row := self._row_bytes()) // kept_apart(row), 1)
-        grain = next(g for g in (64, 16, 4, 2, 1) if hint(step) >= 2 * g or step % g == 0)
+        grain = next((g for g in (64, 16, 4, 2) if hint(step) >= 2 * g or step % g == 0), 1)
         return [TaskRows(low, high, -(-step // grain) * grain) for low, high in itertools.pairwise(edges)]
 
     def _row_bytes(self) -> int:

@@ -1,7 +1,6 @@
 """Choices from a population, and permutations. Both are gathers, so gradients reach what was picked."""
 
 import math
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -68,9 +67,9 @@ def _population(name: str, given: Any, axis: int) -> tuple[Tensor | None, Any]:
     if isinstance(given, ow.Size):
         return None, given
     if isinstance(given, int | np.integer) or (isinstance(given, np.ndarray) and not given.ndim):
-        if operator.index(given) < 0:
+        if ow.as_size(given) < 0:
             raise ValueError(f"random.{name}: the population must not be negative, but is {given}")
-        return None, operator.index(given)
+        return None, ow.as_size(given)
     values = ow.as_tensor(given)
     if not values.shape:
         raise TypeError(

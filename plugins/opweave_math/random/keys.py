@@ -6,7 +6,6 @@ that splits a key and hands it to a jitted function runs compiled code, and buil
 
 import functools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
@@ -38,10 +37,10 @@ def key(seed: Any) -> Any:
 def split(key: Any, num: Any = 2) -> Any:
     """New keys of shape `(num, 2)`, independent of each other and of `key`. `num` may also be a shape."""
     sizes = tuple(num) if isinstance(num, tuple | list) else (num,)
-    if any(not isinstance(size, ow.Size | Tensor) and operator.index(size) < 0 for size in sizes):
+    if any(not isinstance(size, ow.Size | Tensor) and ow.as_size(size) < 0 for size in sizes):
         raise ValueError(f"random.split: num must not be negative, but is {num}")
     key = _checked("split", key)
-    if any(isinstance(value, ow.Size | Tensor) for value in (key, *sizes)):
+    if any(isinstance(value, ow.Size | Tensor) or ow.is_dynamic(value) for value in (key, *sizes)):
         return _children(key, ow.positions(sizes), _SPLIT)
     return _compiled_children(key, np.arange(math.prod(sizes)).reshape(sizes), _SPLIT)
 
