@@ -103,7 +103,8 @@ def _mask_of(node: Tensor, inputs: list[Tensor], masks: list[Any]) -> Tensor:
     """The elements of `node` that are computed from some element inside `masks`."""
     op, attrs = node.op, node.attrs
     joint = functools.partial(functools.reduce, core_ops.logical_or, [m for m in masks if m is not None])
-    if op is core_ops.where and masks[0] is None:
+    chooses = op is core_ops.where
+    if chooses and masks[0] is None:
         return core_ops.where(inputs[0], *(False if mask is None else mask for mask in masks[1:]))
     if op.kind == "elementwise":
         return joint()

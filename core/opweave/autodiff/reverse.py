@@ -362,7 +362,7 @@ def _moved_mask(node: Tensor, position: int, mask: Tensor) -> Tensor | None:
         x, *tables = node.inputs
         return node.op.scatters["gradient"].apply((x, mask, *tables), node.attrs)
     if isinstance(node.op, Scatter):
-        tables = node.inputs[2:]
+        _, _, *tables = node.inputs
         if position == 0:
             return (
                 node.op.apply((mask, constant(False), *tables), node.attrs) if node.op.mode == "set" else mask

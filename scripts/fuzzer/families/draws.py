@@ -144,6 +144,7 @@ _DRAWS: list[tuple[Any, ...]] = [
 def chosen(b: Builder, x: Ref) -> Ref:
     require(b[x].size and b[x].ndim)
     axis, key = b.below(b[x].ndim), _key(b)
+    x = b.call("reshape", x, b[x].shape)  # a population needs a known rank
     match b.below(4):
         case 0:
             return b.call("random.permutation", x, axis, key=key)
@@ -162,7 +163,8 @@ def chosen(b: Builder, x: Ref) -> Ref:
 
 @known_as("random.weibull")
 def weibull(a: Value, key: Value) -> Value:
-    return _of_fraction(lambda u: (-np.log1p(-u)) ** (1 / a.array), _words(key, a.shape), a.dtype)
+    logarithm = _of_fraction(lambda u: np.log(-np.log1p(-u)), _words(key, a.shape), a.dtype)
+    return FUNCTIONS["exp"](bounded.divide(logarithm, a))
 
 
 @known_as("random.geometric")
