@@ -39,6 +39,7 @@ class Native:
     """An op of ONNX."""
 
     kind, plugin = "onnx", "onnx"
+    has_symbolic_attrs = True
 
     def __init__(self, name: str) -> None:
         self.name = name
