@@ -21,9 +21,9 @@ def _mapped(base: Tensor, terms: list[Tensor], change: Any) -> Tensor:
 @ow.rewrite(add, subtract)
 def add_in_place(y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
     """a ± scatter(0, v) -> scatter(a, ±v)"""
-    if a.shape != b.shape:
-        return None
     left, right = primitives.sparse_terms(a) if y.op is add else [], primitives.sparse_terms(b)
+    if not (left or right) or a.ndim != b.ndim or a.shape != b.shape:  # comparing sizes narrows a range
+        return None
     if left and (not right or len(left) < len(right)):
         a, b, left, right = b, a, right, left
     # A base rounds each term on its own, which may cost no more than the base's own terms have.

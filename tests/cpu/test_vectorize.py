@@ -55,6 +55,7 @@ LANE_BY_LANE = [
     Exempt("any_polygamma hurwitz_zeta riemann_zeta j0 j1 j1_slope y0 y1", REAL, Cause.LIBRARY_CALL),
     # Raising is these ops' whole purpose.
     Exempt("check_values", "bool", Cause.RAISE),
+    Exempt("random_guard", "float32", Cause.RAISE),
     Exempt("within_limits", "int64", Cause.RAISE),
     Exempt("random_checked_bound", f"bool {SIGNED} {UNSIGNED} {REAL} {COMPLEX}", Cause.RAISE),
     # Complex functions are built on libm's real ones.

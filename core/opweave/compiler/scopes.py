@@ -131,7 +131,7 @@ class Scope(Specialiser):
             self.effects.append(node)
         return node
 
-    def value_of(self, tensor: Tensor) -> np.ndarray:
+    def value_of(self, tensor: Tensor, wanted: Tensor | None = None) -> np.ndarray:
         if tensor.op is CONSTANT:
             return tensor.attrs["value"]
         outer = {x.inner: x.outer for x in self.captured}

@@ -67,6 +67,10 @@ class Formula:
     arguments: tuple[Any, ...]
     pattern: str
 
+    def __hash__(self) -> int:
+        """A dynamic size is left out, since its hash would need its value."""
+        return hash((self.function, *[x for x in self.arguments if type(x) is not Dynamic]))
+
     def __str__(self) -> str:
         return self.pattern.format(
             *(f"({text})" if " " in text else text for text in map(str, self.arguments))
