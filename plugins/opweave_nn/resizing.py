@@ -20,9 +20,18 @@ def cubic_weight(distance: Any, a: float) -> Any:
     return near * (distance <= 1) + far * ((distance > 1) & (distance < 2))
 
 
+def _known(size: Any) -> Any:
+    return size if ow.is_dynamic(size) else int(size)
+
+
+def _counting(count: Any, *others: Any) -> Any:
+    """`np.arange(count)`, but a tensor if a size varies, so that each call computes what follows from it."""
+    return ow.positions(count) if any(map(ow.is_dynamic, (count, *others))) else np.arange(count)
+
+
 def resample(
     x: Tensor,
-    coordinates: np.ndarray,
+    coordinates: np.ndarray | Tensor,
     axis: int,
     method: str = "linear",
     *,
@@ -30,15 +39,16 @@ def resample(
     slope: float = -0.75,
     repeat_edges: bool = True,
 ) -> Tensor:
-    """`x` along `axis`, at a NumPy vector of fractional indices, by the method "linear" or "cubic".
+    """`x` along `axis`, at a vector of fractional indices, by the method "linear" or "cubic".
 
     `stretch` widens the kernel, and `slope` is the cubic one's `a`. Beyond the ends, the kernel sees the edge
     again, or else its other weights grow. The result is at least float32.
     """
     axis = ow.normalize_axis(axis, x.ndim)
-    length, half = int(x.shape[axis]), math.ceil(_REACHES[method] * stretch)
-    taps = np.floor(coordinates)[:, None] + np.arange(1 - half, half + 1)
-    distances = abs(taps - coordinates[:, None]) / stretch
+    length, half = _known(x.shape[axis]), math.ceil(_REACHES[method] * stretch)
+    at: Any = ow.as_tensor(coordinates, np.float64) if ow.is_dynamic(length) else coordinates
+    taps = np.floor(at)[:, None] + _counting(2 * half) + (1 - half)
+    distances = abs(taps - at[:, None]) / stretch
     weights = np.maximum(1 - distances, 0) if method == "linear" else cubic_weight(distances, slope)
     if not repeat_edges:
         weights = weights * ((taps >= 0) & (taps < length))
@@ -66,19 +76,19 @@ def resize(
         raise ValueError("antialias and align_corners are for the methods 'linear' and 'cubic'")
     y = x if method == "nearest" else widened(x)
     changes = [
-        (axis, int(x.shape[axis]), int(new))
+        (axis, _known(x.shape[axis]), _known(new))
         for axis, new in enumerate(_lengths(x, size), 1)
         if new != x.shape[axis]
     ]
     # The axes that shrink most go first, which leaves least for the others.
-    for axis, old, new in sorted(changes, key=lambda change: change[2] / max(change[1], 1)):
+    for axis, old, new in sorted(changes, key=lambda change: ow.size_hint(change[2] / max(change[1], 1))):
         if new < 0 or (new and not old):
             raise ValueError(f"an axis of {old} pixels cannot be resized to {new}")
         if method == "nearest" or not new:
-            y = ow.take(y, (2 * np.arange(new) + 1) * old // max(2 * new, 1), axis)
+            y = ow.take(y, (2 * _counting(new, old) + 1) * old // max(2 * new, 1), axis)
         elif new != old:
             step = (old - 1) / max(new - 1, 1) if align_corners else old / new
-            at = np.arange(new) * step + (0 if align_corners else (step - 1) / 2)
+            at = _counting(new, old).astype(np.float64) * step + (0 if align_corners else (step - 1) / 2)
             if antialias:  # with Pillow's kernel and edges
                 y = resample(y, at, axis, method, stretch=max(step, 1), slope=-0.5, repeat_edges=False)
             else:

@@ -240,9 +240,17 @@ def reciprocal_or_minus_one(n):
         return -1.0
 
 
+def pooled_if_it_fits(n):
+    try:
+        return ow.sum(ow.nn.max_pool1d(ow.ones((1, n, 1)), 9))
+    except ow.ShapeError:
+        return -1.0
+
+
 @pytest.mark.parametrize(
     "use",
     [
+        pooled_if_it_fits,
         copy.deepcopy,
         lambda n: pickle.loads(pickle.dumps(n)),
         reciprocal_or_minus_one,
@@ -264,7 +272,7 @@ def test_a_size_under_jit_gives_what_a_first_call_gives(use):
         return ow.sum(x) * 0 + use(x.shape[0])
 
     shared = ow.jit(function)
-    for n in (5, 12, 7, 9):
+    for n in (5, 6, 12, 7, 9):
         x = np.ones(n, "float32")
         np.testing.assert_array_equal(shared(x), ow.jit(function)(x), strict=True)
 
@@ -306,6 +314,9 @@ def test_a_table_that_grows_with_the_size_is_an_ordinary_array():
         lambda x, n: ow.searchsorted(ow.sort(x), x * 0.9),
         lambda x, n: ow.convolve(x, np.arange(4.0), "same"),
         lambda x, n: ow.fft.rfftfreq(n),
+        lambda x, n: ow.nn.resize(x[None, :, None], 2 * n, "nearest"),
+        lambda x, n: ow.nn.resize(x[None, :, None], 70, "cubic", antialias=True),
+        lambda x, n: ow.nn.resize(x[None, :9, None], n, align_corners=True),
         lambda x, n: ow.top_k(x, (n + 1) // 2)[0],
         lambda x, n: ow.astype(x * 255, "uint8") < n,
     ],

@@ -585,9 +585,17 @@ def call_on_sizes(function: Callable[..., Any], arguments: tuple[Any, ...]) -> A
         return function(*arguments)
     if isinstance(function, _Formula):
         return sizes[0].trace.apply(function, *arguments)
+    if function in _SPELLINGS:
+        return function(*arguments)
     formula = _Formula(
         function, _replaced(arguments, lambda x: type(x) is Dynamic, itertools.repeat(_Formula))
     )
-    if function in _SPELLINGS or type(formula(*map(hint, sizes))) not in (int, float):
+    try:
+        found = formula(*map(hint, sizes))
+    except Exception:  # the caller may catch it, and what it does then is right only for these values
+        for size in sizes:
+            _value(size)
+        raise
+    if type(found) not in (int, float):
         return function(*arguments)
     return sizes[0].trace.apply(formula, *sizes)

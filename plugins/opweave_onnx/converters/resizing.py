@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,10 +30,19 @@ class _Axis(NamedTuple):
     end: float
 
 
-def _coordinates(node: Node, axis: _Axis) -> np.ndarray:
-    """Return the coordinate of each new pixel among the old ones."""
+def _known(size: Any) -> Any:
+    return size if ow.is_dynamic(size) else int(size)
+
+
+def _scaled(size: int, scale: float) -> int:
+    """In float32, as the scales are: 10 * 0.7 is 7."""
+    return int(np.float32(scale) * size)
+
+
+def _coordinates(node: Node, axis: _Axis) -> Any:
+    """Return the coordinate of each new pixel among the old ones, as a tensor if a size varies."""
     old, new, scale, start, end = axis
-    at = np.arange(new, dtype=np.float64)
+    at = (ow if any(map(ow.is_dynamic, axis)) else np).arange(new, dtype=np.float64)
     centred, exact = (at + 0.5) / scale - 0.5, scale * old
     across = at / max(new - 1, 1)
     modes = {
@@ -52,7 +61,7 @@ def _resized(node: Node, x: Tensor, position: int, axis: _Axis) -> Tensor:
     reach = node.choice("mode", {"nearest": 0, "linear": 1, "cubic": 2})
     stretch = max(1 / axis.scale, 1) if node.attrs.get("antialias") else 1
     half = math.ceil(reach * stretch)
-    node.budget.add_bytes(axis.new * (2 * half + 1) * _BYTES_PER_TAP)
+    node.budget.add_bytes(ow.size_hint(axis.new * (2 * half + 1) * _BYTES_PER_TAP))
     at = _coordinates(node, axis)
     trailing = (1,) * (x.ndim - position - 1)
     if not reach:
@@ -79,16 +88,18 @@ def _(node: Node) -> Tensor:
     cropped = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     region = (node.sizes("roi") if cropped else None) or (0,) * count + (1,) * count
     if sizes := node.sizes("sizes"):
-        scales = [1 if new == old else int(new) / int(old) for new, old in zip(sizes, lengths, strict=True)]
+        scales = [
+            1 if new == old else _known(new) / _known(old) for new, old in zip(sizes, lengths, strict=True)
+        ]
         policies = {"stretch": None, "not_larger": min, "not_smaller": max}
         if pick := node.choice("keep_aspect_ratio_policy", policies, "stretch"):
             scales = [pick(scales)] * count
-            sizes = [int(scales[0] * int(old) + 0.5) for old in lengths]
+            sizes = [math.floor(scales[0] * _known(old) + 0.5) for old in lengths]
     else:
         scales = node.sizes("scales")
-        # In float32, as the scales are: 10 * 0.7 is 7.
         sizes = [
-            old if s == 1 else int(np.float32(s) * int(old)) for s, old in zip(scales, lengths, strict=True)
+            old if s == 1 else ow.size_from(_scaled, _known(old), s)
+            for s, old in zip(scales, lengths, strict=True)
         ]
     for position, *facts in zip(
         positions, lengths, sizes, scales, region[:count], region[count:], strict=True
@@ -97,7 +108,7 @@ def _(node: Node) -> Tensor:
         if not axis.scale > 0:
             raise ValueError(f"a scale must be positive, not {axis.scale}")
         if (axis.scale, axis.start, axis.end) != (1, 0, 1):
-            x = _resized(node, x, position, axis._replace(old=int(axis.old), new=int(axis.new)))
+            x = _resized(node, x, position, axis._replace(old=_known(axis.old), new=_known(axis.new)))
     rounds = not ow.dtypes.is_float(node[0].dtype) and ow.dtypes.is_float(x.dtype)
     return layout.restored(
         ow.clip(ow.rint(x), lowest(node[0].dtype), highest(node[0].dtype)) if rounds else x
