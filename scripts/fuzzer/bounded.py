@@ -232,7 +232,7 @@ def gradients(targets: Sequence[Value], sources: Sequence[Value], upstream: Sequ
         cotangents[value] = add(cotangents[value], term) if value in cotangents else term
 
     for target, weight in zip(targets, upstream, strict=True):
-        give(target, weight)
+        give(target, weight if weight.shape == target.shape else broadcast_to(weight, target.shape))
     for value in reversed(order):
         for link in value.links:
             if link.source in needed and value in cotangents:
