@@ -52,9 +52,8 @@ def _plan(
 ) -> Plan:
     axis, dtype = ow.normalize_axis(axis, x.ndim), np.result_type(x.dtype, np.complex64)
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-    return plan_for(
-        Problem(outer, inner, Transform(n, bool(inverse), 1 / n**power), dtype, real, bool(mirrored))
-    )
+    transform, varies = Transform(n, bool(inverse), 1 / n**power), ow.is_dynamic(outer)
+    return plan_for(Problem(ow.size_hint(outer), inner, transform, dtype, real, bool(mirrored), varies))
 
 
 _dft.cpu(kernel.run)
@@ -63,7 +62,7 @@ _dft.cpu(kernel.run)
 @_dft.tables
 def _(x: Tensor, **attrs: Any) -> list[np.ndarray]:
     plan = _plan(x, **attrs)
-    return [plan.items, plan.steps, plan.table]
+    return [plan.period, plan.items, plan.steps, plan.table]
 
 
 @_dft.scratch

@@ -17,6 +17,9 @@ _FIELDS = "kind source source_at source_stride target target_at target_stride ro
 OPTIONAL_FIELDS = "table radix groups inverse ahead padded".split()
 STEP = np.dtype([(name, np.int64) for name in _FIELDS + OPTIONAL_FIELDS])
 ITEM = np.dtype([(name, np.int64) for name in "input_at output_at first_step end_step".split()])
+# The items cover `slabs` indices of the outer axis, and are repeated for the others. The last item is apart:
+# it takes one slab, and is repeated for those that are left over. Strides are in floats.
+PERIOD = np.dtype([(name, np.int64) for name in "slabs input_stride output_stride".split()])
 
 
 def _transpose(source: Any, target: Any, step: Any, table: Any) -> None:
@@ -76,12 +79,20 @@ def _convert(source: Any, target: Any, step: Any) -> None:
             target[k] = source[2 * k]
 
 
-def run(x: Any, items: Any, steps: Any, table: Any, out: Any, scratch: Any, *, part: Any) -> None:
-    spaces, count = ow.share(part, len(scratch)), len(items)
+def run(
+    x: Any, periods: Any, items: Any, steps: Any, table: Any, out: Any, scratch: Any, *, part: Any
+) -> None:
+    period, each = periods[0], len(items) - 1
+    whole, left = divmod(len(x) // period.input_stride, period.slabs)
+    spaces, count = ow.share(part, len(scratch)), whole * each + left
     spare = vectors.pointer(scratch, table) + spaces.start * scratch.shape[1]
     for number in range(spaces.start * count // len(scratch), spaces.stop * count // len(scratch)):
-        item = items[number]
-        first, last = vectors.pointer(x, x) + item.input_at, vectors.pointer(out, x) + item.output_at
+        if number < whole * each:
+            item, slab = items[number % each], number // each * period.slabs
+        else:
+            item, slab = items[each], whole * period.slabs + number - whole * each
+        first = vectors.pointer(x, x) + (item.input_at + slab * period.input_stride)
+        last = vectors.pointer(out, x) + (item.output_at + slab * period.output_stride)
         places = vectors.pointer(first, table), vectors.pointer(last, table), spare
         for position in range(item.first_step, item.end_step):
             step = steps[position]

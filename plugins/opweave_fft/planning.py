@@ -30,10 +30,12 @@ class Problem(NamedTuple):
     dtype: np.dtype  # the complex one
     real: str | None  # "input" or "output"
     mirrored: bool
+    varies: bool  # `outer` is only typical, and the plan must serve any
 
 
 @dataclass(frozen=True)
 class Plan:
+    period: np.ndarray
     items: np.ndarray  # shares of the array, which may be transformed at the same time
     steps: np.ndarray
     table: np.ndarray
@@ -89,24 +91,26 @@ def _share(steps: Steps, problem: Problem, count: int) -> None:
 @functools.lru_cache(maxsize=8)
 def plan_for(problem: Problem) -> Plan:
     steps, n, real = Steps(problem.dtype), problem.transform.n, problem.real
+    frequencies = n // 2 + 1 if real else n
+    strides = [(n if real == side else 2 * frequencies) * problem.inner for side in ("input", "output")]
     # The kernel finds each share by the floats that come before it.
     if problem.inner > 1:
-        total, block = problem.inner, columns_together(steps, n, problem.inner)
-        starts, strides = 2 * n * total * np.arange(problem.outer)[:, None], [2, 2]
+        slabs, block = 1, columns_together(steps, n, problem.inner)
+        total, between = problem.inner, [2, 2]
     else:
-        total, block = (
-            problem.outer,
-            rows_together(steps, n // 2 if real and n % 2 == 0 else n, problem.outer),
-        )
-        frequencies, starts = n // 2 + 1 if real else n, np.zeros((1, 1), np.int64)
-        strides = [n if real == side else 2 * frequencies for side in ("input", "output")]
+        block = rows_together(steps, n // 2 if real and n % 2 == 0 else n, problem.outer)
+        slabs = total = block if problem.varies else problem.outer
+        between = strides
     firsts = np.arange(0, total, block)
-    items = np.zeros((len(starts), len(firsts)), kernel.ITEM)
-    items["input_at"], items["output_at"] = (starts + firsts * stride for stride in strides)
+    items = np.zeros(len(firsts) + 1, kernel.ITEM)
+    items["input_at"][:-1], items["output_at"][:-1] = (firsts * stride for stride in between)
     _share(steps, problem, block)
-    items["end_step"], cycles = len(steps), steps.cycles * items.size
-    if total % block:
-        items["first_step"][:, -1] = len(steps)
-        _share(steps, problem, total % block)
-        items["end_step"][:, -1] = len(steps)
-    return Plan(items.ravel(), *steps.arrays(), (min(items.size, _WORKSPACES), steps.scratch_size), cycles)
+    count = -(-problem.outer // slabs) * len(firsts)
+    items["end_step"], cycles = len(steps), steps.cycles * count
+    if total % block or (problem.varies and slabs > 1):
+        odd = -2 if total % block else -1
+        items["first_step"][odd] = len(steps)
+        _share(steps, problem, total % block or 1)
+        items["end_step"][odd] = len(steps)
+    period = np.array([(slabs, *strides)], kernel.PERIOD)
+    return Plan(period, items, *steps.arrays(), (min(count, _WORKSPACES), steps.scratch_size), cycles)

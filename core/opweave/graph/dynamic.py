@@ -68,7 +68,7 @@ _planned_inputs: ContextVar[Sequence[object]] = ContextVar("planned_inputs", def
 @contextmanager
 def planning_for(inputs: Sequence[object]) -> Iterator[None]:
     """Say which function is being planned. The sizes from any other one's trace are plain numbers to it."""
-    token = _planned_inputs.set(inputs)
+    token = _planned_inputs.set(list(inputs[:1]))
     try:
         yield
     finally:
@@ -110,6 +110,7 @@ class SizeTrace:
         """One that `gives_values` follows a user's function, which cannot stop halfway and run again."""
         self.gives_values, self.closed = gives_values, False
         self._first_input: object = None  # of the function that it has traced
+        self._planning = _planned_inputs.get()  # that was under way when it began
         self.given: set[Hashable] = set()  # the sizes whose values it has given
         self.samples = samples
         self.live = [True] * samples  # the samples that no guard has ruled out
@@ -144,11 +145,22 @@ class SizeTrace:
         """Say whether its numbers are plain ones by now. A plan must not use them as such."""
         if self.closed and self.is_planned():
             raise SizeEscaped
-        return self.closed
+        if self.closed or not self.gives_values or _planned_inputs.get() is self._planning:
+            return self.closed
+        self._give_all()  # the traced function has another planned, as by `ow.evaluate`
+        return True
+
+    def _give_all(self) -> None:
+        token = _planned_inputs.set(self._planning)
+        try:
+            for step in self._steps[: self._read]:
+                _value(step.result)
+        finally:
+            _planned_inputs.reset(token)
 
     def is_planned(self) -> bool:
         """Say whether the function that it has traced is being planned."""
-        return any(x is self._first_input for x in _planned_inputs.get()[:1])
+        return any(x is self._first_input for x in _planned_inputs.get())
 
     def _at_samples(self, function: Callable[..., Any], arguments: Sequence[Number]) -> tuple[Any, ...]:
         columns = [a.values if type(a) is Dynamic else (a,) * self.samples for a in arguments]
@@ -452,7 +464,9 @@ class Dynamic:
         return self.__class__, (_value(self),)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(_value(self), dtype)
+        if dtype is None or np.dtype(dtype) != object:
+            return np.array(_value(self), dtype)
+        return np.fromiter([self], object).reshape(())
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc in _REFLECTED and _is_numpy_number(inputs[0]) and is_ours(sys._getframe(1)):

@@ -318,9 +318,9 @@ def resolve(value: Any, lookup: Lookup) -> Any:
         return value
     if type(value) is tuple:
         return tuple([resolve(item, lookup) for item in value])
-    if type(value) is Dynamic and value.trace.closed:  # from the trace of a jitted function
-        if not value.trace.is_planned():  # the user has kept it
-            return hint(value)
+    if type(value) is Dynamic and value.trace.gives_values:  # from the trace of a jitted function
+        if not value.trace.is_planned():
+            return hint(value) if value.trace.is_closed() else value
         return value.trace.value_at(value, lambda position: lookup(Named(size_name(position))), call_on_sizes)
     if isinstance(value, Size):
         total = 0

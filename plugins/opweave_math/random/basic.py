@@ -100,7 +100,7 @@ def categorical(logits: Any, size: Any = None, axis: int = -1, *, key: Any = Non
 
 
 def _whole(bound: Any) -> Any:
-    if isinstance(bound, int | np.integer):
+    if isinstance(bound, int | np.integer) and not ow.is_dynamic(bound):
         return int(bound)
     tensor = ow.as_tensor(bound)
     if not ow.dtypes.is_integer(tensor.dtype):

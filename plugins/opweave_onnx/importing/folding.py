@@ -165,7 +165,7 @@ class Folder:
         if not _is_small(tensor) or any(value is None for value in values):
             return None
         if tensor.op.kind in ("constant", "size"):
-            return tensor.attrs["value"]
+            return np.asarray(tensor.attrs["value"], object if tensor.op.kind == "size" else None)
         name = tensor.op.name
         if not _has_rule(tensor) or name == "astype":
             return values[0] if values else None
@@ -185,7 +185,7 @@ class Folder:
 def _settled(value: Any, dtype: np.dtype) -> np.ndarray | None:
     if value is None:
         return None
-    array = np.asarray(value)
+    array = np.asarray(value, object if ow.is_dynamic(value) else None)
     if array.dtype != object or not any(isinstance(n, ow.Size) or ow.is_dynamic(n) for n in array.flat):
         return array.astype(dtype)
     plain = all(isinstance(item, int | ow.Size) and not is_intricate(item) for item in array.flat)
