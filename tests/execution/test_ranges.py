@@ -394,3 +394,11 @@ def test_a_replay_gives_what_python_would_or_refuses(program, seed):
     assert replay(hints) == run(*hints)
     for sizes in rng.integers(2, 90, (20, 2)).tolist():
         assert replay(sizes) in (None, run(*sizes))
+
+
+def test_an_upstream_that_is_larger_than_the_result_is_refused():
+    x = ow.input("x", ("n", 3))
+    slope = ow.compile([x], ow.gradients(x * 2, x, np.ones((9, 3), "float32")))
+    np.testing.assert_array_equal(slope(np.ones((9, 3))), np.full((9, 3), 2))
+    with pytest.raises(ow.ShapeError, match=r"cannot broadcast to \(1, 3\)"):
+        slope(np.ones((1, 3)))

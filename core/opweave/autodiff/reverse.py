@@ -161,6 +161,8 @@ def _seed_cotangent(y: Tensor, seed: Any) -> Cotangent:
         sizes = zip(value.shape[::-1], y.shape[::-1], strict=False)
         if value.ndim > y.ndim or any(isinstance(a - b, int) and a not in (b, 1) for a, b in sizes):
             raise ShapeError(f"gradients: an upstream gradient of shape {value.shape} does not fit {y!r}")
+        if value.shape != y.shape and not all(isinstance(n, int) for n in (*value.shape, *y.shape)):
+            value = core_ops.broadcast_to(value, y.shape)  # which checks the sizes once they are known
     return Cotangent(fit(value, y))
 
 

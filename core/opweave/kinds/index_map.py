@@ -194,6 +194,7 @@ def checked_view(
         if guard != ALWAYS:
             return View(shape, indices.ZERO, NEVER), []
         raise IndexError(f"cannot pick an element from the empty shape {element.shape}")
+    kept = ALWAYS
     for axis, size in enumerate(element.shape):
         if index[axis].within(size) or _implies(guard, indices.inside(index[axis], size)):
             continue
@@ -209,8 +210,8 @@ def checked_view(
         index[axis] = indices.read(table, indices.offset_along(axes))
         if math.prod(element.shape) == 1:  # no kernel reads an offset into that, so none would check it
             loose = indices.read(table._replace(bounds=(0, 1)), indices.offset_along(axes))
-            guard = guard * indices.inside(loose, 1)
-    return View(shape, indices.ravel(index, element.shape), guard), checked
+            kept *= indices.inside(loose, 1)
+    return View(shape, indices.ravel(index, element.shape), guard * kept), checked
 
 
 def _in_runs(op: str, x: Tensor, shape: tuple[int, ...], element: Any) -> Tensor | None:
