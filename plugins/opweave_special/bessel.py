@@ -115,8 +115,13 @@ j0.gradient(lambda dy, _y, x: -dy * j1(x))
 j1.gradient(lambda dy, _y, x: dy * j1_slope(x))
 j1_slope.gradient(lambda dy, _y, x: -dy * j0_derivative(x))
 y0.gradient(lambda dy, _y, x: -dy * y1(x))
-y1.gradient(lambda dy, y, x: dy * ow.where(x == 0, math.inf, y0(x) - y / x))
 chain(j0_derivative)
+
+
+@y1.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return dy * ow.where(x == 0, math.inf, y0(x) - y / x)
+
 
 sample(j0, (-9.0, 9.0))
 sample(j1, (-9.0, 9.0))

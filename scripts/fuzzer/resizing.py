@@ -82,7 +82,10 @@ def with_sizes(graph: Graph, sizes: Sizes) -> Graph:
         return Call(node.function, resized_number(tuple(args), sizes), kwargs)
 
     fed = {n for n, node in enumerate(graph.nodes) if isinstance(node, Leaf) and varies(node, sizes)}
-    nodes = [replace(node, role="input") if n in fed else call(node) for n, node in enumerate(graph.nodes)]  # type: ignore[type-var]
+    nodes = [
+        replace(node, role="input") if isinstance(node, Leaf) and n in fed else call(node)
+        for n, node in enumerate(graph.nodes)
+    ]
     updates = {x: new for x, new in graph.updates.items() if x.number not in fed}
     outputs: list[Ref] = [*graph.outputs, *(new for x, new in graph.updates.items() if x not in updates)]
     return replace(graph, nodes=nodes, outputs=outputs, updates=updates)

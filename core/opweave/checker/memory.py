@@ -15,6 +15,7 @@ from opweave.dtypes import is_float
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
 from opweave.kinds.arguments import regroup
+from opweave.kinds.general import General
 from opweave.scalar.reads import fingerprint
 
 _GUARD = 4096  # elements on each side, for what Numba does not check, such as `.flat`
@@ -56,7 +57,8 @@ class Trial:
     """One node of a general op, with its inputs' values and its attributes."""
 
     def __init__(self, node: Tensor, arrays: Sequence[np.ndarray]) -> None:
-        self.op: Any = node.op
+        assert isinstance(node.op, General)
+        self.op = node.op
         self.node, self.kernel, specs = node, self.op.kernels["cpu"], node.specs or (node.spec,)
         shapes = iter(self.op.kernel_shapes(node.inputs, specs))
         self.arrays = [x.ravel().view(self.op.kernel_dtype(x.dtype)).reshape(next(shapes)) for x in arrays]

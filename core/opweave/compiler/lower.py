@@ -140,7 +140,8 @@ class _Lowering:
 
     def _call(self, node: Tensor) -> OpCall:
         specs = [*(node.specs or (node.spec,))]
-        shapes, inputs = [x.shape for x in (*node.inputs, *specs)], [self._buffers[x] for x in node.inputs]
+        shapes = [x.shape for x in node.inputs] + [spec.shape for spec in specs]
+        inputs = [self._buffers[x] for x in node.inputs]
         if isinstance(node.op, General):
             scratch = node.op.scratch_specs(node.inputs, node.attrs)
             shapes = node.op.kernel_shapes(node.inputs, specs) + [spec.shape for spec in scratch]

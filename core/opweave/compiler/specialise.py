@@ -103,7 +103,10 @@ class Specialiser(Rewriter):
             graph_break.carried += worth_carrying(
                 self._read_later(written), order, {*self.earlier, *graph_break.carried}
             )
-        origins = [x if self.done.get(x := t.info.written) is t else t for t in graph_break.carried]  # type: ignore[arg-type]
+        origins = [
+            x if (x := t.info.written) is not None and self.done.get(x) is t else t
+            for t in graph_break.carried
+        ]
         wanted = graph_break.tensor if graph_break.wanted is None else graph_break.wanted
         graph_break.signature = tuple([t.serial for t in (wanted, *origins)])
         carried = [y for node in graph_break.carried for y in (results(node) if node.specs else (node,))]
@@ -132,7 +135,7 @@ class Specialiser(Rewriter):
         """Return a copy that can go on. The host op's results, of these shapes, become further inputs."""
         assert graph_break.host is not None
         known, node = self._past(graph_break), graph_break.tensor
-        specs = [Spec(shape, y.dtype) for shape, y in zip(shapes, node.specs or (node,), strict=True)]
+        specs = [Spec(shape, y.dtype) for shape, y in zip(shapes, node.specs or (node.spec,), strict=True)]
         found = known.replaced[graph_break.host] = known._inputs_for(node, specs)
         known.by_key[key_of(node.op, node.inputs, node.attrs)] = (
             found  # an equal op needs no break of its own
@@ -222,6 +225,7 @@ class Specialiser(Rewriter):
             source = source.body if source.body is not None else self.replaced[source]
             if source in self.done and self.done[source] is source:
                 break
+        elements: Sequence[Any]
         if source.op is SIZE and dynamic_in(sizes := [self.resolved(source.attrs["value"])]):
             elements, shape = sizes[0] if type(sizes[0]) is tuple else sizes, found.shape
         else:

@@ -139,16 +139,16 @@ class Ranges:
 
     def _plan(self, start: Progress, make: Make) -> tuple[Plan, Arrays]:
         made, columns, progress = _Range(SizeTrace(SAMPLES)), list[Column](), start
-        stage: Plan | Segment | None = None
+        last: Segment | None = None
         path = [start]
         while True:
             known = len(columns)
-            if isinstance(stage, Segment) and stage.graph_break.only_sizes and len(progress.sizes) > known:
+            if last is not None and last.graph_break.only_sizes and len(progress.sizes) > known:
                 symbols = frozenset().union(*(column.symbols for column in columns))
-                columns += [Column((), samples, symbols) for samples in made.at_samples(stage, progress)]
+                columns += [Column((), samples, symbols) for samples in made.at_samples(last, progress)]
             sizes = [_read(made.trace, column) for column in self._columns(progress, columns)[known:]]
             try:
-                stage = make(self._specialiser(stage, progress, sizes))
+                stage = make(self._specialiser(last, progress, sizes))
             except (Exception, SizeNeeded) as error:
                 raise _UnplannedError from error
             made.steps.append(_Step(progress.form, made.trace.replay(stage.executable.dynamic), stage))
@@ -156,7 +156,7 @@ class Ranges:
             assert accepted, "a plan must serve the call that it was made for"
             if isinstance(stage, Plan):
                 break
-            path.append(progress := progress.after(stage))
+            path.append(progress := progress.after(last := stage))
         self.remember(*path)
         self._ranges = [made, *self._ranges[: MAX_RANGES - 1]]
         return stage, progress.feeds

@@ -21,6 +21,8 @@ from opweave.registry import HOST_DEVICE
 
 
 class StagedExecutable:
+    dynamic = ()  # a plan with several devices is for one set of sizes
+
     def __init__(self, program: Program, parts: Sequence[Part], contexts: Mapping[str, Context]) -> None:
         self.program, self.contexts = program, contexts
         self.parts = [(part, _built(part, contexts[part.device.name])) for part in parts]
@@ -40,6 +42,9 @@ class StagedExecutable:
         for name, nbytes in ends.items():
             contexts[name].arena.reserve(nbytes)
         self.arena_bytes = sum(ends.values())
+
+    def resize(self, numbers: Sequence[Any]) -> None:
+        assert not numbers
 
     def run(self, feeds: Arrays) -> Arrays | None:
         return _Run(self, feeds, None).results() if self._fits(feeds) else None

@@ -95,7 +95,7 @@ class Structure:
         if isinstance(value, Real):
             return Real, self._value(value.formula)
         if dataclasses.is_dataclass(value) and type(value).__module__ == Size.__module__:
-            return type(value), *map(self._value, vars(value).values())
+            return type(value).__name__, *map(self._value, vars(value).values())
         if callable(value) and not isinstance(value, type):
             module = getattr(value, "__module__", None)
             self.reusable &= module in ("builtins", "_operator") or is_built_in(module)

@@ -131,10 +131,10 @@ class SizeTrace:
             values = [values[0]] * self.samples if len(set(wanted)) == 1 else next(equal, values)
         return self._record(None, (self._read - 1,), tuple(values), symbols)
 
-    def apply(self, function: Callable[..., Any], *arguments: Number) -> Number:
+    def apply(self, function: Any, *arguments: Number) -> Number:
         if self.is_closed():
             return function(*map(hint, arguments))
-        key = (function, *[a.key if type(a) is Dynamic else (type(a), a) for a in arguments])
+        key: Any = (function, *[a.key if type(a) is Dynamic else (type(a), a) for a in arguments])
         if (found := self._results.get(key)) is None:
             symbols = frozenset().union(*[a.symbols for a in arguments if type(a) is Dynamic])
             values = self._at_samples(function, arguments)
@@ -442,8 +442,9 @@ class Dynamic:
     def __hash__(self) -> int:
         return id(self) >> 4 if _in_compiler() else hash(self.trace.give(self))
 
-    __index__, __int__, __float__, __complex__ = map(_on_value, (operator.index, int, float, complex))
-    __round__, __trunc__, __invert__ = map(_on_value, (round, math.trunc, operator.invert))
+    __index__, __int__, __invert__ = _on_value(operator.index), _on_value(int), _on_value(operator.invert)
+    __float__, __complex__ = _on_value(float), _on_value(complex)
+    __round__, __trunc__ = _on_value(round), _on_value(math.trunc)
     __and__, __rand__ = _on_values(operator.and_)
     __or__, __ror__ = _on_values(operator.or_)
     __xor__, __rxor__ = _on_values(operator.xor)

@@ -77,7 +77,7 @@ class Foreign:
         _alive.append(found := self._find())
         if isinstance(found, np.ndarray):
             return CData(self._symbol(found.ctypes.data), found.dtype, found.size)
-        overloads = map(self._described, found if isinstance(found, list | tuple) else [found])
+        overloads: Any = map(self._described, found if isinstance(found, list | tuple) else [found])
         return tuple(Prototype(self._symbol(address), *signature) for address, *signature in overloads)
 
     def _symbol(self, address: int) -> str:
@@ -165,4 +165,4 @@ def c_array(name: str, make: Callable[[], np.ndarray]) -> Foreign:
 
     It is made once in each process, and all threads may write to it.
     """
-    return Foreign(name, lambda: np.require(make(), requirements="CW").reshape(-1))
+    return Foreign(name, lambda: np.require(make(), requirements=["C", "W"]).reshape(-1))

@@ -174,9 +174,10 @@ class General(Op):
 
     def kernel_shapes(self, inputs: Inputs, specs: Sequence[Spec]) -> list[tuple[int, ...]]:
         """Return the shapes in which a kernel gets the inputs and the results: a stack has one axis."""
+        arrays: list[Any] = [*inputs, *specs]
         if self.flat:
-            return [(math.prod(x.shape) * part_count(x.dtype),) for x in (*inputs, *specs)]
-        shapes, rank = [x.shape for x in (*inputs, *specs)], self.stack_rank(inputs)
+            return [(math.prod(x.shape) * part_count(x.dtype),) for x in arrays]
+        shapes, rank = [x.shape for x in arrays], self.stack_rank(inputs)
         return shapes if rank is None else [(math.prod(shape[:rank]), *shape[rank:]) for shape in shapes]
 
     def kernel_dtype(self, dtype: np.dtype) -> np.dtype:

@@ -180,7 +180,7 @@ class Jitted:
     ) -> _Compiled | None:
         """Return a trace with dynamic sizes, if arguments like these have come in other shapes before."""
         form = (tree, _overrides(), *[_signature(leaf, [], len) for leaf in leaves])
-        shapes = self._shapes[form] = self._shapes.pop(form, None) or Shapes()
+        shapes = self._shapes[form] = self._shapes.pop(form) if form in self._shapes else Shapes()
         if len(self._shapes) > _MAX_TRACES:
             del self._shapes[next(iter(self._shapes))]
         sizes = tuple([n for leaf in leaves if isinstance(leaf, np.ndarray) for n in leaf.shape])
@@ -255,7 +255,8 @@ class Jitted:
     def _trace(
         self, leaves: list[Any], tree: Tree, read: dict[Variable, int], sizes: ShapeTrace | None
     ) -> tuple[Callable[..., Any], Ranges | None, bool, Guard | None]:
-        shape_for, declared = sizes.shape_for if sizes else np.shape, set(DECLARED)
+        shape_for: Any = sizes.shape_for if sizes else np.shape
+        declared = set(DECLARED)
         given: dict[Tensor, np.ndarray] = {}
         checks: list[RangeCheck] = []
         token, read_token = range_checks.set(checks), read_out.set(read)
@@ -278,7 +279,7 @@ class Jitted:
         finally:
             range_checks.reset(token)
             read_out.reset(read_token)
-            guard = sizes and sizes.close(list(given))
+            guard = sizes.close(list(given)) if sizes else None
         if sizes and may_hide_sizes(flatten_all(results.tensors)[0], set(DECLARED) - declared):
             raise TypeError("an op may read a size that a plan cannot give it")
         name = getattr(self._function, "__name__", None)

@@ -57,7 +57,7 @@ class Tables:
 
     def shape_of(self, shape: Sequence[Any]) -> Callable[[], tuple[int, ...]]:
         """Return a function that gives a shape as it is since the last `resize`."""
-        sources = [(self.position_of(n), None) if is_dynamic(n) else (None, n) for n in shape]
+        sources: list[Any] = [(self.position_of(n), None) if is_dynamic(n) else (None, n) for n in shape]
         return lambda: tuple([n if position is None else self._numbers[position] for position, n in sources])
 
     def resize(self, numbers: Sequence[int]) -> None:

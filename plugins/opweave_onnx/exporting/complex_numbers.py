@@ -98,9 +98,21 @@ def _classified(name: str, z: Tensor) -> Tensor:
     return a & b if name == "isfinite" else a | b
 
 
+def _conjugate(z: Tensor) -> Any:
+    return ow.real(z), -ow.imag(z)
+
+
+def _equal(x: Tensor, y: Tensor) -> Tensor:
+    return (ow.real(x) == ow.real(y)) & (ow.imag(x) == ow.imag(y))
+
+
+def _as_real(z: Tensor, dtype: Any) -> Tensor:
+    return z != 0 if dtype == "bool" else ow.astype(ow.real(z), dtype)
+
+
 _BY_NAME: dict[str, Callable[..., Any]] = {
     "astype": lambda x, **_: _parts(x),
-    "conj": lambda z: (ow.real(z), -ow.imag(z)),
+    "conj": _conjugate,
     "dft": _dft,
     "divide": _quotient,
     "exp": _exp,
@@ -112,10 +124,10 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
 _TO_REAL: dict[str, Callable[..., Tensor]] = {
     "abs": _magnitude,
     "dft": lambda z, **attrs: _dft(z, **attrs)[0],
-    "equal": lambda x, y: (ow.real(x) == ow.real(y)) & (ow.imag(x) == ow.imag(y)),
+    "equal": _equal,
     "not_equal": lambda x, y: ~(x == y),
     **{name: functools.partial(_classified, name) for name in ("isnan", "isinf", "isfinite")},
-    "astype": lambda z, dtype: z != 0 if dtype == "bool" else ow.astype(ow.real(z), dtype),
+    "astype": _as_real,
 }
 
 
