@@ -20,7 +20,7 @@ from opweave.graph.effects import after
 from opweave.graph.frozen import refuse_frozen
 from opweave.graph.leaves import as_tensor, constant
 from opweave.graph.node_type import BUNDLE, OUTPUT, NodeType, bundle, results
-from opweave.graph.sizes import unknowns_in
+from opweave.graph.sizes import Measured, Size, unknowns_in
 from opweave.graph.source_info import At, current
 from opweave.graph.spec import Spec, broadcast_shapes, normalize_axes
 from opweave.graph.tensor import Tensor, next_serial, walk_since
@@ -162,7 +162,8 @@ def _seed_cotangent(y: Tensor, seed: Any) -> Cotangent:
         if value.ndim > y.ndim or any(isinstance(a - b, int) and a not in (b, 1) for a, b in sizes):
             raise ShapeError(f"gradients: an upstream gradient of shape {value.shape} does not fit {y!r}")
         if value.shape != y.shape and not all(isinstance(n, int) for n in (*value.shape, *y.shape)):
-            value = core_ops.broadcast_to(value, y.shape)  # which checks the sizes once they are known
+            shape = [n if isinstance(n, int) else Size.of(Measured(y, k)) for k, n in enumerate(y.shape)]
+            value = core_ops.broadcast_to(value, shape)  # which checks the sizes once they are known
     return Cotangent(fit(value, y))
 
 
