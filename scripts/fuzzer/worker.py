@@ -36,7 +36,7 @@ def outcome_of(family: str, seed: int, largest: int, device: str) -> Outcome:
         try:
             check(graph, tally, device)
             if device == "cpu":
-                check_sizes(graph, tally)
+                check_sizes(graph, Tally())  # other sizes can make a matrix singular, and its bounds idle
         except WrongValueError as error:
             return Outcome(seed, fault=f"{error}\n{graph}")
         except Exception:

@@ -53,16 +53,18 @@ LANE_BY_LANE = [
     Exempt("betaincinv gammaincinv gammainccinv binom poch", REAL, Cause.LIBRARY_CALL),
     # They are built on pow, sin and cos.
     Exempt("any_polygamma hurwitz_zeta riemann_zeta j0 j1 j1_slope y0 y1", REAL, Cause.LIBRARY_CALL),
+    # These samplers try until a draw is accepted, and the first try of a gamma takes a cosine.
+    Exempt("random_binomial random_gamma_retry random_poisson", "float64", Cause.LOOP),
+    Exempt("random_gamma_attempt", "float64", Cause.LIBRARY_CALL),
     # Raising is these ops' whole purpose.
     Exempt("check_values", "bool", Cause.RAISE),
-    Exempt("random_guard", "float32", Cause.RAISE),
     Exempt("within_limits", "int64", Cause.RAISE),
-    Exempt("random_checked_bound", f"bool {SIGNED} {UNSIGNED} {REAL} {COMPLEX}", Cause.RAISE),
+    Exempt("random_checked_bound random_guard", f"bool {SIGNED} {UNSIGNED} {REAL} {COMPLEX}", Cause.RAISE),
     # Complex functions are built on libm's real ones.
     Exempt("abs sign", COMPLEX, Cause.LIBRARY_CALL, "hypot"),
-    Exempt("cos cosh exp exp2 expm1 log log10 log1p log2 sin sinh tanh", COMPLEX, Cause.LIBRARY_CALL),
+    Exempt("cos cosh exp exp2 expm1 log log10 log1p log2 sin sinh tan tanh", COMPLEX, Cause.LIBRARY_CALL),
     # They are built on Numba's complex functions, whose divisions may raise ZeroDivisionError.
-    Exempt("acos acosh asin asinh atan atanh rsqrt sigmoid sigmoid_slope sqrt tan", COMPLEX, Cause.RAISE),
+    Exempt("acos acosh asin asinh atan atanh rsqrt sigmoid sigmoid_slope sqrt", COMPLEX, Cause.RAISE),
     # Numba's complex power passes its operands to a C helper through the stack.
     Exempt("pow", COMPLEX, Cause.MEMORY),
 ]

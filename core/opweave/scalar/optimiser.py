@@ -44,7 +44,12 @@ def optimised(
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, tuning)
-    (builder.getModulePassManager() if others else _tidying()).run(module, builder)
+    # LLVM's VectorCombine aborts the process on some vector code that calls a scalar function lane by lane.
+    llvm.set_option("opweave", f"-disable-vector-combine={int(not flat)}")
+    try:
+        (builder.getModulePassManager() if others else _tidying()).run(module, builder)
+    finally:
+        llvm.set_option("opweave", "-disable-vector-combine=0")
     return module
 
 

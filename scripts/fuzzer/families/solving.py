@@ -88,6 +88,7 @@ def _solved(a: Value, b: Value) -> Value:
     array, moves, unknown = _regular(a)
     inverse = np.linalg.inv(array)
     unknown = unknown | ~(np.isfinite(b.array) & np.isfinite(b.error)).all(-2, keepdims=True)
+    unknown |= (abs(inverse) @ moves).sum(-1).max(-1, initial=0)[..., None, None] > 0.5  # it may be singular
     found = inverse @ np.where(unknown, 0, b.array)
     error = 2 * abs(inverse) @ (np.where(unknown, 0, b.error) + moves @ abs(found))
     links = [
