@@ -44,7 +44,7 @@ from opweave.graph.dynamic import hint as size_hint
 from opweave.graph.dynamic import is_dynamic
 from opweave.graph.leaves import as_tensor, as_tensors, constant, default_floats, input
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
-from opweave.graph.source_info import device, scope
+from opweave.graph.source_info import device, scope, source_line
 from opweave.graph.spec import Spec, as_size, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.state import with_update
 from opweave.graph.tensor import ARRAY_API_VERSIONS as _ARRAY_API_VERSIONS
@@ -66,6 +66,7 @@ from opweave.kinds.subscripts import Element, IndexAlgebra, Operand, Subscript, 
 from opweave.numerics.report import NumericsError
 from opweave.randomness.draws import random_streams
 from opweave.randomness.seeds import RandomStream, host_rng, seed
+from opweave.transforms import bridging
 from opweave.transforms.branches import checkpoint, cond, switch
 from opweave.transforms.derivatives import grad, jvp, value_and_grad, vjp
 from opweave.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
@@ -87,28 +88,29 @@ if TYPE_CHECKING:
     import opweave_train as train  # noqa: F401
     from opweave import cli
     from opweave_array import *  # noqa: F403
-    from opweave_bridges import to_jax, to_torch  # noqa: F401
     from opweave_inspector import inspect  # noqa: F401
+    from opweave_jax import to_jax  # noqa: F401
     from opweave_math import *  # noqa: F403
     from opweave_routines import *  # noqa: F403
+    from opweave_torch import to_torch  # noqa: F401
 
 __all__ = [
     "CheckError", "Conflict", "DeviceError", "Dim", "Element", "FeedError", "FileError", "Function",
     "GradientError", "IndexAlgebra", "IndexedSlices", "Kernel", "KernelError", "Masked", "Memory",
     "NoValueError", "NumericsError", "Op", "Operand", "PluginError", "RandomStream", "Sample", "ShapeError",
     "Size", "Spec", "Subscript", "Tensor", "Timings", "UnknownSizeError", "Variable", "Watcher", "as_array",
-    "as_dtype", "as_size", "as_tensor", "as_tensors", "broadcast_shapes", "c_array", "c_function", "check",
-    "checkpoint", "cli", "compile", "composite", "cond", "constant", "contraction", "custom_gradient",
-    "cython_function", "default_floats", "device", "disjoint_terms", "dtypes", "elementwise", "evaluate",
-    "floating", "fma", "fori_loop", "from_bits", "grad", "gradients", "hessian", "host_rng", "index_map",
-    "input", "is_dynamic", "is_fed", "is_model", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load",
-    "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile", "op", "op_names",
-    "override_gradient", "polynomial", "primitives", "promoted", "published_ops", "random_streams",
-    "ravel_index", "reduction", "regions_of", "register_tree_node", "registry", "replacing", "rewrite",
-    "routing", "run_script", "same_size", "save", "save_weights", "scalar_body", "scan", "scope", "seed",
-    "share", "size_from", "size_function", "size_hint", "switch", "tangents", "to_bits", "tree_flatten",
-    "tree_leaves", "tree_map", "tree_unflatten", "value_and_grad", "vectors", "vjp", "vmap", "walk",
-    "while_loop", "with_update", "within",
+    "as_dtype", "as_size", "as_tensor", "as_tensors", "bridging", "broadcast_shapes", "c_array", "c_function",
+    "check", "checkpoint", "cli", "compile", "composite", "cond", "constant", "contraction",
+    "custom_gradient", "cython_function", "default_floats", "device", "disjoint_terms", "dtypes",
+    "elementwise", "evaluate", "floating", "fma", "fori_loop", "from_bits", "grad", "gradients", "hessian",
+    "host_rng", "index_map", "input", "is_dynamic", "is_fed", "is_model", "jacfwd", "jacobian", "jacrev",
+    "jit", "jvp", "load", "load_weights", "load_with_feeds", "normalize_axes", "normalize_axis", "on_compile",
+    "op", "op_names", "override_gradient", "polynomial", "primitives", "promoted", "published_ops",
+    "random_streams", "ravel_index", "reduction", "regions_of", "register_tree_node", "registry", "replacing",
+    "rewrite", "routing", "run_script", "same_size", "save", "save_weights", "scalar_body", "scan", "scope",
+    "seed", "share", "size_from", "size_function", "size_hint", "source_line", "switch", "tangents",
+    "to_bits", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten", "value_and_grad", "vectors",
+    "vjp", "vmap", "walk", "while_loop", "with_update", "within",
 ]  # fmt: skip
 
 

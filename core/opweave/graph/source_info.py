@@ -91,6 +91,11 @@ def device(name: str) -> At:
     return At(_current.get()._replace(device=name))
 
 
+def source_line(file: str, line: int) -> At:
+    """Give the tensors built in a `with` block that line as their source, as an importer of programs does."""
+    return At(_current.get()._replace(source=Source(file, line)))
+
+
 def scope(name: str) -> At:
     """Group the tensors built in a `with` block under a name. Scopes nest."""
     if not isinstance(name, str) or not name:

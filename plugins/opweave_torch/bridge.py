@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 import opweave as ow
-from opweave_bridges.traced import Traced, tracer
+
+Traced, tracer = ow.bridging.Traced, ow.bridging.tracer
 
 # A compiled graph names a trace by a key. Keys are never reused, since PyTorch keeps graphs on disk.
 _by_key: dict[str, Traced] = {}

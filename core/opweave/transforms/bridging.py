@@ -9,7 +9,17 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-import opweave as ow
+from opweave import dtypes
+from opweave.autodiff.reverse import gradients
+from opweave.errors import ShapeError
+from opweave.execution.function import Function
+from opweave.graph import leaves as graph_leaves
+from opweave.graph.tensor import Tensor, walk
+from opweave.randomness.draws import random_streams
+from opweave.randomness.seeds import RandomStream
+from opweave.transforms.derivatives import jvp
+from opweave.transforms.snapshots import Watcher
+from opweave.trees import tree_flatten
 
 Specs = tuple[tuple[tuple[int, ...], np.dtype], ...]
 _TRACES_KEPT = 256
@@ -19,22 +29,22 @@ _VALUES = (type(None), bool, int, float, complex, str)
 class Traced:
     """A graph on inputs of known shapes and dtypes. It compiles when it is first run."""
 
-    def __init__(self, inputs: list[ow.Tensor], outputs: Sequence[Any], name: str) -> None:
-        self._inputs, self._outputs, self.name = inputs, list(map(ow.as_tensor, outputs)), name
+    def __init__(self, inputs: list[Tensor], outputs: Sequence[Any], name: str) -> None:
+        self._inputs, self._outputs, self.name = inputs, list(map(graph_leaves.as_tensor, outputs)), name
         if any(y.shape is None or not all(type(n) is int for n in y.shape) for y in self._outputs):
-            raise ow.ShapeError(
+            raise ShapeError(
                 f"{name}: a bridge needs results whose shapes follow from those of the arguments"
             )
-        if any(isinstance(tensor, ow.RandomStream) for tensor in ow.walk(self._outputs)):
+        if any(isinstance(tensor, RandomStream) for tensor in walk(self._outputs)):
             self._refuse_draws()
         self.results: Specs = tuple((y.shape, y.dtype) for y in self._outputs)
         self._derived: dict[Hashable, Traced] = {}
 
     @functools.cached_property
     def run(self) -> Callable[..., list[np.ndarray]]:
-        # Not `ow.compile`, with which every backward pass would move a layer's statistics again.
-        function = ow.Function(self._inputs, self._outputs, {}, "cpu", self.name)
-        reserved = ow.random_streams(self._outputs)  # of composites that wait, and may turn out to draw
+        # Not `compile`, with which every backward pass would move a layer's statistics again.
+        function = Function(self._inputs, self._outputs, {}, "cpu", self.name)
+        reserved = random_streams(self._outputs)  # of composites that wait, and may turn out to draw
 
         def watched(*arrays: np.ndarray) -> list[np.ndarray]:
             results = function(*arrays)
@@ -52,24 +62,24 @@ class Traced:
     @functools.cached_property
     def inexact(self) -> tuple[int, ...]:
         """The results that have derivatives."""
-        return tuple(n for n, (_, dtype) in enumerate(self.results) if ow.dtypes.is_inexact(dtype))
+        return tuple(n for n, (_, dtype) in enumerate(self.results) if dtypes.is_inexact(dtype))
 
     def backward(self, sources: tuple[int, ...], targets: tuple[int, ...]) -> Traced:
         """From the arguments and an upstream for each of `targets` to the gradient for each of `sources`."""
 
-        def gradients(upstream: list[ow.Tensor]) -> list[ow.Tensor]:
-            return ow.gradients(
+        def pull_back(upstream: list[Tensor]) -> list[Tensor]:
+            return gradients(
                 [self._outputs[n] for n in targets], [self._inputs[n] for n in sources], upstream
             )
 
-        return self._derive((sources, targets), gradients, [self.results[n] for n in targets], "gradient")
+        return self._derive((sources, targets), pull_back, [self.results[n] for n in targets], "gradient")
 
     def forward(self, sources: tuple[int, ...]) -> Traced:
         """From the arguments and a tangent for each of `sources` to the tangents of the `inexact` results."""
 
-        def tangents(directions: list[ow.Tensor]) -> list[ow.Tensor]:
+        def tangents(directions: list[Tensor]) -> list[Tensor]:
             xs, ys = [self._inputs[n] for n in sources], [self._outputs[n] for n in self.inexact]
-            return ow.jvp(lambda *_: ys, xs, directions)[1]
+            return jvp(lambda *_: ys, xs, directions)[1]
 
         specs = [(self._inputs[n].shape, self._inputs[n].dtype) for n in sources]
         return self._derive(sources, tangents, specs, "tangent")
@@ -82,8 +92,8 @@ class Traced:
         return self._derived[key]
 
 
-def _inputs_for(specs: Sequence[Any], first: int = 0) -> list[ow.Tensor]:
-    return [ow.input(f"argument {n}", *spec) for n, spec in enumerate(specs, first)]
+def _inputs_for(specs: Sequence[Any], first: int = 0) -> list[Tensor]:
+    return [graph_leaves.input(f"argument {n}", *spec) for n, spec in enumerate(specs, first)]
 
 
 class PeerCall(NamedTuple):
@@ -102,18 +112,18 @@ def tracer(
     function: Callable[..., Any], is_array: Callable[[Any], bool], dtype_of: Callable[[Any], np.dtype]
 ) -> Callable[[Any, Any], PeerCall]:
     """Arguments that are no arrays are passed as they are, with one trace for each value or state."""
-    name, watcher = getattr(function, "__name__", "function"), ow.Watcher(function)
+    name, watcher = getattr(function, "__name__", "function"), Watcher(function)
     kept: OrderedDict[Hashable, _Trace] = OrderedDict()
 
     def trace(tree: Any, leaves: list[Any], specs: Specs) -> tuple[Traced, Any]:
         inputs = _inputs_for(specs)
         given = iter(inputs)
         args, kwargs = tree.fill(next(given) if is_array(leaf) else leaf for leaf in leaves)
-        results, nesting = ow.tree_flatten(function(*args, **kwargs))
+        results, nesting = tree_flatten(function(*args, **kwargs))
         return Traced(inputs, results, name), nesting
 
     def call(args: Any, kwargs: Any) -> PeerCall:
-        leaves, tree = ow.tree_flatten((args, kwargs))
+        leaves, tree = tree_flatten((args, kwargs))
         arrays = [leaf for leaf in leaves if is_array(leaf)]
         others = [leaf for leaf in leaves if type(leaf) not in _VALUES and not is_array(leaf)]
         try:

@@ -10,7 +10,9 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from opweave_bridges.traced import Traced, tracer
+import opweave as ow
+
+Traced, tracer = ow.bridging.Traced, ow.bridging.tracer
 
 _call = Primitive("opweave")
 _call.multiple_results = True

@@ -1,0 +1,23 @@
+"""`ow.jax`: JAX's programs in opweave, and opweave's functions in JAX.
+
+Importing this does not import JAX.
+"""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+OPWEAVE_API = 1
+__all__ = ["to_jax"]
+
+
+def to_jax(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` on JAX's arrays, for `jax.grad`, `jvp`, `vmap` and `jit`, to any order."""
+    return _module("bridge", "to_jax").bridged(function)
+
+
+def _module(name: str, user: str) -> Any:
+    if importlib.util.find_spec("jax") is None:
+        raise ImportError(f"ow.{user} needs jax: install opweave with the extra [jax]")
+    return importlib.import_module(f"{__name__}.{name}")
