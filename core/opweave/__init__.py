@@ -89,7 +89,7 @@ if TYPE_CHECKING:
     from opweave import cli
     from opweave_array import *  # noqa: F403
     from opweave_inspector import inspect  # noqa: F401
-    from opweave_jax import to_jax  # noqa: F401
+    from opweave_jax import from_jax, to_jax  # noqa: F401
     from opweave_math import *  # noqa: F403
     from opweave_routines import *  # noqa: F403
     from opweave_torch import to_torch  # noqa: F401

@@ -8,8 +8,16 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
+from opweave_jax.errors import UnsupportedError
+from opweave_jax.table import primitive
+
 OPWEAVE_API = 1
-__all__ = ["to_jax"]
+__all__ = ["UnsupportedError", "from_jax", "primitive", "to_jax"]
+
+
+def from_jax(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that is written in JAX, as a function of tensors."""
+    return _module("importing", "from_jax").imported(function)
 
 
 def to_jax(function: Callable[..., Any]) -> Callable[..., Any]:

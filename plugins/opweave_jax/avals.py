@@ -1,0 +1,48 @@
+"""JAX's abstract values and arrays, as opweave's specs and tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import AbstractToken
+
+import opweave as ow
+from opweave_jax.errors import UnsupportedError
+
+_BOOL = np.dtype(bool)
+
+
+def is_key(dtype: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
+
+
+def dtype_of(dtype: Any) -> np.dtype:
+    """Return the dtype of the tensor that holds JAX's values of `dtype`. A float0 is a bool that is false."""
+    if dtype in ow.dtypes.DTYPES:
+        return ow.as_dtype(dtype)
+    if is_key(dtype):
+        return np.dtype(np.uint32)
+    if dtype == jax.dtypes.float0:
+        return _BOOL
+    raise UnsupportedError(f"the dtype {dtype} is not supported")
+
+
+def spec_of(aval: Any) -> ow.Spec:
+    """Return the spec of the tensor that holds a value of this type. A token is a bool."""
+    if isinstance(aval, AbstractToken):
+        return ow.Spec((), _BOOL)
+    if aval.dtype not in ow.dtypes.DTYPES and is_key(aval.dtype):
+        return ow.Spec((*aval.shape, *aval.dtype._impl.key_shape), np.uint32)
+    return ow.Spec(aval.shape, dtype_of(aval.dtype))
+
+
+def constant(value: Any, aval: Any) -> ow.Tensor:
+    """Return the tensor for a literal or for an array that a function has closed over."""
+    spec = spec_of(aval)
+    if aval.dtype == jax.dtypes.float0:
+        return ow.zeros(spec.shape, spec.dtype)
+    if aval.dtype not in ow.dtypes.DTYPES:
+        value = jax.random.key_data(value)
+    return ow.constant(np.asarray(value).astype(spec.dtype, copy=False))
