@@ -1,0 +1,7 @@
+"""The converters of PyTorch's operators, a family to a file. Importing this fills the table."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
