@@ -33,20 +33,8 @@ from opweave.execution.memory import Arena, Mirror, aligned_size
 from opweave.forks import no_fork
 from opweave.graph import indices
 from opweave.graph.arrays import ALIGNMENT, aligned_empty
-from opweave.graph.dynamic import (
-    at_most,
-    current,
-    dynamic_in,
-    gcd,
-    hint,
-    is_dynamic,
-    kept_apart,
-    larger,
-    largest,
-    need_values,
-    smaller,
-    smallest,
-)
+from opweave.graph.bounds import at_most, gcd, kept_apart, larger, largest, smaller, smallest
+from opweave.graph.dynamic import current, dynamic_in, hint, is_dynamic, need_values
 from opweave.graph.indices import (
     ALWAYS,
     Axis,

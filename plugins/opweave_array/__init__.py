@@ -6,7 +6,7 @@ from types import ModuleType
 
 from opweave_array import converting, dispatch, inspection  # noqa: F401 (the core calls into these)
 from opweave_array.blocks import batch_to_space, depth_to_space, space_to_batch, space_to_depth
-from opweave_array.checks import check_numerics
+from opweave_array.checks import check_numerics, required
 from opweave_array.converting import asarray, copy, from_dlpack
 from opweave_array.creation import (
     arange,
@@ -125,9 +125,9 @@ __all__ = [
     "invert_permutation", "isdtype", "isin", "linspace", "matrix_transpose", "meshgrid", "moveaxis", "nan",
     "ndim", "newaxis", "nonzero", "one_hot", "ones", "ones_like", "pad", "pad_gradient", "permute_dims", "pi",
     "positions", "positions_like", "prevent_gradient", "print", "put_along_axis", "quantize_and_dequantize",
-    "ravel", "repeat", "reshape", "result_type", "reverse_sequence", "roll", "scatter_add", "scatter_nd",
-    "scatter_nd_add", "scatter_set", "segment_sum", "set_diagonal", "setdiff1d", "shape", "size",
-    "sliding_window_view", "space_to_batch", "space_to_depth", "split", "split_with_sizes", "squeeze",
+    "ravel", "repeat", "required", "reshape", "result_type", "reverse_sequence", "roll", "scatter_add",
+    "scatter_nd", "scatter_nd_add", "scatter_set", "segment_sum", "set_diagonal", "setdiff1d", "shape",
+    "size", "sliding_window_view", "space_to_batch", "space_to_depth", "split", "split_with_sizes", "squeeze",
     "stack", "stop_gradient", "swapaxes", "take", "take_along_axis", "tile", "trace", "transpose", "tril",
     "triu", "uint8", "uint16", "uint32", "uint64", "unique", "unique_all", "unique_counts", "unique_inverse",
     "unique_values", "unstack", "vstack", "windows", "zeros", "zeros_like",

@@ -18,14 +18,9 @@ def within_kind(updates: Tensor, x: Tensor) -> Tensor:
     return updates
 
 
-@ow.op
-def require(holds: Tensor, *, message: str) -> ow.Spec:
-    """True, or a ValueError with `message` if the scalar `holds` is false."""
-    return ow.Spec((), bool)
-
-
-@require.host
-def _(holds: np.ndarray, *, message: str) -> np.ndarray:
+@ow.elementwise(types=lambda _holds, **_: (bool, bool))
+def require(holds: Any, *, message: str) -> Any:
+    """True, or a ValueError with `message` if `holds` is false."""
     if not holds:
         raise ValueError(message)
     return holds
@@ -37,8 +32,9 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 
 
 def required(x: Tensor, condition: Tensor, message: str) -> Tensor:
-    """`x`, whose computation raises unless all of `condition` holds."""
-    return ow.where(require(ow.all(condition), message), x, 0)
+    """`x`, whose computation raises a ValueError with `message` unless all of `condition` holds."""
+    x = ow.as_tensor(x)
+    return ow.where(ow.routing(require(ow.all(condition), message)), x, np.zeros((), x.dtype))
 
 
 @ow.op

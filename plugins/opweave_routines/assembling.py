@@ -8,7 +8,6 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_routines.arranging import atleast_2d, atleast_3d, with_rank
-from opweave_routines.checks import required
 from opweave_routines.choosing import compress
 from opweave_routines.operands import cast, operand, replaced, require_integers
 from opweave_routines.searching import searchsorted
@@ -72,7 +71,7 @@ def _indices(obj: Any, name: str) -> Tensor:
 def _from_front(index: Tensor, size: Any, last: Any, name: str) -> Tensor:
     index = cast(index, np.int64)
     index = ow.where(index < 0, index + size, index)
-    return required(index, (index >= 0) & (index <= last), f"{name}: an index is out of range")
+    return ow.required(index, (index >= 0) & (index <= last), f"{name}: an index is out of range")
 
 
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:

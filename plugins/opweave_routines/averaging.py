@@ -6,7 +6,6 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_routines.checks import required
 from opweave_routines.operands import cast, inexact, operand, require_rank, widened
 
 
@@ -48,7 +47,7 @@ def _observation_weights(weights: Any, x: Tensor, name: str) -> Tensor:
     weights = ow.as_tensor(weights, ow.dtypes.real_part(x.dtype))
     require_rank(weights, 1, f"cov: {name}")
     ow.same_size(weights.size, x.shape[1], f"cov: there are {{}} {name} for {{}} observations")
-    return required(weights, ~(weights < 0), f"cov: {name} must not be negative")
+    return ow.required(weights, ~(weights < 0), f"cov: {name} must not be negative")
 
 
 def cov(

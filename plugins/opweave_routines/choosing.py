@@ -5,7 +5,6 @@ from typing import Any
 
 import opweave as ow
 from opweave import Tensor
-from opweave_routines.checks import required
 from opweave_routines.indexing import in_range
 from opweave_routines.operands import operand, require_integers, require_rank
 
@@ -73,7 +72,7 @@ def compress(
     if size is None:
         return ow.take(a, ow.flatnonzero(condition), axis)
     places = ow.flatnonzero(condition, size=size, fill_value=-1)
-    places = required(places, places < a.shape[axis], "compress: condition is longer than the axis")
+    places = ow.required(places, places < a.shape[axis], "compress: condition is longer than the axis")
     border = [(0, int(k == axis)) for k in range(a.ndim)]
     return ow.take(ow.pad(a, border, constant_values=fill_value), places, axis)
 

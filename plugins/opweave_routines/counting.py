@@ -9,7 +9,6 @@ import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
-from opweave_routines.checks import required
 from opweave_routines.differences import diff
 from opweave_routines.operands import (
     cast,
@@ -33,7 +32,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
     require_real(x, "digitize: x")
     require_rank(bins, 1, "digitize: bins")
     rises, falls = ow.any(bins[1:] > bins[:-1]), ow.any(bins[1:] < bins[:-1])
-    falls = required(falls, ~(rises & falls), "digitize: bins must rise throughout or fall throughout")
+    falls = ow.required(falls, ~(rises & falls), "digitize: bins must rise throughout or fall throughout")
     places = searchsorted(ow.where(falls, bins[::-1], bins), x, "left" if right else "right")
     return ow.where(falls, bins.size - places, places)
 
@@ -102,7 +101,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: Any 
     length = ow.size_from(max, size_of_count(length), size_of_count(minlength))
     if weights is None:
         return tally(x, length)
-    x = required(x, x >= 0, "bincount: x must not be negative")
+    x = ow.required(x, x >= 0, "bincount: x must not be negative")
     return cast(_totals(x, length, widened(weights)), inexact(weights).dtype)
 
 
@@ -134,7 +133,7 @@ def _ends(a: Tensor, range: Any) -> tuple[Tensor, Tensor]:
         low, high = (ow.as_tensor(end, np.float64) for end in range)
     usable = ow.isfinite(low) & ow.isfinite(high) & (low <= high)
     margin = (
-        required(cast(low == high, low.dtype), usable, "histogram: the range must be finite and rise") / 2
+        ow.required(cast(low == high, low.dtype), usable, "histogram: the range must be finite and rise") / 2
     )
     return low - margin, high + margin
 
@@ -150,7 +149,7 @@ def _edges(a: Tensor, bins: Any, range: Any) -> Tensor:
     if not _is_count(bins):
         edges = unrounded(bins)
         require_rank(edges, 1, "histogram: bins")
-        return required(edges, edges[:-1] <= edges[1:], "histogram: the edges of the bins must rise")
+        return ow.required(edges, edges[:-1] <= edges[1:], "histogram: the edges of the bins must rise")
     bins = size_of_count(bins)
     if not isinstance(bins, ow.Size) and operator.index(bins) < 1:
         raise ValueError(f"histogram: the number of bins must be positive, not {bins}")
@@ -158,7 +157,7 @@ def _edges(a: Tensor, bins: Any, range: Any) -> Tensor:
     at = ow.positions(bins + 1)
     edges = ow.where(at == bins, high, cast(at, low.dtype) * ((high - low) / bins) + low)
     edges = cast(edges, inexact(a).dtype)
-    return required(edges, edges[:-1] < edges[1:], "histogram: the range is too narrow for so many bins")
+    return ow.required(edges, edges[:-1] < edges[1:], "histogram: the range is too narrow for so many bins")
 
 
 def _bin_of(x: Tensor, edges: Tensor, even: bool) -> Tensor:

@@ -8,7 +8,6 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_routines.checks import required
 from opweave_routines.operands import cast, lying_along, require_integers, require_rank
 
 
@@ -27,7 +26,7 @@ def in_range(index: Tensor, size: Any, mode: str, name: str) -> Tensor:
     require_integers(index, f"{name}: the indices")
     index = cast(index, np.int64)
     if mode == "raise":
-        return required(index, (index >= 0) & (index < size), f"{name}: an index is out of range")
+        return ow.required(index, (index >= 0) & (index < size), f"{name}: an index is out of range")
     if mode not in ("wrap", "clip"):
         raise ValueError(f"{name}: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     return index % size if mode == "wrap" else ow.clip(index, 0, size - 1)

@@ -8,7 +8,6 @@ import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
-from opweave_routines.checks import required
 from opweave_routines.operands import at_least, cast, require_rank, require_real, unrounded
 from opweave_routines.searching import searchsorted
 
@@ -50,7 +49,7 @@ def _interp(
         real, dtype = np.dtype(np.float64), np.promote_types(dtype, np.float64)  # such as timestamps
     x, xp, fp = cast(x, real), cast(xp, real), cast(fp, dtype)
     if period is not None:
-        period = required(abs(cast(period, real)), period != 0, "interp: period must not be 0")
+        period = ow.required(abs(cast(period, real)), period != 0, "interp: period must not be 0")
         return cast(_on_segments(x % period, *_periodic(xp, fp, period)), result)
     before, after = (
         fp[0] if left is None else cast(left, dtype),

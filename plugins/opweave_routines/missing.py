@@ -7,7 +7,6 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_routines.checks import required
 from opweave_routines.operands import operand
 
 
@@ -138,7 +137,7 @@ def nanmin(
 
 def _place_of(op: ow.Op, a: Tensor, axis: int | None, keepdims: bool, fill: float) -> Tensor:
     found = op(_filled(a, fill), axis, keepdims)
-    return required(found, ow.any(~ow.isnan(a), axis), f"nan{op.name}: all elements of a slice are NaN")
+    return ow.required(found, ow.any(~ow.isnan(a), axis), f"nan{op.name}: all elements of a slice are NaN")
 
 
 def nanargmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:

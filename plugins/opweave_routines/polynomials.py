@@ -8,7 +8,6 @@ import numpy as np
 
 import opweave as ow
 from opweave import Sample, Tensor
-from opweave_routines.checks import required
 from opweave_routines.convolution import convolve
 from opweave_routines.operands import (
     as_floats,
@@ -152,7 +151,7 @@ def roots(p: Any) -> Tensor:
         p = p[values.size - np.trim_zeros(values.ravel(), "f").size :]
     if p.size in (0, 1):
         return ow.zeros(0, np.promote_types(p.dtype, np.complex64))
-    top = -p[1:] / required(p[0], p[0] != 0, "roots: the leading coefficient is 0")
+    top = -p[1:] / ow.required(p[0], p[0] != 0, "roots: the leading coefficient is 0")
     below = ow.eye(top.size, k=-1, dtype=p.dtype)
     return ow.linalg.eigvals(ow.where(ow.positions((top.size, 1)) == 0, top, below))
 

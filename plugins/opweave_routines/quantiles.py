@@ -9,7 +9,6 @@ import numpy as np
 import opweave as ow
 from opweave import Sample, Tensor
 from opweave_routines.averaging import weights_along
-from opweave_routines.checks import required
 from opweave_routines.operands import cast, inexact, operand, require_real, widened
 from opweave_routines.ordering import as_rows, order_statistics
 from opweave_routines.searching import binary_search
@@ -65,13 +64,13 @@ def _interpolated(rows: Tensor, place: Tensor, last: Tensor) -> Tensor:
 
 def _weighted_ranks(rows: Tensor, weights: Tensor, q: Tensor) -> Tensor:
     """The first rank at which the share of all weight so far reaches `q`."""
-    weights = required(weights, weights >= 0, "quantile: weights must not be negative")
+    weights = ow.required(weights, weights >= 0, "quantile: weights must not be negative")
     weights = ow.where(ow.isnan(rows), 0, cast(weights, np.float64))
     totals = ow.cumsum(ow.take_along_axis(weights, ow.argsort(rows)), 1)
     shares = ow.where(totals == 0, -1, totals / totals[:, -1:])
     ranks = binary_search(shares, ow.broadcast_to(q, (rows.shape[0], q.size)), False)
     usable = ow.isnan(rows).min(1) | ((totals[:, -1] > 0) & ow.isfinite(totals[:, -1]))
-    return required(ranks, usable, "quantile: the sum of the weights must be finite and above 0")
+    return ow.required(ranks, usable, "quantile: the sum of the weights must be finite and above 0")
 
 
 def _spec(a: Tensor, q: Tensor, weights: Any, *, axis: Any, method: str, keepdims: bool, **_: Any) -> ow.Spec:
@@ -128,7 +127,7 @@ def _probabilities(q: Any, whole: int, name: str) -> Tensor:
     require_real(ow.as_tensor(q), f"{name}: q")
     q, message = ow.as_tensor(q, np.float64), f"{name}: q must be from 0 to {whole}"
     if (values := q.fixed_value()) is None:
-        return required(q, (q >= 0) & (q <= whole), message) / whole
+        return ow.required(q, (q >= 0) & (q <= whole), message) / whole
     if not np.all((values >= 0) & (values <= whole)):
         raise ValueError(f"{message}, not {values}")
     return ow.constant(values / whole)

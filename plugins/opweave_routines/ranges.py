@@ -10,7 +10,6 @@ import opweave as ow
 from opweave import Tensor
 from opweave_routines.arranging import atleast_1d
 from opweave_routines.assembling import column_stack
-from opweave_routines.checks import required
 from opweave_routines.elementary import i0
 from opweave_routines.indexing import indices
 from opweave_routines.operands import lying_along, size_of_count
@@ -53,7 +52,7 @@ def geomspace(
 ) -> Tensor:
     """`num` values from `start` to `stop` with a constant ratio. The ends are exact."""
     first, last = _double(start, stop)
-    turn = ow.sign(required(first, (first != 0) & (last != 0), "geomspace: an end is 0"))
+    turn = ow.sign(ow.required(first, (first != 0) & (last != 0), "geomspace: an end is 0"))
     found = turn * 10 ** ow.linspace(ow.log10(first / turn), ow.log10(last / turn), num, endpoint)
     at = lying_along(ow.positions(num), 0, found.ndim)
     found = ow.where(at == 0, first, ow.where(at == num - 1, last, found) if endpoint else found)

@@ -57,7 +57,7 @@ LANE_BY_LANE = [
     Exempt("random_binomial random_gamma_retry random_poisson", "float64", Cause.LOOP),
     Exempt("random_gamma_attempt", "float64", Cause.LIBRARY_CALL),
     # Raising is these ops' whole purpose.
-    Exempt("check_values", "bool", Cause.RAISE),
+    Exempt("require", "bool", Cause.RAISE),
     Exempt("within_limits", "int64", Cause.RAISE),
     Exempt("random_checked_bound random_guard", f"bool {SIGNED} {UNSIGNED} {REAL} {COMPLEX}", Cause.RAISE),
     # Complex functions are built on libm's real ones.

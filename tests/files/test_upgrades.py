@@ -1,6 +1,7 @@
-"""An op's upgrade rule also applies to the copy of its attributes in a gradient that waits for the feeds."""
+"""Files that hold an older version of an op, or an op that has moved."""
 
 import operator
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,3 +30,11 @@ def test_deferred_gradients_are_upgraded_without_their_forward_node(tmp_path):
     values = np.array([1.0, 2.0])
     np.testing.assert_array_equal(ow.load(tmp_path / "slope")(values), 12 * values**3)
     np.testing.assert_array_equal(ow.load(tmp_path / "curvature")(values), 36 * values**3)
+
+
+def test_a_check_that_has_moved_to_another_plugin_still_runs():
+    # The file holds `interp(5.0, [0.0, 2.0], [0.0, 1.0], period=period)`.
+    periodic = ow.load(Path(__file__).with_name("checked_period.safetensors"))
+    assert periodic(4.0) == 0.5
+    with pytest.raises(ValueError, match="period must not be 0"):
+        periodic(0.0)

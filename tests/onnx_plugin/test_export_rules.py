@@ -269,16 +269,14 @@ def counted(x):
 
 
 def checked(x):
-    routines, array = ow.published_ops(ow.routines), ow.published_ops(ow.array)
-    holds = ow.all((x == x) | (x != x))
-    return [op(holds, message="never shown") for op in (routines["check_values"], array["require"])]
+    return [ow.published_ops(ow.array)["require"](ow.all((x == x) | (x != x)), message="never shown")]
 
 
 OF_PLUGINS = {
     f"{plugin}.{name}": op
     for plugin in ("routines", "special")
     for name, op in ow.published_ops(getattr(ow, plugin)).items()
-    if f"{plugin}.{name}" in RULES and op.kind == "elementwise" and name != "check_values"
+    if f"{plugin}.{name}" in RULES and op.kind == "elementwise"
 }
 CASES |= {
     name: Case(op, pairs if len(op.parameters.tensors) > 1 else singles, signed_zeros=False)

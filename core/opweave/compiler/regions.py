@@ -10,7 +10,8 @@ import numpy as np
 
 from opweave.compiler.rewriter import Rewriter
 from opweave.dtypes import wider
-from opweave.graph.dynamic import hint, largest
+from opweave.graph.bounds import largest
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import INT64
 from opweave.graph.leaves import INPUT, as_tensor, constant
 from opweave.graph.node_type import results

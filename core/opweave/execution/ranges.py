@@ -13,7 +13,8 @@ from opweave.execution.device import Arrays
 from opweave.execution.feeds import named_sizes
 from opweave.execution.samples import HISTORY, SAMPLES, Column, Limits, with_columns
 from opweave.execution.segments import Plan, Progress, Segment, holds_sizes
-from opweave.graph.dynamic import SizeNeeded, SizeTrace, at_most
+from opweave.graph.bounds import at_most
+from opweave.graph.dynamic import SizeNeeded, SizeTrace
 from opweave.graph.tensor import Tensor
 
 Make = Callable[[Specialiser], Plan | Segment]

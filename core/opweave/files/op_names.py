@@ -34,6 +34,8 @@ _CORE_OPS: Mapping[str, NodeType] = {
     )
     for op in ops
 }
+# Ops that released files know by another name.
+_MOVED = {"routines.check_values": "array.require"}
 
 
 class OpName(NamedTuple):
@@ -81,7 +83,7 @@ def name_of(op: NodeType) -> OpName:
 def find(saved: OpName) -> NodeType:
     """The op, or a stand-in that says why there is none."""
     try:
-        op = _declared(saved)
+        op = _declared(saved._replace(op=_MOVED.get(saved.op, saved.op)))
     except PluginError as error:
         return Absent(saved, str(error))
     if op.version != saved.version and saved.version not in op.upgrades:

@@ -37,6 +37,7 @@ _COMPILER = (
     "opweave.compiler.",
     "opweave.control.",
     "opweave.ir.",
+    "opweave.graph.bounds",
     "opweave.graph.dynamic",
     "opweave.graph.indices",
     "opweave.graph.keys",
@@ -137,7 +138,7 @@ class SizeTrace:
         key: Any = (function, *[a.key if type(a) is Dynamic else (type(a), a) for a in arguments])
         if (found := self._results.get(key)) is None:
             symbols = frozenset().union(*[a.symbols for a in arguments if type(a) is Dynamic])
-            values = self._at_samples(function, arguments)
+            values = self.at_samples(function, arguments)
             found = self._results[key] = self._record(function, arguments, values, symbols)
         return found
 
@@ -162,7 +163,7 @@ class SizeTrace:
         """Say whether the function that it has traced is being planned."""
         return any(x is self._first_input for x in _planned_inputs.get())
 
-    def _at_samples(self, function: Callable[..., Any], arguments: Sequence[Number]) -> tuple[Any, ...]:
+    def at_samples(self, function: Callable[..., Any], arguments: Sequence[Number]) -> tuple[Any, ...]:
         columns = [a.values if type(a) is Dynamic else (a,) * self.samples for a in arguments]
         try:
             return tuple(map(function, *columns))
@@ -197,7 +198,7 @@ class SizeTrace:
         key = relation, *[x.key if type(x) is Dynamic else (x,) for x in (a, b)]
         if key in self._results:
             return True
-        if not all(itertools.compress(self._at_samples(relation, (a, b)), self.live)):
+        if not all(itertools.compress(self.at_samples(relation, (a, b)), self.live)):
             return False
         self._results[key] = True
         self._steps.append(_Step(relation, (a, b), True, False))
@@ -210,9 +211,13 @@ class SizeTrace:
         truth = relation(hint(a), hint(b))
         holds = (relation, a, b) if truth else (opposite, b, a)
         if not self.always(*holds):
-            self.narrow(self._at_samples(holds[0], holds[1:]))
+            self.narrow(self.at_samples(holds[0], holds[1:]))
             self.always(*holds)
         return truth
+
+    def whole_numbers(self) -> Iterable[Dynamic]:
+        """Return the distinct dynamic ints that have been computed so far."""
+        return self._by_values.values()
 
     def narrow(self, kept: Sequence[bool]) -> None:
         self.live = list(map(operator.and_, self.live, kept))
@@ -434,7 +439,7 @@ class Dynamic:
     def _equals(self, other: Number) -> bool:
         if self.values[0] == hint(other) and not self.trace.gives_values:  # as n and min(n, 512) may be
             differing = itertools.compress(
-                itertools.count(), self.trace._at_samples(operator.ne, (self, other))
+                itertools.count(), self.trace.at_samples(operator.ne, (self, other))
             )
             raise SizeNeeded(frozenset(), frozenset(differing))
         return not self.trace.decide(operator.ne, operator.eq, self, other)
@@ -490,66 +495,6 @@ def is_dynamic(value: Any) -> bool:
 def hint(value: Number) -> Any:
     """Return the value in the call that is being planned, for a choice that is right at any other too."""
     return value.values[0] if type(value) is Dynamic else value
-
-
-def at_most(a: Number, b: Number) -> bool:
-    """Say whether `a <= b` throughout the plan's range."""
-    if type(a) is Dynamic:
-        return a is b or a.trace.always(operator.le, a, b)
-    return b.trace.always(operator.le, a, b) if type(b) is Dynamic else a <= b
-
-
-def largest(value: Number, slack: int = 1) -> Any:
-    """Return a bound for the plan's range: the greatest value at its samples, times `slack` if it varies."""
-    if type(value) is not Dynamic:
-        return value
-    most = slack * max(itertools.compress(value.values, value.trace.live))
-    at_most(value, most)
-    return most
-
-
-def smallest(value: Number) -> Any:
-    """Return the least value in the plan's range."""
-    return -largest(-value)
-
-
-def _without_deciding(pick: Callable[..., Any]) -> Callable[[Number, Number], Any]:
-    def picked(a: Number, b: Number) -> Any:
-        if type(a) is Dynamic:
-            return a.trace.apply(pick, a, b)
-        return b.trace.apply(pick, a, b) if type(b) is Dynamic else pick(a, b)
-
-    return picked
-
-
-smaller, larger = _without_deciding(min), _without_deciding(max)
-
-
-def gcd(*numbers: Number) -> Any:
-    """Return a common divisor: the greatest one that is a plain number or one of the sizes' own factors."""
-    dynamic = [n for n in numbers if type(n) is Dynamic]
-    if not dynamic:
-        return math.gcd(*numbers)
-    trace = dynamic[0].trace
-    values = trace._at_samples(math.gcd, numbers)
-    # What the samples share only by chance, as two lengths may share a factor, is no use.
-    common = math.gcd(*values)
-    factors = (x for x in trace._by_values.values() if x.values[0] > 0 and values[0] % x.values[0] == 0)
-    for factor in sorted(factors, key=hint, reverse=True) if values[0] != common else ():
-        if all(n > 0 and value % n == 0 for value, n in zip(values, factor.values, strict=True)):
-            common = factor * math.gcd(*map(operator.floordiv, values, factor.values))
-            break
-    remainders = [number % common for number in numbers]  # which adds the guards
-    assert not any(remainders)
-    return common
-
-
-def kept_apart(value: Number) -> Any:
-    """Return a size from which to compute numbers that no choice depends on, such as where a task ends.
-
-    Two of those may agree at all samples by chance. Taking them for one would need a guard that often fails.
-    """
-    return value.trace.apply(operator.pos, value) if type(value) is Dynamic else value
 
 
 def float_bits(value: Dynamic) -> Number:

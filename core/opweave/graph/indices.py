@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.graph.dynamic import Dynamic, at_most, gcd, hint, larger, smaller
+from opweave.graph.bounds import at_most, gcd, larger, smaller
+from opweave.graph.dynamic import Dynamic, hint
 from opweave.graph.memo import memoised
 
 INT64 = (-(2**63), 2**63 - 1)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Sequence
 
-from opweave.graph.dynamic import gcd, hint
+from opweave.graph.bounds import gcd
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import (
     ZERO,
     Axis,

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opweave.graph.dynamic import at_most
+from opweave.graph.bounds import at_most
 from opweave.graph.indices import ALWAYS, Axis, Index, along, bounds_where
 from opweave.graph.memo import memoised
 from opweave.graph.tensor import Tensor

@@ -23,7 +23,8 @@ import numpy as np
 
 from opweave.dtypes import is_inexact
 from opweave.graph import indices
-from opweave.graph.dynamic import at_most, dynamic_in, gcd, hint, larger, largest, smaller
+from opweave.graph.bounds import at_most, gcd, larger, largest, smaller
+from opweave.graph.dynamic import dynamic_in, hint
 from opweave.graph.indices import ALWAYS, Axis, Index, Table, along, axes_of, offset_along
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from opweave.graph import indices
-from opweave.graph.dynamic import at_most, dynamic_in
+from opweave.graph.bounds import at_most
+from opweave.graph.dynamic import dynamic_in
 from opweave.graph.indices import ALWAYS, Axis, Table, bounds_where
 from opweave.ir.buffers import Access, Buffer, Constant, Current, Input
 from opweave.ir.nests import Block, Item, Nest, OpCall, accesses_of

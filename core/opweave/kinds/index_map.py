@@ -15,7 +15,8 @@ from opweave.dtypes import is_integer
 from opweave.errors import ShapeError
 from opweave.graph import indices
 from opweave.graph.arrays import cast_within_kind
-from opweave.graph.dynamic import at_most, hint
+from opweave.graph.bounds import at_most
+from opweave.graph.dynamic import hint
 from opweave.graph.indices import ALWAYS, NEVER, Axis, Index, Table, along, axes_of
 from opweave.graph.leaves import CONSTANT, as_tensor
 from opweave.graph.node_type import NodeType

@@ -18,7 +18,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from opweave.graph import indices
-from opweave.graph.dynamic import is_dynamic, larger, smaller
+from opweave.graph.bounds import larger, smaller
+from opweave.graph.dynamic import is_dynamic
 from opweave.graph.indices import ALWAYS, Index, Table, nonnegative
 from opweave.graph.tensor import Tensor
 

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from opweave.execution.samples import HISTORY, LEAST, SAMPLES, Column, Limits, with_columns
-from opweave.graph.dynamic import SizeTrace, at_most, is_dynamic
+from opweave.graph.bounds import at_most
+from opweave.graph.dynamic import SizeTrace, is_dynamic
 from opweave.graph.sizes import Named, Size, size_name
 from opweave.graph.tensor import Tensor, walk
 from opweave.kinds.op import Op

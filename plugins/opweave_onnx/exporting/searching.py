@@ -46,7 +46,7 @@ def _(y: Tensor, bins: Tensor, *, count: Any) -> Tensor:
     return ow.take_along_axis.add_into(totals, 1, places)[..., :count]
 
 
-@rule("require", "routines.check_values")
+@rule("require")
 def _(y: Tensor, _holds: Tensor, *, message: str) -> Tensor:
     """A model cannot raise, so the check passes."""
     return ow.ones(y.shape, bool)
