@@ -49,6 +49,7 @@ SUITE_SPEEDUPS: dict[str, dict[str, float]] = {
     },
 }
 SUITE_MEAN_SPEEDUP = 4  # of each suite
+PYTORCH_MEAN_SPEEDUP = 1.5  # of unchanged PyTorch models, forward and backward
 EPOCH = 1.7  # of the cnn with layers and Adam, over PyTorch
 NEW_SIZES_OVER_EAGER, NEW_SIZES_OVER_REPEATED = 1.5, 1.3  # a speed, and a time
 RANKS = 1.5  # of two single-threaded ranks, over one
