@@ -8,13 +8,36 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
+from opweave_torch.errors import FallbackWarning, UnsupportedError
+from opweave_torch.table import expected, operator, pullback, random_key
+
 OPWEAVE_API = 1
-__all__ = ["to_torch"]
+__all__ = [
+    "FallbackWarning",
+    "UnsupportedError",
+    "expected",
+    "fallbacks",
+    "from_torch",
+    "operator",
+    "pullback",
+    "random_key",
+    "to_torch",
+]
 
 
 def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` on PyTorch's CPU tensors, with autograd to any order, also under `torch.compile`."""
     return _module("bridge", "to_torch").bridged(function)
+
+
+def from_torch(module: Any, example_args: Any = (), example_kwargs: Any = None, **options: Any) -> Any:
+    """Return a PyTorch module as a function of tensors, with a variable for each parameter and buffer."""
+    return _module("modules", "from_torch").imported(module, example_args, example_kwargs, **options)
+
+
+def fallbacks() -> Any:
+    """Give a `with` block a list of all that `torch.compile` leaves to PyTorch in it, in place of warnings."""
+    return _module("fallback", "torch.fallbacks").recorded()
 
 
 def _module(name: str, user: str) -> Any:

@@ -6,7 +6,8 @@
 A converter has its operator's schema, with the same keyword-only names. Other arguments come by position, and
 the defaults are filled in. Tensors arrive as opweave tensors in PyTorch's logical shape, dtypes as NumPy's,
 and sizes as ints or `ow.Size`s. It returns a tensor or a sequence of them. The interpreter casts each to the
-dtype that PyTorch gives, and checks its shape. A result that nothing reads may be None.
+dtype that PyTorch gives, and checks its shape. A result that nothing reads may be None. For an operator
+without results, such as an assertion, it returns None or a tensor that is computed for its checks.
 
 An operator that is not in the table, or whose converter raises `UnsupportedError`, is decomposed by PyTorch.
 If that does not lead to operators of the table, PyTorch runs it. A converter that needs the value of a size
@@ -38,6 +39,7 @@ class Call:
     node: Any  # of the FX graph. Each `meta["val"]` is a fake tensor, with the strides that eager mode gives.
     expected: Any
     new_key: Callable[[], Tensor]
+    interpreter: Any  # for operators that hold graphs
 
 
 current_call: ContextVar[Call] = ContextVar("the call of an operator")
@@ -46,7 +48,9 @@ current_call: ContextVar[Call] = ContextVar("the call of an operator")
 def operator(*names: str) -> Callable[[Converter], Converter]:
     """Declare the function that builds PyTorch's operators of these names from opweave's ops."""
     if not names or not all(isinstance(name, str) and name.count(".") in (1, 2) for name in names):
-        raise TypeError('ow.torch.operator takes names with a namespace, as in @ow.torch.operator("aten.add")')
+        raise TypeError(
+            'ow.torch.operator takes names with a namespace, as in @ow.torch.operator("aten.add")'
+        )
 
     def declare(function: Converter) -> Converter:
         for name in names:
@@ -87,5 +91,5 @@ def pullback(function: Callable[..., Any], primals: Sequence[Tensor], upstream: 
 
     The nodes that `function` builds are merged with their equals in the forward pass, and so cost nothing.
     """
-    distinct = [ow.identity(x) for x in primals]  # one primal may be another, or be computed from it
+    distinct = [x.named("primal") for x in primals]  # one primal may be another, or be computed from it
     return list(ow.gradients(function(*distinct), distinct, upstream))

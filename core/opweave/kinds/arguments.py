@@ -141,3 +141,10 @@ def as_attribute(value: Any) -> Any:
     for position in range(value.size):
         elements[position] = Size.of(Computed(value, position))
     return as_attribute(elements.reshape(value.shape))
+
+
+def size_of(x: Tensor) -> Any:
+    """Return the value of an integer scalar as a size, which is known once the graph is fed."""
+    if x.shape != () or x.dtype.kind not in "iub":
+        raise TypeError(f"size_of: a size comes from an integer scalar, not from {x.summary()}")
+    return as_attribute(x)
