@@ -10,7 +10,7 @@ from pathlib import Path
 
 import environment
 from benchmarks import sizes
-from benchmarks.engines import OLD_JAX, OURS
+from benchmarks.engines import IMPORTED, OLD_JAX, OURS
 from benchmarks.rounds import Schedule
 
 
@@ -60,8 +60,11 @@ def schedule(parser: ArgumentParser, options: Namespace, engines: list[str], *, 
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
     peer_python = options.peer_python or sys.executable
-    if not options.peer_python and set(engines) - {OURS, OLD_JAX}:
+    if not options.peer_python and set(engines) - {OURS, OLD_JAX, IMPORTED}:
         peer_python = str(environment.prepare(".venv-peers", ["peers"], with_opweave=False))
+    importing_python = options.peer_python or sys.executable
+    if not options.peer_python and IMPORTED in engines:
+        importing_python = str(environment.prepare(".venv-imported", ["libraries"]))
     return Schedule(
         engines,
         options.rounds,
@@ -70,6 +73,7 @@ def schedule(parser: ArgumentParser, options: Namespace, engines: list[str], *, 
         cold,
         getattr(options, "device", "cpu"),
         _old_jax_python(parser, options) if OLD_JAX in engines else sys.executable,
+        importing_python,
     )
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-from benchmarks.engines import OLD_JAX, OURS
+from benchmarks.engines import IMPORTED, OLD_JAX, OURS
 from benchmarks.engines.engine import DEVICE_VARIABLE
 from benchmarks.scores import Run
 from benchmarks.worker import Measurement
@@ -34,6 +34,7 @@ class Schedule:
     cold: bool  # whether the first round starts with empty caches of machine code
     device: str = "cpu"
     old_jax_python: str = sys.executable
+    importing_python: str = sys.executable  # it has both opweave and JAX
 
     def turns(self) -> Iterator[tuple[int, str]]:
         """Round and engine. Each round starts with another engine, so none always has a rested machine."""
@@ -51,7 +52,11 @@ class Workers:
     environment: dict[str, str]
 
     def run(self, engine: str, module: str, *arguments: object) -> subprocess.CompletedProcess[str]:
-        pythons = {OURS: sys.executable, OLD_JAX: self.schedule.old_jax_python}
+        pythons = {
+            OURS: sys.executable,
+            OLD_JAX: self.schedule.old_jax_python,
+            IMPORTED: self.schedule.importing_python,
+        }
         command = [pythons.get(engine, self.schedule.peer_python), "-m", module, *map(str, arguments)]
         return subprocess.run(command, env=self.environment, capture_output=True, text=True, check=False)
 

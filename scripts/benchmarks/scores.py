@@ -6,9 +6,10 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from benchmarks.engines import OURS
+from benchmarks.engines import IMPORTED, OURS
 
 _LOSS_TOLERANCE, _DESCENT_TOLERANCE, _ROUNDING = 1e-3, 0.02, 2e-6
+_OUR_ENGINES = (OURS, IMPORTED)
 
 
 class Run(Protocol):
@@ -40,7 +41,9 @@ def losses_agree(a: Sequence[float], b: Sequence[float]) -> bool:
 def faults(rounds: Mapping[str, Sequence[Run]]) -> dict[str, str]:
     """Why an engine's time does not count: it failed, or its results differ from those that most share."""
     # Peers come first, so that in a tie it is opweave that differs.
-    candidates = [runs[0] for engine in sorted(rounds, key=OURS.__eq__) if (runs := rounds[engine])]
+    candidates = [
+        runs[0] for engine in sorted(rounds, key=_OUR_ENGINES.__contains__) if (runs := rounds[engine])
+    ]
     reference = max(candidates, key=lambda a: sum(map(a.agrees_with, candidates)), default=None)
     return {
         engine: "differs" if runs else "failed"
@@ -53,18 +56,18 @@ def median_seconds(runs: Sequence[Run]) -> float:
     return statistics.median(run.step_seconds for run in runs)
 
 
-def score(rounds: Mapping[str, Sequence[Run]]) -> Score | None:
+def score(rounds: Mapping[str, Sequence[Run]], ours: str = OURS) -> Score | None:
     """None without opweave or without a peer, or after any fault: the missing peer may be the best."""
-    if OURS not in rounds or len(rounds) < 2 or faults(rounds):
+    if ours not in rounds or rounds.keys() <= set(_OUR_ENGINES) or faults(rounds):
         return None
     scores = [
         Score(
             peer,
             statistics.median(
-                a.step_seconds / b.step_seconds for a, b in zip(runs, rounds[OURS], strict=True)
+                a.step_seconds / b.step_seconds for a, b in zip(runs, rounds[ours], strict=True)
             ),
         )
         for peer, runs in rounds.items()
-        if peer != OURS
+        if peer not in _OUR_ENGINES
     ]
     return min(scores, key=lambda candidate: candidate.ratio)

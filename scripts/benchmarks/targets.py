@@ -47,8 +47,11 @@ SUITE_SPEEDUPS: dict[str, dict[str, float]] = {
         "attention": 2,
         "mobile": 3,
     },
+    "jax": dict.fromkeys(
+        ["adaptive", "stiff", "regression", "volatility", "nuts", "equinox", "flax", "optax"], 1
+    ),
 }
-SUITE_MEAN_SPEEDUP = 4  # of each suite
+SUITE_MEAN_SPEEDUPS = {"loops": 4, "science": 4, "jax": 3}
 PYTORCH_MEAN_SPEEDUP = 1.5  # of unchanged PyTorch models, forward and backward
 EPOCH = 1.7  # of the cnn with layers and Adam, over PyTorch
 NEW_SIZES_OVER_EAGER, NEW_SIZES_OVER_REPEATED = 1.5, 1.3  # a speed, and a time
@@ -57,6 +60,7 @@ SHARE_OF_PEAK = 0.85  # a model that reaches it has met its target, whatever the
 
 # The most that opweave may take, as a multiple of what it is compared with
 SWEEP_LINE = 1.25
+IMPORTED_LOOP = 1.3
 TRIVIAL_CALL = 0.5
 COLD_START, WARM_START, RESNET_MEMORY = 0.5, 1, 0.7
 NEW_BATCH, EVERY_LENGTH = 0.1, 3

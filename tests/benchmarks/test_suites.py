@@ -37,7 +37,7 @@ RECORDED = {
 RUN = Measurement("engine 1.0", 0.01, 0.5, 0, "float64", 2.0, [3.0, 4.0])
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", [*SUITES["loops"].workloads, *SUITES["science"].workloads])
 def test_results_are_those_of_the_peers(name):
     tiny, *wanted = RECORDED[name]
     found = measure("opweave", name, tiny, seconds=0)
@@ -65,7 +65,7 @@ def test_priming_caches_the_scalar_code_and_no_kernels():
     with workers_for(Schedule(["opweave"], 1, 0, "python", cold=True)) as workers:
         workers.environment["PYTHONPROFILEIMPORTTIME"] = "1"  # which names the modules on stderr
         folder = Path(workers.environment["OPWEAVE_CACHE_DIR"], "code")
-        primer = workers.run("opweave", "benchmarks.suites.priming", "ode", *tiny)
+        primer = workers.run("opweave", "benchmarks.suites.priming", "opweave", "ode", *tiny)
         primed = set(folder.iterdir())
         worker = workers.run("opweave", "benchmarks.suites.worker", "opweave", "ode", 0, *tiny)
         assert primer.returncode == worker.returncode == 0

@@ -6,6 +6,7 @@ from benchmarks.engines.engine import Engine
 
 OURS = "opweave"
 OLD_JAX = "old-jax"  # the engine "jax" in an interpreter that has JAX 0.4.31
+IMPORTED = "imported"  # opweave on a program that is written in JAX; only the suites have it
 ENGINES = {
     OURS: ("on_opweave", "Opweave"),
     "tf": ("on_tensorflow", "TensorFlow"),
@@ -17,5 +18,5 @@ ENGINES = {
 
 def load(name: str, package: str = __name__) -> Engine:
     """`package` may be another one that extends these classes, under the same names."""
-    module, engine = ENGINES["jax" if name == OLD_JAX else name]
+    module, engine = {**ENGINES, OLD_JAX: ENGINES["jax"], IMPORTED: ("on_imported", "Imported")}[name]
     return getattr(import_module(f"{package}.{module}"), engine)()

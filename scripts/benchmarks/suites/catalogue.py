@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from benchmarks.engines import OLD_JAX, OURS
+from benchmarks.engines import IMPORTED, OLD_JAX, OURS
 from benchmarks.sizes import Sizes
-from benchmarks.suites import loops, science
+from benchmarks.suites import libraries, loops, science
 from benchmarks.suites.workload import Workload
 
 
@@ -14,13 +14,18 @@ class Suite:
     workloads: dict[str, Workload]
 
     @property
+    def ours(self) -> str:
+        """The engine that the peers are compared with."""
+        return self.engines[0]
+
+    @property
     def standard_sizes(self) -> Sizes:
         return {name: list(workload.sizes.values()) for name, workload in self.workloads.items()}
 
 
 SUITES = {
     "loops": Suite(
-        [OURS, "jax", OLD_JAX],
+        [OURS, IMPORTED, "jax", OLD_JAX],
         {
             "orbit": Workload(loops.orbit, {"bodies": 4, "steps": 10_000}),
             "kalman": Workload(loops.kalman, {"states": 4, "sensors": 2, "steps": 2000}),
@@ -45,6 +50,19 @@ SUITES = {
             "graph": Workload(science.graph, {"nodes": 20_000, "edges": 200_000, "width": 64}),
             "attention": Workload(science.attention, {"heads": 8, "tokens": 2048, "width": 64}),
             "mobile": Workload(science.mobile, {"batch": 16, "side": 56, "channels": 24}),
+        },
+    ),
+    "jax": Suite(
+        [IMPORTED, "jax"],
+        {
+            "adaptive": Workload(libraries.adaptive, {"species": 2, "saves": 50}),
+            "stiff": Workload(libraries.stiff, {"saves": 20}),
+            "regression": Workload(libraries.regression, {"rows": 2000, "features": 10, "groups": 20}),
+            "volatility": Workload(libraries.volatility, {"days": 1000}),
+            "nuts": Workload(libraries.nuts, {"rows": 200, "features": 5, "groups": 8}),
+            "equinox": Workload(libraries.equinox, {"batch": 128, "features": 16, "width": 64}),
+            "flax": Workload(libraries.flax, {"batch": 8, "tokens": 32, "width": 64}),
+            "optax": Workload(libraries.optax, {"batch": 64, "layers": 6, "width": 64}),
         },
     ),
 }

@@ -1,4 +1,4 @@
-"""`scripts/benchmark loops [WORKLOAD...]` and `scripts/benchmark science [WORKLOAD...]`."""
+"""`scripts/benchmark SUITE [WORKLOAD...]`, for the suites `loops`, `science` and `jax`."""
 
 import argparse
 import json
@@ -6,7 +6,7 @@ import random
 from dataclasses import replace
 
 from benchmarks import options, sizes
-from benchmarks.engines import OURS
+from benchmarks.engines import IMPORTED, OURS
 from benchmarks.rounds import Schedule, failure, log, take_turns, workers_for
 from benchmarks.scores import faults
 from benchmarks.suites.catalogue import SUITES, WORKLOADS, Suite
@@ -38,11 +38,11 @@ def _run_rounds(schedule: Schedule, name: str, values: list[int]) -> dict[str, l
     if not engines:
         return {}
     with workers_for(replace(schedule, engines=engines)) as workers:
-        if schedule.cold and OURS in engines:
-            primer = workers.run(OURS, "benchmarks.suites.priming", name, *values)
+        for ours in (engine for engine in (OURS, IMPORTED) if schedule.cold and engine in engines):
+            primer = workers.run(ours, "benchmarks.suites.priming", ours, name, *values)
             if primer.returncode:
                 log(f"{name}, priming the cache: {failure(primer)}")
-                return {OURS: []}
+                return {ours: []}
         return take_turns(workers, "benchmarks.suites.worker", Measurement, name, values)
 
 
@@ -62,7 +62,7 @@ def _parser(title: str, suite: Suite) -> argparse.ArgumentParser:
     orders = (f"{name} [{', '.join(workload.sizes)}]" for name, workload in suite.workloads.items())
     parser = argparse.ArgumentParser(
         prog=f"scripts/benchmark {title}",
-        description="Time a value and its gradient. Exits with 1 if an engine fails or results differ.",
+        description="Time each workload. Exits with 1 if an engine fails or results differ.",
         epilog=f"The workloads and their sizes: {'; '.join(orders)}.",
     )
     add = parser.add_argument

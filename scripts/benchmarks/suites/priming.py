@@ -1,4 +1,6 @@
-"""Caches the runtime and a workload's scalar code, but none of its kernels: `python -m ... WORKLOAD SIZE...`.
+"""Caches the runtime and a workload's scalar code, but none of its kernels.
+
+    python -m benchmarks.suites.priming ENGINE WORKLOAD SIZE...
 
 That is the cache of someone who has used opweave before, and now runs a new program.
 """
@@ -7,7 +9,6 @@ import sys
 from types import SimpleNamespace
 from unittest import mock
 
-from benchmarks.engines import OURS
 from benchmarks.suites import engines
 from benchmarks.suites.catalogue import WORKLOADS
 from opweave.scalar import cache
@@ -15,8 +16,8 @@ from opweave_cpu.llvm import machine
 from opweave_cpu.runtime import interrupts, native
 
 
-def prime(workload: str, sizes: list[int]) -> None:
-    call = engines.load(OURS).value_and_gradient(WORKLOADS[workload].problem(sizes))
+def prime(engine: str, workload: str, sizes: list[int]) -> None:
+    call = engines.load(engine).prepared(WORKLOADS[workload].problem(sizes))
     for runtime in (native.run_tape, native.serve, native.body_runner_address, interrupts.poller_address):
         runtime()  # it is the same for every program
     # All machine code reaches the cache through `machine`, and scalar code does not.
@@ -26,4 +27,4 @@ def prime(workload: str, sizes: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    prime(sys.argv[1], list(map(int, sys.argv[2:])))
+    prime(sys.argv[1], sys.argv[2], list(map(int, sys.argv[3:])))

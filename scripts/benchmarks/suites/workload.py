@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +24,19 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class Program:
+    """A JAX function that is timed as it is, and its arguments. Both take and give any trees of arrays."""
+
+    function: Callable[..., Any]
+    arguments: list[Any]
+
+
+@dataclass(frozen=True)
 class Workload:
-    builder: Callable[..., Problem]  # of a `Draw` and the sizes
+    builder: Callable[..., Problem | Program]  # of a `Draw` and the sizes
     sizes: dict[str, int]  # the standard ones, in the builder's order; a loop's length is called "steps"
 
-    def problem(self, sizes: Sequence[int]) -> Problem:
+    def problem(self, sizes: Sequence[int]) -> Problem | Program:
         return self.builder(Draw(), *sizes)
 
     def suits(self, engine: str, sizes: Sequence[int]) -> bool:

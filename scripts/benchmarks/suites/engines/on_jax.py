@@ -1,12 +1,14 @@
 """JAX, new or 0.4.31, under `jit`, with arrays that are already on the device."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from benchmarks.engines import on_jax
 from benchmarks.engines.engine import Array
 from benchmarks.suites.engines.primitives import Call, Transforming
-from benchmarks.suites.workload import Problem
+from benchmarks.suites.workload import Problem, Program
 
 jax.config.update("jax_enable_x64", True)
 
@@ -19,6 +21,13 @@ class Jax(on_jax.Jax, Transforming):
         compiled = jax.jit(jax.value_and_grad(lambda *arguments: problem.value(self, *arguments)))
         parameters, data = list(map(jnp.array, problem.parameters)), list(map(jnp.array, problem.data))
         return lambda: jax.block_until_ready(compiled(parameters, *data))
+
+    def compiled(self, program: Program) -> Call:
+        compiled, arguments = jax.jit(program.function), jax.device_put(program.arguments)
+        return lambda: jax.block_until_ready(compiled(*arguments))
+
+    def leaves(self, results: Any) -> list[Array]:
+        return jax.tree.leaves(results)
 
     def logsumexp(self, x: Array, axis: int) -> Array:
         return jax.nn.logsumexp(x, axis)

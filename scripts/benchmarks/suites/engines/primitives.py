@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from benchmarks.engines.engine import Array, Engine
-from benchmarks.suites.workload import Problem
+from benchmarks.suites.workload import Problem, Program
 
-Call: TypeAlias = Callable[[], tuple[Array, Sequence[Array]]]
+Call: TypeAlias = Callable[[], Any]
 
 
 class Primitives(Engine):
@@ -20,6 +20,17 @@ class Primitives(Engine):
     @abstractmethod
     def value_and_gradient(self, problem: Problem) -> Call:
         """A function that returns the value and the parameters' gradients once the work is done."""
+
+    def compiled(self, program: Program) -> Call:
+        """A function that returns the program's results once the work is done."""
+        raise NotImplementedError(f"{self.version} does not run JAX programs")
+
+    def prepared(self, problem: Problem | Program) -> Call:
+        return self.compiled(problem) if isinstance(problem, Program) else self.value_and_gradient(problem)
+
+    def leaves(self, results: Any) -> list[Array]:
+        value, gradients = results
+        return [value, *gradients]
 
     @abstractmethod
     def logsumexp(self, x: Array, axis: int) -> Array: ...
