@@ -8,6 +8,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
+from opweave_jax import ops  # noqa: F401 (saved graphs name them)
 from opweave_jax.errors import UnsupportedError
 from opweave_jax.table import primitive
 

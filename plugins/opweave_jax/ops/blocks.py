@@ -91,4 +91,6 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 @overwrite.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x, values = rng.normal(size=5), rng.normal(size=(2, 2))
-    yield Sample(x, values, [np.array([4, 1])], layout=_PAIRS, drop=True, expect=np.r_[x[0], values[1], x[3:]])
+    yield Sample(
+        x, values, [np.array([4, 1])], layout=_PAIRS, drop=True, expect=np.r_[x[0], values[1], x[3:]]
+    )

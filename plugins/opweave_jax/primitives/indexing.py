@@ -85,7 +85,9 @@ def _components(indices: Tensor) -> list[Tensor]:
     if indices.shape[-1] == 1:
         return [reshaped(indices, indices.shape[:-1])]
     values = known(indices)
-    return [indices[..., k] if values is None else ow.constant(values[..., k]) for k in range(indices.shape[-1])]
+    return [
+        indices[..., k] if values is None else ow.constant(values[..., k]) for k in range(indices.shape[-1])
+    ]
 
 
 def _block_at(x: Tensor, starts: Sequence[Tensor], shape: tuple[int, ...]) -> Places:
@@ -150,7 +152,11 @@ def _(equation: Any, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     promised = equation.params["unique_indices"] and (drop or not may_miss)
     distinct = promised or math.prod(indices.shape[:-1]) == 1
     if name == "scatter" and equation.params["update_jaxpr"] is None:
-        return overwrite(x, updates, starts, layout, drop) if distinct else blocks.set_into(x, updates, *arguments)
+        return (
+            overwrite(x, updates, starts, layout, drop)
+            if distinct
+            else blocks.set_into(x, updates, *arguments)
+        )
     if name == "scatter":
         function = ClosedJaxpr(equation.params["update_jaxpr"], equation.params["update_consts"])
 

@@ -44,7 +44,9 @@ def known(tensor: Tensor) -> np.ndarray | None:
         if rule is None or not depth or not _is_small(y) or not all(visit(x, depth - 1) for x in y.inputs):
             return False
         with np.errstate(all="ignore"):
-            values[id(y)] = np.asarray(rule(y, *(values[id(x)] for x in y.inputs))).astype(y.dtype, copy=False)
+            values[id(y)] = np.asarray(rule(y, *(values[id(x)] for x in y.inputs))).astype(
+                y.dtype, copy=False
+            )
         return True
 
     return values[id(tensor)] if visit(tensor, _MAX_DEPTH) else None

@@ -82,7 +82,9 @@ def reduced(jaxpr: Any, operands: Sequence[Tensor], starts: Sequence[Tensor], ax
     state = [broadcast(start, kept) for start in starts]
     if not math.prod(sizes):
         return state
-    rows = [reshaped(permuted(x, sorted(axes)), [math.prod(sizes) // math.prod(kept), *kept]) for x in operands]
+    rows = [
+        reshaped(permuted(x, sorted(axes)), [math.prod(sizes) // math.prod(kept), *kept]) for x in operands
+    ]
     return ow.scan(lambda state, row: (elementwise(jaxpr, [*state, *row]), None), state, rows)[0]
 
 
