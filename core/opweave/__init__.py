@@ -7,8 +7,8 @@ plugins, and each plugin as a whole under its entry-point name, such as `ow.nn`.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
+from opweave import bridging, dtypes, registry, vectors
 from opweave import derivation as _derivation  # noqa: F401 (it gives elementwise ops their gradients)
-from opweave import dtypes, registry, vectors
 from opweave.autodiff.cotangents import Masked, routing
 from opweave.autodiff.custom import custom_gradient
 from opweave.autodiff.forward import tangents
@@ -67,7 +67,6 @@ from opweave.kinds.subscripts import Element, IndexAlgebra, Operand, Subscript, 
 from opweave.numerics.report import NumericsError
 from opweave.randomness.draws import random_streams
 from opweave.randomness.seeds import RandomStream, host_rng, seed
-from opweave.transforms import bridging
 from opweave.transforms.branches import checkpoint, cond, switch
 from opweave.transforms.derivatives import grad, jvp, value_and_grad, vjp
 from opweave.transforms.jacobians import hessian, jacfwd, jacobian, jacrev

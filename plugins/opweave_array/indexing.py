@@ -34,8 +34,18 @@ def _is_slice(item: Any) -> bool:
 
 
 @ow.size_function
-def _slice_length(size: int, *bounds: Any) -> int:
-    return len(range(size)[slice(*bounds)])
+def _slice_length(size: int, start: int | None, stop: int | None, step: int | None) -> int:
+    """Without `range`, so that it also takes the symbolic integers of a bridge's peer."""
+    if (step := 1 if step is None else step) == 0:
+        raise ValueError("slice step cannot be zero")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(index: int | None, default: int) -> int:
+        return default if index is None else max(index + size, low) if index < 0 else min(index, high)
+
+    if step > 0:
+        return (max(clamped(stop, high) - clamped(start, low), 0) + step - 1) // step
+    return (max(clamped(start, high) - clamped(stop, low), 0) - step - 1) // -step
 
 
 def _slice_start(size: int, *bounds: Any) -> int:

@@ -1,45 +1,87 @@
-"""PyTorch's side: an autograd function whose derivatives are again such functions."""
+"""`ow.to_torch`: an autograd function whose derivatives and batched form are again such functions.
+
+Importing this registers the operator `opweave::call`, which stands for such a function in PyTorch's graphs.
+"""
 
 from __future__ import annotations
 
+import base64
+import builtins
 import functools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 
 import opweave as ow
+from opweave_torch.table import operator
 
-Traced, tracer = ow.bridging.Traced, ow.bridging.tracer
+Traced = ow.bridging.Traced
 
-# A compiled graph names a trace by a key. Keys are never reused, since PyTorch keeps graphs on disk.
-_by_key: dict[str, Traced] = {}
-_in_graphs: dict[Traced, str] = {}
+# A graph names a trace by a text: a key, and in a graph that may be saved, a colon and the trace's own file.
+# Keys are never reused, since PyTorch keeps graphs on disk. Nothing says when a graph is gone, so all stay.
+_by_text: dict[str, Traced] = {}
+_texts: dict[Traced, str] = {}
+_stays_here = ContextVar("the graph stays in this process", default=False)
 
 
 def bridged(function: Callable[..., Any]) -> Callable[..., Any]:
-    call = tracer(function, lambda leaf: isinstance(leaf, torch.Tensor), _numpy_dtype)
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        traced, tensors, nesting = call(args, kwargs)
-        return nesting.fill(_Apply.apply(traced, *tensors))
-
-    wrapper.__name__, wrapper.__doc__ = getattr(function, "__name__", "function"), function.__doc__
-    return torch.compiler.allow_in_graph(wrapper)
+    return TorchFunction(function)
 
 
-def _numpy_dtype(tensor: Any) -> np.dtype:
-    if tensor.device.type != "cpu":
-        raise ValueError(f"ow.to_torch takes tensors on the CPU, not on {tensor.device}")
-    return _dtype_for(tensor.dtype)
+class TorchFunction(ow.bridging.Bridge):
+    """An object and no closure, since Dynamo takes closures that share their code for one and the same."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        if not self.__name__.isidentifier():  # FX writes the name into Python code
+            self.__name__ = "function"
+        torch.compiler.allow_in_graph(self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.is_autocast_enabled("cpu"):
+            args, kwargs = ow.tree_map(_in_full_precision, (args, kwargs))
+        with _plain_builtins():
+            traced, tensors, nesting = self.prepared(args, kwargs)
+            return nesting.fill(_Apply.apply(traced, *tensors))
+
+    def is_array(self, leaf: Any) -> bool:
+        return isinstance(leaf, torch.Tensor)
+
+    def dtype_of(self, array: Any) -> np.dtype:
+        if array.device.type != "cpu":
+            raise ValueError(f"ow.to_torch takes tensors on the CPU, not on {array.device}")
+        return _dtype_for(array.dtype)
+
+    def plain(self, leaf: Any) -> Any:
+        return {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(leaf), _same)(leaf)
+
+
+def _plain_builtins() -> AbstractContextManager[Any]:
+    """`torch.export` replaces `max` and `min`, which opweave's formulas of sizes know by their identity."""
+    if type(max) is not functools.partial:
+        return nullcontext()
+    return mock.patch.multiple(builtins, max=max.keywords["real_callable"], min=min.keywords["real_callable"])
+
+
+def _same(leaf: Any) -> Any:
+    return leaf
+
+
+def _in_full_precision(leaf: Any) -> Any:
+    narrow = isinstance(leaf, torch.Tensor) and leaf.dtype in (torch.bfloat16, torch.float16)
+    return leaf.float() if narrow else leaf
 
 
 @functools.cache
 def _dtype_for(dtype: Any) -> np.dtype:
     name = str(dtype).removeprefix("torch.")
-    if name not in np.sctypeDict or not ow.dtypes.is_numeric(np.dtype(name)):
+    if name not in {known.name for known in ow.dtypes.DTYPES}:
         raise TypeError(f"opweave has no {name}: cast the tensor to float32")
     return np.dtype(name)
 
@@ -49,30 +91,71 @@ def _run(traced: Traced, tensors: Sequence[Any]) -> list[Any]:
     return list(map(torch.from_numpy, traced.run(*[tensor.numpy(force=True) for tensor in tensors])))
 
 
-@torch.library.custom_op("opweave::call", mutates_args=(), schema="(Tensor[] tensors, str key) -> Tensor[]")
-def _call(tensors: list[Any], key: str) -> list[Any]:
-    return _run(_by_key[key], tensors)
+@contextmanager
+def staying_in_this_process() -> Iterator[None]:
+    """Have `torch.export` refer to traces without saving them, for a program that never goes to a file."""
+    token = _stays_here.set(True)
+    try:
+        yield
+    finally:
+        _stays_here.reset(token)
 
 
-@_call.register_fake
-def _(tensors: list[Any], key: str) -> list[Any]:
-    return [torch.empty(shape, dtype=getattr(torch, dtype.name)) for shape, dtype in _by_key[key].results]
+def _text_for(traced: Traced) -> str:
+    may_be_saved = (torch.compiler.is_exporting() or torch.jit.is_tracing()) and not _stays_here.get()
+    if not _carries_its_file(traced) and may_be_saved:
+        traced = traced.frozen()
+    elif traced in _texts:
+        return _texts[traced]
+    text = uuid.uuid4().hex
+    # PyTorch's disk cache may hand a saved program's compiled gradient to another process.
+    if may_be_saved or any(map(_carries_its_file, _ancestors(traced))):
+        text += f":{base64.b64encode(traced.to_bytes()).decode()}"
+    _by_text[text], _texts[traced] = traced, text
+    return text
+
+
+def _carries_its_file(traced: Traced) -> bool:
+    return ":" in _texts.get(traced, "")
+
+
+def _ancestors(traced: Traced) -> Iterator[Traced]:
+    while traced.parent is not None:
+        yield (traced := traced.parent)
+
+
+def _traced_for(text: str) -> Traced:
+    if text not in _by_text:
+        _, colon, file = text.partition(":")
+        if not colon:
+            raise ow.FileError(
+                "this graph refers to an ow.to_torch function of another process: save it with torch.export"
+            )
+        try:
+            data = base64.b64decode(file, validate=True)
+        except ValueError as error:
+            raise ow.FileError(f"the saved graph of an ow.to_torch function is damaged: {error}") from None
+        traced = Traced.from_bytes(data)
+        _texts[traced], _by_text[text] = text, traced
+    return _by_text[text]
 
 
 class _Apply(torch.autograd.Function):
     @staticmethod
     def forward(traced: Traced, *tensors: Any) -> tuple[Any, ...]:
         plain = all(type(tensor) in (torch.Tensor, torch.nn.Parameter) for tensor in tensors)
-        if plain and not torch.compiler.is_compiling() and not torch.jit.is_tracing():
+        recorded = (
+            torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack()
+        )
+        if plain and not (recorded and tensors):
             return tuple(_run(traced, tensors))
-        if traced not in _in_graphs:  # for good: nothing says when such a graph is gone
-            _in_graphs[traced] = uuid.uuid4().hex
-            _by_key[_in_graphs[traced]] = traced
-        return tuple(_call(list(tensors), _in_graphs[traced]))
+        with torch._C._AutoDispatchBelowAutograd():
+            return tuple(torch.ops.opweave.call(list(tensors), _text_for(traced)))
 
     @staticmethod
-    def setup_context(context: Any, inputs: Any, _outputs: Any) -> None:
+    def setup_context(context: Any, inputs: Any, outputs: Any) -> None:
         context.traced, *tensors = inputs
+        context.results = len(outputs)
         context.save_for_backward(*tensors)
         context.save_for_forward(*tensors)
         context.set_materialize_grads(False)
@@ -84,22 +167,45 @@ class _Apply(torch.autograd.Function):
         if not targets:
             return (None,) * len(context.needs_input_grad)
         # PyTorch's complex gradients are the conjugates of ours.
-        given = (upstream[n].conj() for n in targets)
-        found = _Apply.apply(context.traced.backward(sources, targets), *context.saved_tensors, *given)
+        given, tensors = (upstream[n].conj() for n in targets), context.saved_tensors
+        found = _Apply.apply(context.traced.backward(sources, targets), *tensors, *given)
         gradients = dict(zip(sources, (gradient.conj() for gradient in found), strict=True))
-        return None, *map(gradients.get, range(len(context.saved_tensors)))
+        return None, *map(gradients.get, range(len(tensors)))
 
     @staticmethod
     def jvp(context: Any, _traced: None, *tangents: Any) -> tuple[Any, ...]:
         traced, given = context.traced, {n: t for n, t in enumerate(tangents) if t is not None}
         found = _Apply.apply(traced.forward(tuple(given)), *context.saved_tensors, *given.values())
-        return tuple(map(dict(zip(traced.inexact, found, strict=True)).get, range(len(traced.results))))
+        return tuple(map(dict(zip(traced.inexact, found, strict=True)).get, range(context.results)))
 
     @staticmethod
-    def vmap(info: Any, axes: Any, traced: Traced, *tensors: Any) -> Any:
-        def row(number: int) -> Any:
-            pairs = zip(tensors, axes[1:], strict=True)
-            return _Apply.apply(traced, *(x if axis is None else x.select(axis, number) for x, axis in pairs))
-
-        results = tuple(map(torch.stack, zip(*map(row, range(info.batch_size)), strict=True)))
+    def vmap(_info: Any, axes: Any, traced: Traced, *tensors: Any) -> Any:
+        mapped = {n: tensors[n].movedim(axis, 0) for n, axis in enumerate(axes[1:]) if axis is not None}
+        results = _Apply.apply(traced.batched(tuple(mapped)), *(dict(enumerate(tensors)) | mapped).values())
         return results, (0,) * len(results)
+
+
+def _differentiable(tensors: list[Any], graph: str) -> list[Any]:
+    with _plain_builtins():
+        return list(_Apply.apply(_traced_for(graph), *tensors))
+
+
+def _empty_results(tensors: list[Any], graph: str) -> list[Any]:
+    results = _traced_for(graph).results([x.shape for x in tensors])
+    return [torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu") for shape, dtype in results]
+
+
+@operator("opweave.call")
+def _(tensors: list[ow.Tensor], graph: str) -> list[ow.Tensor]:
+    """Back in opweave, the call is its own graph again."""
+    return _traced_for(graph).inline(*tensors)
+
+
+_library = torch.library.Library("opweave", "FRAGMENT")
+_library.define("call(Tensor[] tensors, str graph) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
+_library.impl("call", lambda tensors, graph: _run(_traced_for(graph), tensors), "CPU")
+# In a loaded program too it has every derivative. `torch.func` must meet the autograd function first.
+_library.impl("call", _differentiable, "Autograd")
+_library.impl("call", _differentiable, "FuncTorchDynamicLayerFrontMode")
+torch.library.register_fake("opweave::call", _empty_results, lib=_library)
+torch.library.register_autocast("opweave::call", "cpu", torch.float32, lib=_library)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -18,6 +19,7 @@ import numpy as np
 
 from opweave.errors import ShapeError, UnknownSizeError
 from opweave.graph.dynamic import Dynamic, call_on_sizes, hint
+from opweave.graph.source_info import is_ours
 
 if TYPE_CHECKING:
     from opweave.graph.tensor import Tensor
@@ -81,6 +83,8 @@ _Monomial: TypeAlias = frozenset[tuple[Unknown | Formula, int]]
 _ONE: _Monomial = frozenset()
 _INTEGERS = (int, np.integer)
 _PLAIN = frozenset({int, str, bool, float, type(None)})
+# While code that expects plain sizes runs on named ones: the pairs for which its `==` has been false.
+taken_to_differ: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("taken_to_differ", default=None)
 
 
 # The functions that a saved file may name.
@@ -170,7 +174,11 @@ class Size(Symbolic):
         return atom.arguments if isinstance(atom, Formula) and is_call else ()
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Size) and self.terms == other.terms)
+        if self is other or (isinstance(other, Size) and self.terms == other.terms):
+            return True
+        if (pairs := taken_to_differ.get()) is not None and isinstance(other, Size | float | np.number | int):
+            pairs += [] if is_ours(sys._getframe(1)) else [(self, other)]
+        return False
 
     def __hash__(self) -> int:
         if self._hash is None:

@@ -1,0 +1,6 @@
+"""What a bridge to another framework is built from. `docs/bridges.md` shows how."""
+
+from opweave.bridging.bridge import Bridge, PeerCall
+from opweave.bridging.traced import Traced
+
+__all__ = ["Bridge", "PeerCall", "Traced"]
