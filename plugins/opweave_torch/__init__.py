@@ -5,6 +5,7 @@ Importing this does not import PyTorch.
 
 import importlib
 import importlib.util
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -44,3 +45,7 @@ def _module(name: str, user: str) -> Any:
     if importlib.util.find_spec("torch") is None:
         raise ImportError(f"ow.{user} needs torch: install opweave with the extra [torch]")
     return importlib.import_module(f"{__name__}.{name}")
+
+
+if sys.modules.get("torch") is not None:  # so that a program with `to_torch` functions can be loaded
+    importlib.import_module(f"{__name__}.bridge")

@@ -89,7 +89,10 @@ class Traced:
             for x, shape in zip(self._inputs, shapes, strict=True)
             for own, theirs in zip(x.shape, shape, strict=True)
         }
-        return resolve(size, lambda unknown: given[Size.of(unknown)])
+        try:
+            return resolve(size, lambda unknown: given[Size.of(unknown)])
+        except TypeError:  # a formula takes only plain numbers
+            return resolve(size, lambda unknown: int(given[Size.of(unknown)]))
 
     def results(self, shapes: Sequence[Sequence[Any]]) -> list[ArrayType]:
         """Return the shape and dtype of each result, for arguments of these shapes."""

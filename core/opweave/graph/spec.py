@@ -48,8 +48,8 @@ def _as_size(size: Any) -> Any:
 
 @size_function
 def broadcast(*sizes: int) -> int:
-    first, *others = dict.fromkeys(size for size in sizes if size != 1) or (1,)
-    if others:
+    first, *others = [size for size in sizes if size != 1] or (1,)
+    if others := [size for size in others if size != first]:
         raise ShapeError(f"sizes {first} and {others[0]} do not broadcast; make them equal, or one of them 1")
     return first
 
