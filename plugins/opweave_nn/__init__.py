@@ -15,6 +15,8 @@ from opweave_nn.activations import (
 )
 from opweave_nn.attending import attention, attention_weights
 from opweave_nn.attending import grouped_matmul as grouped_matmul
+from opweave_nn.blockwise import attention_gradients as attention_gradients
+from opweave_nn.blockwise import attention_with_totals as attention_with_totals
 from opweave_nn.convolution import (
     conv1d,
     conv1d_transpose,
@@ -46,6 +48,7 @@ from opweave_nn.resizing import resample as resample
 from opweave_nn.resizing import resize
 from opweave_nn.rotating import rotary_embedding
 from opweave_nn.softmax import log_softmax, softmax
+from opweave_nn.softmax import softmax_or_zeros as softmax_or_zeros
 
 # Names that are imported as themselves are left out: they serve the other built-in plugins, and may change.
 __all__ = [

@@ -26,6 +26,11 @@ def cast(value: Any, dtype: Any) -> Tensor:
     return ow.astype(value, dtype)
 
 
+def widened(x: Tensor) -> Tensor:
+    """Return `x` in the dtype that PyTorch computes with, so that a formula rounds to float16 only once."""
+    return ow.astype(x, ow.dtypes.computed_as(x.dtype))
+
+
 def result_dtype() -> np.dtype:
     """Return the dtype of the current call's first result."""
     spec = expected()
