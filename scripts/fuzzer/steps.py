@@ -175,6 +175,19 @@ def transposition(b: Builder, x: Ref) -> Ref:
 
 
 @step(4)
+def in_another_layout(b: Builder, x: Ref) -> Ref:
+    """A few steps between a transpose and its inverse, which the compiler may cancel."""
+    require(b[x].ndim > 1)
+    order = b.shuffled(range(b[x].ndim))
+    y = b.call("transpose", x, tuple(order))
+    for _ in range(1 + b.below(3)):
+        y = b.one_of([arithmetic, smooth, kinked, joining, slicing, padding, reducing, scanning])(b, y)
+    return (
+        b.call("transpose", y, tuple(map(order.index, range(len(order))))) if b[y].ndim == len(order) else y
+    )
+
+
+@step(4)
 def reshaping(b: Builder, x: Ref) -> Ref:
     return _reshaped(b, x, b.one_of([1, 2, 3, 3, 4]))
 

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from opweave.compiler.accumulations import accumulate_inside
 from opweave.compiler.checks import check_finite
 from opweave.compiler.fuse import fuse_nests, remove_dead_stores
+from opweave.compiler.layouts import move_transposes
 from opweave.compiler.lower import lower_to_nests
 from opweave.compiler.region_passes import hoist_from_loops, in_regions, prune_regions
 from opweave.compiler.rules import apply_rules
@@ -36,6 +37,7 @@ def optimise(program: Program, *, checked: bool = False) -> Program:
     """Take a specialised program to the one that devices get. `checked` makes it fail on NaN and infinity."""
     program = after("specialise", program)
     program = after("prune regions", prune_regions(program))
+    program = after("move transposes", move_transposes(in_regions(program, move_transposes)))
     program = after("accumulate inside", accumulate_inside(program))
     program = after("hoist from loops", hoist_from_loops(prune_regions(in_regions(program, apply_rules))))
     program = after("apply rules", apply_rules(in_regions(program, apply_rules)))

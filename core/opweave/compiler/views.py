@@ -4,7 +4,18 @@ from __future__ import annotations
 
 import operator
 
-from opweave.graph.indices import ALWAYS, Index, along, axes_of, minimum, offset_along, unravel
+from opweave.graph.bounds import at_most
+from opweave.graph.indices import (
+    ALWAYS,
+    Axis,
+    Index,
+    along,
+    axes_of,
+    bounds_where,
+    minimum,
+    offset_along,
+    unravel,
+)
 from opweave.graph.memo import memoised
 from opweave.graph.tensor import Tensor
 from opweave.ir.axes import split_axes
@@ -28,6 +39,26 @@ def seen_through(view: View, offset: Index) -> tuple[Index, Index]:
     return view.offset.substitute(point), view.guard.substitute(point)
 
 
+@memoised
+def composed(inner: View, outer: View) -> Index:
+    """Return the source offset of each element that `outer` takes from `inner`, where its guard holds.
+
+    A border's offsets lie outside `inner`, so the strides show only on the box that the guard leaves.
+    """
+    offset, _ = seen_through(inner, outer.offset)
+    if offset.affine or outer.guard == ALWAYS or not outer.offset.affine:
+        return offset
+    into, back = {}, {}
+    for axis in axes_of(outer.shape):
+        low, high = bounds_where(along(axis), outer.guard)
+        if not at_most(low, high):
+            return offset
+        within = Axis(axis.number, high - low + 1)
+        into[axis], back[within] = along(within) + low, along(axis) - low
+    boxed, _ = seen_through(inner, outer.offset.substitute(into))
+    return boxed.substitute(back) if boxed.affine else offset
+
+
 def _merge_views(node: Tensor) -> Tensor | None:
     x, view = node.inputs[0], node.attrs["view"]
     if view.shape == x.shape and view.guard == ALWAYS and view.offset == offset_along(axes_of(x.shape)):
@@ -44,7 +75,7 @@ def _merge_views(node: Tensor) -> Tensor | None:
     if x.op is not GATHER or len(x.inputs) > 1:
         return None
     inner, fill = x.attrs["view"], (node if view.guard != ALWAYS else x).attrs["fill"]
-    offset, guard = seen_through(inner, view.offset)
+    offset, (_, guard) = composed(inner, view), seen_through(inner, view.offset)
     if (
         not offset.affine
         or (guard != ALWAYS and view.guard != ALWAYS)

@@ -1,0 +1,59 @@
+"""Transposes move through the ops that do not care for the order of axes, where that leaves fewer."""
+
+import numpy as np
+import pytest
+from passes import printed
+
+import opweave as ow
+
+
+def first(x):
+    return x.transpose(0, 3, 1, 2)
+
+
+def last(x):
+    return x.transpose(0, 2, 3, 1)
+
+
+def between_layers(lib, x, bias):
+    """Channels first, between two ops that want them last."""
+    y = lib.tanh(first(x) + bias[:, None, None])
+    y = lib.concatenate([y - y.mean((0, 2, 3), keepdims=True), y[:, 2:] * y.max(1, keepdims=True)], 1)
+    y = lib.cumsum(lib.pad(y, ((0, 0), (0, 0), (1, 0), (0, 2))), 2)
+    return last(y), y.sum(2).transpose(0, 2, 1)
+
+
+def test_transposes_around_elementwise_ops_cancel():
+    x = ow.input("x", (2, 8, 8, 16))
+    assert printed("apply rules", [x], last(ow.exp(first(x)))).splitlines() == [
+        "%0 = input(): float32[2, 8, 8, 16]",
+        "%1 = exp(%0): float32[2, 8, 8, 16]",
+        "return %1",
+    ]
+
+
+def test_no_image_has_its_channels_first_in_either_pass():
+    x, bias = ow.input("x", (2, 8, 9, 16)), ow.input("bias", (16,))
+    ys = between_layers(ow, x, bias)
+    gradients = ow.gradients(sum(ow.sum(y * y) for y in ys), [x, bias])
+    text = printed("apply rules", [x, bias], [*ys, *gradients])
+    assert "[2, 9, 11, 30]" in text
+    assert not any(f"[2, {channels}, {height}, " in text for channels in (14, 16, 30) for height in (8, 9))
+
+
+def test_a_transpose_stays_where_moving_it_would_make_more():
+    a, b = ow.input("a", (64, 32)), ow.input("b", (32, 64))
+    assert printed("apply rules", [a, b], ow.exp(a + b.T)).count("gather") == 1
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(2, 8, 9, 16)], [(1, 40, 1, 32)], [(n, n + 5, 9, 16) for n in (3, 4, 6)]]
+)
+def test_values_do_not_change(shapes):
+    rng = np.random.default_rng(0)
+    x, bias = ow.input("x", (None, None, *shapes[0][2:]), "float64"), rng.normal(size=shapes[0][-1])
+    function = ow.compile([x], between_layers(ow, x, bias))
+    for shape in shapes:
+        feed = rng.normal(size=shape)
+        for found, wanted in zip(function(feed), between_layers(np, feed, bias), strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-10, atol=1e-12)
