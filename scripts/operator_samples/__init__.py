@@ -1,0 +1,1 @@
+"""Runs PyTorch's own operator samples, `op_db`, through the backend, and compares with eager mode."""
