@@ -21,7 +21,9 @@ from operator_samples.workers import verdicts
 
 
 def _options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("names", nargs="*", help="patterns for the operators' names; by default all")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--samples", type=int, help="at most so many for each operator; by default all")
@@ -47,7 +49,9 @@ def _recorded(path: Path | None, settings: Settings) -> dict[str, Verdict]:
 
 def main() -> int:
     options = _options()
-    settings = Settings(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Settings)})
+    settings = Settings(
+        **{field.name: getattr(options, field.name) for field in dataclasses.fields(Settings)}
+    )
     if unknown := [pattern for pattern in options.names if not fnmatch.filter(OPERATORS, pattern)]:
         sys.exit(f"op_db has no operator named {', '.join(unknown)}")
     names = list(dict.fromkeys(n for p in options.names or ["*"] for n in fnmatch.filter(OPERATORS, p)))

@@ -79,9 +79,7 @@ def upstream_for(y: torch.Tensor) -> torch.Tensor:
 def outcomes(cases: Sequence[Case], arguments: Sequence[Any], results: Sequence[Any]) -> list[Outcome]:
     """Differentiate all results at once, since a compiled graph has one backward pass."""
     wanted = [[x for x in tensors_in(given) if x.requires_grad] for given in arguments]
-    parts = [
-        case.for_gradient(result) for case, result, xs in zip(cases, results, wanted, strict=True) if xs
-    ]
+    parts = [case.for_gradient(result) for case, result, xs in zip(cases, results, wanted, strict=True) if xs]
     ys, xs = [y for y in tensors_in(parts) if y.requires_grad], tensors_in(wanted)
     found = torch.autograd.grad(ys, xs, list(map(upstream_for, ys)), allow_unused=True) if ys else ()
     gradients = {x: dx for x, dx in zip(xs, found, strict=False) if dx is not None}
@@ -113,7 +111,9 @@ def cases_of(name: str, settings: Settings) -> Iterator[tuple[Case, Outcome]]:
     info, dtype = OPERATORS[name], getattr(torch, settings.dtype)
     if dtype not in info.supported_dtypes("cpu"):
         return
-    gradients = settings.gradients and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+    gradients = (
+        settings.gradients and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+    )
     with warnings.catch_warnings(action="ignore"):
         samples = list(enumerate(info.sample_inputs("cpu", dtype, requires_grad=gradients)))
     if settings.samples is not None and settings.samples < len(samples):
