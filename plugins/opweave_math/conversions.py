@@ -91,8 +91,25 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor) -> Tensor:
     return conj(dy)
 
 
+def _complex_types(*dtypes: np.dtype) -> list[np.dtype]:
+    part = np.result_type(*dtypes, np.float32)
+    return [part, part, np.result_type(part, np.complex64)]
+
+
+@ow.elementwise(types=_complex_types)
+def complex_from_parts(real: Any, imaginary: Any) -> Any:
+    """`real + 1j * imaginary`, without the NaN that an infinite part would give that product."""
+    return complex(real, imaginary)
+
+
+@complex_from_parts.gradient
+def _(dy: Tensor, _y: Tensor, _real: Tensor, _imaginary: Tensor) -> Any:
+    return real(dy), -imag(dy)
+
+
 sample_like(_astype, lambda x, dtype: x.astype(dtype), ANY, dtype="int32")
 within_limits.samples(lambda _: [ow.Sample(np.arange(3), low=0, high=2, expect=np.arange(3))])
 sample_like(real, np.real, PLANE)
 sample_like(imag, np.imag, PLANE)
 sample_like(conj, np.conj, PLANE)
+sample_like(complex_from_parts, lambda a, b: a + 1j * b, ANY, ANY)

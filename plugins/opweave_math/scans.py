@@ -1,5 +1,6 @@
 """Running sums and products, and `prod`, whose gradient is made of them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from opweave import Operand, Tensor
 from opweave_math.arithmetic import multiply
 from opweave_math.conversions import astype
 from opweave_math.dtypes import accumulated
+from opweave_math.exponentials import exp, logaddexp
 from opweave_math.reductions import sum, take_where_and_initial
 from opweave_math.samples import ANY, POSITIVE, sample_along_axes
 
@@ -31,7 +33,7 @@ _running_sum, _running_product = sum.cumulative, prod.cumulative
 
 
 @ow.index_map(name="previous")
-def _previous(x: Operand, *, axis: int, reverse: bool, fill: int) -> Any:
+def _previous(x: Operand, *, axis: int, reverse: bool, fill: float) -> Any:
     """For each element, the one that a scan along `axis` meets before it, or `fill` for the first."""
     axis, step = ow.normalize_axis(axis, x.ndim), 1 if reverse else -1
     return x.shape, lambda *index: x[*index[:axis], index[axis] + step, *index[axis + 1 :]].padded(fill)
@@ -74,6 +76,26 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor, *, axis: int, reverse: bool) -> Tensor
     return _running_sum(dy, axis, not reverse)
 
 
+def _running_logsumexp_op() -> Any:
+    @ow.reduction(start=-math.inf, name="logaddexp_over")
+    def merged(a: Any, b: Any) -> Any:
+        """`log(sum(exp(x)))`, two elements at a time."""
+        return logaddexp(a, b)
+
+    return merged.cumulative
+
+
+_running_logsumexp = _running_logsumexp_op()
+
+
+@_running_logsumexp.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, *, axis: int, reverse: bool) -> Tensor:
+    def share(part: Tensor) -> Tensor:
+        return ow.where(part == -math.inf, 0, exp(part - y))
+
+    return _carried_back(dy, share(_previous(y, axis, reverse, -math.inf)), axis, reverse) * share(x)
+
+
 def _product_of_others(x: Tensor, axis: int) -> Tensor:
     """For each element, the product of all others along `axis`."""
     before, after = (_running_product(_previous(x, axis, back, 1), axis, back) for back in (False, True))
@@ -98,6 +120,12 @@ def cumsum(x: Tensor, *, axis: int | None = None, dtype: Any = None, reverse: bo
 def cumprod(x: Tensor, *, axis: int | None = None, dtype: Any = None, reverse: bool = False) -> Tensor:
     """The product up to each element, as for `cumsum`. Its gradients are right at zeros too."""
     return _scan(_running_product, x, axis, dtype, reverse)
+
+
+@ow.composite
+def logcumsumexp(x: Tensor, *, axis: int | None = None, reverse: bool = False) -> Tensor:
+    """`log(cumsum(exp(x)))` of real numbers, without overflow. An element of -inf gets the gradient 0."""
+    return _scan(_running_logsumexp, x, axis, None, reverse)
 
 
 def _standard_scan(op: ow.Op, x: Any, axis: int | None, dtype: Any, initial: int | None) -> Tensor:
@@ -144,4 +172,6 @@ def _(rng: np.random.Generator) -> Any:
 sample_along_axes(prod, np.prod, POSITIVE, {"axis": (0, 1)})
 sample_along_axes(_running_sum, np.cumsum, ANY, {"axis": 1})
 sample_along_axes(_running_product, np.cumprod, ANY, {"axis": 1})
+sample_along_axes(_running_logsumexp, np.logaddexp.accumulate, ANY, {"axis": 1})
+sample_along_axes(logcumsumexp, np.logaddexp.accumulate, ANY, {"axis": -1})
 sample_along_axes(cumsum, np.cumsum, ANY, {})

@@ -8,7 +8,7 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_jax.avals import dtype_of
-from opweave_jax.ops import bits, kinks
+from opweave_jax.ops import kinks
 from opweave_jax.primitives.integers import truncated_divide, truncated_remainder
 from opweave_jax.table import primitive
 
@@ -30,7 +30,7 @@ declare_equivalents(
     {
         "add_any": ow.add,
         "clamp": kinks.clamp,
-        "complex": bits.complex_from_parts,
+        "complex": ow.complex_from_parts,
         "conj": ow.conj,
         "is_finite": ow.isfinite,
         "max": ow.maximum,

@@ -7,7 +7,6 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_jax.avals import dtype_of
-from opweave_jax.ops.bits import from_bits, to_bits
 from opweave_jax.primitives.integers import unsigned
 from opweave_jax.table import primitive
 
@@ -38,11 +37,11 @@ def _(equation: Any, x: Tensor) -> Tensor:
     dtype = dtype_of(equation.outvars[0].aval.dtype)
     if x.dtype == dtype:
         return ow.stop_gradient(x)
-    bits = unsigned(to_bits(x) if ow.dtypes.is_float(x.dtype) else x)
+    bits = unsigned(ow.bitcast(x, f"u{x.dtype.itemsize}") if ow.dtypes.is_float(x.dtype) else x)
     narrow, wide = sorted((x.dtype.itemsize, dtype.itemsize))
     shifts = np.arange(0, 8 * wide, 8 * narrow).astype(f"u{wide}")  # the lowest part comes first
     if dtype.itemsize < x.dtype.itemsize:
         bits = ow.astype(bits[..., None] >> shifts, f"u{narrow}")
     elif dtype.itemsize > x.dtype.itemsize:
         bits = ow.sum(ow.astype(bits, shifts.dtype) << shifts, -1, dtype=shifts.dtype)
-    return from_bits(bits) if ow.dtypes.is_float(dtype) else ow.astype(bits, dtype)
+    return ow.bitcast(bits, dtype) if ow.dtypes.is_float(dtype) else ow.astype(bits, dtype)
