@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.literals import TypedNdArray
+from jax._src.random.prng import PRNGKeyArray
 from jax.extend.core import AbstractToken
 
 import opweave as ow
@@ -33,6 +35,8 @@ def spec_of(aval: Any) -> ow.Spec:
     """Return the spec of the tensor that holds a value of this type. A token is a bool."""
     if isinstance(aval, AbstractToken):
         return ow.Spec((), _BOOL)
+    if not isinstance(aval, jax.core.ShapedArray):
+        raise UnsupportedError(f"a value of the type {aval} is not supported")
     if aval.dtype not in ow.dtypes.DTYPES and is_key(aval.dtype):
         return ow.Spec((*aval.shape, *aval.dtype._impl.key_shape), np.uint32)
     return ow.Spec(aval.shape, dtype_of(aval.dtype))
@@ -40,9 +44,20 @@ def spec_of(aval: Any) -> ow.Spec:
 
 def constant(value: Any, aval: Any) -> ow.Tensor:
     """Return the tensor for a literal or for an array that a function has closed over."""
-    spec = spec_of(aval)
-    if aval.dtype == jax.dtypes.float0:
-        return ow.zeros(spec.shape, spec.dtype)
-    if aval.dtype not in ow.dtypes.DTYPES:
-        value = jax.random.key_data(value)
-    return ow.constant(np.asarray(value).astype(spec.dtype, copy=False))
+    return ow.constant(from_array(value, aval))
+
+
+def from_array(value: Any, aval: Any) -> np.ndarray:
+    """Return the array that a tensor holds for one of JAX's values, without a copy where none is needed."""
+    if aval.dtype in ow.dtypes.DTYPES:
+        return np.asarray(value).astype(aval.dtype, copy=False)
+    if is_key(aval.dtype):
+        return np.asarray(value._base_array)
+    return np.zeros(aval.shape, dtype_of(aval.dtype))
+
+
+def to_array(array: np.ndarray, aval: Any) -> Any:
+    """Undo `from_array`. A weak value stays one, so that it acts as in JAX when it is passed on."""
+    if aval.dtype in ow.dtypes.DTYPES:
+        return TypedNdArray(array, aval) if aval.weak_type else array
+    return PRNGKeyArray(aval.dtype._impl, array) if is_key(aval.dtype) else np.zeros(aval.shape, aval.dtype)

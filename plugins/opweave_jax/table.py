@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
+OTHERS = "*"  # in the table, the name for all primitives that it lacks
 
 
 def primitive(*names: str) -> Callable[[Converter], Converter]:
@@ -29,7 +30,9 @@ def primitive(*names: str) -> Callable[[Converter], Converter]:
         raise TypeError(f"primitive takes the names of JAX's primitives, such as 'add', not {names!r}")
 
     def declare(convert: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(names, convert))
+        for name in names:  # ours come in when JAX is first needed, and must not replace a plugin's
+            if name not in CONVERTERS or not convert.__module__.startswith("opweave_jax."):
+                CONVERTERS[name] = convert
         return convert
 
     return declare

@@ -1,0 +1,142 @@
+"""`ow.jit` of an imported function: it takes its arguments apart, and keeps its traces, as `jax.jit` does."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src.array import ArrayImpl
+from jax._src.config import trace_context
+from jax._src.literals import TypedNdArray
+from jax._src.random.prng import PRNGKeyArray
+
+import opweave as ow
+from opweave_jax import rules
+from opweave_jax.avals import from_array, spec_of, to_array
+from opweave_jax.signatures import NUMBERS, Static, Traced, aval_of, choices, is_data, key_of, trace
+from opweave_jax.trees import Keys
+
+_MAX_TRACES = 256
+_flatten = jax.tree_util.default_registry.flatten
+
+
+class _Program:
+    """The compiled function for one signature."""
+
+    def __init__(self, traced: Traced) -> None:
+        def function(*xs: ow.Tensor) -> list[ow.Tensor]:
+            return rules.imported(traced.flat, traced.jaxpr, xs)
+
+        function.__name__ = traced.flat.name
+        specs = map(spec_of, traced.flat.avals)
+        examples = (np.broadcast_to(np.zeros((), spec.dtype), spec.shape) for spec in specs)
+        self.traced, self.run = traced, ow.importing.compiled_for(function, *examples)
+        results = enumerate(traced.jaxpr.out_avals)
+        self.restored = [(n, y) for n, y in results if y.weak_type or y.dtype not in ow.dtypes.DTYPES]
+
+
+class _Caller:
+    """Runs a program on leaves of certain Python types. Most need no conversion."""
+
+    def __init__(self, program: _Program, leaves: Sequence[Any]) -> None:
+        traced = program.traced
+        self._run, self._restored = program.run, program.restored
+        self._nested = traced.nested if traced.static else traced.structure.unflatten
+        self._fed = None if len(traced.fed) == len(leaves) else traced.fed
+        conversions = map(_conversion, (leaves[n] for n in traced.fed), traced.flat.avals)
+        self._conversions = [(n, convert) for n, convert in enumerate(conversions) if convert is not None]
+
+    def call(self, leaves: list[Any]) -> Any:
+        if self._fed is not None:
+            leaves = [leaves[n] for n in self._fed]
+        for n, convert in self._conversions:
+            leaves[n] = convert(leaves[n])
+        results = self._run(*leaves)
+        for n, aval in self._restored:
+            results[n] = to_array(results[n], aval)
+        return self._nested(results)
+
+
+def _conversion(leaf: Any, aval: Any) -> Callable[[Any], np.ndarray] | None:
+    if isinstance(leaf, NUMBERS):  # an integer must fit
+        return functools.partial(np.array, dtype=aval.dtype)
+    if leaf.dtype != aval.dtype or aval.dtype not in ow.dtypes.DTYPES:
+        return functools.partial(from_array, aval=aval)
+    return None if type(leaf) is np.ndarray else np.asarray
+
+
+class _ByValue:
+    """Stands for the callers of a function that needs the values of some Python numbers."""
+
+    def __init__(self, positions: Sequence[int]) -> None:
+        self.positions = positions
+
+
+class Compiled:
+    def __init__(self, function: Callable[..., Any], numbers: set[int], names: set[str]) -> None:
+        self._function, self._numbers, self._names = function, numbers, names
+        self._callers: dict[Any, _Caller | _ByValue] = {}  # by a key that is quick to make
+        self._programs: dict[Any, _Program] = {}  # by JAX's types, on which several such keys may agree
+
+    def __call__(self, args: Any, kwargs: Any) -> Any:
+        if self._numbers or self._names:
+            args = tuple(Static(x) if n in self._numbers else x for n, x in enumerate(args))
+            kwargs = {name: Static(x) if name in self._names else x for name, x in kwargs.items()}
+        leaves, tree = _flatten((args, kwargs))
+        parts = [tree, trace_context()]
+        for leaf in leaves:
+            if (kind := type(leaf)) is np.ndarray:
+                parts += leaf.shape, leaf.dtype
+            elif kind is ArrayImpl:
+                parts.append(leaf.aval)
+            elif kind in NUMBERS:
+                parts.append(kind)
+            elif isinstance(leaf, ow.Tensor | Keys | ow.Size):
+                return NotImplemented
+            else:
+                parts.append(_key_for(leaf))
+        try:
+            caller = self._callers.get(key := tuple(parts))
+        except TypeError as error:
+            raise TypeError(f"from_jax: an argument that is static, or is no array, has an {error}") from None
+        if type(caller) is _ByValue:
+            caller = self._callers.get((key, *[key_of(leaves[n]) for n in caller.positions]))
+        if type(caller) is not _Caller:
+            caller = self._new_caller(leaves, tree, key)
+        return caller.call(leaves)
+
+    def _new_caller(self, leaves: list[Any], tree: Any, key: Any) -> _Caller:
+        def signature(fed: Sequence[int]) -> Any:
+            types = {n: aval_of(leaves[n]) for n in fed}
+            return tree, trace_context(), *(types.get(n) or key_of(leaf) for n, leaf in enumerate(leaves))
+
+        program = next(filter(None, map(self._programs.get, map(signature, choices(leaves)))), None)
+        if program is None:
+            program = _Program(trace(self._function, leaves, tree))
+            _keep(self._programs, signature(program.traced.fed), program)
+        fed = set(program.traced.fed)
+        if needed := [n for n, leaf in enumerate(leaves) if n not in fed and isinstance(leaf, NUMBERS)]:
+            _keep(self._callers, key, _ByValue(needed))
+            key = (key, *[key_of(leaves[n]) for n in needed])
+        _keep(self._callers, key, caller := _Caller(program, leaves))
+        return caller
+
+
+def _key_for(leaf: Any) -> Any:
+    kind = type(leaf)
+    if kind is TypedNdArray:
+        return kind, leaf.aval
+    if kind is PRNGKeyArray:
+        return kind, leaf._impl.name, leaf._base_array.aval
+    if isinstance(leaf, jax.core.Tracer):
+        raise TypeError("from_jax: JAX is tracing an argument: to call opweave from JAX, use ow.to_jax")
+    return (kind, leaf.shape, leaf.dtype) if is_data(leaf) else (kind, leaf)
+
+
+def _keep(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(cache) >= _MAX_TRACES:
+        cache.pop(next(iter(cache)), None)
+    cache[key] = value

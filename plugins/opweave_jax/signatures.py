@@ -1,0 +1,130 @@
+"""A call's arguments as JAX sees them, and the trace of a function for them.
+
+Arrays, tensors and keys are traced. Other objects, such as the functions in an Equinox module, are static.
+Python numbers are traced as under `jax.jit`, unless static objects show that the call is one for
+`equinox.filter_jit`, or the function needs their values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+import opweave as ow
+from opweave_jax.avals import dtype_of
+from opweave_jax.errors import UnsupportedError
+from opweave_jax.sources import current_line
+from opweave_jax.tracing import Flat
+from opweave_jax.trees import Keys
+
+NUMBERS = (bool, int, float, complex)
+_ARRAYS = (np.ndarray, np.generic, jax.Array)
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """An argument that is passed as it is, and is not taken apart."""
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and key_of(self.value) == key_of(other.value)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+def key_of(value: Any) -> Any:
+    """Tell apart what is equal but acts otherwise: 1, 1.0 and True, or 0.0 and -0.0."""
+    if type(value) is tuple:
+        return tuple(map(key_of, value))
+    return type(value), repr(value) if type(value) in (float, complex) else value
+
+
+def is_data(leaf: Any) -> bool:
+    return isinstance(leaf, (*_ARRAYS, ow.Tensor, Keys, ow.Size)) or ow.is_dynamic(leaf)
+
+
+def aval_of(leaf: Any) -> Any:
+    """Return the type that JAX gives an argument. Sizes that wait for the feeds are opweave's."""
+    if isinstance(leaf, Keys):
+        return jax.core.ShapedArray(tuple(map(int, leaf.shape)), leaf.dtype)
+    if isinstance(leaf, ow.Tensor):
+        dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+        weak = ow.importing.is_number(leaf) and not ow.dtypes.is_bool(dtype)
+        return jax.core.ShapedArray(tuple(map(int, leaf.shape)), dtype, weak_type=weak)
+    found = jax.typeof(leaf)
+    try:
+        dtype_of(found.dtype)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"from_jax: in an argument, {error}, at {current_line()}") from None
+    return jax.core.ShapedArray(found.shape, found.dtype, weak_type=found.weak_type)
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A function's jaxpr for one call, and the way from its results back to a tree."""
+
+    fed: Sequence[int]  # the positions of the leaves that are its arguments
+    flat: Flat
+    jaxpr: Any
+    structure: Any
+    static: Sequence[tuple[int, Any]]  # the results that are no arrays, with their positions
+
+    def nested(self, results: list[Any]) -> Any:
+        for position, value in self.static:
+            results.insert(position, value)
+        return self.structure.unflatten(results)
+
+
+def choices(leaves: Sequence[Any]) -> Iterator[tuple[int, ...]]:
+    """Yield the positions of the leaves to trace, with fewer of the Python numbers each time."""
+    has_objects = not all(is_data(leaf) or isinstance(leaf, (*NUMBERS, Static, str)) for leaf in leaves)
+    kinds: list[tuple[type, ...]] = [()] if has_objects else [NUMBERS, (float, complex), ()]
+    found = (tuple(n for n, x in enumerate(leaves) if is_data(x) or isinstance(x, kind)) for kind in kinds)
+    return iter(dict.fromkeys(found))
+
+
+def trace(
+    function: Callable[..., Any], leaves: Sequence[Any], tree: Any, type_of: Callable[[Any], Any] = aval_of
+) -> Traced:
+    """Trace `function` on the `(args, kwargs)` that have these leaves and this structure."""
+    *earlier, last = choices(leaves)
+    for fed in earlier:
+        try:
+            return _trace(function, leaves, tree, fed, type_of)
+        except (TypeError, IndexError, ValueError):  # if no number is to blame, the last try fails too
+            continue
+    return _trace(function, leaves, tree, last, type_of)
+
+
+def _trace(
+    function: Callable[..., Any],
+    leaves: Sequence[Any],
+    tree: Any,
+    fed: Sequence[int],
+    type_of: Callable[[Any], Any],
+) -> Traced:
+    traced = set(fed)
+    held = {n: x.value if isinstance(x, Static) else x for n, x in enumerate(leaves) if n not in traced}
+    # A number that went in as a setting may come out again inside the same object.
+    kinds = _ARRAYS if any(isinstance(leaves[n], NUMBERS) for n in held) else (*_ARRAYS, *NUMBERS)
+    count, nestings = len(leaves), []
+
+    def call(*arrays: Any) -> list[Any]:
+        given = held | dict(zip(fed, arrays, strict=True))
+        args, kwargs = tree.unflatten(map(given.__getitem__, range(count)))
+        results, structure = jax.tree.flatten(function(*args, **kwargs))
+        nestings.append((structure, [(n, y) for n, y in enumerate(results) if not isinstance(y, kinds)]))
+        return [y for y in results if isinstance(y, kinds)]
+
+    flat = Flat(name_of(function), call, [type_of(leaves[n]) for n in fed])
+    return Traced(fed, flat, flat.traced(), *nestings[0])
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
