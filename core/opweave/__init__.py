@@ -67,6 +67,7 @@ from opweave.kinds.subscripts import Element, IndexAlgebra, Operand, Subscript, 
 from opweave.numerics.report import NumericsError
 from opweave.randomness.draws import random_streams
 from opweave.randomness.seeds import RandomStream, host_rng, seed
+from opweave.transforms import importing
 from opweave.transforms.branches import checkpoint, cond, switch
 from opweave.transforms.derivatives import grad, jvp, value_and_grad, vjp
 from opweave.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
@@ -159,6 +160,7 @@ __all__ = [
     "gradients",
     "hessian",
     "host_rng",
+    "importing",
     "index_map",
     "input",
     "is_dynamic",

@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import Enum
 from itertools import islice
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 MAX_DEPTH = 100
 Path = tuple[Any, ...]
@@ -30,6 +30,21 @@ _leaf_types: set[type] = set()  # those known not to be nodes
 _data_types: set[type] = set()  # those of them that are never static
 _dataclasses: dict[type, _Fields] = {}
 _nodes: set[type] = set()  # the classes that optree has been told of
+_libraries: list[TreeLibrary] = []
+
+
+class TreeLibrary(Protocol):
+    """Another framework's registry of the classes that are trees."""
+
+    def has(self, kind: type, /) -> bool: ...
+
+    def taken_apart(self, instance: Any, /) -> tuple[Any, Any]:
+        """Return the children, and a structure that compares and hashes by value."""
+
+    def put_together(self, structure: Any, children: Any, /) -> Any: ...
+
+    def static_fields(self, instance: Any, /) -> Collection[str]:
+        """Return the fields of a dataclass that the framework does not take for children."""
 
 
 class Static:
@@ -260,6 +275,14 @@ def register_tree_node(
     return cls
 
 
+def register_tree_library(library: TreeLibrary) -> None:
+    """Make trees of the classes that another framework has registered, as they are met."""
+    with _registering:
+        _libraries.append(library)
+        _leaf_types.clear()
+        _data_types.clear()
+
+
 def is_record(value: Any) -> bool:
     """Whether `value` is a dataclass that `flatten` has taken apart field by field."""
     return type(value) in _dataclasses
@@ -307,7 +330,7 @@ def _flattened(value: Any, is_leaf: Callable[[Any], bool] | None) -> tuple[list[
             known = len(_nodes)
             leaves, spec = _optree().tree_flatten(value, is_leaf, namespace=_NAMESPACE)
             if not _leaf_types.issuperset(map(type, leaves)):
-                _classify(set(map(type, leaves)) - _leaf_types)
+                _classify({type(leaf): leaf for leaf in leaves if type(leaf) not in _leaf_types})
             if len(_nodes) == known:
                 break
         if spec.num_nodes - spec.num_leaves <= MAX_DEPTH or _layout(spec).depth <= MAX_DEPTH:
@@ -318,17 +341,21 @@ def _flattened(value: Any, is_leaf: Callable[[Any], bool] | None) -> tuple[list[
     raise ValueError(f"containers are nested more than {MAX_DEPTH} deep")
 
 
-def _classify(kinds: set[type]) -> None:
-    """Tell optree of the dataclasses and subclasses of dict among these, and note the others as leaves."""
+def _classify(instances: dict[type, Any]) -> None:
+    """Tell optree of the classes among these that are trees, and note the others as leaves."""
     with _registering:
         if len(_leaf_types) > _MAX_TYPES:
             _leaf_types.clear()
             _data_types.clear()
-        for kind in kinds - _nodes:
-            if issubclass(kind, dict):
+        for kind in instances.keys() - _nodes:
+            library = next((library for library in _libraries if library.has(kind)), None)
+            if library and not _is_plain_dataclass(kind):
+                _register(kind, library.taken_apart, library.put_together)
+            elif issubclass(kind, dict):
                 _register(kind, _dict_parts, lambda keys, values: dict(zip(keys, values, strict=True)))
             elif _is_plain_dataclass(kind):
                 _dataclasses[kind] = fields = _Fields(kind)
+                fields.static.update(library.static_fields(instances[kind]) if library else ())
                 _register(kind, fields.taken_apart, fields.put_together)
             else:
                 _data_types.update([kind] if _is_data_type(kind) else [])

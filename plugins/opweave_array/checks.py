@@ -19,9 +19,11 @@ def within_kind(updates: Tensor, x: Tensor) -> Tensor:
 
 
 @ow.elementwise(types=lambda _holds, **_: (bool, bool))
-def require(holds: Any, *, message: str) -> Any:
-    """True, or a ValueError with `message` if `holds` is false."""
+def require(holds: Any, *, message: str, runtime: bool = False) -> Any:
+    """True, or a ValueError with `message` if `holds` is false. With `runtime` it is a RuntimeError."""
     if not holds:
+        if runtime:
+            raise RuntimeError(message)
         raise ValueError(message)
     return holds
 
@@ -31,10 +33,13 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(np.array(True), message="never shown", expect=np.array(True))
 
 
-def required(x: Tensor, condition: Tensor, message: str) -> Tensor:
-    """`x`, whose computation raises a ValueError with `message` unless all of `condition` holds."""
+def required(x: Tensor, condition: Tensor, message: str, *, runtime: bool = False) -> Tensor:
+    """`x`, whose computation raises a ValueError with `message` unless all of `condition` holds.
+
+    With `runtime` the error is a RuntimeError.
+    """
     x = ow.as_tensor(x)
-    return ow.where(ow.routing(require(ow.all(condition), message)), x, np.zeros((), x.dtype))
+    return ow.where(ow.routing(require(ow.all(condition), message, runtime)), x, np.zeros((), x.dtype))
 
 
 @ow.op

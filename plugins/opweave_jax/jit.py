@@ -26,14 +26,15 @@ _flatten = jax.tree_util.default_registry.flatten
 class _Program:
     """The compiled function for one signature."""
 
-    def __init__(self, traced: Traced) -> None:
+    def __init__(self, traced: Traced, names: Sequence[str]) -> None:
         def function(*xs: ow.Tensor) -> list[ow.Tensor]:
             return rules.imported(traced.flat, traced.jaxpr, xs)
 
         function.__name__ = traced.flat.name
         specs = map(spec_of, traced.flat.avals)
         examples = (np.broadcast_to(np.zeros((), spec.dtype), spec.shape) for spec in specs)
-        self.traced, self.run = traced, ow.importing.compiled_for(function, *examples)
+        self.traced = traced
+        self.run = ow.importing.compiled_for(function, examples, (names[n] for n in traced.fed))
         results = enumerate(traced.jaxpr.out_avals)
         self.restored = [(n, y) for n, y in results if y.weak_type or y.dtype not in ow.dtypes.DTYPES]
 
@@ -115,7 +116,7 @@ class Compiled:
 
         program = next(filter(None, map(self._programs.get, map(signature, choices(leaves)))), None)
         if program is None:
-            program = _Program(trace(self._function, leaves, tree))
+            program = _Program(trace(self._function, leaves, tree), _leaf_names(self._function, tree))
             _keep(self._programs, signature(program.traced.fed), program)
         fed = set(program.traced.fed)
         if needed := [n for n, leaf in enumerate(leaves) if n not in fed and isinstance(leaf, NUMBERS)]:
@@ -123,6 +124,13 @@ class Compiled:
             key = (key, *[key_of(leaves[n]) for n in needed])
         _keep(self._callers, key, caller := _Caller(program, leaves))
         return caller
+
+
+def _leaf_names(function: Callable[..., Any], tree: Any) -> list[str]:
+    """Return names such as `x` and `params.dense.kernel` for the leaves of `(args, kwargs)`."""
+    parts = jax.tree.flatten_with_path(tree.unflatten([0] * tree.num_leaves))[0]
+    keys = ([getattr(k, "idx", getattr(k, "key", getattr(k, "name", k))) for k in path] for path, _ in parts)
+    return ow.importing.names_at(function, map(tuple, keys))
 
 
 def _key_for(leaf: Any) -> Any:

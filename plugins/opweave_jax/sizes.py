@@ -131,7 +131,5 @@ def _result_types(
             return traced, specs_of(traced, lambda _: None)
         except Exception as error:
             errors.append(error)
-    errors[0].add_note(
-        f"ow.from_jax tried the sizes {_TRIAL_SIZES} for {unknown}: give the inputs fixed sizes."
-    )
+    errors[0].add_note(f"ow.from_jax tried {_TRIAL_SIZES} for {unknown}: give the inputs fixed sizes.")
     raise errors[0]

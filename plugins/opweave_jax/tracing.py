@@ -45,7 +45,7 @@ def _struct(aval: Any) -> jax.ShapeDtypeStruct:
 def _require_a_value(const: Any) -> None:
     if isinstance(const, jax.core.Tracer):
         raise UnsupportedError(
-            f"the function closes over a value that JAX is tracing: pass it as an argument, at {current_line()}"
+            f"the function reads a value that JAX is tracing: pass it as an argument, at {current_line()}"
         )
     if isinstance(const, jax.Ref):
         raise UnsupportedError(f"a jax.Ref from outside the function is not supported, at {current_line()}")

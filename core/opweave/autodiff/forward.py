@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.autodiff.cotangents import Cotangent, cotangent_for
+from opweave.autodiff.foreign import Foreign
 from opweave.autodiff.overrides import overriding
 from opweave.autodiff.reverse import (
     checked_for_captures,
@@ -93,6 +94,9 @@ def tangents_for(ys: Sequence[Tensor], given: Mapping[Tensor, Tensor], held: Con
 
 def _derivative(node: Tensor, reached: set[Tensor]) -> _Linear:
     op: Any = node.op
+    if isinstance(op, Foreign):
+        xs = node.inputs[: op.arguments]
+        return _Linear(xs, lambda tangents: op.rules.tangents(xs, tangents))
     if getattr(op, "tangent_rule", None) is not None and not overriding(node, current().overrides):
         return _declared(node)
     if node.body is not None and is_transparent(node):

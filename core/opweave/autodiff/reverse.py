@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opweave.autodiff.cotangents import Cotangent, Masked, cotangent_for, fit, is_branch, mask_for, total
+from opweave.autodiff.foreign import Foreign
 from opweave.autodiff.masks import confined
 from opweave.autodiff.overrides import overriding
 from opweave.dtypes import is_inexact
@@ -230,6 +231,8 @@ def through(node: Tensor, cotangent: Cotangent, reached: set[Tensor]) -> Iterato
 def through_results(
     node: Tensor, cotangents: list[Cotangent | None], reached: set[Tensor]
 ) -> Iterator[tuple[Any, Cotangent]]:
+    if isinstance(node.op, Foreign):
+        node = node.op.narrowed(node, list(map(bool, cotangents)), [x in reached for x in node.inputs])
     if isinstance(node.op, RegionOp):
         yield from _through_regions(node, node.op, cotangents, reached)
     elif node.body is not None and is_transparent(node):

@@ -179,6 +179,8 @@ class Specialiser(Rewriter):
         return resolve(value, self._lookup)
 
     def expansion(self, op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor | None:
+        if self.batched and op.batches_unlowered:
+            return None
         if not isinstance(op, RegionOp):
             return super().expansion(op, inputs, attrs)
         return op.specialised(self, inputs, attrs)

@@ -21,6 +21,7 @@ class NodeType:
     prefers_reverse: Any = False
     why_not_finite: str | None = None  # what `check_numerics` says if a NaN or an infinity begins in it
     observes = False  # its effect only looks at its first input, which is its result
+    batches_unlowered = False  # under `vmap` its batch rule applies, though it has a lowering
     has_symbolic_attrs = True  # its attributes may hold sizes that wait for the feeds
     version = 1
     upgrades: Mapping[int, Callable[..., Any]] = {}  # from the attributes of an earlier version

@@ -123,6 +123,7 @@ class Region:
 def has_users_rule(node: Tensor) -> bool:
     """Say whether a node's gradient rule may be other than a derivative, as one that clips is."""
     declared = getattr(node.op, "gradient_rule", None) is not None and node.op.plugin is None
+    declared = declared and not getattr(node.op, "is_derivative", False)
     return declared or node.op in (node.info.overrides or ())
 
 

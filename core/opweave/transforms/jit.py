@@ -48,6 +48,7 @@ from opweave.trees import Static, Tree, flatten_all
 _MAX_TRACES, _PLAIN_DEPTH = 256, 3
 _NUMBERS = {kind: WIDE[kind] for kind in (int, float, complex)}
 _STRINGS = frozenset({str})
+_OWN_JIT = "_own_jit"  # an attribute of a function
 _OBJECT = "an object"  # in a key, where its snapshot tells the rest
 
 
@@ -81,6 +82,7 @@ class Jitted:
         self._shares_traces = device == HOST_DEVICE  # among shapes
         self._shapes: dict[Any, Shapes] = {}  # by all else about the arguments, the last used last
         self._records = Records()
+        self._input_names: dict[int, str] = {}  # by the positions of the leaves
         self._inlines = False  # even on constant tensors it has to become a part of their graph
         self._snapshot = Snapshot()  # ops read the same globals in every trace
         self._last_objects: Any = None  # their state in the last trace
@@ -93,7 +95,7 @@ class Jitted:
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        return Jitted, (self._function, self._numbers, self._names, self._device)
+        return _jitted, (self._function, self._numbers, self._names, self._device)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -263,7 +265,7 @@ class Jitted:
         try:
             with tracing() as effects:
                 args, kwargs = tree.fill(
-                    stand_in(leaf, f"argument {number}", given, shape_for)
+                    stand_in(leaf, self._input_names.get(number, f"argument {number}"), given, shape_for)
                     if _is_fed(leaf)
                     else _unwrapped(leaf)
                     for number, leaf in enumerate(leaves)
@@ -292,6 +294,48 @@ class Jitted:
         run = function if results.are_plain else lambda *feeds: results.restored(function(*feeds))
         pure = len(function.inputs) == len(given) and not function.variables and self._device == HOST_DEVICE
         return run, Ranges(list(given), needed) if needed else None, pure, guard
+
+
+class _OwnJit(NamedTuple):
+    function: Callable[..., Any]  # and not a wrapper that has copied its attributes
+    make: Callable[[set[int], set[str]], Callable[[Any, Any], Any]]
+
+
+class _Delegating(Jitted):
+    """Of a function that takes its arguments apart, and keeps its traces, by another framework's rules."""
+
+    def __init__(self, function: Any, numbers: Iterable[int], names: Iterable[str], device: str) -> None:
+        super().__init__(function, numbers, names, device)
+        self._own = getattr(function, _OWN_JIT).make(self._numbers, self._names)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_tracing() or (found := self._own(args, kwargs)) is NotImplemented:
+            return super().__call__(*args, **kwargs)
+        return found
+
+
+def with_own_jit(function: Any, make: Callable[[set[int], set[str]], Callable[[Any, Any], Any]]) -> Any:
+    """Have `ow.jit(function)` hand its calls on the CPU to `make(static positions, static names)`.
+
+    That takes a call's `args` and `kwargs`, and gives its results, or `NotImplemented` for tensors.
+    """
+    setattr(function, _OWN_JIT, _OwnJit(function, make))
+    return function
+
+
+def compiled_for(
+    function: Callable[..., Any], arrays: Iterable[np.ndarray], names: Iterable[str]
+) -> Callable[..., Any]:
+    """Return what `ow.jit(function)` runs for arrays like these, with no look-up before, and named inputs."""
+    jitted = Jitted(function, (), (), HOST_DEVICE)
+    jitted._input_names = dict(enumerate(names))
+    return jitted._traced(*flatten_all((list(arrays), {}))).run
+
+
+def _jitted(function: Any, numbers: Iterable[int], names: Iterable[str], device: str) -> Jitted:
+    own = getattr(function, _OWN_JIT, None)
+    delegates = isinstance(own, _OwnJit) and own.function is function and device == HOST_DEVICE
+    return (_Delegating if delegates else Jitted)(function, numbers, names, device)
 
 
 def _plain_key(items: Any, arrays: list[Any], depth: int = 0) -> Any:
@@ -403,5 +447,5 @@ def jit(
     """
     numbers = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
     names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
-    wrap = functools.partial(Jitted, numbers=numbers, names=names, device=device)
+    wrap = functools.partial(_jitted, numbers=numbers, names=names, device=device)
     return wrap if function is None else wrap(function)

@@ -47,6 +47,6 @@ def _(y: Tensor, bins: Tensor, *, count: Any) -> Tensor:
 
 
 @rule("require")
-def _(y: Tensor, _holds: Tensor, *, message: str) -> Tensor:
+def _(y: Tensor, _holds: Tensor, *, message: str, runtime: bool = False) -> Tensor:
     """A model cannot raise, so the check passes."""
     return ow.ones(y.shape, bool)
