@@ -1,6 +1,8 @@
 """Compares an imported function with JAX's own results."""
 
 import jax
+import jax.ad_checkpoint
+import jax.extend.core
 import numpy as np
 
 import opweave as ow
