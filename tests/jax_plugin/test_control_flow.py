@@ -56,7 +56,7 @@ def sharded(x):
 
 
 def by_platform(x):
-    return lax.platform_dependent(x, tpu=lambda v: lax.rng_uniform(v[0], v[1], ()), cpu=lambda v: v @ v)
+    return lax.platform_dependent(x, tpu=lambda v: v.astype("bfloat16").sum(dtype=v.dtype), cpu=lambda v: v @ v)
 
 
 def newton(a):
@@ -73,7 +73,8 @@ def test_derivatives(function, transform):
 
 @pytest.mark.parametrize("function", [scanned, branched, checkpointed])
 def test_transforms_inside_the_import(function):
-    checks.check(checks.gradient_for_each(jax, function), X)
+    with jax.enable_x64(True):
+        checks.check(checks.gradient_for_each(jax, function), X.astype("float64") / 2)
 
 
 def test_examples_of_a_while_loop_stop_at_their_own_steps():

@@ -98,7 +98,7 @@ def test_a_reverse_rule(transform):
     checks.check_transformed(transform, with_vjp, X)
 
 
-@pytest.mark.parametrize("transform", [checks.value_and_grad, checks.hessian])
+@pytest.mark.parametrize("transform", [checks.value_and_grad, checks.tangent, checks.second_gradient])
 @pytest.mark.parametrize("function", [with_linear_solve, with_root, with_linear_call, with_a_primitive])
 def test_implicit_rules_and_those_of_primitives(function, transform):
     checks.check_transformed(transform, function, X)
@@ -178,7 +178,7 @@ def test_a_primitive_with_only_a_python_implementation_runs_on_the_host():
 def test_common_rules_fuse_and_are_saved(tmp_path):
     x = ow.input("x", (3,))
     function = ow.compile([x], ow.value_and_grad(ow.from_jax(with_jax_rules))(x))
-    ow.save(tmp_path / "model.ow", function)
+    ow.save(function, tmp_path / "model.ow")
     checks.assert_same(ow.load(tmp_path / "model.ow")(X), jax.value_and_grad(with_jax_rules)(X))
     chain = ow.compile([x], ow.from_jax(lambda v: jax.nn.softplus(jax.nn.relu(v) - 1) * 2)(x))
     chain.start_timing()

@@ -173,7 +173,7 @@ def test_named_sizes(polymorphic, tmp_path):
         rows = np.linspace(-1, 1, 3 * n, dtype="float32").reshape(n, 3)
         checks.assert_same(function(rows), [f(rows, 2.0), jax.grad(lambda v: f(v, 2.0).sum())(rows)])
     with pytest.raises(TypeError, match="once its sizes are known"):
-        ow.save(tmp_path / "model.ow", function)
+        ow.save(function, tmp_path / "model.ow")
 
 
 def test_scopes_and_lines():
