@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,10 +20,11 @@ from opweave.compiler.regions import (
     dependents,
     stand_in,
 )
+from opweave.compiler.specialise import Specialiser
 from opweave.graph import indices
 from opweave.graph.indices import ALWAYS, Axis, Index, Table, along, axes_of, offset_along
 from opweave.graph.leaves import CONSTANT, as_tensor
-from opweave.graph.node_type import OUTPUT, results
+from opweave.graph.node_type import OUTPUT, bundle, results
 from opweave.graph.source_info import At
 from opweave.graph.spec import Spec, normalize_axes, normalize_axis
 from opweave.graph.tensor import Tensor, walk
@@ -33,6 +35,9 @@ from opweave.kinds.general import stack_rank_of
 from opweave.registry import core_ops
 
 _MAX_NESTING = 16  # views and masks through which a sum over the batch is moved
+
+# Whether another `vmap` lies around the one that is being batched.
+batched_again = ContextVar("batched again", default=False)
 
 
 class Value(NamedTuple):
@@ -103,6 +108,8 @@ class Batch:
         if node.op is CONSTANT:
             return Value(node, False)
         operands: list[Value] = [self._values[x] for x in node.inputs]
+        if node.op.batches_unlowered:
+            return self._unlowered(node, operands)
         if not any(value.batched for value in operands):
             inputs = tuple(value.tensor for value in operands)
             return _each(results(Tensor(node.op, inputs, node.attrs, node.specs or node.spec)), False)
@@ -172,6 +179,16 @@ class Batch:
         if [getattr(y, "spec", None) for y in ys] != wanted:
             raise TypeError(f"the batch rule of {op.name} must give {wanted}, not {found!r}")
         return tuple(map(self._from_leading, ys)) if node.specs else self._from_leading(ys[0])
+
+    def _unlowered(self, node: Tensor, operands: Sequence[Value]) -> Any:
+        """Its batch rule and its lowering may loop or branch, so they are specialised here and now."""
+        inputs, batched = tuple(value.tensor for value in operands), any(value.batched for value in operands)
+        found = self._by_its_own_rule(node, operands) if batched else node.op.apply(inputs, node.attrs)
+        specialiser = Specialiser((), (), {})
+        specialiser.batched = batched_again.get()
+        specialiser.done.update({x: x for x in inputs})
+        ys = specialiser.rewrite(bundle(found if node.specs else [found])).inputs
+        return _each(ys if node.specs else ys[0], batched)
 
     def _one_by_one(self, node: Tensor, operands: Sequence[Value]) -> Any:
         """Run the node in a loop over the examples."""

@@ -87,7 +87,7 @@ class Rewriter:
     def expansion(self, op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor | None:
         if op is SIZE and dynamic_in([attrs["value"]]):
             return dynamic_value(attrs["value"], attrs["dtype"])
-        return op.expand(inputs, attrs)
+        return None if op.batches_unlowered else op.expand(inputs, attrs)
 
     def primitive(self, tensor: Tensor, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor:
         # Effects run in the order of their making, so all are made anew.

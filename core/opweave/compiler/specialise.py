@@ -179,8 +179,8 @@ class Specialiser(Rewriter):
         return resolve(value, self._lookup)
 
     def expansion(self, op: NodeType, inputs: tuple[Tensor, ...], attrs: Mapping[str, Any]) -> Tensor | None:
-        if self.batched and op.batches_unlowered:
-            return None
+        if op.batches_unlowered and not self.batched:
+            return op.expand(inputs, attrs)
         if not isinstance(op, RegionOp):
             return super().expansion(op, inputs, attrs)
         return op.specialised(self, inputs, attrs)

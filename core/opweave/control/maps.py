@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opweave.autodiff.cotangents import Cotangent
-from opweave.compiler.batching import Batch, Value
+from opweave.compiler.batching import Batch, Value, batched_again
 from opweave.compiler.regions import Argument, LoopParts, dependents, stand_in
 from opweave.compiler.scopes import Scope
 from opweave.control.derived import (
@@ -80,7 +80,11 @@ class _Map(RegionOp):
         ]
         # Further results, which nothing picks, carry the effects into the batch.
         effects = [results(node)[0] if node.specs else node for node in scope.effects]
-        found = _for_each(size, examples, scope.captured, [*effects, *ys[:stacked]], ys[stacked:])
+        token = batched_again.set(specialiser.batched)
+        try:
+            found = _for_each(size, examples, scope.captured, [*effects, *ys[:stacked]], ys[stacked:])
+        finally:
+            batched_again.reset(token)
         return bundle([*found[len(effects) :], *found[: len(effects)]])
 
     def pull_back(self, node: Tensor, upstream: Sequence[Any], wanted: Sequence[bool]) -> Sequence[Any]:
