@@ -44,7 +44,7 @@ from opweave.graph.dynamic import hint as size_hint
 from opweave.graph.dynamic import is_dynamic
 from opweave.graph.leaves import as_tensor, as_tensors, constant, default_floats, input
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
-from opweave.graph.source_info import device, scope, source_line
+from opweave.graph.source_info import device, gradient_of, scope, source_line
 from opweave.graph.spec import Spec, as_size, broadcast_shapes, normalize_axes, normalize_axis
 from opweave.graph.state import with_update
 from opweave.graph.tensor import ARRAY_API_VERSIONS as _ARRAY_API_VERSIONS
@@ -73,6 +73,7 @@ from opweave.transforms.derivatives import grad, jvp, value_and_grad, vjp
 from opweave.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
 from opweave.transforms.jit import jit
 from opweave.transforms.loops import fori_loop, scan, while_loop
+from opweave.transforms.residuals import cut
 from opweave.transforms.slices import IndexedSlices
 from opweave.transforms.snapshots import Watcher
 from opweave.transforms.vmap import vmap
@@ -145,6 +146,7 @@ __all__ = [
     "constant",
     "contraction",
     "custom_gradient",
+    "cut",
     "cython_function",
     "default_floats",
     "device",
@@ -157,6 +159,7 @@ __all__ = [
     "fori_loop",
     "from_bits",
     "grad",
+    "gradient_of",
     "gradients",
     "hessian",
     "host_rng",

@@ -9,5 +9,8 @@ runtime/   the tape's records, the native code that walks them, and the workers
 """
 
 from opweave_cpu.building import Cpu
+from opweave_cpu.runtime.pool import OpenMpThreads
+
+__all__ = ["OpenMpThreads", "device"]
 
 device = Cpu()

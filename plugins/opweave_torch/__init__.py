@@ -37,7 +37,7 @@ def from_torch(module: Any, example_args: Any = (), example_kwargs: Any = None, 
 
 
 def fallbacks() -> Any:
-    """Give a `with` block a list of all that `torch.compile` leaves to PyTorch in it, in place of warnings."""
+    """Give a `with` block a list of what `torch.compile` leaves to PyTorch in it, in place of warnings."""
     return _module("fallback", "torch.fallbacks").recorded()
 
 

@@ -1,37 +1,91 @@
-"""`torch.compile(model, backend="opweave")`."""
+"""`torch.compile(model, backend="opweave")`.
+
+AOTAutograd makes Dynamo's graph functional, and adds its gradients by PyTorch's own rules. It would then cut
+that joint graph in two. Here the whole is converted first, so that opweave decides what is saved, and how.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._functorch.aot_autograd import aot_module_simplified
+from torch._dynamo.utils import flatten_graph_inputs
+from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._functorch.partitioners import default_partition
+from torch.utils import _pytree as pytree
 
-import opweave as ow
-from opweave_torch import fallback
-from opweave_torch.interpreter import Interpreter
-from opweave_torch.sizes import Sizes
+from opweave_torch.backward import without_zero_gradients
+from opweave_torch.dtypes import require_supported
+from opweave_torch.errors import UnsupportedError
+from opweave_torch.fallback import Fallback, report
+from opweave_torch.origins import Origin, origin_of
+from opweave_torch.partition import Options, Partition
 
 
-def backend(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-    return aot_module_simplified(module, examples, fw_compiler=_compiled, bw_compiler=_compiled)
+def backend(
+    module: torch.fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Compile a graph that Dynamo has captured. `mode` tunes Inductor, and has no effect here."""
+    known = [field.name for field in dataclasses.fields(Options)]
+    if unknown := sorted(set(options or ()) - set(known)):
+        raise ValueError(f"the backend opweave has no option {unknown[0]!r}, only {' and '.join(known)}")
+    chosen = Options(**(options or {}))
+    if any(isinstance(x, list | tuple | dict) for x in examples):
+        return flatten_graph_inputs(module, examples, lambda *flat: backend(*flat, options=options))
+    origin = next((origin_of(node) for node in module.graph.nodes if node.op.startswith("call")), Origin())
+    try:
+        for node in module.graph.nodes:
+            _require_supported(node)
+        return _compiled(module, examples, str(origin), chosen)
+    except UnsupportedError as error:
+        if not chosen.fallback:
+            raise
+        report(Fallback("the whole graph", str(error), error.origin or origin))
+        return module.forward
 
 
-def _compiled(module: torch.fx.GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
-    sizes, key = Sizes(), ow.input("key", (2,), "uint64")
-    nodes = module.graph.find_nodes(op="placeholder")
-    inputs = [ow.input(x.name, (s := sizes.spec(x.meta["val"])).shape, s.dtype) for x in nodes]
-    interpreter = Interpreter(sizes, lambda: key, strict=False)
-    outputs = list(interpreter.run(module, inputs))
-    function = ow.compile([*inputs, key], [outputs, interpreter.effects])
-    for found in interpreter.fallbacks:
-        fallback.report(found)
+def _require_supported(node: Any) -> None:
+    try:
+        for fake in pytree.tree_leaves(node.meta.get("example_value")):
+            if isinstance(fake, torch.Tensor):
+                require_supported(fake)
+    except UnsupportedError as error:
+        if (origin := origin_of(next(iter(node.users), node) if node.op == "placeholder" else node)).file:
+            error.origin = origin
+        raise
 
-    def run(arguments: list[Any]) -> list[Any]:
-        key = torch.randint(2**62, (2,)).numpy().view("uint64")
-        results, _ = function(*[x.numpy(force=True) for x in arguments], key)
-        return [y if y is None else torch.from_numpy(ow.as_array(y)) for y in results]
 
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+def _compiled(module: Any, examples: Sequence[Any], name: str, options: Options) -> Callable[..., Any]:
+    backwards: list[Any] = []
+
+    def for_training(joint: Any, inputs: Any, *, num_fwd_outputs: int, **hints: Any) -> Any:
+        if not inputs:  # the graph of a `nested_compile_region`, which comes again as a part of the whole
+            return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **hints)
+        weights = set(hints.get("static_lifetime_input_indices") or ())
+        forward, backward = Partition(joint, name, options, num_fwd_outputs).for_training(weights)
+        backwards.append(backward)
+        return forward, backward
+
+    def for_inference(graph: Any, _examples: Any) -> Callable[..., Any]:
+        return _as_it_is(Partition(graph, name, options, None).for_inference())
+
+    function = aot_module_simplified(
+        module,
+        examples,
+        fw_compiler=_as_it_is,
+        bw_compiler=_as_it_is,
+        inference_compiler=for_inference,
+        partition_fn=for_training,
+        keep_inference_input_mutations=True,
+    )
+    return without_zero_gradients(function, backwards[0]) if backwards else function
+
+
+def _as_it_is(module: Any, _examples: Any = None) -> Callable[..., Any]:
+    return torch.compiler.disable(make_boxed_func(module.forward))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
@@ -16,18 +16,12 @@ from opweave_torch.dtypes import numpy_dtype
 from opweave_torch.errors import UnsupportedError
 from opweave_torch.table import Call, current_call
 
-if TYPE_CHECKING:
-    from opweave_torch.interpreter import Interpreter
-
 # PyTorch has checked the call, so any of these means that opweave cannot do it.
 _REFUSALS = (ValueError, TypeError, IndexError, OverflowError, NotImplementedError, ZeroDivisionError)
 
 
-def convert(
-    interpreter: Interpreter, converter: Callable[..., Any], node: Any, arguments: Any, expected: Any
-) -> Any:
-    args, kwargs = _by_schema(node.target, *arguments)
-    call = Call(node, expected, interpreter.new_key, interpreter)
+def convert(converter: Callable[..., Any], call: Call, arguments: Any) -> Any:
+    args, kwargs = _by_schema(call, *arguments)
     try:
         try:
             return _run(converter, call, args, kwargs)
@@ -54,15 +48,16 @@ def _parameters(target: Any) -> list[_Parameter]:
     ]
 
 
-def _by_schema(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    if not isinstance(target, torch._ops.OpOverload):
+def _by_schema(call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    if not isinstance(target := call.node.target, torch._ops.OpOverload):
         return list(args), dict(kwargs)
     positional, named = [], {}
     for position, parameter in enumerate(_parameters(target)):
         value = args[position] if position < len(args) else kwargs.get(parameter.name, parameter.default)
         if "ScalarType" in parameter.kind and type(value) is int:  # a default is the number of its enum
             value = _DTYPES_BY_NUMBER[value]
-        value = _plain(value, is_size="SymInt" in parameter.kind or "int" in parameter.kind)
+        is_size = "int" in parameter.kind.lower() and (target, parameter.name) not in _INDICES
+        value = _plain(value, call.interpreter.sizes.size_of if is_size else None)
         if parameter.by_name:
             named[parameter.name] = value
         else:
@@ -70,42 +65,44 @@ def _by_schema(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tupl
     return positional, named
 
 
+_INDICES = {(torch.ops.aten.select.int, "index")}  # integers that may stay tensors
 _DTYPES_BY_NUMBER = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.half, torch.float]
 
 
-def _plain(value: Any, *, is_size: bool) -> Any:
+def _plain(value: Any, size_of: Callable[[Tensor], Any] | None) -> Any:
     if isinstance(value, list | tuple):
-        return [_plain(item, is_size=is_size) for item in value]
+        return [_plain(item, size_of) for item in value]
     if isinstance(value, torch.dtype):
         return numpy_dtype(value)
-    return ow.size_of(value) if is_size and isinstance(value, Tensor) else value
+    return size_of(value) if size_of and isinstance(value, Tensor) else value
 
 
 def _run(converter: Callable[..., Any], call: Call, args: Any, kwargs: Any) -> Any:
     token = current_call.set(call)
     try:
-        return _fitted(converter(*args, **kwargs), call.expected)
+        return fitted(converter(*args, **kwargs), call.expected)
     finally:
         current_call.reset(token)
 
 
-def _fitted(found: Any, expected: Any) -> Any:
+def fitted(found: Any, expected: Any) -> Any:
     if expected is None or found is None:
         return found
     if isinstance(expected, list):
-        return [_fitted(y, spec) for y, spec in zip(found, expected, strict=True)]
+        return [fitted(y, spec) for y, spec in zip(found, expected, strict=True)]
     y = ow.as_tensor(found, expected.dtype)
-    if type(y) is not Tensor:  # a weak tensor would take the dtype of the next that it meets
+    if type(y) not in (Tensor, ow.Variable):  # a weak tensor would take the dtype of the next that it meets
         y = ow.astype(y, expected.dtype)
     if y.shape == expected.shape:
         return y
-    if y.shape is not None and (
-        y.ndim != len(expected.shape)
-        or any(b is not None and isinstance(a - b, int) and a != b for a, b in zip(y.shape, expected.shape))
-    ):
+    if y.shape is not None and (y.ndim != len(expected.shape) or any(map(_differ, y.shape, expected.shape))):
         raise UnsupportedError(f"its converter gives the shape {y.shape}, not {expected.shape}")
     # Sizes stay in PyTorch's terms, so that those which it knows to be equal are so for us too.
     return y if None in expected.shape else ow.reshape(y, expected.shape)
+
+
+def _differ(found: Any, wanted: Any) -> bool:
+    return wanted is not None and isinstance(found - wanted, int) and found != wanted
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,13 +124,11 @@ def _when_fed(xs: Sequence[Tensor], key: Tensor | None = None, *, sizes: Any, wa
         raise ow.UnknownSizeError
     args, kwargs, expected = _unpacked(xs, sizes, waiting)
     keys = (ow.random.fold_in(key, n) for n in range(2**31))
-    call = Call(waiting.call.node, expected, keys.__next__, waiting.call.interpreter)
-    found, specs = _run(waiting.converter, call, args, kwargs), _specs_in(expected)
-    found = found if isinstance(expected, list) else [found]
-    wanted = [y for y, spec in zip(found, expected if isinstance(expected, list) else specs) if spec]
-    return [
-        ow.zeros(spec.shape, spec.dtype) if y is None else y for y, spec in zip(wanted, specs, strict=True)
-    ]
+    call = replace(waiting.call, expected=expected, new_key=keys.__next__)
+    pairs = zip(
+        *map(pytree.tree_leaves, (_run(waiting.converter, call, args, kwargs), expected)), strict=True
+    )
+    return [ow.zeros(spec.shape, spec.dtype) if y is None else y for y, spec in pairs if spec]
 
 
 @_when_fed.shape

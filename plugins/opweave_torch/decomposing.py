@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,30 @@ def _function_for(target: Any) -> Any:
         return decomposition_table[target]
     if isinstance(target, torch._ops.OpOverload) and target._can_decompose():
         return target.decompose
+    if str(target).startswith(_FOREACH):
+        return functools.partial(_for_each, str(target).removeprefix(_FOREACH).partition(".")[0])
     return None
+
+
+_FOREACH = "aten._foreach_"
+_ON_ONE: dict[str, Any] = {
+    "addcdiv": lambda x, a, b, value=1: x + a / b * value,
+    "addcmul": lambda x, a, b, value=1: x + a * b * value,
+    "copy": torch.ops.aten.copy,
+    "maximum": torch.clamp_min,
+    "minimum": torch.clamp_max,
+    "norm": lambda x, order=2, dtype=None: torch.linalg.vector_norm(x, order, dtype=dtype),
+    "zero": torch.zeros_like,
+}
+
+
+def _for_each(name: str, *args: Any, **kwargs: Any) -> list[Any]:
+    """The optimizers' operators on lists of tensors are the plain ones on each."""
+    count = len(next(x for x in args if isinstance(x, list)))
+    if name.startswith("addc") and isinstance(args[-1], torch.Tensor):  # a factor for each
+        args = (*args[:-1], list(args[-1].unbind()))
+    function = _ON_ONE.get(name) or getattr(torch, name)
+    return [function(*(x[n] if isinstance(x, list) else x for x in args), **kwargs) for n in range(count)]
 
 
 def _signature(leaf: Any) -> Hashable:

@@ -4,6 +4,12 @@
 class UnsupportedError(NotImplementedError):
     """opweave lacks an operator, an option or a dtype. Under `torch.compile`, PyTorch then runs that call."""
 
+    origin: object = None  # the user's line, where the message does not give it
+
+
+class WholeGraphError(UnsupportedError):
+    """A call cannot run apart from the rest of its graph, so PyTorch has to run all of that."""
+
 
 class FallbackWarning(UserWarning):
     """A part of a compiled program runs in PyTorch."""

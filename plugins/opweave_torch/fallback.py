@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 import opweave as ow
 from opweave import Tensor
 from opweave_torch.errors import FallbackWarning
+from opweave_torch.memory import inverse, memory_order
 from opweave_torch.origins import Origin
 
 
@@ -86,23 +87,7 @@ def _operand(array: np.ndarray, order: tuple[int, ...] | None) -> Any:
     """An operator may count on the layout that eager mode would give its argument."""
     if order is None:
         return array.item()
-    return torch.from_numpy(array).permute(order).contiguous().permute(np.argsort(order).tolist())
-
-
-def memory_order(fake: Any) -> tuple[int, ...]:
-    """Return a fake tensor's axes from the outermost in memory to the innermost."""
-    if not isinstance(fake, torch.Tensor):
-        return ()
-    strides = [n if isinstance(n, int) else n.node.hint for n in fake.stride()]
-    sizes = [n if isinstance(n, int) else None for n in fake.shape]
-    axes = list(range(fake.ndim))
-    if None in strides:
-        return tuple(axes)
-    # An axis of one element, or one that repeats, stays where it is.
-    placed = [axis for axis in axes if sizes[axis] not in (0, 1) and strides[axis]]
-    for place, axis in zip(placed, sorted(placed, key=lambda axis: -strides[axis]), strict=True):
-        axes[place] = axis
-    return tuple(axes)
+    return torch.from_numpy(array).permute(order).contiguous().permute(inverse(order))
 
 
 def _host_op(name: str, *, effectful: bool) -> Any:
@@ -122,13 +107,12 @@ def _host_op(name: str, *, effectful: bool) -> Any:
 
 
 _PURE, _EFFECTFUL = _host_op("pytorch", effectful=False), _host_op("pytorch_effect", effectful=True)
-_SCALARS = {bool: "bool", int: "int64", float: "float64"}
 
 
 def in_pytorch(node: Any, args: Any, kwargs: Any, specs: Sequence[ow.Spec]) -> list[Tensor]:
     """Return tensors for the results of a call that PyTorch makes. A call without any gives one bool."""
     leaves, nesting = pytree.tree_flatten((args, kwargs))
-    fakes = pytree.tree_leaves(torch.fx.map_arg(node_arguments(node), lambda x: x.meta.get("val", x)))
+    fakes = pytree.tree_leaves(torch.fx.map_arg((node.args, node.kwargs), lambda x: x.meta.get("val", x)))
     operands = []
     for position, (leaf, fake) in enumerate(zip(leaves, fakes, strict=True)):
         if isinstance(leaf, Tensor | ow.Size):
@@ -136,6 +120,7 @@ def in_pytorch(node: Any, args: Any, kwargs: Any, specs: Sequence[ow.Spec]) -> l
             leaves[position] = _Operand(memory_order(fake) if isinstance(fake, torch.Tensor) else None)
     tags = getattr(node.target, "tags", None)
     pure = specs and tags is not None and torch.Tag.nondeterministic_seeded not in tags
+    pure = pure and not node.meta.get("effectful")
     specs = specs or [ow.Spec((), bool)]
     return list(
         (_PURE if pure and node.target.namespace in ("aten", "prims") else _EFFECTFUL)(
@@ -145,7 +130,3 @@ def in_pytorch(node: Any, args: Any, kwargs: Any, specs: Sequence[ow.Spec]) -> l
             [[axis for axis, n in enumerate(spec.shape) if n is None] for spec in specs],
         )
     )
-
-
-def node_arguments(node: Any) -> tuple[Any, Any]:
-    return node.args, node.kwargs

@@ -13,15 +13,15 @@ from torch.utils import _pytree as pytree
 
 import opweave as ow
 from opweave import Tensor
-from opweave_torch import operators, structure  # noqa: F401 (they fill the table)
-from opweave_torch.calls import convert
+from opweave_torch import control, operators, strided, structure  # noqa: F401 (they fill the table)
+from opweave_torch.calls import convert, fitted
 from opweave_torch.decomposing import Decompositions
 from opweave_torch.dtypes import require_supported
-from opweave_torch.errors import UnsupportedError
+from opweave_torch.errors import UnsupportedError, WholeGraphError
 from opweave_torch.fallback import Fallback, in_pytorch
 from opweave_torch.origins import origin_of
 from opweave_torch.sizes import SYMBOLIC, Sizes
-from opweave_torch.table import converter_for
+from opweave_torch.table import Call, converter_for
 
 _NUMBERS = {torch.SymInt: "int64", int: "int64", torch.SymFloat: "float64", float: "float64"}
 _NUMBERS |= {torch.SymBool: "bool", bool: "bool"}
@@ -41,9 +41,12 @@ class Interpreter:
 
     def run(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> Any:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
-        for node in module.graph.nodes:
-            self.step(node, values)
-        return torch.fx.map_arg(module.graph.output_node().args[0], lambda node: self.value(node, values))
+        with self.sizes.scoped():
+            for node, value in values.items():
+                self._bind_sizes(node.meta.get("val"), value)
+            for node in module.graph.nodes:
+                self.step(node, values)
+            return torch.fx.map_arg(module.graph.output_node().args[0], lambda x: self.value(x, values))
 
     def step(self, node: Any, values: dict[Any, Any]) -> None:
         """Add the value of a node to those of the nodes before it."""
@@ -92,31 +95,39 @@ class Interpreter:
     def _call(self, node: Any, values: dict[Any, Any]) -> Any:
         expected = self._expected(node.meta.get("val"))
         arguments = torch.fx.map_arg((node.args, node.kwargs), lambda x: self.value(x, values))
+        effects, fallbacks = len(self.effects), len(self.fallbacks)
         try:
-            found = self._in_opweave(node, arguments, expected)
+            found = self._in_opweave(node, arguments, expected, values)
         except UnsupportedError as error:
-            if self._open:
+            del self.effects[effects:], self.fallbacks[fallbacks:]
+            if self._open or isinstance(error, WholeGraphError):
                 raise
             if self.strict:
                 raise UnsupportedError(f"{name_of(node.target)}: {error}, at {origin_of(node)}") from error
             self.fallbacks.append(Fallback(name_of(node.target), str(error), origin_of(node)))
             specs, nesting = pytree.tree_flatten(expected)
             results = in_pytorch(node, *arguments, [spec for spec in specs if spec is not None])
-            if not any(specs):
+            if not any(specs) or node.meta.get("effectful"):
                 self.effects += results
+            if not any(specs):
                 return expected
             given = iter(results)
             return pytree.tree_unflatten([spec and next(given) for spec in specs], nesting)
-        if expected is None and found is not None:
+        if (expected is None or node.meta.get("effectful")) and found is not None:
             self.effects += ow.tree_leaves(found)
         return found
 
-    def _in_opweave(self, node: Any, arguments: Any, expected: Any) -> Any:
-        name = name_of(node.target)
+    def _in_opweave(self, node: Any, arguments: Any, expected: Any, values: dict[Any, Any]) -> Any:
+        name, call = name_of(node.target), Call(node, expected, self.new_key, self, values)
         lack = UnsupportedError(f"opweave has no converter for {name if self._open else 'it'}")
         if converter := converter_for(name):
             try:
-                return convert(self, converter, node, arguments, expected)
+                return convert(converter, call, arguments)
+            except WholeGraphError as error:
+                if not self._open:
+                    error.origin = origin_of(node)
+                    raise
+                lack = UnsupportedError(f"{name}: {error}")
             except UnsupportedError as error:
                 lack = UnsupportedError(f"{name}: {error}") if self._open else error
                 lack.__cause__ = error.__cause__
@@ -128,13 +139,12 @@ class Interpreter:
             decomposition = None
         if decomposition is None:
             raise lack
-        leaves, effects = pytree.tree_leaves(arguments), len(self.effects)
+        leaves = pytree.tree_leaves(arguments)
         self._open.append(node.target)
         try:
             found = self.run(decomposition.module, [leaves[n] for n in decomposition.fed])
-            return convert(self, lambda *_, **__: found, node, arguments, expected)
+            return fitted(found, expected)
         except UnsupportedError:
-            del self.effects[effects:]
             if converter:
                 raise lack from lack.__cause__
             raise

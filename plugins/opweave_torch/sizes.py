@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import sympy
@@ -69,11 +70,30 @@ _ON_TENSORS: dict[str, Callable[..., Any]] = {
 
 
 class Sizes:
-    """What each symbol of a graph stands for: an `ow.Size`, or a 0-d tensor if data or the caller decides it."""
+    """What each symbol stands for: an `ow.Size`, or a 0-d tensor if it is no size of an argument."""
 
     def __init__(self) -> None:
         self.symbols: dict[sympy.Symbol, Any] = {}
+        self.used: set[sympy.Symbol] = set()
         self._known: dict[sympy.Expr, Any] = {}
+        self._outside: frozenset[sympy.Symbol] | None = None  # of the loops and branches being built
+
+    @contextlib.contextmanager
+    def scoped(self, *, region: bool = False) -> Iterator[None]:
+        """Forget the symbols that are bound in the block, since a subgraph may be converted again."""
+        before = self.symbols, self._known, self._outside
+        self.symbols, self._known = dict(self.symbols), dict(self._known)
+        if region and self._outside is None:
+            self._outside = frozenset(self.symbols)
+        try:
+            yield
+        finally:
+            self.symbols, self._known, self._outside = before
+
+    def size_of(self, scalar: Tensor) -> Any:
+        if self._outside is not None:
+            raise UnsupportedError("data decides a size inside a loop or a branch")
+        return ow.size_of(scalar)
 
     def size(self, number: Any) -> Any:
         """Return an integer as an int or an `ow.Size`."""
@@ -105,6 +125,7 @@ class Sizes:
     def _symbol(self, symbol: sympy.Symbol) -> Any:
         if symbol not in self.symbols:
             raise UnsupportedError(f"no argument tells the size {symbol}")
+        self.used.add(symbol)
         return self.symbols[symbol]
 
     def _size(self, expression: Any) -> Any:
@@ -120,7 +141,10 @@ class Sizes:
                 found = _ON_SIZES[name](*map(self._size, terms))
             else:
                 found = self._tensor(expression)
-            self._known[expression] = ow.size_of(found) if isinstance(found, Tensor) else found
+            outer = self._outside is None or expression.free_symbols <= self._outside
+            if isinstance(found, Tensor):
+                found = ow.size_of(found) if outer else self.size_of(found)
+            self._known[expression] = found
         return self._known[expression]
 
     def _tensor(self, expression: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""Operators that compute nothing, but tell about sizes and gradients."""
+"""Operators that turn tensors into numbers, and assertions."""
 
 from __future__ import annotations
 
@@ -14,6 +14,16 @@ def _(x: Tensor) -> Tensor:
     return ow.reshape(x, ())
 
 
+@operator("aten.sym_size.int")
+def _(x: Tensor, dim: int) -> Any:
+    return x.shape[dim]
+
+
+@operator("aten._assert_async", "aten._assert_scalar")
+def _(condition: Any, message: str = "an assertion has failed") -> Tensor | None:
+    return None if condition is True else ow.required(True, ow.as_tensor(condition, "bool"), message)
+
+
 @operator("aten.sym_constrain_range", "aten.sym_constrain_range_for_size", "aten._assert_tensor_metadata")
 def _(*_args: Any, **_options: Any) -> None:
-    return None
+    """They only inform the tracer."""

@@ -40,6 +40,7 @@ class Call:
     expected: Any
     new_key: Callable[[], Tensor]
     interpreter: Any  # for operators that hold graphs
+    values: Any  # of the nodes before this one
 
 
 current_call: ContextVar[Call] = ContextVar("the call of an operator")
@@ -72,7 +73,7 @@ def converter_for(overload: str) -> Callable[..., Any] | None:
 
 
 def expected() -> Any:
-    """Return the `ow.Spec` of the current call's result, or a list of them with None for what is no tensor."""
+    """Return the `ow.Spec` of the call's result, or a list of them with None for what is no tensor."""
     return current_call.get().expected
 
 
@@ -91,5 +92,6 @@ def pullback(function: Callable[..., Any], primals: Sequence[Tensor], upstream: 
 
     The nodes that `function` builds are merged with their equals in the forward pass, and so cost nothing.
     """
-    distinct = [x.named("primal") for x in primals]  # one primal may be another, or be computed from it
-    return list(ow.gradients(function(*distinct), distinct, upstream))
+    with ow.gradient_of(None):
+        distinct = [x.named("primal") for x in primals]  # one may be another, or be computed from it
+        return list(ow.gradients(function(*distinct), distinct, upstream))

@@ -96,6 +96,12 @@ def source_line(file: str, line: int) -> At:
     return At(_current.get()._replace(source=Source(file, line)))
 
 
+def gradient_of(forward: Tensor | None) -> At:
+    """Mark the tensors built in a `with` block as parts of the gradient of `forward`, or of no gradient."""
+    order = 0 if forward is None else forward.info.order + 1
+    return At(_current.get()._replace(forward=forward, order=order))
+
+
 def scope(name: str) -> At:
     """Group the tensors built in a `with` block under a name. Scopes nest."""
     if not isinstance(name, str) or not name:

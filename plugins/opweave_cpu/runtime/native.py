@@ -127,8 +127,8 @@ class _Runtime(Code):
         with self.when(done.get() > 0):
             self.atomic("add", pool, Pool.DONE, done.get())
 
-    def share_phase(self, pool: Value, tape: Value, phase: Value) -> None:
-        threads, count = self.word(pool, Pool.THREADS), self.word(phase, Phase.TASK_COUNT)
+    def hand_out(self, pool: Value, tape: Value, phase: Value, threads: Value) -> None:
+        count = self.word(phase, Phase.TASK_COUNT)
         self.atomic_store(pool, Pool.DONE, 0)
         with self.loop(0, threads) as countdown:
             thread = threads - 1 - countdown
@@ -140,23 +140,40 @@ class _Runtime(Code):
             with self.when((front < end) & self.atomic_load(queue, WorkerQueue.ASLEEP).differs(0), rare=True):
                 self.atomic_store(queue, WorkerQueue.ASLEEP, 0)
                 self.call("void", "PyThread_release_lock", self.field(queue, WorkerQueue.LOCK))
-        self.take_tasks(pool, self.integer(0))
-        spins = Local(self.integer(0))
+
+    def wait_for_tasks(self, pool: Value, tape: Value, phase: Value) -> None:
+        spins, count = Local(self.integer(0)), self.word(phase, Phase.TASK_COUNT)
         with self.repeat() as finished:
             with self.when(self.atomic_load(pool, Pool.DONE).equals(count)):
                 self.jump(finished)
             with self.when(self.relax(spins)):
                 interrupts.poll(self, self.field(tape, Header.SLOTS))
 
-    def run_phase(self, tape: Value, phase: Value) -> None:
-        pool, alone = self.field(tape, Header.POOL), Local(self.constant("i1", 1))
-        with (
-            self.when(self.word(phase, Phase.THREADED).differs(0)),
-            self.when(self.atomic("xchg", pool, Pool.OWNED, 1).equals(0)),
-        ):
-            self.share_phase(pool, tape, phase)
+    def share_phase(self, tape: Value, phase: Value, alone: Local) -> None:
+        """Share the tasks with our workers, or with an OpenMP team if one stands in for them."""
+        own = self.word(tape, Header.POOL)
+        guest = self.atomic_load(self.pointer(own), Pool.GUEST)
+        pool = self.pointer(guest.differs(0).select(guest, own))
+        threads = Local(self.word(pool, Pool.THREADS))
+        with self.when(guest.differs(0)):
+            team = self.call("i32", self.field(pool, Pool.TEAM_SIZE)).convert("sext", "i64")
+            threads.set(threads.get().minimum(team))
+        with self.when(threads.get() > 1), self.when(self.atomic("xchg", pool, Pool.OWNED, 1).equals(0)):
+            self.hand_out(pool, tape, phase, threads.get())
+            with self.when(guest.differs(0)):
+                default = self.constant("i32", 0)  # a smaller team would end threads that its owner needs
+                member = self.field(pool, Pool.MEMBER)
+                self.call("void", self.field(pool, Pool.PARALLEL), member, pool, default, default)
+            with self.when(guest.equals(0)):
+                self.take_tasks(pool, self.integer(0))
+                self.wait_for_tasks(pool, tape, phase)
             self.atomic_store(pool, Pool.OWNED, 0)
             alone.set(0)
+
+    def run_phase(self, tape: Value, phase: Value) -> None:
+        alone = Local(self.constant("i1", 1))
+        with self.when(self.word(phase, Phase.THREADED).differs(0)):
+            self.share_phase(tape, phase, alone)
         with self.when(alone.get()), self.loop(0, self.word(phase, Phase.TASK_COUNT)) as number:
             self.run_task(tape, phase, number, self.integer(0))
 
@@ -281,6 +298,20 @@ def body_runner_address() -> int:
         code.run_phase(tape, code.row(code.field(tape, Header.PHASES), Phase, number))
         with code.when(interrupts.stopped(code, root), rare=True):
             code.leave()
+    return machine.address_of(code.sources())
+
+
+@functools.cache
+def team_member_address() -> int:
+    """Return the address of `work(Pool)`, which each thread of an OpenMP team runs for a phase."""
+    code = _Runtime("void", {"pool": "ptr"})
+    pool = code.arguments["pool"]
+    thread = code.call("i32", code.field(pool, Pool.THREAD_NUMBER)).convert("sext", "i64")
+    with code.when(thread < code.word(pool, Pool.THREADS)):  # only these have scratch memory
+        code.take_tasks(pool, thread)
+    with code.when(thread.equals(0)):  # in OpenMP's own barrier it could not poll for Ctrl-C
+        queue = code.queue(pool, thread)
+        code.wait_for_tasks(pool, code.field(queue, WorkerQueue.TAPE), code.field(queue, WorkerQueue.PHASE))
     return machine.address_of(code.sources())
 
 

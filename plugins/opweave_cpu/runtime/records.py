@@ -94,6 +94,11 @@ LINE = 16  # words between things that different threads write
 
 class Pool(IntEnum):
     THREADS = 0
+    GUEST = 1  # the address of another pool, which takes this one's place, or 0
+    PARALLEL = 2  # in such a pool, OpenMP's functions: `GOMP_parallel` ...
+    THREAD_NUMBER = 3  # ... `omp_get_thread_num` ...
+    TEAM_SIZE = 4  # ... and `omp_get_max_threads`
+    MEMBER = 5  # the function that each thread of the team runs
     OWNED = LINE  # by the caller whose phase it runs; any other caller works alone meanwhile
     DONE = 2 * LINE  # tasks of that phase
     QUEUES = 3 * LINE  # a WorkerQueue for each thread, LINE words apart; the caller has the first
