@@ -96,7 +96,9 @@ class _Builder:
     def arranged(self, program: Program, invariance: Invariance) -> Program:
         def rule(node: Tensor) -> Tensor | None:
             if node.op is DOT:
-                return arrange_contraction(node, invariance, fuse=self.fuse)
+                return arrange_contraction(
+                    node, invariance, fuse=self.fuse, in_region=isinstance(program, Body)
+                )
             return arrange_scatter(node)
 
         def region(node: Tensor) -> Tensor:

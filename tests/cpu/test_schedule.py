@@ -62,6 +62,21 @@ def test_a_weights_gradient_splits_its_depth_and_a_transposed_operand_is_packed(
     assert "rows split, right packed by" in printed("arrange for the CPU", [x, y], x @ y[:64].T)
 
 
+def test_a_few_rows_times_a_transposed_feed_leave_that_feed_in_place():
+    x, w = ow.input("x", (16, 512)), ow.input("w", (1024, 512))
+    assert "): float32[1024, 16]" in printed("arrange for the CPU", [x, w], x @ w.T)
+    assert "): float32[1024, 16]" not in printed(
+        "arrange for the CPU", [x], x @ ow.Variable(np.ones(w.shape, "f")).T
+    )
+    a, b = (np.random.default_rng(0).integers(-4, 5, t.shape).astype("f") for t in (x, w))
+    np.testing.assert_array_equal(ow.compile([x, w], x @ w.T)(a, b), a @ b.T)
+
+
+def test_a_contraction_whose_panels_fit_no_cache_splits_its_depth():
+    x, w = ow.input("x", (512, 50_000)), ow.input("w", (50_000, 768))
+    assert "depth split" in printed("arrange for the CPU", [x, w], x @ w)
+
+
 def test_an_inner_product_needs_no_tile():
     x = ow.input("x", (100,))
     assert "dot(" not in printed("arrange for the CPU", [x], x @ x)

@@ -41,6 +41,8 @@ _FAR = threshold(2048, small=128)  # bytes between an operand's lines at which t
 _SPARSE = 8  # widths of a panel between its lines, at which it can use only that part of a cache
 _SHORT_LOOP = 8  # steps that do not pay for starting a loop
 _WIDE = threshold(32, small=8)  # columns that fill a tile well
+_TURNING = threshold(4, small=2)  # times fewer elements that a transposed contraction must copy
+_VERY_DEEP = threshold(8192, small=64)
 _REUSED = threshold(48, small=4)  # rows or columns over which a copy pays for itself
 # Bytes of an operand that no longer stays in a core's cache beside the other.
 _LARGE = threshold(256 << 10, small=2 << 10)
@@ -106,7 +108,9 @@ class _Matmul:
         return abs(hint(operand.stride(self.summed[-1]))) * self.itemsize >= nbytes and self.depth >= _REUSED
 
 
-def arrange_contraction(node: Tensor, invariance: Invariance, *, fuse: bool) -> Tensor | None:
+def arrange_contraction(
+    node: Tensor, invariance: Invariance, *, fuse: bool, in_region: bool
+) -> Tensor | None:
     if "tiling" in node.attrs:
         return None
     if (dtype := computed_as(node.dtype)) != node.dtype:
@@ -122,6 +126,10 @@ def arrange_contraction(node: Tensor, invariance: Invariance, *, fuse: bool) -> 
         and matmul.has_a_panel_for_each_cpu
         and invariance.of(matmul.right.tensor) is Changes.WITH_VARIABLES
     )
+    # A loop packs its weights before its first step.
+    packed_often = not in_region and invariance.of(matmul.right.tensor) is Changes.EACH_CALL
+    if packed_often and _is_better_transposed(matmul):
+        return reshaped(_transposed(matmul), node.shape)
     split = _choose_split(matmul, packed_once)
     if matmul.sum_leads and split is not Split.DEPTH and hint(matmul.summed[-1].extent) < _SHORT_LOOP:
         # Small images: the batch makes the better inner loop.
@@ -182,6 +190,29 @@ def _take_columns(parallel: list[Axis], left: _Operand, right: _Operand) -> list
     return columns
 
 
+def _is_better_transposed(matmul: _Matmul) -> bool:
+    """Say whether a few rows meet a large `right` that would have to be turned over, as in `x @ w.T`."""
+    if matmul.contiguous or matmul.outer or matmul.right.nbytes <= _LARGE:
+        return False
+    columns, offset = hint(matmul.column.extent), matmul.right.offset
+    turned = matmul.rows * (matmul.depth + columns)
+    in_place = offset.affine and matmul.right.stride(matmul.summed[-1]) == 1
+    return in_place and _TURNING * turned <= matmul.depth * columns
+
+
+def _transposed(matmul: _Matmul) -> Tensor:
+    """left @ right -> (right.T @ left.T).T, which reads `right` where it lies"""
+    parallel = [matmul.column, *matmul.others]
+    order = [*parallel, *matmul.summed]
+    attrs = {
+        "shape": tuple(axis.extent for axis in parallel),
+        "summed": tuple(axis.extent for axis in matmul.summed),
+        "offsets": tuple(view_over(order, x.offset).offset for x in (matmul.right, matmul.left)),
+    }
+    turned = DOT.apply((matmul.right.tensor, matmul.left.tensor), attrs)
+    return gather(turned, view_over([*matmul.others, matmul.column], offset_along(parallel)))
+
+
 class _Sizes(NamedTuple):
     left: int  # bytes
     right: int
@@ -196,7 +227,7 @@ def _choose_split(matmul: _Matmul, packed_once: bool) -> Split:
     wide = matmul.has_a_panel_for_each_cpu and not matmul.outer
     split = _split_by_sizes(sizes, matmul.summed[0].extent, leading=matmul.sum_leads, wide=wide)
     if split is Split.DEPTH and not matmul.contiguous:
-        split = Split.ROWS
+        split = Split.COLUMNS if wide and sizes.right > _LARGE else Split.ROWS
     uneven = bool(matmul.others) and _uneven(hint(matmul.others[0].extent))
     if split is Split.ROWS and wide and matmul.sum_leads and uneven:
         return Split.COLUMNS
@@ -213,6 +244,8 @@ def _split_by_sizes(sizes: _Sizes, first_summed: int, *, leading: bool, wide: bo
     spare = operands if leading else operands // 4 if sizes.rows <= 4 * TILE_ROWS else 0
     if tasks * sizes.result <= spare and sizes.depth >= tasks * TILE_DEPTH and sizes.result <= 2 * _LARGE:
         return Split.DEPTH
+    if sizes.depth >= _VERY_DEEP and 4 * tasks * sizes.result <= operands:
+        return Split.DEPTH  # no cache holds a whole panel
     if leading and sizes.result > sizes.right:
         forward = _Sizes(sizes.left, sizes.result, sizes.right, sizes.depth, sizes.rows)
         like = _split_by_sizes(forward, sizes.rows, leading=False, wide=wide)
