@@ -92,13 +92,12 @@ class _Builder:
     functions: ScalarFunctions
     tables: Tables
     threads: bool = True  # else each thread already runs a copy of what is built
+    in_region: bool = False
 
     def arranged(self, program: Program, invariance: Invariance) -> Program:
         def rule(node: Tensor) -> Tensor | None:
             if node.op is DOT:
-                return arrange_contraction(
-                    node, invariance, fuse=self.fuse, in_region=isinstance(program, Body)
-                )
+                return arrange_contraction(node, invariance, fuse=self.fuse, in_region=self.in_region)
             return arrange_scatter(node)
 
         def region(node: Tensor) -> Tensor:
@@ -109,7 +108,7 @@ class _Builder:
                 if not sizes or pays_for_a_plan(node):
                     need_values(sizes)
                     return with_bodies(node, with_sums)
-            inner = replace(self, threads=self.threads and not has_independent_steps(node))
+            inner = replace(self, threads=self.threads and not has_independent_steps(node), in_region=True)
             node = with_bodies(
                 node,
                 lambda body: inner.arranged(inline_shifts(body) if self.fuse else body, Invariance(body)),

@@ -6,7 +6,7 @@ import random
 import pytest
 
 torch = pytest.importorskip("torch")
-from test_image_operators import assert_like_eager, normal  # noqa: E402
+from torch_plugin.test_image_operators import assert_like_eager, normal  # noqa: E402
 
 F, aten = torch.nn.functional, torch.ops.aten
 pytestmark = pytest.mark.slow
