@@ -37,3 +37,32 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     x = rng.integers(99, size=(3, 5))
     yield Sample(x, axis=0, expect=np.bitwise_or.reduce(x, 0))
+
+
+@ow.composite
+def reduce_precision(x: Tensor, *, exponent_bits: int, mantissa_bits: int) -> Tensor:
+    """`x` rounded to a float with fewer bits, which has no subnormals. The gradient is rounded too."""
+    format, bits = np.finfo(x.dtype), ow.bitcast(x, f"i{x.dtype.itemsize}")
+    if (dropped := format.nmant - mantissa_bits) > 0:  # halves go to the even neighbour
+        bits = (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) & -(1 << dropped)
+    y = ow.bitcast(bits, x.dtype)
+    if exponent_bits < format.nexp:
+        exponent = ((bits >> format.nmant) & (1 << format.nexp) - 1) - (format.maxexp - 1)
+        highest = (1 << exponent_bits - 1) - 1
+        beyond = ow.copysign(ow.where(exponent > highest, np.array(np.inf, x.dtype), 0), x)
+        y = ow.where((exponent > highest) | (exponent <= -highest), beyond, y)
+    return ow.where(x != x, x, y)
+
+
+@reduce_precision.gradient
+def _(dy: Tensor, _y: Tensor, _x: Tensor, **attrs: Any) -> Tensor:
+    return reduce_precision(dy, **attrs)
+
+
+@reduce_precision.samples
+def _(_rng: np.random.Generator) -> Iterator[Sample]:
+    x = np.array([1.125, 1.375, -1.2, 1e5, 1e-5])
+    yield Sample(x, exponent_bits=5, mantissa_bits=2, expect=np.array([1, 1.5, -1.25, np.inf, 0]))
+
+
+reduce_precision.check_only(order=0)

@@ -7,6 +7,7 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_jax.avals import dtype_of
+from opweave_jax.ops.bits import reduce_precision
 from opweave_jax.primitives.integers import unsigned
 from opweave_jax.table import primitive
 
@@ -45,3 +46,8 @@ def _(equation: Any, x: Tensor) -> Tensor:
     elif dtype.itemsize > x.dtype.itemsize:
         bits = ow.sum(ow.astype(bits, shifts.dtype) << shifts, -1, dtype=shifts.dtype)
     return ow.bitcast(bits, dtype) if ow.dtypes.is_float(dtype) else ow.astype(bits, dtype)
+
+
+@primitive("reduce_precision")
+def _(equation: Any, x: Tensor) -> Tensor:
+    return reduce_precision(x, equation.params["exponent_bits"], equation.params["mantissa_bits"])

@@ -9,7 +9,8 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor
 from opweave_jax import interpreter
-from opweave_jax.ops import bits
+from opweave_jax.errors import UnsupportedError
+from opweave_jax.ops import bits, scans
 from opweave_jax.primitives.shapes import broadcast, permuted, reshaped
 from opweave_jax.table import CONVERTERS, primitive
 
@@ -98,3 +99,16 @@ def _(equation: Any, *tensors: Tensor) -> list[Tensor]:
 def _(equation: Any, x: Tensor) -> Tensor:
     op = ow.cumsum if equation.primitive.name == "cumsum" else ow.cumprod
     return op(x, equation.params["axis"], reverse=bool(equation.params["reverse"]))
+
+
+@primitive("cummax", "cummin")
+def _(equation: Any, x: Tensor) -> Tensor:
+    largest, reverse = equation.primitive.name == "cummax", bool(equation.params["reverse"])
+    return scans.running_extreme(x, largest, equation.params["axis"], reverse) if x.size else x
+
+
+@primitive("cumlogsumexp")
+def _(equation: Any, x: Tensor) -> Tensor:
+    if ow.dtypes.is_complex(x.dtype):
+        raise UnsupportedError("complex numbers are not supported")
+    return scans.associative_scan(ow.logaddexp, x, equation.params["axis"], equation.params["reverse"])
