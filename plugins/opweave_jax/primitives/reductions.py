@@ -111,4 +111,4 @@ def _(equation: Any, x: Tensor) -> Tensor:
 def _(equation: Any, x: Tensor) -> Tensor:
     if ow.dtypes.is_complex(x.dtype):
         raise UnsupportedError("complex numbers are not supported")
-    return scans.associative_scan(ow.logaddexp, x, equation.params["axis"], equation.params["reverse"])
+    return ow.logcumsumexp(x, equation.params["axis"], bool(equation.params["reverse"]))
