@@ -7,7 +7,9 @@ from opweave.compiler import pipeline
 from opweave.compiler.batching import Batch, Value
 from opweave.compiler.contractions import as_sum, leads
 from opweave.compiler.invariance import Changes, Invariance
+from opweave.compiler.lanes import lanes_for
 from opweave.compiler.memory import Life, lay_out
+from opweave.compiler.outlining import outline_small_ops
 from opweave.compiler.overwriting import shared_memory
 from opweave.compiler.region_passes import hoist_invariants, replace_regions
 from opweave.compiler.regions import LoopParts
@@ -221,7 +223,9 @@ __all__ = [
     "is_inexact",
     "is_integer",
     "is_region",
-    "kept_apart", "larger",
+    "kept_apart",
+    "lanes_for",
+    "larger",
     "largest",
     "lay_out",
     "leads",
@@ -234,6 +238,7 @@ __all__ = [
     "numba_bridge",
     "offset_along",
     "optimised",
+    "outline_small_ops",
     "part_count",
     "pipeline",
     "regroup",

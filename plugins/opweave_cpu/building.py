@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from opweave.backend import (
     MODES,
     SCATTER,
     Axis,
+    Block,
     Body,
     Buffer,
     Changes,
@@ -35,6 +36,7 @@ from opweave.backend import (
     is_region,
     need_values,
     nested_nodes,
+    outline_small_ops,
     pipeline,
     replace_regions,
     shared_memory,
@@ -44,6 +46,7 @@ from opweave_cpu.passes.contractions import arrange_contraction, packed_axes
 from opweave_cpu.passes.loops import (
     choose_grouping,
     has_independent_steps,
+    is_brief,
     is_small,
     loops_briefly,
     pays_for_a_plan,
@@ -93,6 +96,8 @@ class _Builder:
     tables: Tables
     threads: bool = True  # else each thread already runs a copy of what is built
     in_region: bool = False
+    # By each body's identity, since equal ones report their faults at different lines.
+    small_blocks: dict[int, tuple[Body, Block | None]] = field(default_factory=dict)
 
     def arranged(self, program: Program, invariance: Invariance) -> Program:
         def rule(node: Tensor) -> Tensor | None:
@@ -124,9 +129,7 @@ class _Builder:
         if not self.fuse or node.op.kind != "loop":
             return None
         body = node.attrs["loop"].body
-        if any(map(is_region, body.nodes)) or not is_small(body, with_loops=True):
-            return None
-        if not any(map(loops_briefly, body.nodes)):
+        if not is_small(body, with_loops=True) or not any(map(loops_briefly, nested_nodes(node))):
             return None
         found = hoist_invariants(with_bodies(node, lambda body: with_sums(body, with_loops=True)))
         loop = found.inputs[0].inputs[0]
@@ -183,20 +186,41 @@ class _Builder:
         homes = homes_on_tape(loop, shared)
         return Region(node, [builder._on_tape(without_copies(loop, homes), shared)], shared, homes, tasks)
 
+    def _is_written_out(self, node: Tensor) -> bool:
+        return all(self._small_block(body, shared_memory(node)) for body in bodies_of(node))
+
     def _in_registers(self, body: Body, shared: Mapping[int, int]) -> InRegisters | None:
+        block = self._small_block(body, shared)
+        return block and self._written_out(block, shared)
+
+    def _small_block(self, body: Body, shared: Mapping[int, int]) -> Block | None:
+        """Return a body lowered for registers, if it fits them."""
+        if id(body) not in self.small_blocks:
+            block = self._lowered_whole(body, shared)
+            fits = block is not None and self._written_out(block, shared).fits
+            self.small_blocks[id(body)] = body, block if fits else None
+        return self.small_blocks[id(body)][1]
+
+    def _lowered_whole(self, body: Body, shared: Mapping[int, int]) -> Block | None:
         if not (self.fuse and is_small(body, with_loops=True)) or dynamic_in([x.shape for x in body.nodes]):
             return None
-        block, inner = pipeline.lower(body, fuse=False, shared=shared), replace(self, threads=False)
-        if any(item.is_dynamic for item in block.items):
+        if not all(map(self._is_written_out, filter(is_region, body.nodes))):
             return None
-        regions = {
-            item: inner._region(item.node)
-            for item in block.items
-            if isinstance(item, OpCall) and is_region(item.node)
-        }
-        return small if (small := InRegisters(block, shared, regions)).fits else None
+        block = pipeline.lower(body, fuse=False, shared=shared)
+        return None if any(item.is_dynamic for item in block.items) else block
+
+    def _written_out(self, block: Block, shared: Mapping[int, int]) -> InRegisters:
+        inner = replace(self, threads=False)
+        calls = (item for item in block.items if isinstance(item, OpCall) and is_region(item.node))
+        return InRegisters(block, shared, {call: inner._region(call.node) for call in calls})
 
     def _on_tape(self, body: Body, shared: Mapping[int, int]) -> OnTape:
+        def is_outlined(node: Tensor, in_place: Collection[Tensor]) -> bool:
+            return is_brief(node, in_place) and self._is_written_out(node)
+
+        if self.fuse:
+            body = outline_small_ops(body, shared, is_outlined, self._is_written_out)
+            pipeline.after("outline small ops", body)
         return OnTape(self.linked(body, self.scheduled(body, Invariance(body), shared), None))
 
 

@@ -8,8 +8,10 @@ import numpy as np
 import opweave as ow
 from opweave import Tensor, primitives
 from opweave_math.arithmetic import add, divide, multiply, negative, positive, subtract
-from opweave_math.comparisons import equal, where
+from opweave_math.comparisons import equal, greater, greater_equal, less, less_equal, not_equal, where
+from opweave_math.conversions import _astype
 from opweave_math.exponentials import pow, sqrt
+from opweave_math.logic import bitwise_and, bitwise_invert, bitwise_or, logical_and, logical_not, logical_or
 from opweave_math.reductions import any, max, min, sum
 
 reshaped, uniform_value = primitives.reshaped, primitives.uniform_value
@@ -21,6 +23,13 @@ _FOLDED: dict[Any, Any] = {
     divide: np.divide,
     negative: np.negative,
     equal: np.equal,
+    not_equal: np.not_equal,
+    less: np.less,
+    less_equal: np.less_equal,
+    greater: np.greater,
+    greater_equal: np.greater_equal,
+    logical_not: np.logical_not,
+    bitwise_invert: np.invert,
 }
 
 
@@ -35,11 +44,33 @@ def fold_numbers(y: Tensor, *inputs: Tensor) -> Tensor | None:
         )
 
 
+@ow.rewrite(_astype)
+def fold_conversion(y: Tensor, x: Tensor, **_attrs: Any) -> Tensor | None:
+    """int64(True) -> 1. A float may have no integer."""
+    if (known := uniform_value(x)) is None or ow.dtypes.is_inexact(x.dtype) or ow.dtypes.is_inexact(y.dtype):
+        return None
+    return ow.constant(np.array(known, x.dtype).astype(y.dtype))
+
+
+@ow.rewrite(logical_and, bitwise_and, logical_or, bitwise_or)
+def known_truth(y: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
+    """a & True, a | False, a & a -> a;  a & False -> False;  a | True -> True"""
+    if not a.dtype == b.dtype == bool:
+        return None
+    neutral = y.op in (logical_and, bitwise_and)
+    for x, other in ((a, b), (b, a)):
+        if (known := uniform_value(x)) is not None:
+            return other if known == neutral else x
+    return a if a is b else None
+
+
 @ow.rewrite(where)
 def known_condition(_y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
-    """where(True, a, b) -> a;  where(c, where(c, a, _), b) -> where(c, a, b)"""
+    """where(True, a, b), where(c, a, a) -> a;  where(c, where(c, a, _), b) -> where(c, a, b)"""
     if (known := uniform_value(condition)) is not None:
         return a if known else b
+    if a is b:
+        return a
     return where(condition, a.inputs[1], b) if a.op is where and a.inputs[0] is condition else None
 
 

@@ -6,12 +6,13 @@ to the other then runs in that memory, if all that reads a version can run befor
 
 from __future__ import annotations
 
-import graphlib
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from opweave.graph.dynamic import hint
+from opweave.graph.memo import memoised
 from opweave.graph.node_type import OUTPUT
 from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import SCATTER
@@ -20,6 +21,7 @@ from opweave.ir.regions import is_region
 from opweave.modes import threshold
 
 LARGE = threshold(128, small=4)  # elements, above which a copy costs more than a kernel of its own
+_INDEXED = threshold(16, small=3)  # elements, above which a write at a moving place happens in memory
 _FEW = 4  # times fewer values than elements
 
 
@@ -29,16 +31,17 @@ class Link(NamedTuple):
     after: Tensor
 
 
+@memoised
 def shared_memory(node: Tensor) -> dict[int, int]:
     """Return, by position, the outputs of a node's bodies that gain by sharing the memory of an input."""
     if node.op.kind == "loop":
         loop = node.attrs["loop"]
-        pairs = [(number, 1 + number) for number in range(loop.carries)]
-        return {y: x for y, x in pairs if _start_of(loop.body, y) is loop.body.inputs[x]}
+        starts = (_common_start([loop.body], number) for number in range(loop.carries))
+        return {number: start for number, start in enumerate(starts) if start == 1 + number}
     found: dict[int, int] = {}
     for output in range(len(node.specs or ())):
-        starts = {_position(body.inputs, _start_of(body, output)) for body in node.attrs["branches"]}
-        if len(starts) == 1 and (position := starts.pop()) is not None and position not in found.values():
+        position = _common_start(node.attrs["branches"], output)
+        if position is not None and position not in found.values():
             found[output] = position
     return found
 
@@ -47,17 +50,29 @@ def _position(tensors: Sequence[Tensor], wanted: Tensor | None) -> int | None:
     return next((position for position, tensor in enumerate(tensors) if tensor is wanted), None)
 
 
-def _start_of(program: Program, output: int) -> Tensor | None:
-    tensor = program.outputs[output]
-    if hint(tensor.size) <= LARGE:
+def _common_start(bodies: Sequence[Program], output: int) -> int | None:
+    """Return the position of the input that every body changes into this output, if sharing them pays."""
+    if (size := hint(bodies[0].outputs[output].size)) <= _INDEXED:
         return None
-    return next((link.before for link in reversed(list(_links_to(tensor)))), tensor)
+    chains = [list(_links_to(body.outputs[output])) for body in bodies]
+    writers = (link.writer for links in chains for link in links)
+    if size <= LARGE and not any(is_region(writer) or len(writer.inputs) > 2 for writer in writers):
+        return None
+    starts = {
+        _position(body.inputs, links[-1].before if links else body.outputs[output])
+        for body, links in zip(bodies, chains, strict=True)
+    }
+    return starts.pop() if len(starts) == 1 else None
+
+
+def writes_little(scatter: Tensor) -> bool:
+    return _FEW * hint(scatter.inputs[1].size) <= hint(scatter.size)
 
 
 def _links_to(tensor: Tensor) -> Iterator[Link]:
     """Yield the links that lead to `tensor`, from the last to the first."""
     while True:
-        if tensor.op is SCATTER and _FEW * hint(tensor.inputs[1].size) <= hint(tensor.size):
+        if tensor.op is SCATTER and writes_little(tensor):
             link = Link(tensor.inputs[0], tensor, tensor)
         elif tensor.op is OUTPUT and is_region(node := tensor.inputs[0]):
             is_loop = (
@@ -80,16 +95,16 @@ class Overwriting:
         self.chains: dict[int, list[Link]] = {}  # by the position of the output
         self.order = list(order)
         self.readers: set[Tensor] = set()  # they must be stored, or they would be computed too late
+        self.needs: dict[Tensor, list[Tensor]] = {}  # what must run first, if more than the inputs
+        for earlier, later in itertools.pairwise(program.effects):
+            self.needs[later] = [*later.inputs, earlier]
         if not shared:
             return
         readers = defaultdict(list)
         for node in program.order:
             for x in node.inputs:
                 readers[x].append(node)
-        needs = {node: list(node.inputs) for node in program.order}
-        for earlier, later in zip(program.effects, program.effects[1:], strict=False):
-            needs[later].append(earlier)
-        claimed, wanted = set[Tensor](), set(order)
+        claimed = set[Tensor]()
         for output, position in shared.items():
             links = list(_links_to(program.outputs[output]))
             start = links[-1].before if links else program.outputs[output]
@@ -98,15 +113,32 @@ class Overwriting:
                 continue
             if any(sum(x is link.before for x in link.writer.inputs) > 1 for link in links):
                 continue
-            trial = dict(needs)
+            trial = dict(self.needs)
             for link in links:
                 others = [node for node in readers[link.before] if node is not link.writer]
-                trial[link.writer] = [*trial[link.writer], *others]
-            try:
-                ordered = list(graphlib.TopologicalSorter(trial).static_order())
-            except graphlib.CycleError:
+                trial[link.writer] = [*trial.get(link.writer, link.writer.inputs), *others]
+            if _in_order([link.writer for link in links], trial) is None:
                 continue
-            needs, self.chains[output] = trial, links
+            self.needs, self.chains[output] = trial, links
             claimed |= versions
             self.readers.update(node for link in links for node in readers[link.before])
-            self.order = [node for node in ordered if node in wanted] if links else self.order
+        if claimed:
+            wanted = set(order)
+            self.order = [node for node in _in_order(program.order, self.needs) or () if node in wanted]
+
+
+def _in_order(roots: Sequence[Tensor], needs: Mapping[Tensor, Sequence[Tensor]]) -> list[Tensor] | None:
+    """Return the roots and all that they need, each after what it needs. None if one needs itself."""
+    done: dict[Tensor, None] = {}
+    waiting, stack = set[Tensor](), list(reversed(roots))
+    while stack:
+        node = stack[-1]
+        if node in done or node in waiting:
+            done[stack.pop()] = None
+            continue
+        waiting.add(node)
+        missing = [x for x in needs.get(node, node.inputs) if x not in done]
+        if not waiting.isdisjoint(missing):
+            return None
+        stack += reversed(missing)
+    return list(done)

@@ -19,6 +19,7 @@ from opweave.compiler.fuse import fuse_nests, remove_dead_stores
 from opweave.compiler.layouts import move_transposes
 from opweave.compiler.lower import lower_to_nests
 from opweave.compiler.region_passes import hoist_from_loops, in_regions, prune_regions
+from opweave.compiler.region_rules import simplify_regions
 from opweave.compiler.rules import apply_rules
 from opweave.compiler.scatters import sum_collisions_first
 from opweave.compiler.stacking import stack_sums
@@ -39,7 +40,8 @@ def optimise(program: Program, *, checked: bool = False) -> Program:
     program = after("prune regions", prune_regions(program))
     program = after("move transposes", move_transposes(in_regions(program, move_transposes)))
     program = after("accumulate inside", accumulate_inside(program))
-    program = after("hoist from loops", hoist_from_loops(prune_regions(in_regions(program, apply_rules))))
+    program = after("simplify regions", prune_regions(simplify_regions(program)))
+    program = after("hoist from loops", hoist_from_loops(program))
     program = after("apply rules", apply_rules(in_regions(program, apply_rules)))
     program = after("stack sums", stack_sums(program))
     if checked:

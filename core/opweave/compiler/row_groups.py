@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from opweave.compiler.lanes import in_lanes
 from opweave.compiler.region_passes import prune_regions
 from opweave.compiler.regions import Argument, Carry, LoopParts, stand_in
 from opweave.compiler.rewriter import Rewriter
@@ -27,7 +28,7 @@ from opweave.graph.node_type import OUTPUT
 from opweave.graph.source_info import At
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
-from opweave.ir.primitives import DOT, GATHER, POSITIONS, View, gather, reshaped
+from opweave.ir.primitives import DOT, GATHER, POSITIONS, View, filled, gather, reshaped, uniform_value
 from opweave.ir.program import Program
 from opweave.registry import core_ops
 
@@ -40,6 +41,7 @@ class LoopSizes(NamedTuple):
     terms: int  # of one step's contractions
     elements: int  # that one step computes
     widest: int  # elements in a row of the largest carry
+    largest: int  # elements that any tensor of the body would have for a single row
     shared_bytes: int  # that every group reads at each step
     stack_bytes: int  # scanned and stacked, for all steps and rows
 
@@ -47,6 +49,7 @@ class LoopSizes(NamedTuple):
 class Grouping(NamedTuple):
     rows: int  # of a group
     most_shared: int  # bytes of a weight that work around the loop may read in each group; 0 for no such work
+    lanes: bool = False  # a group's rows go on the last axis, so that each number of a row is a whole vector
 
 
 Policy = Callable[[Tensor, LoopSizes], Grouping | None]
@@ -93,6 +96,7 @@ def _sizes(parts: LoopParts, found: LoopRows, carry: Tensor) -> LoopSizes:
         sum(node.size * math.prod(node.attrs["summed"]) for node in found.ties if node.op is DOT),
         sum(node.size for node in found.ties if node.op is not GATHER),
         carry.size // carry.shape[0],
+        max([*(x.size // carry.shape[0] for x in found.rows), *(x.size for x in found.partial)], key=hint),
         sum(map(_nbytes, shared)),
         parts.length * sum(_nbytes(x) for x in sliced if x in found.rows),
     )
@@ -175,7 +179,7 @@ class _Cluster:
 
     def in_groups(self) -> dict[Tensor, Tensor]:
         """Return an equal tensor for each member but the views, from one loop over the groups."""
-        group = _Group(self.extent, self.grouping.rows)
+        group = _Group(self.extent, 1 if self.grouping.lanes else self.grouping.rows)
         for node, how in sorted(self.members.items(), key=lambda item: item[0].serial):
             with At(node.info):
                 if isinstance(how, LoopRows):
@@ -186,9 +190,15 @@ class _Cluster:
                     inputs = [group.of(x, how.axes.get(n)) for n, x in enumerate(node.inputs)]
                     group.inside[node] = group.cut(node, how, inputs, group.fresh)
         wanted = [node for node in self.members if node.specs is None and node.op is not GATHER]
-        group.parts.stacked = [group.inside[node] for node in wanted]
-        found = {}
-        for node, stack in zip(wanted, group.parts.build().stacked, strict=True):
+        parts, found = replace(group.parts, stacked=[group.inside[node] for node in wanted]), {}
+        if self.grouping.lanes:
+            steps = [Argument(core_ops.positions((self.extent,)), parts.step)]
+            stacks: Sequence[Tensor] = in_lanes(
+                self.extent, self.grouping.rows, steps, parts.captured, parts.stacked
+            )
+        else:
+            stacks = parts.build().stacked
+        for node, stack in zip(wanted, stacks, strict=True):
             if node in self.rows:
                 found[node] = group.joined(stack, self.rows[node])
             else:
@@ -233,6 +243,8 @@ class _Group:
         if axis is None:
             return whole
         shape = (*tensor.shape[:axis], self.rows, *tensor.shape[axis + 1 :])
+        if (value := uniform_value(whole)) is not None:
+            return filled(shape, value, whole.dtype)
         place = [along(a) + self._start if a.number == axis else along(a) for a in axes_of(shape)]
         return gather(whole, View(shape, ravel(place, tensor.shape)), [self.parts.step])
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from opweave import registry
-from opweave.compiler.rewriter import Rewriter
+from opweave.compiler.rewriter import Rewriter, Rule
 from opweave.compiler.sparse import keep_sparse
 from opweave.compiler.views import simplify_views
 from opweave.errors import PluginError
@@ -57,13 +57,15 @@ def apply_rules(program: Program) -> Program:
     return rule_rewriter().program(program)
 
 
-def rule_rewriter() -> Rewriter:
-    """Return a rewriter that applies those rules to each node that it is given or makes."""
+def rule_rewriter(first: Rule | None = None) -> Rewriter:
+    """Return a rewriter that applies `first` and then those rules to each node that it is given or makes."""
     registry.load_extensions()
     rules = _RULES if _rules_apply.get() else {}
     counts: dict[Tensor | None, int] = defaultdict(int)
 
     def apply(node: Tensor) -> Tensor | None:
+        if first and (simpler := first(node)) is not None:
+            return simpler
         if (simpler := simplify_views(node)) is not None or (simpler := keep_sparse(node)) is not None:
             return simpler
         if node.op not in rules:

@@ -8,6 +8,7 @@ from typing import Any
 
 from opweave.autodiff.cotangents import Cotangent
 from opweave.compiler.batching import Batch, Value, batched_again
+from opweave.compiler.lanes import in_lanes, lanes_for
 from opweave.compiler.regions import Argument, LoopParts, dependents, stand_in
 from opweave.compiler.scopes import Scope
 from opweave.control.derived import (
@@ -24,22 +25,18 @@ from opweave.control.derived import (
     tensors_of,
 )
 from opweave.errors import ShapeError
-from opweave.graph import indices
 from opweave.graph.dynamic import dynamic_in, hint, need_values
-from opweave.graph.indices import along, axes_of, offset_along
 from opweave.graph.leaves import as_tensor
 from opweave.graph.node_type import OUTPUT, bundle, results
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor, walk
-from opweave.ir.primitives import DOT, GATHER, View, filled, gather, reshaped
+from opweave.ir.primitives import DOT, GATHER, filled, reshaped
 from opweave.ir.regions import is_region, nested_nodes
 from opweave.kinds.op import Attrs, Inputs
 from opweave.kinds.regions import Region, RegionOp, parameter
 from opweave.modes import threshold
 from opweave.registry import core_ops
 
-_LANES = threshold(32, small=4)  # examples that go through a small loop together
-_GROUP = 512  # elements of a tensor of that loop, for all of those examples
 _SMALL_TERMS = 4096  # of a contraction for one example
 _CHUNK_BYTES = threshold(
     256 << 20, small=4 << 10
@@ -153,7 +150,7 @@ def _for_each(
     if not any(node.op.effectful for node in order) and (
         lanes := _lanes_for_small_loops(size, nodes, summed)
     ):
-        ys = _in_groups(size, lanes, examples, shared, [*stacked, *summed])
+        ys = in_lanes(size, lanes, examples, shared, [*stacked, *summed])
         return [y if n < len(stacked) else _sum(y) for n, y in enumerate(ys)]
     given = {x.inner: Value(x.outer, True) for x in examples} | {
         x.inner: Value(x.outer, False) for x in shared
@@ -184,34 +181,7 @@ def _lanes_for_small_loops(size: int, nodes: Sequence[Tensor], summed: Sequence[
     terms = (node.size * math.prod(node.attrs["summed"]) for node in (*nodes, *inner) if node.op is DOT)
     if max([*terms, *(y.size for y in summed)], default=0) > _SMALL_TERMS:
         return 0
-    largest = max([1, *(node.size for node in inner if node.op is not OUTPUT and node.inputs)])
-    lanes = min(_LANES, 1 << max(_GROUP // largest, 1).bit_length() - 1)
-    return lanes if threshold(8, small=2) <= lanes < hint(size) else 0
-
-
-def _in_groups(
-    size: int, lanes: int, examples: Sequence[Argument], shared: Sequence[Argument], ys: Sequence[Tensor]
-) -> list[Tensor]:
-    """Return `ys` for all examples, from a loop whose steps are independent, and take `lanes` examples each.
-
-    Those lie along the last axis, so that each number of an example is a whole vector. The last example is
-    repeated to fill its group.
-    """
-    parts, given = LoopParts(groups := -(-size // lanes), captured=list(shared), parallel=True), {}
-    for outer, inner in examples:
-        group, *element, lane = axes_of(shape := (groups, *inner.shape, lanes))
-        example = indices.minimum(offset_along([group, lane]), indices.number(size - 1))
-        grouped = gather(outer, View(shape, example * inner.size + offset_along(element)))
-        parts.scanned.append(Argument(grouped, stand_in(slice_spec(grouped))))
-        given[inner] = Value(parts.scanned[-1].inner, True)
-    batch = Batch(lanes, given | {x.inner: Value(x.inner, False) for x in shared}, last=True)
-    parts.stacked = _batched(batch, ys, ())
-    found = []
-    for y, stack in zip(ys, parts.build().stacked, strict=True):
-        row, *element = axes_of(shape := (size, *y.shape))
-        place = (along(row) // lanes * y.size + offset_along(element)) * lanes + along(row) % lanes
-        found.append(gather(stack, View(shape, place)))
-    return found
+    return lanes_for(size, max([1, *(node.size for node in inner if node.op is not OUTPUT and node.inputs)]))
 
 
 def _chunk(size: int, ys: Sequence[Tensor], given: set[Tensor]) -> int:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Collection
 from typing import Any
 
 from opweave.backend import (
     DOT,
+    GATHER,
     SCATTER,
     Body,
     Grouping,
@@ -22,6 +25,7 @@ from opweave.backend import (
     hint,
     is_dynamic,
     is_region,
+    lanes_for,
     nested_nodes,
     offset_along,
     replace_regions,
@@ -38,6 +42,7 @@ _PER_STEP = threshold(2048, small=4)  # elements of a group's carry that pay for
 _IN_REGISTERS, _FEW_OPS = threshold(8, small=2), 40  # vectors of rows; elements computed for each row
 _CALLED, _BRIEF = threshold(256, small=40), 10_000  # elements and cycles of a call from a small body
 _NARROW, _MANY_STEPS = threshold(64, small=4), threshold(5000, small=3)  # where calling kernels is the cost
+_SHORT_ROW, _FEW_TERMS = threshold(16, small=4), 64  # elements, and terms of products for each row
 _TILE_ROWS = threshold(4, small=2)
 
 
@@ -53,7 +58,7 @@ def is_small(body: Body, *, with_loops: bool = False) -> bool:
         if node.op is DOT:
             return "tiling" not in node.attrs and hint(node.size * math.prod(node.attrs["summed"])) <= SMALL
         if is_region(node):
-            return all(map(is_small, bodies_of(node)))
+            return all(is_small(inner, with_loops=with_loops) for inner in bodies_of(node))
         if node.op.kind in ("general", "host"):
             return False
         return (
@@ -62,6 +67,25 @@ def is_small(body: Body, *, with_loops: bool = False) -> bool:
         )
 
     return all(map(computes_little, body.nodes))
+
+
+def is_brief(node: Tensor, in_place: Collection[Tensor]) -> bool:
+    """Say whether an op in a body on a tape costs less than calling a kernel of its own would."""
+    specs = (*(x.spec for x in node.inputs), *(node.specs or (node.spec,)))
+    if dynamic_in([spec.shape for spec in specs]):
+        return False
+    if is_region(node):
+        large = sum(math.prod(spec.shape) > SMALL for spec in node.specs or ())
+        return large <= sum(y.inputs[0] is node for y in in_place) and not has_independent_steps(node)
+    if node.op.kind in ("general", "host") or node.op is DOT:
+        return loops_briefly(node)
+    if node.op is SCATTER and node in in_place:
+        return node.inputs[1].size <= _NARROW
+    if node.op is GATHER:  # a large source that is not stored anyway is computed only where it is read
+        source = node.inputs[0]
+        stored = source in in_place or source.op.kind in ("input", "constant", "output")
+        return node.size <= _NARROW and (stored or source.size <= _NARROW)
+    return all(x.size <= _NARROW for x in (node, *node.inputs))
 
 
 def pays_for_a_plan(node: Tensor) -> bool:
@@ -98,7 +122,8 @@ def with_sums(body: Program, *, with_loops: bool = False) -> Program:
         axes = axes_of(node.shape + node.attrs["summed"])
         return as_sum(node, axes[: node.ndim], axes[node.ndim :])
 
-    return Rewriter(rule).program(replace_regions(body, lambda node: with_bodies(node, with_sums)))
+    inside = functools.partial(with_sums, with_loops=with_loops)
+    return Rewriter(rule).program(replace_regions(body, lambda node: with_bodies(node, inside)))
 
 
 def _with_neighbouring_columns(node: Tensor) -> Tensor | None:
@@ -124,6 +149,13 @@ def has_independent_steps(node: Tensor) -> bool:
     )
 
 
+def _has_short_rows(node: Tensor, sizes: LoopSizes) -> bool:
+    """Say whether a loop is like a batch of loops on a few numbers, which is what `jax.vmap` makes of one."""
+    if dynamic_in([x.shape for x in (*node.inputs, *nested_nodes(node))]):
+        return False
+    return 1 < sizes.widest <= _SHORT_ROW and sizes.terms <= _FEW_TERMS * sizes.rows
+
+
 def choose_grouping(node: Tensor, sizes: LoopSizes) -> Grouping | None:
     """Give each CPU a group of rows, or several if that lets a group's stacks stay in its cache.
 
@@ -134,7 +166,11 @@ def choose_grouping(node: Tensor, sizes: LoopSizes) -> Grouping | None:
     sizes = LoopSizes(*map(hint, sizes))
     cpus, lanes = machine_cpus(), target().vector_bytes // 4
     cycles = (sizes.terms / 2 + sizes.elements) / lanes
-    if is_small(node.attrs["loop"].body) or sizes.steps * cycles < target().threaded:
+    if sizes.steps * cycles < target().threaded:
+        return None
+    if _has_short_rows(node, sizes) and (rows := lanes_for(sizes.rows, sizes.largest)):
+        return Grouping(rows, cache_bytes() // 2, lanes=True)
+    if is_small(node.attrs["loop"].body):
         return None
     if sizes.shared_bytes > cache_bytes():  # threads had better divide the weights
         return None

@@ -57,6 +57,7 @@ from opweave_cpu.target import target
 
 SMALL = threshold(1024, small=40)  # elements of a tensor that stays in registers
 _SCALARS = 3  # elements
+_COMPILED_IN = 64  # integers up to this, such as shifts; other numbers are read, so kernels serve them all
 _LOOK_UP = 16  # the cost of an element whose place is known only at run time
 _MOST_COST = 5000  # about half the vector instructions; more take longer to compile than kernels of their own
 
@@ -128,7 +129,6 @@ class InRegisters:
             and all(_product_in(nest) for nest in self._nests if nest.contraction)
             and not any(isinstance(step, CheckFinite) for nest in self._nests for step in nest.steps)
             and all(buffer.size <= SMALL for buffer in temporaries)
-            and all(body.compiled_in for region in self.regions.values() for body in region.bodies)
             and self.cost <= _MOST_COST
         )
 
@@ -179,7 +179,8 @@ class _Writer:
     ) -> None:
         self._body, self._code, self._frame = body, code, frame
         self._elements = Elements(code, body.lanes)
-        self._contents: dict[Buffer, np.ndarray] = {}  # of the buffers in registers
+        self._held: set[Buffer] = set()  # those that may be in registers
+        self._contents: dict[Buffer, np.ndarray] = {}  # of those that are, from their first use on
         self._memory: dict[Buffer, Value] = {}  # where a buffer lies, or a copy of its contents
         self._zeros: dict[np.dtype, Any] = {}  # an element for each dtype
         self._copies: dict[tuple[Any, bytes], Matrix] = {}  # of products' operands, by their elements
@@ -194,11 +195,7 @@ class _Writer:
                     (self._results if buffer.size <= SMALL else self._memory)[buffer] = outputs[position]
             overwritten = isinstance(buffer.role, Input) and buffer.role.position in body.shared.values()
             if 0 < buffer.size <= SMALL and not overwritten:
-                self._contents[buffer] = (
-                    self._fetched(buffer)
-                    if buffer in self._memory
-                    else np.full(buffer.size, self._zero(buffer.dtype))
-                )
+                self._held.add(buffer)
 
     def write(self) -> None:
         for item in self._body.block.items:
@@ -208,21 +205,28 @@ class _Writer:
                 self._write_call(item)
         for buffer, place in self._results.items():
             if buffer.size:
-                self._elements.store(place, buffer.dtype, self._contents[buffer], np.arange(buffer.size))
+                self._elements.store(place, buffer.dtype, self._in_registers(buffer), np.arange(buffer.size))
 
     def _zero(self, dtype: np.dtype) -> Any:
         if dtype not in self._zeros:
             self._zeros[dtype] = self._elements.new(numbers.literal(self._code, 0, dtype))[0]
         return self._zeros[dtype]
 
-    def _fetched(self, buffer: Buffer) -> np.ndarray:
-        return self._elements.load(self._memory[buffer], buffer.dtype, np.arange(buffer.size))
+    def _in_registers(self, buffer: Buffer) -> np.ndarray:
+        if buffer not in self._contents:
+            self._contents[buffer] = (
+                self._elements.load(self._memory[buffer], buffer.dtype, np.arange(buffer.size))
+                if buffer in self._memory
+                else np.full(buffer.size, self._zero(buffer.dtype))
+            )
+        return self._contents[buffer]
 
     def _in_memory(self, buffer: Buffer, *, filled: bool = True) -> Value:
         if buffer not in self._memory:
-            self._memory[buffer] = place = self._code.stack("i8", buffer.nbytes + 2)
+            place = self._code.stack("i8", buffer.nbytes + 2)
             if filled and buffer.size:
-                self._elements.store(place, buffer.dtype, self._contents[buffer], np.arange(buffer.size))
+                self._elements.store(place, buffer.dtype, self._in_registers(buffer), np.arange(buffer.size))
+            self._memory[buffer] = place
         return self._memory[buffer]
 
     def _write_call(self, call: OpCall) -> None:
@@ -232,9 +236,8 @@ class _Writer:
             self._body.regions[call].write_at(self._code, self._frame, inputs, outputs)
         else:
             write_call(self._code, call, None, [*inputs, *outputs])
-        self._contents.update(
-            {buffer: self._fetched(buffer) for buffer in call.outputs if buffer in self._contents}
-        )
+        for buffer in call.outputs:
+            self._contents.pop(buffer, None)
 
     def _write_nest(self, nest: Nest) -> None:
         self._nest, self._points = nest, Points(self._code, nest, None, 1, None)
@@ -248,6 +251,8 @@ class _Writer:
         match step:
             case Literal() if not any(step.bits):
                 return self._zero(type)
+            case Literal() if not is_inexact(type) and abs(int(step.value)) <= _COMPILED_IN:
+                return elements.new(numbers.literal(self._code, step.value, type))[0]
             case Literal():
                 return elements.new(numbers.parameter(self._code, step.bits, type))[0]
             case IndexValue(index, check):
@@ -393,8 +398,8 @@ class _Writer:
         places = self._places(offset)
         if places.is_fixed:
             inside = places.fixed.clip(0, buffer.size - 1)
-            if buffer in self._contents:
-                return self._contents[buffer][inside]
+            if buffer in self._held:
+                return self._in_registers(buffer)[inside]
             return self._elements.load(self._memory[buffer], buffer.dtype, inside)
         mask = NOWHERE if guard == ALWAYS else self._whole(guard)
         return self._elements.load(self._in_memory(buffer), buffer.dtype, *places, mask)
@@ -413,9 +418,9 @@ class _Writer:
         add = functools.partial(self._apply, addition(buffer.dtype), buffer.dtype)
         if not len(values):
             return
-        if places.is_fixed and guard.is_fixed and buffer in self._contents:
+        if places.is_fixed and guard.is_fixed and buffer in self._held:
+            contents = self._contents[buffer] = self._in_registers(buffer).copy()
             self._memory.pop(buffer, None)
-            contents = self._contents[buffer] = self._contents[buffer].copy()
             for turn in _turns(fixed):
                 old, new = contents[fixed[turn]], values[turn]
                 adds = step.adds and (old != self._zero(buffer.dtype)).any()
@@ -430,8 +435,7 @@ class _Writer:
                 else values[run]
             )
             self._elements.store(base, buffer.dtype, new, *place)
-        if buffer in self._contents:
-            self._contents[buffer] = self._fetched(buffer)
+        self._contents.pop(buffer, None)
 
 
 def _selected(xs: Sequence[Number], _count: int) -> Number:

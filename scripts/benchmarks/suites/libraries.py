@@ -3,6 +3,8 @@
 Each builder imports its own library, so that the other suites need none of them.
 """
 
+# ruff: noqa: PLC0415
+
 from __future__ import annotations
 
 from collections.abc import Callable
