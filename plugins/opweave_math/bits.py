@@ -11,7 +11,7 @@ from opweave import Sample, Tensor
 _HALF_SPACING = 2.0**-24  # of the subnormal float16
 
 
-@ow.elementwise(name="float_to_bits", types=lambda x: (x, f"i{x.itemsize}"))
+@ow.elementwise(name="float_to_bits", types=lambda x: ("f8", "i8") if x.itemsize >= 8 else ("f4", "i4"))
 def _to_bits(x: Any) -> Any:
     """The bits of a float32 or a float64, as a signed integer."""
     return ow.to_bits(x)

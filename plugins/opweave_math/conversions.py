@@ -93,6 +93,8 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor) -> Tensor:
 
 def _complex_types(*dtypes: np.dtype) -> list[np.dtype]:
     part = np.result_type(*dtypes, np.float32)
+    if ow.dtypes.is_complex(part):
+        raise TypeError(f"the parts must be real, not {part}")
     return [part, part, np.result_type(part, np.complex64)]
 
 

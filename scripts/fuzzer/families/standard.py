@@ -97,3 +97,38 @@ def windowed(b: Builder, x: Ref) -> Ref:
     require(b[x].ndim and 0 < 3 * b[x].size <= b.budget)
     axis = b.below(b[x].ndim)
     return b.call("sliding_window_view", x, 1 + b.below(min(3, b[x].shape[axis])), axis)
+
+
+@step(1)
+def running_logsumexp(b: Builder, x: Ref) -> Ref:
+    require(b[x].dtype in ("f4", "f8") and b[x].ndim and 0 < b[x].size <= 200)
+    return b.call("logcumsumexp", x, axis=b.below(b[x].ndim))
+
+
+@known_as("logcumsumexp")
+def _logcumsumexp(x: Value, axis: int) -> Value:
+    prefixes = (moved(np.take, x, range(end + 1), axis) for end in range(x.shape[axis]))
+    return FUNCTIONS["concatenate"]([FUNCTIONS["logsumexp"](part, axis, True) for part in prefixes], axis)
+
+
+@step(1)
+def from_parts(b: Builder, x: Ref) -> Ref:
+    require(b[x].dtype in ("f4", "f8"))
+    return b.call("complex_from_parts", x, b.random(b[x].shape, b[x].dtype))
+
+
+@known_as("complex_from_parts")
+def _complex_from_parts(real: Value, imaginary: Value) -> Value:
+    dtype = np.result_type(real.dtype, np.complex64)
+    return bounded.add(cast(real, dtype), multiply(cast(imaginary, dtype), Value(np.array(1j), dtype)))
+
+
+@step(1)
+def reading_bits(b: Builder, x: Ref) -> Ref:
+    require(b[x].dtype.kind == "f" and not b[x].error.any())
+    return b.call("bitcast", b.call("abs", x), f"i{b[x].dtype.itemsize}")
+
+
+@known_as("bitcast")
+def _bitcast(x: Value, dtype: str) -> Value:
+    return Value(x.array.astype(x.dtype).view(dtype), dtype, np.where(x.error > 0, np.inf, 0))
