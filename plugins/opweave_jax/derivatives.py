@@ -27,11 +27,12 @@ class _Forward(NamedTuple):
     """The first half of a `jax.vjp`, whose residuals a call has saved."""
 
     sources: list[int]  # the arguments that it differentiates for
+    results: Flat  # what it gives in the place of the function's results
     pullback: Any  # the tree structure that makes the residuals into a function
     residuals: Sequence[Any]  # their types
 
 
-@dataclass(frozen=True)
+@dataclass
 class Derivatives:
     """The `ow.importing.Rules` of one call."""
 
@@ -39,6 +40,7 @@ class Derivatives:
     results: Sequence[Any]  # their types
     is_derivative: bool
     forward: _Forward | None = None
+    has_gradient: bool = False
 
     @property
     def name(self) -> str:
@@ -55,6 +57,7 @@ class Derivatives:
             _, pullback = _vjp(self.flat, sources, arrays[: len(xs)])
             return pullback(self._cotangents(given, arrays[len(xs) :]))
 
+        self.has_gradient = True
         gradient = self._derived("gradient", pulled_back, [self.results[n] for n in given])
         operands = [*xs, *given.values()]
         found = self._from_residuals(sources, saved, given) or _replayed(gradient, operands)
@@ -64,9 +67,11 @@ class Derivatives:
     def tangents(self, xs: Sequence[ow.Tensor], tangents: Sparse) -> Sparse:
         given = {n: tangent for n, tangent in enumerate(tangents) if tangent is not None}
         moving = [n for n, aval in enumerate(self.results) if _is_inexact(aval)]
+        # Around a gradient, JAX differentiates the forward pass of that gradient, and so passes a custom_vjp.
+        flat = self.forward.results if self.forward and self.has_gradient else self.flat
 
         def pushed_forward(*arrays: Any) -> Any:
-            call = _for_some(self.flat, list(given), arrays[: len(xs)])
+            call = _for_some(flat, list(given), arrays[: len(xs)])
             return jax.jvp(call, [arrays[n] for n in given], list(arrays[len(xs) :]), has_aux=True)[1]
 
         tangent = self._derived("tangent", pushed_forward, [self.flat.avals[n] for n in given])
@@ -134,7 +139,8 @@ def derived_by_jax(flat: Flat, jaxpr: Any, xs: Sequence[ow.Tensor]) -> list[ow.T
     if sources:
         with contextlib.suppress(Exception):  # if the gradient is indeed asked for, it fails again
             jaxpr = replace(flat, function=forward).traced()
-            rules = replace(rules, forward=_Forward(sources, pullbacks[0], jaxpr.out_avals[count:]))
+            results = replace(flat, function=lambda *arrays: _vjp(flat, sources, arrays)[0])
+            rules.forward = _Forward(sources, results, pullbacks[0], jaxpr.out_avals[count:])
     found = run(jaxpr, xs)
     return ow.importing.with_rules(rules, xs, found[:count], found[count:])
 

@@ -16,10 +16,21 @@ from jax._src.random.prng import PRNGKeyArray
 import opweave as ow
 from opweave_jax import rules
 from opweave_jax.avals import from_array, spec_of, to_array
-from opweave_jax.signatures import NUMBERS, Static, Traced, aval_of, choices, is_data, key_of, trace
+from opweave_jax.signatures import (
+    NUMBERS,
+    Static,
+    Traced,
+    aval_of,
+    choices,
+    is_data,
+    key_of,
+    refuse_tracer,
+    trace,
+)
 from opweave_jax.trees import Keys
 
 _MAX_TRACES = 256
+_KEPT_BYTES = 1 << 16  # up to which a `jax.Array` is kept alive until the next call, with its view
 _flatten = jax.tree_util.default_registry.flatten
 
 
@@ -47,14 +58,26 @@ class _Caller:
         self._run, self._restored = program.run, program.restored
         self._nested = traced.nested if traced.static else traced.structure.unflatten
         self._fed = None if len(traced.fed) == len(leaves) else traced.fed
-        conversions = map(_conversion, (leaves[n] for n in traced.fed), traced.flat.avals)
-        self._conversions = [(n, convert) for n, convert in enumerate(conversions) if convert is not None]
+        fed = [leaves[n] for n in traced.fed]
+        conversions = dict(enumerate(map(_conversion, fed, traced.flat.avals)))
+        # Viewing a small array takes longer than computing with it, and the same ones often come again.
+        self._kept = [
+            n for n, x in enumerate(fed) if conversions[n] is np.asarray and _is_small_and_immutable(x)
+        ]
+        self._views: list[tuple[Any, Any]] = [(None, None)] * len(fed)
+        self._conversions = [(n, f) for n, f in conversions.items() if f is not None and n not in self._kept]
 
     def call(self, leaves: list[Any]) -> Any:
         if self._fed is not None:
             leaves = [leaves[n] for n in self._fed]
         for n, convert in self._conversions:
             leaves[n] = convert(leaves[n])
+        views = self._views
+        for n in self._kept:
+            array, view = views[n]
+            if array is not leaves[n]:
+                views[n] = _, view = leaves[n], np.asarray(leaves[n])
+            leaves[n] = view
         results = self._run(*leaves)
         for n, aval in self._restored:
             results[n] = to_array(results[n], aval)
@@ -67,6 +90,10 @@ def _conversion(leaf: Any, aval: Any) -> Callable[[Any], np.ndarray] | None:
     if leaf.dtype != aval.dtype or aval.dtype not in ow.dtypes.DTYPES:
         return functools.partial(from_array, aval=aval)
     return None if type(leaf) is np.ndarray else np.asarray
+
+
+def _is_small_and_immutable(leaf: Any) -> bool:
+    return type(leaf) is ArrayImpl and leaf.nbytes <= _KEPT_BYTES
 
 
 class _ByValue:
@@ -139,8 +166,7 @@ def _key_for(leaf: Any) -> Any:
         return kind, leaf.aval
     if kind is PRNGKeyArray:
         return kind, leaf._impl.name, leaf._base_array.aval
-    if isinstance(leaf, jax.core.Tracer):
-        raise TypeError("from_jax: JAX is tracing an argument: to call opweave from JAX, use ow.to_jax")
+    refuse_tracer(leaf)
     return (kind, leaf.shape, leaf.dtype) if is_data(leaf) else (kind, leaf)
 
 

@@ -50,9 +50,14 @@ def _custom_jvp(equation: Any, *xs: ow.Tensor) -> Any:
     if _needs_jax(equation):
         return run(body, xs)
     name = body.jaxpr.debug_info.func_name
-    if name == "relu" and ow.dtypes.is_float(xs[0].dtype):  # ours has the same rule, and a file keeps it
-        return ow.nn.relu(*xs)
+    if name == "relu" and not _has_an_inner_rule(body) and ow.dtypes.is_float(xs[0].dtype):
+        return ow.nn.relu(*xs)  # it has the same rule, which a file keeps
     return _with_its_rule(equation, xs, run(body, xs), name)
+
+
+def _has_an_inner_rule(body: Any) -> bool:
+    """Then a user has put another rule around one of JAX's functions, under that function's name."""
+    return any(inner.primitive.name == "custom_jvp_call" for inner in all_equations(body.jaxpr))
 
 
 @primitive("custom_vjp_call")

@@ -49,14 +49,20 @@ def is_data(leaf: Any) -> bool:
     return isinstance(leaf, (*_ARRAYS, ow.Tensor, Keys, ow.Size)) or ow.is_dynamic(leaf)
 
 
+def refuse_tracer(leaf: Any) -> None:
+    if isinstance(leaf, jax.core.Tracer):
+        raise TypeError("from_jax: JAX is tracing an argument: to call opweave from JAX, use ow.to_jax")
+
+
 def aval_of(leaf: Any) -> Any:
-    """Return the type that JAX gives an argument. Sizes that wait for the feeds are opweave's."""
+    """Return the type that JAX gives an argument."""
     if isinstance(leaf, Keys):
         return jax.core.ShapedArray(tuple(map(int, leaf.shape)), leaf.dtype)
     if isinstance(leaf, ow.Tensor):
         dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
         weak = ow.importing.is_number(leaf) and not ow.dtypes.is_bool(dtype)
         return jax.core.ShapedArray(tuple(map(int, leaf.shape)), dtype, weak_type=weak)
+    refuse_tracer(leaf)
     found = jax.typeof(leaf)
     try:
         dtype_of(found.dtype)
@@ -119,11 +125,19 @@ def _trace(
         given = held | dict(zip(fed, arrays, strict=True))
         args, kwargs = tree.unflatten(map(given.__getitem__, range(count)))
         results, structure = jax.tree.flatten(function(*args, **kwargs))
-        nestings.append((structure, [(n, y) for n, y in enumerate(results) if not isinstance(y, kinds)]))
+        static = [(n, _untraced(y)) for n, y in enumerate(results) if not isinstance(y, kinds)]
+        nestings.append((structure, static))
         return [y for y in results if isinstance(y, kinds)]
 
     flat = Flat(name_of(function), call, [type_of(leaves[n]) for n in fed])
     return Traced(fed, flat, flat.traced(), *nestings[0])
+
+
+def _untraced(result: Any) -> Any:
+    """Return a result that is no array. It is handed back at every call, so it must hold no traced value."""
+    if any(isinstance(x, jax.core.Tracer) for x in (result, *getattr(result, "__dict__", {}).values())):
+        raise TypeError(f"from_jax: a result must be an array or one of JAX's trees, not {result!r:.200}")
+    return result
 
 
 def name_of(function: Any) -> str:

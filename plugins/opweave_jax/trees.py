@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.array import ArrayImpl
 from jax._src.random.prng import PRNGKeyArray
 
 import opweave as ow
@@ -62,5 +63,6 @@ class _JaxTrees:
         return [name for name in fields if name not in names] if names <= set(fields) else []
 
 
+ow.importing.register_array_class(ArrayImpl)
 ow.importing.register_tree_library(_KeyTrees())
 ow.importing.register_tree_library(_JaxTrees())

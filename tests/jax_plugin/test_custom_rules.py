@@ -108,6 +108,24 @@ def test_a_rule_may_close_over_another_argument():
     checks.check_transformed(checks.value_and_grad, with_closure, X, X + 1)
 
 
+def test_forward_mode_around_a_gradient_passes_a_reverse_rule():
+    outside = lambda library, f: library.jacfwd(library.grad(lambda x: f(x) ** 2))  # noqa: E731
+    checks.check_transformed(outside, with_vjp, X)
+
+
+def test_a_rule_around_relu_replaces_that_of_relu():
+    leaky = jax.custom_jvp(jax.nn.relu)
+    leaky.defjvps(lambda t, y, x: jnp.where(x > 0, t, t / 8))
+    checks.check_transformed(checks.value_and_grad, lambda x: leaky(x).sum(), X)
+
+
+def test_a_loaded_function_has_no_rule_of_another_call(tmp_path):
+    x = ow.input("x", (3,))
+    ow.save(ow.compile([x], ow.from_jax(with_vjp)(x)), tmp_path / "model.ow")
+    with pytest.raises(ow.GradientError, match="with_vjp"):
+        ow.grad(ow.load(tmp_path / "model.ow"))(X)
+
+
 def test_forward_mode_refuses_a_reverse_rule():
     with pytest.raises(ow.GradientError, match="custom_vjp"):
         ow.jvp(ow.from_jax(with_vjp), (X,), (X,))

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import inspect
+import tracemalloc
+import types
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,7 +134,6 @@ def test_a_number_that_python_needs_is_compiled_in():
 
 
 def test_an_array_of_jax_is_read_in_place():
-    tracemalloc = pytest.importorskip("tracemalloc")
     x, f = jnp.ones(1 << 20), ow.jit(ow.from_jax(jnp.max))
     f(x)
     tracemalloc.start()
@@ -214,6 +215,17 @@ def test_a_plugin_can_convert_a_primitive_that_is_not_supported():
     assert ow.from_jax(lambda x: (opaque.bind(x, by=3), x)[1])(X).tolist() == X.tolist()
     ow.jax.primitive("opaque_for_a_test")(lambda equation, x: x * equation.params["by"])
     assert ow.grad(lambda x: f(x).sum())(X).tolist() == [3, 3, 3]
+
+
+def test_a_result_that_hides_an_array_is_refused():
+    with pytest.raises(TypeError, match="an array or one of JAX's trees"):
+        ow.from_jax(lambda x: types.SimpleNamespace(x=x))(X)
+
+
+def test_each_call_reads_its_own_arrays():
+    f, a, b = ow.jit(ow.from_jax(jnp.subtract)), jnp.asarray(X), jnp.ones(3)
+    for pair in [(a, b), (a, b), (b, a), (a, a + 1)]:
+        checks.assert_same(f(*pair), jnp.subtract(*pair))
 
 
 def test_state_from_outside_is_refused():

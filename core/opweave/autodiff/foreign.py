@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from opweave.graph.tensor import Tensor
 from opweave.kinds.composite import Composite
+from opweave.kinds.op import DECLARED
 
 Sparse = Sequence[Tensor | None]  # None stands for zeros
 
@@ -37,6 +38,7 @@ class Foreign(Composite):
         super().__init__(_results, name=rules.name, any_rank=True)
         self.rules, self.arguments, self.is_derivative = rules, arguments, rules.is_derivative
         self.gradient_rule = _results  # `narrowed` has the real one
+        del DECLARED[self]  # its rules suit one call, so a file must not find it by its name
 
     def narrowed(self, node: Tensor, given: Sequence[bool], wanted: Sequence[bool]) -> Tensor:
         """Return a twin of `node`, whose rule reads the `given` upstream and makes the `wanted` gradients."""
@@ -48,6 +50,7 @@ class Foreign(Composite):
 
         op = Composite(_results, name=self.name, any_rank=True)
         op.gradient_rule = rule
+        del DECLARED[op]
         return Tensor(op, node.inputs, node.attrs, node.specs or (), body=node.body)
 
 

@@ -12,13 +12,14 @@ from opweave.graph.tensor import Tensor
 from opweave.graph.values import differentiated
 from opweave.graph.weak import is_number
 from opweave.transforms.argument_names import names_at
-from opweave.transforms.jit import compiled_for, with_own_jit
+from opweave.transforms.jit import compiled_for, register_array_class, with_own_jit
 from opweave.transforms.tracing import is_tracing
 from opweave.trees import TreeLibrary, register_tree_library
 
 __all__ = [
     "Rules", "TreeLibrary", "are_differentiated", "compiled_for", "is_number", "is_tracing", "keep",
-    "keeping_effects", "names_at", "register_tree_library", "with_own_jit", "with_rules",
+    "keeping_effects", "names_at", "register_array_class", "register_tree_library",
+    "with_own_jit", "with_rules",
 ]  # fmt: skip
 
 

@@ -49,6 +49,7 @@ _MAX_TRACES, _PLAIN_DEPTH = 256, 3
 _NUMBERS = {kind: WIDE[kind] for kind in (int, float, complex)}
 _STRINGS = frozenset({str})
 _OWN_JIT = "_own_jit"  # an attribute of a function
+_array_classes: set[type] = set()
 _OBJECT = "an object"  # in a key, where its snapshot tells the rest
 
 
@@ -361,9 +362,17 @@ def _plain_key(items: Any, arrays: list[Any], depth: int = 0) -> Any:
             and (inner := _plain_key(item.values(), arrays, depth + 1))
         ):
             key += inner, kind, tuple(item)
+        elif kind in _array_classes:
+            arrays.append(array := np.asarray(item))
+            key += array.shape, array.dtype
         else:
             return None
     return tuple(key)
+
+
+def register_array_class(kind: type) -> None:
+    """Let `ow.jit` take the quick way for a class whose instances `np.asarray` reads in place."""
+    _array_classes.add(kind)
 
 
 def _is_constant(leaf: Any) -> bool:
