@@ -18,6 +18,7 @@ def commands(page):
     return [shlex.split(line, comments=True) for line in lines]
 
 
+PEERS = {"jax.md": "jax", "pytorch.md": "torch"}  # what the examples of a page import
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

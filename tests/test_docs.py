@@ -4,11 +4,16 @@ import re
 
 import processes
 import pytest
-from pages import PAGES, ROOT, blocks
+from pages import PAGES, PEERS, ROOT, blocks
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.slow] * (page.name in PEERS), id=page.name) for page in PAGES],
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
+    if page.name in PEERS:
+        pytest.importorskip(PEERS[page.name])
     if page.name == "cuda.md":
         pytest.importorskip("numba_cuda", reason="needs the extra [cuda]")
     monkeypatch.chdir(tmp_path)

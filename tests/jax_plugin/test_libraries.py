@@ -73,7 +73,7 @@ def test_other_adjoints(dfx, adjoint, transform):
 
 
 def test_a_stiff_solve(dfx):
-    checks.check(lambda rates: solve(dfx, rates, dfx.Kvaerno5()).ys, RATES * [1, 30, 1], rtol=1e-6)
+    checks.check(lambda rates: solve(dfx, rates, dfx.Kvaerno5(), max_steps=512).ys, RATES * [1, 30, 1], rtol=1e-6)
 
 
 def test_an_event(dfx):
@@ -178,6 +178,7 @@ def test_a_flax_linen_net_trains(optax):
     checks.check(step, train_state.TrainState.create(apply_fn=net.apply, params=params, tx=optimiser))
 
 
+@pytest.mark.filterwarnings("ignore:scatter inputs have incompatible types")
 def test_a_flax_nnx_net_hands_back_its_state():
     nnx = pytest.importorskip("flax.nnx")
     rngs, wide = nnx.Rngs(0), {"param_dtype": float}

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
-from pages import PAGES, ROOT, blocks, commands
+from pages import PAGES, PEERS, ROOT, blocks, commands
 
 import opweave as ow
 
@@ -62,7 +62,8 @@ def test_from_a_wheel(repository, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "venv" / "bin"), prepend=os.pathsep)
     run("pip", "install", "--no-compile", f"{wheel}[cuda,examples,mpi,onnx]", "mpich", "pytest", cwd=tmp_path)
     for page in PAGES:
-        check_manual(page, tmp_path / page.stem)
+        if page.name not in PEERS:
+            check_manual(page, tmp_path / page.stem)
 
 
 def test_from_a_git_url(repository, tmp_path):
