@@ -19,6 +19,7 @@ from opweave.graph.leaves import INPUT, constant, input
 from opweave.graph.node_type import BUNDLE, OUTPUT
 from opweave.graph.sizes import Named, unknowns_in
 from opweave.graph.source_info import At, SourceInfo
+from opweave.graph.spec import normalize_axes
 from opweave.graph.tensor import Tensor, walk
 from opweave.kinds.contraction import Adjoint
 from opweave.kinds.index_map import Scatter
@@ -27,6 +28,7 @@ from opweave.registry import core_ops
 _TYPICAL_SIZE = 64  # stands for one that is not known
 # Costs, in passes over a tensor's memory.
 _READ, _WRITE, _ARITHMETIC, _GATHER = 1.0, 1.0, 0.02, 0.5
+_THROUGH_CACHE = 0.5  # an operand that is computed a few rows at a time, just before its reader
 _FUSED = ("elementwise", "reduction", "cumulative")  # kinds that read their inputs without storing them
 _INFINITE = 2**30  # SciPy's capacities have 32 bits
 
@@ -69,17 +71,19 @@ def cut(
     saved = _minimum_cut(needed, late, [same[t] for t in backward], same, costs)
 
     written = {same[t]: t for t in walk(forward)}
-    residuals, inputs = [], []
+    layouts = _layouts(needed, same)
+    residuals, inputs, restored = [], [], []
     for tensor in saved:
+        axes = None if tensor in given else layouts.get(tensor)
         with At(tensor.info):
-            residuals.append(given[tensor] if tensor in given else core_ops.identity(tensor))
-            inputs.append(
-                input(tensor.label or f"saved {tensor.op.name}", _outer_shape(tensor), tensor.dtype)
-            )
+            own = core_ops.transpose(tensor, axes) if axes else core_ops.identity(tensor)
+            residuals.append(given.get(tensor, own))
+            inputs.append(x := input(tensor.label or f"saved {tensor.op.name}", _outer_shape(own), own.dtype))
+            restored.append(core_ops.transpose(x, tuple(map(axes.index, range(x.ndim)))) if axes else x)
 
     def copied(zeros: Collection[Tensor]) -> list[Tensor]:
         copier = _Copier(same, written)
-        copier.tensors.update([*zip(saved, inputs, strict=True), *((x, x) for x in upstream)])
+        copier.tensors.update([*zip(saved, restored, strict=True), *((x, x) for x in upstream)])
         copier.tensors.update({same[x]: _zeros_like(x) for x in zeros if same.get(x) in late})
         copier.copy(order, backward)
         return [copier.tensors[t] for t in backward]
@@ -139,6 +143,27 @@ def _is_view(node: Tensor) -> bool:
     return node.op.kind == "index map" and len(node.inputs) <= 1
 
 
+def _layouts(order: Sequence[Tensor], same: Mapping[Tensor, Tensor]) -> dict[Tensor, tuple[int, ...]]:
+    """Return the order of axes that the compiler is likely to compute a tensor in, if not the plain one.
+
+    A residual that keeps this order needs no transposed copy in either pass.
+    """
+    found: dict[Tensor, tuple[int, ...]] = {}
+    for node in order:
+        if node.shape is None or node.ndim < 2 or node.op.kind not in (*_FUSED, "index map", "scatter"):
+            continue
+        operands = [x for x in _operands(node, same) if x.shape is not None and x.ndim == node.ndim]
+        axes = next((found[x] for x in operands if x in found), plain := tuple(range(node.ndim)))
+        if node.op is core_ops.transpose:
+            moved = (
+                plain[::-1] if node.attrs["axes"] is None else normalize_axes(node.attrs["axes"], node.ndim)
+            )
+            axes = tuple(map(moved.index, axes))
+        if axes != plain:
+            found[node] = axes
+    return found
+
+
 class _Costs:
     """What it costs to hand a tensor over, and to compute it in the backward pass."""
 
@@ -191,7 +216,7 @@ class _Costs:
         if self.policy(node) is False or node.op.kind not in ("elementwise", "index map"):
             return math.inf
         passes = _ARITHMETIC if node.op.kind == "elementwise" else _GATHER
-        return (passes + (_WRITE + _READ) * (node in self.stored_late)) * _bytes(node)
+        return (passes + _THROUGH_CACHE * (node in self.stored_late)) * _bytes(node)
 
     def _repeats(self, node: Tensor) -> bool:
         """Say whether the policy has it computed again. What has effects, or may come of such, never is."""

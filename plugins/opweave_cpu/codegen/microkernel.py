@@ -4,6 +4,8 @@
         tile[r, :] += rows[r][...] * panel[...]     # one broadcast and a few multiply-adds for each row
     results[r][:] = tile[r, :]
 
+In a depthwise convolution each column has its own left operand, so a row gives vectors instead of a number.
+
 It is a function of its own, so that nothing around it competes for registers and many kernels share it.
 """
 
@@ -80,6 +82,7 @@ class Microkernel(NamedTuple):
     run: int  # rows come in runs of this many, which share one pointer ...
     spacing: int  # ... and lie this many elements apart
     deep: bool  # the sums move into totals of float64 after each block of terms
+    columnwise: bool = False  # the left operand runs along the columns too
 
     @property
     def heights(self) -> tuple[int, int]:
@@ -123,16 +126,22 @@ def _multiply(code: Code, variant: Microkernel, height: int, vectors: int) -> No
     axes = [[code.word(loops, 3 * axis + field) for field in range(3)] for axis in range(variant.depth)]
     totals = _Totals(code, [cell for cells in sums for cell in cells]) if variant.deep else None
 
+    def vectors_at(line: Value) -> list[Value]:
+        return [
+            code.load(type, code.element(line, element, at), m) for at, m in zip(lefts, masks, strict=True)
+        ]
+
     def step(axis: int, down: Value, across: Value) -> None:
         if axis == variant.depth:
-            line = code.element(panel, element, across)
-            found = [
-                code.load(type, code.element(line, element, at), m)
-                for at, m in zip(lefts, masks, strict=True)
-            ]
+            found = vectors_at(code.element(panel, element, across))
             for start, cells in zip(starts, sums, strict=True):
-                factor = code.load(element, code.element(start, element, down)).splat(lanes)
-                for cell, column in zip(cells, found, strict=True):
+                place = code.element(start, element, down)
+                factors = (
+                    vectors_at(place)
+                    if variant.columnwise
+                    else [code.load(element, place).splat(lanes)] * vectors
+                )
+                for cell, factor, column in zip(cells, factors, found, strict=True):
                     cell.set(code.intrinsic("fmuladd", factor, column, cell.get()))
             return
         extent, a_stride, b_stride = axes[axis]

@@ -51,6 +51,7 @@ TILE_ROWS, TILE_DEPTH = threshold(24, small=3), threshold(96, small=4)
 _PREFETCH_DEPTH = threshold(32, small=8)
 GATHERED_BYTES = threshold(256 << 10, small=8 << 10)  # of the stack, for the copy of a panel
 _UNROLLED_EPILOGUE = 12  # steps
+_LONG_LINE = threshold(28, small=4)  # rows that fill their tiles well
 
 
 class Split(Enum):
@@ -86,10 +87,12 @@ def roles_of(nest: Nest) -> Roles:
     assert step is not None
     (*others, column), right = nest.parallel_axes, step.right.offset
     rows = tuple(axis for axis in others if axis not in right.axes)
+    if column in step.left.offset.axes and len(rows) > 1 and hint(rows[-1].extent) >= _LONG_LINE:
+        rows = rows[
+            -1:
+        ]  # such a contraction waits for memory, so all panels take a line before the next line
     tile = tile_for(step.tiling.panel or hint(column.extent), step.accumulator, single_row=not rows)
-    return Roles(
-        tuple(axis for axis in others if axis in right.axes), rows, column, nest.reduction_axes, tile
-    )
+    return Roles(tuple(axis for axis in others if axis not in rows), rows, column, nest.reduction_axes, tile)
 
 
 def write_tiles(code: KernelCode, nest: Nest, split: Axis | None) -> None:
@@ -140,6 +143,7 @@ def _microkernel(nest: Nest, roles: Roles, step: Contract, split: Axis | None) -
         run=run,
         spacing=spacing,
         deep=largest(math.prod(axis.extent for axis in roles.summed)) > 2 * DEPTH_BLOCK,
+        columnwise=roles.column in step.left.offset.axes,
     )
 
 

@@ -41,6 +41,7 @@ _FAR = threshold(2048, small=128)  # bytes between an operand's lines at which t
 _SPARSE = 8  # widths of a panel between its lines, at which it can use only that part of a cache
 _SHORT_LOOP = 8  # steps that do not pay for starting a loop
 _WIDE = threshold(32, small=8)  # columns that fill a tile well
+_SHARED_COLUMNS = threshold(8, small=2)  # with fewer, another axis fills the lanes better
 _TURNING = threshold(4, small=2)  # times fewer elements that a transposed contraction must copy
 _VERY_DEEP = threshold(8192, small=64)
 _REUSED = threshold(48, small=4)  # rows or columns over which a copy pays for itself
@@ -66,7 +67,7 @@ class _Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class _Matmul:
-    """A contraction seen as `left @ right`, where only `right` depends on the column."""
+    """A contraction seen as `left @ right`, where as a rule only `right` depends on the column."""
 
     left: _Operand
     right: _Operand
@@ -78,6 +79,11 @@ class _Matmul:
     @property
     def outer(self) -> list[Axis]:
         return [axis for axis in self.others if axis in self.right.offset.axes]
+
+    @property
+    def columnwise(self) -> bool:
+        """Whether each column has its own `left`, as in a depthwise convolution."""
+        return self.column in self.left.offset.axes
 
     @property
     def rows(self) -> int:
@@ -131,7 +137,7 @@ def arrange_contraction(
     if packed_often and _is_better_transposed(matmul):
         return reshaped(_transposed(matmul), node.shape)
     split = _choose_split(matmul, packed_once)
-    if matmul.sum_leads and split is not Split.DEPTH and hint(matmul.summed[-1].extent) < _SHORT_LOOP:
+    if matmul.sum_leads and split is not Split.DEPTH and _innermost_loop(matmul) < _SHORT_LOOP:
         # Small images: the batch makes the better inner loop.
         matmul = replace(matmul, summed=sorted(matmul.summed, key=lambda axis: hint(axis.extent)))
     tiling = _choose_tiling(matmul, split, packed_once)
@@ -161,20 +167,35 @@ def _as_matmul(node: Tensor) -> _Matmul | Tensor:
     if others and others[-1] in left.offset.axes:
         left, right = right, left
     columns = _take_columns(others, left, right)
+    if not columns and (pair := _sharing_columns(others, left, right)):
+        (left, right), columns = pair, [others.pop()]
     contiguous = right.runs_along(columns)
     if not (is_float(node.dtype) and summed and columns) or (
         _row_count(others, right) == 1 and not contiguous
     ):
-        return as_sum(node, others + columns, summed)
+        return as_sum(_with_reused_operand_turned(node), others + columns, summed)
     # Read the left operand forwards and in order, so that a flipped filter's axes can still merge.
     flips = {k: indices.number(k.extent - 1) - along(k) for k in summed if hint(left.stride(k)) < 0}
     column = Axis(len(axes), math.prod(axis.extent for axis in columns))
     merged = dict(zip(columns, indices.unravel(along(column), [c.extent for c in columns]), strict=True))
-    left = left._replace(offset=left.offset.substitute(flips))
+    left = left._replace(offset=left.offset.substitute({**flips, **merged}))
     right = right._replace(offset=right.offset.substitute({**flips, **merged}))
     return _Matmul(
         left, right, others, column, sorted(summed, key=lambda k: -hint(left.stride(k))), contiguous
     )
+
+
+def _with_reused_operand_turned(node: Tensor) -> Tensor:
+    """Lay a small operand out along the axis that the large one runs along, so that both load as vectors."""
+    large, small = sorted(map(_Operand, node.inputs, node.attrs["offsets"]), key=lambda x: -x.nbytes)
+    axes = axes_of(node.shape + node.attrs["summed"])
+    used = sorted((axis for axis in axes if axis in small.offset.axes), key=lambda k: large.stride(k) == 1)
+    if not used or large.stride(used[-1]) != 1 or small.stride(used[-1]) == 1:
+        return node
+    if _count(axes) < _REUSED * _count(used) or hint(used[-1].extent) < _SHARED_COLUMNS:
+        return node
+    copy = barrier(gather(small.tensor, view_over(used, small.offset)), node)
+    return DOT.apply((large.tensor, copy), {**node.attrs, "offsets": (large.offset, offset_along(used))})
 
 
 def _take_columns(parallel: list[Axis], left: _Operand, right: _Operand) -> list[Axis]:
@@ -190,9 +211,29 @@ def _take_columns(parallel: list[Axis], left: _Operand, right: _Operand) -> list
     return columns
 
 
+def _sharing_columns(parallel: Sequence[Axis], *operands: _Operand) -> tuple[_Operand, _Operand] | None:
+    """Return the left and the right operand, if both run along the last axis and rows can share the right."""
+    if not parallel or hint(parallel[-1].extent) < _SHARED_COLUMNS:
+        return None
+    left, right = sorted(operands, key=lambda operand: _row_count(parallel, operand))
+    along_both = left.stride(parallel[-1]) == 1 and parallel[-1] in right.offset.axes
+    packable = right.runs_along(parallel[-1:]) or _row_count(parallel, right) >= _REUSED
+    return (left, right) if along_both and packable and _row_count(parallel, right) > 2 else None
+
+
+def _innermost_loop(matmul: _Matmul) -> int:
+    """Return the steps of the innermost summed loop, once the axes that run on evenly have been merged."""
+    inner = [matmul.summed[-1]]
+    for axis in reversed(matmul.summed[:-1]):
+        if any(x.stride(axis) != x.stride(inner[-1]) * inner[-1].extent for x in (matmul.left, matmul.right)):
+            break
+        inner.append(axis)
+    return _count(inner)
+
+
 def _is_better_transposed(matmul: _Matmul) -> bool:
     """Say whether a few rows meet a large `right` that would have to be turned over, as in `x @ w.T`."""
-    if matmul.contiguous or matmul.outer or matmul.right.nbytes <= _LARGE:
+    if matmul.contiguous or matmul.outer or matmul.columnwise or matmul.right.nbytes <= _LARGE:
         return False
     columns, offset = hint(matmul.column.extent), matmul.right.offset
     turned = matmul.rows * (matmul.depth + columns)
@@ -226,6 +267,13 @@ def _choose_split(matmul: _Matmul, packed_once: bool) -> Split:
     sizes = _Sizes(matmul.left.nbytes, matmul.right.nbytes, result, matmul.rows, matmul.depth)
     wide = matmul.has_a_panel_for_each_cpu and not matmul.outer
     split = _split_by_sizes(sizes, matmul.summed[0].extent, leading=matmul.sum_leads, wide=wide)
+    if matmul.columnwise:  # bound by memory, so it goes through its operands as their makers do
+        deep = (
+            matmul.sum_leads
+            and matmul.contiguous
+            and sizes.depth >= _SHORT_LOOP * partial_tasks(matmul.summed[0].extent)
+        )
+        return Split.DEPTH if deep else Split.ROWS
     if split is Split.DEPTH and not matmul.contiguous:
         split = Split.COLUMNS if wide and sizes.right > _LARGE else Split.ROWS
     uneven = bool(matmul.others) and _uneven(hint(matmul.others[0].extent))
@@ -268,6 +316,8 @@ def _choose_tiling(matmul: _Matmul, split: Split, packed_once: bool) -> Tiling:
 
 
 def _crowds_the_cache(matmul: _Matmul) -> bool:
+    if matmul.columnwise:  # a copy of `right` would save few of its loads
+        return False
     apart = min(_FAR, _SPARSE * matmul.panel_width * matmul.itemsize)
     if matmul.lines_are_far_apart(matmul.right, apart) and matmul.rows >= _REUSED:
         return True
@@ -284,7 +334,7 @@ def _left_needs_a_copy(matmul: _Matmul, split: Split) -> bool:
     """Say whether a transposed left operand is worth a copy: many columns reuse it, and it is small."""
     pays = split is not Split.DEPTH and hint(matmul.column.extent) >= 8 * _REUSED
     fits = _count(_axes_of_left(matmul)) <= hint(matmul.left.tensor.size)
-    return pays and fits and matmul.lines_are_far_apart(matmul.left, _FAR)
+    return pays and fits and not matmul.columnwise and matmul.lines_are_far_apart(matmul.left, _FAR)
 
 
 def _packed(matmul: _Matmul, width: int) -> _Operand:
