@@ -470,6 +470,8 @@ def convolution(b: Builder, x: Ref) -> Ref:
     _window(b, x, spans, (sum(padding[0]), sum(padding[1])))
     groups = b.one_of([1] * 8 + [n for n in (2, 3, channels) if channels % n == 0])
     outputs = groups * b.size(groups * max(b[x].size // channels, math.prod(size) * channels // groups) // 3)
+    if b.chance(0.2):
+        groups = outputs = channels  # depthwise
     require(b[x].size * math.prod(size) <= 12 * b.budget)
     filter = laid_out(b, (*size, channels // groups, outputs), b[x].dtype)
     return b.call(

@@ -35,7 +35,7 @@ from opweave.backend import (
 )
 from opweave_cpu.codegen.microkernel import tile_for
 from opweave_cpu.codegen.tiles import GATHERED_BYTES, TILE_DEPTH, TILE_ROWS, Split, Tiling
-from opweave_cpu.target import machine_cpus, partial_tasks, target
+from opweave_cpu.target import cache_bytes, machine_cpus, partial_tasks, target
 
 _FAR = threshold(2048, small=128)  # bytes between an operand's lines at which they crowd into few cache sets
 _SPARSE = 8  # widths of a panel between its lines, at which it can use only that part of a cache
@@ -290,7 +290,8 @@ def _split_by_sizes(sizes: _Sizes, first_summed: int, *, leading: bool, wide: bo
     """
     tasks, operands = partial_tasks(first_summed), sizes.left + sizes.right
     spare = operands if leading else operands // 4 if sizes.rows <= 4 * TILE_ROWS else 0
-    if tasks * sizes.result <= spare and sizes.depth >= tasks * TILE_DEPTH and sizes.result <= 2 * _LARGE:
+    most = (4 if leading and sizes.depth >= _VERY_DEEP // 4 else 2) * _LARGE  # a panel would leave the cache
+    if tasks * sizes.result <= spare and sizes.depth >= tasks * TILE_DEPTH and sizes.result <= most:
         return Split.DEPTH
     if sizes.depth >= _VERY_DEEP and 4 * tasks * sizes.result <= operands:
         return Split.DEPTH  # no cache holds a whole panel
@@ -320,6 +321,11 @@ def _crowds_the_cache(matmul: _Matmul) -> bool:
         return False
     apart = min(_FAR, _SPARSE * matmul.panel_width * matmul.itemsize)
     if matmul.lines_are_far_apart(matmul.right, apart) and matmul.rows >= _REUSED:
+        return True
+    # Lines that are a power of two apart can use only that share of the cache.
+    period = math.gcd(hint(matmul.right.stride(matmul.summed[-1])) * matmul.itemsize, _FAR)
+    spills = period > matmul.panel_width * matmul.itemsize and matmul.depth * period > cache_bytes()
+    if spills and matmul.rows >= 8 * _REUSED:
         return True
     # Vectors that straddle cache lines take twice the loads and more of the cache.
     straddles = matmul.column.extent * matmul.itemsize % target().vector_bytes != 0

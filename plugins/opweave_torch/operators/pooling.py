@@ -77,21 +77,23 @@ def _pixel_numbers(slides: Sequence[_Slide]) -> Tensor:
     return ow.array.extract_windows(numbers, **_placement(slides), fill=2**31 - 1)
 
 
-def _winners(values: Tensor, numbers: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """Return the number of the largest of the values along these axes."""
-    found = ow.argmax_of(values, ow.where(values != values, -numbers, numbers), axes)
-    return abs(found)
+def _winners(values: Tensor, largest: Tensor, numbers: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """Return the number of the value that is the `largest` along these axes."""
+    last = np.iinfo(numbers.dtype).max
+    ranks = ow.where(values == ow.expand_dims(largest, axes), numbers, last)
+    return abs(ow.min(ow.where(values != values, -numbers, ranks), axes))
 
 
 def _max_pool(x: Tensor, slides: Sequence[_Slide]) -> list[Tensor]:
     rank, placement = len(slides), _placement(slides)
     image, numbers = channels_last(x, rank), _pixel_numbers(slides)
     windows = ow.array.extract_windows(image, **placement, fill=ow.dtypes.extremes(x.dtype)[0])
-    indices = _winners(windows, numbers, _taps(rank))
     if all(slide.dilation == 1 for slide in slides):
         pool = (ow.nn.max_pool1d, ow.nn.max_pool2d, ow.nn.max_pool3d)[rank - 1]
         y = pool(image, placement["sizes"], placement["strides"], placement["padding"])
+        indices = _winners(windows, y, numbers, _taps(rank))
     else:  # `ow.max` would share the gradient among ties
+        indices = _winners(windows, ow.max(windows, _taps(rank)), numbers, _taps(rank))
         y = ow.sum(ow.where(numbers == ow.expand_dims(indices, _taps(rank)), windows, 0), _taps(rank))
     return [channels_first(y, x), channels_first(indices, x)]
 
@@ -156,7 +158,8 @@ def _max_of(x: Tensor, windows: Sequence[Any]) -> list[Tensor]:
     for axis, pixels in enumerate(windows):
         others = tuple(k - 2 * rank for k in range(2 * rank) if k % rank != axis)
         numbers = numbers * x.shape[axis - rank] + ow.expand_dims(pixels, others)
-    indices = _winners(_picked(x, numbers, rank), numbers, tuple(range(-rank, 0)))
+    values, taps = _picked(x, numbers, rank), tuple(range(-rank, 0))
+    indices = _winners(values, ow.max(values, taps), numbers, taps)
     return [_picked(x, indices, rank), indices]
 
 
