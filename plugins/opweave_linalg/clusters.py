@@ -57,7 +57,7 @@ def on_diagonal(n: ow.Dim) -> Tensor:
     return differences(ow.positions((n,))) == 0
 
 
-def with_vectors(*, vectors: bool) -> bool:
+def with_vectors(*, vectors: bool, **_attrs: Any) -> bool:
     """When a decomposition prefers reverse mode: only that can take the limits of its vectors."""
     return vectors
 

@@ -12,7 +12,7 @@ from opweave_linalg.clusters import Fraction, differences, on_diagonal, select
 from opweave_linalg.lapack import hold_threads, lapack, release_threads
 from opweave_linalg.operands import adjoint, conjugated, diagonal_of, one_operand, square_size
 from opweave_linalg.phases import make_largest_real
-from opweave_linalg.rotations import is_small, small_eigh
+from opweave_linalg.rotations import is_small, may_be_small, small_eigh
 from opweave_linalg.workspaces import copy_transposed, copy_vector, cost, work, workspaces
 
 _syevd = lapack("syevd", "heevd")
@@ -25,10 +25,13 @@ class EighResult(NamedTuple):
     eigenvectors: Tensor
 
 
-def eigh(a: Any, UPLO: str = "L") -> EighResult:  # noqa: N803 (NumPy's name)
-    """The eigenvalues in ascending order, and the eigenvectors as columns. It reads one triangle of `a`."""
+def eigh(a: Any, UPLO: str = "L", *, lapack: bool = False) -> EighResult:  # noqa: N803 (NumPy's name)
+    """The eigenvalues in ascending order, and the eigenvectors as columns. It reads one triangle of `a`.
+
+    With `lapack`, even a small matrix goes to LAPACK, so that real vectors have its signs.
+    """
     a, dtype = one_operand("eigh", a)
-    values, vectors = _eigh(_as_lower("eigh", a, UPLO), True)
+    values, vectors = _eigh(_as_lower("eigh", a, UPLO), True, lapack and may_be_small(a, _UNROLLED))
     return EighResult(ow.astype(values, ow.dtypes.real_part(dtype)), ow.astype(vectors, dtype))
 
 
@@ -60,7 +63,7 @@ def _onto_lower(gradient: Tensor) -> Tensor:
 
 
 @ow.op(name="eigh", core_axes=2)
-def _eigh(a: Tensor, *, vectors: bool) -> tuple[ow.Spec, ow.Spec]:
+def _eigh(a: Tensor, *, vectors: bool, by_lapack: bool = False) -> tuple[ow.Spec, ow.Spec]:
     """The eigenvalues and eigenvectors for each lower triangle. Without `vectors`, those have no columns."""
     stack, n = a.shape[:-2], square_size(a)
     return ow.Spec((*stack, n), ow.dtypes.real_part(a.dtype)), ow.Spec((*stack, n, n * vectors), a.dtype)
@@ -70,7 +73,7 @@ _eigh.prefers_reverse = clusters.with_vectors
 
 
 @_eigh.scratch
-def _(a: Tensor, *, vectors: bool) -> list[ow.Spec]:
+def _(a: Tensor, *, vectors: bool, **_attrs: Any) -> list[ow.Spec]:
     n, is_complex = a.shape[-1], ow.dtypes.is_complex(a.dtype)
     merging = 1 + 6 * n + 2 * n * n * vectors
     return workspaces(
@@ -83,7 +86,7 @@ def _(a: Tensor, *, vectors: bool) -> list[ow.Spec]:
 
 
 @_eigh.cost
-def _(a: Tensor, *, vectors: bool) -> tuple[float, int]:
+def _(a: Tensor, *, vectors: bool, **_attrs: Any) -> tuple[float, int]:
     return cost(a, 1 if vectors else 0.5)
 
 
@@ -113,15 +116,17 @@ def _(a: Any, w: Any, v: Any, matrices: Any, works: Any, reals: Any, integers: A
 
 
 @_eigh.lowering
-def _(a: Tensor, *, vectors: bool) -> tuple[Tensor, Tensor] | None:
-    if not is_small(a, _UNROLLED):
+def _(a: Tensor, *, vectors: bool, by_lapack: bool = False) -> tuple[Tensor, Tensor] | None:
+    if by_lapack or not is_small(a, _UNROLLED):
         return None
     w, v = small_eigh(a)
     return w, v if vectors else v[..., :0]
 
 
 @_eigh.gradient
-def _(dy: tuple[Tensor, Tensor], y: tuple[Tensor, Tensor], a: Tensor, *, vectors: bool) -> Tensor:
+def _(
+    dy: tuple[Tensor, Tensor], y: tuple[Tensor, Tensor], a: Tensor, *, vectors: bool, **_attrs: Any
+) -> Tensor:
     (w, v), (dw, dv) = y, (dy[0], conjugated(dy[1]))
     if not vectors or clusters.is_unused(dy[1], v):
         return conjugated(_onto_lower(_eigenvector_sum(a, dw)))
@@ -135,7 +140,9 @@ def _(dy: tuple[Tensor, Tensor], y: tuple[Tensor, Tensor], a: Tensor, *, vectors
 
 
 @_eigh.tangent
-def _(tangents: tuple[Tensor], y: tuple[Tensor, Tensor], a: Tensor, *, vectors: bool) -> tuple[Any, Any]:
+def _(
+    tangents: tuple[Tensor], y: tuple[Tensor, Tensor], a: Tensor, *, vectors: bool, **_attrs: Any
+) -> tuple[Any, Any]:
     da = from_lower(tangents[0])
     w, v = y if vectors else _eigh(a, True)
     if not vectors:

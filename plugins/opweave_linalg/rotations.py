@@ -25,6 +25,11 @@ def is_small(a: Tensor, largest: int) -> bool:
     return ow.dtypes.is_float(a.dtype) and all(0 < n <= largest for n in a.shape[-2:])
 
 
+def may_be_small(a: Tensor, largest: int) -> bool:
+    """Large matrices need no mark that they want LAPACK, which would keep equal calls from merging."""
+    return a.shape is None or not any(type(n) is int and n > largest for n in a.shape[-2:])
+
+
 def small_qr(a: Tensor, width: int) -> tuple[Tensor, Tensor]:
     """The first `width` columns of Q and rows of R, with LAPACK's signs."""
     columns = _columns(a)

@@ -14,7 +14,7 @@ from opweave_linalg.lapack import hold_threads, lapack, release_threads
 from opweave_linalg.operands import adjoint, conjugated, diagonal_of, one_operand, smaller_size
 from opweave_linalg.orthogonal import qr
 from opweave_linalg.phases import make_largest_real
-from opweave_linalg.rotations import is_small, small_svd
+from opweave_linalg.rotations import is_small, may_be_small, small_svd
 from opweave_linalg.workspaces import copy_transposed, copy_vector, cost, work, workspaces
 
 _gesdd = lapack("gesdd")
@@ -30,17 +30,24 @@ class SVDResult(NamedTuple):
     Vh: Tensor
 
 
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    *,
+    lapack: bool = False,
+) -> Any:
     """`U`, the singular values `S` in descending order, and `Vh`, with `a == U[:, :k] * S @ Vh[:k]`.
 
     Without `full_matrices` there are only `k = min(m, n)` vectors, and without `compute_uv` only `S`.
-    With `hermitian`, it takes `a` to be Hermitian and reads its lower triangle.
+    With `hermitian`, it takes `a` to be Hermitian and reads its lower triangle. `lapack` is as for `eigh`.
     """
     a, dtype = one_operand("svd", a)
     real = ow.dtypes.real_part(dtype)
     if not compute_uv:
         return ow.astype(ow.sort(abs(eigvalsh(a)), descending=True) if hermitian else _svd(a, False)[0], real)
-    s, u, v = _by_eigh(a) if hermitian else _svd(a, True)
+    s, u, v = _by_eigh(a, lapack) if hermitian else _svd(a, True, lapack and may_be_small(a, _UNROLLED))
     if full_matrices:
         u, v = _completed(u), _completed(v)
     return SVDResult(ow.astype(u, dtype), ow.astype(s, real), ow.astype(adjoint(v), dtype))
@@ -51,8 +58,8 @@ def svdvals(x: Any, /) -> Tensor:
     return svd(x, compute_uv=False)
 
 
-def _by_eigh(a: Tensor) -> Factors:
-    w, v = eigh(a)
+def _by_eigh(a: Tensor, lapack: bool) -> Factors:
+    w, v = eigh(a, lapack=lapack)
     order = ow.argsort(abs(w), descending=True)
     w, u = ow.take_along_axis(w, order, -1), ow.take_along_axis(v, order[..., None, :], -1)
     signs = ow.where(w < 0, -1, ow.ones_like(w))
@@ -69,7 +76,7 @@ def _completed(vectors: Tensor) -> Tensor:
 
 
 @ow.op(name="svd", core_axes=2)
-def _svd(a: Tensor, *, vectors: bool) -> list[ow.Spec]:
+def _svd(a: Tensor, *, vectors: bool, by_lapack: bool = False) -> list[ow.Spec]:
     """The singular values, and the left and right vectors as columns, of which there may be none."""
     k, stack = smaller_size(a), a.shape[:-2]
     bases = [ow.Spec((*stack, size, k * vectors), a.dtype) for size in a.shape[-2:]]
@@ -80,7 +87,7 @@ _svd.prefers_reverse = clusters.with_vectors
 
 
 @_svd.scratch
-def _(a: Tensor, *, vectors: bool) -> list[ow.Spec]:
+def _(a: Tensor, *, vectors: bool, **_attrs: Any) -> list[ow.Spec]:
     (m, n), k, is_complex = a.shape[-2:], min(a.shape[-2:]), ow.dtypes.is_complex(a.dtype)
     squares = k * k * vectors
     return workspaces(
@@ -95,7 +102,7 @@ def _(a: Tensor, *, vectors: bool) -> list[ow.Spec]:
 
 
 @_svd.cost
-def _(a: Tensor, *, vectors: bool) -> tuple[float, int]:
+def _(a: Tensor, *, vectors: bool, **_attrs: Any) -> tuple[float, int]:
     return cost(a, 2 if vectors else 1)
 
 
@@ -141,8 +148,8 @@ def _(
 
 
 @_svd.lowering
-def _(a: Tensor, *, vectors: bool) -> Factors | None:
-    if not is_small(a, _UNROLLED):
+def _(a: Tensor, *, vectors: bool, by_lapack: bool = False) -> Factors | None:
+    if by_lapack or not is_small(a, _UNROLLED):
         return None
     s, u, v = small_svd(a)
     return (s, u, v) if vectors else (s, u[..., :0], v[..., :0])
@@ -165,7 +172,7 @@ def _off_diagonal_if_real(quotient: Tensor) -> Tensor:
 
 
 @_svd.gradient
-def _(dy: Factors, y: Factors, a: Tensor, *, vectors: bool) -> Tensor:
+def _(dy: Factors, y: Factors, a: Tensor, *, vectors: bool, **_attrs: Any) -> Tensor:
     (s, u, v), (ds, du, dv) = y, map(conjugated, dy)
     if not vectors or (clusters.is_unused(dy[1], u) and clusters.is_unused(dy[2], v)):
         return conjugated(_singular_vector_sum(a, ds))
@@ -188,7 +195,9 @@ def _(dy: Factors, y: Factors, a: Tensor, *, vectors: bool) -> Tensor:
 
 
 @_svd.tangent
-def _(tangents: tuple[Tensor], y: Factors, a: Tensor, *, vectors: bool) -> tuple[Any, Any, Any]:
+def _(
+    tangents: tuple[Tensor], y: Factors, a: Tensor, *, vectors: bool, **_attrs: Any
+) -> tuple[Any, Any, Any]:
     (da,), (s, u, v) = tangents, y if vectors else _svd(a, True)
     if not vectors:
         return ow.real(ow.sum(conjugated(u) * (da @ v), -2)), None, None

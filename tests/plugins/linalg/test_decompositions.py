@@ -68,6 +68,14 @@ def test_eigh_reads_one_triangle(rng, shape, dtype):
     assert_near(v * w[..., None, :] @ adjoint(v), vectors * wanted[..., None, :] @ adjoint(vectors), dtype)
 
 
+@slow
+def test_small_matrices_can_have_lapacks_signs(rng):
+    a = rng.normal(size=(9, 3, 3))
+    (_, v), (u, _, _) = run(lambda a: (la.eigh(a, lapack=True), la.svd(a, lapack=True)), a)
+    assert_near(v, np.linalg.eigh(a).eigenvectors, a.dtype)
+    assert_near(u, np.linalg.svd(a).U, a.dtype)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_svd(rng, shape, dtype):
