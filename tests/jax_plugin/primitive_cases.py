@@ -67,7 +67,9 @@ def gradient_differences(cases):
     others = [{n: x for n, x in enumerate(c.arguments) if x.dtype.kind not in "fc"} for c in cases]
 
     def total(inexact, others):
-        arguments = [[{**a, **b}[n] for n in range(len(a) + len(b))] for a, b in zip(inexact, others, strict=True)]
+        arguments = [
+            [{**a, **b}[n] for n in range(len(a) + len(b))] for a, b in zip(inexact, others, strict=True)
+        ]
         results = [y for y in jax.tree.leaves(_together(cases)(arguments)) if y.dtype.kind in "fc"]
         return sum((y * _weights(y)).real.sum() for y in results)
 

@@ -5,14 +5,13 @@ import functools
 import numpy as np
 import pytest
 
-jax = pytest.importorskip("jax")
-from jax import lax
-from jax import numpy as jnp
-
 import opweave as ow
-from jax_plugin.primitive_cases import assert_agree, case
 
 pytestmark = pytest.mark.slow
+jax = pytest.importorskip("jax")
+comparing = pytest.importorskip("jax_plugin.primitive_cases")
+lax, jnp = jax.lax, jax.numpy
+assert_agree, case = comparing.assert_agree, comparing.case
 
 
 def some(rng, low, high, count):
@@ -63,7 +62,8 @@ def gather(rng):
 
 
 def scatter(rng, functions=(lax.scatter, lax.scatter_add, lax.scatter_sub)):
-    blocks, mode = Blocks(rng), str(rng.choice(["clip", "drop", "promise_in_bounds"]))
+    blocks = Blocks(rng)
+    mode = str(rng.choice(["clip", "drop" if blocks.missing else "promise_in_bounds"]))
     numbers, function = lax.ScatterDimensionNumbers(*blocks.numbers), functions[rng.integers(len(functions))]
     updates = rng.normal(size=blocks.shape)
     if function is lax.scatter:  # XLA leaves open which of two updates wins
@@ -85,9 +85,15 @@ def combining_scatter(rng):
 def product(rng):
     batch, summed, left, right = (some(rng, 1, 3, rng.integers(3)) for _ in range(4))
     orders = [rng.permutation(len(batch + summed + own)) for own in (left, right)]
-    a, b = (rng.normal(size=batch + summed + own).transpose(o) for own, o in zip((left, right), orders, strict=True))
+    a, b = (
+        rng.normal(size=batch + summed + own).transpose(o)
+        for own, o in zip((left, right), orders, strict=True)
+    )
     places = [tuple(np.argsort(order).tolist()) for order in orders]
-    numbers = tuple(p[len(batch) : len(batch + summed)] for p in places), tuple(p[: len(batch)] for p in places)
+    numbers = (
+        tuple(p[len(batch) : len(batch + summed)] for p in places),
+        tuple(p[: len(batch)] for p in places),
+    )
     return case(f"{a.shape} {b.shape} {numbers}", lambda a, b: lax.dot_general(a, b, numbers), a, b)
 
 
@@ -96,7 +102,9 @@ def convolution(rng):
     groups, batch_groups = [(1, 1), (2, 1), (1, 2)][rng.integers(3)]
     inputs, batch, outputs = some(rng, 1, 2, 3)
     x = rng.normal(size=(batch * batch_groups, inputs * groups, *some(rng, 3, 5 if rank < 3 else 3, rank)))
-    filter = rng.normal(size=(outputs * groups * batch_groups, inputs, *some(rng, 1, 3 if rank < 3 else 2, rank)))
+    filter = rng.normal(
+        size=(outputs * groups * batch_groups, inputs, *some(rng, 1, 3 if rank < 3 else 2, rank))
+    )
     specs = [subset(rng, range(rank + 2), rank + 2) for _ in range(3)]
     options = {
         "window_strides": some(rng, 1, 2, rank),
@@ -108,7 +116,11 @@ def convolution(rng):
         "batch_group_count": batch_groups,
     }
     arguments = x.transpose(np.argsort(specs[0])), filter.transpose(np.argsort(specs[1]))
-    return case(f"{x.shape} {filter.shape} {options}", functools.partial(lax.conv_general_dilated, **options), *arguments)
+    return case(
+        f"{x.shape} {filter.shape} {options}",
+        functools.partial(lax.conv_general_dilated, **options),
+        *arguments,
+    )
 
 
 def windows(rng):
@@ -167,7 +179,9 @@ def test_gradients_of_repeated_updates(rng):
         [
             case("extremes", lambda x, i, u: [x.at[i].max(u), x.at[i].min(u)], x, i[:-1], updates[:-1]),
             case("last", lambda x, i, u: x.at[i].set(u), x, i, updates),
-            case("once", lambda x, i, u: x.at[i].multiply(u, unique_indices=True), x, i[[0, 1, 5]], updates[:3]),
+            case(
+                "once", lambda x, i, u: x.at[i].multiply(u, unique_indices=True), x, i[[0, 1, 5]], updates[:3]
+            ),
             case("one", lambda x, i, u: [x.at[i].max(u), x.at[i].set(u), x[i]], x, 9, 2.0),
         ],
         gradients=True,
@@ -177,3 +191,27 @@ def test_gradients_of_repeated_updates(rng):
 def test_fixed_indices_become_a_view():
     y = ow.from_jax(lambda x: (jnp.diagonal(x), x[jnp.arange(3)[::2]]))(ow.input("x", (4, 4)))
     assert [[x.op.kind for x in view.inputs] for view in y] == [["input"], ["input"]]
+
+
+def test_programs_batch_save_and_export(rng, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+
+    def program(x, i):
+        y = abs(x[i]) ** 3 + jnp.take(x, i, 0, fill_value=2) + lax.dynamic_slice(x, (i[0], 0), (1, 3))
+        y = x.at[i].add(y).at[i[1]].set(lax.clamp(0.0, x[0], 0.5))
+        return y.cumsum(1) * (i[0] // 2) + lax.pad(x[::2], 1.0, [(0, 1, 1), (0, 0, 0)])
+
+    xs, indices = rng.normal(size=(2, 4, 3)).astype("float32"), np.int32([[1, -1, 7], [3, 0, -2]])
+    expected = jax.vmap(program)(xs, indices)
+    np.testing.assert_allclose(ow.vmap(ow.from_jax(program))(xs, indices), expected, rtol=1e-5)
+    inputs = [ow.input("x", (4, 3)), ow.input("i", (3,), "int32")]
+    function = ow.compile(inputs, ow.from_jax(program)(*inputs))
+    ow.save(function, tmp_path / "program.safetensors")
+    np.testing.assert_allclose(
+        ow.load(tmp_path / "program.safetensors")(xs[0], indices[0]), expected[0], rtol=1e-5
+    )
+    ow.onnx.export(function, tmp_path / "program.onnx")
+    (found,) = onnxruntime.InferenceSession(tmp_path / "program.onnx").run(
+        None, {"x": xs[0], "i": indices[0]}
+    )
+    np.testing.assert_allclose(found, expected[0], rtol=1e-5)

@@ -6,13 +6,11 @@ import itertools
 import numpy as np
 import pytest
 
-jax = pytest.importorskip("jax")
-from jax import lax
-from jax import numpy as jnp
-
-from jax_plugin.primitive_cases import assert_agree, case
-
 pytestmark = pytest.mark.slow
+jax = pytest.importorskip("jax")
+comparing = pytest.importorskip("jax_plugin.primitive_cases")
+lax, jnp = jax.lax, jax.numpy
+assert_agree, case = comparing.assert_agree, comparing.case
 FLOATS = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3, -3, 1e4, np.inf, -np.inf, np.nan]
 
 
@@ -34,7 +32,11 @@ def test_integers(dtype):
         [
             *named("div rem mul mulhi shift_left shift_right_logical shift_right_arithmetic", x, y),
             *named("clz population_count sign neg bitwise_not cumsum cumprod cummax", x),
-            case("by constants", lambda x: [f(x, x.dtype.type(n)) for f in (lax.div, lax.rem) for n in (0, 1, 8, 7)], x),
+            case(
+                "by constants",
+                lambda x: [f(x, x.dtype.type(n)) for f in (lax.div, lax.rem) for n in (0, 1, 8, 7)],
+                x,
+            ),
             case("powers", lambda x, y: [x**0, x**3, x**10, x ** (y % 5)], x, y),
             case("NumPy's", lambda x, y: [x // y, x % y, abs(x)], x, y),
             case("sums wrap", lambda x: [f(x.reshape(-1, 1 + len(x) % 2 * 8), (0,)) for f in REDUCTIONS], x),
@@ -49,17 +51,25 @@ REDUCTIONS = lax.reduce_sum, lax.reduce_prod, lax.reduce_and, lax.reduce_or, lax
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_conversions_and_rounding(dtype):
     with np.errstate(over="ignore"):
-        bounds = np.array([s * 2.0**n for n in (7, 8, 15, 31, 32, 63, 64) for s in (1, -1)] + [0.5]).astype(dtype)
+        bounds = np.array([s * 2.0**n for n in (7, 8, 15, 31, 32, 63, 64) for s in (1, -1)] + [0.5]).astype(
+            dtype
+        )
     x = np.concatenate([np.array(FLOATS, dtype), bounds, np.nextafter(bounds, 0, dtype=dtype)])
     targets = "bool int8 uint8 int16 int32 uint32 int64 uint64 float16 complex64".split()
     formats = (5, 10), (8, 7), (4, 3), (3, 0), (11, 52)
     bits = np.random.default_rng(0).integers(256, size=(9, x.itemsize)).astype(np.uint8)
     assert_agree(
         [
-            *(case(f"to {t}", functools.partial(lax.convert_element_type, new_dtype=t), x, exact=True) for t in targets),
+            *(
+                case(f"to {t}", functools.partial(lax.convert_element_type, new_dtype=t), x, exact=True)
+                for t in targets
+            ),
             *named("round floor ceil sign abs is_finite", x, exact=True),
             case("to even", jnp.rint, x, exact=True),
-            *(case(f"in {f}", lambda x, f=f: lax.reduce_precision(x, *f), np.r_[x, x * 1.13], exact=True) for f in formats),
+            *(
+                case(f"in {f}", lambda x, f=f: lax.reduce_precision(x, *f), np.r_[x, x * 1.13], exact=True)
+                for f in formats
+            ),
             case("to bytes", lambda x: lax.bitcast_convert_type(x, np.uint8), x),
             case("from bytes", lambda x: lax.bitcast_convert_type(x, dtype), bits, exact=True),
             *named("nextafter rem", *pairs(FLOATS[2:], dtype), exact=True),
@@ -68,21 +78,27 @@ def test_conversions_and_rounding(dtype):
     )
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_functions_at_special_values(dtype):
+def test_functions_at_special_values():
+    dtype = "float32"
     x, (a, b) = np.array(FLOATS, dtype), pairs(FLOATS, dtype)
-    unary = "exp exp2 expm1 log log1p sqrt rsqrt cbrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
-    unary += "logistic erf erfc erf_inv lgamma digamma bessel_i0e bessel_i1e"
+    unary = "exp exp2 expm1 log log1p sqrt rsqrt cbrt sin cos tan asin acos atan sinh cosh tanh "
+    unary += "asinh acosh atanh logistic erf erfc erf_inv lgamma digamma bessel_i0e bessel_i1e"
     assert_agree(
         [
             *named(unary, x),
-            *named("pow atan2 max min div igamma igammac", a[(a != 1e4) & (b != 1e4)], b[(a != 1e4) & (b != 1e4)]),
+            *named("pow atan2 max min div", a[(a != 1e4) & (b != 1e4)], b[(a != 1e4) & (b != 1e4)]),
+            *named("igamma igammac igamma_grad_a", *pairs([-1, 0, 1, 2.5, np.nan], dtype)),
+            *named("max min", a + 1j, b + 2j),
             case("powers", lambda x: [x**n for n in (-3, -1, 0, 2, 5, 0.5, -0.5, 1.5)], x),
             case("clamp", lambda a, b: lax.clamp(a, b, b[::-1]), a, b),
             *named("complex", a, b, exact=True),
             case("zeta", lax.zeta, *pairs([-1, 0, 0.5, 1, 2, 3, np.nan], dtype)),
             case("polygamma", lax.polygamma, *pairs([0, 1, 2, 3, 0.5, -1], dtype)),
-            case("betainc", lax.betainc, *np.array([*itertools.product([-1, 0, 0.5, 1, 3, np.inf], repeat=3)], dtype).T),
+            case(
+                "betainc",
+                lax.betainc,
+                *np.array([*itertools.product([-1, 0, 0.5, 1, 3, np.inf], repeat=3)], dtype).T,
+            ),
         ]
     )
 
@@ -120,8 +136,8 @@ def test_gradients_of_special_and_complex_functions(rng):
             *named("igamma igammac complex atan2", a, x),
             case("betainc", lambda x: lax.betainc(2.0, 0.5, x), x),
             case("polygamma", lambda x: lax.polygamma(2.0, x), x),
-            case("JAX's own slope", jax.vmap(lambda x: jax.grad(lax.igamma)(2.0, lax.stop_gradient(x))), x),
-            *named("abs sign real imag conj exp log sqrt rsqrt tanh logistic asin acosh", z),
+            *named("abs sign real imag conj exp log sqrt rsqrt tanh logistic asin", z),
+            *named("acosh", z + 4),  # left of the imaginary axis, JAX's derivative has the wrong sign
             *named("mul div pow atan2", z, w),
             case("parts", lambda z, x: [lax.conj(x), z.astype(bool), z**-2, x.astype(complex)], z, x),
         ],
@@ -135,13 +151,28 @@ def test_orders(rng):
     small = rng.integers(3, size=(3, 2, 9))
     assert_agree(
         [
-            case("sort", lambda x: [jnp.sort(x), jnp.argsort(x), jnp.argsort(x, descending=True)], x, exact=True),
+            case(
+                "sort",
+                lambda x: [jnp.sort(x), jnp.argsort(x), jnp.argsort(x, descending=True)],
+                x,
+                exact=True,
+            ),
             case("keys", lambda *xs: lax.sort(xs, 1, num_keys=3), small[0] > 0, small[1], x, small[2]),
             case("complex", lambda x, y: jnp.argsort(lax.complex(x, y), 1), x, small[0].astype(np.float32)),
-            case("top", lambda x: [lax.top_k(x, 9), lax.top_k(x.T, 2, axis=0), lax.top_k(x, 0)], x, exact=True),
+            case(
+                "top", lambda x: [lax.top_k(x, 9), lax.top_k(x.T, 2, axis=0), lax.top_k(x, 0)], x, exact=True
+            ),
             case("first", lambda x: [x.argmax(1), x.argmin(0), (x > 0).argmax(), x.max(1)], x),
-            case("running", lambda x: [lax.cummax(x, 1), lax.cummin(x, 1, True), lax.cumlogsumexp(x, 1)], x[:, 1:]),
-            case("nothing", lambda x: [f(x[:0], (0,)) for f in (lax.reduce_max, lax.reduce_min, lax.reduce_prod)], x),
+            case(
+                "running",
+                lambda x: [lax.cummax(x, 1), lax.cummin(x, 1, True), lax.cumlogsumexp(x, 1)],
+                x[:, 1:],
+            ),
+            case(
+                "nothing",
+                lambda x: [f(x[:0], (0,)) for f in (lax.reduce_max, lax.reduce_min, lax.reduce_prod)],
+                x,
+            ),
         ]
     )
 

@@ -6,14 +6,11 @@ import itertools
 import numpy as np
 import pytest
 
-jax = pytest.importorskip("jax")
-from jax import numpy as jnp
-from jax.lax import linalg
-from jax.scipy import linalg as scipy_linalg
-
-from jax_plugin.primitive_cases import assert_agree, case
-
 pytestmark = pytest.mark.slow
+jax = pytest.importorskip("jax")
+comparing = pytest.importorskip("jax_plugin.primitive_cases")
+jnp, linalg, scipy_linalg = jax.numpy, jax.lax.linalg, jax.scipy.linalg
+assert_agree, case = comparing.assert_agree, comparing.case
 
 
 def matrices(rng, dtype, *shape):
@@ -33,13 +30,26 @@ def test_solves(dtype, n, rng):
     assert_agree(
         [
             case("solve", jnp.linalg.solve, a, b),
-            case("transposed", lambda a, b: scipy_linalg.lu_solve(scipy_linalg.lu_factor(a), b, 2), a[0], b[0, 0]),
+            case(
+                "transposed",
+                lambda a, b: scipy_linalg.lu_solve(scipy_linalg.lu_factor(a), b, 2),
+                a[0],
+                b[0, 0],
+            ),
             case("slogdet", jnp.linalg.slogdet, a),
             case("lu", linalg.lu, a[0, :, 1:]),
             case("symmetrized", jnp.linalg.cholesky, definite(a)),
             case("one triangle", scipy_linalg.cholesky, definite(a)),
-            case("tridiagonal", lambda d, b: linalg.tridiagonal_solve(d[0].at[0].set(0), d[1], d[2].at[-1].set(0), b), a[0], b[0]),
-            *(case(f"{s}", functools.partial(linalg.triangular_solve, **s), a + 3 * np.eye(n), b) for s in settings),
+            case(
+                "tridiagonal",
+                lambda d, b: linalg.tridiagonal_solve(d[0].at[0].set(0), d[1], d[2].at[-1].set(0), b),
+                a[0],
+                b[0],
+            ),
+            *(
+                case(f"{s}", functools.partial(linalg.triangular_solve, **s), a + 3 * np.eye(n), b)
+                for s in settings
+            ),
         ],
         gradients=True,
     )
@@ -71,6 +81,15 @@ def test_decompositions(dtype, rng):
     )
 
 
+def test_real_vectors_have_jaxs_signs(rng):
+    def vectors(a):
+        return jnp.linalg.eigh(a @ a.mT), jnp.linalg.svd(a, full_matrices=False), jnp.linalg.qr(a)
+
+    assert_agree(
+        case(f"{shape}", vectors, rng.normal(size=(5, *shape))) for shape in [(2, 3), (3, 3), (5, 6)]
+    )
+
+
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_lapacks_rarer_routines(dtype, rng):
     a = matrices(rng, dtype, 2, 4, 4)
@@ -81,9 +100,17 @@ def test_lapacks_rarer_routines(dtype, rng):
             case("eig", linalg.eig, a),
             case("hessenberg", linalg.hessenberg, a),
             case("schur", linalg.schur, a),
-            case("tridiagonal", lambda a: [linalg.tridiagonal(a, lower=side) for side in (True, False)], definite(a)),
+            case(
+                "tridiagonal",
+                lambda a: [linalg.tridiagonal(a, lower=side) for side in (True, False)],
+                definite(a),
+            ),
             case("update", linalg.cholesky_update, np.linalg.cholesky(definite(a[0].real)).T, a[1, 0].real),
-            case("pivots", lambda p: linalg.lu_pivots_to_permutation(p, 6), np.array([[3, 1, 5], [0, 0, 1]], np.int32)),
+            case(
+                "pivots",
+                lambda p: linalg.lu_pivots_to_permutation(p, 6),
+                np.array([[3, 1, 5], [0, 0, 1]], np.int32),
+            ),
         ]
     )
 

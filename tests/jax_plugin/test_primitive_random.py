@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 
-jax = pytest.importorskip("jax")
-from jax import lax, random
-from jax import numpy as jnp
-
 import opweave as ow
-from jax_plugin.primitive_cases import assert_agree, case
 
 pytestmark = pytest.mark.slow
+jax = pytest.importorskip("jax")
+comparing = pytest.importorskip("jax_plugin.primitive_cases")
+lax, jnp, random = jax.lax, jax.numpy, jax.random
+assert_agree, case = comparing.assert_agree, comparing.case
 
 
 def draws(seed, generator):
@@ -19,7 +18,10 @@ def draws(seed, generator):
     folded = jax.vmap(jax.vmap(random.fold_in))(keys, jnp.arange(6).reshape(2, 3))
     return [
         random.key_data(folded),
-        *(random.bits(key, shape, f"uint{width}") for width, shape in [(8, (7,)), (16, (3,)), (32, ()), (64, (3, 3))]),
+        *(
+            random.bits(key, shape, f"uint{width}")
+            for width, shape in [(8, (7,)), (16, (3,)), (32, ()), (64, (3, 3))]
+        ),
         jax.vmap(lambda key: random.uniform(key, (3,), "float32"))(keys[0]),
     ]
 

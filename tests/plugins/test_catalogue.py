@@ -26,6 +26,7 @@ LONG_TO_CHECK = {
 LONG_TO_CHECK |= {
     f"routines.{name}" for name in "convolve interp logaddexp2 order_statistics polyval quantile sinc".split()
 }
+LONG_TO_CHECK |= {name for name in OPS if name.startswith("jax.")}
 LONG_TO_CHECK |= {name for name in OPS if name.startswith("special.")} - {"special.gammaln", "special.ndtri"}
 LONG_TO_CHECK |= {
     f"linalg.{name}"
@@ -63,11 +64,32 @@ def follows_a_quantile(op, sample):
     np.testing.assert_allclose(found.values[1][0], upstream * (up - down) / 2e-5, rtol=1e-7)
 
 
+def rounds_the_upstream(op, sample):
+    found = runs.build(op, sample, 1).run()
+    rounded = ow.evaluate(op(found.feeds[found.upstreams[0][0]], **sample.attrs))
+    np.testing.assert_array_equal(found.values[1][0], rounded)
+
+
+def holds_along_symmetric_directions(op, sample):
+    def total(root):
+        return sum(ow.sum(ow.sin(y)) for y in ow.tree_leaves(op(root @ root.T, **sample.attrs)))
+
+    (root,), total = sample.args, ow.jit(ow.value_and_grad(total))
+    step = 1e-6 * np.random.default_rng(0).normal(size=root.shape)
+    change = (total(root + step)[0] - total(root - step)[0]) / 2
+    np.testing.assert_allclose(np.sum(total(root)[1] * step), change, rtol=1e-6)
+
+
 # Ops whose gradient is by design not their derivative.
 OWN_GRADIENT = {
     "array.stop_gradient": stops,
     "array.prevent_gradient": refuses,
     "array.quantize_and_dequantize": passes_straight_through,
+    "jax.gamma_sample": follows_a_quantile,
+    "jax.lapack_routine": refuses,
+    "jax.one_sided_cholesky": holds_along_symmetric_directions,
+    "jax.one_sided_eigh": holds_along_symmetric_directions,
+    "jax.reduce_precision": rounds_the_upstream,
     "math.random_gamma_drift": follows_a_quantile,
     "tf.StopGradient": stops,
     "tf.PreventGradient": refuses,

@@ -59,10 +59,15 @@ def _(dy: Tensor, _y: Tensor, _x: Tensor, **attrs: Any) -> Tensor:
     return reduce_precision(dy, **attrs)
 
 
+@reduce_precision.tangent
+def _(tangents: tuple[Tensor], _y: Tensor, _x: Tensor, **attrs: Any) -> Tensor:
+    return reduce_precision(tangents[0], **attrs)
+
+
 @reduce_precision.samples
 def _(_rng: np.random.Generator) -> Iterator[Sample]:
-    x = np.array([1.125, 1.375, -1.2, 1e5, 1e-5])
-    yield Sample(x, exponent_bits=5, mantissa_bits=2, expect=np.array([1, 1.5, -1.25, np.inf, 0]))
+    x = np.array([1 + 2.0**-46, 1 + 3 * 2.0**-46, 1e5, 1e-5])
+    yield Sample(x, exponent_bits=5, mantissa_bits=45, expect=np.array([1, 1 + 2.0**-44, np.inf, 0]))
 
 
 reduce_precision.check_only(order=0)

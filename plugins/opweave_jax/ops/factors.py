@@ -88,7 +88,7 @@ def _(dy: Tensor, y: Tensor, _a: Tensor) -> Tensor:
 @ow.composite
 def one_sided_eigh(a: Tensor, *, lower: bool) -> tuple[Tensor, Tensor]:
     """The eigenvalues and eigenvectors `V` of one triangle, whose tangents come from `Vᴴ da V`."""
-    return tuple(ow.linalg.eigh(a, "L" if lower else "U"))
+    return tuple(ow.linalg.eigh(a, "L" if lower else "U", lapack=True))
 
 
 @one_sided_eigh.gradient
@@ -100,6 +100,14 @@ def _(dys: tuple[Tensor, Tensor], ys: tuple[Tensor, Tensor], _a: Tensor, *, lowe
     return (
         conjugated(v) @ ow.where(ow.routing(diagonal), dw[..., None], turns / gaps) @ ow.matrix_transpose(v)
     )
+
+
+@one_sided_eigh.tangent
+def _(tangents: tuple[Tensor], ys: tuple[Tensor, Tensor], _a: Tensor, *, lower: bool) -> Any:
+    w, v = ys
+    diagonal, inner = ow.eye(w.shape[-1], dtype=bool), adjoint(v) @ tangents[0] @ v
+    gaps = ow.where(ow.routing(diagonal), math.inf, w[..., None, :] - w[..., None])
+    return ow.real(ow.linalg.diagonal(inner)), v @ (inner * (1 / gaps))
 
 
 @one_sided_cholesky.samples

@@ -1,7 +1,7 @@
-"""The rarer routines of LAPACK, as host ops through SciPy. JAX differentiates none of them."""
+"""The rarer routines of LAPACK, as host ops through SciPy. None has a derivative."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from opweave import Sample, Tensor
 
 
 def _lapack(name: str, a: np.ndarray) -> Any:
-    from scipy.linalg import get_lapack_funcs  # slow to import
+    from scipy.linalg import get_lapack_funcs  # noqa: PLC0415 (it is slow to import)
 
     return get_lapack_funcs(name, (a,))
 
@@ -47,7 +47,7 @@ def _schur(a: np.ndarray) -> Any:
 
 
 def _left_eigenvectors(a: np.ndarray) -> Any:
-    from scipy.linalg import eig
+    from scipy.linalg import eig  # noqa: PLC0415
 
     return [eig(a, left=True)[1] if np.isfinite(a).all() else np.nan]
 
@@ -80,6 +80,11 @@ def _(operands: Sequence[np.ndarray], *, routine: str, results: Any) -> tuple[np
         for output, value in zip(outputs, _ROUTINES[routine](*(x[index] for x in operands)), strict=False):
             output[index] = value
     return outputs
+
+
+@lapack_routine.gradient
+def _(_dys: Any, _ys: Any, _operands: Sequence[Tensor], *, routine: str, results: Any) -> NoReturn:
+    raise ow.GradientError(f"{routine}: this routine of LAPACK has no derivative")
 
 
 @lapack_routine.batch

@@ -59,23 +59,23 @@ threefry_word.samples(lambda _: [Sample(*_QUESTIONS, expect=(_ANSWERS ^ _ANSWERS
 
 
 @ow.composite
-def gamma_sample(sample: Tensor, a: Tensor, *, logarithm: bool) -> Tensor:
+def gamma_sample(a: Tensor, sample: Tensor, *, logarithm: bool) -> Tensor:
     """`sample`, or its logarithm, with the gradient of a draw from the gamma distribution of shape `a`."""
     return sample
 
 
 @gamma_sample.gradient
-def _(dy: Tensor, y: Tensor, _sample: Tensor, a: Tensor, *, logarithm: bool) -> Any:
+def _(dy: Tensor, y: Tensor, a: Tensor, _sample: Tensor, *, logarithm: bool) -> Any:
     if not logarithm:
-        return None, dy * ow.special.gamma_quantile_slope(a, y)
+        return dy * ow.special.gamma_quantile_slope(a, y), None
     x = ow.maximum(ow.exp(y), np.finfo(y.dtype).tiny)
-    return None, dy * (ow.special.gamma_quantile_slope(a, x) / x)
+    return dy * (ow.special.gamma_quantile_slope(a, x) / x), None
 
 
 @gamma_sample.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     sample, a = rng.uniform(0.5, 2, (2, 3))
-    yield Sample(sample, a, logarithm=False, expect=sample)
+    yield Sample(a, sample, logarithm=True, expect=sample)
 
 
 gamma_sample.check_only(order=0)  # its value does not show how the sample came from `a`

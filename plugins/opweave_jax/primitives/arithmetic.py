@@ -9,7 +9,9 @@ import opweave as ow
 from opweave import Tensor
 from opweave_jax.avals import dtype_of
 from opweave_jax.ops import kinks
+from opweave_jax.primitives.conversions import converted
 from opweave_jax.primitives.integers import truncated_divide, truncated_remainder
+from opweave_jax.primitives.known import known_number
 from opweave_jax.table import primitive
 
 _SAME_NAME = (
@@ -33,12 +35,20 @@ declare_equivalents(
         "complex": ow.complex_from_parts,
         "conj": ow.conj,
         "is_finite": ow.isfinite,
-        "max": ow.maximum,
-        "min": ow.minimum,
         "neg": ow.negative,
         "sub": ow.subtract,
     }
 )
+
+
+@primitive("max", "min")
+def _(equation: Any, x: Tensor, y: Tensor) -> Tensor:
+    op, beats = (ow.maximum, ow.greater) if equation.primitive.name == "max" else (ow.minimum, ow.less)
+    if not ow.dtypes.is_complex(x.dtype):
+        return op(x, y)
+    # XLA only compares complex numbers, so that a NaN does not always spread.
+    wins = ow.where(ow.real(x) == ow.real(y), beats(ow.imag(x), ow.imag(y)), beats(ow.real(x), ow.real(y)))
+    return ow.where(ow.routing(ow.isnan(x) | ow.isnan(y)), ow.where(wins, x, y), op(x, y))
 
 
 @primitive("mul")
@@ -59,7 +69,10 @@ def _(_equation: Any, x: Tensor, y: Tensor) -> Tensor:
 
 @primitive("pow")
 def _(_equation: Any, x: Tensor, y: Tensor) -> Tensor:
-    return ow.pow(x, ow.astype(y, x.dtype))
+    power = ow.pow(x, converted(y, x.dtype))
+    if known_number(y) == 0.5 and ow.dtypes.is_float(x.dtype):  # opweave takes the square root, as NumPy does
+        return ow.where(ow.routing(x == -np.inf), np.inf, power + 0.0)
+    return power
 
 
 @primitive("integer_pow")

@@ -36,6 +36,16 @@ def truncated_remainder(x: Tensor, y: Tensor) -> Tensor:
     return x - truncated_divide(x, y) * y
 
 
+@primitive("mulhi")
+def _(_equation: Any, x: Tensor, y: Tensor) -> Tensor:
+    if (width := x.dtype.itemsize) < 8:
+        wide = f"{x.dtype.kind}{2 * width}"
+        return ow.astype(x, wide) * ow.astype(y, wide) >> 8 * width
+    low = 0xFFFFFFFF  # long multiplication in digits of 32 bits, of which the upper keep the signs
+    middle = (x >> 32) * (y & low) + ow.astype(unsigned((x & low) * (y & low)) >> 32, x.dtype)
+    return (x >> 32) * (y >> 32) + (middle >> 32) + (((x & low) * (y >> 32) + (middle & low)) >> 32)
+
+
 @primitive("and")
 def _(_equation: Any, x: Tensor, y: Tensor) -> Tensor:
     return x & y

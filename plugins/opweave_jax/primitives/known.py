@@ -21,6 +21,7 @@ _RULES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((ow.reshape, ow.squeeze, ow.expand_dims), lambda y, x: x.reshape(y.shape)),
     ow.broadcast_to: lambda y, x: np.broadcast_to(x, y.shape),
     ow.concatenate: lambda y, *xs: np.concatenate(xs, y.attrs["axis"]),
+    ow.flip: lambda y, x: np.flip(x, y.attrs["axis"]),
     ow.positions: lambda y: np.arange(y.size).reshape(y.shape),
     ow.transpose: lambda y, x: np.transpose(x, y.attrs["axes"]),
 }

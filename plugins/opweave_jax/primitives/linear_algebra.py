@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jax.extend.core import DropVar
 
 import opweave as ow
 from opweave import Tensor
@@ -84,8 +85,12 @@ def _(equation: Any, a: Tensor) -> list[Tensor]:
 def _(equation: Any, a: Tensor) -> list[Tensor]:
     _refuse_subset(equation, a.shape[-1])
     lower = bool(equation.params["lower"])
-    values, vectors = ow.linalg.eigh(a, "UL"[lower]) if _is_symmetrized(a) else one_sided_eigh(a, lower)
-    return [vectors, values]
+    if not _is_symmetrized(a):
+        return list(one_sided_eigh(a, lower))[::-1]
+    is_unused = isinstance(equation.outvars[0], DropVar)
+    if is_unused and not ow.importing.are_differentiated([a])[0]:  # a derivative needs the vectors anyway
+        return [ow.zeros_like(a), ow.linalg.eigvalsh(a)]
+    return list(ow.linalg.eigh(a, lapack=not is_unused))[::-1]
 
 
 @primitive("eig")
@@ -106,7 +111,7 @@ def _(equation: Any, a: Tensor) -> list[Tensor]:
     _refuse_subset(equation, min(a.shape[-2:]))
     if not equation.params["compute_uv"]:
         return [ow.linalg.svdvals(a)]
-    u, s, vh = ow.linalg.svd(a, equation.params["full_matrices"])
+    u, s, vh = ow.linalg.svd(a, equation.params["full_matrices"], lapack=True)
     return [s, u, vh]
 
 

@@ -112,7 +112,7 @@ def _(equation: Any) -> list[Tensor]:
 def _(equation: Any, keys: Tensor, a: Tensor) -> Tensor:
     sampler = of_equation(equation, equation.primitive.impl).traced()
     (sample,) = interpreter.run(sampler, [keys, ow.stop_gradient(a)])
-    return gamma_sample(sample, a, equation.params["log_space"])
+    return gamma_sample(a, sample, equation.params["log_space"])
 
 
 def _philox(key: Tensor, counts: Sequence[Tensor]) -> list[Tensor]:
@@ -130,7 +130,7 @@ def _philox(key: Tensor, counts: Sequence[Tensor]) -> list[Tensor]:
 
 @primitive("rng_bit_generator")
 def _(equation: Any, state: Tensor) -> list[Tensor]:
-    """XLA's Philox, its default on a CPU. The state is a key and a count, which the key extends to 128 bits."""
+    """XLA's default on a CPU: Philox. The state is a key and a count, which the key extends to 128 bits."""
     if (algorithm := equation.params["algorithm"].name) not in ("RNG_DEFAULT", "RNG_PHILOX"):
         raise UnsupportedError(f"the algorithm {algorithm} is not supported")
     result = equation.outvars[1].aval

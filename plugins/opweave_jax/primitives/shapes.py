@@ -11,7 +11,7 @@ from typing import Any
 import opweave as ow
 from opweave import Tensor
 from opweave_jax.avals import spec_of
-from opweave_jax.primitives.known import known_number
+from opweave_jax.primitives.known import known, known_number
 from opweave_jax.table import primitive
 
 
@@ -129,7 +129,8 @@ def _(equation: Any, x: Tensor) -> Tensor:
         return x
     starts, limits = equation.params["start_indices"], equation.params["limit_indices"]
     strides = equation.params["strides"] or [1] * len(starts)
-    return x[tuple(slice(*map(int, bounds)) for bounds in zip(starts, limits, strides, strict=True))]
+    key = tuple(slice(*map(int, bounds)) for bounds in zip(starts, limits, strides, strict=True))
+    return x[key] if (values := known(x)) is None else ow.constant(values[key])
 
 
 def padded(x: Tensor, fill: Tensor, widths: Sequence[tuple[int, int, int]]) -> Tensor:
