@@ -95,13 +95,14 @@ function describeProblem({ message, call, source, inputs, result }) {
   ];
 }
 
-/** @param {Excerpt} excerpt */
-function drawExcerpt({ place, line, lines }) {
+/** @param {Excerpt} excerpt @returns {HTMLElement[]} */
+function drawExcerpt({ place, line, lines, inner }, title = "Source") {
   const rows = lines.map(([number, text]) =>
     html("div", { class: number === line ? "current" : "" }, html("span", {}, String(number)), text),
   );
-  const heading = html("h3", {}, "Source", html("span", { class: "place" }, place));
-  return rows.length ? [heading, html("pre", { class: "excerpt" }, ...rows)] : [heading];
+  const heading = html("h3", {}, title, html("span", { class: "place" }, place));
+  const text = rows.length ? [html("pre", { class: "excerpt" }, ...rows)] : [];
+  return [heading, ...text, ...(inner ? drawExcerpt(inner, "In the library") : [])];
 }
 
 /** Unfolding it computes the value, each time anew.

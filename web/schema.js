@@ -18,7 +18,7 @@
  * @typedef {{width: number, height: number, rects: Record<string, Rect>, routes: Record<string, Route>}} Layout
  * @typedef {{panes: Pane[], layouts: Record<string, Layout>, reduced: boolean, plan: number | null}} View
  *
- * @typedef {{place: string, line: number, lines: [number, string][]}} Excerpt
+ * @typedef {{place: string, line: number, lines: [number, string][], inner: Excerpt | null}} Excerpt
  * @typedef {{text: string, node: number}} Step
  * @typedef {{plan: number, index: number, label: string, device: string, nodes: number[]}} KernelSummary
  * @typedef {{name: string, facts: [string, string][], attributes: [string, string][], inputs: Value[],

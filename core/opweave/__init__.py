@@ -42,6 +42,7 @@ from opweave.graph import einops_backend as _einops_backend
 from opweave.graph.arrays import as_array
 from opweave.graph.dynamic import hint as size_hint
 from opweave.graph.dynamic import is_dynamic
+from opweave.graph.foreign_frames import source_among
 from opweave.graph.leaves import as_tensor, as_tensors, constant, default_floats, input
 from opweave.graph.sizes import Dim, Size, is_fed, same_size, size_from, size_function
 from opweave.graph.source_info import device, gradient_of, scope, source_line
@@ -209,7 +210,7 @@ __all__ = [
     "size_function",
     "size_hint",
     "size_of",
-    "source_line",
+    "source_among", "source_line",
     "switch",
     "tangents",
     "to_bits",

@@ -55,6 +55,10 @@ class Catalog:
 
     def subjects(self) -> list[Subject]:
         with self._lock:
+            for function, subject in list(self._functions.items()):
+                if function.handover is not None and not subject.has_two_passes:
+                    self._functions.pop(function.handover.forward, None)
+                    self._functions[function] = Subject(next(self._ids), function)
             return sorted([*self._functions.values(), *self._conflicts], key=lambda subject: subject.id)
 
     def summaries(self) -> list[FunctionSummary]:

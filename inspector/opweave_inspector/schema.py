@@ -145,6 +145,7 @@ class Excerpt:
     place: str
     line: int
     lines: list[tuple[int, str]]
+    inner: "Excerpt | None" = None  # in an imported program, of the library that this line has called
 
 
 @dataclass(frozen=True)

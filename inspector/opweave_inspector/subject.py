@@ -14,6 +14,7 @@ from opweave_inspector.errors import LayoutError, NotFoundError, RefusedError
 from opweave_inspector.layout.worker import LayoutWorker
 from opweave_inspector.measures import live
 from opweave_inspector.measures.memory import memory_use
+from opweave_inspector.measures.passes import Passes, Runnable
 from opweave_inspector.measures.plan import Placement, TimedPlan
 from opweave_inspector.measures.probes import Prober
 from opweave_inspector.measures.problems import RaisedConflict, conflict_problem, numerics_problem
@@ -48,13 +49,17 @@ class Subject:
     def __init__(self, number: int, shown: Function | RaisedConflict) -> None:
         self.id = number
         self._read: Callable[[], Graph]
-        self.function: Callable[[], Function | None]
+        self.function: Callable[[], Runnable | None]
+        self.has_two_passes = isinstance(shown, Function) and shown.handover is not None
         if isinstance(shown, Function):
-            inputs, updates = shown.inputs, shown.updates
-            outputs = list(zip(shown.output_names, shown.outputs, strict=True))
-            self.name, self.device = shown.name, shown.device
-            self.function, self._conflict = weakref.ref(shown), None
-            self._read = lambda: read_graph(inputs, outputs, updates)
+            whole = Passes(shown) if self.has_two_passes else shown
+            inputs, updates = whole.inputs, whole.updates
+            outputs = list(zip(whole.output_names, whole.outputs, strict=True))
+            residuals = whole.residuals if isinstance(whole, Passes) else {}
+            later = shown.outputs if self.has_two_passes else ()
+            self.name, self.device, self._conflict = whole.name, whole.device, None
+            self.function = _while_alive(whole) if isinstance(whole, Passes) else weakref.ref(shown)
+            self._read = lambda: read_graph(inputs, outputs, updates, residuals, later)
             self._names = [tensor.name for tensor in inputs], [name for name, _ in outputs]
             self._updates = sum(not isinstance(variable, RandomStream) for variable in updates)
         else:
@@ -216,7 +221,7 @@ class Subject:
             self._plans = dict([*others, (plan.number, plan)][-_PLANS_CACHED:])
         return plan
 
-    def _live_function(self) -> Function:
+    def _live_function(self) -> Runnable:
         if (function := self.function()) is None:
             raise RefusedError(f"{self.name} cannot be run")
         return function
@@ -240,7 +245,11 @@ class Subject:
         return figures
 
 
-def _written_tensor(buffer: Buffer, function: Function, plan: TimedPlan) -> Tensor:
+def _while_alive(passes: Passes) -> Callable[[], Passes | None]:
+    return lambda: passes if passes.is_alive else None
+
+
+def _written_tensor(buffer: Buffer, function: Runnable, plan: TimedPlan) -> Tensor:
     memory = buffer.memory
     ends = {"input": function.inputs, "result": function.outputs}.get(memory.role, [])
     if memory.position is not None and memory.position < len(ends):

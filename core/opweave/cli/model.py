@@ -20,10 +20,15 @@ def run_model(
     ] = None,
     key: FunctionOption = None,
     device: Annotated[str, typer.Option(help="Where to run it.")] = "cpu",
+    check_numerics: Annotated[
+        bool, typer.Option("--check-numerics", help="Fail on a NaN or an infinity, and say where it began.")
+    ] = False,
 ) -> None:
     """Call a saved function once. Its file does not change."""
     try:
         function, feeds = ow.load_with_feeds(model, inputs or (), key, device=device)
+        if check_numerics:
+            function.watch_numerics(raising=True)
         if output is not None:
             output = output.expanduser()  # a shell leaves a ~ after = alone
             check_fits(output, len(function.outputs))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from opweave.compiler.rewriter import Rewriter
 from opweave.dtypes import is_inexact
 from opweave.graph.indices import ALWAYS, axes_of, offset_along
@@ -12,9 +14,11 @@ from opweave.ir.primitives import FINITE, SCATTER, View, gather, scatter_chain
 from opweave.ir.program import Program
 
 
-def check_finite(program: Program) -> Program:
+def check_finite(program: Program, unchecked: Collection[int] = ()) -> Program:
+    """`unchecked` has the positions of outputs that may hold anything."""
+    outputs = tuple(y if n in unchecked else _checked(y) for n, y in enumerate(program.outputs))
     updates = tuple((variable, _checked_update(variable, new)) for variable, new in program.updates)
-    checked = Program(program.inputs, tuple(map(_checked, program.outputs)), updates, program.effects)
+    checked = Program(program.inputs, outputs, updates, program.effects)
     sparse = any(new.op is SCATTER for _, new in updates)  # its slots are built with ops that must expand
     return Rewriter(lambda _: None).program(checked) if sparse else checked
 

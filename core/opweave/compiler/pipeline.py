@@ -34,8 +34,11 @@ Observer = Callable[[str, Any], None]
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 
 
-def optimise(program: Program, *, checked: bool = False) -> Program:
-    """Take a specialised program to the one that devices get. `checked` makes it fail on NaN and infinity."""
+def optimise(program: Program, *, checked: bool = False, unchecked: Collection[int] = ()) -> Program:
+    """Take a specialised program to the one that devices get. `checked` makes it fail on NaN and infinity.
+
+    The outputs at the positions `unchecked` may hold those all the same.
+    """
     program = after("specialise", program)
     program = after("prune regions", prune_regions(program))
     program = after("move transposes", move_transposes(in_regions(program, move_transposes)))
@@ -45,7 +48,7 @@ def optimise(program: Program, *, checked: bool = False) -> Program:
     program = after("apply rules", apply_rules(in_regions(program, apply_rules)))
     program = after("stack sums", stack_sums(program))
     if checked:
-        program = after("check finite", check_finite(program))
+        program = after("check finite", check_finite(program, unchecked))
     return after("sum collisions first", sum_collisions_first(in_regions(program, sum_collisions_first)))
 
 

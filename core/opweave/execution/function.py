@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,19 @@ def recording_calls() -> Iterator[list[Function]]:
         _called.get([]).extend(called)
 
 
+class Handover(NamedTuple):
+    """What a backward pass gets from its forward pass, where the two are functions of their own."""
+
+    forward: Function
+    residuals: Mapping[Tensor, Tensor]  # for an input of the backward pass, the tensor whose value it is fed
+    positions: frozenset[int]  # of the forward pass's results that nothing else reads
+
+
+def link_passes(backward: Function, handover: Handover) -> None:
+    """Call it before either has run. A residual may well hold infinities, as an attention mask does."""
+    backward.handover, handover.forward._plans.unchecked = handover, handover.positions
+
+
 class Function:
     """A graph that can be called. It plans and compiles when it first meets the shapes of arrays.
 
@@ -91,6 +104,7 @@ class Function:
         self._repeat: Any = None  # the last plan's `run`, while nothing else has to happen around it
         self.profiler: Profiler | None = None  # from `start_timing` on
         self._probes: dict[Any, Function] = {}
+        self.handover: Handover | None = None  # if it is the backward pass of another function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _recording:
@@ -160,7 +174,7 @@ class Function:
         """The step has changed nothing. A function that is only watched goes on, unchecked from now on."""
         try:
             with self._plans.snapshot.active():
-                error = Replay(self._plans.written, self.device).explain(arrays)
+                error = Replay(self._plans.written, self.device, self._plans.unchecked).explain(arrays)
         except MemoryError:
             error = None
         if error is None:
@@ -176,21 +190,27 @@ class Function:
         old, observed = self._plans, self.profiler is not None
         with old.snapshot.active():
             self._plans = Plans(
-                old.written, self.device, old.fuse, checked=checked, draws=old.draws, observed=observed
+                old.written,
+                self.device,
+                old.fuse,
+                checked=checked,
+                draws=old.draws,
+                observed=observed,
+                unchecked=old.unchecked,
             )
         self._repeat = None
         self._plans.compile_seconds = old.compile_seconds
 
-    def watch_numerics(self) -> None:
-        """Check as `check_numerics` does, but only keep the first error in `failure`, and go on.
+    def watch_numerics(self, *, raising: bool = False) -> None:
+        """Check as `check_numerics` does. Unless `raising`, only keep the first error in `failure` and go on.
 
         That runs the failed step again, so it leaves alone a function with effects that cannot be repeated.
         """
         repeatable = all(
             t.op.repeatable or not t.op.effectful for t in within(walk(self._plans.written.roots))
         )
-        self.failure = None
-        if repeatable and not self._plans.checked:
+        self.failure, self._check_numerics = None, self._check_numerics or raising
+        if (repeatable or raising) and not self._plans.checked:
             self._lock.take(lambda: self._replan(checked=True))
 
     @property

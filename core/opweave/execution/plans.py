@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,9 +55,10 @@ class Plans:
         checked: bool = False,
         draws: bool = False,
         observed: bool = False,
+        unchecked: Collection[int] = (),
     ) -> None:
         """Plans that are `observed` are each for one set of sizes, and their last segment computes all."""
-        self.observed = observed
+        self.observed, self.unchecked = observed, unchecked
         self.written, self.fuse, self.checked = written, fuse, checked
         self.draws = draws  # whether a plan may find more streams to advance than `written` updates
         self.compile_seconds = 0.0
@@ -197,7 +198,7 @@ class Plans:
 
     def _build(self, program: Program, *, checked: bool = False) -> Executable:
         with no_fork(), self.snapshot.active():
-            program = pipeline.optimise(program, checked=checked)
+            program = pipeline.optimise(program, checked=checked, unchecked=self.unchecked)
             devices = with_needed_devices(program, self.devices)
             contexts = {device.name: self._context(device) for device in devices}
             if len(devices) > 1:
@@ -223,7 +224,9 @@ def _go_on(segment: Segment, progress: Progress) -> Specialiser:
 class Replay(Plans):
     """Runs a step again, without its updates, to find where it stopped being finite."""
 
-    def __init__(self, written: Program, device: str) -> None:
+    def __init__(self, written: Program, device: str, unchecked: Collection[int] = ()) -> None:
+        outputs = tuple(y for n, y in enumerate(written.outputs) if n not in unchecked)
+        written = Program(written.inputs, outputs, written.updates, written.effects)
         super().__init__(written, device, fuse=False, observed=True)
 
     def explain(self, feeds: Arrays) -> NumericsError | None:

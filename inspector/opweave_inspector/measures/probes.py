@@ -9,6 +9,7 @@ import numpy as np
 
 from opweave import Function, Tensor, Timings, Variable, walk, within
 from opweave_inspector.errors import RefusedError
+from opweave_inspector.measures.passes import Passes, Runnable
 
 Result = TypeVar("Result")
 _LONGEST_REST = 2.0  # seconds
@@ -21,18 +22,21 @@ class Prober:
         self._lock, self._rested = threading.Lock(), 0.0
         self._closed = False
 
-    def value(self, function: Function, tensor: Tensor) -> np.ndarray:
+    def value(self, function: Runnable, tensor: Tensor) -> np.ndarray:
         if isinstance(tensor, Variable):
             return self.run(tensor.numpy)
         if tensor.specs is not None:
             raise RefusedError(f"{tensor.name} has several results: choose one")
         return self.values(function, [tensor])[0]
 
-    def values(self, function: Function, tensors: Sequence[Tensor]) -> list[np.ndarray]:
-        feeds = _feeds(function, tensors)
-        return self.run(lambda: function.probe(list(tensors), *feeds))
+    def values(self, function: Runnable, tensors: Sequence[Tensor]) -> list[np.ndarray]:
+        part = function.computing(tensors) if isinstance(function, Passes) else function
+        feeds = _feeds(part, tensors)
+        return self.run(lambda: part.probe(list(tensors), *feeds))
 
-    def profile(self, function: Function) -> Timings:
+    def profile(self, function: Runnable) -> Timings:
+        if isinstance(function, Passes):
+            return function.joined(self.profile(function.forward), self.profile(function.backward))
         feeds = _feeds(function, [*function.outputs, *function.updates.values()])
         return self.run(lambda: function.profile(*feeds))
 

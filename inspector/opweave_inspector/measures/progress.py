@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import opweave as ow
 from opweave_inspector.errors import RefusedError
+from opweave_inspector.measures.passes import Runnable
 from opweave_inspector.measures.probes import Prober
 from opweave_inspector.measures.values import finite_or_none
 from opweave_inspector.schema import Curve, Progress, Training, VariableRow
@@ -27,7 +28,7 @@ class _Sample(NamedTuple):
 
 
 class ProgressLog:
-    def __init__(self, graph: Graph, function: ow.Function) -> None:
+    def __init__(self, graph: Graph, function: Runnable) -> None:
         gradients = {variable: gradient for gradient, variable in graph.gradient_of.items()}
         in_passes = {wire for node in graph.nodes if node.pane != UPDATES for wire in node.reads}
 
@@ -46,7 +47,7 @@ class ProgressLog:
         self._samples: list[_Sample] = []
         self._due, self._note, self._sampling = 0.0, "", threading.Lock()
 
-    def progress(self, function: ow.Function) -> Progress:
+    def progress(self, function: Runnable) -> Progress:
         curves = function.profiler.curves.points() if function.profiler else []
         points, samples = _thinned(curves, _CURVE_POINTS), _thinned(self._samples, _NORM_POINTS)
         latest = points[-1].results if points else {}
@@ -62,12 +63,12 @@ class ProgressLog:
             rows.append(VariableRow(value_of(variable), training, norms, [node.start] if node else []))
         return Progress(results[:_MOST_CURVES], rows, self._omitted, self._note)
 
-    def sample_soon(self, function: ow.Function, calls: int, prober: Prober) -> None:
+    def sample_soon(self, function: Runnable, calls: int, prober: Prober) -> None:
         """Sample the gradient norms on another thread, if a sample is due."""
         if self._is_due(calls) and not self._sampling.locked():
             threading.Thread(target=self.sample, args=(function, calls, prober), daemon=True).start()
 
-    def sample(self, function: ow.Function, calls: int, prober: Prober) -> None:
+    def sample(self, function: Runnable, calls: int, prober: Prober) -> None:
         with self._sampling:
             if not self._is_due(calls):
                 return

@@ -4,6 +4,7 @@ import linecache
 import string
 import textwrap
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,9 @@ def excerpt(source: Any) -> Excerpt | None:
     numbers = range(max(source.line - _CONTEXT_LINES, 1), source.line + _CONTEXT_LINES + 1)
     text = "".join(linecache.getline(source.file, number) for number in numbers)
     lines = zip(numbers, textwrap.dedent(text).split("\n"), strict=False)
-    return Excerpt(str(source), source.line, [(n, line[:_LONGEST_LINE]) for n, line in lines if line])
+    shown = [(n, line[:_LONGEST_LINE]) for n, line in lines if line]
+    place = f"{PurePath(source.file).name}:{source.line}"
+    return Excerpt(place, source.line, shown, excerpt(getattr(source, "inner", None)))
 
 
 def _node_facts(node: Node, tensor: Tensor | None) -> dict[str, Any]:

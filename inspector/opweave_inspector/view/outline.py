@@ -80,7 +80,13 @@ class Outline:
         """Return a number for each node, which is equal for nodes that look alike."""
         known: dict[Any, int] = {}
         return [
-            known.setdefault((node.title, node.gives[-1].shape if node.gives else None), len(known))
+            known.setdefault(
+                (
+                    node.title if node.role == "op" else node.role,
+                    node.gives[-1].shape if node.gives else None,
+                ),
+                len(known),
+            )
             for node in self.graph.nodes
         ]
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -117,4 +118,11 @@ def _region_attributes(node: Tensor) -> list[tuple[str, str]]:
         inside = [t for t in region.nodes() if t.inputs and t.op.kind != "output" and t.label is None]
         names = (t.op.name for t in inside if t.info.within is None or t.op.kind == "composite")
         found.append((f"branch {number}" if len(branches) > 1 else "body", tally(names) or "no op"))
-    return found
+    regions = branches or ow.regions_of(node)[-1:]
+    places = [t.info for t in ow.within(t for region in regions for t in region.nodes()) if t.inputs]
+    depth, own = len(node.info.scope), node.info.source
+    scopes = tally("/".join(place.scope[depth:]) for place in places if place.scope[depth:])
+    lines = tally(
+        f"{PurePath(p.source.file).name}:{p.source.line}" for p in places if p.source and p.source != own
+    )
+    return found + [(key, text) for key, text in (("scopes inside", scopes), ("lines inside", lines)) if text]

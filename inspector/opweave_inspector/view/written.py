@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from opweave import Conflict, Tensor, Variable, walk
+from opweave_inspector.view.ends import beside_their_ops
 from opweave_inspector.view.graph import FORWARD, UPDATES, Graph, Node, rank_of
 from opweave_inspector.view.wording import short_name
 
@@ -16,14 +17,22 @@ Reads = dict[Tensor, Sequence[Tensor]]
 
 
 def read_graph(
-    inputs: Sequence[Tensor], outputs: Sequence[tuple[str, Tensor]], updates: Mapping[Variable, Tensor]
+    inputs: Sequence[Tensor],
+    outputs: Sequence[tuple[str, Tensor]],
+    updates: Mapping[Variable, Tensor],
+    residuals: Mapping[Tensor, Tensor],
+    later: Sequence[Tensor],
 ) -> Graph:
-    results = [tensor for _, tensor in outputs]
-    nodes, owner = _nodes([*inputs, *results], updates)
-    for name, tensor in outputs:
-        nodes.append(
-            Node("output", _pane(owner[tensor].info.order), name, (_unwrapped(tensor),), tensor=tensor)
-        )
+    """Where the backward pass is a function of its own, `later` are its results, and `residuals` its feeds."""
+    unnamed = _under_their_names([tensor for _, tensor in outputs], updates)
+    nodes, owner = _nodes([*inputs, *unnamed, *residuals.values()], updates)
+    nodes = _as_one_graph(nodes, residuals, later) if later else nodes
+    panes = {node.tensor: node.pane for node in nodes if node.pane != UPDATES}
+    for (name, _), tensor in zip(outputs, unnamed, strict=True):
+        pane = panes.get(owner[tensor]) or _pane(owner[tensor].info.order)
+        read = _unwrapped(residuals.get(_unwrapped(tensor), tensor))
+        nodes.append(Node("output", pane, name, (read,), tensor=tensor))
+    nodes = beside_their_ops(nodes)
     goals = {node.tensor: node.variable for node in nodes if node.pane == UPDATES}
     for variable, tensor in updates.items():
         goal = goals.get(owner[tensor])
@@ -35,6 +44,37 @@ def read_graph(
     _find_gradients(graph)
     _add_badges(graph)
     return graph
+
+
+def _under_their_names(results: Sequence[Tensor], updates: Mapping[Variable, Tensor]) -> list[Tensor]:
+    """A result's own box shows its name, so a `.named` that nothing else reads needs no other."""
+    named = {y for y in results if y.op.name == "identity" and y.label is not None and len(y.inputs) == 1}
+    if named:
+        named -= {x for y in walk([*results, *updates.values()], _related) for x in _related(y)}
+        named -= set(updates.values())
+    return [y.inputs[0] if y in named else y for y in results]
+
+
+def _as_one_graph(
+    nodes: list[Node], residuals: Mapping[Tensor, Tensor], later: Sequence[Tensor]
+) -> list[Node]:
+    """Have the backward pass read the forward one's tensors, and move all its own to the gradient's pane."""
+    order = walk(later, _read_by)
+    backward, varying = set(order), set[Tensor]()  # the latter depend on an upstream gradient
+    for tensor in order:
+        if (tensor.op.kind == "input" and tensor not in residuals) or not varying.isdisjoint(
+            _read_by(tensor)
+        ):
+            varying.add(tensor)
+    nodes = [node for node in nodes if node.tensor not in residuals]
+    for node in (node for node in nodes if node.tensor in backward):
+        node.reads = [_unwrapped(residuals.get(wire, wire)) for wire in node.reads]  # type: ignore[arg-type]
+        if node.pane == FORWARD:
+            node.pane, node.scope = (
+                _pane(1),
+                node.scope if node.tensor in varying else ("recomputed", *node.scope),
+            )
+    return nodes
 
 
 def read_conflict(conflict: Conflict) -> Graph:
