@@ -10,7 +10,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 import opweave as ow
 from opweave_jax.avals import constant, spec_of
 from opweave_jax.errors import UnsupportedError
-from opweave_jax.sources import current_line, placed
+from opweave_jax.gradient_links import Places
+from opweave_jax.sources import current_line
 from opweave_jax.table import CONVERTERS, OTHERS
 
 

@@ -4,32 +4,56 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sysconfig
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
-from jax._src.source_info_util import Scope, raw_frame_to_frame
+from jax._src.source_info_util import Scope, Traceback
 
 import opweave as ow
 
 _JAX = str(Path(jax.__file__).parent / "_src")
-_LIBRARIES = (_JAX, sysconfig.get_path("stdlib"), "<frozen ", "<@")
 _IMPORTER = str(Path(__file__).with_name("tracing.py"))
+# Wrappers and operators of trees, which say less than the line that has called them.
+_PLUMBING = re.compile(r"-packages[\\/](jaxtyping|equinox[\\/](internal|_\w+\.py)|flax[\\/](core|linen[\\/]module))")
+_RECOMPUTED = "rematted_computation"
 
 
-@contextlib.contextmanager
-def placed(equation: Any) -> Iterator[None]:
-    """Give the tensors of a block the equation's scopes and line. Without a line they keep the caller's."""
+@dataclass(frozen=True)
+class Site:
+    """Where an equation was written. Its derivatives have the same site."""
+
+    scopes: tuple[str, ...]
+    lines: tuple[tuple[str, int], ...]  # the innermost first
+    instructions: tuple[int, ...]  # they tell apart the calls on one line
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Give the tensors of a block these scopes and a line. Without one they keep the caller's."""
+        with contextlib.ExitStack() as stack:
+            for name in self.scopes:
+                stack.enter_context(ow.scope(name))
+            stack.enter_context(ow.source_among(self.lines))
+            yield
+
+
+def site_of(equation: Any) -> Site:
     info = equation.source_info
-    with contextlib.ExitStack() as stack:
-        for entry in info.name_stack.stack:  # `jvp` and `transpose` are left out, so both passes share scopes
-            if isinstance(entry, Scope) and entry.name:
-                stack.enter_context(ow.scope(entry.name))
-        if (frame := _users_frame(info.traceback)) is not None:
-            stack.enter_context(ow.source_line(frame.file_name, frame.start_line))
-        yield
+    names = (entry.name for entry in info.name_stack.stack if isinstance(entry, Scope))
+    frames = _outside_jax(info.traceback)
+    return Site(
+        tuple([name for name in names if name and name != _RECOMPUTED]),
+        tuple([_line(*frame) for frame in frames]),
+        tuple([instruction for _, instruction in frames]),
+    )
+
+
+def transforms_of(equation: Any) -> list[str]:
+    """Return the transforms that made an equation, such as "jvp" and "transpose", within its own jaxpr."""
+    return [entry.name for entry in equation.source_info.name_stack.stack if not isinstance(entry, Scope)]
 
 
 def current_line() -> str:
@@ -42,16 +66,20 @@ def is_from_jax(jaxpr: Any) -> bool:
     return _JAX in (jaxpr.debug_info.func_src_info or "")
 
 
-def _users_frame(traceback: Any) -> Any:
+def _outside_jax(traceback: Any) -> list[tuple[Any, int]]:
+    found = []
     for code, instruction in zip(*(traceback.raw_frames() if traceback else ((), ())), strict=True):
-        if code.co_filename == _IMPORTER:  # the frames from here on have called opweave, and not JAX
+        if (file := code.co_filename) == _IMPORTER:  # the frames from here on have called opweave, not JAX
             break
-        if _is_users(code.co_filename):
-            return raw_frame_to_frame(code, instruction)
-    return None
+        if _says_something(file):
+            found.append((code, instruction))
+    return found
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_users(file: str) -> bool:
-    is_ours = Path(file).parent == Path(__file__).parent
-    return not (is_ours or file.startswith(_LIBRARIES) or "-packages" in file)
+def _says_something(file: str) -> bool:
+    return not (file.startswith(_JAX) or _PLUMBING.search(file))
+
+
+def _line(code: Any, instruction: int) -> tuple[str, int]:
+    return code.co_filename, Traceback.code_addr2line(code, instruction)

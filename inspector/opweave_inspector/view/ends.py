@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from opweave_inspector.view.graph import UPDATES, Node, Wire
 
-_MOST_APART = 8
+MOST_APART = 8
 
 
 def beside_their_ops(nodes: Sequence[Node]) -> list[Node]:
@@ -18,7 +18,7 @@ def beside_their_ops(nodes: Sequence[Node]) -> list[Node]:
     after: dict[Node, list[Node]] = defaultdict(list)
     for role, beside, anchors in (("input", before, first), ("output", after, last)):
         ends = [node for node in nodes if node.role == role]
-        for end in ends if len(ends) > _MOST_APART else ():
+        for end in ends if len(ends) > MOST_APART else ():
             op = readers.get((end.gives[-1], end.pane)) if role == "input" else makers.get(end.reads[0])
             if op is not None and op.scope and op.pane == end.pane:
                 end.scope, end.title = op.scope, _shortened(end.title)

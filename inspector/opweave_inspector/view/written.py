@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from opweave import Conflict, Tensor, Variable, walk
-from opweave_inspector.view.ends import beside_their_ops
+from opweave_inspector.view.ends import MOST_APART, beside_their_ops
 from opweave_inspector.view.graph import FORWARD, UPDATES, Graph, Node, rank_of
 from opweave_inspector.view.wording import short_name
 
@@ -23,8 +23,10 @@ def read_graph(
     residuals: Mapping[Tensor, Tensor],
     later: Sequence[Tensor],
 ) -> Graph:
-    """Where the backward pass is a function of its own, `later` are its results, and `residuals` its feeds."""
-    unnamed = _under_their_names([tensor for _, tensor in outputs], updates)
+    """If the backward pass is a function of its own, `later` are its results, and `residuals` its feeds."""
+    unnamed = [tensor for _, tensor in outputs]
+    if later or len(outputs) > MOST_APART:
+        unnamed = _under_their_names(unnamed, updates)
     nodes, owner = _nodes([*inputs, *unnamed, *residuals.values()], updates)
     nodes = _as_one_graph(nodes, residuals, later) if later else nodes
     panes = {node.tensor: node.pane for node in nodes if node.pane != UPDATES}
