@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextvars import ContextVar
@@ -20,6 +21,8 @@ from jax.interpreters import ad
 import opweave as ow
 from opweave_jax.sources import site_of, transforms_of
 
+Tensors = Sequence[ow.Tensor]
+
 
 @dataclass(frozen=True)
 class _Step:
@@ -28,7 +31,12 @@ class _Step:
     number: int
     place: Hashable  # its site and those of the equations around it, and the order of its derivative
     primitive: Any
-    tensor: ow.Tensor
+    operands: Tensors
+    results: Tensors
+
+    @functools.cached_property
+    def tensor(self) -> ow.Tensor:
+        return ow.importing.principal(self.results, self.operands)
 
     @property
     def has_residuals(self) -> bool:
@@ -42,14 +50,14 @@ class _History:
     owners: dict[ow.Tensor, _Step] = field(default_factory=dict)  # of what only one step's gradient may read
     reached: int = 0  # the number of the step that the backward pass has come to
 
-    def add(self, place: Hashable, primitive: Any, tensor: ow.Tensor) -> None:
-        self.steps.append(step := _Step(len(self.steps), place, primitive, tensor))
+    def add(self, place: Hashable, primitive: Any, operands: Tensors, results: Tensors) -> None:
+        self.steps.append(step := _Step(len(self.steps), place, primitive, operands, results))
         self.by_place[place].append(step)
         self.reached = step.number
         if step.has_residuals:
-            self.owners[tensor] = step
+            self.owners[results[0]] = step
 
-    def forward_of(self, place: Hashable, primitive: Any, operands: Sequence[ow.Tensor]) -> _Step | None:
+    def forward_of(self, place: Hashable, primitive: Any, operands: Tensors) -> _Step | None:
         if not (steps := self.by_place.get(place)):
             return None
         for owner in filter(None, map(self.owners.get, operands)):
@@ -89,10 +97,15 @@ class Places:
                 self._read_forward.update(atom for atom in equation.invars if isinstance(atom, Var))
 
     @contextlib.contextmanager
-    def of(self, equation: Any, operands: Sequence[ow.Tensor], results: list[ow.Tensor]) -> Iterator[None]:
-        """The block builds the equation's tensors, and puts them in `results`."""
+    def of(self, equation: Any, operands: Tensors) -> Iterator[list[ow.Tensor]]:
+        """The block builds the equation's tensors, and adds its results to the list that it gets."""
+        results: list[ow.Tensor] = []
         outer, site, transforms = self._outer, site_of(equation), transforms_of(equation)
-        history, sites, order = outer.history, (outer.sites, site), outer.order + transforms.count("transpose")
+        history, sites, order = (
+            outer.history,
+            (outer.sites, site),
+            outer.order + transforms.count("transpose"),
+        )
         differentiated = outer.differentiated or "jvp" in transforms
         residuals = [variable not in self._read_forward for variable in equation.outvars]
         owner = None
@@ -104,13 +117,13 @@ class Places:
         token = _enclosing.set(_Enclosing(history, sites, order, differentiated, residuals * is_call))
         try:
             with site.active(), _in_gradient(owner, order > outer.order):
-                yield
+                yield results
         finally:
             _enclosing.reset(token)
         if owner is not None and not order:
             history.owners.update(dict.fromkeys(results, owner))
         elif differentiated and results and results[0] not in set(operands):
-            history.add((sites, order), equation.primitive, results[0])
+            history.add((sites, order), equation.primitive, operands, results)
 
 
 def _owner_of_residual(history: _History, place: Hashable, equation: Any) -> _Step | None:
@@ -124,4 +137,4 @@ def _owner_of_residual(history: _History, place: Hashable, equation: Any) -> _St
 def _in_gradient(owner: _Step | None, is_transposed: bool) -> contextlib.AbstractContextManager[None]:
     if owner is not None:
         return ow.gradient_of(owner.tensor)
-    return ow.gradient_of(None, unknown=True) if is_transposed else contextlib.nullcontext()
+    return ow.gradient_of(None, or_unknown=True) if is_transposed else contextlib.nullcontext()

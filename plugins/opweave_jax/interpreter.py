@@ -30,10 +30,12 @@ def run(jaxpr: Any, operands: Sequence[ow.Tensor]) -> list[ow.Tensor]:
             values[atom] = constant(consts[atom], atom.aval)
         return values[atom]
 
+    places = Places(jaxpr)
     for equation in jaxpr.eqns:
-        with placed(equation):
+        computed = [values[x] for x in equation.invars if not isinstance(x, Literal) and x in values]
+        with places.of(equation, computed) as found:
             try:
-                found = _converted(equation, list(map(read, equation.invars)))
+                found += _converted(equation, list(map(read, equation.invars)))
             except UnsupportedError as error:
                 if ", at " in str(error):  # an inner equation has named itself
                     raise

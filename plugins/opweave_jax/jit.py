@@ -39,7 +39,8 @@ class _Program:
 
     def __init__(self, traced: Traced, names: Sequence[str]) -> None:
         def function(*xs: ow.Tensor) -> list[ow.Tensor]:
-            return rules.imported(traced.flat, traced.jaxpr, xs)
+            ys = rules.imported(traced.flat, traced.jaxpr, xs)
+            return [y.named(name) if name else y for y, name in zip(ys, _result_names(traced), strict=True)]
 
         function.__name__ = traced.flat.name
         specs = map(spec_of, traced.flat.avals)
@@ -155,9 +156,25 @@ class Compiled:
 
 def _leaf_names(function: Callable[..., Any], tree: Any) -> list[str]:
     """Return names such as `x` and `params.dense.kernel` for the leaves of `(args, kwargs)`."""
-    parts = jax.tree.flatten_with_path(tree.unflatten([0] * tree.num_leaves))[0]
+    return ow.importing.names_at(function, _paths(tree))
+
+
+def _result_names(traced: Traced) -> list[str | None]:
+    """Return names such as `1.dense.kernel` for the results that lie under a key or a field."""
+    static = {position for position, _ in traced.static}
+    paths = (path for position, path in enumerate(_paths(traced.structure)) if position not in static)
+    return [".".join(map(str, path)) if any(isinstance(k, str) for k in path) else None for path in paths]
+
+
+def _paths(tree: Any) -> list[tuple[Any, ...]]:
+    try:
+        parts = jax.tree.flatten_with_path(tree.unflatten([0] * tree.num_leaves))[0]
+    except Exception:  # a class checks its leaves
+        parts = []
+    if len(parts) != tree.num_leaves:
+        return [(n, *path) for n, child in enumerate(tree.children()) for path in _paths(child)]
     keys = ([getattr(k, "idx", getattr(k, "key", getattr(k, "name", k))) for k in path] for path, _ in parts)
-    return ow.importing.names_at(function, map(tuple, keys))
+    return list(map(tuple, keys))
 
 
 def _key_for(leaf: Any) -> Any:

@@ -18,7 +18,9 @@ import opweave as ow
 _JAX = str(Path(jax.__file__).parent / "_src")
 _IMPORTER = str(Path(__file__).with_name("tracing.py"))
 # Wrappers and operators of trees, which say less than the line that has called them.
-_PLUMBING = re.compile(r"-packages[\\/](jaxtyping|equinox[\\/](internal|_\w+\.py)|flax[\\/](core|linen[\\/]module))")
+_PLUMBING = re.compile(
+    r"-packages[\\/](jaxtyping|equinox[\\/](internal|_\w+\.py)|flax[\\/](core|linen[\\/]module))"
+)
 _RECOMPUTED = "rematted_computation"
 
 

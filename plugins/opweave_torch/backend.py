@@ -20,7 +20,7 @@ from opweave_torch.backward import without_zero_gradients
 from opweave_torch.dtypes import require_supported
 from opweave_torch.errors import UnsupportedError
 from opweave_torch.fallback import Fallback, report
-from opweave_torch.origins import Origin, origin_of
+from opweave_torch.origins import Origin, function_name, input_names, name_placeholders, origin_of
 from opweave_torch.partition import Options, Partition
 
 
@@ -42,7 +42,7 @@ def backend(
     try:
         for node in module.graph.nodes:
             _require_supported(node)
-        return _compiled(module, examples, str(origin), chosen)
+        return _compiled(module, examples, function_name() or str(origin), chosen)
     except UnsupportedError as error:
         if not chosen.fallback:
             raise
@@ -63,16 +63,19 @@ def _require_supported(node: Any) -> None:
 
 def _compiled(module: Any, examples: Sequence[Any], name: str, options: Options) -> Callable[..., Any]:
     backwards: list[Any] = []
+    names = input_names(module)
 
     def for_training(joint: Any, inputs: Any, *, num_fwd_outputs: int, **hints: Any) -> Any:
         if not inputs:  # the graph of a `nested_compile_region`, which comes again as a part of the whole
             return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **hints)
+        name_placeholders(joint.graph, names)
         weights = set(hints.get("static_lifetime_input_indices") or ())
         forward, backward = Partition(joint, name, options, num_fwd_outputs).for_training(weights)
         backwards.append(backward)
         return forward, backward
 
     def for_inference(graph: Any, _examples: Any) -> Callable[..., Any]:
+        name_placeholders(graph.graph, names)
         return _as_it_is(Partition(graph, name, options, None).for_inference())
 
     function = aot_module_simplified(

@@ -27,6 +27,8 @@ class BackwardPasses:
     upstream: Mapping[Any, Feed]  # by placeholder
     results: Sequence[Result]  # in the joint graph
     gradients: Mapping[int, Any]  # the node of each result that is a gradient
+    names: Mapping[Any, str]  # and its name
+    handover: Any
 
     @property
     def takes_none(self) -> bool:
@@ -69,8 +71,10 @@ class BackwardPasses:
         zeros += [self.joint.values[node] for node in self._accumulated() if node in absent]
         tensors = self.cut.backward(zeros)
         places = [n for n in range(len(self.results)) if self.gradients.get(n) not in absent]
-        results = [Result(tensors[n], self.results[n].axes) for n in places]
-        run = compiled_pass(self.name, feeds, results, tensors[len(self.results) :])
+        named = {n: tensors[n].named(self.names[n]) if n in self.names else tensors[n] for n in places}
+        results = [Result(named[n], self.results[n].axes) for n in places]
+        compiled = compiled_pass(self.name, feeds, results, tensors[len(self.results) :])
+        compiled.function.handover, run = self.handover, compiled.run
         if not absent:
             return run
         count = len(self.results)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,19 +60,27 @@ class Joint:
         self.backward_effects: list[Tensor] = []
         self._serials: list[int] = []  # of the last tensor that each node has built ...
         self._policies: list[bool | None] = []  # ... and what its checkpoint says of it
-        differentiated: dict[int, Tensor] = {}  # by the sequence number of PyTorch's autograd
+        differentiated: dict[int, Any] = {}  # by the sequence number of PyTorch's autograd
+        principal = functools.cache(self._principal)
         for node in graph.nodes:
             if node.op in ("placeholder", "output") or node in values or self._takes_update(node):
                 continue
             number, backward = node.meta.get("seq_nr"), is_backward(node)
-            with ow.gradient_of(differentiated.get(number) if backward else None):
+            forward = principal(differentiated.get(number)) if backward else None
+            with ow.gradient_of(forward, or_unknown=backward):
                 interpreter.step(node, values)
             (self.backward_effects if backward else self.forward_effects).extend(interpreter.effects)
             interpreter.effects.clear()
             if tensors := _tensors_in(values.get(node)):
                 self._note_policy(node, tensors)
                 if not backward:
-                    differentiated.setdefault(number, tensors[0])
+                    differentiated.setdefault(number, node)
+
+    def _principal(self, node: Any) -> Tensor | None:
+        if node is None:
+            return None
+        operands = [x for operand in node.all_input_nodes for x in _tensors_in(self.values.get(operand))]
+        return ow.importing.principal(_tensors_in(self.values[node]), operands)
 
     def value_of(self, node: Any) -> Any:
         return self.interpreter.value(node, self.values)

@@ -1,4 +1,4 @@
-"""Where a node of an FX graph comes from: its modules, and the user's line."""
+"""Where a node of an FX graph comes from: its modules and the user's line. And names for a graph's inputs."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,18 +18,33 @@ import opweave as ow
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 # Dynamo writes `L['self']._modules['layers'][0].norm` where the user would write `self.layers[0].norm`.
-_STEP = re.compile(r"\w+")
-_INNER = frozenset({"L", "G", "self", "_modules", "getattr", "_orig_mod", "fn", "__self__", "slice", "None"})
+_ROOT = re.compile(r"\b[LG](?=\[')")
+_STEP = re.compile(r"'([^']*)'|\[(\d+)\]|(?:^|\.)([^.\[\]()',]+)")
+_HOLDERS = frozenset({"_modules", "_parameters", "_buffers", "_orig_mod", "__self__", "__dict__"})
+_UNNAMED_ROOTS = re.compile(r"self|fn|kwargs|__import_\w+")
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(\w+)_at_(\d+)")
 
 
 @dataclass(frozen=True)
 class Origin:
     scope: tuple[str, ...] = ()
-    file: str | None = None
-    line: int = 0
+    frames: tuple[tuple[str, int], ...] = ()  # outside PyTorch, the innermost first
+
+    @functools.cached_property
+    def _source(self) -> Any:
+        with self.active():
+            return ow.constant(0).info.source if self.frames else None
+
+    @property
+    def file(self) -> str | None:
+        return self._source and self._source.file
+
+    @property
+    def line(self) -> int:
+        return self._source.line if self._source else 0
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}" if self.file else "an unknown line"
+        return str(self._source or "an unknown line")
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -36,8 +52,7 @@ class Origin:
         with contextlib.ExitStack() as blocks:
             for name in self.scope:
                 blocks.enter_context(ow.scope(name))
-            if self.file:
-                blocks.enter_context(ow.source_line(self.file, self.line))
+            blocks.enter_context(ow.source_among(self.frames))
             yield
 
 
@@ -45,12 +60,56 @@ def origin_of(node: Any) -> Origin:
     """A node of the backward pass has the origin of the one whose gradient it is part of."""
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     path = next((path for path, _ in reversed(modules.values())), "")
-    return _origin(path, node.meta.get("stack_trace") or "")
+    return Origin(_steps(path), (*_recorded(node.meta.get("stack_trace") or ""), *_running()))
 
 
 @functools.lru_cache(4096)
-def _origin(path: str, stack: str) -> Origin:
-    scope = tuple(step for step in _STEP.findall(path) if step not in _INNER)
-    frames = _FRAME.findall(stack)
-    users = [(file, line) for file, line in frames if not file.startswith(_TORCH)] or frames
-    return Origin(scope, users[-1][0], int(users[-1][1])) if users else Origin(scope)
+def _recorded(stack: str) -> list[tuple[str, int]]:
+    return [(file, int(line)) for file, line in _FRAME.findall(stack)[::-1] if not file.startswith(_TORCH)]
+
+
+def _running() -> Iterator[tuple[str, int]]:
+    """A recorded stack begins at the compiled function. These frames have called that."""
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if not (file := frame.f_code.co_filename).startswith(_TORCH):
+            yield file, frame.f_lineno
+
+
+@functools.lru_cache(4096)
+def _steps(path: str) -> tuple[str, ...]:
+    root = _ROOT.search(path)
+    found = ("".join(groups) for groups in _STEP.findall(path[root.end() :] if root else path))
+    steps = tuple(step for step in found if step and step not in _HOLDERS)
+    return steps[1:] if root and steps and _UNNAMED_ROOTS.fullmatch(steps[0]) else steps
+
+
+def input_names(module: torch.fx.GraphModule) -> list[str | None]:
+    """Return the user's name for each input that AOTAutograd makes of a graph of Dynamo's."""
+    held = [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
+    names: list[str | None] = [name for name, _ in held]
+    for node in module.graph.find_nodes(op="placeholder"):
+        path = getattr(getattr(node.meta.get("grapharg"), "source", None), "name", "")
+        names.append(".".join(_steps(path() if callable(path) else path)) or None)
+    return names
+
+
+def name_placeholders(graph: torch.fx.Graph, names: list[str | None]) -> None:
+    """Put those names, and names for the upstream gradients, in the `meta` of AOTAutograd's placeholders."""
+    for node in graph.find_nodes(op="placeholder"):
+        described = node.meta.get("desc")
+        if (output := getattr(getattr(described, "output", None), "idx", None)) is not None:
+            node.meta["name"] = f"output_{output}.grad"
+        elif type(described).__name__ == "PlainAOTInput" and described.idx < len(names):
+            node.meta["name"] = names[described.idx] or node.name
+
+
+def function_name() -> str | None:
+    """Return the name of the function that Dynamo is compiling, or of the one behind a library's wrapper."""
+    codes = torch._guards.TracingContext.get_traced_code() or []
+    wrapped = (c for c in codes if "<locals>" not in c.co_qualname or "-packages" not in c.co_filename)
+    if (code := next(wrapped, None)) is None:
+        return None
+    if resumed := _RESUMED.fullmatch(code.co_name):
+        return f"{resumed[1]} from line {resumed[2]}"
+    return code.co_qualname.rpartition("<locals>.")[2]

@@ -71,12 +71,13 @@ class Partition:
             lasting=lasting,
             recompute=self.joint.recomputes,
         )
+        count = len(self.forward.results)
         saved = [self._saved(y, x, lasting) for y, x in zip(cut.residuals, cut.inputs, strict=True)]
         for size in self.arguments.named_sizes():
             if not any(size in x.shape for x in cut.inputs):
                 carrier = ow.zeros((size, 0), bool)
                 saved.append(self._saved(carrier, ow.input(str(size), carrier.shape, bool), {}))
-        self._call_forward()
+        function = self._call_forward()
         kept = [
             self.given[x.source] if x.source in self.given else self.forward.result(x.source) for x in saved
         ]
@@ -89,6 +90,9 @@ class Partition:
             node: self.arguments.feeds[node] for node in self.tangents if node in self.arguments.feeds
         }
         gradients = {place: node for node, place in zip(self.gradients, places, strict=True) if node}
+        primals = zip([node for node in self.primals if not _is_token(node)], places, strict=False)
+        names = {place: f"{node.meta.get('name', node.name)}.grad" for node, place in primals}
+        residuals = {x.feed.input: self._tensor_for(x.source) for x in saved}
         passes = BackwardPasses(
             f"{self.name} backward",
             self.joint,
@@ -97,6 +101,8 @@ class Partition:
             upstream,
             backward.results,
             gradients,
+            names,
+            ow.importing.handover(function, residuals, range(count, len(self.forward.results))),
         )
         backward.call(passes.runner(), [*received[: len(saved)], *map(tangents.get, upstream)])
         for target, place in zip(received[len(saved) :], updates.values(), strict=True):
@@ -148,17 +154,25 @@ class Partition:
         place = self.forward.places[node]
         return _Saved(place, Feed(stand_in, self.forward.results[place].order))
 
-    def _call_forward(self) -> None:
+    def _tensor_for(self, source: Any) -> Tensor:
+        return (
+            self.arguments.feeds[source].input
+            if source in self.given
+            else self.forward.results[source].tensor
+        )
+
+    def _call_forward(self) -> ow.Function:
         results, effects = self.forward.results, self.joint.forward_effects
         graph = set(ow.walk([*(y.tensor for y in results), *effects]))
         feeds = self.arguments.needed(self.primals, graph)
         keys = [Feed(self.key, convert=drawn_key)] if self.key in graph else []
-        run = compiled_pass(self.name, [*feeds.values(), *keys], results, effects)
-        self.forward.call(run, [*map(self.given.get, feeds), *[None] * len(keys)])
+        compiled = compiled_pass(self.name, [*feeds.values(), *keys], results, effects)
+        self.forward.call(compiled.run, [*map(self.given.get, feeds), *[None] * len(keys)])
         for node, place in self.updates.items():
             self.forward.update(self.given[node], place)
         for fallback in self.interpreter.fallbacks:
             report(fallback)
+        return compiled.function
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,12 @@ class Result:
         return Result(ow.transpose(tensor, order), inverse(order))
 
 
+@dataclass(frozen=True)
+class Pass:
+    function: ow.Function
+    run: Callable[..., list[torch.Tensor]]
+
+
 def size_carrier(size: int) -> np.ndarray:
     """An empty array gives a named size its value."""
     return np.empty((size, 0), bool)
@@ -52,7 +58,7 @@ def drawn_key(_argument: None) -> np.ndarray:
 
 def compiled_pass(
     name: str, feeds: Sequence[Feed], results: Sequence[Result], effects: Sequence[Tensor]
-) -> Callable[..., list[torch.Tensor]]:
+) -> Pass:
     function = ow.compile([x.input for x in feeds], [*(y.tensor for y in results), *effects], name=name)
     readers = [(x.convert, x.input.dtype, x.order) for x in feeds]
     all_axes = [y.axes for y in results]
@@ -71,4 +77,4 @@ def compiled_pass(
             raise RuntimeError(str(error)) from None  # as PyTorch's own kernels do
         return list(map(as_torch, found, all_axes))
 
-    return run
+    return Pass(function, run)

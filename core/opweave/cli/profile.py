@@ -83,6 +83,8 @@ def _where(tensors: Sequence[ow.Tensor]) -> str:
     """Return the scope and the source line of a kernel's main op."""
     if not tensors:
         return ""
-    place = next((tensor for tensor in tensors if tensor.op.kind == "contraction"), tensors[0]).info
+    order = max(tensor.info.order for tensor in tensors)  # a gradient may compute some forward ops again
+    last = next(tensor for tensor in tensors if tensor.info.order == order)
+    place = next((tensor for tensor in tensors if tensor.op.kind == "contraction"), last).info
     parts = ["/".join(place.scope), str(place.source or ""), "(gradient)" if place.order else ""]
     return " ".join(filter(None, parts))

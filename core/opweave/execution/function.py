@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -58,9 +58,13 @@ class Handover(NamedTuple):
     positions: frozenset[int]  # of the forward pass's results that nothing else reads
 
 
-def link_passes(backward: Function, handover: Handover) -> None:
-    """Call it before either has run. A residual may well hold infinities, as an attention mask does."""
-    backward.handover, handover.forward._plans.unchecked = handover, handover.positions
+def handover(forward: Function, residuals: Mapping[Tensor, Tensor], positions: Iterable[int]) -> Handover:
+    """Return the `handover` for the backward passes of `forward`, which has not run yet.
+
+    Its results at `positions` are never checked from now on. They may hold infinities, as a mask does.
+    """
+    forward._plans.unchecked = unchecked = frozenset(positions)
+    return Handover(forward, residuals, unchecked)
 
 
 class Function:

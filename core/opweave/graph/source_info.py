@@ -96,9 +96,12 @@ def source_line(file: str, line: int) -> At:
     return At(_current.get()._replace(source=Source(file, line)))
 
 
-def gradient_of(forward: Tensor | None) -> At:
-    """Mark the tensors built in a `with` block as parts of the gradient of `forward`, or of no gradient."""
-    order = 0 if forward is None else forward.info.order + 1
+def gradient_of(forward: Tensor | None, *, or_unknown: bool = False) -> At:
+    """Mark the tensors built in a `with` block as parts of the gradient of `forward`.
+
+    With None they are part of no gradient, or with `or_unknown` of one whose forward tensor is not known.
+    """
+    order = int(or_unknown) if forward is None else forward.info.order + 1
     return At(_current.get()._replace(forward=forward, order=order))
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from opweave.autodiff.foreign import Rules, with_rules
 from opweave.autodiff.reverse import paths
+from opweave.execution.function import handover
 from opweave.graph.effects import Collecting, handed_on, keep
+from opweave.graph.principal import principal
 from opweave.graph.tensor import Tensor
 from opweave.graph.values import differentiated
 from opweave.graph.weak import is_number
@@ -17,8 +19,8 @@ from opweave.transforms.tracing import is_tracing
 from opweave.trees import TreeLibrary, register_tree_library
 
 __all__ = [
-    "Rules", "TreeLibrary", "are_differentiated", "compiled_for", "is_number", "is_tracing", "keep",
-    "keeping_effects", "names_at", "register_array_class", "register_tree_library",
+    "Rules", "TreeLibrary", "are_differentiated", "compiled_for", "handover", "is_number", "is_tracing",
+    "keep", "keeping_effects", "names_at", "principal", "register_array_class", "register_tree_library",
     "with_own_jit", "with_rules",
 ]  # fmt: skip
 
