@@ -99,10 +99,13 @@ def source_line(file: str, line: int) -> At:
 def gradient_of(forward: Tensor | None, *, or_unknown: bool = False) -> At:
     """Mark the tensors built in a `with` block as parts of the gradient of `forward`.
 
-    With None they are part of no gradient, or with `or_unknown` of one whose forward tensor is not known.
+    With `or_unknown`, None stands for a tensor that is not known. Without, it makes them forward ops. Inside
+    the block of a gradient, those are ops that it computes again.
     """
-    order = int(or_unknown) if forward is None else forward.info.order + 1
-    return At(_current.get()._replace(forward=forward, order=order))
+    info = _current.get()
+    if forward is None and not or_unknown:
+        return At(info._replace(order=0))
+    return At(info._replace(forward=forward, order=1 if forward is None else forward.info.order + 1))
 
 
 def scope(name: str) -> At:

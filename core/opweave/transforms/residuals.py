@@ -293,12 +293,15 @@ class _Copier(Substitution):
         if position is None or (like := node.inputs[position]) in self.tensors:
             self.copies([node])
             return
-        self.tensors[like] = _zeros_like(like)
+        with At(self._info(node)):
+            self.tensors[like] = _zeros_like(like)
         self.copies([node])
         del self.tensors[like]
 
     def _info(self, old: Tensor) -> SourceInfo:
         forward = old.info.forward
-        if forward in self.same:
+        if forward is not None and not forward.info.order and forward.info.forward is not None:
+            forward = forward.info.forward  # a rule has built the op again, to take that copy's gradient
+        elif forward in self.same:
             forward = self.written.get(self.same[forward], forward)
         return old.info._replace(forward=forward)

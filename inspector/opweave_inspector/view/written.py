@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from opweave import Conflict, Tensor, Variable, walk
-from opweave_inspector.view.ends import MOST_APART, beside_their_ops
 from opweave_inspector.view.graph import FORWARD, UPDATES, Graph, Node, rank_of
+from opweave_inspector.view.ordering import MOST_APART, beside_their_ops, with_their_rules
 from opweave_inspector.view.wording import short_name
 
 _INLINE_KINDS = ("variable", "constant", "size")
@@ -34,7 +34,7 @@ def read_graph(
         pane = panes.get(owner[tensor]) or _pane(owner[tensor].info.order)
         read = _unwrapped(residuals.get(_unwrapped(tensor), tensor))
         nodes.append(Node("output", pane, name, (read,), tensor=tensor))
-    nodes = beside_their_ops(nodes)
+    nodes = beside_their_ops(with_their_rules(nodes))
     goals = {node.tensor: node.variable for node in nodes if node.pane == UPDATES}
     for variable, tensor in updates.items():
         goal = goals.get(owner[tensor])
@@ -107,7 +107,7 @@ def _nodes(
     nodes = []
     for tensor in sorted(heads, key=lambda tensor: tensor.op.kind != "input"):
         place, is_input = tensor.info, tensor.op.kind == "input"
-        forward = None if place.forward is None else owner.get(place.forward)
+        forward = None if place.forward is None or is_input else owner.get(place.forward)
         # Summing a hidden identity's gradients belongs with the op before it, not in its own scope.
         scope = forward.info.scope if forward is not None and _is_wrapper(place.forward) else place.scope
         members = (*parts.get(tensor, ()), tensor)

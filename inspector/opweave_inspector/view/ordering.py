@@ -1,15 +1,16 @@
-"""Where a function has many inputs or results, as when it is fed its weights, each joins its op's scope."""
+"""Moves nodes in the order, so that they fall in one group with those that they belong to."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 
-from opweave_inspector.view.graph import UPDATES, Node, Wire
+from opweave_inspector.view.graph import FORWARD, UPDATES, Node, Wire
 
 MOST_APART = 8
 
 
 def beside_their_ops(nodes: Sequence[Node]) -> list[Node]:
-    """Move each input before the run of its first reader's scope, and each result after that of its maker."""
+    """Where there are many inputs or results, as when weights are fed, move each into the scope of its op."""
     ops = [node for node in nodes if node.role == "op" and node.pane != UPDATES]
     first, last = _ends_of_runs(ops), _ends_of_runs(ops[::-1])
     readers = {(wire, node.pane): node for node in reversed(ops) for wire in node.reads}
@@ -26,6 +27,25 @@ def beside_their_ops(nodes: Sequence[Node]) -> list[Node]:
     moved = {end for ends in (*before.values(), *after.values()) for end in ends}
     staying = (node for node in nodes if node not in moved)
     return [placed for node in staying for placed in (*before.get(node, ()), node, *after.get(node, ()))]
+
+
+def with_their_rules(nodes: Sequence[Node]) -> list[Node]:
+    """Move what a gradient has computed ahead, as JAX's do during the forward pass, to the rest of its rule."""
+    runs = [list(run) for _, run in groupby(nodes, lambda node: (node.pane, id(node.forward)))]
+    uses: dict[tuple[Wire, str], list[int]] = defaultdict(list)
+    for n, run in enumerate(runs):
+        for node in run if run[0].pane != FORWARD else ():
+            for wire in node.reads:
+                uses[wire, node.pane].append(n)
+    for n, run in enumerate(runs):
+        if run[0].forward is None:
+            continue
+        readers = (use for node in run for wire in node.gives for use in uses.get((wire, node.pane), ()))
+        if (use := min((use for use in readers if use > n), default=n)) > n and runs[use][-1].forward is run[
+            0
+        ].forward:
+            runs[use], runs[n] = run + runs[use], []
+    return [node for run in runs for node in run]
 
 
 def _ends_of_runs(ops: Sequence[Node]) -> dict[Node, Node]:
