@@ -56,10 +56,14 @@ class Catalog:
     def subjects(self) -> list[Subject]:
         with self._lock:
             for function, subject in list(self._functions.items()):
-                if function.handover is not None and not subject.has_two_passes:
-                    self._functions.pop(function.handover.forward, None)
+                if function.handover and (
+                    not subject.has_two_passes or function.handover.forward in self._functions
+                ):
+                    # A new id makes an open page start again.
+                    alone = self._functions.pop(function.handover.forward, subject)
                     self._functions[function] = Subject(next(self._ids), function)
-            return sorted([*self._functions.values(), *self._conflicts], key=lambda subject: subject.id)
+                    self._functions[function].rank = alone.rank
+            return sorted([*self._functions.values(), *self._conflicts], key=lambda subject: subject.rank)
 
     def summaries(self) -> list[FunctionSummary]:
         return [subject.summary() for subject in self.subjects()]

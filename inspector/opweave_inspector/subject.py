@@ -47,7 +47,7 @@ class Subject:
     """A function, which it does not keep alive, or a graph up to a conflict. It is read when first asked."""
 
     def __init__(self, number: int, shown: Function | RaisedConflict) -> None:
-        self.id = number
+        self.id = self.rank = number  # the latter is its place in the menu
         self._read: Callable[[], Graph]
         self.function: Callable[[], Runnable | None]
         self.has_two_passes = isinstance(shown, Function) and shown.handover is not None

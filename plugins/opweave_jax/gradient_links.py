@@ -10,10 +10,10 @@ import bisect
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from jax.extend.core import Var
 from jax.interpreters import ad
@@ -24,12 +24,21 @@ from opweave_jax.sources import site_of, transforms_of
 Tensors = Sequence[ow.Tensor]
 
 
+class _Place(NamedTuple):
+    scopes: tuple[str, ...] = ()  # with those of the equations around it
+    calls: tuple[Any, ...] = ()  # its own, or else those of the nearest equation around it that has some
+
+    def holds(self, other: _Place) -> bool:
+        below = bool(self.calls) and other.calls[-len(self.calls) :] == self.calls
+        return below and other.scopes[: len(self.scopes)] == self.scopes
+
+
 @dataclass(frozen=True)
 class _Step:
     """An equation that JAX has differentiated."""
 
     number: int
-    place: Hashable  # its site and those of the equations around it, and the order of its derivative
+    place: _Place
     primitive: Any
     operands: Tensors
     results: Tensors
@@ -43,40 +52,64 @@ class _Step:
         return self.primitive not in ad.primitive_transposes or self.primitive.name == "div"
 
 
-@dataclass
 class _History:
-    steps: list[_Step] = field(default_factory=list)
-    by_place: dict[Hashable, list[_Step]] = field(default_factory=lambda: defaultdict(list))
-    owners: dict[ow.Tensor, _Step] = field(default_factory=dict)  # of what only one step's gradient may read
-    reached: int = 0  # the number of the step that the backward pass has come to
+    """The steps of one order of derivative."""
 
-    def add(self, place: Hashable, primitive: Any, operands: Tensors, results: Tensors) -> None:
+    def __init__(self) -> None:
+        self.steps: list[_Step] = []
+        self.owners: dict[ow.Tensor, _Step] = {}  # of the tensors that tell whose gradient reads them
+        self._by_place: dict[_Place, list[_Step]] = defaultdict(list)
+        self._custom: dict[tuple[_Place, int], _Step | None] = {}
+        self._reached = 0  # the number of the step that the backward pass has come to
+
+    def add(self, place: _Place, primitive: Any, operands: Tensors, results: Tensors) -> None:
         self.steps.append(step := _Step(len(self.steps), place, primitive, operands, results))
-        self.by_place[place].append(step)
-        self.reached = step.number
+        self._by_place[place].append(step)
+        self._reached = step.number
         if step.has_residuals:
             self.owners[results[0]] = step
 
-    def forward_of(self, place: Hashable, primitive: Any, operands: Tensors) -> _Step | None:
-        if not (steps := self.by_place.get(place)):
+    def forward_of(self, place: _Place, primitive: Any, operands: Tensors) -> _Step | None:
+        if place not in self._by_place:
             return None
         for owner in filter(None, map(self.owners.get, operands)):
             if owner.place == place and owner.primitive is not primitive:
-                self.reached = owner.number
+                self._reached = owner.number
                 return owner
-        last = (bisect.bisect_right(steps, self.reached, key=lambda step: step.number) or len(steps)) - 1
-        first, self.reached = last, steps[last].number
-        while first and steps[first - 1].number == steps[first].number - 1:  # one call made them all
+        call = self._latest_call(self._by_place[place])
+        self._reached = call[-1].number
+        return next((step for step in reversed(call) if step.primitive is primitive), call[-1])
+
+    def custom_forward_of(self, place: _Place) -> _Step | None:
+        """A `custom_vjp` rule has the site of the function's call, below which lie all the forward steps."""
+        if (key := (place, self._reached)) not in self._custom:
+            below = [step for step in self.steps if place.holds(step.place)]
+            call = self._latest_call(below) if below else ()
+            results = [y for step in call for y in step.results]
+            self._custom[key] = _Step(-1, place, None, call[0].operands, results) if call else None
+        return self._custom[key]
+
+    def _latest_call(self, steps: Sequence[_Step]) -> Sequence[_Step]:
+        """Return the last steps in a row that the backward pass has not left behind."""
+        stop = bisect.bisect_right(steps, self._reached, key=lambda step: step.number) or len(steps)
+        first = stop - 1
+        while first and steps[first - 1].number == steps[first].number - 1:
             first -= 1
-        return next((s for s in steps[first : last + 1][::-1] if s.primitive is primitive), steps[last])
+        return steps[first:stop]
+
+    def owner_of_residual(self, place: _Place, equation: Any) -> _Step | None:
+        """JAX computes a factor of a derivative, such as `0.5 / sqrt(x)`, just after the value, at its site."""
+        if not self.steps or (last := self.steps[-1]).place != place or not last.has_residuals:
+            return None
+        return None if "jaxpr" in equation.params or last.primitive is equation.primitive else last
 
 
 @dataclass(frozen=True)
 class _Enclosing:
     """The equation whose jaxpr is being run."""
 
-    history: _History
-    sites: Hashable = ()
+    histories: dict[int, _History] = field(default_factory=lambda: defaultdict(_History))  # by order
+    place: _Place = field(default_factory=_Place)
     order: int = 0
     differentiated: bool = False
     residuals: Sequence[bool] = ()  # for each result of a call, whether only gradients read it
@@ -89,7 +122,7 @@ class Places:
     """Gives the tensors of one jaxpr's equations their scopes, lines and forward tensors."""
 
     def __init__(self, jaxpr: Any) -> None:
-        self._outer = _enclosing.get() or _Enclosing(_History())
+        self._outer = _enclosing.get() or _Enclosing()
         outputs = zip(jaxpr.outvars, [*self._outer.residuals, *[False] * len(jaxpr.outvars)], strict=False)
         self._read_forward = {atom for atom, residual in outputs if not residual and isinstance(atom, Var)}
         for equation in jaxpr.eqns:
@@ -99,39 +132,30 @@ class Places:
     @contextlib.contextmanager
     def of(self, equation: Any, operands: Tensors) -> Iterator[list[ow.Tensor]]:
         """The block builds the equation's tensors, and adds its results to the list that it gets."""
-        results: list[ow.Tensor] = []
         outer, site, transforms = self._outer, site_of(equation), transforms_of(equation)
-        history, sites, order = (
-            outer.history,
-            (outer.sites, site),
-            outer.order + transforms.count("transpose"),
-        )
+        place = _Place((*outer.place.scopes, *site.scopes), site.calls or outer.place.calls)
+        order = outer.order + transforms.count("transpose")
         differentiated = outer.differentiated or "jvp" in transforms
         residuals = [variable not in self._read_forward for variable in equation.outvars]
-        owner = None
+        own, owner = outer.histories[order], None
         if order:
-            owner = history.forward_of((sites, order - 1), equation.primitive, operands)
+            owner = outer.histories[order - 1].forward_of(place, equation.primitive, operands)
+            if owner is None and order > outer.order:
+                owner = outer.histories[order - 1].custom_forward_of(place)
         elif differentiated and all(residuals):
-            owner = _owner_of_residual(history, (sites, order), equation)
-        is_call = equation.primitive.name == "jit"
-        token = _enclosing.set(_Enclosing(history, sites, order, differentiated, residuals * is_call))
+            owner = own.owner_of_residual(place, equation)
+        residuals *= equation.primitive.name == "jit"
+        token = _enclosing.set(_Enclosing(outer.histories, place, order, differentiated, residuals))
+        results: list[ow.Tensor] = []
         try:
             with site.active(), _in_gradient(owner, order > outer.order):
                 yield results
         finally:
             _enclosing.reset(token)
         if owner is not None and not order:
-            history.owners.update(dict.fromkeys(results, owner))
+            own.owners.update(dict.fromkeys(results, owner))
         elif differentiated and results and results[0] not in set(operands):
-            history.add((sites, order), equation.primitive, operands, results)
-
-
-def _owner_of_residual(history: _History, place: Hashable, equation: Any) -> _Step | None:
-    """JAX computes a factor of a derivative, such as `0.5 / sqrt(x)`, right after the value, at its site."""
-    last = history.steps[-1] if history.steps else None
-    if last is None or last.place != place or not last.has_residuals:
-        return None
-    return None if "jaxpr" in equation.params or last.primitive is equation.primitive else last
+            own.add(place, equation.primitive, operands, results)
 
 
 def _in_gradient(owner: _Step | None, is_transposed: bool) -> contextlib.AbstractContextManager[None]:

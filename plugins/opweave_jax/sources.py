@@ -30,7 +30,7 @@ class Site:
 
     scopes: tuple[str, ...]
     lines: tuple[tuple[str, int], ...]  # the innermost first
-    instructions: tuple[int, ...]  # they tell apart the calls on one line
+    calls: tuple[tuple[int, int], ...]  # of every frame outside JAX, its code's identity and its instruction
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -48,8 +48,10 @@ def site_of(equation: Any) -> Site:
     frames = _outside_jax(info.traceback)
     return Site(
         tuple([name for name in names if name and name != _RECOMPUTED]),
-        tuple([_line(*frame) for frame in frames]),
-        tuple([instruction for _, instruction in frames]),
+        tuple(
+            [_line(code, instruction) for code, instruction in frames if not _is_plumbing(code.co_filename)]
+        ),
+        tuple([(id(code), instruction) for code, instruction in frames]),
     )
 
 
@@ -73,14 +75,14 @@ def _outside_jax(traceback: Any) -> list[tuple[Any, int]]:
     for code, instruction in zip(*(traceback.raw_frames() if traceback else ((), ())), strict=True):
         if (file := code.co_filename) == _IMPORTER:  # the frames from here on have called opweave, not JAX
             break
-        if _says_something(file):
+        if not file.startswith(_JAX):
             found.append((code, instruction))
     return found
 
 
 @functools.lru_cache(maxsize=4096)
-def _says_something(file: str) -> bool:
-    return not (file.startswith(_JAX) or _PLUMBING.search(file))
+def _is_plumbing(file: str) -> bool:
+    return _PLUMBING.search(file) is not None
 
 
 def _line(code: Any, instruction: int) -> tuple[str, int]:

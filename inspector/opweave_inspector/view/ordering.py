@@ -30,7 +30,7 @@ def beside_their_ops(nodes: Sequence[Node]) -> list[Node]:
 
 
 def with_their_rules(nodes: Sequence[Node]) -> list[Node]:
-    """Move what a gradient has computed ahead, as JAX's do during the forward pass, to the rest of its rule."""
+    """Move what a gradient has computed ahead, as JAX's do in the forward pass, to the rest of its rule."""
     runs = [list(run) for _, run in groupby(nodes, lambda node: (node.pane, id(node.forward)))]
     uses: dict[tuple[Wire, str], list[int]] = defaultdict(list)
     for n, run in enumerate(runs):
@@ -41,9 +41,8 @@ def with_their_rules(nodes: Sequence[Node]) -> list[Node]:
         if run[0].forward is None:
             continue
         readers = (use for node in run for wire in node.gives for use in uses.get((wire, node.pane), ()))
-        if (use := min((use for use in readers if use > n), default=n)) > n and runs[use][-1].forward is run[
-            0
-        ].forward:
+        use = min((use for use in readers if use > n), default=n)
+        if use > n and runs[use][-1].forward is run[0].forward:
             runs[use], runs[n] = run + runs[use], []
     return [node for run in runs for node in run]
 
