@@ -56,9 +56,7 @@ class Catalog:
     def subjects(self) -> list[Subject]:
         with self._lock:
             for function, subject in list(self._functions.items()):
-                if function.handover and (
-                    not subject.has_two_passes or function.handover.forward in self._functions
-                ):
+                if function.handover and not subject.has_two_passes:
                     # A new id makes an open page start again.
                     alone = self._functions.pop(function.handover.forward, subject)
                     self._functions[function] = Subject(next(self._ids), function)

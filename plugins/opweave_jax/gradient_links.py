@@ -98,7 +98,7 @@ class _History:
         return steps[first:stop]
 
     def owner_of_residual(self, place: _Place, equation: Any) -> _Step | None:
-        """JAX computes a factor of a derivative, such as `0.5 / sqrt(x)`, just after the value, at its site."""
+        """JAX computes a factor such as `0.5 / sqrt(x)` just after the value, and at the same site."""
         if not self.steps or (last := self.steps[-1]).place != place or not last.has_residuals:
             return None
         return None if "jaxpr" in equation.params or last.primitive is equation.primitive else last

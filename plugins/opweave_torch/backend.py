@@ -42,7 +42,7 @@ def backend(
     try:
         for node in module.graph.nodes:
             _require_supported(node)
-        return _compiled(module, examples, function_name() or str(origin), chosen)
+        return _compiled(module, examples, function_name(module) or str(origin), chosen)
     except UnsupportedError as error:
         if not chosen.fallback:
             raise

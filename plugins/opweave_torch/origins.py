@@ -104,12 +104,21 @@ def name_placeholders(graph: torch.fx.Graph, names: list[str | None]) -> None:
             node.meta["name"] = names[described.idx] or node.name
 
 
-def function_name() -> str | None:
+def function_name(module: torch.fx.GraphModule) -> str | None:
     """Return the name of the function that Dynamo is compiling, or of the one behind a library's wrapper."""
     codes = torch._guards.TracingContext.get_traced_code() or []
-    wrapped = (c for c in codes if "<locals>" not in c.co_qualname or "-packages" not in c.co_filename)
-    if (code := next(wrapped, None)) is None:
+    if not codes:
         return None
+    code = codes[0]
+    if "<locals>" in code.co_qualname and "-packages" in code.co_filename:
+        code = next((c for c in codes if c.co_name == "forward"), code)
+    if code.co_filename.startswith(_TORCH) and (name := _outermost_module(module)):
+        return f"{name}.forward"
     if resumed := _RESUMED.fullmatch(code.co_name):
         return f"{resumed[1]} from line {resumed[2]}"
     return code.co_qualname.rpartition("<locals>.")[2]
+
+
+def _outermost_module(module: torch.fx.GraphModule) -> str | None:
+    stacks = (node.meta.get("nn_module_stack", {}).values() for node in module.graph.nodes)
+    return next((getattr(kind, "__name__", None) for stack in stacks for _, kind in stack), None)

@@ -24,9 +24,7 @@ def read_graph(
     later: Sequence[Tensor],
 ) -> Graph:
     """If the backward pass is a function of its own, `later` are its results, and `residuals` its feeds."""
-    unnamed = [tensor for _, tensor in outputs]
-    if later or len(outputs) > MOST_APART:
-        unnamed = _under_their_names(unnamed, updates)
+    unnamed = _under_their_names([tensor for _, tensor in outputs], updates)
     nodes, owner = _nodes([*inputs, *unnamed, *residuals.values()], updates)
     nodes = _as_one_graph(nodes, residuals, later) if later else nodes
     panes = {node.tensor: node.pane for node in nodes if node.pane != UPDATES}
@@ -49,9 +47,9 @@ def read_graph(
 
 
 def _under_their_names(results: Sequence[Tensor], updates: Mapping[Variable, Tensor]) -> list[Tensor]:
-    """A result's own box shows its name, so a `.named` that nothing else reads needs no other."""
+    """A result's box shows its name. So a `.named` has no box where there are many, or after a gradient."""
     named = {y for y in results if y.op.name == "identity" and y.label is not None and len(y.inputs) == 1}
-    if named:
+    if named := {y for y in named if len(results) > MOST_APART or y.inputs[0].info.order}:
         named -= {x for y in walk([*results, *updates.values()], _related) for x in _related(y)}
         named -= set(updates.values())
     return [y.inputs[0] if y in named else y for y in results]
