@@ -17,6 +17,7 @@ import opweave as ow
 from opweave_jax.callbacks import replaying
 from opweave_jax.errors import UnsupportedError
 from opweave_jax.interpreter import run
+from opweave_jax.primitives.known import known_number
 from opweave_jax.sources import current_line
 from opweave_jax.tracing import Flat
 
@@ -62,7 +63,7 @@ class Derivatives:
         operands = [*xs, *given.values()]
         found = self._from_residuals(sources, saved, given) or _replayed(gradient, operands)
         rules = Derivatives(gradient, [_strong(self.flat.avals[n]) for n in sources], self.is_derivative)
-        return _spread(sources, ow.importing.with_rules(rules, operands, found), len(xs))
+        return rules._spread(operands, found, sources, len(xs))
 
     def tangents(self, xs: Sequence[ow.Tensor], tangents: Sparse) -> Sparse:
         given = {n: tangent for n, tangent in enumerate(tangents) if tangent is not None}
@@ -77,8 +78,14 @@ class Derivatives:
         tangent = self._derived("tangent", pushed_forward, [self.flat.avals[n] for n in given])
         operands = [*xs, *given.values()]
         rules = Derivatives(tangent, [_strong(self.results[n]) for n in moving], self.is_derivative)
-        found = ow.importing.with_rules(rules, operands, _replayed(tangent, operands))
-        return _spread(moving, found, len(self.results))
+        return rules._spread(operands, _replayed(tangent, operands), moving, len(self.results))
+
+    def _spread(
+        self, xs: Sequence[ow.Tensor], ys: Sequence[ow.Tensor], positions: Sequence[int], count: int
+    ) -> Sparse:
+        """Return a derivative's results with these rules, at their positions. Zeros are left out again."""
+        found = zip(positions, ys, ow.importing.with_rules(self, xs, ys), strict=True)
+        return list(map({n: ruled for n, y, ruled in found if known_number(y) != 0}.get, range(count)))
 
     def _derived(self, kind: str, function: Callable[..., Any], more: Iterable[Any]) -> Flat:
         avals = [*self.flat.avals, *map(_strong, more)]
@@ -176,10 +183,6 @@ def _as_gradient_error(name: str) -> Iterator[None]:
         raise
     except (TypeError, ValueError, RuntimeError) as error:
         raise ow.GradientError(f"JAX cannot derive {name}: {error}, at {current_line()}") from error
-
-
-def _spread(positions: Sequence[int], tensors: Sequence[ow.Tensor], count: int) -> Sparse:
-    return list(map(dict(zip(positions, tensors, strict=True)).get, range(count)))
 
 
 def _is_inexact(aval: Any) -> bool:

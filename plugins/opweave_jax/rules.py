@@ -18,8 +18,9 @@ from opweave_jax.sources import is_from_jax
 from opweave_jax.table import CONVERTERS, primitive
 from opweave_jax.tracing import Flat, of_equation
 
-# A shard_map is among them since the types inside it mean nothing without its mesh.
-_NEED_JAX = {"custom_vjp_call", "custom_vmap_call", "linear_call", "remat_opt", "shard_map"}
+# The types inside a shard_map mean nothing without its mesh. A callback has no gradient, and only JAX knows
+# exactly whether it needs one.
+_NEED_JAX = {"custom_vjp_call", "custom_vmap_call", "linear_call", "pure_callback", "remat_opt", "shard_map"}
 
 
 def imported(flat: Flat, jaxpr: Any, xs: Sequence[ow.Tensor]) -> list[ow.Tensor]:

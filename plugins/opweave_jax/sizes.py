@@ -59,7 +59,7 @@ class _Call:
             traced = trace(self.function, leaves, self.tree, type_of)
             if _form(traced) != _form(self.first):
                 raise ow.ShapeError("the nesting, ranks or dtypes of the function's results depend on a size")
-            return self.build(traced, leaves)
+            return [*self.build(traced, leaves), ow.constant(False)]  # which stands for the effects
 
     def __repr__(self) -> str:
         return f"<the JAX function {self.first.flat.name}, which is imported only once its sizes are known>"
@@ -79,7 +79,7 @@ def _waiting_op() -> Any:
 
     @op.shape
     def _(_xs: list[ow.Tensor], *, call: _Call) -> Sequence[ow.Spec]:
-        return call.specs
+        return [*call.specs, ow.Spec((), bool)]
 
     return op
 
@@ -91,9 +91,13 @@ def when_fed(
     tensors = [x for x in map(_tensor_in, leaves) if x is not None]
     unknown = list({str(n): n for x in tensors for n in x.shape if isinstance(n, ow.Size)}.values())
     first, specs = _result_types(function, leaves, tree, unknown)
-    if not specs:
-        return first, []
-    return first, list(_waiting_op()(tensors, _Call(function, leaves, tree, build, first, specs)))
+
+    def results() -> list[ow.Tensor]:
+        *ys, token = _waiting_op()(tensors, _Call(function, leaves, tree, build, first, specs))
+        ow.importing.keep([token] if first.jaxpr.effects else [])
+        return ys
+
+    return first, ow.importing.keeping_effects(results)
 
 
 def _result_types(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -25,6 +25,18 @@ class Keys:
     @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(self.data.shape[: -len(self.dtype._impl.key_shape)])
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a single key has no length")
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Keys]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Keys:
+        index = index if isinstance(index, tuple) else (index,)
+        return Keys(self.data[(*index, *[slice(None)] * len(self.dtype._impl.key_shape))], self.dtype)
 
     def __repr__(self) -> str:
         return f"Keys({self.data!r}, {self.dtype})"

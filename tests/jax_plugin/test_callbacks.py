@@ -69,6 +69,17 @@ def test_a_derivative_prints_once(capsys, rule):
     assert capsys.readouterr().out.splitlines() == ["0.50", "-1.25", "2.00"] + ["back 1.0"] * rule
 
 
+def test_a_callback_needs_no_rule_where_no_gradient_passes():
+    f = lambda x: (jax.pure_callback(np.sin, x, lax.stop_gradient(x)) * x).sum()  # noqa: E731
+    checks.check_transformed(checks.value_and_grad, f, X)
+
+
+def test_a_call_with_named_sizes_keeps_its_effects(capsys):
+    x, show = ow.input("x", ("count",)), ow.from_jax(lambda v: jax.debug.print("{}", v.sum()) or v)
+    ow.evaluate(show(x), {x: X})
+    assert capsys.readouterr().out == "1.25\n"
+
+
 def test_a_callback_with_a_rule_has_a_gradient():
     @jax.custom_jvp
     def sine(x):

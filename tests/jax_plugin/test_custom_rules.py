@@ -126,6 +126,16 @@ def test_a_loaded_function_has_no_rule_of_another_call(tmp_path):
         ow.grad(ow.load(tmp_path / "model.ow"))(X)
 
 
+def test_what_only_a_solver_reads_gets_no_gradient():
+    def f(x):
+        guess = jnp.sqrt(x - x)  # whose gradient is NaN, even for an upstream of zero
+        solve = lambda _, b: b / x + guess * b  # noqa: E731
+        return lax.custom_linear_solve(lambda v: x * v, jnp.ones(3), solve, solve).sum()
+
+    assert np.isfinite(jax.grad(f)(X)).all()
+    checks.check_transformed(checks.value_and_grad, f, X)
+
+
 def test_forward_mode_refuses_a_reverse_rule():
     with pytest.raises(ow.GradientError, match="custom_vjp"):
         ow.jvp(ow.from_jax(with_vjp), (X,), (X,))
@@ -191,6 +201,17 @@ def test_a_primitive_with_only_a_python_implementation_runs_on_the_host():
     median.def_impl(lambda x: np.median(np.asarray(x)))
     median.def_abstract_eval(lambda x: x.update(shape=()))
     assert ow.from_jax(lambda x: median.bind(2 * x))(X) == 1
+
+
+def test_a_function_with_rules_is_exported_by_what_it_computes(tmp_path):
+    pytest.importorskip("onnx")
+
+    def softmax(x):  # a name that the exporter knows
+        return clipped(jax.nn.softplus(x), 1.0)
+
+    x = ow.input("x", (3,))
+    ow.onnx.export(ow.compile([x], ow.from_jax(softmax)(x)), tmp_path / "model.onnx")
+    checks.assert_same(ow.tree_leaves(ow.load(tmp_path / "model.onnx")(X)), [softmax(X)])
 
 
 def test_common_rules_fuse_and_are_saved(tmp_path):

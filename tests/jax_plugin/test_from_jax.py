@@ -116,6 +116,15 @@ def test_vmap_over_keys():
     checks.check_transformed(lambda library, f: library.vmap(f), lambda k: jax.random.fold_in(k, 1), keys)
 
 
+def test_keys_can_be_taken_apart_between_imports():
+    def draw(wrap, key):
+        _, second = wrap(jax.random.split)(key)
+        return wrap(jax.random.uniform)(second)
+
+    key = jax.random.key(5)
+    checks.assert_same(ow.jit(functools.partial(draw, ow.from_jax))(key), draw(jax.jit, key))
+
+
 def test_static_arguments():
     def f(x, shape, *, times, how="sum"):
         return getattr(jnp, how)(jnp.tile(x, shape), 0) * times
