@@ -113,6 +113,8 @@ def _simplified_branches(node: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     if decided and not bodies[0].effects:
         return bundle(_outside(bodies[0], bodies[0].outputs, operands))
     ys = list(results(build_branches(index, operands, list(map(Branch.of, bodies)))))
+    if any(body.effects for body in bodies):  # without a result that is read, the branch would be lost
+        return bundle(ys)
     selects = len(bodies) == 2 and all(_is_at_hand(y) for body in bodies for y in body.outputs)
     for position, column in enumerate(zip(*(body.outputs for body in bodies), strict=True)):
         if all(map(_is_at_hand, column)):

@@ -223,7 +223,9 @@ def _typed(name: str, x: Tensor) -> Any:
 def _is_built_in(y: Tensor) -> bool:
     """Return whether the op of `y` is opweave's own. A script's op has no plugin, like the core's."""
     _, op = origin_of(y)
-    return y.op.plugin in BUILT_IN or op.__module__.startswith("opweave.")
+    # A custom gradient's op is made in the core, but has the name of the user's function.
+    is_custom = op.__module__ in ("opweave.autodiff.custom", "opweave.autodiff.foreign")
+    return y.op.plugin in BUILT_IN or (op.__module__.startswith("opweave.") and not is_custom)
 
 
 def _refusal(y: Tensor, written: Tensor, reason: str) -> UnsupportedError:
