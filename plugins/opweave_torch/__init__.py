@@ -16,6 +16,7 @@ OPWEAVE_API = 1
 __all__ = [
     "FallbackWarning",
     "UnsupportedError",
+    "copy_weights",
     "expected",
     "fallbacks",
     "from_torch",
@@ -31,9 +32,22 @@ def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
     return _module("bridge", "to_torch").bridged(function)
 
 
-def from_torch(module: Any, example_args: Any = (), example_kwargs: Any = None, **options: Any) -> Any:
-    """Return a PyTorch module as a function of tensors, with a variable for each parameter and buffer."""
-    return _module("modules", "from_torch").imported(module, example_args, example_kwargs, **options)
+def from_torch(
+    module: Any, example_args: Any = (), example_kwargs: Any = None, *, shapes: Any = None, **options: Any
+) -> Any:
+    """Return a PyTorch module as an `ow.Function`, with a variable for each parameter and buffer.
+
+    The tensors among the examples become its inputs, and the first size may vary. `shapes` names other sizes
+    that may, as in `{"input_ids": ("batch", "length")}`. `options`, such as `device`, go to `ow.compile`.
+    """
+    return _module("modules", "from_torch").imported(
+        module, example_args, example_kwargs, shapes=shapes, **options
+    )
+
+
+def copy_weights(function: Any, module: Any) -> None:
+    """Copy the variables of a function from `from_torch`, or of a saved one, to the module's weights."""
+    _module("modules", "torch.copy_weights").copy_weights(function, module)
 
 
 def fallbacks() -> Any:

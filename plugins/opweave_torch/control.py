@@ -19,7 +19,7 @@ class _Bodies:
         self.interpreter, self.repeated = current_call.get().interpreter, repeated
         self.has_effects = False
 
-    def run(self, module: Any, *arguments: Any, flag: Any = False) -> tuple[list[Any], Tensor]:
+    def run(self, module: Any, *arguments: Any, flag: Any = True) -> tuple[list[Any], Tensor]:
         interpreter = self.interpreter
         outer = interpreter.effects, interpreter.key
         # One key would give every step the same draws.
@@ -27,12 +27,12 @@ class _Bodies:
         try:
             with interpreter.sizes.scoped(region=True):
                 found = interpreter.run(module, arguments)
-            flags = [ow.any(effect) for effect in interpreter.effects]
+            flags = [ow.all(effect) for effect in interpreter.effects]
         finally:
             interpreter.effects, interpreter.key = outer
         self.has_effects |= bool(flags)
         found = found if isinstance(found, list | tuple) else [found]
-        return list(map(_strong, found)), functools.reduce(ow.logical_or, flags, ow.as_tensor(flag))
+        return list(map(_strong, found)), functools.reduce(ow.logical_and, flags, ow.as_tensor(flag))
 
     def finish(self, flag: Tensor) -> None:
         if self.has_effects:
@@ -78,7 +78,7 @@ def _counted(condition: Any, body: Any, initial: Sequence[Any], others: Sequence
         carries, flag = bodies.run(body, *carries, *others, flag=flag)
         return tested(carries, count + 1, flag)
 
-    start = tested(list(map(_strong, initial)), ow.constant(0), False)
+    start = tested(list(map(_strong, initial)), ow.constant(0), True)
     _, carries, count, flag = ow.while_loop(lambda state: state[0], step, start)
     bodies.finish(flag)
     return carries, count
@@ -111,7 +111,7 @@ def _scan(body: Any, initial: Sequence[Any], xs: Sequence[Tensor], others: Seque
         found, flag = bodies.run(body, *carries, *x, *others, flag=flag)
         return (found[: len(initial)], flag), found[len(initial) :]
 
-    (carries, flag), ys = ow.scan(step, (list(initial), ow.constant(False)), list(xs))
+    (carries, flag), ys = ow.scan(step, (list(initial), ow.constant(True)), list(xs))
     bodies.finish(flag)
     return [*carries, *ys]
 
@@ -129,7 +129,7 @@ def _(combine: Any, xs: Sequence[Tensor], others: Sequence[Any]) -> list[Any]:
         found, flag = bodies.run(combine, *state[0], *x, *others, flag=state[1])
         return (found, flag), found
 
-    (_, flag), rest = ow.scan(step, ([x[0] for x in xs], ow.constant(False)), [x[1:] for x in xs])
+    (_, flag), rest = ow.scan(step, ([x[0] for x in xs], ow.constant(True)), [x[1:] for x in xs])
     bodies.finish(flag)
     return [ow.concatenate([x[:1], y]) for x, y in zip(xs, rest, strict=True)]
 

@@ -93,17 +93,20 @@ class Interpreter:
         return self.sizes.spec(fake) if isinstance(fake, torch.Tensor) else None
 
     def _call(self, node: Any, values: dict[Any, Any]) -> Any:
-        expected = self._expected(node.meta.get("val"))
-        arguments = torch.fx.map_arg((node.args, node.kwargs), lambda x: self.value(x, values))
-        effects, fallbacks = len(self.effects), len(self.fallbacks)
+        effects, fallbacks, arguments = len(self.effects), len(self.fallbacks), None
         try:
+            expected = self._expected(node.meta.get("val"))
+            arguments = torch.fx.map_arg((node.args, node.kwargs), lambda x: self.value(x, values))
             found = self._in_opweave(node, arguments, expected, values)
         except UnsupportedError as error:
             del self.effects[effects:], self.fallbacks[fallbacks:]
-            if self._open or isinstance(error, WholeGraphError):
+            if self._open:
                 raise
             if self.strict:
                 raise UnsupportedError(f"{name_of(node.target)}: {error}, at {origin_of(node)}") from error
+            if arguments is None or isinstance(error, WholeGraphError):  # a host op could not take the call
+                error.origin = origin_of(node)
+                raise
             self.fallbacks.append(Fallback(name_of(node.target), str(error), origin_of(node)))
             specs, nesting = pytree.tree_flatten(expected)
             results = in_pytorch(node, *arguments, [spec for spec in specs if spec is not None])
@@ -125,7 +128,6 @@ class Interpreter:
                 return convert(converter, call, arguments)
             except WholeGraphError as error:
                 if not self._open:
-                    error.origin = origin_of(node)
                     raise
                 lack = UnsupportedError(f"{name}: {error}")
             except UnsupportedError as error:

@@ -107,7 +107,7 @@ class Sizes:
         if not expression.free_symbols:
             return {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}[type(number)](expression)
         fed = any(isinstance(self._symbol(symbol), Tensor) for symbol in expression.free_symbols)
-        return self.size(number) if isinstance(number, torch.SymInt) and not fed else self._tensor(expression)
+        return self.size(number) if isinstance(number, torch.SymInt) and not fed else self.tensor(expression)
 
     def spec(self, fake: Any) -> ow.Spec:
         """Return the shape and dtype of a fake tensor. A size that its own data decides is None."""
@@ -140,14 +140,14 @@ class Sizes:
             ):
                 found = _ON_SIZES[name](*map(self._size, terms))
             else:
-                found = self._tensor(expression)
+                found = self.tensor(expression)
             outer = self._outside is None or expression.free_symbols <= self._outside
             if isinstance(found, Tensor):
                 found = ow.size_of(found) if outer else self.size_of(found)
             self._known[expression] = found
         return self._known[expression]
 
-    def _tensor(self, expression: Any) -> Tensor:
+    def tensor(self, expression: Any) -> Tensor:
         if expression.is_Symbol:
             return ow.as_tensor(self._symbol(expression), "int64" if expression.is_integer else "float64")
         if expression.is_Number:
@@ -158,7 +158,7 @@ class Sizes:
             )
         if (name := type(expression).__name__) not in _ON_TENSORS:
             raise UnsupportedError(f"opweave cannot compute the size {expression}")
-        return _ON_TENSORS[name](*map(self._tensor, expression.args))
+        return _ON_TENSORS[name](*map(self.tensor, expression.args))
 
 
 def _has_plain_power(expression: Any) -> bool:

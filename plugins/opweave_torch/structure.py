@@ -21,7 +21,11 @@ def _(x: Tensor, dim: int) -> Any:
 
 @operator("aten._assert_async", "aten._assert_scalar")
 def _(condition: Any, message: str = "an assertion has failed") -> Tensor | None:
-    return None if condition is True else ow.required(True, ow.as_tensor(condition, "bool"), message)
+    return (
+        None
+        if condition is True
+        else ow.required(True, ow.as_tensor(condition, "bool"), message, runtime=True)
+    )
 
 
 @operator("aten.sym_constrain_range", "aten.sym_constrain_range_for_size", "aten._assert_tensor_metadata")

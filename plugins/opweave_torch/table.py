@@ -7,7 +7,7 @@ A converter has its operator's schema, with the same keyword-only names. Other a
 the defaults are filled in. Tensors arrive as opweave tensors in PyTorch's logical shape, dtypes as NumPy's,
 and sizes as ints or `ow.Size`s. It returns a tensor or a sequence of them. The interpreter casts each to the
 dtype that PyTorch gives, and checks its shape. A result that nothing reads may be None. For an operator
-without results, such as an assertion, it returns None or a tensor that is computed for its checks.
+without results, such as an assertion, it returns None or `ow.required(True, condition, message)`.
 
 An operator that is not in the table, or whose converter raises `UnsupportedError`, is decomposed by PyTorch.
 If that does not lead to operators of the table, PyTorch runs it. A converter that needs the value of a size

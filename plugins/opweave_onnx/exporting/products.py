@@ -116,3 +116,20 @@ def _(y: Tensor, x: Tensor, *, window: Any, strides: Any, padding: Any) -> Tenso
 def _(y: Tensor, a: Tensor) -> Tensor:
     a = widened(ow.astype(a, y.dtype))
     return ow.astype(native("Det", ow.Spec(y.shape, a.dtype), a), y.dtype)
+
+
+@rule("attention_with_totals")
+def _(
+    _y: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Any = None, *, causal: bool, scale: Any
+) -> tuple[Tensor, Tensor]:
+    """All scores at once. The op's own blocks depend on the sizes, which may not be known."""
+    if key.shape[1] != query.shape[1]:
+        key, value = (ow.repeat(x, query.shape[1] // key.shape[1], axis=1) for x in (key, value))
+    scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = scores + ow.astype(mask, scores.dtype)
+    if causal:
+        scores = ow.where(ow.arange(query.shape[2])[:, None] >= ow.arange(key.shape[2]), scores, -math.inf)
+    totals = ow.logsumexp(scores, -1)
+    totals = ow.where(totals == -math.inf, 0, totals)
+    return ow.exp(scores - totals[..., None]) @ value, totals

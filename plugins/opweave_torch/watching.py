@@ -1,0 +1,106 @@
+"""Watches the calls of PyTorch's functions while a module is traced."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils import _pytree as pytree
+
+from opweave_torch.sizes import SYMBOLIC
+
+
+class Watch(torch.overrides.TorchFunctionMode):
+    """Sees what a graph of ATen operators does not tell: where each comes from, and what autograd is told."""
+
+    def __init__(self, root: torch.nn.Module) -> None:
+        super().__init__()
+        self.paths = {id(module): path for path, module in root.named_modules()}
+        self.changes_gradients = False
+        self.meta: dict[str, Any] = {}  # of the latest call
+        self.calls: list[list[Any]] = []  # each function, with the shapes and numbers that it took and gave
+        self._detached: list[tuple[torch.Tensor, int]] = []  # each with its version
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        graph = get_proxy_mode().tracer.graph
+        count, self.meta = len(graph.nodes), self._meta()
+        tracked = {
+            id(x): x for x in pytree.tree_leaves((args, kwargs)) if getattr(x, "requires_grad", 0) is True
+        }
+        versions = [x._version for x in tracked.values()]
+        found = function(*args, **(kwargs or {}))
+        name = getattr(function, "__name__", "")
+        self.calls.append([name, *_outline((args, kwargs, found))])
+        if name.startswith("squeeze"):
+            _ask_for_ones(*args, **(kwargs or {}))
+        if name in ("register_hook", "detach_"):
+            self.changes_gradients = True
+        elif tracked and not torch.is_grad_enabled() and name != "__get__":
+            self.changes_gradients |= versions != [x._version for x in tracked.values()]
+            found = pytree.tree_map_only(torch.Tensor, lambda y: y if id(y) in tracked else y.detach(), found)
+        if tracked and isinstance(found, torch.Tensor) and not found.requires_grad:
+            self._detached.append((found, found._version))
+        for _, node in zip(range(len(graph.nodes) - count), reversed(graph.nodes), strict=False):
+            node.meta.update(self.meta)
+        return found
+
+    def needs_autograd(self, outputs: Sequence[torch.Tensor]) -> bool:
+        """Say whether the gradient may be other than the derivative of the traced operators."""
+        if self.changes_gradients or any(x._version != version for x, version in self._detached):
+            return True
+        seen, stack = set(), [y.grad_fn for y in outputs]
+        while stack:
+            if (step := stack.pop()) is not None and step not in seen:
+                seen.add(step)
+                stack += [earlier for earlier, _ in step.next_functions]
+        return any(isinstance(step, torch.autograd.function.BackwardCFunction) for step in seen)
+
+    def _meta(self) -> dict[str, Any]:
+        """Return the stacks of modules and of lines, as Dynamo would write them."""
+        modules: dict[str, Any] = {}
+        lines, frame = [], sys._getframe(2)
+        while frame and frame.f_globals.get("__package__") != __package__:
+            lines.append(
+                f'  File "{frame.f_code.co_filename}", line {frame.f_lineno}, in {frame.f_code.co_name}'
+            )
+            owner = frame.f_locals.get("self") if frame.f_code.co_name == "_call_impl" else None
+            if path := self.paths.get(id(owner)):
+                modules = {path: (path, type(owner)), **modules}
+            frame = frame.f_back
+        return {"nn_module_stack": modules, "stack_trace": "\n".join(reversed(lines))}
+
+
+def _ask_for_ones(input: torch.Tensor, *axes: Any, dim: Any = ()) -> None:
+    """`squeeze` assumes that a size which varies is not 1. Asking makes that a condition of the trace."""
+    for axis in pytree.tree_leaves((axes, dim)) or range(input.ndim):
+        bool(input.ndim and input.shape[axis] == 1)
+
+
+def _outline(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        value = value.shape
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, list | tuple | dict):
+        yield len(value)
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _outline(item)
+    elif isinstance(value, SYMBOLIC):
+        yield value.node
+    elif isinstance(value, int | float | str | torch.dtype):
+        yield value
+
+
+def same_calls(general: Watch, special: Watch, sizes: Mapping[Any, int]) -> bool:
+    """Say whether a module did with fixed `sizes` just what it did with symbols for them."""
+
+    def fixed(call: list[Any]) -> list[Any]:
+        return [
+            x.pytype(x.expr.subs(sizes)) if isinstance(x, torch.fx.experimental.sym_node.SymNode) else x
+            for x in call
+        ]
+
+    return list(map(fixed, general.calls)) == special.calls
