@@ -143,7 +143,7 @@ def _(equation: Any, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     if not x.size or not updates.size:
         return x
     name, dimensions = equation.primitive.name, Dimensions(*equation.params["dimension_numbers"])
-    starts, shape, layout, may_miss = _places(x, _components(indices), updates.shape, dimensions)
+    starts, shape, layout, may_miss = places = _places(x, _components(indices), updates.shape, dimensions)
     drop = may_miss and _mode(equation) != "CLIP"
     arguments = starts, shape, layout, 0 if drop else None
     if name in ("scatter-add", "scatter-sub"):
@@ -168,5 +168,22 @@ def _(equation: Any, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
         (method, combine), argument = _COMBINATIONS[name], updates
     if distinct:
         return overwrite(x, combine(blocks(x, *arguments), updates), starts, layout, drop)
-    positions = blocks(ow.positions(x.shape), starts, shape, layout, x.size if drop else None)
-    return reshaped(getattr(ow.ravel(x).at[positions], method)(argument, mode="drop"), x.shape)
+    rows, ids = _as_rows(x, places, drop)
+    return reshaped(getattr(rows.at[ids], method)(argument, mode="drop"), x.shape)
+
+
+def _as_rows(x: Tensor, places: Places, drop: bool) -> tuple[Tensor, Tensor]:
+    """Return `x` as rows of the last axes that every block spans, and the numbers of the blocks' rows."""
+    _, strides, batch, _ = places.layout
+    tail = 0
+    while tail < min(x.ndim, len(places.shape)):
+        axis, k = x.ndim - 1 - tail, len(places.shape) - 1 - tail
+        if k in batch or not strides[axis][k] or places.shape[k] != x.shape[axis]:
+            break
+        tail += 1
+    front, kept = x.shape[: x.ndim - tail], places.shape[: len(places.shape) - tail]
+    count, ones = math.prod(front), (1,) * tail
+    ids = blocks(
+        ow.positions(front + ones), places.starts, kept + ones, places.layout, count if drop else None
+    )
+    return reshaped(x, (count, *x.shape[len(front) :])), reshaped(ids, kept)

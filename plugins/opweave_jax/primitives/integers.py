@@ -6,7 +6,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import Tensor
-from opweave_jax.primitives.known import known_number
+from opweave_jax.primitives.known import known, known_number
 from opweave_jax.table import primitive
 
 
@@ -21,10 +21,16 @@ def unsigned(x: Tensor) -> Tensor:
 def truncated_divide(x: Tensor, y: Tensor) -> Tensor:
     """Return `x / y` rounded towards 0. Division by 0 sets every bit."""
     divisor = known_number(y)
-    if x.dtype.kind == "u":
+    if divisor is not None and divisor > 0 and divisor.bit_count() == 1:
+        raised = x if x.dtype.kind == "u" else ow.where(x < 0, x + (divisor - 1), x)
+        return raised >> divisor.bit_length() - 1
+    if x.dtype.itemsize < 8 and (known(x) is None or known(y) is None):
+        # In float64 the whole part is exact, and unlike integers, floats divide a vector at a time.
+        ratio = ow.astype(x, np.float64) / ow.astype(y if divisor else ow.where(y == 0, 1, y), np.float64)
+        may_wrap = divisor is None or divisor == -1
+        quotient = ow.astype(ow.astype(ratio, np.int64) if may_wrap else ratio, x.dtype)
+    elif x.dtype.kind == "u":
         quotient = x // y
-    elif divisor is not None and divisor > 0:
-        quotient = ow.where(x < 0, x + (divisor - 1), x) // y
     else:
         floor = x // y
         quotient = floor + ow.astype((floor * y != x) & ((x ^ y) < 0), x.dtype)

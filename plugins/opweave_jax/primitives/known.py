@@ -14,7 +14,7 @@ from opweave import Tensor
 _MAX_DEPTH, _MAX_SIZE = 32, 1 << 20
 _UFUNCS = (
     "add subtract multiply negative floor_divide remainder maximum minimum equal not_equal less less_equal "
-    "greater greater_equal bitwise_and bitwise_or bitwise_xor bitwise_invert where"
+    "greater greater_equal bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_right_shift sign where"
 ).split()
 _RULES: dict[Any, Callable[..., Any]] = {
     **{getattr(ow, name): lambda y, *xs: getattr(np, y.op.name)(*xs) for name in _UFUNCS},

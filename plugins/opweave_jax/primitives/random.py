@@ -3,6 +3,7 @@
 The default generator, the partitionable Threefry, is written out. Any other is traced through its own code.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -110,7 +111,7 @@ def _(equation: Any) -> list[Tensor]:
 
 @primitive("random_gamma")
 def _(equation: Any, keys: Tensor, a: Tensor) -> Tensor:
-    sampler = of_equation(equation, equation.primitive.impl).traced()
+    sampler = of_equation(equation, functools.partial(equation.primitive.impl, use_vmap=True)).traced()
     (sample,) = interpreter.run(sampler, [keys, ow.stop_gradient(a)])
     return gamma_sample(a, sample, equation.params["log_space"])
 
