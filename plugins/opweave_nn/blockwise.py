@@ -1,7 +1,7 @@
 """Attention that keeps no matrix of scores: its gradient computes them again from each row's log-sum-exp.
 
 Queries are (batch, heads, tokens, features), and keys and values may have fewer heads. Long sequences go a
-block of queries at a time, so that the scores stay in the cache.
+tile of scores at a time, which stays in the cache, and tiles that are hidden altogether are skipped.
 """
 
 import math
@@ -13,87 +13,38 @@ import numpy as np
 import opweave as ow
 from opweave import Sample, Tensor
 from opweave_nn.softmax import peak_of
-
-_WHOLE = 1 << 19  # scores of one example, up to which they are not cut into blocks
-_BLOCK = 1 << 17  # scores of a block
-_FEWEST_ROWS, _MOST_ROWS, _ROW_GRAIN = 48, 192, 6  # of a block
+from opweave_nn.tiling import Hiding, Tiles, by_key_head
 
 
-class _Rows(NamedTuple):
-    """What attention knows of each query. The queries that share their keys lie along one axis."""
+class _Softmax(NamedTuple):
+    """Of some of the keys, for each query. Two such parts can be joined."""
 
-    query: Tensor
-    place: Tensor | None  # in its sequence, if attention is causal
-    mask_row: Tensor | None
-    upstream: Tensor | None = None
-    log_total: Tensor | None = None
-    correction: Tensor | None = None  # what the softmax's gradient subtracts in each row
+    peak: Tensor  # of the scores
+    total: Tensor  # of exp(scores - peak)
+    mixed: Tensor  # the values, times those terms
+
+    @staticmethod
+    def of(scores: Tensor, value: Tensor, earlier: Any = None) -> "_Softmax":
+        peak = ow.as_tensor(peak_of(scores, -1), scores.dtype)
+        peak = peak if earlier is None else ow.maximum(peak, earlier.peak)
+        terms = ow.exp(scores - _finite(peak))
+        total, mixed = ow.sum(terms, -1, True), terms @ value
+        if earlier is None:
+            return _Softmax(peak, total, mixed)
+        fading = ow.exp(earlier.peak - _finite(peak))
+        return _Softmax(peak, earlier.total * fading + total, earlier.mixed * fading + mixed)
+
+    def finished(self) -> tuple[Tensor, Tensor]:
+        total = ow.where(self.total == 0, 1, self.total)
+        return self.mixed * (1 / total), _finite(self.peak) + ow.log(total)
 
 
-def _by_key_head(x: Tensor, query: Tensor, key: Tensor) -> Tensor:
-    """(batch, heads, tokens, n) -> (batch, heads of the keys, rows, n)"""
-    rows = query.shape[1] // ow.size_from(max, key.shape[1], 1) * query.shape[2]
-    x = ow.broadcast_to(x, (*query.shape[:3], x.shape[-1]))
-    return ow.reshape(x, (query.shape[0], key.shape[1], rows, x.shape[-1]))
-
-
-def _rows_of(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float) -> _Rows:
-    place = ow.astype(ow.positions((query.shape[2], 1)), "int32") if causal else None
-    mask_row = None if mask is None else ow.positions((*mask.shape[:-1], 1))
-    return ow.tree_map(lambda x: _by_key_head(x, query, key), _Rows(query * scale, place, mask_row))
-
-
-def _scores(rows: _Rows, key: Tensor, mask: Tensor | None, factor: float = 1.0) -> Tensor:
-    scores = rows.query @ key.mT * factor
-    if mask is not None and rows.mask_row is not None:
-        table = ow.reshape(mask, (math.prod(mask.shape[:-1]), mask.shape[-1] if mask.ndim else 1))
-        scores = scores + ow.astype(ow.take(table, rows.mask_row[..., 0], 0, "clip"), scores.dtype)
-    if rows.place is not None:
-        seen = rows.place >= ow.astype(ow.positions((key.shape[-2],)), "int32")
-        scores = ow.where(ow.routing(seen), scores, -math.inf)
-    return scores
+def _finite(peak: Tensor) -> Tensor:
+    return ow.where(peak == -math.inf, 0, peak)
 
 
 def _scale(query: Tensor, scale: float | None) -> Any:
     return ow.size_from(max, query.shape[-1], 1) ** -0.5 if scale is None else scale
-
-
-def _block_rows(rows: _Rows, key: Tensor) -> int:
-    """Return how many queries make a block, or 0 if all are taken at once."""
-    heads, count, keys = map(ow.size_hint, (*rows.query.shape[1:3], key.shape[2]))
-    if heads * count * keys <= _WHOLE or count < _FEWEST_ROWS or not ow.size_hint(key.size):
-        return 0
-    blocks = math.ceil(count / min(max(_BLOCK // keys, _FEWEST_ROWS), _MOST_ROWS))
-    return count if blocks == 1 else math.ceil(count / blocks / _ROW_GRAIN) * _ROW_GRAIN
-
-
-def _in_blocks(step: Any, rows: _Rows, key: Tensor, value: Tensor, *, with_sums: bool) -> Any:
-    """Run `sums, results = step(rows, key, value)`. `sums` add up over the rows, shaped as key and value."""
-    if not (block := _block_rows(rows, key)):
-        return step(rows, key, value)
-    batch, heads, count = rows.query.shape[:3]
-    blocks = -(-count // block)
-
-    def cut(x: Tensor, fill: float = 0) -> Tensor:
-        x = ow.pad(x, [(0, 0), (0, 0), (0, blocks * block - count), (0, 0)], constant_values=fill)
-        return ow.reshape(x, (batch * heads, blocks, block, x.shape[-1]))
-
-    def head(_: None, inputs: tuple[_Rows, Tensor, Tensor]) -> Any:
-        def add(sums: Any, rows: _Rows) -> Any:
-            terms, results = step(rows, *inputs[1:])
-            return ow.tree_map(ow.add, sums, terms), results
-
-        return None, ow.scan(add, tuple(map(ow.zeros_like, inputs[1:])) if with_sums else (), inputs[0])
-
-    # A query that only fills a block has an infinite total, so that its weights are 0.
-    totals = None if rows.log_total is None else cut(rows.log_total, math.inf)
-    pieces = ow.tree_map(cut, rows._replace(log_total=None))._replace(log_total=totals)
-    flat = [ow.reshape(x, (batch * heads, *x.shape[2:])) for x in (key, value)]
-    sums, results = ow.scan(head, None, (pieces, *flat))[1]
-    return (
-        [ow.reshape(x, (batch, heads, *x.shape[1:])) for x in sums],
-        [ow.reshape(x, (batch, heads, blocks * block, x.shape[-1]))[:, :, :count] for x in results],
-    )
 
 
 @ow.composite
@@ -107,19 +58,38 @@ def attention_with_totals(
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`attention` with a mask that is added, and each query's log-sum-exp of scores, or 0 if it sees none."""
-
-    def attend(rows: _Rows, key: Tensor, value: Tensor) -> Any:
-        scores = _scores(rows, key, mask, _scale(query, scale))
-        peak = ow.as_tensor(peak_of(scores, -1), scores.dtype)
-        peak = ow.where(peak == -math.inf, 0, peak)
-        weights = ow.exp(scores - peak)
-        total = ow.sum(weights, -1, True)
-        total = ow.where(total == 0, 1, total)
-        return (), (weights @ value * (1 / total), peak + ow.log(total))
-
-    rows = _rows_of(query, key, mask, causal, 1.0)
-    y, log_totals = _in_blocks(attend, rows, key, value, with_sums=False)[1]
+    rows, factor = by_key_head(query, query, key), _scale(query, scale)
+    if tiles := Tiles.of(query, key, value, mask, causal):
+        y, log_totals = _attended_in_tiles(tiles, rows * factor, key, value)
+    else:
+        scores = Hiding.whole(query, key, mask, causal).applied(rows @ key.mT * factor)
+        y, log_totals = _Softmax.of(scores, value).finished()
     return ow.reshape(y, (*query.shape[:3], value.shape[3])), ow.reshape(log_totals, query.shape[:3])
+
+
+def _attended_in_tiles(tiles: Tiles, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+    def head(queries: Any, keys: Any) -> Any:
+        def rows(query: Tensor, row_ids: Any) -> Any:
+            def tile(softmax: _Softmax, inputs: Any) -> Any:
+                key, value, column_ids = inputs
+
+                def joined() -> _Softmax:
+                    return _Softmax.of(tiles.hiding(row_ids, column_ids).applied(query @ key), value, softmax)
+
+                return tiles.unless_hidden(row_ids, column_ids, joined, softmax), None
+
+            zeros = ow.zeros_like(query[:, :1])
+            first = _Softmax(zeros - math.inf, zeros, ow.zeros((tiles.height, value.shape[-1]), query.dtype))
+            return ow.scan(tile, first, (*keys, tiles.column_ids))[0].finished()
+
+        return _mapped(rows, *queries)
+
+    keys = tiles.cut_keys(key).mT, tiles.cut_keys(value)
+    return list(map(tiles.joined_rows, _mapped(head, (tiles.cut_rows(query), tiles.row_ids), keys)))
+
+
+def _mapped(function: Any, *sequences: Any) -> Any:
+    return ow.scan(lambda _, items: (None, function(*items)), None, sequences)[1]
 
 
 @attention_with_totals.shape
@@ -127,20 +97,41 @@ def _(query: Tensor, _key: Tensor, value: Tensor, _mask: Any = None, **_attrs: A
     return ow.Spec((*query.shape[:3], value.shape[3]), query.dtype), ow.Spec(query.shape[:3], query.dtype)
 
 
-def _gradient_rows(
-    upstream: Tensor, query: Tensor, key: Tensor, correction: Tensor, log_totals: Tensor, *options: Any
-) -> _Rows:
-    """The queries take in the scale, so these scores are no copy of the forward ones, which would be kept."""
-    extra = [_by_key_head(x, query, key) for x in (upstream, log_totals[..., None], correction[..., None])]
-    return _Rows(*_rows_of(query, key, *options)[:3], *extra)
+class _Keys(NamedTuple):
+    """As inputs of a loop, the transposes are made once, and not for each tile."""
+
+    key: Tensor
+    key_columns: Tensor
+    value_columns: Tensor
+
+    @staticmethod
+    def of(key: Tensor, value: Tensor) -> "_Keys":
+        return _Keys(key, key.mT, value.mT)
 
 
-def _weights_and_slopes(
-    rows: _Rows, key: Tensor, value: Tensor, mask: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """The softmax of the scores, and their gradient."""
-    weights = ow.exp(_scores(rows, key, mask) - rows.log_total)
-    return weights, weights * (rows.upstream @ value.mT - rows.correction)
+class _Rows(NamedTuple):
+    """What the gradient knows of each query."""
+
+    query: (
+        Tensor  # times the scale, so that these scores are no copy of the forward ones, which would be kept
+    )
+    upstream: Tensor
+    correction: Tensor  # what the softmax's gradient subtracts
+    log_total: Tensor
+
+    @staticmethod
+    def of(query: Tensor, key: Tensor, upstream: Tensor, correction: Tensor, log_totals: Tensor) -> "_Rows":
+        parts = query, upstream, correction[..., None], log_totals[..., None]
+        return _Rows(*(by_key_head(x, query, key) for x in parts))
+
+    def weights_and_slopes(self, keys: _Keys, hiding: Hiding) -> tuple[Tensor, Tensor]:
+        """Return the softmax of the scores, and their gradient."""
+        weights = ow.exp(hiding.applied(self.query @ keys.key_columns) - self.log_total)
+        return weights, weights * (self.upstream @ keys.value_columns - self.correction)
+
+    def gradients(self, keys: _Keys, hiding: Hiding) -> tuple[Tensor, Tensor, Tensor]:
+        weights, slopes = self.weights_and_slopes(keys, hiding)
+        return slopes @ keys.key, slopes.mT @ self.query, weights.mT @ self.upstream
 
 
 @ow.composite
@@ -157,14 +148,40 @@ def attention_gradients(
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of `attention_with_totals`. `correction` is `vecdot(upstream, y)`, for its result `y`."""
+    factor = _scale(query, scale)
+    rows = _Rows.of(query * factor, key, upstream, correction, log_totals)
+    if tiles := Tiles.of(query, key, value, mask, causal, correction):
+        dquery, dkey, dvalue = _gradients_in_tiles(tiles, rows, key, value)
+    else:
+        dquery, dkey, dvalue = rows.gradients(_Keys.of(key, value), Hiding.whole(query, key, mask, causal))
+    return ow.reshape(dquery * factor, query.shape), dkey, dvalue
 
-    def pull_back(rows: _Rows, key: Tensor, value: Tensor) -> Any:
-        weights, slopes = _weights_and_slopes(rows, key, value, mask)
-        return (slopes.mT @ rows.query, weights.mT @ rows.upstream), (slopes @ key * _scale(query, scale),)
 
-    rows = _gradient_rows(upstream, query, key, correction, log_totals, mask, causal, _scale(query, scale))
-    sums, results = _in_blocks(pull_back, rows, key, value, with_sums=True)
-    return ow.reshape(results[0], query.shape), sums[0], sums[1]
+def _gradients_in_tiles(tiles: Tiles, rows: _Rows, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
+    def head(queries: Any, keys: Any) -> Any:
+        def columns(dqueries: Tensor, inputs: Any) -> Any:
+            keys, column_ids = inputs
+
+            def tile(sums: Any, inputs: Any) -> Any:
+                rows, row_ids, dquery = inputs
+
+                def added() -> Any:
+                    terms = rows.gradients(keys, tiles.hiding(row_ids, column_ids))
+                    return tuple(map(ow.add, (dquery, *sums), terms))
+
+                found = tiles.unless_hidden(row_ids, column_ids, added, (dquery, *sums))
+                return found[1:], found[0]
+
+            return ow.scan(
+                tile, (ow.zeros_like(keys.key), ow.zeros_like(keys.value_columns.mT)), (*queries, dqueries)
+            )[::-1]
+
+        return ow.scan(columns, ow.zeros_like(queries[0].query), (keys, tiles.column_ids))
+
+    # A query that only fills a tile has an infinite total, so that its weights are 0.
+    cut = _Rows(*map(tiles.cut_rows, rows[:3]), tiles.cut_rows(rows.log_total, math.inf))
+    dquery, sums = _mapped(head, (cut, tiles.row_ids), _Keys.of(*map(tiles.cut_keys, (key, value))))
+    return tiles.joined_rows(dquery), *map(tiles.joined_keys, sums)
 
 
 @attention_gradients.shape
@@ -188,8 +205,8 @@ def _(
     found = attention_gradients(upstream[0], query, key, value, correction, results[1], mask, causal, scale)
     if mask is None:
         return *found, None
-    rows = _gradient_rows(upstream[0], query, key, correction, results[1], mask, causal, _scale(query, scale))
-    slopes = _weights_and_slopes(rows, key, value, mask)[1]
+    rows = _Rows.of(query * _scale(query, scale), key, upstream[0], correction, results[1])
+    slopes = rows.weights_and_slopes(_Keys.of(key, value), Hiding.whole(query, key, mask, causal))[1]
     return *found, ow.reshape(slopes, (*query.shape[:3], key.shape[2]))
 
 
@@ -222,5 +239,5 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     slopes = weights * (dy @ value.swapaxes(2, 3) - correction[..., None]) / 2
     shared = [(a.swapaxes(2, 3) @ b).sum(1, keepdims=True) for a, b in ((slopes, query), (weights, dy))]
     yield Sample(
-        dy, query, key, value, correction, log_totals, mask, expect=(slopes @ key, *shared), causal=True
+        dy, query, key, value, correction, log_totals, mask, expect=(slopes @ keys.key, *shared), causal=True
     )

@@ -13,7 +13,7 @@ from opweave.dtypes import is_inexact, wider
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor
 from opweave.ir.collisions import Slots, is_sparse, most_meeting, summed
-from opweave.ir.primitives import SCATTER, filled, onto, uniform_value
+from opweave.ir.primitives import DOT, SCATTER, filled, onto, uniform_value
 from opweave.ir.program import Program
 from opweave.modes import threshold
 
@@ -44,7 +44,8 @@ def _summed_first(node: Tensor) -> Tensor | None:
     base, values, *_ = node.inputs
     onto_zeros = uniform_value(base) == 0
     if is_sparse([node]):
-        if onto_zeros:
+        # Read only by the scatter, a product is computed in the result's memory, as for a tied embedding.
+        if onto_zeros or (base.op is DOT and node.dtype != np.float16):
             return onto(base, summed([node]))
         slots = Slots.of([node])
         return slots.scattered(base, slots.replayed(slots.gathered(base), [node]), "set")
