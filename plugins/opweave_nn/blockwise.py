@@ -94,7 +94,8 @@ def _mapped(function: Any, *sequences: Any) -> Any:
 
 @attention_with_totals.shape
 def _(query: Tensor, _key: Tensor, value: Tensor, _mask: Any = None, **_attrs: Any) -> Any:
-    return ow.Spec((*query.shape[:3], value.shape[3]), query.dtype), ow.Spec(query.shape[:3], query.dtype)
+    rows, width = (query.shape or [None] * 4)[:3], (value.shape or [None])[-1]
+    return ow.Spec((*rows, width), query.dtype), ow.Spec(rows, query.dtype)
 
 
 class _Keys(NamedTuple):
@@ -112,9 +113,7 @@ class _Keys(NamedTuple):
 class _Rows(NamedTuple):
     """What the gradient knows of each query."""
 
-    query: (
-        Tensor  # times the scale, so that these scores are no copy of the forward ones, which would be kept
-    )
+    query: Tensor  # scaled, so that these scores are no copy of the forward ones, which would be kept
     upstream: Tensor
     correction: Tensor  # what the softmax's gradient subtracts
     log_total: Tensor
@@ -239,5 +238,5 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
     slopes = weights * (dy @ value.swapaxes(2, 3) - correction[..., None]) / 2
     shared = [(a.swapaxes(2, 3) @ b).sum(1, keepdims=True) for a, b in ((slopes, query), (weights, dy))]
     yield Sample(
-        dy, query, key, value, correction, log_totals, mask, expect=(slopes @ keys.key, *shared), causal=True
+        dy, query, key, value, correction, log_totals, mask, expect=(slopes @ key, *shared), causal=True
     )

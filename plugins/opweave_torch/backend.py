@@ -17,6 +17,7 @@ from torch._functorch.partitioners import default_partition
 from torch.utils import _pytree as pytree
 
 from opweave_torch.backward import without_zero_gradients
+from opweave_torch.corrections import eager_semantics
 from opweave_torch.dtypes import require_supported
 from opweave_torch.errors import UnsupportedError
 from opweave_torch.fallback import Fallback, report
@@ -61,6 +62,7 @@ def _require_supported(node: Any) -> None:
         raise
 
 
+@eager_semantics()
 def _compiled(module: Any, examples: Sequence[Any], name: str, options: Options) -> Callable[..., Any]:
     backwards: list[Any] = []
     names = input_names(module)

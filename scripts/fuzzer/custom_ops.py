@@ -147,3 +147,7 @@ def solved_by_factors(a: ow.Tensor, b: ow.Tensor, trans: int) -> ow.Tensor:
 
 def log_determinant(a: ow.Tensor) -> ow.Tensor:
     return ow.linalg.slogdet(a).logabsdet
+
+
+def attended(query: ow.Tensor, key: ow.Tensor, value: ow.Tensor) -> ow.Tensor:
+    return ow.nn.attention_with_totals(query, key, value, scale=0.125)[0]

@@ -109,3 +109,15 @@ def test_a_backward_pass_keeps_only_what_its_rules_read():
 
     # The products need their inputs, which are also all that tanh's rule reads.
     assert arena(lambda z: ow.tanh(2 * z + 1)) <= arena(lambda z: z) + 2
+
+
+def test_rows_are_added_to_a_product_in_its_own_memory():
+    a, b, ids = ow.input("a", (400, 8)), ow.input("b", (8, 16)), ow.input("ids", (6,), "int64")
+    function = ow.compile([a, b, ids], ow.scatter_add(a @ b, ids, ow.broadcast_to(b[0], (6, 16))))
+    x, y = (np.random.default_rng(0).integers(-4, 5, t.shape).astype("f") for t in (a, b))
+    places, wanted = np.array([3, 399, 3, 0, 3, 7]), x @ y
+    np.add.at(wanted, places, y[0])
+    function.start_timing()
+    np.testing.assert_array_equal(function(x, y, places), wanted)
+    written = [memory for kernel, _ in function.timings().kernels for memory in kernel.writes]
+    assert {memory.role for memory in written if memory.nbytes == wanted.nbytes} == {"result"}

@@ -140,3 +140,20 @@ def layer(b: Builder, x: Ref) -> Ref:
             return b.call("nn.rotary_embedding", x, interleaved=b.chance(0.5))
     groups = b.one_of([n for n in (2, 3, 4, 11) if shape[-3] % n == 0])
     return b.call("nn.grouped_matmul", x, b.random((groups, shape[-1], b.one_of([1, 3, 17])), b[x].dtype))
+
+
+@known_as("custom.attended")
+def attended(query: Value, key: Value, value: Value) -> Value:
+    scores = multiply(grouped_matmul(query, moved(np.swapaxes, key, 2, 3)), 0.125)
+    return grouped_matmul(reference.softmax(scores, 3), value)
+
+
+@step(1)
+def attending(b: Builder, x: Ref) -> Ref:
+    require(b[x].dtype in ("float32", "float64") and 0 < b[x].size <= b.budget // 4)
+    x = _with_rank(b, x, 4)
+    batch, heads, tokens, features = b[x].shape
+    shape = (batch, b.one_of([1, heads]), b.one_of([1, 3, 17]))
+    require(batch * heads * max(tokens, features) * shape[2] <= b.budget)
+    key, value = (b.random((*shape, width), b[x].dtype) for width in (features, b.one_of([1, 4])))
+    return b.call("custom.attended", x, key, value)
