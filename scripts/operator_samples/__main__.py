@@ -30,6 +30,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="chooses the samples")
     parser.add_argument("--no-gradients", dest="gradients", action="store_false")
     parser.add_argument("--dynamic", action="store_true", help="compile with symbolic sizes")
+    parser.add_argument("--graph-breaks", dest="whole", action="store_false", help="allow them")
     parser.add_argument("--values", choices=["plain", "ties", "extremes"], default="plain")
     parser.add_argument("--importer", choices=["compile", "from_torch"], default="compile")
     parser.add_argument("--record", type=Path, help="a file of verdicts, whose operators are not run again")

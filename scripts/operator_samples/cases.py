@@ -25,6 +25,7 @@ class Settings:
     seed: int = 0
     gradients: bool = True
     dynamic: bool = False
+    whole: bool = True  # without graph breaks
     values: str = "plain"  # or "ties", rounded to whole numbers; or "extremes", with 0, infinities and NaN
     importer: str = "compile"  # or "from_torch", with opweave's own gradients
 

@@ -1,5 +1,6 @@
 """The verdict on one operator. Many of its samples share one compiled graph, which is far quicker."""
 
+import dataclasses
 import functools
 import time
 import warnings
@@ -41,7 +42,8 @@ def _compiled(name: str, cases: Sequence[Case], settings: Settings, backend: str
 
     torch.compiler.reset()
     arguments = [case.fresh_arguments() for case in cases]
-    results = torch.compile(calls, backend=backend, fullgraph=True, dynamic=settings.dynamic)(arguments)
+    compiled = torch.compile(calls, backend=backend, fullgraph=settings.whole, dynamic=settings.dynamic)
+    results = compiled(arguments)
     return outcomes(cases, arguments, results)
 
 
@@ -100,5 +102,10 @@ def check(name: str, settings: Settings) -> Verdict:
         for first in range(0, len(samples), _TOGETHER):
             if not _is_settled(verdict):
                 _check(verdict, samples[first : first + _TOGETHER], settings)
+        if verdict.status == "untraceable":  # the pieces between the breaks must still be right
+            pieces = Verdict(name)
+            _check(pieces, samples[:_TOGETHER], dataclasses.replace(settings, whole=False))
+            if pieces.status in ("failing", "wrong"):
+                verdict.add(pieces.status, pieces.notes[0])
     verdict.seconds = round(time.process_time() - start, 2)
     return verdict

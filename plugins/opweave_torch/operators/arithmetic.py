@@ -154,4 +154,6 @@ def _(x: Tensor, other: Tensor) -> Tensor:
 @operator("aten.nan_to_num")
 def _(x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
     return ow.nan_to_num(x, nan=0.0 if nan is None else nan, posinf=posinf, neginf=neginf)
+
+
 pointwise(lambda x, y, z: x * y + z, "prims.fma")

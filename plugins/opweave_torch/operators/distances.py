@@ -6,7 +6,7 @@ from typing import Any
 import opweave as ow
 from opweave import Tensor
 from opweave_torch.operators.operands import choose
-from opweave_torch.table import operator, pullback
+from opweave_torch.table import expected, operator, pullback
 
 
 def _all_differences(first: Tensor, second: Tensor) -> Tensor:
@@ -37,7 +37,8 @@ def _(first: Tensor, second: Tensor, p: float, _compute_mode: Any) -> Tensor:
 
 @operator("aten._cdist_backward")
 def _(dy: Tensor, first: Tensor, second: Tensor, p: float, distances: Tensor) -> Tensor:
-    return ow.sum(_gradient(dy, _all_differences(first, second), p, distances), -2)
+    dx = ow.sum(_gradient(dy, _all_differences(first, second), p, distances), -2)
+    return ow.zeros(expected().shape, dx.dtype) if distances.size == 0 else dx
 
 
 @operator("aten._pdist_forward")

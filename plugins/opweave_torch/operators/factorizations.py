@@ -80,10 +80,8 @@ def _(
 ) -> Tensor:
     real = ow.dtypes.real_part(a.dtype)
     absolute = cast(0 if atol is None else atol, real)
-    default = choose(
-        absolute > 0, 0, cast(ow.size_from(max, *a.shape[-2:]), real) * float(np.finfo(real).eps)
-    )
-    relative = default if rtol is None else cast(rtol, real)
+    rounding = cast(ow.size_from(max, *a.shape[-2:]), real) * float(np.finfo(real).eps)
+    relative = choose(absolute > 0, 0, rounding) if rtol is None else cast(rtol, real)
     if atol is not None:
         fixed = ow.stop_gradient(a)
         sizes = abs(ow.linalg.eigvalsh(fixed)) if hermitian else ow.linalg.svdvals(fixed)

@@ -1,4 +1,4 @@
-"""Random numbers. They have PyTorch's distributions, and follow its seed, but are not eager mode's numbers."""
+"""Random numbers. They have PyTorch's distributions and follow its seed, but differ from eager mode's."""
 
 import math
 from typing import Any

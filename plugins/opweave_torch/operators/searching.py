@@ -62,9 +62,7 @@ def _(repeats: Tensor, *, output_size: Any = None) -> Tensor:
     if output_size is None:
         output_size = ow.size_of(ow.sum(repeats))
     else:
-        ends = ow.required(
-            ends, ow.sum(repeats) == output_size, "repeat_interleave: output_size is not the sum"
-        )
+        ends = ow.required(ends, ow.sum(repeats) == output_size, "repeat_interleave: output_size is wrong")
     return ow.searchsorted(ends, ow.positions(output_size), "right")
 
 

@@ -27,7 +27,7 @@ def _(info: Tensor, name: str, *, is_matrix: bool) -> Tensor:
 
 @operator("aten.linalg_lu_factor_ex")
 def _factored(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> list[Tensor]:
-    """Return LAPACK's factors, its pivots, and its `info`: the place of the first zero pivot. Both count from 1."""
+    """Return LAPACK's factors, pivots, and `info`, the place of the first zero pivot. Both count from 1."""
     if not pivot:
         raise UnsupportedError("opweave always pivots")
     packed, swaps = ow.linalg.lu_factor(a)

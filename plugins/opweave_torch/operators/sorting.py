@@ -65,10 +65,8 @@ def _median(name: str, skips_nan: bool) -> None:
             return cast(np.nan, x.dtype)
         x = ow.ravel(x)
         median = x[_median_index(x, 0, skips_nan)[0]]
-        # The largest of its equals, so that they share the gradient.
-        return ow.max(
-            ow.where((x == median) | (ow.isnan(x) & ow.isnan(median)), x, ow.dtypes.extremes(x.dtype)[0])
-        )
+        equal, (lowest, _) = (x == median) | (ow.isnan(x) & ow.isnan(median)), ow.dtypes.extremes(x.dtype)
+        return ow.max(ow.where(equal, x, lowest))  # so that its equals share the gradient
 
 
 _median("aten.median", skips_nan=False)
