@@ -87,6 +87,7 @@ def _trace(function: Any, leaves: list[Any], nesting: Any, result: Any) -> Decom
     def call(*given: Any) -> Any:
         by_place = dict(zip(fed, given, strict=True))
         args, kwargs = pytree.tree_unflatten([by_place.get(n, x) for n, x in enumerate(leaves)], nesting)
+        args = [list(x) if isinstance(x, list) else x for x in args]  # FX's lists cannot be changed
         found = function(*args, **kwargs)
         if found is NotImplemented:
             raise UnsupportedError("opweave has no converter for it")

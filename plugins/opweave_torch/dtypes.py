@@ -15,7 +15,7 @@ from opweave_torch.errors import UnsupportedError
 @functools.cache
 def numpy_dtype(dtype: torch.dtype) -> np.dtype:
     name = str(dtype).removeprefix("torch.")
-    if name not in np.sctypeDict or not ow.dtypes.is_numeric(np.dtype(name)):
+    if name not in np.sctypeDict or np.dtype(name) not in ow.dtypes.DTYPES:
         raise UnsupportedError(f"opweave has no {name}")
     return np.dtype(name)
 

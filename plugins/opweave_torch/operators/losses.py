@@ -120,3 +120,10 @@ def _(upstream: Tensor, scores: Tensor, labels: Tensor, reduction: int, _named: 
     return pullback(
         lambda x: _multilabel_loss(x, labels, reduction)[0], [widened(scores)], widened(upstream)
     )[0]
+
+
+@operator("aten.soft_margin_loss_backward")
+def _(dy: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    # PyTorch's decomposition subtracts a sigmoid from 1, which leaves no digits at a wide margin.
+    dx = -target * ow.nn.sigmoid(-target * x) * dy
+    return dx / x.size if reduction == _MEAN else dx
