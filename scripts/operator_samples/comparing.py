@@ -23,7 +23,7 @@ def _largest(x: torch.Tensor) -> float:
 
 def _differing(found: torch.Tensor, wanted: torch.Tensor, slack: float = 0.0) -> torch.Tensor:
     if not (found.is_floating_point() or found.is_complex()):
-        return found != wanted
+        return found.to_dense() != wanted.to_dense()
     tolerance = _TOLERANCES.get(found.dtype.to_real(), 2e-2)
     found, wanted = _parts(found), _parts(wanted)
     return ~torch.isclose(found, wanted, tolerance, tolerance / 10 * _largest(wanted) + slack, equal_nan=True)
