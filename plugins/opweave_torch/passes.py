@@ -74,7 +74,9 @@ def compiled_pass(
         except ValueError as error:
             if type(error) is not ValueError or hasattr(error, "__notes__"):
                 raise
-            raise RuntimeError(str(error)) from None  # as PyTorch's own kernels do
+            # As PyTorch's own kernels do. Programs catch the error of a matrix that they cannot factor.
+            kind = torch.linalg.LinAlgError if ": a matrix is " in str(error) else RuntimeError
+            raise kind(str(error)) from None
         return list(map(as_torch, found, all_axes))
 
     return Pass(function, run)

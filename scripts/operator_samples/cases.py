@@ -70,6 +70,10 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [x for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor)]
 
 
+def results_in(tree: Any) -> list[Any]:
+    return [y for y in pytree.tree_leaves(tree) if y is not None]
+
+
 def upstream_for(y: torch.Tensor) -> torch.Tensor:
     """Return weights for a result that are the same for both engines, and in every precision."""
     generator = torch.Generator().manual_seed(y.numel())
@@ -85,9 +89,7 @@ def outcomes(cases: Sequence[Case], arguments: Sequence[Any], results: Sequence[
     found = torch.autograd.grad(ys, xs, list(map(upstream_for, ys)), allow_unused=True) if ys else ()
     gradients = {x: dx for x, dx in zip(xs, found, strict=False) if dx is not None}
     return [
-        Outcome(
-            pytree.tree_leaves(result), tensors_in(given), [gradients.get(x, torch.zeros_like(x)) for x in xs]
-        )
+        Outcome(results_in(result), tensors_in(given), [gradients.get(x, torch.zeros_like(x)) for x in xs])
         for result, given, xs in zip(results, arguments, wanted, strict=True)
     ]
 

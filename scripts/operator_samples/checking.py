@@ -13,6 +13,7 @@ import torch
 import opweave as ow
 from operator_samples.cases import OPERATORS, Case, Outcome, Settings, cases_of, eager, outcomes
 from operator_samples.comparing import difference
+from operator_samples.importing import imported
 
 _TOGETHER = 32
 # From the best to the worst. "untraceable" and "wrong in PyTorch" hold for PyTorch's own backends too.
@@ -71,7 +72,13 @@ def _check(verdict: Verdict, batch: Sequence[tuple[Case, Outcome]], settings: Se
     name, cases = verdict.name, [case for case, _ in batch]
     try:
         with ow.torch.fallbacks() as left:
-            found = _compiled(name, cases, settings, "opweave")
+            if settings.importer == "from_torch":
+                found = imported(OPERATORS[name].op, cases)
+            else:
+                found = _compiled(name, cases, settings, "opweave")
+    except ow.torch.UnsupportedError as error:
+        verdict.add("left to PyTorch", str(error)[:300])
+        return
     except Exception as error:
         if len(batch) == 1:
             status = _without_opweave(name, *batch[0], settings) or "failing"
@@ -102,7 +109,8 @@ def check(name: str, settings: Settings) -> Verdict:
         for first in range(0, len(samples), _TOGETHER):
             if not _is_settled(verdict):
                 _check(verdict, samples[first : first + _TOGETHER], settings)
-        if verdict.status == "untraceable":  # the pieces between the breaks must still be right
+        if verdict.status == "untraceable" and settings.importer == "compile":
+            # The pieces between the graph breaks must still be right.
             pieces = Verdict(name)
             _check(pieces, samples[:_TOGETHER], dataclasses.replace(settings, whole=False))
             if pieces.status in ("failing", "wrong"):

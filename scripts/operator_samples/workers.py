@@ -1,5 +1,6 @@
 """Checks operators in forked processes, which need not import PyTorch again, and may crash or hang."""
 
+import gc
 import multiprocessing
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
@@ -11,6 +12,8 @@ _OPERATORS_PER_WORKER = 60  # compiled code is never freed
 
 
 def _work(names: Sequence[str], settings: Settings, pipe: Connection) -> None:
+    gc.freeze()  # tracing makes many objects, and each collection would visit all of PyTorch's
+    gc.set_threshold(100_000)
     for name in names:
         pipe.send(check(name, settings))
 

@@ -66,7 +66,7 @@ def cut(
     for node in needed:
         if (node.op.effectful and node not in early) or not late.isdisjoint(_operands(node, same)):
             late.add(node)
-    given = {same[t]: t for t in lasting}
+    given = {same[t]: t for t in lasting if t in same}
     costs = _Costs(same, early, {same[t] for t in forward}, needed, given, recompute)
     saved = _minimum_cut(needed, late, [same[t] for t in backward], same, costs)
 

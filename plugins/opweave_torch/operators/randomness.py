@@ -89,14 +89,6 @@ operator("aten.randint.default")(lambda high, _size, **options: _integers(0, hig
 operator("aten.randint.low")(lambda low, high, _size, **options: _integers(low, high, options))
 operator("aten.randint_like.default")(lambda _x, high, **options: _integers(0, high, options))
 operator("aten.randint_like.low_dtype")(lambda _x, low, high, **options: _integers(low, high, options))
-operator("aten.random.from")(lambda _x, low, high, **options: _bounded_integers(low, high, options))
-operator("aten.random.to")(lambda _x, high, **options: _integers(0, high, options))
-
-
-def _bounded_integers(low: Any, high: Any, options: dict[str, Any]) -> Tensor:
-    if high is None:
-        raise UnsupportedError("it has no upper bound")
-    return _integers(low, high, options)
 
 
 @operator("aten.randperm")
