@@ -159,16 +159,16 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 
 @ow.composite(name="cholesky")
-def _cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
+def _cholesky(a: Tensor, *, upper: bool = False, lapack: bool = False) -> Tensor:
     """Cholesky's factor, in any dtype."""
     square_size(a)
     (matrix,) = in_working_precision(a)
     turn = ow.matrix_transpose if upper else ow.as_tensor
-    return ow.as_tensor(turn(_factor(turn(matrix), epsilon(matrix))), result_dtype(a))
+    return ow.as_tensor(turn(_factor(turn(matrix), 0.0 if lapack else epsilon(matrix))), result_dtype(a))
 
 
 @_cholesky.shape
-def _(a: Tensor, *, upper: bool) -> ow.Spec:
+def _(a: Tensor, **_attrs: Any) -> ow.Spec:
     return ow.Spec(a.shape, result_dtype(a))
 
 
@@ -179,12 +179,12 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 
 # By position, SciPy's second argument means the opposite.
-def cholesky(a: Any, *, upper: bool = False) -> Tensor:
+def cholesky(a: Any, *, upper: bool = False, lapack: bool = False) -> Tensor:
     """The lower triangular `L` with `a = L @ L.conj().mT`, or its adjoint; NaN if `a` is not definite.
 
-    Only that triangle of `a` is read, so the gradient is zero in the other.
+    Only that triangle of `a` is read, so the gradient is zero in the other. `lapack` is as for `lu_factor`.
     """
-    return _cholesky(a, upper)
+    return _cholesky(a, upper, lapack)
 
 
 def cho_factor(

@@ -57,9 +57,9 @@ class Factors(NamedTuple):
         return pair.restored(substituted(columns, x, lower=True, transposed=True))
 
 
-def factorised(a: Tensor) -> Factors:
+def factorised(a: Tensor, tolerance: float | None = None) -> Factors:
     """Return the factors of matrices in working precision. Equal calls become one when the graph compiles."""
-    return Factors(*_eliminate(ow.matrix_transpose(a), epsilon(a)))
+    return Factors(*_eliminate(ow.matrix_transpose(a), epsilon(a) if tolerance is None else tolerance))
 
 
 @ow.op(name="eliminate", core_axes=2)
@@ -317,10 +317,11 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 
 @ow.composite(name="lu_factor")
-def _lu_factor(a: Tensor) -> tuple[Tensor, Tensor]:
+def _lu_factor(a: Tensor, *, lapack: bool = False) -> tuple[Tensor, Tensor]:
     """`L` and `U` in one matrix, and the pivots."""
     require_matrices(a)
-    columns, swaps = factorised(*in_working_precision(a))
+    (matrix,) = in_working_precision(a)
+    columns, swaps = factorised(matrix, 0.0 if lapack else None)
     return ow.as_tensor(ow.matrix_transpose(columns), result_dtype(a)), swaps
 
 
@@ -329,9 +330,14 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
     yield Sample(np.array([[1.0], [4.0]]), expect=(np.array([[4], [0.25]]), np.array([1], np.int32)))
 
 
-def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Tensor, Tensor]:
-    """The pair `(lu, piv)` for `lu_solve`: `L` and `U` in one matrix, and the rows that were swapped."""
-    return _lu_factor(a)
+def lu_factor(
+    a: Any, overwrite_a: bool = False, check_finite: bool = True, *, lapack: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The pair `(lu, piv)` for `lu_solve`: `L` and `U` in one matrix, and the rows that were swapped.
+
+    With `lapack`, a pivot that is only what rounding has left of zero is kept, as LAPACK keeps it.
+    """
+    return _lu_factor(a, lapack)
 
 
 def lu(

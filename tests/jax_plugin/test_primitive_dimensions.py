@@ -215,3 +215,9 @@ def test_programs_batch_save_and_export(rng, tmp_path):
         None, {"x": xs[0], "i": indices[0]}
     )
     np.testing.assert_allclose(found, expected[0], rtol=1e-5)
+
+
+def test_windows_by_any_function_leave_the_padding_out(rng):
+    options, x = ((2, 2), (1, 2), ((1, 1), (-1, 1)), (2, 1), (1, 2)), rng.normal(size=(3, 6))
+    functions = [(5.0, lax.add), (2.0, lax.mul), (0.5, jnp.hypot), (-np.inf, lax.max)]
+    assert_agree(case(f"{f}", lambda x, f=f: lax.reduce_window(x, *f, *options), x) for f in functions)

@@ -65,6 +65,12 @@ def test_conversions_and_rounding(dtype):
                 for t in targets
             ),
             *named("round floor ceil sign abs is_finite", x, exact=True),
+            case(
+                "zeros",
+                lambda x: [f(*pair) for f in (jnp.maximum, jnp.minimum) for pair in ((x, 0), (0, x))],
+                x,
+                exact=True,
+            ),
             case("to even", jnp.rint, x, exact=True),
             *(
                 case(f"in {f}", lambda x, f=f: lax.reduce_precision(x, *f), np.r_[x, x * 1.13], exact=True)

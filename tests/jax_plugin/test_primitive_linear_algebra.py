@@ -143,3 +143,15 @@ def test_fourier_transforms(rng):
         ],
         gradients=True,
     )
+
+
+def test_a_pivot_near_zero_is_kept():
+    """All this arithmetic is exact. Each last pivot is below the rounding of the terms that left it."""
+    a = np.array([[1, 0, 1], [0, 1, -1], [1, 1, 2.0**-24]], np.float32)
+    lower = np.array([[1, 0], [1.5 - 2.0**-11, 2.0**-11]], np.float32)
+    assert_agree(
+        [
+            case("solve", jnp.linalg.solve, a, a[0]),
+            case("cholesky", jnp.linalg.cholesky, lower @ lower.T),
+        ]
+    )

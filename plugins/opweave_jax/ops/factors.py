@@ -74,7 +74,7 @@ def _(_rng: np.random.Generator) -> Iterator[Sample]:
 @ow.composite
 def one_sided_cholesky(a: Tensor) -> Tensor:
     """Cholesky's lower factor `L`, whose tangent is `L` times the lower half of `L⁻¹ da L⁻ᴴ`."""
-    return ow.linalg.cholesky(a)
+    return ow.linalg.cholesky(a, lapack=True)
 
 
 @one_sided_cholesky.gradient

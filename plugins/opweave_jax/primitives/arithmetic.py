@@ -45,7 +45,8 @@ declare_equivalents(
 def _(equation: Any, x: Tensor, y: Tensor) -> Tensor:
     op, beats = (ow.maximum, ow.greater) if equation.primitive.name == "max" else (ow.minimum, ow.less)
     if not ow.dtypes.is_complex(x.dtype):
-        return op(x, y)
+        # Of two zeros opweave gives the second, while to XLA -0.0 is less. This order serves a fixed 0.
+        return op(y, x) if known_number(x if op is ow.maximum else y) == 0 else op(x, y)
     # XLA only compares complex numbers, so that a NaN does not always spread.
     wins = ow.where(ow.real(x) == ow.real(y), beats(ow.imag(x), ow.imag(y)), beats(ow.real(x), ow.real(y)))
     return ow.where(ow.routing(ow.isnan(x) | ow.isnan(y)), ow.where(wins, x, y), op(x, y))

@@ -40,12 +40,12 @@ def _refuse_subset(equation: Any, count: int) -> None:
 
 @primitive("cholesky")
 def _(_equation: Any, a: Tensor) -> Tensor:
-    return ow.linalg.cholesky(a) if _is_symmetrized(a) else one_sided_cholesky(a)
+    return ow.linalg.cholesky(a, lapack=True) if _is_symmetrized(a) else one_sided_cholesky(a)
 
 
 @primitive("lu")
 def _(_equation: Any, a: Tensor) -> list[Tensor]:
-    factors, pivots = ow.linalg.lu_factor(a)
+    factors, pivots = ow.linalg.lu_factor(a, lapack=True)
     return [factors, pivots, permutation_of(pivots, a.shape[-2])]
 
 

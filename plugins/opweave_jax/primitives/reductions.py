@@ -72,21 +72,32 @@ def elementwise(jaxpr: Any, operands: Sequence[Tensor], consts: Sequence[Tensor]
     return [reshaped(y, shape) for y in mapped(*(reshaped(x, [x.size]) for x in operands))]
 
 
-def reduced(jaxpr: Any, operands: Sequence[Tensor], starts: Sequence[Tensor], axes: Axes) -> list[Tensor]:
-    """Return the reduction of `operands` by any function, which takes two states and gives one."""
-    equation = sole_operation(jaxpr)
-    if equation is not None and (name := equation.primitive.name) in REDUCTIONS:
-        total = ow.astype(REDUCTIONS[name](operands[0], axes), starts[0].dtype)
-        return [CONVERTERS[name](equation, starts[0], total)]
-    sizes = operands[0].shape
-    kept = [n for axis, n in enumerate(sizes) if axis not in axes]
+def reduced(
+    jaxpr: Any, operands: Sequence[Tensor], starts: Sequence[Tensor], axes: Axes, where: Tensor | None = None
+) -> list[Tensor]:
+    """Return the reduction by any function of two states, of the elements at which `where` holds."""
+    equation, first = sole_operation(jaxpr), operands[0]
+    if equation is not None and (reduce := REDUCTIONS.get(equation.primitive.name)):
+        if where is not None:
+            first = ow.where(where, first, ow.astype(reduce(ow.zeros(0, first.dtype), (0,)), first.dtype))
+        total = ow.astype(reduce(first, axes), first.dtype)
+        return [CONVERTERS[equation.primitive.name](equation, starts[0], total)]
+    kept = [n for axis, n in enumerate(first.shape) if axis not in axes]
     state = [broadcast(start, kept) for start in starts]
-    if not math.prod(sizes):
+    if not first.size:
         return state
-    rows = [
-        reshaped(permuted(x, sorted(axes)), [math.prod(sizes) // math.prod(kept), *kept]) for x in operands
-    ]
-    return ow.scan(lambda state, row: (elementwise(jaxpr, [*state, *row]), None), state, rows)[0]
+
+    def rows(x: Tensor) -> Tensor:
+        return reshaped(permuted(x, sorted(axes)), [first.size // math.prod(kept), *kept])
+
+    def step(state: list[Tensor], row: tuple[list[Tensor], Tensor | None]) -> Any:
+        elements, counts = row
+        merged = elementwise(jaxpr, [*state, *elements])
+        if counts is not None:
+            merged = [ow.where(counts, new, old) for new, old in zip(merged, state, strict=True)]
+        return merged, None
+
+    return ow.scan(step, state, (list(map(rows, operands)), None if where is None else rows(where)))[0]
 
 
 @primitive("reduce")

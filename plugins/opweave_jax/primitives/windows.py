@@ -43,9 +43,9 @@ class Windows:
         self._only_borders = set(self.spacings) == {1} and min(map(min, self.padding)) >= 0
 
     def of(self, x: Tensor, fill: Any) -> Tensor:
-        """Return every window as (batch, *places, *pixels of a window, channels). `fill` may be a tensor."""
+        """Return every window as (batch, *places, *pixels of a window, channels)."""
         x, options = reshaped(x, self.view), (self.sizes, self.strides, self.dilations)
-        if self._only_borders and not isinstance(fill, Tensor):
+        if self._only_borders:
             return ow.array.extract_windows(x, *options, self.padding, fill)
         widths = [(*sides, spacing - 1) for sides, spacing in zip(self.padding, self.spacings, strict=True)]
         return ow.array.extract_windows(
@@ -110,8 +110,10 @@ def _(equation: Any, *tensors: Tensor) -> list[Tensor]:
     if not shape:
         return reduced(equation.params["jaxpr"], operands, starts, ())
     windows = Windows(operands[0].shape, equation.params)
-    views = [windows.of(x, start) for x, start in zip(operands, starts, strict=True)]
-    return [reshaped(y, shape) for y in reduced(equation.params["jaxpr"], views, starts, windows.axes)]
+    views, inside = [windows.of(x, 0) for x in operands], windows.of(ow.ones_like(operands[0], bool), False)
+    return [
+        reshaped(y, shape) for y in reduced(equation.params["jaxpr"], views, starts, windows.axes, inside)
+    ]
 
 
 @primitive("select_and_gather_add")
