@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -28,9 +28,15 @@ class _Forward(NamedTuple):
     """The first half of a `jax.vjp`, whose residuals a call has saved."""
 
     sources: list[int]  # the arguments that it differentiates for
-    results: Flat  # what it gives in the place of the function's results
     pullback: Any  # the tree structure that makes the residuals into a function
     residuals: Sequence[Any]  # their types
+
+
+class _Inner(NamedTuple):
+    """A gradient that has passed a call, inside further derivatives."""
+
+    level: frozenset[int]
+    sources: list[int]
 
 
 @dataclass
@@ -41,7 +47,8 @@ class Derivatives:
     results: Sequence[Any]  # their types
     is_derivative: bool
     forward: _Forward | None = None
-    has_gradient: bool = False
+    level: frozenset[int] = field(default_factory=ow.importing.derivative_level)
+    inner: _Inner | None = None
 
     @property
     def name(self) -> str:
@@ -54,22 +61,25 @@ class Derivatives:
         if not given:
             return [None] * len(xs)
 
+        flat, level = self._as_seen_now(), ow.importing.derivative_level()
+        if self.inner is None and level < self.level and not self.is_derivative:
+            self.inner = _Inner(level, sources)
+
         def pulled_back(*arrays: Any) -> Any:
-            _, pullback = _vjp(self.flat, sources, arrays[: len(xs)])
+            _, pullback = _vjp(flat, sources, arrays[: len(xs)])
             return pullback(self._cotangents(given, arrays[len(xs) :]))
 
-        self.has_gradient = True
         gradient = self._derived("gradient", pulled_back, [self.results[n] for n in given])
         operands = [*xs, *given.values()]
-        found = self._from_residuals(sources, saved, given) or _replayed(gradient, operands)
+        found = self._from_residuals(sources, saved, given) if flat is self.flat else None
+        found = found or _replayed(gradient, operands)
         rules = Derivatives(gradient, [_strong(self.flat.avals[n]) for n in sources], self.is_derivative)
         return rules._spread(operands, found, sources, len(xs))
 
     def tangents(self, xs: Sequence[ow.Tensor], tangents: Sparse) -> Sparse:
         given = {n: tangent for n, tangent in enumerate(tangents) if tangent is not None}
         moving = [n for n, aval in enumerate(self.results) if _is_inexact(aval)]
-        # Around a gradient, JAX differentiates the forward pass of that gradient, and so passes a custom_vjp.
-        flat = self.forward.results if self.forward and self.has_gradient else self.flat
+        flat = self._as_seen_now()
 
         def pushed_forward(*arrays: Any) -> Any:
             call = _for_some(flat, list(given), arrays[: len(xs)])
@@ -79,6 +89,12 @@ class Derivatives:
         operands = [*xs, *given.values()]
         rules = Derivatives(tangent, [_strong(self.results[n]) for n in moving], self.is_derivative)
         return rules._spread(operands, _replayed(tangent, operands), moving, len(self.results))
+
+    def _as_seen_now(self) -> Flat:
+        """Around a gradient, JAX differentiates that gradient's forward pass, whose rules are used up."""
+        if (inner := self.inner) is None or not ow.importing.derivative_level() < inner.level:
+            return self.flat
+        return replace(self.flat, function=lambda *arrays: _vjp(self.flat, inner.sources, arrays)[0])
 
     def _spread(
         self, xs: Sequence[ow.Tensor], ys: Sequence[ow.Tensor], positions: Sequence[int], count: int
@@ -146,8 +162,7 @@ def derived_by_jax(flat: Flat, jaxpr: Any, xs: Sequence[ow.Tensor]) -> list[ow.T
     if sources:
         with contextlib.suppress(Exception):  # if the gradient is indeed asked for, it fails again
             jaxpr = replace(flat, function=forward).traced()
-            results = replace(flat, function=lambda *arrays: _vjp(flat, sources, arrays)[0])
-            rules.forward = _Forward(sources, results, pullbacks[0], jaxpr.out_avals[count:])
+            rules.forward = _Forward(sources, pullbacks[0], jaxpr.out_avals[count:])
     found = run(jaxpr, xs)
     return ow.importing.with_rules(rules, xs, found[:count], found[count:])
 

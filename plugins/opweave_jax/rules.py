@@ -11,9 +11,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import opweave as ow
+from opweave_jax.avals import spec_of
 from opweave_jax.derivatives import derived_by_jax, with_jax_derivatives
 from opweave_jax.fallback import is_foreign, lowered
 from opweave_jax.interpreter import all_equations, run
+from opweave_jax.primitives.known import known_number
 from opweave_jax.sources import is_from_jax
 from opweave_jax.table import CONVERTERS, primitive
 from opweave_jax.tracing import Flat, of_equation
@@ -51,14 +53,21 @@ def _custom_jvp(equation: Any, *xs: ow.Tensor) -> Any:
     if _needs_jax(equation):
         return run(body, xs)
     name = body.jaxpr.debug_info.func_name
-    if name == "relu" and not _has_an_inner_rule(body) and ow.dtypes.is_float(xs[0].dtype):
-        return ow.nn.relu(*xs)  # it has the same rule, which a file keeps
+    if (found := _by_our_op(name, body, xs)) is not None:
+        return found
     return _with_its_rule(equation, xs, run(body, xs), name)
 
 
-def _has_an_inner_rule(body: Any) -> bool:
-    """Then a user has put another rule around one of JAX's functions, under that function's name."""
-    return any(inner.primitive.name == "custom_jvp_call" for inner in all_equations(body.jaxpr))
+def _by_our_op(name: str, body: Any, xs: Sequence[ow.Tensor]) -> ow.Tensor | None:
+    """Return the commonest activations from ops with the same rules, which a file keeps."""
+    if name not in ("relu", "logaddexp") or not ow.dtypes.is_float(xs[0].dtype):
+        return None
+    if any(inner.primitive.name == "custom_jvp_call" for inner in all_equations(body.jaxpr)):
+        return None  # a user has put another rule around JAX's function, under that function's name
+    if name == "relu":
+        return ow.nn.relu(*xs)
+    is_softplus = known_number(xs[1]) == 0 and xs[0].spec == spec_of(body.out_avals[0])
+    return ow.nn.softplus(xs[0]) if is_softplus else None
 
 
 @primitive("custom_vjp_call")

@@ -108,8 +108,11 @@ def test_a_rule_may_close_over_another_argument():
     checks.check_transformed(checks.value_and_grad, with_closure, X, X + 1)
 
 
-def test_forward_mode_around_a_gradient_passes_a_reverse_rule():
-    outside = lambda library, f: library.jacfwd(library.grad(lambda x: f(x) ** 2))  # noqa: E731
+@pytest.mark.parametrize("mode", ["jacfwd", "jacrev"])
+def test_a_derivative_around_a_gradient_passes_its_forward_rule(mode):
+    def outside(library, f):
+        return getattr(library, mode)(library.grad(lambda x: f(x) ** 2))
+
     checks.check_transformed(outside, with_vjp, X)
 
 
@@ -177,6 +180,8 @@ def test_rules_hold_in_a_loop_of_ours_and_in_a_compiled_function():
         return library.grad(lambda x: scan(lambda c, _: (c * f(c) / 4, None), x, None, length=2)[0].sum())
 
     checks.check_transformed(looped, with_vjp, X)
+    with pytest.raises(ow.GradientError, match="custom_vjp"):  # it would need the rule's tangent
+        ow.jacrev(looped(ow, ow.from_jax(with_vjp)))(X)
     x = ow.input("x", (3,))
     checks.assert_same(ow.grad(ow.compile([x], ow.from_jax(with_vjp)(x)))(X), jax.grad(with_vjp)(X))
 
@@ -212,6 +217,14 @@ def test_a_function_with_rules_is_exported_by_what_it_computes(tmp_path):
     x = ow.input("x", (3,))
     ow.onnx.export(ow.compile([x], ow.from_jax(softmax)(x)), tmp_path / "model.onnx")
     checks.assert_same(ow.tree_leaves(ow.load(tmp_path / "model.onnx")(X)), [softmax(X)])
+
+
+def test_a_loaded_function_keeps_the_rules_of_relu_and_softplus(tmp_path):
+    f = lambda v: jax.nn.softplus(v) + jax.nn.relu(v) + jax.nn.log_sigmoid(2 * v)  # noqa: E731
+    points, x = np.float32([0, -30, 30, 0.5, np.inf, -np.inf, np.nan]), ow.input("x", (7,))
+    ow.save(ow.compile([x], ow.from_jax(f)(x)), tmp_path / "model.ow")
+    found, expected = ow.vjp(ow.load(tmp_path / "model.ow"), points), jax.vjp(f, points)
+    checks.assert_same(*((y, pullback(np.ones_like(points))) for y, pullback in (found, expected)))
 
 
 def test_common_rules_fuse_and_are_saved(tmp_path):

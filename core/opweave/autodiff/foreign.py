@@ -15,8 +15,10 @@ Sparse = Sequence[Tensor | None]  # None stands for zeros
 class Rules(Protocol):
     """The derivatives of one call. They may read no tensor but those that they are given."""
 
-    name: str
     is_derivative: bool  # false if a rule may be of the user's choice, such as one that clips
+
+    @property
+    def name(self) -> str: ...
 
     def gradients(
         self, xs: Sequence[Tensor], saved: Sequence[Tensor], upstream: Sparse, wanted: Sequence[bool]

@@ -36,6 +36,7 @@ from opweave.graph.dynamic import is_dynamic
 from opweave.graph.node_type import bundle, results
 from opweave.graph.spec import Spec
 from opweave.graph.tensor import Tensor
+from opweave.graph.values import differentiating
 from opweave.ir.primitives import filled
 from opweave.ir.regions import FROM_ZERO, Numbering
 from opweave.kinds.op import Attrs, Inputs
@@ -220,7 +221,9 @@ class LoopGradient(RegionOp):
         xs = [core_ops.identity(x) for x in forward]  # one input may repeat another, or be computed from it
         directions = {n: dx.value for n, dx in zip(attrs["gradients"], upstream, strict=True) if dx}
         loop_attrs = {name: attrs[name] for name in _LOOP_ATTRS}
-        tangents = self.loop.push_forward(tuple(xs), loop_attrs, list(map(directions.get, range(len(xs)))))
+        with differentiating(xs):  # this tangent stands for the gradient, and is no derivative around it
+            moves = list(map(directions.get, range(len(xs))))
+            tangents = self.loop.push_forward(tuple(xs), loop_attrs, moves)
         seeds: dict[int, Cotangent] = {}
         for n, dy in zip(attrs["upstream"], given, strict=True):
             seeds[n] = Cotangent(seeds[n].value, dy, True) if n in seeds else Cotangent(dy)

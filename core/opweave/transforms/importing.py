@@ -19,9 +19,9 @@ from opweave.transforms.tracing import is_tracing
 from opweave.trees import TreeLibrary, register_tree_library
 
 __all__ = [
-    "Rules", "TreeLibrary", "are_differentiated", "compiled_for", "handover", "is_number", "is_tracing",
-    "keep", "keeping_effects", "names_at", "principal", "register_array_class", "register_tree_library",
-    "with_own_jit", "with_rules",
+    "Rules", "TreeLibrary", "are_differentiated", "compiled_for", "derivative_level", "handover", "is_number",
+    "is_tracing", "keep", "keeping_effects", "names_at", "principal", "register_array_class",
+    "register_tree_library", "with_own_jit", "with_rules",
 ]  # fmt: skip
 
 
@@ -29,6 +29,11 @@ def are_differentiated(tensors: Sequence[Tensor]) -> list[bool]:
     """Say which tensors are known to vary with the arguments of a derivative that is being traced."""
     reached = paths(tensors, sources, ()).reached if (sources := differentiated.get()) else ()
     return [tensor in reached for tensor in tensors]
+
+
+def derivative_level() -> frozenset[int]:
+    """Identify the derivatives that are being traced. Inside one more, the set is a larger one."""
+    return frozenset(tensor.serial for tensor in differentiated.get())
 
 
 def keeping_effects(build: Callable[[], Any]) -> Any:
