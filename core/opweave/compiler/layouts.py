@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from opweave.compiler.rewriter import Rewriter
 from opweave.compiler.views import composed
 from opweave.graph.dynamic import hint
-from opweave.graph.indices import ZERO, axes_of, number, offset_along
+from opweave.graph.indices import ALWAYS, ZERO, Axis, Index, IndexCall, axes_of, number, offset_along
 from opweave.graph.memo import memoised
 from opweave.graph.source_info import At
 from opweave.graph.spec import broadcast_shapes, normalize_axes
@@ -87,12 +87,12 @@ class _Layouts:
     def _scattered(self, node: Tensor) -> Layout:
         """The pieces of a concatenation all go by the first of them that is transposed."""
         whole = _row_major(node.shape)
-        if not self._moving or not _is_piece(node):
+        if not self._moving or not _can_move(node):
             return whole
-        operands = [self._of[x] for x in node.inputs]
+        operands = [self._of[x] for x in node.inputs[:2]]
         if not (turned := [o for o in operands if len(o) == len(whole) and o != whole and {*o} == {*whole}]):
             return whole
-        for link in scatter_chain(node, lambda link: link not in self.moved and _is_piece(link)).links:
+        for link in scatter_chain(node, lambda link: link not in self.moved and _can_move(link)).links:
             self.moved[link] = self._of[link] = turned[0]
         return turned[0]
 
@@ -140,11 +140,12 @@ def _disagree(layout: Layout, loops: Layout) -> bool:
     return [axis for axis in loops if axis in layout] != [axis for axis in layout if axis in loops]
 
 
-def _is_piece(scatter: Tensor) -> bool:
-    """Say whether a scatter writes a slice, so that the order of its writes does not matter."""
+def _can_move(scatter: Tensor) -> bool:
+    """Say whether a scatter's values have the axes of its base, and the order of its writes does not matter."""
     view = scatter.attrs["view"]
-    same_rank = len(view.shape) == scatter.ndim and len(scatter.inputs) == 2
-    return same_rank and view.plain and view.offset.distinct(axes_of(view.shape))
+    if len(view.shape) != scatter.ndim or view.guard != ALWAYS:
+        return False
+    return scatter.attrs["mode"] == "add" or view.offset.distinct(axes_of(view.shape))
 
 
 @memoised
@@ -158,13 +159,20 @@ def _through(view: View, shape: Shape, layout: Layout) -> Layout:
     axes = axes_of(view.shape)
     offset = view.offset if layout == _row_major(shape) else composed(_laid_out(shape, layout), view)
     varying = [axis for axis in axes if axis in offset.axes or axis in view.guard.axes]
-    if all(axis in offset.axes for axis in varying) and all(call.kind == "div" for call in offset.calls()):
-        origin = dict.fromkeys(axes, ZERO)
-        start = offset.substitute(origin).constant
-        steps = {axis: offset.substitute({**origin, axis: number(1)}).constant - start for axis in varying}
-        if all(map(hint, steps.values())):
-            varying.sort(key=lambda axis: -abs(hint(steps[axis])))
+    steps = {axis: abs(hint(_step(offset, axis))) for axis in varying}
+    if all(steps.values()):
+        varying.sort(key=lambda axis: -steps[axis])
     return tuple(axis.number - len(axes) for axis in varying)
+
+
+def _step(offset: Index, axis: Axis) -> int:
+    """Guess how far one step along an axis moves an offset."""
+    if offset.affine or any(call.kind != "div" for call in offset.calls()):
+        # An index tensor counts as if it went up by one.
+        calls = [c for c in offset.terms if type(c) is IndexCall and any(axis in i.axes for i in c.arguments)]
+        return offset.terms.get(axis) or max((offset.terms[call] for call in calls), key=hint, default=0)
+    origin = dict.fromkeys(offset.axes, ZERO)
+    return offset.substitute({**origin, axis: number(1)}).constant - offset.substitute(origin).constant
 
 
 def _laid_out(shape: Shape, order: Sequence[int]) -> View:
@@ -178,9 +186,10 @@ def _computed_in(node: Tensor, layout: Layout) -> Tensor:
     shape = node.shape if node.op is SCATTER else broadcast_shapes(*(x.shape for x in node.inputs))
     rank, moved = len(shape), iter(layout)
     order = [rank + (next(moved) if axis in layout else axis) for axis in range(-rank, 0)]
-    inputs, attrs = tuple(_permuted(x, order) for x in node.inputs), dict(node.attrs)
+    operands = node.inputs[:2] if node.op is SCATTER else node.inputs  # index tensors stay as they are
+    inputs, attrs = tuple(_permuted(x, order) for x in operands), dict(node.attrs)
     if node.op is SCATTER:
-        axes = axes_of(attrs["view"].shape)
+        axes, inputs = axes_of(attrs["view"].shape), (*inputs, *node.inputs[2:])
         attrs["view"] = view_over([axes[k] for k in order], composed(_laid_out(shape, order), attrs["view"]))
     elif node.op.kind == "cumulative":
         attrs["axis"] = order.index(attrs["axis"] % rank)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
+from opweave.compiler.views import seen_through
 from opweave.graph.dynamic import hint
 from opweave.graph.indices import ALWAYS
 from opweave.graph.leaves import CONSTANT
@@ -23,6 +24,7 @@ _MAX_VIEWS = 5  # that an element is read through; each one can multiply the siz
 _REPEATED, _REPEATED_FOR_MEMORY = 7, 30
 _SMALL = 8  # times smaller than a tensor, a broadcast input costs nothing beside it
 _CACHED = 512 << 10  # bytes
+_OFTEN = 64  # reads of each element, beside which a copy costs nothing
 _CALL_COST = 16
 _OPERATORS_PER_COST = 5  # most run side by side, in the shadow of a load
 
@@ -89,12 +91,21 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
             padded = node.op is GATHER and node not in copied and node.attrs["view"].guard != ALWAYS
             if (
                 (padded and repeats[node] >= 4 and size > 1)
+                or (node.op is GATHER and repeats[node] >= _OFTEN and size > 1 and _regroups(node, stored))
                 or (computes and repeats[node] > 1 and (node in spread or not is_cheap(node)))
                 or len(work[node]) > MAX_INLINED
             ):
                 stored.add(node)
         if node in stored:
             streams[node], work[node] = (node,) if size > 1 else (), ()
+
+
+def _regroups(view: Tensor, stored: set[Tensor]) -> bool:
+    """Say whether a view's index divides, which would cut up the loops of its readers."""
+    offset, x = view.attrs["view"].offset, view.inputs[0]
+    if x.op is GATHER and x not in stored and len(x.inputs) == 1:
+        offset, _ = seen_through(x.attrs["view"], offset)
+    return any(call.kind == "div" for call in offset.calls())
 
 
 def _repeats(

@@ -6,6 +6,7 @@ over, or is computed again from residuals. The choice is a minimum cut, by the b
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -180,7 +181,12 @@ class _Costs:
         self.stored_early = self._stored(early, same) - results  # a result that may change is stored twice
         self.stored_late = self._stored(needed, same)
         self.constant: set[Tensor] = set()
+        self.streams: dict[Tensor, set[Tensor]] = {}  # the large tensors that computing it reads, up to two
         for node in needed:
+            self.streams[node] = {node}
+            if node.op.kind == "elementwise" or _is_view(node):
+                large = [x for x in _operands(node, same) if 8 * _elements(x) > _elements(node)]
+                self.streams[node] = set(itertools.islice({s for x in large for s in self.streams[x]}, 2))
             is_pure = node.op is not INPUT and not node.op.effectful
             if is_pure and self.constant.issuperset(_operands(node, same)):
                 self.constant.add(node)
@@ -216,7 +222,8 @@ class _Costs:
         if self.policy(node) is False or node.op.kind not in ("elementwise", "index map"):
             return math.inf
         passes = _ARITHMETIC if node.op.kind == "elementwise" else _GATHER
-        return (passes + _THROUGH_CACHE * (node in self.stored_late)) * _bytes(node)
+        storing = _THROUGH_CACHE if len(self.streams[node]) <= 1 else _WRITE + _READ
+        return (passes + storing * (node in self.stored_late)) * _bytes(node)
 
     def _repeats(self, node: Tensor) -> bool:
         """Say whether the policy has it computed again. What has effects, or may come of such, never is."""
@@ -225,9 +232,12 @@ class _Costs:
         return self.policy(node) is True
 
 
+def _elements(tensor: Tensor) -> int:
+    return math.prod(n if isinstance(n, int) else _TYPICAL_SIZE for n in tensor.shape or ())
+
+
 def _bytes(tensor: Tensor) -> float:
-    sizes = (n if isinstance(n, int) else _TYPICAL_SIZE for n in tensor.shape or ())
-    return float(tensor.itemsize * math.prod(sizes))
+    return float(tensor.itemsize * _elements(tensor))
 
 
 def _minimum_cut(

@@ -17,6 +17,7 @@ from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Code, Value, split_type, vector
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
+from opweave_cpu.target import target
 
 
 class Number(NamedTuple):
@@ -59,7 +60,13 @@ def lanes_of(value: Value) -> int:
 
 
 def spread(value: Value, lanes: int) -> Value:
-    return value if lanes_of(value) == lanes else value.shuffle(value, [0] * lanes)
+    if lanes_of(value) == lanes:
+        return value
+    if value.type == vector(1, "i1") and lanes >= 8 and target().cheap_masks:
+        # LLVM would double the bit with a dozen instructions on mask registers.
+        bits = value.lane(0).convert("sext", f"i{lanes}")
+        return value.code.emit(vector(lanes, "i1"), f"bitcast {bits} to {vector(lanes, 'i1')}")
+    return value.shuffle(value, [0] * lanes)
 
 
 def alike(values: Sequence[Value]) -> list[Value]:

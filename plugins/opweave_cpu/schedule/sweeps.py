@@ -31,6 +31,7 @@ class Cut(NamedTuple):
     tasks: int
     cycles: float
     nbytes: int
+    chained: bool = False  # some of its jobs pass rows to others
 
     @staticmethod
     def of(job: Job) -> Cut:
@@ -41,7 +42,7 @@ class Cut(NamedTuple):
     def least_parts(self) -> int:
         """What joining other jobs must not take away: a part for each CPU, and rows that fit the cache."""
         threads = machine_cpus() if self.cycles >= target().threaded else 1
-        return min(self.most_parts, max(threads, self.nbytes // (2 * cache_bytes())))
+        return min(self.most_parts, max(threads, self.nbytes // (2 * cache_bytes()) * self.chained))
 
     def joined(self, other: Cut) -> Cut | None:
         rows, tasks = gcd(self.rows, other.rows), max(self.tasks, other.tasks)
@@ -52,7 +53,7 @@ class Cut(NamedTuple):
             or {self.tasks, other.tasks} - {0, tasks}
         ):
             return None
-        return Cut(rows, most, tasks, self.cycles + other.cycles, self.nbytes + other.nbytes)
+        return Cut(rows, most, tasks, self.cycles + other.cycles, self.nbytes + other.nbytes, chained=True)
 
 
 class TaskRows(NamedTuple):

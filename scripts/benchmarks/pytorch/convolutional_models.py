@@ -12,9 +12,13 @@ def _classifier(family: str, batch: int, side: int, **options: Any) -> Problem:
     import transformers
 
     config = getattr(transformers, f"{family}Config")(num_labels=_CLASSES, **options)
-    config.problem_type = "single_label_classification"  # or the first call sets it, and all is compiled again
+    config.problem_type = (
+        "single_label_classification"  # or the first call sets it, and all is compiled again
+    )
     model = getattr(transformers, f"{family}ForImageClassification")(config)
     images = torch.randn(batch, 3, side, side)
+    # Without running statistics of its own, a random network's values would vanish in inference.
+    torch.optim.swa_utils.update_bn([torch.randn(2, 3, 96, 96)], model)
     return Problem(model, {"pixel_values": images}, torch.randint(_CLASSES, (batch,)))
 
 
