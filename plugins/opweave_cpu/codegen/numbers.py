@@ -15,9 +15,9 @@ import numpy as np
 from opweave.backend import computed_as, dtypes_of, is_bool, is_inexact, is_integer, part_count
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Code, Value, split_type, vector
+from opweave_cpu.target import target
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
-from opweave_cpu.target import target
 
 
 class Number(NamedTuple):

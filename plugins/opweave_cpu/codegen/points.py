@@ -8,6 +8,7 @@ from typing import Any, assert_never
 
 from opweave.backend import (
     ALWAYS,
+    Access,
     Apply,
     Axis,
     BadIndex,
@@ -66,6 +67,7 @@ _COPY = 12  # steps
 _INFINITY = "0x7FF0000000000000"
 _FAR_BYTES = threshold(4 << 20, small=1 << 10)  # of a table that is past the near caches
 _AHEAD, _AHEAD_BYTES = 16, 512  # rows; of each row
+_STREAM_AHEAD = 4096  # bytes
 TASK = -1  # the number of the axis that counts a sweep's tasks
 
 
@@ -229,6 +231,14 @@ class Points(Positions):
                 row = self.along.extent if self.along and access.offset.stride(self.along) == 1 else 1
                 later.prefetch(access, min(hint(row), _AHEAD_BYTES // access.buffer.dtype.itemsize))
 
+    def _fetch_stream(self, load: Load) -> None:
+        """Masked loads do not set off the processor's own prefetching, so a large buffer is asked for early."""
+        masked = self.mask is not None or load.guard != ALWAYS
+        streams = self.along is not None and load.offset.stride(self.along) == 1
+        if masked and streams and hint(load.buffer.nbytes) >= _FAR_BYTES // 4:
+            later = load.offset + _STREAM_AHEAD // load.buffer.dtype.itemsize
+            self.prefetch(Access(load.buffer, later), self.lanes)
+
     def advance(self) -> None:
         """Emit every step that has become possible."""
         for number, step in enumerate(self.nest.steps):
@@ -252,6 +262,7 @@ class Points(Positions):
             case IndexValue():
                 return Number(type, (self._index(step),))
             case Load():
+                self._fetch_stream(step)
                 return self.load(step.buffer, step.offset, step.guard)
             case Select():
                 inside, pairs = (

@@ -179,10 +179,13 @@ def _(
 def _(dy: Tensor, x: Tensor, mean: Tensor, inverse: Tensor, weight: Maybe, *rest: Any) -> list[Maybe]:
     *_, count, wanted = rest
     dy, x, groups = widened(dy), widened(x), _Groups(x, count)
-    inverse = groups.repeated(ow.astype(inverse, x.dtype))
-    deviations = x - _by_channel(groups.repeated(mean), x)
-    d_bias, d_weight = ow.sum(dy, groups.pixels), ow.sum(dy * deviations, groups.pixels) * inverse
-    shift, slope = (groups.repeated(groups.mean(_times(d, weight))) * inverse for d in (d_bias, d_weight))
-    dx = dy * _by_channel(_times(inverse, weight), x) - _by_channel(shift, x)
-    dx -= deviations * _by_channel(slope * inverse, x)
-    return _only(wanted, dx, ow.sum(d_weight, 0), ow.sum(d_bias, 0))
+    inverse, deviations = ow.astype(inverse, x.dtype), x - _by_channel(groups.repeated(mean), x)
+    sums, products = ow.sum(dy, groups.pixels), ow.sum(dy * deviations, groups.pixels)
+    shift, slope = (groups.mean(_times(each, weight)) * inverse for each in (sums, products))
+    shift, slope, inverse = map(groups.repeated, (shift, slope * inverse * inverse, inverse))
+    dx = (
+        dy * _by_channel(_times(inverse, weight), x)
+        - _by_channel(shift, x)
+        - deviations * _by_channel(slope, x)
+    )
+    return _only(wanted, dx, ow.sum(products * inverse, 0), ow.sum(sums, 0))
