@@ -12,7 +12,9 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
 import opweave as ow
+from opweave_jax.avals import is_key
 from opweave_jax.table import primitive
+from opweave_jax.trees import Keys
 
 Traced = ow.bridging.Traced
 
@@ -26,16 +28,32 @@ def bridged(function: Callable[..., Any]) -> Callable[..., Any]:
 
 class JaxFunction(ow.bridging.Bridge):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if any(map(_is_traced_key, jax.tree.leaves((args, kwargs)))):
+            args, kwargs = jax.tree.map(_as_key_data, (args, kwargs))
         # The function may use JAX itself, as one from `ow.from_jax` does, and that is no part of this trace.
         with jax.core.eval_context():
             traced, arrays, nesting = self.prepared(args, kwargs)
-        return nesting.fill(_bind(traced, *map(jax.numpy.asarray, arrays)))
+        results = nesting.fill(_bind(traced, *map(jax.numpy.asarray, arrays)))
+        has_keys = any(isinstance(leaf, Keys) for leaf in jax.tree.leaves(results))
+        return jax.tree.map(_as_keys, results) if has_keys else results
 
     def is_array(self, leaf: Any) -> bool:
         return isinstance(leaf, jax.Array | np.ndarray)
 
     def dtype_of(self, array: Any) -> np.dtype:
         return _canonical(array.dtype)
+
+
+def _is_traced_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.core.Tracer) and is_key(leaf.dtype)
+
+
+def _as_key_data(leaf: Any) -> Any:
+    return Keys(jax.random.key_data(leaf), leaf.dtype) if _is_traced_key(leaf) else leaf
+
+
+def _as_keys(leaf: Any) -> Any:
+    return jax.random.wrap_key_data(leaf.data, impl=leaf.dtype._impl) if isinstance(leaf, Keys) else leaf
 
 
 def _canonical(dtype: Any) -> np.dtype:

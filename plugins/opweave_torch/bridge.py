@@ -168,14 +168,14 @@ class _Apply(torch.autograd.Function):
             return (None,) * len(context.needs_input_grad)
         # PyTorch's complex gradients are the conjugates of ours.
         given, tensors = (upstream[n].conj() for n in targets), context.saved_tensors
-        found = _Apply.apply(context.traced.backward(sources, targets), *tensors, *given)
+        found = _derivative(context.traced.backward(sources, targets), *tensors, *given)
         gradients = dict(zip(sources, (gradient.conj() for gradient in found), strict=True))
         return None, *map(gradients.get, range(len(tensors)))
 
     @staticmethod
     def jvp(context: Any, _traced: None, *tangents: Any) -> tuple[Any, ...]:
         traced, given = context.traced, {n: t for n, t in enumerate(tangents) if t is not None}
-        found = _Apply.apply(traced.forward(tuple(given)), *context.saved_tensors, *given.values())
+        found = _derivative(traced.forward(tuple(given)), *context.saved_tensors, *given.values())
         return tuple(map(dict(zip(traced.inexact, found, strict=True)).get, range(context.results)))
 
     @staticmethod
@@ -183,6 +183,17 @@ class _Apply(torch.autograd.Function):
         mapped = {n: tensors[n].movedim(axis, 0) for n, axis in enumerate(axes[1:]) if axis is not None}
         results = _Apply.apply(traced.batched(tuple(mapped)), *(dict(enumerate(tensors)) | mapped).values())
         return results, (0,) * len(results)
+
+
+def _derivative(traced: Traced, *tensors: Any) -> Any:
+    """`is_grads_batched=True` and `vectorize=True` use PyTorch's older vmap, which asks for no rule."""
+    mapped = tuple(n for n, x in enumerate(tensors) if torch._C._functorch.is_legacy_batchedtensor(x))
+    if not mapped:
+        return _Apply.apply(traced, *tensors)
+    level = torch._C._vmapmode_increment_nesting() - 1
+    torch._C._vmapmode_decrement_nesting()
+    whole = (torch._remove_batch_dim(x, level, 0, 0) if n in mapped else x for n, x in enumerate(tensors))
+    return [torch._add_batch_dim(y, 0, level) for y in _Apply.apply(traced.batched(mapped), *whole)]
 
 
 def _differentiable(tensors: list[Any], graph: str) -> list[Any]:

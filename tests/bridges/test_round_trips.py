@@ -114,3 +114,16 @@ def test_from_jax_under_to_jax(jit):
     ):
         found, wanted = wrap(transform(twin))(*arguments), jax.jit(transform(loss))(*arguments)
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, strict=True), found, wanted)
+
+
+def test_keys_pass_both_ways():
+    jax = pytest.importorskip("jax")
+
+    def noisy(key, x):
+        first, second = jax.random.split(key)
+        return x * jax.random.uniform(first, x.shape), second
+
+    twin, key = ow.to_jax(ow.from_jax(noisy)), jax.random.key(1)
+    for found, following in (twin(key, X), jax.jit(twin)(key, X)):
+        np.testing.assert_allclose(found, noisy(key, X)[0], 1e-6)
+        assert following == noisy(key, X)[1]

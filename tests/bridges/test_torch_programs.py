@@ -226,3 +226,30 @@ def test_vmap_is_one_call(outer, calls):
         calls.clear()
         same(transform(ow.to_torch(smoothed))(x, w), transform(their_smoothed)(x, w))
         assert len(calls) == count
+
+
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+def test_vectorized_jacobians(strategy):
+    arguments = rows(3), rows(3)
+    found = torch.autograd.functional.jacobian(
+        ow.to_torch(smoothed), arguments, vectorize=True, strategy=strategy
+    )
+    same(found, torch.autograd.functional.jacobian(their_smoothed, arguments))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_nestings_of_transforms(seed):
+    rng = np.random.default_rng(seed)
+    functions, shapes = [ow.to_torch(smoothed), their_smoothed], [[4, 3], [3, 2]]
+    for _ in range(3):
+        if rng.random() < 0.4:
+            which = int(rng.integers(2))
+            functions = [torch.func.grad(lambda *xs, f=f: f(*xs).sin().sum(), which) for f in functions]
+            continue
+        axes = [int(rng.integers(len(shape) + 1)) for shape in shapes]
+        axes = tuple(None if n == skipped else a for skipped in [rng.integers(3)] for n, a in enumerate(axes))
+        size, place = int(rng.integers(1, 4)), int(rng.integers(2))
+        shapes = [s if a is None else [*s[:a], size, *s[a:]] for s, a in zip(shapes, axes, strict=True)]
+        functions = [torch.vmap(f, axes, place) for f in functions]
+    arguments = [torch.tensor(rng.normal(size=shape)) for shape in shapes]
+    same(*[f(*arguments) for f in functions])

@@ -115,3 +115,12 @@ def test_run_script_leaves_the_process_as_it_was(script, tmp_path):
 )
 def test_durations(seconds, text):
     assert duration(seconds) == text
+
+
+@pytest.mark.slow
+def test_check_numerics_stops_a_script_and_a_saved_function(opweave, script):
+    source = "import opweave as ow\nx = ow.input('x', (), default=-1.0)\nf = ow.compile([x], ow.sqrt(x))\n"
+    name = script(source + "ow.save(f, 'f.safetensors')\nf()\nprint('survived')")
+    for done in (opweave("run", "--check-numerics", target) for target in (name, "f.safetensors")):
+        assert (done.returncode, done.stdout) == (1, "")
+        assert "sqrt gives nan: sqrt(-1), at script.py:3" in done.stderr

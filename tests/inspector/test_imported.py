@@ -204,13 +204,17 @@ def test_the_two_passes_of_the_backend_are_one_graph(torch, catalog):
     assert subject.profile(Prober()).rows
 
 
-@slow
-def test_an_infinite_residual_is_no_fault(torch, catalog):
-    def bounded(x):
-        return torch.atan(x @ x + torch.log(torch.zeros(3)))
-
-    torch.compile(bounded, backend="opweave")(torch.ones(3, 3, requires_grad=True)).sum().backward()
-    assert [subject.summary().problem for subject in catalog.subjects()] == [None]
+def test_an_infinite_residual_is_no_fault(catalog):
+    x, saved, dy = (ow.input(name, (2,)) for name in ("x", "saved", "dy"))
+    forward = ow.compile([x], [ow.atan(residual := ow.log(x)), residual], name="step")
+    backward = ow.compile([saved, dy], dy / (1 + saved * saved))
+    backward.handover = ow.importing.handover(forward, {saved: residual}, [1])
+    backward(forward([0, 1])[1], [1, 1])
+    (subject,) = catalog.subjects()
+    assert (subject.name, subject.summary().problem) == ("step", None)
+    assert subject.outline.graph.panes.keys() == {"forward", "gradient1"}
+    forward([0, -1])
+    assert "log(-1)" in subject.summary().problem
 
 
 @slow

@@ -158,3 +158,22 @@ def test_an_exported_page_works_from_a_file(page, expect, box, press, model, odd
     assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [
         (tmp_path / "graph.html").as_uri()
     ]
+
+
+def test_two_passes_are_one_graph_with_a_library_line(page, expect, box):
+    x, saved, dy = (ow.input(name, (2,)) for name in ("x", "saved", "dy"))
+    with ow.source_among([("/site-packages/layers.py", 7), (__file__, 1)]):
+        y = ow.exp(x)
+    with ow.gradient_of(y):
+        dx = dy * saved
+    with ow.inspect() as inspector:
+        forward = ow.compile([x], y)
+        page.goto(inspector.url)
+        expect(box("exp")).to_be_visible()
+        backward = ow.compile([saved, dy], dx)  # as a backend may, only when it is first needed
+        backward.handover = ow.importing.handover(forward, {saved: y}, ())
+        backward(forward([1, 2]), [1, 1])
+        box("∇ exp").click()
+        expect(page.locator("[data-mark=counterpart] .title")).to_have_text("exp")
+        box("exp").click()
+        expect(page.locator("#panel .place")).to_have_text(["test_panels.py:1", "layers.py:7"])
