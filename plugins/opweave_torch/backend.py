@@ -21,7 +21,14 @@ from opweave_torch.corrections import eager_semantics
 from opweave_torch.dtypes import require_supported
 from opweave_torch.errors import UnsupportedError
 from opweave_torch.fallback import Fallback, report
-from opweave_torch.origins import Origin, function_name, input_names, name_placeholders, origin_of
+from opweave_torch.origins import (
+    Origin,
+    function_name,
+    input_names,
+    name_placeholders,
+    origin_of,
+    place_sums_of_gradients,
+)
 from opweave_torch.partition import Options, Partition
 
 
@@ -43,7 +50,7 @@ def backend(
     try:
         for node in module.graph.nodes:
             _require_supported(node)
-        return _compiled(module, examples, function_name(module) or str(origin), chosen)
+        return _compiled(module, examples, function_name() or str(origin), chosen)
     except UnsupportedError as error:
         if not chosen.fallback:
             raise
@@ -71,6 +78,7 @@ def _compiled(module: Any, examples: Sequence[Any], name: str, options: Options)
         if not inputs:  # the graph of a `nested_compile_region`, which comes again as a part of the whole
             return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **hints)
         name_placeholders(joint.graph, names)
+        place_sums_of_gradients(joint.graph)
         weights = set(hints.get("static_lifetime_input_indices") or ())
         forward, backward = Partition(joint, name, options, num_fwd_outputs).for_training(weights)
         backwards.append(backward)

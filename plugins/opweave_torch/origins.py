@@ -22,6 +22,7 @@ _ROOT = re.compile(r"\b[LG](?=\[')")
 _STEP = re.compile(r"'([^']*)'|\[(\d+)\]|(?:^|\.)([^.\[\]()',]+)")
 _HOLDERS = frozenset({"_modules", "_parameters", "_buffers", "_orig_mod", "__self__", "__dict__"})
 _UNNAMED_ROOTS = re.compile(r"self|fn|kwargs|__import_\w+")
+_ORIGIN_KEYS = ("seq_nr", "stack_trace", "fwd_nn_module_stack")
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(\w+)_at_(\d+)")
 
 
@@ -88,9 +89,13 @@ def input_names(module: torch.fx.GraphModule) -> list[str | None]:
     """Return the user's name for each input that AOTAutograd makes of a graph of Dynamo's."""
     held = [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
     names: list[str | None] = [name for name, _ in held]
+    wrapped = _wrapped_module()
     for node in module.graph.find_nodes(op="placeholder"):
         path = getattr(getattr(node.meta.get("grapharg"), "source", None), "name", "")
-        names.append(".".join(_steps(path() if callable(path) else path)) or None)
+        steps = _steps(path() if callable(path) else path)
+        if wrapped is not None and steps[:1] == ("args",) and steps[1:] and steps[1].isdigit():
+            steps = (*ow.importing.names_at(wrapped.forward, [(0, int(steps[1]))]), *steps[2:])
+        names.append(".".join(steps) or None)
     return names
 
 
@@ -104,21 +109,35 @@ def name_placeholders(graph: torch.fx.Graph, names: list[str | None]) -> None:
             node.meta["name"] = names[described.idx] or node.name
 
 
-def function_name(module: torch.fx.GraphModule) -> str | None:
+def place_sums_of_gradients(graph: torch.fx.Graph) -> None:
+    """Autograd adds up a tensor's gradients outside any rule. Put each sum with the term that came last."""
+    for node in graph.nodes:
+        if node.meta.get("is_gradient_acc") and node.all_input_nodes:
+            last = max(node.all_input_nodes).meta
+            node.meta.update({key: last[key] for key in _ORIGIN_KEYS if key in last})
+
+
+def function_name() -> str | None:
     """Return the name of the function that Dynamo is compiling, or of the one behind a library's wrapper."""
-    codes = torch._guards.TracingContext.get_traced_code() or []
-    if not codes:
+    if (wrapped := _wrapped_module()) is not None:
+        return f"{type(wrapped).__name__}.forward"
+    if (frame := _traced_frame()) is None:
         return None
-    code = codes[0]
-    if "<locals>" in code.co_qualname and "-packages" in code.co_filename:
-        code = next((c for c in codes if c.co_name == "forward"), code)
-    if code.co_filename.startswith(_TORCH) and (name := _outermost_module(module)):
-        return f"{name}.forward"
-    if resumed := _RESUMED.fullmatch(code.co_name):
+    if resumed := _RESUMED.fullmatch(frame.f_code.co_name):
         return f"{resumed[1]} from line {resumed[2]}"
-    return code.co_qualname.rpartition("<locals>.")[2]
+    return frame.f_code.co_qualname.rpartition("<locals>.")[2]
 
 
-def _outermost_module(module: torch.fx.GraphModule) -> str | None:
-    stacks = (node.meta.get("nn_module_stack", {}).values() for node in module.graph.nodes)
-    return next((getattr(kind, "__name__", None) for stack in stacks for _, kind in stack), None)
+def _wrapped_module() -> torch.nn.Module | None:
+    """Return the module whose `forward` the traced function hands its `*args` to."""
+    frame = _traced_frame()
+    if frame is None or "<locals>" not in frame.f_code.co_qualname or "args" not in frame.f_locals:
+        return None
+    found = frame.f_locals.get("self", frame.f_locals.get("fn"))
+    return found if isinstance(found, torch.nn.Module) else None
+
+
+def _traced_frame() -> Any:
+    with contextlib.suppress(AttributeError):  # the backend was not called by Dynamo
+        return torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
+    return None

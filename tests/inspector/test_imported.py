@@ -218,6 +218,24 @@ def test_an_infinite_residual_is_no_fault(catalog):
 
 
 @slow
+def test_a_model_from_transformers(torch, catalog):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "vocab_size": 9}
+    model = transformers.BertModel(transformers.BertConfig(num_hidden_layers=1, **sizes)).eval()
+    compiled, tokens = torch.compile(model, backend="opweave"), torch.tensor([[1, 2, 3]])
+    compiled(tokens).pooler_output.sum().backward()
+    (subject,) = catalog.subjects()
+    graph = subject.outline.graph
+    assert subject.name == "BertModel.forward"
+    assert {"input_ids", "pooler.dense.weight"} <= {x.label for x in subject.function().inputs}
+    query = next(node for node in ops(graph, "forward") if node.scope[-1:] == ("query",) and node.rank == 0)
+    assert query.scope == ("encoder", "layer", "0", "attention", "self", "query")
+    assert text_at(query.tensor.info.source) == "compiled(tokens).pooler_output.sum().backward()"
+    assert "self.query(" in linecache.getline(*query.tensor.info.source.inner)
+    assert all(node.scope for node in ops(graph, "gradient1"))
+
+
+@slow
 def test_from_torch_has_the_module_tree(torch, catalog):
     imported = ow.from_torch(network(torch), (torch.ones(3, 2, 5),))
     loss = ow.sum(imported(x := ow.input("x", (3, 2, 5))))
