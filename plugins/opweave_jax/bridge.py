@@ -78,7 +78,7 @@ def _varying(array: Any, axes: tuple[Any, ...]) -> Any:
         return array
     if hasattr(jax.lax, "pcast"):
         return jax.lax.pcast(array, axes, to="varying")
-    return jax.lax.pvary(array, axes)  # type: ignore[attr-defined]
+    return jax.lax.pvary(array, axes)
 
 
 def _run(traced: Traced, *arrays: Any) -> list[np.ndarray]:

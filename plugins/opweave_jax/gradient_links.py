@@ -22,6 +22,8 @@ import opweave as ow
 from opweave_jax.sources import site_of, transforms_of
 
 Tensors = Sequence[ow.Tensor]
+_MOST_PRIMITIVES = 12  # that one function of `jax.numpy` is taken to use
+_WEIGHTS = {"while": 2, "scan": 2, "dot_general": 1, "conv_general_dilated": 1}
 
 
 class _Place(NamedTuple):
@@ -29,8 +31,7 @@ class _Place(NamedTuple):
     calls: tuple[Any, ...] = ()  # its own, or else those of the nearest equation around it that has some
 
     def holds(self, other: _Place) -> bool:
-        below = bool(self.calls) and other.calls[-len(self.calls) :] == self.calls
-        return below and other.scopes[: len(self.scopes)] == self.scopes
+        return bool(self.calls) and other.calls[-len(self.calls) :] == self.calls
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class _Step:
         return self.primitive not in ad.primitive_transposes or self.primitive.name == "div"
 
 
+def _weight(step: _Step) -> tuple[int, bool]:
+    return _WEIGHTS.get(step.primitive.name, 0), any(ow.dtypes.is_inexact(y.dtype) for y in step.results)
+
+
 class _History:
     """The steps of one order of derivative."""
 
@@ -59,18 +64,20 @@ class _History:
         self.steps: list[_Step] = []
         self.owners: dict[ow.Tensor, _Step] = {}  # of the tensors that tell whose gradient reads them
         self._by_place: dict[_Place, list[_Step]] = defaultdict(list)
-        self._custom: dict[tuple[_Place, int], _Step | None] = {}
+        self._primitives: dict[tuple[Any, ...], set[Any]] = defaultdict(set)  # by calls
+        self._heaviest: dict[Any, _Step | None] = {}
         self._reached = 0  # the number of the step that the backward pass has come to
 
     def add(self, place: _Place, primitive: Any, operands: Tensors, results: Tensors) -> None:
         self.steps.append(step := _Step(len(self.steps), place, primitive, operands, results))
         self._by_place[place].append(step)
+        self._primitives[place.calls].add(primitive)
         self._reached = step.number
         if step.has_residuals:
             self.owners[results[0]] = step
 
     def forward_of(self, place: _Place, primitive: Any, operands: Tensors) -> _Step | None:
-        if place not in self._by_place:
+        if place not in self._by_place or self.is_opaque(place):
             return None
         for owner in filter(None, map(self.owners.get, operands)):
             if owner.place == place and owner.primitive is not primitive:
@@ -80,14 +87,17 @@ class _History:
         self._reached = call[-1].number
         return next((step for step in reversed(call) if step.primitive is primitive), call[-1])
 
-    def custom_forward_of(self, place: _Place) -> _Step | None:
+    def is_opaque(self, place: _Place) -> bool:
+        """Say whether a whole program has this one site, as when a library evaluates a jaxpr of its own."""
+        return len(self._primitives.get(place.calls, ())) > _MOST_PRIMITIVES
+
+    def heaviest_below(self, place: _Place) -> _Step | None:
         """A `custom_vjp` rule has the site of the function's call, below which lie all the forward steps."""
-        if (key := (place, self._reached)) not in self._custom:
+        if (key := (place.calls, self._reached)) not in self._heaviest:
             below = [step for step in self.steps if place.holds(step.place)]
-            call = self._latest_call(below) if below else ()
-            results = [y for step in call for y in step.results]
-            self._custom[key] = _Step(-1, place, None, call[0].operands, results) if call else None
-        return self._custom[key]
+            ahead = [step for step in below if step.number <= self._reached] or below
+            self._heaviest[key] = max(reversed(ahead), key=_weight, default=None)
+        return self._heaviest[key]
 
     def _latest_call(self, steps: Sequence[_Step]) -> Sequence[_Step]:
         """Return the last steps in a row that the backward pass has not left behind."""
@@ -139,10 +149,11 @@ class Places:
         residuals = [variable not in self._read_forward for variable in equation.outvars]
         own, owner = outer.histories[order], None
         if order:
-            owner = outer.histories[order - 1].forward_of(place, equation.primitive, operands)
-            if owner is None and order > outer.order:
-                owner = outer.histories[order - 1].custom_forward_of(place)
-        elif differentiated and all(residuals):
+            earlier = outer.histories[order - 1]
+            owner = earlier.forward_of(place, equation.primitive, operands)
+            if owner is None and (order > outer.order or earlier.is_opaque(place)):
+                owner = earlier.heaviest_below(place)
+        elif differentiated and all(residuals) and not own.is_opaque(place):
             owner = own.owner_of_residual(place, equation)
         residuals *= equation.primitive.name == "jit"
         token = _enclosing.set(_Enclosing(outer.histories, place, order, differentiated, residuals))

@@ -66,7 +66,8 @@ def _plain_builtins() -> AbstractContextManager[Any]:
     """`torch.export` replaces `max` and `min`, which opweave's formulas of sizes know by their identity."""
     if type(max) is not functools.partial:
         return nullcontext()
-    return mock.patch.multiple(builtins, max=max.keywords["real_callable"], min=min.keywords["real_callable"])
+    real = {name: getattr(builtins, name).keywords["real_callable"] for name in ("max", "min")}
+    return mock.patch.multiple(builtins, **real)
 
 
 def _same(leaf: Any) -> Any:

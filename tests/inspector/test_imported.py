@@ -12,6 +12,7 @@ import opweave as ow
 from opweave_inspector.catalog import Catalog
 from opweave_inspector.measures.probes import Prober
 from opweave_inspector.view.details import excerpt
+from opweave_inspector.view.wording import attributes_of
 
 slow = pytest.mark.slow
 
@@ -149,6 +150,26 @@ def test_a_line_of_a_jax_library_stands_beside_the_users(jax, catalog):
     place = ops(catalog.subjects()[-1].outline.graph, "forward")[0].tensor.info
     assert (place.scope, text_at(place.source)) == (("head",), 'return layer.apply({"params": params}, x)')
     assert "dot_general(" in linecache.getline(*place.source.inner)
+
+
+@slow
+def test_the_gradient_of_a_diffrax_solve_belongs_to_its_loop(jax, catalog):
+    diffrax = pytest.importorskip("diffrax")
+
+    def loss(rate):
+        term = diffrax.ODETerm(lambda t, y, _: -rate * y)
+        return diffrax.diffeqsolve(term, diffrax.Euler(), 0.0, 1.0, 0.25, 1.0, max_steps=4).ys[0]
+
+    step = ow.compile([rate := ow.input("rate", ())], ow.from_jax(jax.value_and_grad(loss))(rate))
+    graph = catalog.subjects()[-1].outline.graph
+    assert graph.node_of[step.inputs[0]].title == "rate"
+    (loop,) = [node for node in ops(graph, "forward") if node.title == "while_loop"]
+    assert loop.scope[0] == "diffeqsolve"
+    assert text_at(loop.tensor.info.source).startswith("return diffrax.diffeqsolve(")
+    assert "diffrax" in loop.tensor.info.source.inner.file
+    assert "test_imported.py" in dict(attributes_of(loop.tensor))["lines inside"]
+    inner = [node for node in ops(graph, "gradient1") if "checkpointed-bwd" in node.scope]
+    assert {graph.node_of[node.forward] for node in inner} == {loop}
 
 
 def network(torch):

@@ -145,7 +145,8 @@ class Bridge:
         return trace
 
     def _with_names(self, given: list[Any], tree: Tree) -> _Trace:
-        token = taken_to_differ.set(pairs := [])
+        pairs: list[tuple[Any, Any]] = []
+        token = taken_to_differ.set(pairs)
         try:
             trace = self._new_trace(given, tree)
         except Exception:  # if the fault is the function's own, a trace with plain sizes raises it again

@@ -82,7 +82,7 @@ class Outline:
         return [
             known.setdefault(
                 (
-                    node.title if node.role == "op" else node.role,
+                    node.role if node.scope and node.role != "op" else node.title,
                     node.gives[-1].shape if node.gives else None,
                 ),
                 len(known),

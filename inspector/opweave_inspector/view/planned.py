@@ -7,6 +7,7 @@ import numpy as np
 
 from opweave import Kernel, Memory
 from opweave_inspector.view.graph import FORWARD, Buffer, Graph, Node, rank_of
+from opweave_inspector.view.ordering import beside_their_ops
 
 TRANSFER = "transfer"
 
@@ -60,7 +61,8 @@ def read_plan(
         for position, buffers in sorted(results.items())
     ]
     # In the order of the written graph, so that a scope's kernels stand together.
-    graph = Graph([*fed, *(nodes[n] for n in np.argsort(places, kind="stable")), *ends], noun="kernel")
+    ordered = [*fed, *(nodes[n] for n in np.argsort(places, kind="stable")), *ends]
+    graph = Graph(beside_their_ops(ordered), noun="kernel")
     kernel_of = {number: node for node, numbers in zip(nodes, members, strict=True) for number in numbers}
     kernel_of |= {numbers[0]: node for node, numbers in zip(nodes, members, strict=True) if numbers}
     for node, place in zip(nodes, places, strict=True):
