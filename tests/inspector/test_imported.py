@@ -61,6 +61,12 @@ def test_a_source_among_frames():
     assert (shown.place, shown.inner.place) == ("train.py:4", "layers.py:7")
 
 
+def test_the_inputs_of_a_jitted_function_have_its_parameters_names(catalog):
+    step = ow.jit(ow.grad(lambda params, *rest, gain: ow.sum(params["w"][0] * rest[0] * gain)))
+    step({"w": [np.ones(2)]}, np.ones(2), gain=np.ones(2))
+    assert [x.name for x in catalog.subjects()[-1].function().inputs] == ["params.w[0]", "argument 1", "gain"]
+
+
 def test_fed_weights_lie_in_their_layers(catalog):
     weights = [ow.input(f"params.layer{n}.w", (2,)) for n in range(9)]
     y = x = ow.input("x", (2,))

@@ -28,6 +28,7 @@ from opweave.graph.weak import WIDE, RangeCheck, Weak, WeakArray, WideArray, is_
 from opweave.kinds.op import DECLARED
 from opweave.kinds.snapshot import Snapshot
 from opweave.registry import HOST_DEVICE
+from opweave.transforms.argument_names import argument_names
 from opweave.transforms.ranges import Ranges
 from opweave.transforms.records import Records, Setting, may_hold_settings, unchanged, with_identity
 from opweave.transforms.shapes import Guard, Shapes, ShapeTrace, may_hide_sizes
@@ -83,7 +84,7 @@ class Jitted:
         self._shares_traces = device == HOST_DEVICE  # among shapes
         self._shapes: dict[Any, Shapes] = {}  # by all else about the arguments, the last used last
         self._records = Records()
-        self._input_names: dict[int, str] = {}  # by the positions of the leaves
+        self._input_names: list[str] = []  # for the leaves, if the function's parameters do not tell
         self._inlines = False  # even on constant tensors it has to become a part of their graph
         self._snapshot = Snapshot()  # ops read the same globals in every trace
         self._last_objects: Any = None  # their state in the last trace
@@ -259,16 +260,14 @@ class Jitted:
         self, leaves: list[Any], tree: Tree, read: dict[Variable, int], sizes: ShapeTrace | None
     ) -> tuple[Callable[..., Any], Ranges | None, bool, Guard | None]:
         shape_for: Any = sizes.shape_for if sizes else np.shape
-        declared = set(DECLARED)
+        declared, names = set(DECLARED), self._input_names or argument_names(self._function, tree)
         given: dict[Tensor, np.ndarray] = {}
         checks: list[RangeCheck] = []
         token, read_token = range_checks.set(checks), read_out.set(read)
         try:
             with tracing() as effects:
                 args, kwargs = tree.fill(
-                    stand_in(leaf, self._input_names.get(number, f"argument {number}"), given, shape_for)
-                    if _is_fed(leaf)
-                    else _unwrapped(leaf)
+                    stand_in(leaf, names[number], given, shape_for) if _is_fed(leaf) else _unwrapped(leaf)
                     for number, leaf in enumerate(leaves)
                 )
                 whole = {id(_unwrapped(leaf)) for leaf in leaves}
@@ -329,7 +328,7 @@ def compiled_for(
 ) -> Callable[..., Any]:
     """Return what `ow.jit(function)` runs for arrays like these, with no look-up before, and named inputs."""
     jitted = Jitted(function, (), (), HOST_DEVICE)
-    jitted._input_names = dict(enumerate(names))
+    jitted._input_names = list(names)
     return jitted._traced(*flatten_all((list(arrays), {}))).run
 
 
