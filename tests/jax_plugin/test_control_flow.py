@@ -56,7 +56,9 @@ def sharded(x):
 
 
 def by_platform(x):
-    return lax.platform_dependent(x, tpu=lambda v: v.astype("bfloat16").sum(dtype=v.dtype), cpu=lambda v: v @ v)
+    return lax.platform_dependent(
+        x, tpu=lambda v: v.astype("bfloat16").sum(dtype=v.dtype), cpu=lambda v: v @ v
+    )
 
 
 def newton(a):

@@ -73,7 +73,9 @@ def test_other_adjoints(dfx, adjoint, transform):
 
 
 def test_a_stiff_solve(dfx):
-    checks.check(lambda rates: solve(dfx, rates, dfx.Kvaerno5(), max_steps=512).ys, RATES * [1, 30, 1], rtol=1e-6)
+    checks.check(
+        lambda rates: solve(dfx, rates, dfx.Kvaerno5(), max_steps=512).ys, RATES * [1, 30, 1], rtol=1e-6
+    )
 
 
 def test_an_event(dfx):
@@ -88,7 +90,7 @@ def test_an_event(dfx):
 
 
 def test_a_solve_that_takes_too_many_steps_raises(dfx):
-    with pytest.raises(RuntimeError, match="maximum number of solver steps.* at test_libraries.py"):
+    with pytest.raises(RuntimeError, match=r"maximum number of solver steps.* at test_libraries.py"):
         ow.from_jax(lambda rates: solve(dfx, rates, max_steps=2).ys)(RATES)
 
 
