@@ -48,7 +48,7 @@ class BackwardPasses:
                 passes[missing] = self._compiled(missing)
             return passes[missing](*arguments)
 
-        return run
+        return torch.compiler.disable(run)  # compiled autograd would trace into it
 
     def _accumulated(self) -> list[Any]:
         """Return the gradients that autograd adds up, where a tensor has several uses."""

@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
 import opweave as ow
 from opweave import Tensor
-from opweave_torch.dtypes import numpy_dtype
+from opweave_torch.dtypes import numpy_dtype, torch_dtype
 from opweave_torch.errors import UnsupportedError
+from opweave_torch.fallback import Fallback, in_pytorch, report
+from opweave_torch.origins import origin_of
 from opweave_torch.table import Call, current_call
 
 # PyTorch has checked the call, so any of these means that opweave cannot do it.
@@ -125,10 +128,21 @@ def _when_fed(xs: Sequence[Tensor], key: Tensor | None = None, *, sizes: Any, wa
     args, kwargs, expected = _unpacked(xs, sizes, waiting)
     keys = (ow.random.fold_in(key, n) for n in range(2**31))
     call = replace(waiting.call, expected=expected, new_key=keys.__next__)
-    pairs = zip(
-        *map(pytree.tree_leaves, (_run(waiting.converter, call, args, kwargs), expected)), strict=True
-    )
+    try:
+        found = _run(waiting.converter, call, args, kwargs)
+    except _REFUSALS as error:
+        found = _left_to_pytorch(call, (args, kwargs), error)
+    pairs = zip(pytree.tree_leaves(found), pytree.tree_leaves(expected), strict=True)
     return [ow.zeros(spec.shape, spec.dtype) if y is None else y for y, spec in pairs if spec]
+
+
+def _left_to_pytorch(call: Call, arguments: Any, error: Exception) -> Any:
+    fallback = Fallback(str(call.node.target), str(error), origin_of(call.node))
+    if call.interpreter.strict:
+        raise UnsupportedError(f"{fallback.name}: {error}, at {fallback.origin}") from error
+    report(fallback)
+    arguments = pytree.tree_map_only(np.dtype, torch_dtype, arguments)
+    return in_pytorch(call.node, arguments, arguments, call.expected)[0]
 
 
 @_when_fed.shape

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -68,7 +69,8 @@ class HostCall:
     target: Any
     leaves: tuple[Any, ...]
     nesting: Any
-    dtypes: tuple[np.dtype, ...]  # of the results
+    places: tuple[int, ...]  # of the results that are read
+    dtypes: tuple[np.dtype, ...]
 
     def __repr__(self) -> str:
         return str(self.target)
@@ -78,9 +80,10 @@ class HostCall:
         leaves = [_operand(next(given), x.order) if isinstance(x, _Operand) else x for x in self.leaves]
         args, kwargs = pytree.tree_unflatten(leaves, self.nesting)
         with torch.no_grad():
-            found = [y for y in pytree.tree_leaves(self.target(*args, **kwargs)) if y is not None]
-        results = [y.numpy(force=True) if isinstance(y, torch.Tensor) else np.asarray(y) for y in found]
-        return results or [np.zeros((), bool)]
+            found = pytree.tree_leaves(self.target(*args, **kwargs))
+        read = (found[place] for place in self.places)
+        arrays = [y.numpy(force=True) if isinstance(y, torch.Tensor) else np.asarray(y) for y in read]
+        return arrays or [np.ones((), bool)]
 
 
 def _operand(array: np.ndarray, order: tuple[int, ...] | None) -> Any:
@@ -109,24 +112,36 @@ def _host_op(name: str, *, effectful: bool) -> Any:
 _PURE, _EFFECTFUL = _host_op("pytorch", effectful=False), _host_op("pytorch_effect", effectful=True)
 
 
-def in_pytorch(node: Any, args: Any, kwargs: Any, specs: Sequence[ow.Spec]) -> list[Tensor]:
-    """Return tensors for the results of a call that PyTorch makes. A call without any gives one bool."""
-    leaves, nesting = pytree.tree_flatten((args, kwargs))
-    fakes = pytree.tree_leaves(torch.fx.map_arg((node.args, node.kwargs), lambda x: x.meta.get("val", x)))
+def in_pytorch(node: Any, arguments: Any, fakes: Any, expected: Any) -> tuple[Any, list[Tensor]]:
+    """Return the results of a call that PyTorch makes, nested as `expected`, and the tensors of its effects.
+
+    `fakes` is nested as the arguments, and tells the layouts of tensors. A number there marks a number.
+    """
+    leaves, nesting = pytree.tree_flatten(arguments)
     operands = []
-    for position, (leaf, fake) in enumerate(zip(leaves, fakes, strict=True)):
-        if isinstance(leaf, Tensor | ow.Size):
-            operands.append(ow.constant(leaf, "int64") if isinstance(leaf, ow.Size) else leaf)
-            leaves[position] = _Operand(memory_order(fake) if isinstance(fake, torch.Tensor) else None)
-    tags = getattr(node.target, "tags", None)
-    pure = specs and tags is not None and torch.Tag.nondeterministic_seeded not in tags
-    pure = pure and not node.meta.get("effectful")
-    specs = specs or [ow.Spec((), bool)]
-    return list(
-        (_PURE if pure and node.target.namespace in ("aten", "prims") else _EFFECTFUL)(
-            operands,
-            [ow.zeros((0, *(1 if n is None else n for n in spec.shape)), bool) for spec in specs],
-            HostCall(node.target, tuple(leaves), nesting, tuple(spec.dtype for spec in specs)),
-            [[axis for axis, n in enumerate(spec.shape) if n is None] for spec in specs],
-        )
+    for position, (leaf, fake) in enumerate(zip(leaves, pytree.tree_leaves(fakes), strict=True)):
+        if isinstance(leaf, Tensor | ow.Size) or ow.is_dynamic(leaf):
+            operands.append(leaf if isinstance(leaf, Tensor) else ow.constant(leaf, "int64"))
+            order = memory_order(fake) if isinstance(fake, torch.Tensor) else None
+            leaves[position] = _Operand(tuple(range(fake.ndim)) if isinstance(fake, Tensor) else order)
+    found, result_nesting = pytree.tree_flatten(expected)
+    # An operator's spare results, such as a workspace, may not have the shapes that their fakes have.
+    flat = isinstance(expected, list) and len(expected) == len(found)
+    read = {user.args[1] if user.target is operator.getitem else None for user in node.users}
+    places = [n for n, spec in enumerate(found) if spec and (not flat or n in read or None in read)]
+    specs = [found[n] for n in places] or [ow.Spec((), bool)]
+    has_effects = not places or node.meta.get("effectful", False)
+    results = (_EFFECTFUL if has_effects or not _is_pure(node.target) else _PURE)(
+        operands,
+        [ow.zeros((0, *(1 if n is None else n for n in spec.shape)), bool) for spec in specs],
+        HostCall(node.target, tuple(leaves), nesting, tuple(places), tuple(spec.dtype for spec in specs)),
+        [[axis for axis, n in enumerate(spec.shape) if n is None] for spec in specs],
     )
+    by_place = dict(zip(places, results, strict=False))
+    nested = pytree.tree_unflatten(list(map(by_place.get, range(len(found)))), result_nesting)
+    return nested, list(results[:1]) if has_effects else []
+
+
+def _is_pure(target: Any) -> bool:
+    is_built_in = getattr(target, "namespace", None) in ("aten", "prims")
+    return is_built_in and torch.Tag.nondeterministic_seeded not in target.tags

@@ -108,14 +108,10 @@ class Interpreter:
                 error.origin = origin_of(node)
                 raise
             self.fallbacks.append(Fallback(name_of(node.target), str(error), origin_of(node)))
-            specs, nesting = pytree.tree_flatten(expected)
-            results = in_pytorch(node, *arguments, [spec for spec in specs if spec is not None])
-            if not any(specs) or node.meta.get("effectful"):
-                self.effects += results
-            if not any(specs):
-                return expected
-            given = iter(results)
-            return pytree.tree_unflatten([spec and next(given) for spec in specs], nesting)
+            fakes = torch.fx.map_arg((node.args, node.kwargs), lambda x: x.meta.get("val", x))
+            found, effects_of_call = in_pytorch(node, arguments, fakes, expected)
+            self.effects += effects_of_call
+            return found
         if (expected is None or node.meta.get("effectful")) and found is not None:
             self.effects += ow.tree_leaves(found)
         return found

@@ -46,6 +46,8 @@ def double_(x: torch.Tensor) -> None:
 def _(x, factor):
     if factor < 0:
         raise ow.torch.UnsupportedError("the factor is negative")
+    if x.shape[0] > 100:
+        raise ow.torch.UnsupportedError("it is too long")
     return x**3 * factor if x.shape[0] > 2 else x * x * x * factor
 
 
@@ -105,6 +107,8 @@ def test_a_converter_may_come_from_outside_read_sizes_and_refuse():
     calls = [(random(n),) for n in (2, 3, 4)]
     assert len(assert_like_eager(lambda x: converted_cube(x, 2), *calls, dynamic=True)) == 2
     assert_like_eager(lambda x: converted_cube(x, -2), calls[0], left=["fallback_tests.converted.default"])
+    left = ["fallback_tests.converted.default"]
+    assert_like_eager(lambda x: converted_cube(x, 2), calls[0], (random(101),), left=left, dynamic=True)
     with pytest.raises(ow.PluginError, match="already has a converter"):
         ow.torch.operator("aten.item")(lambda x: x)
 
