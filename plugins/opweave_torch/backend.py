@@ -7,6 +7,7 @@ that joint graph in two. Here the whole is converted first, so that opweave deci
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -44,13 +45,14 @@ def backend(
     if unknown := sorted(set(options or ()) - set(known)):
         raise ValueError(f"the backend opweave has no option {unknown[0]!r}, only {' and '.join(known)}")
     chosen = Options(**(options or {}))
-    if any(isinstance(x, list | tuple | dict) for x in examples):
-        return flatten_graph_inputs(module, examples, lambda *flat: backend(*flat, options=options))
     origin = next((origin_of(node) for node in module.graph.nodes if node.op.startswith("call")), Origin())
     try:
         for node in module.graph.nodes:
             _require_supported(node)
-        return _compiled(module, examples, function_name() or str(origin), chosen)
+        compiled = functools.partial(_compiled, name=function_name() or str(origin), options=chosen)
+        if any(isinstance(x, list | tuple | dict) for x in examples):  # as compiled autograd gives
+            return flatten_graph_inputs(module, examples, compiled)
+        return compiled(module, examples)
     except UnsupportedError as error:
         if not chosen.fallback:
             raise
@@ -72,7 +74,7 @@ def _require_supported(node: Any) -> None:
 @eager_semantics()
 def _compiled(module: Any, examples: Sequence[Any], name: str, options: Options) -> Callable[..., Any]:
     backwards: list[Any] = []
-    names = input_names(module)
+    names = input_names(module) if isinstance(module, torch.fx.GraphModule) else []
 
     def for_training(joint: Any, inputs: Any, *, num_fwd_outputs: int, **hints: Any) -> Any:
         if not inputs:  # the graph of a `nested_compile_region`, which comes again as a part of the whole

@@ -94,7 +94,7 @@ def without_zero_gradients(function: Callable[..., Any], backward: Any) -> Calla
     def run(*arguments: Any) -> Any:
         outputs = function(*arguments)
         for y in outputs:
-            owner = getattr(getattr(y, "grad_fn", None), "_forward_cls", None)
+            owner: Any = getattr(getattr(y, "grad_fn", None), "_forward_cls", None)
             if getattr(getattr(owner, "_lazy_backward_info", None), "bw_module", None) is backward:
                 y.grad_fn.set_materialize_grads(owner.maybe_subclass_metadata is not None)
                 break

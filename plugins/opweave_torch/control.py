@@ -121,19 +121,6 @@ def _(body: Any, xs: Sequence[Tensor], others: Sequence[Any]) -> list[Any]:
     return _scan(body, [], xs, others)
 
 
-@operator("higher_order.associative_scan")
-def _(combine: Any, xs: Sequence[Tensor], others: Sequence[Any]) -> list[Any]:
-    bodies = _Bodies(repeated=True)
-
-    def step(state: Any, x: list[Tensor]) -> Any:
-        found, flag = bodies.run(combine, *state[0], *x, *others, flag=state[1])
-        return (found, flag), found
-
-    (_, flag), rest = ow.scan(step, ([x[0] for x in xs], ow.constant(True)), [x[1:] for x in xs])
-    bodies.finish(flag)
-    return [ow.concatenate([x[:1], y]) for x, y in zip(xs, rest, strict=True)]
-
-
 @operator("higher_order.invoke_subgraph")
 def _(graph: Any, _name: Any, *operands: Any) -> Any:
     return current_call.get().interpreter.run(graph, operands)

@@ -75,7 +75,7 @@ def _for_each(name: str, *args: Any, **kwargs: Any) -> list[Any]:
     return [function(*(x[n] if isinstance(x, list) else x for x in args), **kwargs) for n in range(count)]
 
 
-def _signature(leaf: Any) -> Hashable:
+def _signature(leaf: Any) -> tuple[Any, str]:
     if isinstance(leaf, torch.Tensor):
         return leaf.dtype, str((leaf.shape, leaf.stride(), leaf.storage_offset()))
     return type(leaf), repr(leaf)

@@ -1,10 +1,12 @@
 """What is raised, or warned of, where opweave cannot take over from PyTorch."""
 
+from typing import Any
+
 
 class UnsupportedError(NotImplementedError):
     """opweave lacks an operator, an option or a dtype. Under `torch.compile`, PyTorch then runs that call."""
 
-    origin: object = None  # the user's line, where the message does not give it
+    origin: Any = None  # the user's line, where the message does not give it
 
 
 class WholeGraphError(UnsupportedError):

@@ -14,7 +14,7 @@ Order = tuple[int, ...]
 
 # `Tensor.numpy` would forbid the caller's tensor ever to grow, so an array is a window on the address space.
 _FIRST_ADDRESS = 64
-_MEMORY = np.frombuffer((ctypes.c_char * (sys.maxsize // 2)).from_address(_FIRST_ADDRESS), np.uint8)
+_MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(_FIRST_ADDRESS))
 
 
 def memory_order(fake: Any) -> Order:

@@ -197,7 +197,7 @@ class _Conversion:
                 symbol: type(symbol)(str(self.sizes.symbols[symbol])) for symbol in condition.free_symbols
             }
             message = f"the module was traced for sizes with {condition.xreplace(names)}"
-            self.interpreter.effects.append(ow.required(True, holds, message))
+            self.interpreter.effects.append(ow.required(ow.constant(True), holds, message))
         if not self.interpreter.effects:
             return outputs
         passed = functools.reduce(ow.logical_and, map(ow.all, self.interpreter.effects))

@@ -89,7 +89,9 @@ class Partition:
         upstream = {
             node: self.arguments.feeds[node] for node in self.tangents if node in self.arguments.feeds
         }
-        gradients = {place: node for node, place in zip(self.gradients, places, strict=True) if node}
+        gradients = {
+            place: node for node, place in zip(self.gradients, places, strict=True) if place is not None
+        }
         primals = zip([node for node in self.primals if not _is_token(node)], places, strict=False)
         names = {place: f"{node.meta.get('name', node.name)}.grad" for node, place in primals}
         residuals = {x.feed.input: self._tensor_for(x.source) for x in saved}

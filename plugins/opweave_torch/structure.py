@@ -24,7 +24,7 @@ def _(condition: Any, message: str = "an assertion has failed") -> Tensor | None
     return (
         None
         if condition is True
-        else ow.required(True, ow.as_tensor(condition, "bool"), message, runtime=True)
+        else ow.required(ow.constant(True), ow.as_tensor(condition, "bool"), message, runtime=True)
     )
 
 

@@ -62,7 +62,7 @@ def traced(
         return outputs, list(values.values()), *rule
 
     with _for_tracing(module), FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True):
-        symbols: dict[str, Any] = {}
+        symbols: dict[Any, Any] = {}
         fakes = [_fake(x.shape, x.dtype, isinstance(x, torch.nn.Parameter)) for x in state.values()]
         for example, shape in inputs:
             for name, size in zip(shape, example.shape, strict=True):

@@ -25,6 +25,8 @@ class Watch(torch.overrides.TorchFunctionMode):
         self._detached: list[tuple[torch.Tensor, int]] = []  # each with its version
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling() or get_proxy_mode() is None:  # as `torch.cond` looks ahead
+            return function(*args, **(kwargs or {}))
         graph = get_proxy_mode().tracer.graph
         count, self.meta = len(graph.nodes), self._meta()
         tracked = {
@@ -61,7 +63,8 @@ class Watch(torch.overrides.TorchFunctionMode):
     def _meta(self) -> dict[str, Any]:
         """Return the stacks of modules and of lines, as Dynamo would write them."""
         modules: dict[str, Any] = {}
-        lines, frame = [], sys._getframe(2)
+        lines = []
+        frame: Any = sys._getframe(2)
         while frame and frame.f_globals.get("__package__") != __package__:
             lines.append(
                 f'  File "{frame.f_code.co_filename}", line {frame.f_lineno}, in {frame.f_code.co_name}'

@@ -358,3 +358,29 @@ def test_tensors_have_the_module_tree_the_users_line_and_their_forward_tensor():
         assert (gradient.info.order, gradient.info.scope) == (1, product.info.scope)
         assert gradient.info.forward in set(ow.walk(forward.outputs))
         assert np.prod(gradient.info.forward.shape) == 8
+
+
+def test_compiled_autograd():
+    model, x = nn.Linear(3, 3), random(2, 3)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        compiled(lambda: model(x).sin().sum().backward(), fullgraph=False)()
+    torch.testing.assert_close(x.grad, torch.autograd.grad(model(x).sin().sum(), x)[0])
+
+
+def test_a_gradient_rule_may_update_an_argument():
+    class Noting(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, total):
+            context.save_for_backward(total)
+            return x * 2
+
+        @staticmethod
+        def backward(context, dy):
+            context.saved_tensors[0].add_(dy)
+            return dy * 2, None
+
+    x, total = random(3), torch.zeros(3)
+    y = compiled(lambda x, total: Noting.apply(x, total).sin())(x, total)
+    assert not total.any()
+    y.sum().backward()
+    torch.testing.assert_close(total, (2 * x).cos())

@@ -178,6 +178,19 @@ def test_second_derivatives_are_right_or_refused():
         ow.hessian(lambda x: ow.sum(function(x)))(x.numpy())
 
 
+def test_a_branch_and_an_assertion():
+    def body(x, w):
+        torch._assert_async(x.abs().max() < 9, "too large")
+        return torch.cond(x.sum() > 0, lambda x, w: x * w, lambda x, w: x - w, (x, w))
+
+    module, x = Calling(body), random(2, 3, grad=False)
+    function = ow.from_torch(module, (x,), shapes={})
+    for given in x, -x:
+        assert_close(function(given), module(given))
+    with pytest.raises(RuntimeError, match="too large"):
+        function(x * 100)
+
+
 def test_dropout_draws_anew():
     function = ow.from_torch(nn.Dropout(0.25), torch.ones(4000))
     first, second = (function(np.ones(4000, "float32")) for _ in range(2))

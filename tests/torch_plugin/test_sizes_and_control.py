@@ -82,7 +82,7 @@ def mapped(x):
 
 
 def associative(x):
-    return torch._higher_order_ops.associative_scan(lambda a, b: a * b, x, 0)
+    return torch._higher_order_ops.associative_scan(lambda a, b: a * b, x, 0, combine_mode="generic")
 
 
 @torch.compiler.nested_compile_region
@@ -95,6 +95,10 @@ def region(x):
 def test_loops_and_branches(function, grad):
     x = random(3, 3, grad=False)
     assert_like_eager(function, (x.clone().requires_grad_(grad),), ((-x).requires_grad_(grad),))
+
+
+def test_an_associative_scan():
+    assert_like_eager(associative, (random(4, 3, grad=False),))
 
 
 def test_an_assertion_in_a_branch_counts_only_there():

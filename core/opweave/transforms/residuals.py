@@ -58,7 +58,7 @@ def cut(
     other residual is a tensor of its own. `recompute(tensor)` may insist, with True or False.
     """
     order = walk([*forward, *backward])
-    derived = {t.info.forward for t in order} - {None}
+    derived = {t.info.forward for t in order if t.info.forward is not None}
     order = walk([*order, *derived]) if derived else order
     same = _merged(order)
     early = set(walk([same[t] for t in forward], lambda t: _operands(t, same)))
@@ -109,7 +109,7 @@ def _merged(order: Sequence[Tensor]) -> dict[Tensor, Tensor]:
             same[node] = node
         else:
             same[node] = by_key.setdefault(
-                key_of(node.op, tuple(map(same.get, node.inputs)), node.attrs), node
+                key_of(node.op, tuple([same[x] for x in node.inputs]), node.attrs), node
             )
     return same
 
@@ -124,8 +124,8 @@ def _shape_only(node: Tensor) -> int | None:
         position = 1
     else:
         return None
-    shape = node.inputs[position].shape
-    return position if shape is not None and None not in _outer_shape(node.inputs[position]) else None
+    shape = _outer_shape(node.inputs[position])
+    return position if shape is not None and None not in shape else None
 
 
 def _operands(node: Tensor, same: Mapping[Tensor, Tensor]) -> list[Tensor]:
@@ -312,6 +312,6 @@ class _Copier(Substitution):
         forward = old.info.forward
         if forward is not None and not forward.info.order and forward.info.forward is not None:
             forward = forward.info.forward  # a rule has built the op again, to take that copy's gradient
-        elif forward in self.same:
+        elif forward is not None and forward in self.same:
             forward = self.written.get(self.same[forward], forward)
         return old.info._replace(forward=forward)
