@@ -6,12 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src.literals import TypedNdArray
 from jax._src.random.prng import PRNGKeyArray
 from jax.extend.core import AbstractToken
 
 import opweave as ow
 from opweave_jax.errors import UnsupportedError
+from opweave_jax.results import WeakArray
 
 _BOOL = np.dtype(bool)
 
@@ -59,5 +59,5 @@ def from_array(value: Any, aval: Any) -> np.ndarray:
 def to_array(array: np.ndarray, aval: Any) -> Any:
     """Undo `from_array`. A weak value stays one, so that it acts as in JAX when it is passed on."""
     if aval.dtype in ow.dtypes.DTYPES:
-        return TypedNdArray(array, aval) if aval.weak_type else array
+        return WeakArray(array, aval) if aval.weak_type else array
     return PRNGKeyArray(aval.dtype._impl, array) if is_key(aval.dtype) else np.zeros(aval.shape, aval.dtype)

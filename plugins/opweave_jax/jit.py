@@ -16,6 +16,7 @@ from jax._src.random.prng import PRNGKeyArray
 import opweave as ow
 from opweave_jax import rules
 from opweave_jax.avals import from_array, spec_of, to_array
+from opweave_jax.results import Array
 from opweave_jax.signatures import (
     NUMBERS,
     Static,
@@ -79,7 +80,7 @@ class _Caller:
             if array is not leaves[n]:
                 views[n] = _, view = leaves[n], np.asarray(leaves[n])
             leaves[n] = view
-        results = self._run(*leaves)
+        results = [y.view(Array) for y in self._run(*leaves)]
         for n, aval in self._restored:
             results[n] = to_array(results[n], aval)
         return self._nested(results)
@@ -119,6 +120,8 @@ class Compiled:
         for leaf in leaves:
             if (kind := type(leaf)) is np.ndarray:
                 parts += leaf.shape, leaf.dtype
+            elif kind is Array:
+                parts += kind, leaf.shape, leaf.dtype
             elif kind is ArrayImpl:
                 parts.append(leaf.aval)
             elif kind in NUMBERS:
@@ -179,7 +182,7 @@ def _paths(tree: Any) -> list[tuple[Any, ...]]:
 
 def _key_for(leaf: Any) -> Any:
     kind = type(leaf)
-    if kind is TypedNdArray:
+    if isinstance(leaf, TypedNdArray):
         return kind, leaf.aval
     if kind is PRNGKeyArray:
         return kind, leaf._impl.name, leaf._base_array.aval

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import pickle
 import tracemalloc
 import types
 from typing import Any, NamedTuple
@@ -245,3 +246,20 @@ def test_state_from_outside_is_refused():
         ow.from_jax(lambda ref: ref[...])(counter)
     with pytest.raises(TypeError, match="to_jax"):
         jax.jit(ow.from_jax(jnp.sin))(X)
+
+
+@pytest.mark.parametrize("argument", [np.arange(3, dtype="float32"), 2.0], ids=["array", "weak"])
+def test_results_serve_code_that_expects_jax_arrays(argument):
+    fast, original = ow.jit(ow.from_jax(lambda x: x * 2)), jax.jit(lambda x: x * 2)
+    y, wanted = fast(argument).block_until_ready(), original(argument)
+    np.testing.assert_array_equal(y.at[...].add(1), wanted.at[...].add(1))
+    assert y.devices() == wanted.devices()
+    assert jax.typeof(fast(y)) == jax.typeof(original(y)) == jax.typeof(original(wanted))
+    total = y
+    total += 1
+    total **= 2
+    np.testing.assert_array_equal([y, total], [wanted, (wanted + 1) ** 2])
+    assert b"opweave" not in pickle.dumps(y)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(y)), wanted)
+    np.testing.assert_array_equal(ow.jit(lambda x: x + 1)(y), wanted + 1)
+    assert f"{y.sum():.1f}" == f"{wanted.sum():.1f}"
