@@ -27,7 +27,7 @@ UPDATES = [
     "{a}[:, 0].copy_({b}[2] + 1)",
     "{a}.diagonal().zero_()",
     "{a}[::2, 1:].sub_(1)",
-    "{a}.split(2)[1].neg_()",
+    "{a}.narrow(0, 2, 2).neg_()",
     "{a}[torch.tensor([2, 0])] = {b}[:2] * 2",
     "{a}.masked_fill_({b} > 0.7, 0.25)",
 ]
