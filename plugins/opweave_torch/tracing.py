@@ -16,6 +16,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_f
 from torch.fx.experimental import _config, symbolic_shapes
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from opweave_torch.corrections import eager_semantics
 from opweave_torch.errors import UnsupportedError
 from opweave_torch.joint import without_tokens
 from opweave_torch.origins import origin_of
@@ -137,6 +138,7 @@ def _for_tracing(root: torch.nn.Module) -> Iterator[None]:
             torch.inference_mode(False),
             torch.enable_grad(),
             enable_python_dispatcher(),
+            eager_semantics(),
         ):
             yield
     finally:

@@ -10,6 +10,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils import _pytree as pytree
 
+from opweave_torch.recurrence import Layer, kept_whole
 from opweave_torch.sizes import SYMBOLIC
 
 
@@ -33,7 +34,7 @@ class Watch(torch.overrides.TorchFunctionMode):
             id(x): x for x in pytree.tree_leaves((args, kwargs)) if getattr(x, "requires_grad", 0) is True
         }
         versions = [x._version for x in tracked.values()]
-        found = function(*args, **(kwargs or {}))
+        found = kept_whole(function, args)(*args, **(kwargs or {}))
         name = getattr(function, "__name__", "")
         self.calls.append([name, *_outline((args, kwargs, found))])
         if name.startswith("squeeze"):
@@ -58,7 +59,8 @@ class Watch(torch.overrides.TorchFunctionMode):
             if (step := stack.pop()) is not None and step not in seen:
                 seen.add(step)
                 stack += [earlier for earlier, _ in step.next_functions]
-        return any(isinstance(step, torch.autograd.function.BackwardCFunction) for step in seen)
+        rules = (step for step in seen if isinstance(step, torch.autograd.function.BackwardCFunction))
+        return any(step._forward_cls is not Layer for step in rules)
 
     def _meta(self) -> dict[str, Any]:
         """Return the stacks of modules and of lines, as Dynamo would write them."""

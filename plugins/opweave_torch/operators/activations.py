@@ -212,7 +212,7 @@ def masked_softmax(x: Tensor, hidden: Tensor, axis: int | None, mask_type: int |
 
 
 @operator("aten.native_dropout.default")
-def dropout(x: Tensor, rate: Any, training: bool | None) -> tuple[Tensor, Tensor]:
+def _(x: Tensor, rate: Any, training: bool | None) -> tuple[Tensor, Tensor]:
     if training is False:
         return x, ow.ones(x.shape, bool)
     kept = ow.random.uniform(size=x.shape, key=random_key()) >= rate

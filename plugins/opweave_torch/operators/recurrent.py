@@ -1,4 +1,4 @@
-"""LSTM, GRU and plain recurrent layers, each as one loop. Packed sequences are left to PyTorch."""
+"""LSTM, GRU and plain recurrent layers, each as one loop. `recurrence.py` says how they arrive."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import opweave as ow
 from opweave import Tensor
 from opweave_torch.errors import UnsupportedError
-from opweave_torch.operators.activations import dropout
 from opweave_torch.operators.operands import widened
 from opweave_torch.operators.products import linear
 from opweave_torch.table import expected, operator, pullback
@@ -26,72 +25,63 @@ class _Weights(NamedTuple):
     projection: Tensor | None = None
 
 
+def _gates(terms: Tensor, count: int) -> list[Tensor]:
+    units = terms.shape[-1] // count
+    return [terms[..., gate * units : (gate + 1) * units] for gate in range(count)]
+
+
 def _lstm(state: State, from_input: Tensor, from_hidden: Tensor) -> State:
-    write, keep, candidate, read = ow.split(from_input + from_hidden, 4, -1)
+    write, keep, candidate, read = _gates(from_input + from_hidden, 4)
     memory = ow.nn.sigmoid(keep) * state[1] + ow.nn.sigmoid(write) * ow.tanh(candidate)
     return ow.nn.sigmoid(read) * ow.tanh(memory), memory
 
 
 def _gru(state: State, from_input: Tensor, from_hidden: Tensor) -> State:
-    xs, hs = ow.split(from_input, 3, -1), ow.split(from_hidden, 3, -1)
+    xs, hs = _gates(from_input, 3), _gates(from_hidden, 3)
     reset, keep = ow.nn.sigmoid(xs[0] + hs[0]), ow.nn.sigmoid(xs[1] + hs[1])
     candidate = ow.tanh(xs[2] + reset * hs[2])
     return (candidate + keep * (state[0] - candidate),)
 
 
-def _layer(cell: Cell, xs: Tensor, state: State, weights: _Weights, reverse: bool) -> tuple[State, Tensor]:
+_CELLS: dict[str, Cell] = {
+    "lstm": _lstm,
+    "gru": _gru,
+    "tanh": lambda _state, x, h: (ow.tanh(x + h),),
+    "relu": lambda _state, x, h: (ow.nn.relu(x + h),),
+}
+
+
+@operator("opweave.recurrent_layer")
+def _layer(tensors: Sequence[Tensor], cell: str, has_biases: bool, reverse: bool) -> list[Tensor]:
+    """One direction of one layer. Returns all outputs, and the parts of the last state."""
+    xs, *others = map(widened, tensors)
+    parts = 2 if cell == "lstm" else 1
+    given: list[Any] = others[parts:]
+    weights = _Weights(*given) if has_biases else _Weights(*given[:2], None, None, *given[2:])
+
     def step(state: State, from_input: Tensor) -> tuple[State, Tensor]:
-        y, *rest = cell(state, from_input, linear(state[0], weights.hidden, weights.hidden_bias))
+        y, *rest = _CELLS[cell](state, from_input, linear(state[0], weights.hidden, weights.hidden_bias))
         y = y if weights.projection is None else linear(y, weights.projection)
         return (y, *rest), y
 
-    inputs = linear(widened(xs), weights.input, weights.input_bias)
-    return ow.scan(step, tuple(map(widened, state)), inputs, reverse=reverse)
+    last, ys = ow.scan(
+        step, tuple(others[:parts]), linear(xs, weights.input, weights.input_bias), reverse=reverse
+    )
+    return [ys, *last]
 
 
-def _stack_of(cell: Cell) -> Callable[..., Any]:
-    def convert(
-        xs: Tensor,
-        first: Tensor | Sequence[Tensor],
-        parameters: Sequence[Tensor],
-        has_biases: bool,
-        layers: int,
-        rate: float,
-        training: bool,
-        bidirectional: bool,
-        batch_first: bool,
-    ) -> Any:
-        firsts, directions = [first] if isinstance(first, Tensor) else first, 1 + bidirectional
-        each, xs = len(parameters) // (layers * directions), ow.swapaxes(xs, 0, 1) if batch_first else xs
-        lasts = []
-        for layer in range(layers):
-            if layer and rate and training:
-                xs = dropout(xs, rate, True)[0]
-            outputs = []
-            for number in range(layer * directions, (layer + 1) * directions):
-                own: list[Any] = list(parameters[number * each : (number + 1) * each])
-                weights = _Weights(*own) if has_biases else _Weights(*own[:2], None, None, *own[2:])
-                state = tuple(part[number] for part in firsts)
-                last, ys = _layer(cell, xs, state, weights, reverse=number % directions == 1)
-                lasts.append(last)
-                outputs.append(ys)
-            xs = ow.concatenate(outputs, -1)
-        return ow.swapaxes(xs, 0, 1) if batch_first else xs, *map(ow.stack, zip(*lasts, strict=True))
-
-    return convert
-
-
-operator("aten.lstm.input")(_stack_of(_lstm))
-operator("aten.gru.input")(_stack_of(_gru))
-operator("aten.rnn_tanh.input")(_stack_of(lambda _state, x, h: (ow.tanh(x + h),)))
-operator("aten.rnn_relu.input")(_stack_of(lambda _state, x, h: (ow.nn.relu(x + h),)))
+@operator("opweave.recurrent_layer_backward")
+def _(upstream: Sequence[Tensor], tensors: Sequence[Tensor], *options: Any) -> list[Tensor]:
+    return pullback(
+        lambda *xs: _layer(xs, *options), list(map(widened, tensors)), list(map(widened, upstream))
+    )
 
 
 def _onednn_layer(tensors: Sequence[Tensor], has_biases: bool, reverse: bool) -> list[Tensor]:
     """Without biases, other tensors stand in their places."""
     xs, *weights, hidden, memory = tensors
     state = tuple(ow.reshape(part, part.shape[-2:]) for part in (hidden, memory))
-    last, ys = _layer(_lstm, xs, state, _Weights(*weights[: 4 if has_biases else 2]), reverse)
+    ys, *last = _layer([xs, *state, *weights[: 4 if has_biases else 2]], "lstm", has_biases, reverse)
     return [ys, *(ow.reshape(part, hidden.shape) for part in last)]
 
 
