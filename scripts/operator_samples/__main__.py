@@ -25,6 +25,7 @@ def _options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("names", nargs="*", help="patterns for the operators' names; by default all")
+    parser.add_argument("--share", nargs=2, type=int, default=(0, 1), metavar=("K", "N"), help="of them")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--samples", type=int, help="at most so many for each operator; by default all")
     parser.add_argument("--seed", type=int, default=0, help="chooses the samples")
@@ -56,6 +57,7 @@ def main() -> int:
     if unknown := [pattern for pattern in options.names if not fnmatch.filter(OPERATORS, pattern)]:
         sys.exit(f"op_db has no operator named {', '.join(unknown)}")
     names = list(dict.fromkeys(n for p in options.names or ["*"] for n in fnmatch.filter(OPERATORS, p)))
+    names = names[options.share[0] :: options.share[1]]
     found = _recorded(options.record, settings)
     waiting = [name for name in names if name not in found or found[name].status in options.again]
     if waiting:

@@ -151,3 +151,29 @@ def test_random_operators_have_eager_modes_distributions():
         assert a.dtype == c.dtype
         assert not torch.equal(a, b)
         assert stats.ks_2samp(a, c, method="asymp").pvalue > 1e-4, number
+
+
+def test_common_operators_keep_sizes_symbolic(tmp_path):
+    """A converter that needed a size's value would wait for the feed, and could not be saved."""
+
+    class Mixed(torch.nn.Module):
+        def forward(self, x):
+            n, order = x.shape[1], x.argsort(1)
+            written = x.clone()
+            written[:, 1:-1] += x[:, 2:]
+            written[:, -1] = n
+            return [
+                written, x.view(-1, n, 1).expand(-1, -1, 2).flatten(1), x[:, n // 2 :], x[:, ::2], x.t() / n,
+                torch.cat([x, x], 1).chunk(2, 1)[1], x.repeat(2, 2), x.roll(1, 1), x.flip(0), x.tril(1),
+                x.diagonal(), x.diag_embed(), x.unfold(1, 2, 1), torch.eye(n), torch.arange(n) * 0.5,
+                x.new_full((n,), 2), x.norm(dim=1), x.gather(1, order), x.scatter(1, order, x),
+                x.index_add(1, order[0], x), x[:, order[0]], x.masked_scatter(x > 0, x), x.var(1),
+                x.max(1).values, x.cumsum(1), x.cummax(1).values, x.topk(2).values, x.median(1).values,
+                x.logsumexp(1), torch.searchsorted(x.sort(1).values, x), torch.fft.rfft(x).abs(),
+                x.repeat_interleave(2, 1), torch.cdist(x, x, 1), x.scatter_reduce(1, order, x, "amax"),
+            ]  # fmt: skip
+
+    ow.save(ow.from_torch(Mixed(), (random(3, 6),), shapes={"x": ("rows", "columns")}), tmp_path / "mixed.ow")
+    x = random(5, 9, grad=False)
+    found = ow.load(tmp_path / "mixed.ow")(x.numpy())
+    torch.testing.assert_close([torch.tensor(y) for y in found], Mixed()(x))

@@ -52,12 +52,19 @@ def _element_key(x: Tensor, axis: int, index: Tensor) -> tuple[Tensor, ...]:
     )
 
 
+def _spans(index: Tensor, x: Tensor, axis: int) -> bool:
+    """Say whether `index` is as long as `x` along the other axes, as NumPy's quicker form needs."""
+    return all(k == axis or a == b for k, (a, b) in enumerate(zip(index.shape, x.shape, strict=True)))
+
+
 @operator("aten.gather")
 def _(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     x, index = with_an_axis(x), with_an_axis(index)
     if index.size == 0:  # then it may have any rank and dtype
         return as_expected(ow.zeros(index.shape, x.dtype))
-    return as_expected(x[_element_key(x, axis_of(x, dim), index)])
+    axis = axis_of(x, dim)
+    key = _element_key(x, axis, index)
+    return as_expected(ow.take_along_axis(x, key[axis], axis) if _spans(index, x, axis) else x[key])
 
 
 @operator("aten.index_select")
@@ -109,7 +116,12 @@ def _scatter(
     x, index, source = with_an_axis(x), with_an_axis(index), cast(source, x.dtype)
     if source.ndim and source.shape != index.shape:
         source = ow.reshape(source[tuple(slice(size) for size in index.shape)], index.shape)
-    return as_expected(_combined(x, _element_key(x, axis_of(x, dim), index), source, reduce, include_self))
+    axis = axis_of(x, dim)
+    key = _element_key(x, axis, index)
+    if _spans(index, x, axis) and reduce in (None, "sum") and include_self:
+        write = ow.take_along_axis.set_into if reduce is None else ow.take_along_axis.add_into
+        return as_expected(write(x, source, key[axis], axis))
+    return as_expected(_combined(x, key, source, reduce, include_self))
 
 
 @operator("aten.scatter_add")
