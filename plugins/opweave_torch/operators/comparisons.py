@@ -53,6 +53,8 @@ def _bounded(x: Tensor, bound: Any, beyond: Callable[..., Tensor]) -> Tensor:
 
 @operator("aten.clamp", "aten.clamp_min")
 def _(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+    if isinstance(low, Tensor) and isinstance(high, Tensor):  # where they meet, `low` gets no gradient
+        low = choose(low == high, ow.stop_gradient(low), low)
     return _bounded(_bounded(x, low, ow.less), high, ow.greater)
 
 

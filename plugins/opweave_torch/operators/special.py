@@ -4,7 +4,7 @@ from typing import Any
 
 import opweave as ow
 from opweave import Tensor
-from opweave_torch.operators.operands import promoted, real_pointwise
+from opweave_torch.operators.operands import choose, promoted, real_pointwise
 from opweave_torch.table import operator
 
 real_pointwise(ow.erf, "aten.erf", "prims.erf")
@@ -21,8 +21,9 @@ real_pointwise(ow.special.gammaincc, "aten.igammac", "prims.igammac")
 real_pointwise(ow.special.zeta, "aten.special_zeta", "prims.zeta")
 
 real_pointwise(ow.special.entr, "aten.special_entr")
-real_pointwise(ow.special.xlogy, "aten.xlogy")
-real_pointwise(ow.special.xlog1py, "aten.special_xlog1py")
+# Where `x` is 0 and the logarithm is not finite, the gradient of `x` is 0.
+real_pointwise(lambda x, y: ow.special.xlogy(x, choose((x == 0) & (y <= 0), 1, y)), "aten.xlogy")
+real_pointwise(lambda x, y: ow.special.xlog1py(x, choose((x == 0) & (y <= -1), 0, y)), "aten.special_xlog1py")
 
 real_pointwise(ow.special.i0, "aten.i0", "aten.special_modified_bessel_i0", "prims.bessel_i0")
 real_pointwise(ow.special.i1, "aten.special_i1", "aten.special_modified_bessel_i1", "prims.bessel_i1")
