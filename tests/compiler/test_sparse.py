@@ -101,10 +101,12 @@ def test_twenty_million_values_into_one_place():
 def test_a_backward_pass_keeps_only_what_its_rules_read():
     def arena(layer):
         x = y = ow.input("x", (512, 512))
-        for _ in range(24):
-            y = layer(y @ x.T)
-        function = ow.compile([x], ow.gradients(y, x, x))  # a constant upstream would be folded
-        function(np.zeros((512, 512), "f"))
+        # The terms of a shared weight's gradient would be stacked, which copies their operands.
+        weights = [ow.input(f"w{n}", (512, 512)) for n in range(24)]
+        for weight in weights:
+            y = layer(y @ weight.T)
+        function = ow.compile([x, *weights], ow.gradients(y, weights, x))  # a constant upstream would be folded
+        function(*[np.zeros((512, 512), "f")] * 25)
         return function.timings().arena_bytes / (512 * 512 * 4)
 
     # The products need their inputs, which are also all that tanh's rule reads.

@@ -26,6 +26,7 @@ from opweave.backend import (
     gather,
     hint,
     indices,
+    is_dynamic,
     is_float,
     leads,
     offset_along,
@@ -42,6 +43,7 @@ _SPARSE = 8  # widths of a panel between its lines, at which it can use only tha
 _SHORT_LOOP = 8  # steps that do not pay for starting a loop
 _WIDE = threshold(32, small=8)  # columns that fill a tile well
 _SHARED_COLUMNS = threshold(8, small=2)  # with fewer, another axis fills the lanes better
+_STRIP, _STRIPS = threshold(64, small=8), threshold(8, small=2)  # bytes; as many as make it pay
 _TURNING = threshold(4, small=2)  # times fewer elements that a transposed contraction must copy
 _VERY_DEEP = threshold(8192, small=64)
 _REUSED = threshold(48, small=4)  # rows or columns over which a copy pays for itself
@@ -137,6 +139,8 @@ def arrange_contraction(
     if packed_often and _is_better_transposed(matmul):
         return reshaped(_transposed(matmul), node.shape)
     split = _choose_split(matmul, packed_once)
+    if fuse and matmul.sum_leads and _is_padded(matmul.left.tensor):
+        matmul = _with_left_in_strips(matmul)
     if matmul.sum_leads and split is not Split.DEPTH and _innermost_loop(matmul) < _SHORT_LOOP:
         # Small images: the batch makes the better inner loop.
         matmul = replace(matmul, summed=sorted(matmul.summed, key=lambda axis: hint(axis.extent)))
@@ -343,6 +347,29 @@ def _left_needs_a_copy(matmul: _Matmul, split: Split) -> bool:
     return pays and fits and not matmul.columnwise and matmul.lines_are_far_apart(matmul.left, _FAR)
 
 
+def _with_left_in_strips(matmul: _Matmul) -> _Matmul:
+    """Lay out the padded images of a filter's gradient in strips of channels that are one vector wide.
+
+    A tile takes a few channels of every pixel. With all channels side by side, its lines would crowd the cache.
+    """
+    (x, offset), width = matmul.left, _STRIP // matmul.itemsize
+    if matmul.columnwise or not matmul.others or x.ndim < 3 or is_dynamic(count := x.shape[-1]):
+        return matmul
+    *rows, channel = matmul.others
+    if channel.extent != count or offset.terms.get(channel) != 1 or count % (_STRIPS * width):
+        return matmul
+    halves = strip, within = Axis(-1, count // width), Axis(-2, width)
+    (first, *pixels, last), view = axes_of(x.shape), x.attrs["view"]
+    order, cut = [first, strip, *pixels, within], offset_along(halves)
+    *point, rest = indices.unravel(offset.substitute({channel: indices.ZERO}), x.shape)
+    place = offset_along(order).substitute(dict(zip((first, *pixels), point, strict=True)))
+    if not place.affine or channel in matmul.right.offset.axes or rest != indices.ZERO:
+        return matmul
+    view = view_over(order, view.offset.substitute({last: cut}), view.guard.substitute({last: cut}))
+    copy = gather(x.inputs[0], view, x.inputs[1:], x.attrs["fill"])
+    return replace(matmul, left=_Operand(copy, place), others=[*rows, *halves])
+
+
 def _packed(matmul: _Matmul, width: int) -> _Operand:
     """Copy the right operand in panels: `width` columns for all summed axes, with zeros past the last."""
     column, (tensor, offset) = matmul.column, matmul.right
@@ -356,8 +383,12 @@ def _packed(matmul: _Matmul, width: int) -> _Operand:
 def _own_copy(operand: _Operand, reader: Tensor) -> _Operand:
     """Have a padded operand made anew for each reader, so that it lives only in the cache."""
     x = operand.tensor
-    padded = x.op is GATHER and x.attrs["view"].guard != ALWAYS and hint(x.size) > hint(reader.size) // 64
+    padded = _is_padded(x) and hint(x.size) > hint(reader.size) // 64
     return operand._replace(tensor=barrier(x, reader)) if padded else operand
+
+
+def _is_padded(x: Tensor) -> bool:
+    return x.op is GATHER and x.attrs["view"].guard != ALWAYS
 
 
 def _count(axes: Sequence[Axis]) -> int:
