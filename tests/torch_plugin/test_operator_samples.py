@@ -24,7 +24,9 @@ def verdicts(record, *options):
     """In a process of its own, since importing PyTorch's test library changes its global settings."""
     path = os.pathsep.join(filter(None, [str(SCRIPTS), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-m", "operator_samples", "--record", str(record), *options]
-    run = subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True, check=False)
+    run = subprocess.run(
+        command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True, check=False
+    )
     assert run.returncode == 0, run.stdout + run.stderr[-2000:]  # nothing is wrong, and nothing fails
     return [json.loads(line)["verdict"] for line in record.read_text().splitlines()]
 
