@@ -55,7 +55,7 @@ def _product(factors: Factors, pivots: Tensor) -> tuple[Tensor, Tensor]:
 def _slogdet(a: Tensor) -> tuple[Tensor, Tensor]:
     """The determinant's sign, and the logarithm of its absolute value."""
     square_size(a)
-    factors, dtype = factorised(*in_working_precision(a)), result_dtype(a)
+    factors, dtype = factorised(in_working_precision(a)[0]), result_dtype(a)
     sign, log = _sign_and_log(factors, diagonal_of(factors.columns))
     return ow.as_tensor(sign + 0, dtype), ow.as_tensor(log, np.finfo(dtype).dtype)
 
@@ -84,7 +84,7 @@ def det(a: Tensor) -> Tensor:
     # The polynomial can lose more digits than elimination does, so it needs some to spare.
     if square_size(a) in _WRITTEN_OUT and (wide := np.promote_types(dtype, np.float64)) != dtype:
         return ow.as_tensor(_expanded(elements_of(ow.as_tensor(a, wide))), dtype)
-    factors = factorised(*in_working_precision(a))
+    factors = factorised(in_working_precision(a)[0])
     first, second = _product(factors, diagonal_of(factors.columns))
     return ow.as_tensor(first * second + 0, dtype)  # never -0.0
 

@@ -55,7 +55,8 @@ def _float_of(bits: Tensor) -> Tensor:
 def bitcast(x: Any, dtype: Any) -> Tensor:
     """The bits of each integer or float as another such dtype of the same width, like NumPy's `x.view`."""
     x, dtype = ow.as_tensor(x), ow.as_dtype(dtype)
-    if x.dtype.itemsize != dtype.itemsize or not {x.dtype.kind, dtype.kind} <= set("iuf"):
+    are_real = all(ow.dtypes.is_integer(each) or ow.dtypes.is_float(each) for each in (x.dtype, dtype))
+    if x.dtype.itemsize != dtype.itemsize or not are_real:
         raise TypeError(f"bitcast: needs integers or floats of one width, not {x.dtype} and {dtype}")
     if x.dtype == dtype:
         return ow.stop_gradient(x)

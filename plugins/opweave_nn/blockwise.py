@@ -178,7 +178,8 @@ def _gradients_in_tiles(tiles: Tiles, rows: _Rows, key: Tensor, value: Tensor) -
         return ow.scan(columns, ow.zeros_like(queries[0].query), (keys, tiles.column_ids))
 
     # A query that only fills a tile has an infinite total, so that its weights are 0.
-    cut = _Rows(*map(tiles.cut_rows, rows[:3]), tiles.cut_rows(rows.log_total, math.inf))
+    parts = map(tiles.cut_rows, (rows.query, rows.upstream, rows.correction))
+    cut = _Rows._make((*parts, tiles.cut_rows(rows.log_total, math.inf)))
     dquery, sums = _mapped(head, (cut, tiles.row_ids), _Keys.of(*map(tiles.cut_keys, (key, value))))
     return tiles.joined_rows(dquery), *map(tiles.joined_keys, sums)
 

@@ -105,7 +105,8 @@ def test_a_backward_pass_keeps_only_what_its_rules_read():
         weights = [ow.input(f"w{n}", (512, 512)) for n in range(24)]
         for weight in weights:
             y = layer(y @ weight.T)
-        function = ow.compile([x, *weights], ow.gradients(y, weights, x))  # a constant upstream would be folded
+        # A constant upstream would be folded.
+        function = ow.compile([x, *weights], ow.gradients(y, weights, x))
         function(*[np.zeros((512, 512), "f")] * 25)
         return function.timings().arena_bytes / (512 * 512 * 4)
 

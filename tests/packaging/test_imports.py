@@ -11,7 +11,8 @@ from opweave import backend
 ROOT = Path(__file__).parents[2]
 # Each may import those before it.
 LAYERS = """errors modes registry dtypes vectors trees locks forks graph randomness ir kinds autodiff
-    compiler control scalar numerics execution backend transforms derivation files bridging checker cli""".split()
+    compiler control scalar numerics execution backend transforms derivation files bridging checker
+    cli""".split()
 DEVICES = ["opweave_cpu", "opweave_cuda", "example_device"]
 OUTSIDE = sorted(
     path.parent for path in ROOT.glob("*/opweave_*/__init__.py") if path.parent.name not in DEVICES

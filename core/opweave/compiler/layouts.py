@@ -141,7 +141,7 @@ def _disagree(layout: Layout, loops: Layout) -> bool:
 
 
 def _can_move(scatter: Tensor) -> bool:
-    """Say whether a scatter's values have the axes of its base, and the order of its writes does not matter."""
+    """Say whether a scatter's values have the axes of its base, and its writes may come in any order."""
     view = scatter.attrs["view"]
     if len(view.shape) != scatter.ndim or view.guard != ALWAYS:
         return False

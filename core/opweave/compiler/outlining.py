@@ -63,8 +63,8 @@ def _levels(overwriting: Overwriting, small: Collection[Tensor]) -> Iterator[lis
         level = max(map(levels.__getitem__, overwriting.needs.get(node, node.inputs)), default=0)
         levels[node] = level + (node.op is not OUTPUT and level % 2 != (node in small))
     nodes = sorted((node for node in levels if node.op is not OUTPUT), key=levels.__getitem__)
-    for _, level in itertools.groupby(nodes, levels.__getitem__):
-        yield list(level)
+    for _, group in itertools.groupby(nodes, levels.__getitem__):
+        yield list(group)
 
 
 def _is_constant(x: Tensor) -> bool:

@@ -135,7 +135,7 @@ def _outside(body: Body, tensors: Sequence[Tensor], operands: Sequence[Tensor]) 
 
 
 def _select_what_is_written(node: Tensor) -> Tensor | None:
-    if node.op is not core_ops.where:
+    if node.op != core_ops.where:
         return None
     condition, *sides = node.inputs
     for side, (new, old) in enumerate([sides, sides[::-1]]):

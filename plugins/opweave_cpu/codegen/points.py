@@ -232,7 +232,7 @@ class Points(Positions):
                 later.prefetch(access, min(hint(row), _AHEAD_BYTES // access.buffer.dtype.itemsize))
 
     def _fetch_stream(self, load: Load) -> None:
-        """Masked loads do not set off the processor's own prefetching, so a large buffer is asked for early."""
+        """Masked loads do not set off the processor's own prefetching, so ask early for a large buffer."""
         masked = self.mask is not None or load.guard != ALWAYS
         streams = self.along is not None and load.offset.stride(self.along) == 1
         if masked and streams and hint(load.buffer.nbytes) >= _FAR_BYTES // 4:

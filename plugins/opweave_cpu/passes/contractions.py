@@ -350,7 +350,7 @@ def _left_needs_a_copy(matmul: _Matmul, split: Split) -> bool:
 def _with_left_in_strips(matmul: _Matmul) -> _Matmul:
     """Lay out the padded images of a filter's gradient in strips of channels that are one vector wide.
 
-    A tile takes a few channels of every pixel. With all channels side by side, its lines would crowd the cache.
+    A tile takes a few channels of every pixel. With all side by side, its lines would crowd the cache.
     """
     (x, offset), width = matmul.left, _STRIP // matmul.itemsize
     if matmul.columnwise or not matmul.others or x.ndim < 3 or is_dynamic(count := x.shape[-1]):

@@ -88,7 +88,8 @@ def _(dy: Tensor, y: Tensor, _a: Tensor) -> Tensor:
 @ow.composite
 def one_sided_eigh(a: Tensor, *, lower: bool) -> tuple[Tensor, Tensor]:
     """The eigenvalues and eigenvectors `V` of one triangle, whose tangents come from `Vᴴ da V`."""
-    return tuple(ow.linalg.eigh(a, "L" if lower else "U", lapack=True))
+    values, vectors = ow.linalg.eigh(a, "L" if lower else "U", lapack=True)
+    return values, vectors
 
 
 @one_sided_eigh.gradient

@@ -157,6 +157,7 @@ def _(equation: Any, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
             if distinct
             else blocks.set_into(x, updates, *arguments)
         )
+    argument: Any
     if name == "scatter":
         function = ClosedJaxpr(equation.params["update_jaxpr"], equation.params["update_consts"])
 

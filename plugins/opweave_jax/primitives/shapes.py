@@ -135,7 +135,7 @@ def _(equation: Any, x: Tensor) -> Tensor:
 
 def padded(x: Tensor, fill: Tensor, widths: Sequence[tuple[int, int, int]]) -> Tensor:
     """Return `x` with `fill` before, after and between its elements. A negative width cuts."""
-    widths = [*(tuple(map(int, axis)) for axis in widths), *[(0, 0, 0)] * (x.ndim - len(widths))]
+    widths = [(int(a), int(b), int(c)) for a, b, c in widths] + [(0, 0, 0)] * (x.ndim - len(widths))
     shape, kept, places = [], [], []
     for n, (before, after, between) in zip(x.shape, widths, strict=True):
         step = between + 1

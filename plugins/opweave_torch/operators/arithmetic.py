@@ -78,7 +78,7 @@ def _truncated_quotient(x: Tensor, y: Tensor) -> Tensor:
 
 @operator("aten.div")
 def _(x: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
-    divide = {None: ow.divide, "floor": ow.floor_divide, "trunc": _truncated_quotient}[rounding_mode]
+    divide: Any = {None: ow.divide, "floor": ow.floor_divide, "trunc": _truncated_quotient}[rounding_mode]
     return divide(*_division(x, other))
 
 

@@ -126,9 +126,10 @@ def _(
         activation = ow.nn.gelu if with_gelu else ow.nn.relu
         return linear(activation(linear(x, up_weight, up_bias)), down_weight, down_bias)
 
-    for block, *affine in ((attended, first_scale, first_offset), (fed_forward, second_scale, second_offset)):
+    blocks = (attended, first_scale, first_offset), (fed_forward, second_scale, second_offset)
+    for block, scale, offset in blocks:
         if norm_first:
-            x = x + block(layer_norm(x, [width], *affine, epsilon)[0])
+            x = x + block(layer_norm(x, [width], scale, offset, epsilon)[0])
         else:
-            x = layer_norm(x + block(x), [width], *affine, epsilon)[0]
+            x = layer_norm(x + block(x), [width], scale, offset, epsilon)[0]
     return x

@@ -57,7 +57,8 @@ def _(_length: Any, *, start: Any, step: Any, **_options: Any) -> Tensor:
 
 @operator("aten.eye")
 def _(*_sizes: Any, **_options: Any) -> Tensor:
-    return ow.eye(*expected().shape, dtype=expected().dtype)
+    rows, columns = expected().shape
+    return ow.eye(rows, columns, dtype=expected().dtype)
 
 
 def _evenly_spaced(start: Any, end: Any, dtype: np.dtype) -> Tensor:

@@ -102,7 +102,8 @@ def _reflected(reflectors: Tensor, weights: Tensor, b: Tensor, *, turned: bool =
 
 @operator("aten.linalg_householder_product")
 def _(reflectors: Tensor, weights: Tensor) -> Tensor:
-    return _reflected(reflectors, weights, ow.eye(*reflectors.shape[-2:], dtype=reflectors.dtype))
+    rows, columns = reflectors.shape[-2:]
+    return _reflected(reflectors, weights, ow.eye(rows, columns, dtype=reflectors.dtype))
 
 
 @operator("aten.ormqr")

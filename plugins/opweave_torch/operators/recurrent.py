@@ -57,7 +57,7 @@ def _layer(tensors: Sequence[Tensor], cell: str, has_biases: bool, reverse: bool
     xs, *others = map(widened, tensors)
     parts = 2 if cell == "lstm" else 1
     given: list[Any] = others[parts:]
-    weights = _Weights(*given) if has_biases else _Weights(*given[:2], None, None, *given[2:])
+    weights = _Weights(*(given if has_biases else [*given[:2], None, None, *given[2:]]))
 
     def step(state: State, from_input: Tensor) -> tuple[State, Tensor]:
         y, *rest = _CELLS[cell](state, from_input, linear(state[0], weights.hidden, weights.hidden_bias))
@@ -105,9 +105,9 @@ def _(*arguments: Any) -> Any:
     tensors, results, upstream = list(map(widened, arguments[:7])), arguments[7:10], arguments[10:13]
     reverse, mode, _, _, has_biases, _, _, batch_sizes, _, _ = arguments[13:]
     _require_plain_lstm(mode, batch_sizes)
-    upstream = [
+    upstream = tuple(
         widened(ow.zeros_like(y) if dy is None else dy) for y, dy in zip(results, upstream, strict=True)
-    ]
+    )
     found = pullback(lambda *xs: _onednn_layer(xs, has_biases, reverse), tensors, upstream)
     if not has_biases:
         found[3:5] = [ow.zeros(spec.shape, spec.dtype) for spec in expected()[3:5]]

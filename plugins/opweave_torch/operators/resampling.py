@@ -137,7 +137,7 @@ def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool)
     terms = []
     for corner in itertools.product(*axes):
         pixels = [ow.astype(ow.where(abs(tap.pixel) < 2**31, tap.pixel, -1), np.int64) for tap in corner]
-        weight = math.prod(tap.weight for tap in corner)
+        weight = functools.reduce(ow.multiply, (tap.weight for tap in corner))
         terms.append(ow.gather_nd(image, ow.stack([batch, *pixels], -1), "drop") * weight[..., None])
     return channels_first(functools.reduce(ow.add, terms), x)
 

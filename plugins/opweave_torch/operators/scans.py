@@ -27,7 +27,7 @@ _running(ow.cumprod, "aten.cumprod")
 _running(lambda x, axis: ow.logcumsumexp(real_only(x), axis), "aten.logcumsumexp", "aten._logcumsumexp")
 
 
-def _running_extreme(reduction: ow.Op, name: str) -> None:
+def _running_extreme(reduction: Any, name: str) -> None:
     @operator(name)
     def _(x: Tensor, dim: int) -> list[Tensor]:
         x, axis = with_an_axis(x), axis_of(x, dim)

@@ -49,7 +49,7 @@ def _(x: Tensor, dims: Sequence[int]) -> Tensor:
 
 
 @operator("aten.roll")
-def _(x: Tensor, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Tensor:
+def _(x: Tensor, shifts: Sequence[Any], dims: Sequence[int | None] = ()) -> Tensor:
     if not x.ndim:
         return x
     for shift, dim in zip(shifts, dims or [None], strict=True):

@@ -35,9 +35,9 @@ def blocks(x: Value, starts: list[Value], shape: Any, layout: Any, fill: Any) ->
 
 @known_as("jax.ops.blocks.overwrite")
 def overwrite(x: Value, values: Value, starts: list[Value], layout: Any, drop: bool) -> Value:
-    sources = np.zeros(x.size + 1, int)
-    sources[_places(x, starts, values.shape, layout, drop)] = bounded.places_of(values.shape)
-    sources = sources[1:].reshape(x.shape)
+    written = np.zeros(x.size + 1, int)
+    written[_places(x, starts, values.shape, layout, drop)] = bounded.places_of(values.shape)
+    sources = written[1:].reshape(x.shape)
     return where(Value(sources > 0, bool), bounded.take(values, sources), x)
 
 
