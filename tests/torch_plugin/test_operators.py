@@ -177,3 +177,32 @@ def test_common_operators_keep_sizes_symbolic(tmp_path):
     x = random(5, 9, grad=False)
     found = ow.load(tmp_path / "mixed.ow")(x.numpy())
     torch.testing.assert_close([torch.tensor(y) for y in found], Mixed()(x))
+
+
+def test_smooth_l1_loss_passes_nan_on_to_its_gradient():
+    def losses(x, target):
+        return [torch.nn.functional.smooth_l1_loss(x, target, reduction=how) for how in ("none", "mean")]
+
+    assert_like_eager(losses, (torch.tensor(EDGES, requires_grad=True), torch.zeros(9, requires_grad=True)))
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_grid_sampling_at_points_that_are_not_finite(padding):
+    def sampled(x, grid):
+        return torch.nn.functional.grid_sample(x, grid, padding_mode=padding, align_corners=False)
+
+    volume, grid = random(1, 2, 3, 4, 5, grad=False), random(1, 1, 3, 9, 3, grad=False) / 2
+    volume[0, 0, 0, 0, 0] = math.inf
+    for axis in range(3):
+        grid[0, 0, axis, :, axis] = torch.tensor(EDGES)
+    image = volume[:, :, 1].clone(), grid[:, 0, ..., :2].clone()  # eager mode's gradient of these can crash
+    assert_like_eager(sampled, (volume.requires_grad_(), grid.requires_grad_()), image, dynamic=False)
+
+
+@pytest.mark.parametrize("length", [6, 40])
+def test_attention_passes_nan_on(length):
+    """Eager mode's fused kernel gives zeros instead if the keys do not fill a vector."""
+    query, key = random(1, 2, 3, 8, grad=False), random(1, 2, length, 8, grad=False)
+    query[0, 1, 2, 0] = math.nan
+    found = compiled(lambda q, k: torch.nn.functional.scaled_dot_product_attention(q, k, k))(query, key)
+    torch.testing.assert_close(found, (query @ key.mT / 8**0.5).softmax(-1) @ key, equal_nan=True)

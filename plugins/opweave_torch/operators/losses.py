@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import opweave as ow
 from opweave import Tensor
-from opweave_torch.operators.operands import widened
+from opweave_torch.operators.operands import choose, widened
 from opweave_torch.table import operator, pullback
 
 _NONE, _MEAN, _SUM = range(3)
@@ -127,3 +127,11 @@ def _(dy: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
     # PyTorch's decomposition subtracts a sigmoid from 1, which leaves no digits at a wide margin.
     dx = -target * ow.nn.sigmoid(-target * x) * dy
     return dx / x.size if reduction == _MEAN else dx
+
+
+@operator("aten.smooth_l1_loss_backward.default")
+def _(dy: Tensor, x: Tensor, target: Tensor, reduction: int, beta: Any) -> Tensor:
+    # PyTorch's decomposition takes the sign of the error, which is 0 for NaN.
+    error = widened(x) - widened(target)
+    dx = choose(error <= -beta, -1, choose(error >= beta, 1, error / beta)) * widened(dy)
+    return dx / error.size if reduction == _MEAN else dx

@@ -16,6 +16,7 @@ from opweave_torch.table import operator, pullback
 
 _LINEAR, _NEAREST, _CUBIC = range(3)  # the modes of `grid_sample`
 _ZEROS, _BORDER, _REFLECTION = range(3)
+_OUTSIDE = -2  # a coordinate with no pixel beside it
 
 
 def _step(old: int, new: int, scale: float | None, dtype: Any) -> Any:
@@ -108,32 +109,47 @@ def _inward(at: Tensor, length: Any, padding: int, corners: bool) -> Tensor:
         low, width = (0, ow.size_from(max, length - 1, 1)) if corners else (-0.5, length)
         within = abs(at - low) % (2 * width)
         at = low + ow.where(within < width, within, 2 * width - within)
-    return at if padding == _ZEROS else ow.where(at > 0, ow.where(at < length - 1, at, length - 1), 0)
+    return at if padding == _ZEROS else ow.where(at <= 0, 0, ow.where(at >= length - 1, length - 1, at))
 
 
-def _taps(grid: Tensor, length: Any, mode: int, padding: int, corners: bool) -> list[_Tap]:
+def _coordinates(
+    x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool, *, backward: bool = False
+) -> list[Tensor]:
+    """Return the points of the grid in pixels, for each axis of the image."""
+    found = []
+    for k, length in enumerate(x.shape[2:]):
+        at = grid[..., -1 - k] + 1
+        at = at / 2 * (length - 1) if corners else (at * length - 1) / 2
+        if mode != _CUBIC:
+            at = _inward(at, length, padding, corners)
+        # PyTorch's kernels for images and for volumes each have their own place for a lost point.
+        if x.ndim == 5:
+            at = ow.where(ow.isfinite(at), at, _OUTSIDE if backward or padding == _ZEROS else length - 1)
+        elif mode != _CUBIC and padding != _ZEROS:
+            at = ow.where(ow.isnan(at), 0, at)
+        found.append(at)
+    return found
+
+
+def _taps(at: Tensor, length: Any, mode: int, padding: int, corners: bool) -> list[_Tap]:
     """Return the pixels that are read along one axis."""
-    at = (grid + 1) / 2 * (length - 1) if corners else ((grid + 1) * length - 1) / 2
-    if mode == _CUBIC:
-        left = ow.floor(at)
-        distances = {k: left + k - at if k > 0 else at - left - k for k in range(-1, 3)}
-        return [
-            _Tap(_inward(left + k, length, padding, corners), ow.nn.cubic_weight(distance, -0.75))
-            for k, distance in distances.items()
-        ]
-    at = _inward(at, length, padding, corners)
     if mode == _NEAREST:
         return [_Tap(ow.rint(at), ow.ones_like(at))]
     left = ow.floor(at)
-    return [_Tap(left, left + 1 - at), _Tap(left + 1, at - left)]
+    if mode == _LINEAR:
+        return [_Tap(left, left + 1 - at), _Tap(left + 1, at - left)]
+    distances = {k: left + k - at if k > 0 else at - left - k for k in range(-1, 3)}
+    return [
+        _Tap(_inward(left + k, length, padding, corners), ow.nn.cubic_weight(distance, -0.75))
+        for k, distance in distances.items()
+    ]
 
 
-@operator("aten.grid_sampler_2d", "aten.grid_sampler_3d", "aten._grid_sampler_2d_cpu_fallback")
-def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
+def _sampled(x: Tensor, coordinates: Sequence[Tensor], *options: Any) -> Tensor:
     rank = x.ndim - 2
-    image, grid = channels_last(widened(x), rank), widened(grid)
-    axes = [_taps(grid[..., -1 - k], length, mode, padding, corners) for k, length in enumerate(x.shape[2:])]
-    batch = ow.broadcast_to(ow.positions((x.shape[0], *(1,) * rank)), grid.shape[:-1])
+    image = channels_last(widened(x), rank)
+    axes = [_taps(at, length, *options) for at, length in zip(coordinates, x.shape[2:], strict=True)]
+    batch = ow.broadcast_to(ow.positions((x.shape[0], *(1,) * rank)), coordinates[0].shape)
     terms = []
     for corner in itertools.product(*axes):
         pixels = [ow.astype(ow.where(abs(tap.pixel) < 2**31, tap.pixel, -1), np.int64) for tap in corner]
@@ -142,10 +158,23 @@ def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool)
     return channels_first(functools.reduce(ow.add, terms), x)
 
 
+@operator("aten.grid_sampler_2d", "aten.grid_sampler_3d", "aten._grid_sampler_2d_cpu_fallback")
+def _(x: Tensor, grid: Tensor, *options: Any) -> Tensor:
+    return _sampled(x, _coordinates(x, widened(grid), *options), *options)
+
+
 @operator("aten.grid_sampler_2d_backward", "aten.grid_sampler_3d_backward")
 def _(dy: Tensor, x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool, _wanted: Any) -> Any:
-    primals = [widened(x), widened(grid)]
-    return pullback(lambda x, grid: grid_sample(x, grid, mode, padding, corners), primals, widened(dy))
+    grid, options = widened(grid), (mode, padding, corners)
+
+    def located(grid: Tensor) -> list[Tensor]:
+        return _coordinates(x, grid, *options, backward=True)
+
+    primals = [widened(x), *located(grid)]
+    dx, *moves = pullback(lambda x, *at: _sampled(x, at, *options), primals, widened(dy))
+    # A product, since in PyTorch a NaN stays one where the slope is 0.
+    (slopes,) = pullback(lambda grid: functools.reduce(ow.add, located(grid)), [grid], ow.ones_like(moves[0]))
+    return dx, ow.stack(moves[::-1], -1) * slopes
 
 
 @operator("aten.pixel_shuffle")
