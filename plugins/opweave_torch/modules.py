@@ -185,7 +185,11 @@ class _Conversion:
                 if node not in values:
                     self.interpreter.step(node, values)
             # PyTorch's complex gradients are the conjugates of ours.
-            return [node and _final(ow.conj(values[node])) for node in self.trace.gradients]
+            found = [node and _final(ow.conj(values[node])) for node in self.trace.gradients]
+            for n in self.trace.refused:  # an error only if this gradient is computed
+                message = f"PyTorch has no gradient for the input {self.inputs[n - len(sources)].label}"
+                found[n] = ow.required(ow.zeros_like(sources[n]), ow.constant(False), message)
+            return found
 
         return self._forward(*sources), rule
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,7 @@ class Trace:
     # Only if the module has gradient rules of its own: for each output, and for each placeholder.
     upstream: list[Any]
     gradients: list[Any]
+    refused: list[int]  # the placeholders for which PyTorch allows no gradient
 
 
 def traced(
@@ -48,6 +50,28 @@ def traced(
     arguments: Callable[[Sequence[Any]], tuple[Any, Any]],
 ) -> Trace:
     """Each input is an example and its shape, with names for what varies. `arguments` nests such tensors."""
+    attempt = functools.partial(_traced, module, state, inputs, arguments)
+    optional = {n for n, (x, _) in enumerate(inputs) if _is_inexact(x.dtype) and not x.requires_grad}
+    try:
+        return attempt(set())
+    except RuntimeError as error:
+        if not optional or isinstance(error, UnsupportedError):
+            raise
+    # PyTorch refuses a gradient for some arguments, such as a loss's weights. Find the inputs that feed them.
+    trace, refused = attempt(optional), optional
+    for n in sorted(optional):
+        with contextlib.suppress(RuntimeError):
+            trace, refused = attempt(refused - {n}), refused - {n}
+    return trace
+
+
+def _traced(
+    module: torch.nn.Module,
+    state: Mapping[str, torch.Tensor],
+    inputs: Sequence[tuple[torch.Tensor, Shape]],
+    arguments: Callable[[Sequence[Any]], tuple[Any, Any]],
+    without_gradient: set[int],
+) -> Trace:
     sizes, watch = symbolic_shapes.ShapeEnv(duck_shape=False), Watch(module)
     nestings, examples = [], {}
 
@@ -65,12 +89,14 @@ def traced(
     with _for_tracing(module), FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True):
         symbols: dict[Any, Any] = {}
         fakes = [_fake(x.shape, x.dtype, isinstance(x, torch.nn.Parameter)) for x in state.values()]
-        for example, shape in inputs:
+        for number, (example, shape) in enumerate(inputs):
             for name, size in zip(shape, example.shape, strict=True):
                 if isinstance(name, str) and name not in symbols:
                     symbols[name] = _symbol(sizes, name, size)
                     examples[symbols[name].node.expr] = size
-            fakes.append(_fake([symbols.get(n, n) for n in shape], example.dtype, wants_gradient=True))
+            fakes.append(
+                _fake([symbols.get(n, n) for n in shape], example.dtype, number not in without_gradient)
+            )
         try:
             graph = make_fx(dispatch_functionalize(call, FunctionalTensorMode(_allow_token_discovery=True)))(
                 *fakes
@@ -92,14 +118,16 @@ def traced(
         numbers = {name: int(size.node.expr.subs(values)) for name, size in symbols.items()}
         fixed = [(example, [numbers.get(n, n) for n in shape]) for example, shape in inputs]
         with contextlib.suppress(Exception):  # it matters if the module refuses that size
-            return same_calls(watch, traced(module, state, fixed, arguments).watch, values)
+            special = _traced(module, state, fixed, arguments, without_gradient)
+            return same_calls(watch, special.watch, values)
         return False
 
     guards = dict.fromkeys(sizes.replace(guard.expr) for guard in sizes.guards)
     conditions = [c for c in guards if c.free_symbols and not holds_anyway(c)]
     if not all(condition.subs(examples) for condition in conditions):
         raise UnsupportedError("the module treats the example's size of 0 or 1 apart from larger ones")
-    return Trace(graph, watch, outputs, nestings[0], new, conditions, upstream, gradients)
+    refused = [len(state) + n for n in without_gradient]
+    return Trace(graph, watch, outputs, nestings[0], new, conditions, upstream, gradients, refused)
 
 
 def _backward(outputs: Sequence[Any], sources: Sequence[torch.Tensor]) -> tuple[list[Any], list[Any]]:
@@ -123,7 +151,11 @@ def _symbol(sizes: Any, name: str, example: int) -> torch.SymInt:
 
 def _fake(shape: Sequence[Any], dtype: torch.dtype, wants_gradient: bool) -> torch.Tensor:
     fake = torch.empty(tuple(shape), dtype=dtype)
-    return fake.requires_grad_(wants_gradient and (dtype.is_floating_point or dtype.is_complex))
+    return fake.requires_grad_(wants_gradient and _is_inexact(dtype))
+
+
+def _is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
 
 
 @contextlib.contextmanager

@@ -247,3 +247,22 @@ def test_a_batch_of_one_is_refused_only_where_the_module_treats_it_apart():
     function = ow.from_torch(Calling(lambda x, w: x * (2 if x.shape[0] == 1 else 3)), (random(2, 3),))
     with pytest.raises(ValueError, match=r"Ne\(batch, 1\)"):
         function(x[0, :1, :3])
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_an_input_may_be_one_that_pytorch_cannot_differentiate(hooked):
+    class Weighted(torch.nn.Module):
+        def forward(self, x, weights, rtol):
+            if hooked:
+                x.register_hook(lambda dx: 2 * dx)
+            scores = torch.linalg.pinv(x, rtol=rtol)
+            return torch.nn.functional.cross_entropy(scores, torch.arange(3), weights)
+
+    x, others = random(3, 3), (torch.tensor([1.0, 2, 4]), torch.tensor(1e-4))
+    function = ow.from_torch(Weighted(), (x if hooked else x.detach(), *others), shapes={})
+    arrays = [tensor.numpy(force=True) for tensor in (x, *others)]
+    Weighted()(x, *others).backward()
+    assert_close(ow.grad(function)(*arrays), x.grad)
+    if hooked:
+        with pytest.raises(ValueError, match="no gradient for the input weights"):
+            ow.grad(function, 1)(*arrays)
