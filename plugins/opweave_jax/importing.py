@@ -25,7 +25,7 @@ def imported(function: Callable[..., Any]) -> Callable[..., Any]:
     on_arrays = Compiled(function, set(), set())
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not ow.importing.is_tracing() and (found := on_arrays(args, kwargs)) is not NotImplemented:
+        if (found := on_arrays(args, kwargs)) is not NotImplemented:
             return found
         leaves, tree = jax.tree.flatten((args, kwargs))
         leaves = [ow.constant(x) if isinstance(x, ow.Size) else _plain(x) for x in leaves]

@@ -25,7 +25,7 @@ from opweave_jax.signatures import (
     choices,
     is_data,
     key_of,
-    refuse_tracer,
+    paths_in,
     trace,
 )
 from opweave_jax.trees import Keys
@@ -38,7 +38,7 @@ _flatten = jax.tree_util.default_registry.flatten
 class _Program:
     """The compiled function for one signature."""
 
-    def __init__(self, traced: Traced, names: Sequence[str]) -> None:
+    def __init__(self, traced: Traced) -> None:
         def function(*xs: ow.Tensor) -> list[ow.Tensor]:
             ys = rules.imported(traced.flat, traced.jaxpr, xs)
             return [y.named(name) if name else y for y, name in zip(ys, _result_names(traced), strict=True)]
@@ -47,7 +47,7 @@ class _Program:
         specs = map(spec_of, traced.flat.avals)
         examples = (np.broadcast_to(np.zeros((), spec.dtype), spec.shape) for spec in specs)
         self.traced = traced
-        self.run = ow.importing.compiled_for(function, examples, (names[n] for n in traced.fed))
+        self.run = ow.importing.compiled_for(function, examples, traced.flat.debug_info.arg_names)
         results = enumerate(traced.jaxpr.out_avals)
         self.restored = [(n, y) for n, y in results if y.weak_type or y.dtype not in ow.dtypes.DTYPES]
 
@@ -108,14 +108,12 @@ class _ByValue:
 class Compiled:
     def __init__(self, function: Callable[..., Any], numbers: set[int], names: set[str]) -> None:
         self._function, self._numbers, self._names = function, numbers, names
+        self._has_static = bool(numbers or names)
         self._callers: dict[Any, _Caller | _ByValue] = {}  # by a key that is quick to make
         self._programs: dict[Any, _Program] = {}  # by JAX's types, on which several such keys may agree
 
     def __call__(self, args: Any, kwargs: Any) -> Any:
-        if self._numbers or self._names:
-            args = tuple(Static(x) if n in self._numbers else x for n, x in enumerate(args))
-            kwargs = {name: Static(x) if name in self._names else x for name, x in kwargs.items()}
-        leaves, tree = _flatten((args, kwargs))
+        leaves, tree = _flatten(self._with_static(args, kwargs) if self._has_static else (args, kwargs))
         parts = [tree, trace_context()]
         for leaf in leaves:
             if (kind := type(leaf)) is np.ndarray:
@@ -128,8 +126,12 @@ class Compiled:
                 parts.append(kind)
             elif isinstance(leaf, ow.Tensor | Keys | ow.Size):
                 return NotImplemented
+            elif isinstance(leaf, jax.core.Tracer):  # as with nested jits, the outermost one compiles
+                return self._function(*args, **kwargs)
             else:
                 parts.append(_key_for(leaf))
+        if ow.importing.is_tracing():
+            return NotImplemented
         try:
             caller = self._callers.get(key := tuple(parts))
         except TypeError as error:
@@ -140,6 +142,12 @@ class Compiled:
             caller = self._new_caller(leaves, tree, key)
         return caller.call(leaves)
 
+    def _with_static(self, args: Any, kwargs: Any) -> Any:
+        return (
+            tuple(Static(x) if n in self._numbers else x for n, x in enumerate(args)),
+            {name: Static(x) if name in self._names else x for name, x in kwargs.items()},
+        )
+
     def _new_caller(self, leaves: list[Any], tree: Any, key: Any) -> _Caller:
         def signature(fed: Sequence[int]) -> Any:
             types = {n: aval_of(leaves[n]) for n in fed}
@@ -147,7 +155,7 @@ class Compiled:
 
         program = next(filter(None, map(self._programs.get, map(signature, choices(leaves)))), None)
         if program is None:
-            program = _Program(trace(self._function, leaves, tree), _leaf_names(self._function, tree))
+            program = _Program(trace(self._function, leaves, tree))
             _keep(self._programs, signature(program.traced.fed), program)
         fed = set(program.traced.fed)
         if needed := [n for n, leaf in enumerate(leaves) if n not in fed and isinstance(leaf, NUMBERS)]:
@@ -157,27 +165,11 @@ class Compiled:
         return caller
 
 
-def _leaf_names(function: Callable[..., Any], tree: Any) -> list[str]:
-    """Return names such as `x` and `params.dense.kernel` for the leaves of `(args, kwargs)`."""
-    return ow.importing.names_at(function, _paths(tree))
-
-
 def _result_names(traced: Traced) -> list[str | None]:
     """Return names such as `1.dense.kernel` for the results that lie under a key or a field."""
     static = {position for position, _ in traced.static}
-    paths = (path for position, path in enumerate(_paths(traced.structure)) if position not in static)
+    paths = (path for position, path in enumerate(paths_in(traced.structure)) if position not in static)
     return [".".join(map(str, path)) if any(isinstance(k, str) for k in path) else None for path in paths]
-
-
-def _paths(tree: Any) -> list[tuple[Any, ...]]:
-    try:
-        parts = jax.tree.flatten_with_path(tree.unflatten([0] * tree.num_leaves))[0]
-    except Exception:  # a class checks its leaves
-        parts = []
-    if len(parts) != tree.num_leaves:
-        return [(n, *path) for n, child in enumerate(tree.children()) for path in _paths(child)]
-    keys = ([getattr(k, "idx", getattr(k, "key", getattr(k, "name", k))) for k in path] for path, _ in parts)
-    return list(map(tuple, keys))
 
 
 def _key_for(leaf: Any) -> Any:
@@ -186,7 +178,6 @@ def _key_for(leaf: Any) -> Any:
         return kind, leaf.aval
     if kind is PRNGKeyArray:
         return kind, leaf._impl.name, leaf._base_array.aval
-    refuse_tracer(leaf)
     return (kind, leaf.shape, leaf.dtype) if is_data(leaf) else (kind, leaf)
 
 

@@ -22,6 +22,12 @@ class Array(np.ndarray):
     def at(self) -> Any:
         return jax.numpy.asarray(self).at
 
+    def __getitem__(self, index: Any) -> Any:
+        try:
+            return super().__getitem__(index)
+        except (jax.errors.TracerArrayConversionError, jax.errors.TracerIntegerConversionError):
+            return jax.numpy.asarray(self)[index]
+
     def block_until_ready(self) -> Self:
         return self
 

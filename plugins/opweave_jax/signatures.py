@@ -13,6 +13,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src import core
+from jax._src.api_util import fun_sourceinfo
 
 import opweave as ow
 from opweave_jax.avals import dtype_of
@@ -49,11 +51,6 @@ def is_data(leaf: Any) -> bool:
     return isinstance(leaf, (*_ARRAYS, ow.Tensor, Keys, ow.Size)) or ow.is_dynamic(leaf)
 
 
-def refuse_tracer(leaf: Any) -> None:
-    if isinstance(leaf, jax.core.Tracer):
-        raise TypeError("from_jax: JAX is tracing an argument: to call opweave from JAX, use ow.to_jax")
-
-
 def aval_of(leaf: Any) -> Any:
     """Return the type that JAX gives an argument."""
     if isinstance(leaf, Keys):
@@ -62,7 +59,8 @@ def aval_of(leaf: Any) -> Any:
         dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
         weak = ow.importing.is_number(leaf) and not ow.dtypes.is_bool(dtype)
         return jax.core.ShapedArray(tuple(map(int, leaf.shape)), dtype, weak_type=weak)
-    refuse_tracer(leaf)
+    if isinstance(leaf, jax.core.Tracer):
+        raise TypeError("from_jax: JAX is tracing an argument, and another is a tensor: use ow.to_jax")
     found = jax.typeof(leaf)
     try:
         dtype_of(found.dtype)
@@ -105,7 +103,15 @@ def trace(
             return _trace(function, leaves, tree, fed, type_of)
         except (TypeError, IndexError, ValueError):  # if no number is to blame, the last try fails too
             continue
-    return _trace(function, leaves, tree, last, type_of)
+    try:
+        return _trace(function, leaves, tree, last, type_of)
+    except TypeError as error:
+        # One of opweave's ops words the error anew, when it fails to make a constant of JAX's tracer.
+        if not isinstance(error.__context__, jax.errors.TracerArrayConversionError):
+            raise
+        raise TypeError(
+            f"from_jax: {name_of(function)} uses a tensor that is not among its arguments: pass it as one"
+        ) from error
 
 
 def _trace(
@@ -129,7 +135,9 @@ def _trace(
         nestings.append((structure, static))
         return [y for y in results if isinstance(y, kinds)]
 
-    flat = Flat(name_of(function), call, [type_of(leaves[n]) for n in fed])
+    names = ow.importing.names_at(function, paths_in(tree))
+    about = core.DebugInfo("from_jax", fun_sourceinfo(function), tuple(names[n] for n in fed), None)
+    flat = Flat(name_of(function), call, [type_of(leaves[n]) for n in fed], debug_info=about)
     return Traced(fed, flat, flat.traced(), *nestings[0])
 
 
@@ -138,6 +146,17 @@ def _untraced(result: Any) -> Any:
     if any(isinstance(x, jax.core.Tracer) for x in (result, *getattr(result, "__dict__", {}).values())):
         raise TypeError(f"from_jax: a result must be an array or one of JAX's trees, not {result!r:.200}")
     return result
+
+
+def paths_in(tree: Any) -> list[tuple[Any, ...]]:
+    try:
+        parts = jax.tree.flatten_with_path(tree.unflatten([0] * tree.num_leaves))[0]
+    except Exception:  # a class checks its leaves
+        parts = []
+    if len(parts) != tree.num_leaves:
+        return [(n, *path) for n, child in enumerate(tree.children()) for path in paths_in(child)]
+    keys = ([getattr(k, "idx", getattr(k, "key", getattr(k, "name", k))) for k in path] for path, _ in parts)
+    return list(map(tuple, keys))
 
 
 def name_of(function: Any) -> str:

@@ -244,8 +244,30 @@ def test_state_from_outside_is_refused():
         ow.from_jax(lambda x: counter[...] + x)(X)
     with pytest.raises(ow.jax.UnsupportedError, match="Ref"):
         ow.from_jax(lambda ref: ref[...])(counter)
-    with pytest.raises(TypeError, match="to_jax"):
-        jax.jit(ow.from_jax(jnp.sin))(X)
+    weights = ow.Variable(X)
+    with pytest.raises(TypeError, match="uses a tensor that is not among its arguments"):
+        ow.from_jax(lambda x: x * weights)(X)
+
+
+def test_other_jax_code_can_call_an_import_and_index_its_results():
+    inner = ow.jit(ow.from_jax(lambda x, n: jnp.sin(x[:n]).sum()), static_argnums=1, donate_argnums=0)
+    wanted = np.cos(X) * [2, 2, 0]
+
+    def outer(x):
+        return 2 * inner(x, 2)
+
+    for gradient in [jax.grad(outer), ow.grad(ow.from_jax(outer)), ow.jit(ow.from_jax(jax.grad(outer)))]:
+        np.testing.assert_allclose(gradient(X), wanted, rtol=1e-6)
+    y = ow.from_jax(lambda x: x + 1)(X)
+    assert lax.fori_loop(0, 3, lambda i, total: total + y[i], 0.0) == X.sum() + 3
+
+
+def test_errors_of_tracing_name_the_function_and_its_argument():
+    def model(params):
+        return 1 if params["gain"][0] > 0 else -1
+
+    with pytest.raises(TypeError, match=r"(?s)model at .*test_from_jax.py.*argument params\.gain"):
+        ow.from_jax(model)({"gain": X})
 
 
 @pytest.mark.parametrize("argument", [np.arange(3, dtype="float32"), 2.0], ids=["array", "weak"])

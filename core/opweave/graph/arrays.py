@@ -22,7 +22,7 @@ def as_array(value: Any) -> np.ndarray:
     if type(value) in (np.ndarray, float, int):
         return np.asarray(value)
     if (
-        hasattr(value, "__dlpack__")
+        hasattr(value, "__dlpack_device__")
         and not isinstance(value, np.ndarray)
         and value.__dlpack_device__()[0] == _CPU
     ):

@@ -309,15 +309,15 @@ class _Delegating(Jitted):
         self._own = getattr(function, _OWN_JIT).make(self._numbers, self._names)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_tracing() or (found := self._own(args, kwargs)) is NotImplemented:
-            return super().__call__(*args, **kwargs)
-        return found
+        found = self._own(args, kwargs)
+        return super().__call__(*args, **kwargs) if found is NotImplemented else found
 
 
 def with_own_jit(function: Any, make: Callable[[set[int], set[str]], Callable[[Any, Any], Any]]) -> Any:
     """Have `ow.jit(function)` hand its calls on the CPU to `make(static positions, static names)`.
 
-    That takes a call's `args` and `kwargs`, and gives its results, or `NotImplemented` for tensors.
+    That takes a call's `args` and `kwargs`, and gives its results. For tensors, and while a transform is
+    tracing, it gives `NotImplemented`.
     """
     setattr(function, _OWN_JIT, _OwnJit(function, make))
     return function
@@ -444,6 +444,8 @@ def jit(
     *,
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
+    donate_argnums: int | Iterable[int] = (),
+    donate_argnames: str | Iterable[str] = (),
     device: str = "cpu",
 ) -> Any:
     """Compile a function of arrays, or of trees of them, for each set of shapes.
@@ -452,6 +454,7 @@ def jit(
     Bools, strings, variables, other hashable objects and the `static_*` arguments are passed as they are,
     with one trace for each value. An object is traced again when an attribute that was read has changed.
     Globals and closures of the function are read when it is traced, variables aside.
+    The `donate_*` arguments are JAX's. They change nothing: an argument is never overwritten.
     """
     numbers = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
     names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
