@@ -118,7 +118,7 @@ class _Waiting:
     nesting: Any
 
     def __repr__(self) -> str:
-        return str(self.call.node.target)
+        return f"{self.call.node.target}, which waits for sizes that vary (from_torch's shapes= fixes them)"
 
 
 @ow.composite(name="pytorch_operator")

@@ -83,6 +83,8 @@ class _Examples:
                     f"from_torch: no input is named {name!r} (inputs: {', '.join(self.tensors)})"
                 )
             found = tuple(self.tensors[name].shape)
+            if None in shape:
+                raise ValueError(f'from_torch: give a size of {name} that varies a name, such as "batch"')
             if len(shape) != len(found) or any(
                 n != size and not isinstance(n, str) for n, size in zip(shape, found, strict=False)
             ):
@@ -200,7 +202,9 @@ class _Conversion:
             names = {
                 symbol: type(symbol)(str(self.sizes.symbols[symbol])) for symbol in condition.free_symbols
             }
-            message = f"the module was traced for sizes with {condition.xreplace(names)}"
+            named = condition.xreplace(names)
+            text = f"{named.lhs} {named.rel_op} {named.rhs}" if named.is_Relational else named
+            message = f"the module was traced for sizes with {text}: import it again for other sizes"
             self.interpreter.effects.append(ow.required(ow.constant(True), holds, message))
         if not self.interpreter.effects:
             return outputs
@@ -231,6 +235,8 @@ def _(_dy: Tensor, _y: Tensor, x: Tensor) -> None:
 
 
 def copy_weights(function: ow.Function, module: torch.nn.Module) -> None:
+    if not isinstance(function, ow.Function) or not isinstance(module, torch.nn.Module):
+        raise TypeError("copy_weights takes opweave's function first, and then PyTorch's module")
     state = _state_of(getattr(module, "_orig_mod", module))
     variables = {x.label: x for x in (*function.named_variables().values(), *function.extras.values())}
     pairs = {name: (x, variables[name]) for name, x in state.items() if name in variables}

@@ -7,11 +7,13 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
+from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx.experimental import _config, symbolic_shapes
@@ -112,7 +114,7 @@ def _traced(
 
     def holds_anyway(condition: Any) -> bool:
         """PyTorch asks whether a size is 1 to choose a layout. A trace for 1 tells if that is all."""
-        if not isinstance(condition, sympy.Ne) or condition.rhs != 1:
+        if not isinstance(condition, sympy.Ne | sympy.Gt) or condition.rhs != 1:
             return False
         values = {x: 1 if x in condition.free_symbols else max(n, 2) for x, n in examples.items()}
         numbers = {name: int(size.node.expr.subs(values)) for name, size in symbols.items()}
@@ -123,9 +125,17 @@ def _traced(
         return False
 
     guards = dict.fromkeys(sizes.replace(guard.expr) for guard in sizes.guards)
-    conditions = [c for c in guards if c.free_symbols and not holds_anyway(c)]
+    # For n > 1, a trace for 1 tells nothing about 0.
+    conditions = [
+        sympy.Gt(c.lhs, 0, evaluate=False) if needless else c
+        for c in guards
+        if c.free_symbols and (not (needless := holds_anyway(c)) or isinstance(c, sympy.Gt))
+    ]
     if not all(condition.subs(examples) for condition in conditions):
-        raise UnsupportedError("the module treats the example's size of 0 or 1 apart from larger ones")
+        raise UnsupportedError(
+            "from_torch: the module treats a size of 0 or 1 apart from larger ones: for sizes that vary, "
+            "give an example in which they are 2 or more"
+        )
     refused = [len(state) + n for n in without_gradient]
     return Trace(graph, watch, outputs, nestings[0], new, conditions, upstream, gradients, refused)
 
@@ -162,9 +172,10 @@ def _is_inexact(dtype: torch.dtype) -> bool:
 def _for_tracing(root: torch.nn.Module) -> Iterator[None]:
     """Libraries skip their checks of values while compiling. What they cache meanwhile has no data."""
     attributes = [(vars(module), dict(vars(module))) for module in root.modules()]
-    compiling, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
     try:
         with (
+            mock.patch.object(torch.compiler, "_is_compiling_flag", True),
+            mock.patch.object(fake_tensor.log, "disabled", True),  # it prints each error, even of a mere try
             _config.patch(backed_size_oblivious=True),  # or else it would assume that no size is 1
             torch.backends.nnpack.flags(False),  # a choice of kernels would put conditions on the sizes
             torch.inference_mode(False),
@@ -174,7 +185,6 @@ def _for_tracing(root: torch.nn.Module) -> Iterator[None]:
         ):
             yield
     finally:
-        torch.compiler._is_compiling_flag = compiling
         for now, before in attributes:
             now.clear()
             now.update(before)

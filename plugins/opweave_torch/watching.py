@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
@@ -12,6 +12,16 @@ from torch.utils import _pytree as pytree
 
 from opweave_torch.recurrence import Layer, kept_whole
 from opweave_torch.sizes import SYMBOLIC
+
+_RESHAPING, _QUERIES = ("expand", "view", "reshape", "contiguous"), ("__get__", "size", "dim")
+
+
+class Seen(NamedTuple):
+    """A call of a function, with the shapes and numbers that it took and gave."""
+
+    name: str
+    taken: list[Any]
+    given: list[Any]
 
 
 class Watch(torch.overrides.TorchFunctionMode):
@@ -22,7 +32,7 @@ class Watch(torch.overrides.TorchFunctionMode):
         self.paths = {id(module): path for path, module in root.named_modules()}
         self.changes_gradients = False
         self.meta: dict[str, Any] = {}  # of the latest call
-        self.calls: list[list[Any]] = []  # each function, with the shapes and numbers that it took and gave
+        self.calls: list[Seen] = []
         self._detached: list[tuple[torch.Tensor, int]] = []  # each with its version
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -36,7 +46,12 @@ class Watch(torch.overrides.TorchFunctionMode):
         versions = [x._version for x in tracked.values()]
         found = kept_whole(function, args)(*args, **(kwargs or {}))
         name = getattr(function, "__name__", "")
-        self.calls.append([name, *_outline((args, kwargs, found))])
+        if name == "scaled_dot_product_attention" and len(args) > 1 and (kwargs or {}).get("is_causal"):
+            kwargs = {**kwargs, "is_causal": args[1].shape[-2] > 1}  # one key is never hidden
+        if name in _RESHAPING:  # only what it does counts, which may be nothing
+            self.calls.append(Seen(name, [*_outline(args[0])], [*_outline(found)]))
+        elif name not in _QUERIES or isinstance(found, torch.Tensor):
+            self.calls.append(Seen(name, [*_outline((args, kwargs))], [*_outline(found)]))
         if name.startswith("squeeze"):
             _ask_for_ones(*args, **(kwargs or {}))
         if name in ("register_hook", "detach_"):
@@ -102,10 +117,14 @@ def _outline(value: Any) -> Iterator[Any]:
 def same_calls(general: Watch, special: Watch, sizes: Mapping[Any, int]) -> bool:
     """Say whether a module did with fixed `sizes` just what it did with symbols for them."""
 
-    def fixed(call: list[Any]) -> list[Any]:
+    def fixed(outline: list[Any]) -> list[Any]:
         return [
             x.pytype(x.expr.subs(sizes)) if isinstance(x, torch.fx.experimental.sym_node.SymNode) else x
-            for x in call
+            for x in outline
         ]
 
-    return list(map(fixed, general.calls)) == special.calls
+    def steps(watch: Watch) -> list[Seen]:
+        calls = (Seen(call.name, fixed(call.taken), fixed(call.given)) for call in watch.calls)
+        return [call for call in calls if call.name not in _RESHAPING or call.taken != call.given]
+
+    return steps(general) == steps(special)

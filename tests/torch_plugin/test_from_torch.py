@@ -245,7 +245,7 @@ def test_a_batch_of_one_is_refused_only_where_the_module_treats_it_apart():
     module, x = nn.TransformerEncoderLayer(4, 2, 4, batch_first=True).eval(), random(1, 3, 4, grad=False)
     assert_close(ow.from_torch(module, (random(2, 3, 4),))(x), module(x))
     function = ow.from_torch(Calling(lambda x, w: x * (2 if x.shape[0] == 1 else 3)), (random(2, 3),))
-    with pytest.raises(ValueError, match=r"Ne\(batch, 1\)"):
+    with pytest.raises(ValueError, match="batch != 1"):
         function(x[0, :1, :3])
 
 
@@ -266,3 +266,15 @@ def test_an_input_may_be_one_that_pytorch_cannot_differentiate(hooked):
     if hooked:
         with pytest.raises(ValueError, match="no gradient for the input weights"):
             ow.grad(function, 1)(*arrays)
+
+
+def test_borders_and_overhanging_pools_are_saved_and_exported_for_any_size(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    model = nn.Sequential(nn.ReflectionPad2d((1, 2, 3, 0)), nn.MaxPool2d(3, 2, 1, ceil_mode=True))
+    function = ow.from_torch(model, (torch.randn(2, 3, 8, 8),), shapes={"input": ("b", 3, "h", "w")})
+    ow.save(function, tmp_path / "model.ow")
+    ow.onnx.export(function, tmp_path / "model.onnx")
+    session = runtime.InferenceSession(tmp_path / "model.onnx")
+    for x in (torch.randn(1, 3, 5, 6), torch.randn(2, 3, 10, 7)):
+        np.testing.assert_array_equal(ow.load(tmp_path / "model.ow")(x.numpy()), model(x))
+        np.testing.assert_array_equal(session.run(None, {"input": x.numpy()})[0], model(x))

@@ -49,6 +49,7 @@ MODELS = {
     "ViTForImageClassification": ({**SIZES, "image_size": 16, "patch_size": 4}, images),
     "WhisperForConditionalGeneration": ({**PAIRED, "num_mel_bins": 8, "max_source_positions": 20}, speech),
     "LlamaForCausalLM": ({**TEXT, "num_key_value_heads": 2}, text),
+    "MixtralForCausalLM": ({**TEXT, "num_key_value_heads": 2, "num_local_experts": 4}, text),
     "T5ForConditionalGeneration": (
         {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1, "vocab_size": VOCABULARY}
         | {"decoder_start_token_id": 0},
@@ -123,3 +124,24 @@ def test_a_cache_of_keys_and_values_that_grows():
             torch.testing.assert_close(output.logits, wanted[:, start:stop])
             cache = output.past_key_values
     assert not left, list(map(str, left))
+
+
+@pytest.mark.parametrize("name", ["LlamaForCausalLM", "MixtralForCausalLM"])
+def test_an_imported_model_takes_a_batch_of_one_token(name):
+    model, tokens = built(name, use_cache=False, num_hidden_layers=1).eval(), text()["input_ids"]
+    function = ow.from_torch(model, (tokens,), shapes={"input_ids": ("batch", "length")})
+    for few in (tokens[:1, :5], tokens[:1, :1]):
+        found = torch.tensor(function(few.numpy()).logits)
+        torch.testing.assert_close(found, model(few).logits, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("ends", [[0, 200, 200, 203], [1, 2, 100, 150]])
+def test_experts_with_no_rows_or_many(ends):
+    pytest.importorskip("transformers.integrations.moe")
+    sources = [torch.randn(shape, requires_grad=True) for shape in [(203, 5), (4, 5, 7)]]
+    product, dy = torch.ops.transformers.grouped_mm_fallback, torch.randn(203, 7)
+    results = []
+    for function in (torch.compile(product, backend="opweave", options={"fallback": False}), product):
+        y = function(*sources, torch.tensor(ends, dtype=torch.int32))
+        results.append([y, *torch.autograd.grad(y, sources, dy)])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

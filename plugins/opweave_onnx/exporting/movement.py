@@ -79,6 +79,8 @@ def _(y: Tensor, *arrays: Tensor, axis: int | None, **_attrs: Any) -> Tensor:
 
 @rule("pad")
 def _(y: Tensor, x: Tensor, *, pad_width: Any, mode: str, fill: Any) -> Tensor | None:
+    if mode == "reflect" and not all(isinstance(n, int) for n in x.shape):
+        return _reflected(x, np.broadcast_to(np.array(pad_width, object), (x.ndim, 2)))
     if mode not in ("constant", "edge") or not x.ndim:
         return None
     if x.dtype.name in ("int16", "uint16"):  # which ONNX Runtime's Pad lacks
@@ -86,6 +88,16 @@ def _(y: Tensor, x: Tensor, *, pad_width: Any, mode: str, fill: Any) -> Tensor |
     widths = np.broadcast_to(np.array(pad_width, object), (x.ndim, 2)).T.ravel().tolist()
     value = ow.astype(ow.constant(0 if y.attrs.get("#linear") else fill, y.dtype), x.dtype)
     return ow.astype(native("Pad", ow.Spec(y.shape, x.dtype), x, widths, value, mode=mode), y.dtype)
+
+
+def _reflected(x: Tensor, widths: np.ndarray) -> Tensor:
+    """ONNX Runtime's Pad cannot reflect further than an axis is long."""
+    for axis, (n, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
+        if isinstance(before + after, ow.Size) or before + after:
+            period = ow.maximum(ow.constant(2 * n - 2), 1)
+            place = abs(ow.positions((before + n + after,)) - before) % period
+            x = ow.take(x, ow.minimum(place, period - place), axis)
+    return x
 
 
 @rule("piece")

@@ -41,7 +41,10 @@ class _Slide:
         """Under which there are `count` whole windows."""
         if not self.ceil:
             return self.pad, self.pad
-        end = (self.count - 1) * self.stride + (self.size - 1) * self.dilation + 1
+        reach = (self.size - 1) * self.dilation
+        if isinstance(self.length, ow.Size):  # the most that any length needs
+            return self.pad, min(self.pad + self.stride - 1, reach)
+        end = (self.count - 1) * self.stride + reach + 1
         return self.pad, max(int(end - self.length - self.pad), 0)
 
     def divisors(self, with_padding: bool) -> Any:
