@@ -82,6 +82,7 @@ def _traced(
         args, kwargs = arguments([x.clone() for x in fakes[len(state) :]])  # a leaf may not be changed
         with watch:
             results = torch.func.functional_call(module, values, args, kwargs)
+        watch.refuse_hidden_state()
         outputs, nesting = as_tree(results)
         nestings.append(nesting)
         tensors = [y for y in outputs if isinstance(y, torch.Tensor)]
@@ -176,6 +177,7 @@ def _for_tracing(root: torch.nn.Module) -> Iterator[None]:
         with (
             mock.patch.object(torch.compiler, "_is_compiling_flag", True),
             mock.patch.object(fake_tensor.log, "disabled", True),  # it prints each error, even of a mere try
+            mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
             _config.patch(backed_size_oblivious=True),  # or else it would assume that no size is 1
             torch.backends.nnpack.flags(False),  # a choice of kernels would put conditions on the sizes
             torch.inference_mode(False),

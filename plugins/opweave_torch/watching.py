@@ -10,10 +10,27 @@ import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils import _pytree as pytree
 
+from opweave_torch.errors import UnsupportedError
 from opweave_torch.recurrence import Layer, kept_whole
 from opweave_torch.sizes import SYMBOLIC
 
 _RESHAPING, _QUERIES = ("expand", "view", "reshape", "contiguous"), ("__get__", "size", "dim")
+_CONVERSIONS = ("to", "type", "type_as", "float", "cpu")
+_AUGMENTED = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__")
+
+
+class _Attribute(NamedTuple):
+    """A tensor that a module holds, and that is neither a parameter nor a buffer."""
+
+    owner: torch.nn.Module
+    name: str
+    tensor: torch.Tensor
+
+    def refusal(self) -> UnsupportedError:
+        return UnsupportedError(
+            f"from_torch: {type(self.owner).__name__} keeps state in its attribute {self.name}: "
+            "make that a buffer, with register_buffer"
+        )
 
 
 class Seen(NamedTuple):
@@ -30,6 +47,13 @@ class Watch(torch.overrides.TorchFunctionMode):
     def __init__(self, root: torch.nn.Module) -> None:
         super().__init__()
         self.paths = {id(module): path for path, module in root.named_modules()}
+        self._attributes = {
+            id(x): _Attribute(module, name, x)
+            for module in root.modules()
+            for name, x in vars(module).items()
+            if isinstance(x, torch.Tensor)
+        }
+        self._read: set[int] = set()  # of those
         self.changes_gradients = False
         self.meta: dict[str, Any] = {}  # of the latest call
         self.calls: list[Seen] = []
@@ -44,8 +68,14 @@ class Watch(torch.overrides.TorchFunctionMode):
             id(x): x for x in pytree.tree_leaves((args, kwargs)) if getattr(x, "requires_grad", 0) is True
         }
         versions = [x._version for x in tracked.values()]
-        found = kept_whole(function, args)(*args, **(kwargs or {}))
         name = getattr(function, "__name__", "")
+        self._note_attributes(name, pytree.tree_leaves((args, kwargs)))
+        if function == torch.Tensor.data.__set__:  # which the graph would not show
+            self.changes_gradients = True
+            with torch.no_grad():
+                args[0].set_(args[1].detach())
+            return None
+        found = kept_whole(function, args)(*args, **(kwargs or {}))
         if name == "scaled_dot_product_attention" and len(args) > 1 and (kwargs or {}).get("is_causal"):
             kwargs = {**kwargs, "is_causal": args[1].shape[-2] > 1}  # one key is never hidden
         if name in _RESHAPING:  # only what it does counts, which may be nothing
@@ -64,6 +94,19 @@ class Watch(torch.overrides.TorchFunctionMode):
         for _, node in zip(range(len(graph.nodes) - count), reversed(graph.nodes), strict=False):
             node.meta.update(self.meta)
         return found
+
+    def _note_attributes(self, name: str, arguments: Sequence[Any]) -> None:
+        if name not in (*_QUERIES, *_CONVERSIONS):
+            self._read |= {id(x) for x in arguments if id(x) in self._attributes}
+        in_place = name in _AUGMENTED or (name.endswith("_") and not name.endswith("__"))
+        if in_place and arguments and id(arguments[0]) in self._attributes:
+            raise self._attributes[id(arguments[0])].refusal()
+
+    def refuse_hidden_state(self) -> None:
+        """Raise if the call has replaced a tensor that it read from a plain attribute."""
+        for attribute in map(self._attributes.__getitem__, self._read):
+            if vars(attribute.owner).get(attribute.name) is not attribute.tensor:
+                raise attribute.refusal()
 
     def needs_autograd(self, outputs: Sequence[torch.Tensor]) -> bool:
         """Say whether the gradient may be other than the derivative of the traced operators."""

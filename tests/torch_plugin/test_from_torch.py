@@ -278,3 +278,50 @@ def test_borders_and_overhanging_pools_are_saved_and_exported_for_any_size(tmp_p
     for x in (torch.randn(1, 3, 5, 6), torch.randn(2, 3, 10, 7)):
         np.testing.assert_array_equal(ow.load(tmp_path / "model.ow")(x.numpy()), model(x))
         np.testing.assert_array_equal(session.run(None, {"input": x.numpy()})[0], model(x))
+
+
+def test_triangles_and_masks_are_exported_for_any_size(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    module = Calling(lambda x, w: ((x @ x.T).triu(1), x[x[:, 0] > 0], x[x > 0].sum()))
+    ow.onnx.export(ow.from_torch(module, (random(2, 3),)), tmp_path / "model.onnx")
+    session, x = runtime.InferenceSession(tmp_path / "model.onnx"), random(7, 3, grad=False)
+    found = session.run(None, {session.get_inputs()[0].name: x.numpy()})
+    torch.testing.assert_close(tuple(map(torch.tensor, found)), module(x))
+
+
+class Constrained(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 3)
+        self.register_buffer("average", torch.zeros(3))
+
+    def forward(self, x):
+        old = self.average.data
+        self.layer.weight.data = self.layer.weight.data.clamp(-0.1, 0.1)
+        self.average.data = self.average / 2 + x.sum(0)
+        return torch.distributions.Normal(self.layer(x), 2.0).log_prob(self.average + old)
+
+
+def test_data_that_is_assigned_takes_effect():
+    module, x = Constrained(), random(4, 3, grad=False)
+    function = ow.from_torch(module, (x,))
+    for _ in range(2):
+        assert_close(function(x), module(x))
+    rows = ow.input("rows", (4, 3))
+    gradient = ow.gradients(ow.sum(function(rows)), function.named_variables()["layer.weight"])
+    assert_close(
+        ow.evaluate(gradient, {rows: x}), torch.autograd.grad(module(x).sum(), module.layer.weight)[0]
+    )
+
+
+@pytest.mark.parametrize("update", [torch.add, torch.Tensor.add_])
+def test_state_in_a_plain_attribute_is_refused(update):
+    class Stateful(nn.Module):
+        def forward(self, x):
+            self.hidden = update(self.hidden, x.sum(0))
+            return self.hidden
+
+    module = Stateful()
+    module.hidden = torch.zeros(3)
+    with pytest.raises(ow.torch.UnsupportedError, match="attribute hidden: make that a buffer"):
+        ow.from_torch(module, (random(4, 3),))

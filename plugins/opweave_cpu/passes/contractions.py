@@ -64,7 +64,9 @@ class _Operand(NamedTuple):
 
     def runs_along(self, axes: Sequence[Axis]) -> bool:
         """Say whether these axes, in row-major order, walk through neighbouring elements."""
-        return Index({axis: self.offset.terms[axis] for axis in axes}) == offset_along(axes)
+        return Index({axis: self.stride(axis) for axis in axes if axis in self.offset.terms}) == offset_along(
+            axes
+        )
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,20 @@ def _reflected(x: Tensor, widths: np.ndarray) -> Tensor:
     return x
 
 
+@rule("band_part")
+def _(y: Tensor, m: Tensor, *, lowest: int | None, highest: int | None) -> Tensor:
+    diagonals = ow.positions(m.shape[-1:]) - ow.positions((m.shape[-2], 1))
+    limits = np.iinfo(np.int64)
+    low, high = limits.min if lowest is None else lowest, limits.max if highest is None else highest
+    return select((diagonals >= low) & (diagonals <= high), m, ow.constant(0, m.dtype))
+
+
+@rule("flatnonzero")
+def _(y: Tensor, x: Tensor) -> Tensor:
+    found = native("NonZero", ow.Spec((1, None), np.int64), ow.astype(ow.ravel(x), bool))
+    return native("Reshape", y, found, (-1,))
+
+
 @rule("piece")
 def _(y: Tensor, x: Tensor, *, axis: int, start: Any, shape: Any) -> Tensor:
     return native("Slice", y, x, (start,), (start + shape[axis],), (axis,))
