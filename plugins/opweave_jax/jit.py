@@ -153,9 +153,10 @@ class Compiled:
             types = {n: aval_of(leaves[n]) for n in fed}
             return tree, trace_context(), *(types.get(n) or key_of(leaf) for n, leaf in enumerate(leaves))
 
-        program = next(filter(None, map(self._programs.get, map(signature, choices(leaves)))), None)
+        before = known.positions if isinstance(known := self._callers.get(key), _ByValue) else ()
+        program = next(filter(None, map(self._programs.get, map(signature, choices(leaves, before)))), None)
         if program is None:
-            program = _Program(trace(self._function, leaves, tree))
+            program = _Program(trace(self._function, leaves, tree, needed=before))
             _keep(self._programs, signature(program.traced.fed), program)
         fed = set(program.traced.fed)
         if needed := [n for n, leaf in enumerate(leaves) if n not in fed and isinstance(leaf, NUMBERS)]:

@@ -31,6 +31,9 @@ class Array(np.ndarray):
     def block_until_ready(self) -> Self:
         return self
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(jax.numpy.asarray(self), digits)
+
     def devices(self) -> set[Any]:
         return {jax.devices("cpu")[0]}
 

@@ -7,7 +7,8 @@ Python numbers are traced as under `jax.jit`, unless static objects show that th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ from opweave_jax.tracing import Flat
 from opweave_jax.trees import Keys
 
 NUMBERS = (bool, int, float, complex)
+_MOST_TRIED = 16  # Python numbers, each with a trace to see whether the function needs its value
 _ARRAYS = (np.ndarray, np.generic, jax.Array)
 
 
@@ -85,33 +87,39 @@ class Traced:
         return self.structure.unflatten(results)
 
 
-def choices(leaves: Sequence[Any]) -> Iterator[tuple[int, ...]]:
-    """Yield the positions of the leaves to trace, with fewer of the Python numbers each time."""
+def choices(leaves: Sequence[Any], needed: Collection[int] = ()) -> Iterator[tuple[int, ...]]:
+    """Yield the positions of the leaves to trace, with fewer of the Python numbers each time.
+
+    An earlier call has `needed` the values of the numbers at these positions.
+    """
     has_objects = not all(is_data(leaf) or isinstance(leaf, (*NUMBERS, Static, str)) for leaf in leaves)
     kinds: list[tuple[type, ...]] = [()] if has_objects else [NUMBERS, (float, complex), ()]
-    found = (tuple(n for n, x in enumerate(leaves) if is_data(x) or isinstance(x, kind)) for kind in kinds)
+    open_ = [(n, x) for n, x in enumerate(leaves) if n not in needed]
+    found = (tuple(n for n, x in open_ if is_data(x) or isinstance(x, kind)) for kind in kinds)
     return iter(dict.fromkeys(found))
 
 
 def trace(
-    function: Callable[..., Any], leaves: Sequence[Any], tree: Any, type_of: Callable[[Any], Any] = aval_of
+    function: Callable[..., Any],
+    leaves: Sequence[Any],
+    tree: Any,
+    type_of: Callable[[Any], Any] = aval_of,
+    needed: Collection[int] = (),
 ) -> Traced:
     """Trace `function` on the `(args, kwargs)` that have these leaves and this structure."""
-    *earlier, last = choices(leaves)
-    for fed in earlier:
-        try:
+    *earlier, last = options = list(choices(leaves, needed))
+
+    def attempt(fed: Sequence[int]) -> Traced | None:
+        with contextlib.suppress(TypeError, IndexError, ValueError):
             return _trace(function, leaves, tree, fed, type_of)
-        except (TypeError, IndexError, ValueError):  # if no number is to blame, the last try fails too
-            continue
-    try:
-        return _trace(function, leaves, tree, last, type_of)
-    except TypeError as error:
-        # One of opweave's ops words the error anew, when it fails to make a constant of JAX's tracer.
-        if not isinstance(error.__context__, jax.errors.TracerArrayConversionError):
-            raise
-        raise TypeError(
-            f"from_jax: {name_of(function)} uses a tensor that is not among its arguments: pass it as one"
-        ) from error
+        return None
+
+    # If no number is to blame, the last try fails too.
+    traced = next(filter(None, map(attempt, earlier)), None) or _trace(function, leaves, tree, last, type_of)
+    held = sorted(set(options[0]).difference(traced.fed))
+    for position in held if 1 < len(held) <= _MOST_TRIED else ():  # or else a counter would be compiled in
+        traced = attempt(tuple(sorted((*traced.fed, position)))) or traced
+    return traced
 
 
 def _trace(
@@ -138,7 +146,15 @@ def _trace(
     names = ow.importing.names_at(function, paths_in(tree))
     about = core.DebugInfo("from_jax", fun_sourceinfo(function), tuple(names[n] for n in fed), None)
     flat = Flat(name_of(function), call, [type_of(leaves[n]) for n in fed], debug_info=about)
-    return Traced(fed, flat, flat.traced(), *nestings[0])
+    try:
+        return Traced(fed, flat, flat.traced(), *nestings[0])
+    except TypeError as error:
+        # One of opweave's ops words the error anew, when it fails to make a constant of JAX's tracer.
+        if not isinstance(error.__context__, jax.errors.TracerArrayConversionError):
+            raise
+        raise TypeError(
+            f"from_jax: {name_of(function)} uses a tensor that is not among its arguments: pass it as one"
+        ) from error
 
 
 def _untraced(result: Any) -> Any:

@@ -285,3 +285,19 @@ def test_results_serve_code_that_expects_jax_arrays(argument):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(y)), wanted)
     np.testing.assert_array_equal(ow.jit(lambda x: x + 1)(y), wanted + 1)
     assert f"{y.sum():.1f}" == f"{wanted.sum():.1f}"
+
+
+def test_only_the_numbers_whose_values_are_needed_are_compiled_in():
+    traces = []
+    fast = ow.from_jax(lambda x, step, n: traces.append(None) or x[:n] * step)
+    fast(X, 0, 2)
+    traces.clear()
+    for step in range(1, 4):
+        np.testing.assert_array_equal(fast(X, step, 2), X[:2] * step)
+    assert not traces
+    np.testing.assert_array_equal(fast(X, 5, 1), X[:1] * 5)
+    assert len(traces) == 1
+
+
+def test_a_scalar_result_can_be_rounded():
+    assert round(ow.from_jax(jnp.sum)(X)) == 1
