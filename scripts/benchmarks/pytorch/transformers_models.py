@@ -6,6 +6,7 @@ Dropout is off, since the engines would draw different masks and their results c
 from benchmarks.pytorch.workload import Problem, Workload
 
 _PATCH, _FRAMES = 16, 1500
+_ONE_LABEL = "single_label_classification"  # or the first call sets it, and all is compiled again
 
 
 def gpt2(batch: int, length: int, depth: int) -> Problem:
@@ -24,6 +25,7 @@ def bert(batch: int, length: int, depth: int) -> Problem:
     from transformers import BertConfig, BertForSequenceClassification
 
     config = BertConfig(num_hidden_layers=depth, max_position_embeddings=max(length, 512))
+    config.problem_type = _ONE_LABEL
     config.hidden_dropout_prob = config.attention_probs_dropout_prob = 0.0
     mask = torch.arange(length) < torch.linspace(length, length / 2, batch)[:, None]
     inputs = {
@@ -39,6 +41,7 @@ def vit(batch: int, side: int, depth: int) -> Problem:
 
     side = max(side // _PATCH, 1) * _PATCH
     config = ViTConfig(num_hidden_layers=depth, image_size=side, patch_size=_PATCH, num_labels=1000)
+    config.problem_type = _ONE_LABEL
     images = torch.randn(batch, 3, side, side)
     return Problem(ViTForImageClassification(config), {"pixel_values": images}, torch.randint(1000, (batch,)))
 
