@@ -10,9 +10,10 @@ So the results share memory with each other and with the inputs just where eager
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from opweave_torch.memory import is_dense, memory_order
 from opweave_torch.passes import Result
 from opweave_torch.sizes import SYMBOLIC
 from opweave_torch.views import base_of, viewed
+from opweave_torch.writes import Step, Write
 
 
 class Epilogue:
@@ -34,6 +36,7 @@ class Epilogue:
         self.places: dict[Any, int] = {}  # among the results, of each node that opweave computes
         self._value_of = value_of
         self._nodes: dict[Any, Any] = {}  # the new for the old
+        self._operands: dict[Any, int] = {}  # of writes, with their places among the results
         self._call: Any = None
 
     def placeholder(self, node: Any) -> Any:
@@ -86,14 +89,40 @@ class Epilogue:
         if old not in self._nodes:
             if old not in self.places:
                 self._nodes[old] = self.graph.node_copy(old, self.node)
-            elif isinstance(old.meta["val"], (*SYMBOLIC, int, float)):
-                self._nodes[old] = self.graph.call_method("item", (self.result(self.places[old]),))
             else:
-                self._nodes[old] = self.result(self.places[old])
+                self._nodes[old] = self._result_as(old, self.places[old])
         return self._nodes[old]
+
+    def _result_as(self, old: Any, place: int) -> Any:
+        is_number = isinstance(old.meta["val"], (*SYMBOLIC, int, float))
+        return self.graph.call_method("item", (self.result(place),)) if is_number else self.result(place)
 
     def update(self, target: Any, place: int) -> None:
         self.graph.call_function(torch.ops.aten.copy_.default, (target, self.result(place)))
+
+    def want_operands(self, writes: Sequence[Write]) -> None:
+        """They are results of their own even if they are inputs, which an earlier write might change."""
+        for node in (x for write in writes for x in write.operands if x not in self._operands):
+            self._operands[node] = self.add(self.result_for(node, node.meta["val"]))
+
+    def write(self, writes: Mapping[Any, Sequence[Write]]) -> None:
+        """Change some placeholders in part, once it is sure that no write will fail."""
+        operands = {node: self._result_as(node, place) for node, place in self._operands.items()}
+
+        def applied(x: Any, step: Step) -> Any:
+            args, kwargs = torch.fx.map_arg((step.args, dict(step.kwargs)), operands.__getitem__)
+            return self.graph.call_function(step.operator, (x, *args), kwargs)
+
+        pairs = [
+            (functools.reduce(applied, write.views, self._nodes[node]), write)
+            for node in writes
+            for write in writes[node]
+        ]
+        for target, write in pairs:
+            if write.check:
+                applied(target, write.check)
+        for target, write in pairs:
+            applied(target, write.change)
 
     def module(self, outputs: Sequence[Any]) -> torch.fx.GraphModule:
         self.graph.output(tuple(outputs))

@@ -19,6 +19,7 @@ from opweave_torch.joint import Joint, is_backward, without_tokens
 from opweave_torch.passes import Feed, Result, compiled_pass, drawn_key
 from opweave_torch.sizes import Sizes
 from opweave_torch.views import base_of, viewed
+from opweave_torch.writes import few_writes
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,12 @@ class Partition:
         self.forward = Epilogue(self.joint.value_of)
         self.given = {node: self.forward.placeholder(node) for node in self.primals}
         self.forward.want_outputs(self.outputs)
+        self.writes = {
+            update.placeholder: writes
+            for update in self.joint.updates
+            if not update.in_backward and (writes := few_writes(update.placeholder, update.value))
+        }
+        self.forward.want_operands([write for writes in self.writes.values() for write in writes])
         self.updates = self._want_updates(self.forward, in_backward=False)
 
     def for_inference(self) -> torch.fx.GraphModule:
@@ -128,7 +135,7 @@ class Partition:
                 epilogue.result_for(update.value, update.placeholder.meta["val"])
             )
             for update in self.joint.updates
-            if update.in_backward == in_backward
+            if update.in_backward == in_backward and (in_backward or update.placeholder not in self.writes)
         }
 
     def _lasting(self, weights: Collection[int]) -> dict[Tensor, Any]:
@@ -170,6 +177,7 @@ class Partition:
         keys = [Feed(self.key, convert=drawn_key)] if self.key in graph else []
         compiled = compiled_pass(self.name, [*feeds.values(), *keys], results, effects)
         self.forward.call(compiled.run, [*map(self.given.get, feeds), *[None] * len(keys)])
+        self.forward.write(self.writes)
         for node, place in self.updates.items():
             self.forward.update(self.given[node], place)
         for fallback in self.interpreter.fallbacks:

@@ -195,6 +195,39 @@ def test_views_and_updates(function, grad):
     assert_like_eager(function, (random(3, 3, grad=False), random(3, 3, grad=grad, seed=1)))
 
 
+def _by_slices(cache, places, rows):
+    cache[1, 3:5] = rows
+    cache[:, 4, 1::2] += 1
+    return cache.amax(1)
+
+
+def _by_indices(cache, places, rows):
+    old = cache[0, 7:9] * 2
+    cache[0].index_copy_(0, places, rows)
+    cache[:, places] = old
+    cache[1].index_add_(0, places, rows, alpha=2)
+    return cache.amax(1)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("function", [_by_slices, _by_indices])
+def test_a_few_elements_of_a_large_argument_are_written_alone(function, dynamic):
+    cache, rows = random(2, 600, 16, grad=False), random(2, 16, grad=False)
+    (compiled,) = assert_like_eager(function, (cache, torch.tensor([7, 5]), rows), dynamic=dynamic)
+    assert all(y.ndim < 3 for y in compiled.outputs)
+
+
+def test_a_write_out_of_range_keeps_the_earlier_ones_from_a_large_argument():
+    def write(cache, places, rows):
+        cache[0] = 1
+        cache.index_copy_(0, places, rows)
+
+    cache = torch.zeros(2000, 16)
+    with pytest.raises(IndexError):
+        torch.compile(write, backend="opweave")(cache, torch.tensor([1, 2000]), torch.ones(2, 16))
+    assert not cache.any()
+
+
 def test_arguments_that_share_memory():
     def function(a, b):
         a.add_(1)
