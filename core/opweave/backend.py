@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from opweave.compiler import pipeline
+from opweave.compiler.attention.blocks import Blocking, attend_in_blocks
 from opweave.compiler.batching import Batch, Value
 from opweave.compiler.contractions import as_sum, leads
 from opweave.compiler.invariance import Changes, Invariance
@@ -121,6 +122,7 @@ __all__ = [
     "BadIndex",
     "Batch",
     "Block",
+    "Blocking",
     "Body",
     "Bound",
     "Buffer",
@@ -189,6 +191,7 @@ __all__ = [
     "as_sum",
     "as_tensor",
     "at_most",
+    "attend_in_blocks",
     "axes_of",
     "barrier",
     "bodies_of",

@@ -27,10 +27,10 @@ _OURS = "opweave "  # starts the description of our own distribution
 # Every op that the core itself calls, by the plugin that owns it.
 CORE_OPS = {
     "math": """abs add all any argmax argmin argsort astype bitwise_and bitwise_invert bitwise_left_shift
-        bitwise_or bitwise_right_shift bitwise_xor clip conj cumprod cumsum divide dot einsum equal
-        floor_divide greater greater_equal imag less less_equal logical_and logical_or matmul max mean min
-        multiply conversions.narrowed negative not_equal positive pow prod real remainder round std subtract
-        sum var where""",
+        bitwise_or bitwise_right_shift bitwise_xor clip conj cumprod cumsum divide dot einsum equal exp
+        floor_divide greater greater_equal imag less less_equal logical_and logical_not logical_or matmul
+        max mean min multiply conversions.narrowed negative not_equal positive pow prod real remainder round
+        std subtract sum var where""",
     "array": """updating.At broadcast_to dispatch.call_function dispatch.call_ufunc concatenate copy diagonal
         getitem passing.identity matrix_transpose inspection.NamespaceInfo nonzero positions positions_like
         ravel repeat reshape squeeze stack swapaxes take tile devices.to_device trace transpose zeros_like""",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -27,6 +28,7 @@ from opweave.backend import (
     ScalarFunctions,
     Tensor,
     aligned_empty,
+    attend_in_blocks,
     bodies_of,
     dynamic_in,
     group_rows,
@@ -42,6 +44,7 @@ from opweave.backend import (
     shared_memory,
     with_bodies,
 )
+from opweave_cpu.passes.attention import choose_blocking
 from opweave_cpu.passes.contractions import arrange_contraction, packed_axes
 from opweave_cpu.passes.loops import (
     choose_grouping,
@@ -122,6 +125,8 @@ class _Builder:
 
         if self.fuse and self.threads:
             program = group_rows(program, choose_grouping)
+        if self.fuse:
+            program = attend_in_blocks(program, functools.partial(choose_blocking, threads=self.threads))
         return Rewriter(rule).program(replace_regions(program, region))
 
     def _with_brief_loops(self, node: Tensor) -> Tensor | None:

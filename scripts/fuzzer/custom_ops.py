@@ -149,5 +149,16 @@ def log_determinant(a: ow.Tensor) -> ow.Tensor:
     return ow.linalg.slogdet(a).logabsdet
 
 
+def attended_plainly(
+    query: ow.Tensor, key: ow.Tensor, value: ow.Tensor, offset: int, added: bool
+) -> ow.Tensor:
+    scores, seen = (
+        query @ key.mT * 0.125,
+        ow.positions((query.shape[2], 1)) + offset >= ow.positions((key.shape[2],)),
+    )
+    mask = ow.astype(ow.where(seen, 0, -math.inf), scores.dtype)
+    return ow.nn.softmax(scores + mask if added else ow.where(seen, scores, -math.inf)) @ value
+
+
 def attended(query: ow.Tensor, key: ow.Tensor, value: ow.Tensor) -> ow.Tensor:
     return ow.nn.attention_with_totals(query, key, value, scale=0.125)[0]

@@ -72,7 +72,7 @@ def writes_little(scatter: Tensor) -> bool:
 def _links_to(tensor: Tensor) -> Iterator[Link]:
     """Yield the links that lead to `tensor`, from the last to the first."""
     while True:
-        if tensor.op is SCATTER and writes_little(tensor):
+        if tensor.op is SCATTER and (writes_little(tensor) or tensor.attrs.get("accumulates")):
             link = Link(tensor.inputs[0], tensor, tensor)
         elif tensor.op is OUTPUT and is_region(node := tensor.inputs[0]):
             is_loop = (

@@ -61,7 +61,8 @@ class _Scatter(_Primitive):
     """`base` with each of `values` added or, with mode "set", written at its place in `view`.
 
     Two attributes are promises that the compiler may use: `distinct`, that no two values meet, and
-    `rest_unread`, that nothing reads the elements which keep the base's value.
+    `rest_unread`, that nothing reads the elements which keep the base's value. A third, `accumulates`, asks
+    that it change a loop's carry in place however many values it has.
     """
 
     name = kind = "scatter"

@@ -148,6 +148,25 @@ def attended(query: Value, key: Value, value: Value) -> Value:
     return grouped_matmul(reference.softmax(scores, 3), value)
 
 
+@known_as("custom.attended_plainly")
+def attended_plainly(query: Value, key: Value, value: Value, offset: int, _added: bool) -> Value:
+    scores = multiply(grouped_matmul(query, moved(np.swapaxes, key, 2, 3)), 0.125)
+    hidden = np.where(np.tri(*scores.shape[2:], offset), 0.0, -1e4).astype(scores.dtype)  # exp gives 0 too
+    return grouped_matmul(reference.softmax(add(scores, hidden), 3), value)
+
+
+@step(1)
+def attending_plainly(b: Builder, x: Ref) -> Ref:
+    require(b[x].dtype in ("float32", "float64") and 0 < b[x].size <= b.budget // 4)
+    features = next(n for n in (b.one_of([2, 3, 4]), 1) if b[x].size % n == 0)
+    heads = next(n for n in (b.one_of([2, 3, 11]), 1) if b[x].size // features % n == 0)
+    tokens, shape = b[x].size // (heads * features), (1, b.one_of([1, heads]), b.one_of([8, 17]))
+    require(heads * tokens * shape[2] <= b.budget)
+    x = b.call("reshape", x, (1, heads, tokens, features))
+    key, value = (b.random((*shape, width), b[x].dtype) for width in (features, b.one_of([1, 4])))
+    return b.call("custom.attended_plainly", x, key, value, b.one_of([0, 2, 17]), b.chance(0.5))
+
+
 @step(1)
 def attending(b: Builder, x: Ref) -> Ref:
     require(b[x].dtype in ("float32", "float64") and 0 < b[x].size <= b.budget // 4)

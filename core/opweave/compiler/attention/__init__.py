@@ -1,0 +1,1 @@
+"""Computes attention a block of queries at a time, however it is spelled, and stores no matrix of scores."""
