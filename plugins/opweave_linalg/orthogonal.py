@@ -16,7 +16,7 @@ from opweave_linalg.triangular import solve_triangular
 from opweave_linalg.workspaces import copy_transposed, cost, work, workspaces
 
 _geqrf, _orgqr = lapack("geqrf"), lapack("orgqr", "ungqr")
-_MODES = ("reduced", "complete", "r")
+_MODES = ("reduced", "complete", "r", "raw")
 
 
 class QRResult(NamedTuple):
@@ -27,11 +27,14 @@ class QRResult(NamedTuple):
 def qr(a: Any, mode: str = "reduced") -> Any:
     """`Q` with orthonormal columns and an upper triangular `R` whose product is `a`.
 
-    `Q` has `min(m, n)` columns, or `m` in the mode "complete". The mode "r" gives `R` alone.
+    `Q` has `min(m, n)` columns, or `m` in the mode "complete". The mode "r" gives `R` alone. The mode
+    "raw" gives LAPACK's reflections, transposed, and their weights; it has no gradient.
     """
     if mode not in _MODES:
         raise ValueError(f"qr: mode must be one of {_MODES}, not {mode!r}")
     a, dtype = one_operand("qr", a)
+    if mode == "raw":
+        return tuple(ow.astype(y, dtype) for y in _reflections(a))
     q, r = (ow.astype(y, dtype) for y in _qr(a, mode))
     return r if mode == "r" else QRResult(q, r)
 
@@ -123,3 +126,42 @@ def _through_complement(q: Tensor, rest: Tensor, gradient: Tensor) -> Tensor:
 def _(rng: np.random.Generator) -> Iterator[ow.Sample]:
     a = rng.normal(size=(5, 3))
     yield ow.Sample(a, mode="reduced", expect=tuple(np.linalg.qr(a)))
+
+
+@ow.op(name="qr_reflections", core_axes=2)
+def _reflections(a: Tensor) -> tuple[ow.Spec, ow.Spec]:
+    """The transpose of each matrix's R with a reflection below each diagonal element, and their weights."""
+    *stack, m, n = a.shape
+    return ow.Spec((*stack, n, m), a.dtype), ow.Spec((*stack, smaller_size(a)), a.dtype)
+
+
+@_reflections.scratch
+def _(a: Tensor) -> list[ow.Spec]:
+    return workspaces(a, work(a, 0, a.shape[-1]))
+
+
+@_reflections.cost
+def _(a: Tensor) -> tuple[float, int]:
+    return cost(a, 0.1)
+
+
+@_reflections.cpu
+def _(a: Any, packed: Any, weights: Any, works: Any, *, part: Any) -> None:
+    count, m, n = a.shape
+    hold_threads()
+    for space in ow.share(part, len(works)):
+        for k in ow.share((space, len(works)), count):
+            copy_transposed(a[k], packed[k], False, True)
+            if m > 0 and n > 0:
+                _geqrf(m, n, packed[k], m, weights[k], works[space], works.shape[1])
+    release_threads()
+
+
+@_reflections.samples
+def _(rng: np.random.Generator) -> Iterator[ow.Sample]:
+    for shape in [(5, 3), (2, 3, 4)]:
+        a = rng.normal(size=shape)
+        yield ow.Sample(a, expect=tuple(np.linalg.qr(a, "raw")))
+
+
+_reflections.check_only(order=0)

@@ -15,10 +15,6 @@ def _lapack(name: str, a: np.ndarray) -> Any:
     return get_lapack_funcs(name, (a,))
 
 
-def _geqrf(a: np.ndarray) -> Any:
-    return _lapack("geqrf", a)(a)[:2]
-
-
 def _geqp3(a: np.ndarray, fixed: np.ndarray) -> Any:
     if fixed.any():
         raise ValueError("geqp3 with columns that are fixed beforehand is not supported")
@@ -53,7 +49,6 @@ def _left_eigenvectors(a: np.ndarray) -> Any:
 
 
 _ROUTINES: dict[str, Callable[..., Any]] = {
-    "geqrf": _geqrf,
     "geqp3": _geqp3,
     "householder_product": _householder_product,
     "hessenberg": _hessenberg,
@@ -94,8 +89,8 @@ def _(operands: Sequence[Tensor], **attrs: Any) -> Any:
 
 @lapack_routine.samples
 def _(_rng: np.random.Generator) -> Iterator[Sample]:
-    results, expect = (((2, 1), "float64"), ((1,), "float64")), (np.array([[-5], [0.5]]), np.array([1.6]))
-    yield Sample([np.array([[3.0], [4]])], routine="geqrf", results=results, expect=expect)
+    reflection, expect = [np.array([[-5], [0.5]]), np.array([1.6])], (np.array([[-0.6], [-0.8]]),)
+    yield Sample(reflection, routine="householder_product", results=(((2, 1), "float64"),), expect=expect)
 
 
 lapack_routine.check_only(order=0, float32=False)

@@ -115,7 +115,13 @@ def _(equation: Any, a: Tensor) -> list[Tensor]:
     return [s, u, vh]
 
 
-@primitive("geqrf", "geqp3", "hessenberg", "householder_product", "schur")
+@primitive("geqrf")
+def _(_equation: Any, a: Tensor) -> list[Tensor]:
+    packed, weights = ow.linalg.qr(a, "raw")
+    return [ow.matrix_transpose(packed), weights]
+
+
+@primitive("geqp3", "hessenberg", "householder_product", "schur")
 def _(equation: Any, *operands: Tensor) -> list[Tensor]:
     if equation.params.get("sort_eig_vals"):
         raise UnsupportedError("sort_eig_vals is not supported, as on JAX's CPU")

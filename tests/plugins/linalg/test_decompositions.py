@@ -56,6 +56,15 @@ def test_qr(rng, shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_qr_as_reflections(rng, shape, dtype):
+    a = matrices(rng, shape, dtype)
+    for got, wanted in zip(run(lambda a: la.qr(a, "raw"), a), np.linalg.qr(a, "raw"), strict=True):
+        assert got.dtype == dtype
+        assert_near(got, wanted, dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", SQUARE)
 def test_eigh_reads_one_triangle(rng, shape, dtype):
     a = matrices(rng, shape, dtype)
@@ -359,7 +368,7 @@ def test_a_long_stack_and_vmap_agree_with_single_matrices(rng, name):
     ("call", "message"),
     [
         (lambda: la.qr(np.ones(3)), "qr: needs a matrix"),
-        (lambda: la.qr(np.eye(2), "raw"), "mode must be one of"),
+        (lambda: la.qr(np.eye(2), "economic"), "mode must be one of"),
         (lambda: la.eigh(np.ones((2, 3))), "eigh: needs square matrices, not 2 by 3"),
         (lambda: la.eigh(np.eye(2), "X"), "UPLO"),
         (lambda: la.eig(np.ones((2, 3))), "square"),
