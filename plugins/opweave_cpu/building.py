@@ -182,7 +182,7 @@ class _Builder:
         small = [builder._in_registers(body, shared) for body in bodies_of(node)]
         if (loop := node.attrs.get("loop")) is None:
             bodies = [
-                found or builder._on_tape(body, shared)
+                replace(found, apart=True) if found else builder._on_tape(body, shared)
                 for found, body in zip(small, bodies_of(node), strict=True)
             ]
             return Region(node, bodies, shared)

@@ -62,3 +62,20 @@ def test_a_brief_call_needs_no_tape_and_can_still_raise():
     assert (found.tolist(), tapes) == ([2, 6, 6], 1)
     with pytest.raises(ValueError, match="too large"):
         run(summed, np.full((2, 3), 60.0))
+
+
+@pytest.mark.parametrize("size", [65, 200])
+def test_wide_carries_that_branches_hand_on_or_exchange(rng, size):
+    def step(carry, choice):
+        a, b, total = carry
+        branches = [lambda: (b, a), lambda: (a, a), lambda: (a + 1, b)]
+        first, second = ow.switch(choice, branches)
+        return (first, second, total + first[3] - b[-1]), a
+
+    (a, b), total, choices = rng.integers(0, 99, (2, size)), np.int64(0), np.array([0, 2, 0, 0, 2, 1, 2, 0])
+    found, tapes = plans_while(lambda a, b, cs: ow.scan(step, (a, b, total), cs), a, b, choices)
+    for choice, stacked in zip(choices, found[1], strict=True):
+        assert stacked.tolist() == a.tolist()
+        first, second = [(b, a), (a, a), (a + 1, b)][choice]
+        a, b, total = first, second, total + first[3] - b[-1]
+    assert ([y.tolist() for y in found[0]], tapes) == ([a.tolist(), b.tolist(), total], 1)

@@ -34,7 +34,7 @@ from opweave.backend import (
     with_bodies,
 )
 from opweave_cpu.regions.products import small_product
-from opweave_cpu.regions.registers import SMALL
+from opweave_cpu.regions.straight_code import SMALL
 from opweave_cpu.target import cache_bytes, machine_cpus, target
 
 _FOR_ONE_THREAD = threshold(1 << 18, small=64)  # elements of a tensor, beyond which threads share each step

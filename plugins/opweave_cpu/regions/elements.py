@@ -103,9 +103,7 @@ class Elements:
         for run in (distinct[stretch] for stretch in self.runs(distinct[:, 0], distinct[:, 1])):
             place, mask = self._place(base, dtype, *run.T)
             whole = self.code.load(vector(parts * len(run), memory_type(dtype)), place, mask)
-            split = (
-                whole.shuffle(whole, _padded(range(part, parts * len(run), parts))) for part in range(parts)
-            )
+            split = (_lanes(whole, _padded(range(part, parts * len(run), parts))) for part in range(parts))
             found.append(self.new(Number(dtype, tuple(from_memory(part, dtype) for part in split)), len(run)))
         return np.concatenate(found)[inverse].reshape(columns[0].shape)
 
@@ -128,15 +126,16 @@ class Elements:
                 for lane in range(len(values[run]))
                 for part in range(len(parts))
             ]
-            self.code.store(parts[0].shuffle(parts[-1], order), place, mask)
+            whole = _lanes(parts[0], order) if len(parts) == 1 else parts[0].shuffle(parts[1], order)
+            self.code.store(whole, place, mask)
 
     def _place(
         self, base: Value, dtype: np.dtype, fixed: np.ndarray, moving: np.ndarray, guard: np.ndarray
     ) -> tuple[Value, Value | None]:
-        index, parts = self.code.integer(fixed[0]), part_count(dtype)
+        index, parts = self.code.integer(fixed[0] * part_count(dtype)), part_count(dtype)
         if moving[0] != NOWHERE:
-            index = self.take([int(moving[0])]).parts[0].lane(0) + index
-        place = self.code.element(base, memory_type(dtype), index * parts)
+            index = self.take([int(moving[0])]).parts[0].lane(0) * parts + index
+        place = self.code.element(base, memory_type(dtype), index)
         if guard[0] == NOWHERE:
             return place, None
         mask = self.take(guard.tolist()).parts[0].differs(0)
@@ -153,6 +152,10 @@ def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _padded(items: Sequence[Any]) -> list[Any]:
     """Repeat the last item up to a power of two."""
     return [*items, *[items[-1]] * ((1 << (len(items) - 1).bit_length()) - len(items))]
+
+
+def _lanes(source: Value, lanes: Sequence[int]) -> Value:
+    return source if list(lanes) == [*range(lanes_of(source))] else source.shuffle(source, lanes)
 
 
 def _shuffled(sources: dict[int, Value], places: Sequence[tuple[int, int]]) -> Value:
