@@ -9,6 +9,7 @@ from opweave.compiler.batching import Batch, Value
 from opweave.compiler.contractions import as_sum, leads
 from opweave.compiler.invariance import Changes, Invariance
 from opweave.compiler.lanes import lanes_for
+from opweave.compiler.long_axis import long_axes_last
 from opweave.compiler.memory import Life, lay_out
 from opweave.compiler.outlining import outline_small_ops
 from opweave.compiler.overwriting import shared_memory
@@ -233,6 +234,7 @@ __all__ = [
     "lay_out",
     "leads",
     "listing",
+    "long_axes_last",
     "memoised",
     "need_values",
     "nested_nodes",

@@ -36,6 +36,7 @@ from opweave.backend import (
     hoist_invariants,
     inline_shifts,
     is_region,
+    long_axes_last,
     need_values,
     nested_nodes,
     outline_small_ops,
@@ -125,6 +126,8 @@ class _Builder:
 
         if self.fuse and self.threads:
             program = group_rows(program, choose_grouping)
+        if self.fuse and not self.in_region:
+            program = long_axes_last(program)
         if self.fuse:
             program = attend_in_blocks(program, functools.partial(choose_blocking, threads=self.threads))
         return Rewriter(rule).program(replace_regions(program, region))
