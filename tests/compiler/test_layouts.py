@@ -57,3 +57,15 @@ def test_values_do_not_change(shapes):
         feed = rng.normal(size=shape)
         for found, wanted in zip(function(feed), between_layers(np, feed, bias), strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("examples", [(70,), (5, 14)])
+def test_a_layer_that_is_mapped_over_examples_gives_them_first(rng, examples):
+    def layer(lib, w, x):
+        return lib.tanh(lib.moveaxis(lib.tensordot(w, x, (1, x.ndim - 1)), 0, -1))
+
+    arrays = rng.normal(size=(24, 9)), rng.normal(size=(*examples, 9))
+    inputs = [ow.input(name, a.shape, a.dtype) for name, a in zip("wx", arrays, strict=True)]
+    y = layer(ow, *inputs)
+    assert "gather" not in printed("transpose products", inputs, y)
+    np.testing.assert_allclose(ow.compile(inputs, y)(*arrays), layer(np, *arrays), atol=1e-14)

@@ -30,6 +30,7 @@ Layout = tuple[int, ...]
 Shape = tuple[int, ...]
 
 _WORTH_MOVING = threshold(1024, small=1)  # elements
+_COLUMNS = threshold(8, small=2)  # that fill a vector
 
 
 def move_transposes(program: Program) -> Program:
@@ -50,6 +51,34 @@ def move_transposes(program: Program) -> Program:
         with At(node.info):
             rewriter.replaced[node] = _computed_in(node, offered.moved[node])
     return rewriter.program(program)
+
+
+def transpose_products(program: Program) -> Program:
+    """transpose(w @ x.T) -> x @ w.T, which is how `jax.vmap` writes a layer for a batch."""
+    views = [node for node in program.order if node.op is GATHER and node.inputs[0].op is DOT]
+    if not views:
+        return program
+    readers = Counter([*program.roots, *(x for node in program.order for x in node.inputs)])
+    rewriter = Rewriter()
+    for node in (node for node in views if readers[node.inputs[0]] == 1):
+        with At(node.info):
+            if (found := _with_columns_last(node.inputs[0], node.attrs["view"])) is not None:
+                rewriter.replaced[node] = found
+    return rewriter.program(program) if rewriter.replaced else program
+
+
+def _with_columns_last(product: Tensor, view: View) -> Tensor | None:
+    """Return a view as a contraction, if it moves the first axis to the end and one matrix gives that."""
+    if product.ndim < 2 or hint(product.shape[0]) < _COLUMNS or hint(product.size) < _WORTH_MOVING:
+        return None
+    axes = axes_of(product.shape + product.attrs["summed"])
+    (first, *others), summed = axes[: product.ndim], axes[product.ndim :]
+    if view != view_over([*others, first], offset_along([first, *others])):
+        return None
+    if not any(offset.axes - {*summed} == {first} for offset in product.attrs["offsets"]):
+        return None
+    offsets = tuple(view_over([*others, first, *summed], x).offset for x in product.attrs["offsets"])
+    return DOT.apply(product.inputs, {**product.attrs, "shape": view.shape, "offsets": offsets})
 
 
 class _Layouts:

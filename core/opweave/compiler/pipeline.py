@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from opweave.compiler.accumulations import accumulate_inside
 from opweave.compiler.checks import check_finite
 from opweave.compiler.fuse import fuse_nests, remove_dead_stores
-from opweave.compiler.layouts import move_transposes
+from opweave.compiler.layouts import move_transposes, transpose_products
 from opweave.compiler.lower import lower_to_nests
 from opweave.compiler.region_passes import hoist_from_loops, in_regions, prune_regions
 from opweave.compiler.region_rules import simplify_regions
@@ -46,6 +46,7 @@ def optimise(program: Program, *, checked: bool = False, unchecked: Collection[i
     program = after("simplify regions", prune_regions(simplify_regions(program)))
     program = after("hoist from loops", hoist_from_loops(program))
     program = after("apply rules", apply_rules(in_regions(program, apply_rules)))
+    program = after("transpose products", transpose_products(in_regions(program, transpose_products)))
     program = after("stack sums", stack_sums(program))
     if checked:
         program = after("check finite", check_finite(program, unchecked))
