@@ -156,6 +156,12 @@ class Sizes:
                 if expression.is_Integer
                 else ow.constant(float(expression), "f8")
             )
+        if isinstance(expression, sympy.Piecewise) and expression.args[-1].cond is sympy.true:
+            *earlier, (otherwise, _) = expression.args
+            found = self.tensor(otherwise)
+            for value, condition in reversed(earlier):
+                found = ow.where(self.tensor(condition), self.tensor(value), found)
+            return found
         if (name := type(expression).__name__) not in _ON_TENSORS:
             raise UnsupportedError(f"opweave cannot compute the size {expression}")
         return _ON_TENSORS[name](*map(self.tensor, expression.args))

@@ -206,3 +206,14 @@ def test_attention_passes_nan_on(length):
     query[0, 1, 2, 0] = math.nan
     found = compiled(lambda q, k: torch.nn.functional.scaled_dot_product_attention(q, k, k))(query, key)
     torch.testing.assert_close(found, (query @ key.mT / 8**0.5).softmax(-1) @ key, equal_nan=True)
+
+
+def test_runs_along_the_last_axis():
+    x = torch.tensor([[1.0, 1, 2, 2, 1], [0, 0, 3, 4, 4]])
+    values, counts = compiled(lambda x: torch.unique_consecutive(x, return_counts=True, dim=-1))(x)
+    assert (values.tolist(), counts.tolist()) == ([[1, 2, 2, 1], [0, 3, 4, 4]], [2, 1, 1, 1])
+
+
+def test_a_tensor_may_say_where_to_narrow():
+    calls = [(random(5, 3), torch.tensor(start)) for start in (1, -2, -4)]
+    assert_like_eager(lambda x, start: x.narrow(0, start, 2) * 2, *calls)
