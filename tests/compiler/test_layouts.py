@@ -69,3 +69,18 @@ def test_a_layer_that_is_mapped_over_examples_gives_them_first(rng, examples):
     y = layer(ow, *inputs)
     assert "gather" not in printed("transpose products", inputs, y)
     np.testing.assert_allclose(ow.compile(inputs, y)(*arrays), layer(np, *arrays), atol=1e-14)
+
+
+def centered_and_padded(lib, x, bias):
+    """The examples' channels are regrouped, as for instance norm, and the images then get a border."""
+    y = (first(x) + bias[:, None, None]).reshape(1, 32, 8, 9)
+    y = (y - y.mean((2, 3), keepdims=True)).reshape(2, 16, 8, 9)
+    return lib.pad(last(y), ((0, 0), (1, 2), (1, 1), (0, 0)))
+
+
+def test_a_border_leaves_the_offsets_of_the_views_within_it_without_divisions():
+    x, bias = ow.input("x", (2, 8, 9, 16), "float64"), ow.input("bias", (16,), "float64")
+    y, rng = centered_and_padded(ow, x, bias), np.random.default_rng(0)
+    assert "div(" not in printed("simplify axes", [x, bias], y)
+    feeds = [rng.normal(size=each.shape) for each in (x, bias)]
+    np.testing.assert_allclose(ow.compile([x, bias], y)(*feeds), centered_and_padded(np, *feeds), rtol=1e-9)

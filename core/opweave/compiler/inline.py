@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.compiler.borders import StandIns
 from opweave.compiler.storage import is_literal
 from opweave.compiler.views import seen_through
 from opweave.dtypes import FLOAT32, computed_as, is_inexact, real_part
@@ -57,6 +58,7 @@ class NestBuilder(StepList):
         self._stored, self._buffers = stored, buffers
         self.tensors: list[Tensor] = []
         self._known: dict[tuple[int, Index, Index], int] = {}
+        self._stand_ins = StandIns()
 
     def storing(
         self, value: int, buffer: Buffer, axes: Sequence[Axis], reduction_axes: Sequence[Axis] = ()
@@ -74,6 +76,7 @@ class NestBuilder(StepList):
                 return self._literal(tensor.attrs["value"], tensor.dtype)
             offset, guard = ZERO, ALWAYS
         if tensor in self._stored:
+            offset = self._stand_ins.restored(offset)
             safe = guard is ALWAYS or offset.within(size)
             return self.add(Load(self._buffers[tensor], offset, ALWAYS if safe else guard))
         key = tensor.serial, offset, guard
@@ -92,10 +95,14 @@ class NestBuilder(StepList):
             return self.add(CheckFinite(node.dtype, self.value(node.inputs[0], offset, guard)))
         if node.op is POSITIONS:
             index, _ = seen_through(self._view(View(node.shape, node.attrs["index"]), node.inputs), offset)
+            index = self._stand_ins.restored(index)
             return self.add(IndexValue(index, node.attrs["check"] and IndexCheck(*node.attrs["check"])))
         assert node.op is GATHER, node
         x, *tables = node.inputs
         source, inside = seen_through(self._view(node.attrs["view"], tables), offset)
+        if inside != ALWAYS and x not in self._stored:
+            source = self._stand_ins.narrowed(source, inside)
+        inside = self._stand_ins.restored(inside)
         value = self.value(x, source, minimum(guard, inside))
         if inside == ALWAYS:
             return value

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import operator
 
-from opweave.graph.bounds import at_most
+from opweave.compiler.borders import StandIns
 from opweave.graph.indices import (
     ALWAYS,
-    Axis,
     Index,
     along,
     axes_of,
-    bounds_where,
     minimum,
     offset_along,
     unravel,
@@ -48,15 +46,9 @@ def composed(inner: View, outer: View) -> Index:
     offset, _ = seen_through(inner, outer.offset)
     if offset.affine or outer.guard == ALWAYS or not outer.offset.affine:
         return offset
-    into, back = {}, {}
-    for axis in axes_of(outer.shape):
-        low, high = bounds_where(along(axis), outer.guard)
-        if not at_most(low, high):
-            return offset
-        within = Axis(axis.number, high - low + 1)
-        into[axis], back[within] = along(within) + low, along(axis) - low
-    boxed, _ = seen_through(inner, outer.offset.substitute(into))
-    return boxed.substitute(back) if boxed.affine else offset
+    stand_ins = StandIns()
+    boxed, _ = seen_through(inner, stand_ins.narrowed(outer.offset, outer.guard))
+    return stand_ins.restored(boxed) if boxed.affine else offset
 
 
 def _merge_views(node: Tensor) -> Tensor | None:

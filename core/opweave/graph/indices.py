@@ -403,8 +403,17 @@ def sign_tested(condition: Index) -> Index | None:
     return next((index for index in _arguments_of(condition, "nonnegative") if index.bounds != INT64), None)
 
 
-def bounds_where(index: Index, guard: Index) -> tuple[int, int]:
-    """Return the bounds of `index` at the points where `guard` holds, or wider."""
+class Bounded(NamedTuple):
+    """A sum of terms that a guard keeps from `low` to `high`, and that an index holds `scale` times."""
+
+    part: Index
+    scale: int
+    low: int
+    high: int
+
+
+def bounded_parts(index: Index, guard: Index) -> tuple[list[Bounded], Index]:
+    """Return the parts of `index` whose sign `guard` tests, and the rest of it."""
     ranges: dict[Index, tuple[int, int]] = {}
     for tested in (index for part in conjuncts(guard) for index in _arguments_of(part, "nonnegative")):
         sign = 1 if hint(tested.terms[min(tested.terms, key=hash)]) > 0 else -1
@@ -413,17 +422,23 @@ def bounds_where(index: Index, guard: Index) -> tuple[int, int]:
         ranges[part] = (
             (larger(low, -tested.constant), high) if sign > 0 else (low, smaller(high, tested.constant))
         )
-    least = most = 0
+    found = []
     for part, ends in ranges.items():
         atom, factor = next(iter(part.terms.items()))
         scale = index.terms.get(atom, 0) // factor
-        if all(index.terms.get(a, 0) == f * scale for a, f in part.terms.items()):
+        if scale and all(index.terms.get(a, 0) == f * scale for a, f in part.terms.items()):
             index -= part * scale
-            least, most = (
-                least + smaller(ends[0] * scale, ends[1] * scale),
-                most + larger(ends[0] * scale, ends[1] * scale),
-            )
-    return index.bounds[0] + least, index.bounds[1] + most
+            found.append(Bounded(part, scale, *ends))
+    return found, index
+
+
+def bounds_where(index: Index, guard: Index) -> tuple[int, int]:
+    """Return the bounds of `index` at the points where `guard` holds, or wider."""
+    parts, rest = bounded_parts(index, guard)
+    least, most = rest.bounds
+    for _, scale, low, high in parts:
+        least, most = least + smaller(low * scale, high * scale), most + larger(low * scale, high * scale)
+    return least, most
 
 
 _IN_NUMPY: Mapping[str, Any] = {
