@@ -38,6 +38,7 @@ from opweave_cpu.codegen.microkernel import (
     WRITTEN_OUT,
     Microkernel,
     Tile,
+    interleaved_tile,
     microkernel_address,
     tallest,
     tile_for,
@@ -45,6 +46,7 @@ from opweave_cpu.codegen.microkernel import (
 from opweave_cpu.codegen.numbers import Number, memory_type
 from opweave_cpu.codegen.points import SPECIALISED, Points, is_short_axis
 from opweave_cpu.llvm.code import Local, Value, vector
+from opweave_cpu.target import target
 
 # The least that one part of a contraction should have.
 TILE_ROWS, TILE_DEPTH = threshold(24, small=3), threshold(96, small=4)
@@ -68,10 +70,11 @@ class Tiling(NamedTuple):
     panel: int  # the right operand is packed in panels of this many columns; 0 if it is read in place
     split: Split
     gathers: bool  # the kernel copies each panel that it reads in place, so that it stays in the cache
+    terms: int = 1  # consecutive ones of the innermost summed axis that are interleaved in a panel
 
     def __str__(self) -> str:
         right = f"packed by {self.panel}" if self.panel else "gathered" if self.gathers else "in place"
-        return f"({self.split.name.lower()} split, right {right})"
+        return f"({self.split.name.lower()} split, right {right}{f', {self.terms} terms' * (self.terms > 1)})"
 
 
 class Roles(NamedTuple):
@@ -91,7 +94,10 @@ def roles_of(nest: Nest) -> Roles:
         rows = rows[
             -1:
         ]  # such a contraction waits for memory, so all panels take a line before the next line
-    tile = tile_for(step.tiling.panel or hint(column.extent), step.accumulator, single_row=not rows)
+    if step.tiling.terms > 1:
+        tile = interleaved_tile(step.tiling.panel, step.tiling.terms, step.accumulator)
+    else:
+        tile = tile_for(step.tiling.panel or hint(column.extent), step.accumulator, single_row=not rows)
     return Roles(tuple(axis for axis in others if axis not in rows), rows, column, nest.reduction_axes, tile)
 
 
@@ -132,18 +138,22 @@ def _microkernel(nest: Nest, roles: Roles, step: Contract, split: Axis | None) -
     tile, innermost = roles.tile, roles.summed[-1]
     large = hint(nest.points) >= 64 * SPECIALISED
     run, spacing = _runs(roles, step.left, split) if large else (1, 0)
+    columns = roles.column.extent
+    known_rest = 0 if is_dynamic(columns) or not target().cheap_masks else columns % tile.width
     return Microkernel(
         tile._replace(rows=tallest(tile) // run * run) if run > 1 else tile,
         step.accumulator,
         depth=len(roles.summed),
         written_out=innermost.extent
-        if large and is_short_axis(innermost, WRITTEN_OUT) and innermost != split
+        if large and is_short_axis(innermost, WRITTEN_OUT) and innermost != split and tile.terms == 1
         else 0,
-        ragged=roles.column.extent % tile.width != 0,
+        ragged=columns % tile.width != 0,
         run=run,
         spacing=spacing,
         deep=largest(math.prod(axis.extent for axis in roles.summed)) > 2 * DEPTH_BLOCK,
         columnwise=roles.column in step.left.offset.axes,
+        last=math.ceil(known_rest * tile.terms / tile.lanes) or None,
+        several=known_rest > 0 and columns > tile.width,
     )
 
 
@@ -188,6 +198,8 @@ class _Panels:
         words: list[Value] = []
         for axis in reversed(self.roles.summed):
             down, across = (code.parameter(a.offset.terms.get(axis, 0)) for a in self.step.accesses)
+            if self.tile.terms > 1 and axis == self.roles.summed[-1]:
+                across = dense  # on average, and exactly at the first of the interleaved terms
             words[:0] = (
                 self._extent(axis),
                 down,
@@ -198,7 +210,7 @@ class _Panels:
             code.parameter(
                 self.direct.offset.terms[self.roles.rows[-1]]
                 if self.direct and self.run > 1
-                else self.tile.width
+                else self.tile.vectors * self.tile.lanes
             )
         )
         table = code.stack("i64", len(words))
@@ -313,7 +325,8 @@ class _Panels:
                 points.advance()
 
             points.advance()
-            if self.microkernel.ragged or (len(points.nest.steps) > _UNROLLED_EPILOGUE and tile.vectors > 1):
+            long = len(points.nest.steps) > _UNROLLED_EPILOGUE and tile.vectors > 1
+            if self.microkernel.ragged or tile.terms > 1 or long:
                 points.loop_over(column, finish, (left, right))
             else:
                 for v in range(tile.vectors):

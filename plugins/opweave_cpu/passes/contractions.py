@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +35,7 @@ from opweave.backend import (
     threshold,
     view_over,
 )
-from opweave_cpu.codegen.microkernel import tile_for
+from opweave_cpu.codegen.microkernel import Tile, best_interleaved, tile_for
 from opweave_cpu.codegen.tiles import GATHERED_BYTES, TILE_DEPTH, TILE_ROWS, Split, Tiling
 from opweave_cpu.target import cache_bytes, machine_cpus, partial_tasks, target
 
@@ -47,6 +48,8 @@ _STRIP, _STRIPS = threshold(64, small=8), threshold(8, small=2)  # bytes; as man
 _TURNING = threshold(4, small=2)  # times fewer elements that a transposed contraction must copy
 _VERY_DEEP = threshold(8192, small=64)
 _REUSED = threshold(48, small=4)  # rows or columns over which a copy pays for itself
+_MANY_ROWS = threshold(768, small=4)  # that pay for packing an operand element by element
+_WORTH_TURNING = 1.06  # times faster
 # Bytes of an operand that no longer stays in a core's cache beside the other.
 _LARGE = threshold(256 << 10, small=2 << 10)
 
@@ -67,6 +70,11 @@ class _Operand(NamedTuple):
         return Index({axis: self.stride(axis) for axis in axes if axis in self.offset.terms}) == offset_along(
             axes
         )
+
+    def run_among(self, axes: Sequence[Axis]) -> list[Axis]:
+        """Return the most of the last axes that walk through neighbouring elements."""
+        ends = (list(axes[start:]) for start in range(len(axes)))
+        return next((end for end in ends if all(map(self.stride, end)) and self.runs_along(end)), [])
 
 
 @dataclass(frozen=True)
@@ -114,6 +122,10 @@ class _Matmul:
         """Say whether the sum runs over both operands' first axis, as for a weight's gradient."""
         return leads(self.summed[0], self.left.offset, self.right.offset)
 
+    @property
+    def run_of_terms(self) -> list[Axis]:
+        return self.left.run_among(self.summed)
+
     def lines_are_far_apart(self, operand: _Operand, nbytes: int) -> bool:
         return abs(hint(operand.stride(self.summed[-1]))) * self.itemsize >= nbytes and self.depth >= _REUSED
 
@@ -140,6 +152,8 @@ def arrange_contraction(
     packed_often = not in_region and invariance.of(matmul.right.tensor) is Changes.EACH_CALL
     if packed_often and _is_better_transposed(matmul):
         return reshaped(_transposed(matmul), node.shape)
+    if (turned := _with_wider_columns(matmul)) is not None:
+        return reshaped(_transposed(turned), node.shape)
     split = _choose_split(matmul, packed_once)
     if fuse and matmul.sum_leads and _is_padded(matmul.left.tensor):
         matmul = _with_left_in_strips(matmul)
@@ -147,7 +161,9 @@ def arrange_contraction(
         # Small images: the batch makes the better inner loop.
         matmul = replace(matmul, summed=sorted(matmul.summed, key=lambda axis: hint(axis.extent)))
     tiling = _choose_tiling(matmul, split, packed_once)
-    left, right = matmul.left, _packed(matmul, tiling.panel) if tiling.panel else matmul.right
+    if tile := _interleaving(matmul, split):
+        matmul, tiling = _with_terms_merged(matmul), Tiling(tile.width, split, False, tile.terms)
+    left, right = matmul.left, _packed(matmul, tiling) if tiling.panel else matmul.right
     if _left_needs_a_copy(matmul, split):
         used = _axes_of_left(matmul)
         left = _Operand(gather(left.tensor, view_over(used, left.offset)), offset_along(used))
@@ -161,8 +177,10 @@ def arrange_contraction(
 
 
 def packed_axes(nest: Nest) -> Sequence[Axis]:
-    """Return a packed contraction's column axis, which its tiles divide, so that it must stay whole."""
-    return nest.parallel_axes[-1:] if nest.contraction and nest.contraction.tiling.panel else ()
+    """Return the axes of a packed contraction that its tiles divide, so that they must stay whole."""
+    if not nest.contraction or not nest.contraction.tiling.panel:
+        return ()
+    return (nest.parallel_axes[-1], *nest.reduction_axes[-1:] * (nest.contraction.tiling.terms > 1))
 
 
 def _as_matmul(node: Tensor) -> _Matmul | Tensor:
@@ -182,13 +200,19 @@ def _as_matmul(node: Tensor) -> _Matmul | Tensor:
         return as_sum(_with_reused_operand_turned(node), others + columns, summed)
     # Read the left operand forwards and in order, so that a flipped filter's axes can still merge.
     flips = {k: indices.number(k.extent - 1) - along(k) for k in summed if hint(left.stride(k)) < 0}
-    column = Axis(len(axes), math.prod(axis.extent for axis in columns))
-    merged = dict(zip(columns, indices.unravel(along(column), [c.extent for c in columns]), strict=True))
+    column, merged = _merged(columns, len(axes))
     left = left._replace(offset=left.offset.substitute({**flips, **merged}))
     right = right._replace(offset=right.offset.substitute({**flips, **merged}))
     return _Matmul(
         left, right, others, column, sorted(summed, key=lambda k: -hint(left.stride(k))), contiguous
     )
+
+
+def _merged(axes: Sequence[Axis], number: int) -> tuple[Axis, dict[Axis, Index]]:
+    """Return one axis for several, and each of those in terms of it."""
+    extents = [axis.extent for axis in axes]
+    whole = Axis(number, math.prod(extents))
+    return whole, dict(zip(axes, indices.unravel(along(whole), extents), strict=True))
 
 
 def _with_reused_operand_turned(node: Tensor) -> Tensor:
@@ -245,6 +269,29 @@ def _is_better_transposed(matmul: _Matmul) -> bool:
     turned = matmul.rows * (matmul.depth + columns)
     in_place = offset.affine and matmul.right.stride(matmul.summed[-1]) == 1
     return in_place and _TURNING * turned <= matmul.depth * columns
+
+
+def _with_wider_columns(matmul: _Matmul) -> _Matmul | None:
+    """Return a deep contraction with its last rows as one axis, if that would fill the vectors better.
+
+    So it is for the gradient of a filter with few outputs.
+    """
+    run = matmul.left.run_among(matmul.others)
+    if matmul.outer or matmul.columnwise or not matmul.right.offset.affine:
+        return None
+    if matmul.depth < _MANY_ROWS or _count(run) < _WIDE:
+        return None
+
+    def cost(rows: int, columns: int) -> float:
+        tile = tile_for(columns, matmul.left.tensor.dtype)
+        return tile.cost(columns) * min(-(-rows // n) * n for n in (4, tile.rows))
+
+    columns, repeats = hint(matmul.column.extent), matmul.rows // _count(run)
+    if _WORTH_TURNING * repeats * cost(columns, _count(run)) > cost(matmul.rows, columns):
+        return None
+    row, merged = _merged(run, matmul.column.number + 1)
+    left = matmul.left._replace(offset=matmul.left.offset.substitute(merged))
+    return replace(matmul, left=left, others=[*matmul.others[: -len(run)], row])
 
 
 def _transposed(matmul: _Matmul) -> Tensor:
@@ -322,6 +369,22 @@ def _choose_tiling(matmul: _Matmul, split: Split, packed_once: bool) -> Tiling:
     return Tiling(width if packed else 0, split, gathers=crowded and not packed)
 
 
+def _interleaving(matmul: _Matmul, split: Split) -> Tile | None:
+    run = matmul.run_of_terms
+    if split is not Split.ROWS or matmul.columnwise or matmul.rows < _MANY_ROWS or not run:
+        return None
+    if any(is_dynamic(axis.extent) for axis in (matmul.column, *run)):
+        return None
+    return best_interleaved(matmul.column.extent, _count(run), matmul.depth, matmul.left.tensor.dtype)
+
+
+def _with_terms_merged(matmul: _Matmul) -> _Matmul:
+    run = matmul.run_of_terms
+    term, merged = _merged(run, matmul.column.number + 1)
+    left, right = (x._replace(offset=x.offset.substitute(merged)) for x in (matmul.left, matmul.right))
+    return replace(matmul, left=left, right=right, summed=[*matmul.summed[: -len(run)], term])
+
+
 def _crowds_the_cache(matmul: _Matmul) -> bool:
     if matmul.columnwise:  # a copy of `right` would save few of its loads
         return False
@@ -372,14 +435,26 @@ def _with_left_in_strips(matmul: _Matmul) -> _Matmul:
     return replace(matmul, left=_Operand(copy, place), others=[*rows, *halves])
 
 
-def _packed(matmul: _Matmul, width: int) -> _Operand:
-    """Copy the right operand in panels: `width` columns for all summed axes, with zeros past the last."""
-    column, (tensor, offset) = matmul.column, matmul.right
-    panel, within = Axis(column.number + 1, -(-column.extent // width)), Axis(column.number + 2, width)
-    source, order = offset_along([panel, within]), [*matmul.outer, panel, *matmul.summed, within]
-    view = view_over(order, offset.substitute({column: source}), indices.inside(source, column.extent))
-    place = {panel: along(column) // width, within: along(column) % width}
-    return _Operand(gather(tensor, view), offset_along(order).substitute(place))
+def _packed(matmul: _Matmul, tiling: Tiling) -> _Operand:
+    """Copy the right operand in panels: some columns for all summed axes, with zeros past the last."""
+    (tensor, offset), (*summed, last) = matmul.right, matmul.summed
+    cuts = {matmul.column: _halves(matmul.column, tiling.panel, -3)}
+    if tiling.terms > 1:
+        cuts[last] = _halves(last, tiling.terms, -5)
+    (panel, within), (group, *term) = cuts[matmul.column], cuts.get(last, [last])
+    order = [*matmul.outer, panel, *summed, group, within, *term]
+    sources = {axis: offset_along(halves) for axis, halves in cuts.items()}
+    guard = functools.reduce(indices.minimum, [indices.inside(sources[axis], axis.extent) for axis in cuts])
+    place = {}
+    for axis, (outer, inner) in cuts.items():
+        place |= {outer: along(axis) // inner.extent, inner: along(axis) % inner.extent}
+    copy = gather(tensor, view_over(order, offset.substitute(sources), guard))
+    return _Operand(copy, offset_along(order).substitute(place))
+
+
+def _halves(axis: Axis, size: int, number: int) -> list[Axis]:
+    """Return an axis over the stretches of `size` that cover `axis`, and one within them."""
+    return [Axis(number, -(-axis.extent // size)), Axis(number - 1, size)]
 
 
 def _own_copy(operand: _Operand, reader: Tensor) -> _Operand:
