@@ -206,7 +206,9 @@ def _(dy: Tensor, _y: Tensor, x: Tensor) -> Tensor:
 @ow.elementwise(types=real_floating)
 def silu_slope(x: Any) -> Any:
     """The derivative of `silu`."""
-    return sigmoid(x) + _gated(sigmoid_slope(x), x)
+    small = np.exp(-abs(x))
+    large = 1 / (1 + small)  # sigmoid(|x|)
+    return large * ((1 if x >= 0 else small) + _gated(small * large, x))
 
 
 @silu_slope.gradient

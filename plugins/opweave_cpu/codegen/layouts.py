@@ -45,9 +45,7 @@ def choose_layout(nest: Nest) -> Layout:
     ]
     sizes = sizes or [s.dtype.itemsize for s in nest.steps if s.dtype is not None]
     lanes = target().vector_bytes // max([4, *sizes])
-    arithmetic = (
-        sum(arithmetic_cost(s.function.function) if isinstance(s, Apply) else 1 for s in nest.steps) / 3
-    )
+    arithmetic = _arithmetic(nest)
     options = [Layout(None, 1, None, hint(nest.points) * (arithmetic + 1))]
     options += [
         _layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)
@@ -66,7 +64,7 @@ def choose_layout(nest: Nest) -> Layout:
         return best
     # Several vectors side by side hide the latency of a reduction's steps, or of a long formula.
     short = nest.reduction_axes and len(nest.steps) <= _SHORT
-    long = _DEAR <= arithmetic <= 8 * _DEAR
+    long = is_long_formula(nest)
     extent = best.along.extent
     roomy = target().registers > 16 or (not long and len(nest.reducers) <= 1)
     for wide in (4 * lanes, 2 * lanes)[not roomy :] if short or long else ():
@@ -75,6 +73,15 @@ def choose_layout(nest: Nest) -> Layout:
         ):
             return best._replace(lanes=wide)
     return best
+
+
+def is_long_formula(nest: Nest) -> bool:
+    """Say whether a nest's steps wait for each other, though several vectors of them would fit the registers."""
+    return _DEAR <= _arithmetic(nest) <= 8 * _DEAR
+
+
+def _arithmetic(nest: Nest) -> float:
+    return sum(arithmetic_cost(s.function.function) if isinstance(s, Apply) else 1 for s in nest.steps) / 3
 
 
 def _may_lie_across_lanes(nest: Nest, axis: Axis) -> bool:

@@ -32,6 +32,7 @@ from opweave.backend import (
     threshold,
 )
 from opweave_cpu.codegen.kernel import KernelCode
+from opweave_cpu.codegen.layouts import is_long_formula
 from opweave_cpu.codegen.lookahead import Fetcher
 from opweave_cpu.codegen.microkernel import (
     DEPTH_BLOCK,
@@ -103,12 +104,19 @@ def roles_of(nest: Nest) -> Roles:
 
 def write_tiles(code: KernelCode, nest: Nest, split: Axis | None) -> None:
     roles = roles_of(nest)
-    points = Points(code, nest, roles.column, roles.tile.lanes, split)
+    points = Points(code, nest, roles.column, _epilogue_lanes(nest, roles), split)
     panels = _Panels(points, roles)
     points.advance()
     points.nested(roles.outer, panels.write)
     if panels.direct is None:
         points.require_all_stored()
+
+
+def _epilogue_lanes(nest: Nest, roles: Roles) -> int:
+    """A long formula takes a whole row of the tile at once, since its steps would else wait for each other."""
+    tile = roles.tile
+    whole = tile.terms == 1 and tile.vectors <= 5 and roles.column.extent % tile.width == 0
+    return tile.width if whole and target().registers > 16 and is_long_formula(nest) else tile.lanes
 
 
 def _runs(roles: Roles, left: Access, split: Axis | None) -> tuple[int, int]:
@@ -316,19 +324,20 @@ class _Panels:
 
     def _finish(self, row: Sequence[Local], count: Value, left: Value, right: Value) -> None:
         code, points, tile, column = self.code, self.points, self.tile, self.roles.column
+        type = vector(points.lanes, memory_type(self.step.dtype))
         with code.loop(0, count, runs=True) as number, self._at_row(row):
             line = code.element(self.tile_buffer, self.type, number * tile.vectors)
 
             def finish() -> None:
                 place = code.element(line, memory_type(self.step.dtype), points.bound[column] - left)
-                points.known[self.number] = Number(self.step.dtype, (code.load(self.type, place),))
+                points.known[self.number] = Number(self.step.dtype, (code.load(type, place),))
                 points.advance()
 
             points.advance()
-            long = len(points.nest.steps) > _UNROLLED_EPILOGUE and tile.vectors > 1
+            long = len(points.nest.steps) > _UNROLLED_EPILOGUE and tile.width > points.lanes
             if self.microkernel.ragged or tile.terms > 1 or long:
                 points.loop_over(column, finish, (left, right))
             else:
-                for v in range(tile.vectors):
-                    with points.at({column: left + v * tile.lanes}):
+                for first in range(0, tile.width, points.lanes):
+                    with points.at({column: left + first}):
                         finish()
