@@ -76,7 +76,7 @@ def choose_layout(nest: Nest) -> Layout:
 
 
 def is_long_formula(nest: Nest) -> bool:
-    """Say whether a nest's steps wait for each other, though several vectors of them would fit the registers."""
+    """Say whether a nest's steps wait for each other, and several vectors of them fit the registers."""
     return _DEAR <= _arithmetic(nest) <= 8 * _DEAR
 
 

@@ -113,7 +113,7 @@ def write_tiles(code: KernelCode, nest: Nest, split: Axis | None) -> None:
 
 
 def _epilogue_lanes(nest: Nest, roles: Roles) -> int:
-    """A long formula takes a whole row of the tile at once, since its steps would else wait for each other."""
+    """A long formula takes a whole row of the tile at once, or its steps would wait for each other."""
     tile = roles.tile
     whole = tile.terms == 1 and tile.vectors <= 5 and roles.column.extent % tile.width == 0
     return tile.width if whole and target().registers > 16 and is_long_formula(nest) else tile.lanes
@@ -194,7 +194,8 @@ class _Panels:
         rows = math.prod(hint(axis.extent) for axis in roles.outer + roles.rows)
         self.fetcher = Fetcher(code, panels * math.ceil(rows / self.tile.rows))
         # The processor does not foresee accesses that jump from row to row of one panel.
-        jumps = panels > 1 and math.prod(hint(axis.extent) for axis in roles.summed) >= _PREFETCH_DEPTH
+        deep = math.prod(hint(axis.extent) for axis in roles.summed) >= _PREFETCH_DEPTH
+        jumps = panels > 1 and (deep or is_long_formula(points.nest))
         self.streams = [access for access in by_row if jumps and access.offset.axes & set(roles.rows)]
 
     def _extent(self, axis: Axis) -> Value:

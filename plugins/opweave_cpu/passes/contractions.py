@@ -74,7 +74,7 @@ class _Operand(NamedTuple):
     def run_among(self, axes: Sequence[Axis]) -> list[Axis]:
         """Return the most of the last axes that walk through neighbouring elements."""
         ends = (list(axes[start:]) for start in range(len(axes)))
-        return next((end for end in ends if all(map(self.stride, end)) and self.runs_along(end)), [])
+        return next((end for end in ends if self.runs_along(end)), [])
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ from opweave_cpu.schedule.jobs import Job
 from opweave_cpu.schedule.phases import Phases, Schedule
 from opweave_cpu.schedule.placement import Placement
 from opweave_cpu.schedule.sweeps import Sweep
-from opweave_cpu.target import target, thread_count
+from opweave_cpu.target import cache_bytes, target, thread_count
 
 _FAR_BYTES = threshold(1 << 20, small=1 << 10)  # a buffer that will not be in a core's own cache
 
@@ -235,8 +235,11 @@ class Linked:
                 total,
             )
         far, reached, total = self._far[sweep]
+        parts = math.ceil(hint(sweep.cut.rows) / hint(self._part_rows[sweep]))
+        if sum(hint(buffer.nbytes) for buffer, *_ in far) > parts * cache_bytes():
+            far = []  # the next part would only push this one out of the cache
         if job.tasks:  # it visits every tile in each part
-            tiles *= math.ceil(hint(sweep.cut.rows) / hint(self._part_rows[sweep]))
+            tiles *= parts
         return streams(far, sweep.cut.rows, tiles, reached[job] - job.cycles / total, job.cycles / total)
 
     def _header(self, phases: Sequence[_PhaseRecord], feeds: Sequence[Spec], cached: Phases) -> np.ndarray:
