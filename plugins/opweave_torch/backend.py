@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 
 from opweave_torch.backward import without_zero_gradients
 from opweave_torch.corrections import eager_semantics
+from opweave_torch.direct import differentiable, is_plain
 from opweave_torch.dtypes import require_supported
 from opweave_torch.errors import UnsupportedError
 from opweave_torch.fallback import Fallback, report
@@ -74,6 +75,7 @@ def _require_supported(node: Any) -> None:
 @eager_semantics()
 def _compiled(module: Any, examples: Sequence[Any], name: str, options: Options) -> Callable[..., Any]:
     backwards: list[Any] = []
+    forwards: list[tuple[Any, Any]] = []  # each with what AOTAutograd knows of the graph
     names = input_names(module) if isinstance(module, torch.fx.GraphModule) else []
 
     def for_training(joint: Any, inputs: Any, *, num_fwd_outputs: int, **hints: Any) -> Any:
@@ -86,19 +88,25 @@ def _compiled(module: Any, examples: Sequence[Any], name: str, options: Options)
         backwards.append(backward)
         return forward, backward
 
+    def for_forward(forward: Any, _examples: Any = None) -> Callable[..., Any]:
+        forwards.append((getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None), forward))
+        return _as_it_is(forward)
+
     def for_inference(graph: Any, _examples: Any) -> Callable[..., Any]:
         name_placeholders(graph.graph, names)
-        return _as_it_is(Partition(graph, name, options, None).for_inference())
+        return for_forward(Partition(graph, name, options, None).for_inference())
 
     function = aot_module_simplified(
         module,
         examples,
-        fw_compiler=_as_it_is,
+        fw_compiler=for_forward,
         bw_compiler=_as_it_is,
         inference_compiler=for_inference,
         partition_fn=for_training,
         keep_inference_input_mutations=True,
     )
+    if is_plain(module, examples, *forwards[-1]):
+        return differentiable(*forwards[-1], backwards[0]) if backwards else forwards[-1][1].forward
     return without_zero_gradients(function, backwards[0]) if backwards else function
 
 

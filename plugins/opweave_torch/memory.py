@@ -56,7 +56,7 @@ def unless_plain(order: Order) -> Order | None:
 def borrowed(tensor: torch.Tensor, dtype: np.dtype, order: Order | None) -> np.ndarray:
     """Return a contiguous array that is valid only as long as the caller holds `tensor`."""
     address = tensor.data_ptr()
-    if address < _FIRST_ADDRESS or tensor.is_neg() or tensor.is_conj():
+    if address < _FIRST_ADDRESS or tensor.is_neg() or (dtype.kind == "c" and tensor.is_conj()):
         array = tensor.numpy(force=True)
     elif order is None and tensor.is_contiguous():
         return np.ndarray(tensor.shape, dtype, _MEMORY, address - _FIRST_ADDRESS)

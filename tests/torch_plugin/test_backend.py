@@ -139,6 +139,22 @@ def test_a_second_derivative_is_refused():
         dx.sum().backward()
 
 
+def test_a_second_derivative_is_refused_also_where_only_intermediates_are_saved():
+    x, w = random(3, 3), random(3, 3, grad=False, seed=1)
+    (dx,) = torch.autograd.grad(compiled(lambda x: (x @ w).sin().sum())(x), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="double backward"):
+        dx.sum().backward()
+
+
+def test_only_a_plain_graph_goes_without_the_wrappers_of_aotautograd():
+    y, order = compiled(lambda x: (x.sin(), x.argsort()))(x := random(3))
+    assert y.grad_fn.name() == "CompiledBackward"
+    assert not order.requires_grad
+    y.mul_(2).sum().backward()
+    torch.testing.assert_close(x.grad, 2 * x.cos())
+    assert compiled(lambda x: (x.sin(), x[1:]))(x)[0].grad_fn.name() == "CompiledFunctionBackward"
+
+
 def test_what_eager_mode_does_not_save_may_change_before_the_backward_pass():
     x = random(3)
     inner = x * 1
