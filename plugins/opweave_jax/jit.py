@@ -47,7 +47,7 @@ class _Program:
         specs = map(spec_of, traced.flat.avals)
         examples = (np.broadcast_to(np.zeros((), spec.dtype), spec.shape) for spec in specs)
         self.traced = traced
-        self.run = ow.importing.compiled_for(function, examples, traced.flat.debug_info.arg_names)
+        self.run = ow.importing.compiled_for(function, examples, traced.names)
         results = enumerate(traced.jaxpr.out_avals)
         self.restored = [(n, y) for n, y in results if y.weak_type or y.dtype not in ow.dtypes.DTYPES]
 

@@ -21,7 +21,7 @@ import opweave as ow
 from opweave_jax.avals import dtype_of
 from opweave_jax.errors import UnsupportedError
 from opweave_jax.sources import current_line
-from opweave_jax.tracing import Flat
+from opweave_jax.tracing import DEBUG_INFO, Flat
 from opweave_jax.trees import Keys
 
 NUMBERS = (bool, int, float, complex)
@@ -76,6 +76,7 @@ class Traced:
     """A function's jaxpr for one call, and the way from its results back to a tree."""
 
     fed: Sequence[int]  # the positions of the leaves that are its arguments
+    names: Sequence[str]  # of those, such as `x` and `params.dense.kernel`
     flat: Flat
     jaxpr: Any
     structure: Any
@@ -143,11 +144,11 @@ def _trace(
         nestings.append((structure, static))
         return [y for y in results if isinstance(y, kinds)]
 
-    names = ow.importing.names_at(function, paths_in(tree))
-    about = core.DebugInfo("from_jax", fun_sourceinfo(function), tuple(names[n] for n in fed), None)
-    flat = Flat(name_of(function), call, [type_of(leaves[n]) for n in fed], debug_info=about)
+    names = tuple(map(ow.importing.names_at(function, paths_in(tree)).__getitem__, fed))
+    vars(call)[DEBUG_INFO] = core.DebugInfo("from_jax", fun_sourceinfo(function), names, None)
+    flat = Flat(name_of(function), call, [type_of(leaves[n]) for n in fed])
     try:
-        return Traced(fed, flat, flat.traced(), *nestings[0])
+        return Traced(fed, names, flat, flat.traced(), *nestings[0])
     except TypeError as error:
         # One of opweave's ops words the error anew, when it fails to make a constant of JAX's tracer.
         if not isinstance(error.__context__, jax.errors.TracerArrayConversionError):

@@ -16,6 +16,8 @@ from jax.extend.core import ClosedJaxpr
 from opweave_jax.errors import UnsupportedError
 from opweave_jax.sources import current_line
 
+DEBUG_INFO = "__fun_debug_info__"  # the attribute by which JAX's errors name a function and its arguments
+
 
 @dataclass(frozen=True)
 class Flat:
@@ -25,14 +27,13 @@ class Flat:
     function: Callable[..., Sequence[Any]]
     avals: Sequence[Any]
     x64: bool = field(default_factory=lambda: jax.config.jax_enable_x64)  # a rule may be traced much later
-    debug_info: Any = None  # how JAX's errors name the function and its arguments
 
     def traced(self) -> ClosedJaxpr:
         def fresh(*arrays: Any) -> list[Any]:  # JAX would keep the trace of a function that it has seen
             return list(self.function(*arrays))
 
         fresh.__name__ = fresh.__qualname__ = self.name
-        vars(fresh)["__fun_debug_info__"] = self.debug_info
+        vars(fresh)[DEBUG_INFO] = getattr(self.function, DEBUG_INFO, None)
         with jax.enable_x64(self.x64), source_info_util.reset_name_stack():
             closed = jax.make_jaxpr(fresh)(*map(_struct, self.avals))
             for const in closed.consts:

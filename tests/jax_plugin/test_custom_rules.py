@@ -236,3 +236,14 @@ def test_common_rules_fuse_and_are_saved(tmp_path):
     chain.start_timing()
     chain(X)
     assert len(chain.timings().kernels) == 1
+
+
+def test_a_jacobian_takes_forward_mode_where_jax_refuses_the_other():
+    sine = jax.custom_jvp(jnp.sin)
+    sine.defjvp(lambda x, t: (sine(x[0]), jnp.cos(x[0]) * t[0]))
+
+    def f(x):
+        return jax.lax.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, sine(c[1])), (0, x))[1].sum()
+
+    x = np.float32([1, 0.5])
+    np.testing.assert_allclose(ow.jacobian(ow.from_jax(f))(x), jax.jacfwd(f)(x), rtol=1e-6)

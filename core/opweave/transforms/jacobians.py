@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -106,8 +107,14 @@ def _cheaper(trace: Trace, ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Blocks
         try:
             return _by_columns(trace, ys, xs)
         except GradientError:  # some op has a gradient but no tangent
-            pass
-    return _by_rows(trace, ys, xs)
+            return _by_rows(trace, ys, xs)
+    try:
+        return _by_rows(trace, ys, xs)
+    except GradientError:  # or the other way round, as JAX's `while_loop`
+        if is_real:
+            with contextlib.suppress(GradientError):
+                return _by_columns(trace, ys, xs)
+        raise
 
 
 def jacobian(function: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
