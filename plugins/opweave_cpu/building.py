@@ -70,7 +70,9 @@ from opweave_cpu.schedule.invariant import split_off
 from opweave_cpu.schedule.jobs import Job, jobs_for
 from opweave_cpu.schedule.phases import Schedule, schedule
 from opweave_cpu.schedule.placement import too_large
-from opweave_cpu.target import region_tasks
+from opweave_cpu.target import machine_cpus, region_tasks
+
+_SCRATCH = 32 << 20  # bytes for each CPU, beyond which a loop has no spare tasks to even out their times
 
 
 class Cpu(Device):
@@ -192,7 +194,9 @@ class _Builder:
         if small[0]:
             return Region(node, [small[0]], shared, homes_in_registers(loop, shared), tasks)
         homes = homes_on_tape(loop, shared)
-        return Region(node, [builder._on_tape(without_copies(loop, homes), shared)], shared, homes, tasks)
+        region = Region(node, [builder._on_tape(without_copies(loop, homes), shared)], shared, homes, tasks)
+        modest = hint(region.nbytes) <= _SCRATCH * machine_cpus()
+        return region if modest else replace(region, tasks=min(tasks, machine_cpus()))
 
     def _is_written_out(self, node: Tensor) -> bool:
         return all(self._small_block(body, shared_memory(node)) for body in bodies_of(node))

@@ -66,6 +66,11 @@ def by_hand(q, k, v):
     return ow.einsum("bhqk,bhkd->bqhd", terms / ow.sum(terms, -1)[..., None], v)
 
 
+def with_dropout(q, k, v):
+    weights = ow.nn.attention_weights(q, k, causal=True)
+    return ow.nn.dropout(weights, 0.2, key=ow.random.key(0)) @ v
+
+
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
@@ -79,6 +84,8 @@ def slow(*values):
         slow(lambda *xs: chosen(*xs, fill=-1e9), operands(1, 1), "skips"),
         slow(lambda *xs: ow.nn.attention(*xs, causal=True), operands(4, 2), "skips"),
         slow(lambda *xs: ow.nn.attention(*xs, causal=True), [*operands(), np.arange(COLUMNS) > 1], "skips"),
+        slow(lambda *xs: added(*xs, ow.triu(ow.full(CAUSAL.shape, -np.inf), 1)), operands(), "skips"),
+        slow(with_dropout, operands(), "skips"),
         slow(ow.nn.attention, operands(), "blocks"),
         slow(lambda *xs: chosen(*xs, fill=-1.0), operands(), "blocks"),
         slow(lambda q, k, v: ow.nn.softmax(q @ k.mT, -2) @ v, operands(), "whole"),

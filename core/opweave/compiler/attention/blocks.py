@@ -132,20 +132,19 @@ class _Stage:
         self.stacks = [node for node in nodes if node not in scores.matrices.union(self.sums)]
 
     def results(self) -> dict[Tensor, Tensor]:
-        ends, columns = [*self.stacks, *self.sums], self.scores.column.extent
-        loops = _Loops(self)
-        whole = loops.results()
+        loops, columns = _Loops(self), self.scores.column.extent
+        found = loops.results()
         masks, bounds = masks_of(self.scores, self.nodes) if self.blocking.band < columns else ([], [])
-        if not masks:
-            return dict(zip(ends, whole, strict=True))
-        reach = functools.reduce(_least, map(self._reach, masks))
-        quick = _Loops(self, reach).results()
-        found = dict(zip(ends, quick, strict=True))
-        sound = [self._holds(bound, found, reach) for bound in bounds]
-        index = as_tensor(functools.reduce(core_ops.logical_and, sound, constant(True)), COUNT.dtype)
-        operands = [*loops.outside, *quick]
-        chosen = build_branches(index, operands, [Branch(operands, whole), Branch(operands, quick)])
-        return dict(zip(ends, results(chosen), strict=True))
+        if masks:
+            reach = functools.reduce(_least, map(self._reach, masks))
+            quick = _Loops(self, reach).results()
+            sound = [self._holds(bound, loops.shaped(quick), reach) for bound in bounds]
+            index = as_tensor(functools.reduce(core_ops.logical_and, sound, constant(True)), COUNT.dtype)
+            operands = [*loops.outside, *quick]
+            found = results(
+                build_branches(index, operands, [Branch(operands, found), Branch(operands, quick)])
+            )
+        return loops.shaped(found)
 
     def _reach(self, mask: Mask) -> Tensor:
         """Return for each row how many columns it needs. One that is hidden altogether needs all."""
@@ -210,16 +209,22 @@ class _Loops:
             {**self._head, self.scores.row: self._start + along(self.row), **(moved or {})}
         )
         axes = [a if a in offset.axes else a._replace(extent=1) for a in (self.row, second)]
-        self.outside[operand.tensor] = None
-        return gather(operand.tensor, view_over(axes, offset), self.steps)
+        x, guard, fill = operand.tensor, ALWAYS, 0
+        if x.op is POSITIONS and not x.inputs and x.attrs["check"] is None:  # as for dropout's random bits
+            view = view_over(axes, seen_through(View(x.shape, x.attrs["index"]), offset)[0])
+            return POSITIONS.apply(tuple(self.steps), {**x.attrs, "shape": view.shape, "index": view.offset})
+        if x.op is GATHER and len(x.inputs) == 1 and x.inputs[0].size == 1:  # such as a triangle of -inf
+            (offset, guard), fill, x = seen_through(x.attrs["view"], offset), x.attrs["fill"], x.inputs[0]
+        self.outside[x] = None
+        return gather(x, view_over(axes, offset, guard), self.steps, fill)
 
     def of_head(self, operand: Operand, axes: Sequence[Axis]) -> Tensor:
         x, view = operand.tensor, view_over(axes, operand.offset.substitute(self._head))
         self.outside[x] = None
         return self.by_head.setdefault((x.serial, view), gather(x, view, self.steps[:1]))
 
-    def results(self) -> list[Tensor]:
-        """Return the stage's stacks and then its sums, in their own shapes."""
+    def results(self) -> Sequence[Tensor]:
+        """Return the stage's stacks and then its sums, for each task."""
         stage, (task, turn) = self.stage, self.steps
         mixtures = [self.scores.mixtures[node] for node in stage.sums]
         totals = [stand_in(Spec((self.columns, m.feature.extent), m.scores.dtype)) for m in mixtures]
@@ -236,10 +241,12 @@ class _Loops:
             stacked=[*inner.stacked, *inner.carries],
             parallel=True,
         ).build()
-        return [
-            *map(self._joined, stage.stacks, outer.stacked),
-            *map(self._summed, stage.sums, outer.stacked[count:]),
-        ]
+        return outer.stacked
+
+    def shaped(self, found: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+        pairs = zip((*self.stage.stacks, *self.stage.sums), found, strict=True)
+        sums = set(self.stage.sums)
+        return {node: (self._summed if node in sums else self._joined)(node, y) for node, y in pairs}
 
     def _block(self, totals: Sequence[Tensor]) -> list[Tensor]:
         if self.reach is None:
