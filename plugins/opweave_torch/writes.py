@@ -20,8 +20,8 @@ _VIEWS = {aten.slice_scatter.default: aten.slice.Tensor, aten.select_scatter.def
 
 class _Indexed(NamedTuple):
     in_place: Any
-    read: Any  # of the same places, from the first `count` arguments
-    count: int
+    read: Any  # of the same places, from the first so many arguments
+    arguments: int
 
 
 _INDEXED = {
@@ -64,7 +64,7 @@ def _writes(value: Any, is_old: Callable[[Any], bool], views: tuple[Step, ...]) 
         if node.target in _VIEWS and not node.kwargs:
             writes[:0] = _through_view(node, views)
         elif indexed := _INDEXED.get(node.target):
-            check = Step(indexed.read, node.args[1 : 1 + indexed.count])
+            check = Step(indexed.read, node.args[1 : 1 + indexed.arguments])
             writes.insert(0, Write(views, Step(indexed.in_place, node.args[1:], node.kwargs), check))
         else:
             return [Write(views, Step(aten.copy_.default, (value,)))]

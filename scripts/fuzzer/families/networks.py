@@ -151,7 +151,9 @@ def attended(query: Value, key: Value, value: Value) -> Value:
 @known_as("custom.attended_plainly")
 def attended_plainly(query: Value, key: Value, value: Value, offset: int, _added: bool) -> Value:
     scores = multiply(grouped_matmul(query, moved(np.swapaxes, key, 2, 3)), 0.125)
-    hidden = np.where(np.tri(*scores.shape[2:], offset), 0.0, -1e4).astype(scores.dtype)  # exp gives 0 too
+    hidden = np.where(np.tri(query.shape[2], key.shape[2], offset), 0.0, -1e4).astype(
+        scores.dtype
+    )  # exp gives 0 too
     return grouped_matmul(reference.softmax(add(scores, hidden), 3), value)
 
 

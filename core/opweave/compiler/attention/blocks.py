@@ -106,8 +106,7 @@ def _stages(scores: Scores, order: Sequence[Tensor]) -> list[list[Tensor]]:
     found = []
     for number in sorted({stage[node] for node in ends}):
         own = [node for node in ends if stage[node] == number]
-        inside = scores.matrices.union(own)
-        needed = set(walk(own, lambda node, inside=inside: [x for x in node.inputs if x in inside]))
+        needed = set(walk(own, lambda node: [x for x in node.inputs if x in scores.matrices]))
         found.append([node for node in order if node in needed])
     return found
 

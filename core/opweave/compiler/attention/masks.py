@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opweave.compiler.attention.scores import Operand, Scores, is_reshape
+from opweave.compiler.attention.scores import FLOATS, Operand, Scores, is_reshape
 from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import uniform_value
 from opweave.registry import core_ops
@@ -74,7 +74,7 @@ def _candidates(scores: Scores, node: Tensor) -> Iterator[Mask]:
     for position, operand in enumerate(scores.inputs_of(node)):
         if operand.tensor in scores or scores.column not in operand.offset.axes:
             continue
-        if node.op is core_ops.add and node.dtype.kind == "f":
+        if node.op is core_ops.add and node.dtype in FLOATS:
             yield Mask(operand, Range(-math.inf, _HIDES))
         elif node.op is core_ops.where and position == 0 and operand.tensor.dtype == bool:
             for hiding, fill in zip((_ONE, _ZERO), map(uniform_value, node.inputs[1:]), strict=True):
@@ -107,7 +107,7 @@ class _Proof:
 
     def _assumed(self, operand: Operand, assumed: Range = _ANY, *, reciprocal: bool = False) -> Range | None:
         x = operand.tensor
-        if x.dtype.kind not in "bf" or (reciprocal and x in self.scores.matrices):
+        if x.dtype not in ("bool", *FLOATS) or (reciprocal and x in self.scores.matrices):
             return None
         if x in self.scores.matrices:
             return self._ranges[x]
@@ -118,7 +118,7 @@ class _Proof:
         if x.dtype == bool:
             return _negated(self.mask.hiding) if _are_opposite(operand, self.mask.operand) else _EITHER
         self.bounds.append(Bound(operand, assumed, reciprocal))
-        return assumed if x.dtype != np.float16 else None
+        return assumed
 
     def _range(self, node: Tensor) -> Range | None:
         if is_reshape(node):
@@ -181,7 +181,7 @@ def _combined(
 
 
 def _hull(ends: Sequence[float], dtype: np.dtype) -> Range | None:
-    most = float(np.finfo(dtype).max) / 2 if dtype.kind == "f" else math.nan
+    most = float(np.finfo(dtype).max) / 2 if dtype in FLOATS else math.nan
     if not all(end < most for end in ends):
         return None
     return Range(min(ends) if min(ends) > -most else -math.inf, max(ends))

@@ -22,6 +22,7 @@ from opweave.ir.program import Program
 from opweave.modes import threshold
 
 _LARGE, _SHORTEST = threshold(1 << 19, small=9), threshold(256, small=3)  # scores of one head; rows, columns
+FLOATS = ("float32", "float64")
 _DEEPEST = 256  # terms of a score that are cheap enough to compute twice
 
 
@@ -118,7 +119,7 @@ def find_scores(program: Program) -> Iterator[Scores]:
 
 
 def _may_make_scores(node: Tensor) -> bool:
-    if node.op is not DOT or node.ndim < 2 or node.dtype not in ("float32", "float64"):
+    if node.op is not DOT or node.ndim < 2 or node.dtype not in FLOATS:
         return False
     rows, columns = map(hint, node.shape[-2:])
     shallow = hint(math.prod(node.attrs["summed"])) <= min(_DEEPEST, rows // 2, columns // 2)
