@@ -11,7 +11,7 @@ wide_vectors = pytest.mark.skipif(target().vector_bytes != 64, reason="the width
 
 
 def convolution(channels, outputs, groups=1, dtype="float32"):
-    shapes = (5, 15, 14, channels), (3, 3, channels // groups, outputs), (5, 15, 14, outputs)
+    shapes = (2, 14, 28, channels), (3, 3, channels // groups, outputs), (2, 14, 28, outputs)
     x, filter, dy = inputs = [ow.input(f"x{n}", shape, dtype) for n, shape in enumerate(shapes)]
     y = ow.nn.conv2d(x, filter, groups=groups)
     return inputs, [y, *ow.gradients(y, [x, filter], dy)]
@@ -43,7 +43,7 @@ def test_a_convolution_and_its_gradients(channels, outputs, groups, dtype):
     y, dx, dfilter = np.zeros_like(dy), np.zeros_like(padded), np.zeros_like(filter)
     for u, v, group in np.ndindex(3, 3, groups):
         reads, writes = (slice(group * n // groups, (group + 1) * n // groups) for n in (channels, outputs))
-        tap = np.s_[:, u : u + 15, v : v + 14, reads]
+        tap = np.s_[:, u : u + 14, v : v + 28, reads]
         y[..., writes] += padded[tap] @ filter[u, v, :, writes]
         dx[tap] += dy[..., writes] @ filter[u, v, :, writes].T
         dfilter[u, v, :, writes] = np.tensordot(padded[tap], dy[..., writes], [(0, 1, 2)] * 2)

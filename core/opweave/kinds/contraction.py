@@ -161,7 +161,10 @@ def _gather_form(op: str, target: Element, factors: list[Factor], axes: Sequence
     if not target.only_padded or not all(element.only_padded for _, element in factors):
         return None
     overlaps = any(len(index.terms) > 1 for index in target.index)
-    if overlaps and next((hint(size) for size in reversed(target.shape) if size != 1), 1) < _NARROW:
+    narrow = next((hint(size) for size in reversed(target.shape) if size != 1), 1) < _NARROW
+    # The other form, a contraction and then a scatter, gains nothing on groups of a few channels.
+    depth = math.prod(hint(a.extent) for a in axes if not any(a in index.axes for index in target.index))
+    if overlaps and narrow and depth not in range(_NARROW // 2, _NARROW):
         return None
     new = [Axis(len(axes) + i, size) for i, size in enumerate(target.shape)]
     solved: dict[Axis, Index] = {}

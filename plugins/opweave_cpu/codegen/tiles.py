@@ -54,6 +54,7 @@ TILE_ROWS, TILE_DEPTH = threshold(24, small=3), threshold(96, small=4)
 _PREFETCH_DEPTH = threshold(32, small=8)
 GATHERED_BYTES = threshold(256 << 10, small=8 << 10)  # of the stack, for the copy of a panel
 _UNROLLED_EPILOGUE = 12  # steps
+_NARROW_GROUP = 16  # columns, which use only part of each cache line
 _LONG_LINE = threshold(28, small=4)  # rows that fill their tiles well
 
 
@@ -91,10 +92,9 @@ def roles_of(nest: Nest) -> Roles:
     assert step is not None
     (*others, column), right = nest.parallel_axes, step.right.offset
     rows = tuple(axis for axis in others if axis not in right.axes)
-    if column in step.left.offset.axes and len(rows) > 1 and hint(rows[-1].extent) >= _LONG_LINE:
-        rows = rows[
-            -1:
-        ]  # such a contraction waits for memory, so all panels take a line before the next line
+    grouped = len(rows) > 1 and others[-1] not in rows and hint(column.extent) <= _NARROW_GROUP
+    if (grouped or column in step.left.offset.axes) and rows and hint(rows[-1].extent) >= _LONG_LINE:
+        rows = rows[-1:]  # it waits for memory, so all panels and groups take a line before the next line
     if step.tiling.terms > 1:
         tile = interleaved_tile(step.tiling.panel, step.tiling.terms, step.accumulator)
     else:
