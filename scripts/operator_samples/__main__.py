@@ -36,6 +36,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--importer", choices=["compile", "from_torch"], default="compile")
     parser.add_argument("--record", type=Path, help="a file of verdicts, whose operators are not run again")
     parser.add_argument("--again", nargs="+", choices=STATUSES, default=[], help="but those with this status")
+    parser.add_argument("--passing", type=Path, help="a file for the names of the operators that pass")
     parser.add_argument("--timeout", type=float, default=1800, help="seconds for one operator")
     return parser.parse_args()
 
@@ -71,6 +72,8 @@ def main() -> int:
         if verdict.notes:
             print(f"{verdict.name}: {verdict.status}", *verdict.notes[:3], sep="\n    ", flush=True)
     chosen = [found[name] for name in names]
+    if options.passing:
+        options.passing.write_text("".join(sorted(f"{v.name}\n" for v in chosen if v.status == "passing")))
     counts = collections.Counter(verdict.status for verdict in chosen)
     print(", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status]))
     print(f"{sum(v.samples for v in chosen)} samples in {sum(v.seconds for v in chosen):.0f} CPU-seconds")

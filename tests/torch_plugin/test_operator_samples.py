@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
-# The operators of which every sample passes wholly in opweave, in float32 with gradients.
+# The operators that pass wholly in opweave, in float32 with gradients: `--samples 32 --passing FILE`.
 PASSING = set(Path(__file__).with_name("passing_operators.txt").read_text().split())
-SHARES = 8
+SHARES = 4
 
 pytestmark = [
     pytest.mark.slow,
