@@ -13,20 +13,26 @@ from opweave.compiler.long_axis import long_axes_last
 from opweave.compiler.memory import Life, lay_out
 from opweave.compiler.outlining import outline_small_ops
 from opweave.compiler.overwriting import shared_memory
+from opweave.compiler.precision import as_half
 from opweave.compiler.region_passes import hoist_invariants, replace_regions
 from opweave.compiler.regions import LoopParts
 from opweave.compiler.rewriter import Rewriter
 from opweave.compiler.row_groups import Grouping, LoopSizes, group_rows
 from opweave.compiler.shifts import inline_shifts
 from opweave.compiler.storage import arithmetic_cost
+from opweave.compiler.views import seen_through
 from opweave.dtypes import (
+    BFLOAT16,
     DTYPES,
+    FLOAT32,
     computed_as,
     is_bool,
     is_complex,
     is_float,
+    is_half,
     is_inexact,
     is_integer,
+    kind,
     part_count,
 )
 from opweave.errors import DeviceError, KernelError
@@ -35,7 +41,7 @@ from opweave.execution.faults import BadIndex, Fault, NotFinite, Raised
 from opweave.execution.kernels import HOST, Kernel, Sample, describe
 from opweave.execution.memory import Arena, Mirror, aligned_size
 from opweave.forks import no_fork
-from opweave.graph import indices
+from opweave.graph import dlpack, indices
 from opweave.graph.arrays import ALIGNMENT, aligned_empty
 from opweave.graph.bounds import at_most, gcd, kept_apart, larger, largest, smaller, smallest
 from opweave.graph.dynamic import current, dynamic_in, hint, is_dynamic, need_values
@@ -107,9 +113,11 @@ from opweave.scalar.reads import fingerprint
 __all__ = [
     "ALIGNMENT",
     "ALWAYS",
+    "BFLOAT16",
     "DOT",
     "DTYPES",
     "FINITE",
+    "FLOAT32",
     "GATHER",
     "HOST",
     "MIRRORED",
@@ -189,6 +197,7 @@ __all__ = [
     "aligned_size",
     "along",
     "arithmetic_cost",
+    "as_half",
     "as_sum",
     "as_tensor",
     "at_most",
@@ -207,6 +216,7 @@ __all__ = [
     "definition_of",
     "describe",
     "device_named",
+    "dlpack",
     "dtypes_of",
     "dynamic_in",
     "filled",
@@ -224,10 +234,12 @@ __all__ = [
     "is_complex",
     "is_dynamic",
     "is_float",
+    "is_half",
     "is_inexact",
     "is_integer",
     "is_region",
     "kept_apart",
+    "kind",
     "lanes_for",
     "larger",
     "largest",
@@ -251,6 +263,7 @@ __all__ = [
     "reshaped",
     "retype",
     "scatter",
+    "seen_through",
     "shared_memory",
     "sign_tested",
     "smaller",

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-DTYPES = frozenset(
-    map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 float16 float32 float64 complex64 complex128".split())
-)
+BFLOAT16, FLOAT32 = np.dtype(ml_dtypes.bfloat16), np.dtype(np.float32)
+DTYPES = frozenset([*map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()), BFLOAT16])
 _CANONICAL = {dtype: dtype for dtype in DTYPES}  # equal dtypes may differ, as long and long long do
-FLOAT32 = np.dtype(np.float32)
 
 
 def as_dtype(dtype: Any) -> np.dtype:
@@ -20,6 +19,11 @@ def as_dtype(dtype: Any) -> np.dtype:
     if (result := _CANONICAL.get(given if given.isnative else given.newbyteorder("="))) is None:
         raise TypeError(f"dtype {given} is not supported: use a bool, integer, float or complex")
     return result
+
+
+def kind(dtype: np.dtype) -> str:
+    """Return NumPy's letter for a dtype's family. NumPy itself files bfloat16 under raw bytes."""
+    return "f" if dtype.type is ml_dtypes.bfloat16 else dtype.kind
 
 
 def is_bool(dtype: np.dtype) -> bool:
@@ -33,7 +37,12 @@ def is_integer(dtype: np.dtype) -> bool:
 
 def is_float(dtype: np.dtype) -> bool:
     """A complex dtype is not a float."""
-    return dtype.kind == "f"
+    return dtype.kind == "f" or dtype.type is ml_dtypes.bfloat16
+
+
+def is_half(dtype: np.dtype) -> bool:
+    """The floats of 16 bits are float16 and bfloat16."""
+    return dtype.itemsize == 2 and is_float(dtype)
 
 
 def is_complex(dtype: np.dtype) -> bool:
@@ -50,8 +59,8 @@ def is_numeric(dtype: np.dtype) -> bool:
 
 
 def computed_as(dtype: np.dtype) -> np.dtype:
-    """Return the dtype that arithmetic on `dtype` is done in. A float16 is only stored as such."""
-    return FLOAT32 if dtype == np.float16 else dtype
+    """Return the dtype that arithmetic on `dtype` is done in. A float of 16 bits is only stored as such."""
+    return FLOAT32 if is_half(dtype) else dtype
 
 
 def real_part(dtype: np.dtype) -> np.dtype:
@@ -75,5 +84,5 @@ def extremes(dtype: np.dtype) -> tuple[Any, Any]:
 
 def wider(dtype: np.dtype) -> np.dtype | None:
     """Return the inexact dtype with the next more digits, or None if there is none."""
-    name = {"float16": "float32", "float32": "float64", "complex64": "complex128"}.get(dtype.name)
+    name = "float32" if is_half(dtype) else {"float32": "float64", "complex64": "complex128"}.get(dtype.name)
     return None if name is None else np.dtype(name)

@@ -14,6 +14,7 @@ bool = bool_ = np.bool
 int8, int16, int32, int64 = np.int8, np.int16, np.int32, np.int64
 uint8, uint16, uint32, uint64 = np.uint8, np.uint16, np.uint32, np.uint64
 float16, float32, float64 = np.float16, np.float32, np.float64
+bfloat16 = ow.dtypes.BFLOAT16.type
 complex64, complex128 = np.complex64, np.complex128
 
 
@@ -61,7 +62,11 @@ def can_cast(from_: Any, to: Any, casting: Any = "safe") -> builtins.bool:
 
 def isdtype(dtype: Any, kind: Any) -> builtins.bool:
     """Whether `dtype` is of a kind: a dtype, a name such as "real floating", or any of a tuple of those."""
-    return np.isdtype(ow.as_dtype(dtype), kind)
+    dtype, kinds = ow.as_dtype(dtype), kind if isinstance(kind, tuple) else (kind,)
+    names = tuple(name for name in kinds if isinstance(name, str))  # NumPy knows no kind of bfloat16
+    return np.isdtype(ow.dtypes.computed_as(dtype), names) or any(
+        dtype == ow.as_dtype(other) for other in kinds if not isinstance(other, str)
+    )
 
 
 def result_type(*arrays_and_dtypes: Any) -> np.dtype:

@@ -39,6 +39,7 @@ class Target:
     registers: int
     cheap_masks: bool  # masked loads and stores cost no more than plain ones
     x86: bool
+    pairs: bool  # one instruction multiplies pairs of bfloat16 and adds them to a float32
 
     @property
     def threaded(self) -> int:
@@ -63,7 +64,8 @@ def target() -> Target:
     else:
         least = _LEVELS["sse4" if x86 else "neon"]
         level = next((level for level in _LEVELS.values() if features.get(level.feature)), least)
-    return Target(cpu, flags, level.vector_bytes, level.registers, level.cheap_masks, x86)
+    pairs = "+avx512bf16" in flags.split(",") and level is _LEVELS["avx512"]
+    return Target(cpu, flags, level.vector_bytes, level.registers, level.cheap_masks, x86, pairs)
 
 
 @functools.cache

@@ -8,29 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backend import Device, DeviceArray, device_named
+from opweave.backend import Device, DeviceArray, device_named, dlpack
 from opweave_cuda import driver
 
 _CUDA = 2  # among DLPack's kinds of device
 _GPU_MEMORY = (_CUDA, 13)  # plain and managed
-_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}  # DLPack's codes of dtypes
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("device", ctypes.c_int32 * 2),
-        ("rank", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("offset", ctypes.c_uint64),
-    )
 
 
 class CudaArray(DeviceArray):
@@ -61,8 +43,8 @@ class CudaArray(DeviceArray):
             raise BufferError("a CudaArray is lent only as it is; numpy() copies it")
         memory: Any = (ctypes.c_char * (self.size * self.dtype.itemsize)).from_address(self.address)
         memory.owner = self
-        capsule = np.ndarray(self.shape, self.dtype, memory).__dlpack__()
-        _DLTensor.from_address(_pointer_in(capsule, b"dltensor")).device = self.__dlpack_device__()
+        capsule = dlpack.lend(np.ndarray(self.shape, self.dtype, memory))
+        dlpack.tensor_in(capsule).device = self.__dlpack_device__()
         return capsule
 
     def __repr__(self) -> str:
@@ -83,10 +65,8 @@ def borrowed(value: Any) -> CudaArray:
         return value
     if _has_dlpack_on_gpu(value):
         capsule = value.__dlpack__()  # which frees the tensor when it is dropped, as nobody consumes it
-        found = _DLTensor.from_address(_pointer_in(capsule, b"dltensor"))
-        if found.code not in _KINDS or found.lanes != 1:
-            raise TypeError("NumPy has no such dtype: cast the array to float32")
-        dtype, shape = np.dtype(f"{_KINDS[found.code]}{found.bits // 8}"), tuple(found.shape[: found.rank])
+        found = dlpack.tensor_in(capsule)
+        dtype, shape = found.dtype, tuple(found.shape[: found.rank])
         strides = [n * dtype.itemsize for n in found.strides[: found.rank]] if found.strides else None
         return _contiguous(CudaArray((found.data or 0) + found.offset, shape, dtype, capsule), strides)
     interface = value.__cuda_array_interface__

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opweave.backend import DeviceError
+from opweave.backend import BFLOAT16, DeviceError
 
 
 class Limits(NamedTuple):
@@ -57,9 +57,14 @@ def stream() -> Any:
     return module().stream()
 
 
+def storage_dtype(dtype: Any) -> np.dtype:
+    """Return the dtype of an array on the device. Kernels see a bfloat16 as its bits."""
+    return np.dtype(np.uint16 if dtype == BFLOAT16 else dtype)
+
+
 def allocate(shape: Sequence[int], dtype: Any) -> Any:
     try:
-        return module().device_array(tuple(shape), dtype, stream=stream())
+        return module().device_array(tuple(shape), storage_dtype(dtype), stream=stream())
     except Exception as error:
         if "OUT_OF_MEMORY" not in str(error):
             raise
@@ -75,6 +80,7 @@ def at(address: int, shape: Sequence[int], dtype: np.dtype, owner: Any) -> Any:
     """Return a contiguous array in memory that `owner` keeps alive."""
     if not math.prod(shape):
         return allocate(shape, dtype)
+    dtype = storage_dtype(dtype)
     if simulated():
         memory: Any = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
         memory.owner = owner
@@ -88,7 +94,7 @@ def at(address: int, shape: Sequence[int], dtype: np.dtype, owner: Any) -> Any:
 def upload(target: Any, array: np.ndarray) -> None:
     """`target` is flat, as is every array that is copied."""
     if array.size:
-        flat = array.reshape(-1)
+        flat = array.reshape(-1).view(storage_dtype(array.dtype))
         target.copy_to_device(flat if flat.flags.writeable else flat.copy(), stream=stream())
 
 
@@ -99,7 +105,7 @@ def uploaded(array: np.ndarray) -> Any:
 
 def download(source: Any, array: np.ndarray) -> np.ndarray:
     if array.size:
-        source.copy_to_host(array.reshape(-1), stream=stream())
+        source.copy_to_host(array.reshape(-1).view(storage_dtype(array.dtype)), stream=stream())
         stream().synchronize()
     return array
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from opweave import backend
-from opweave.backend import DTYPES, KernelError, Scalar, cache, fingerprint, is_bool
-from opweave_cuda import driver, scalars
+from opweave.backend import BFLOAT16, DTYPES, FLOAT32, KernelError, Scalar, cache, fingerprint, is_bool
+from opweave_cuda import driver, halves, scalars
 from opweave_cuda.calls import Body
 from opweave_cuda.source import KernelSource
 
@@ -37,7 +37,10 @@ def compiled(source: KernelSource) -> Any:
 
 def signature(source: KernelSource) -> tuple[Any, ...]:
     types, from_dtype = driver.module("types"), driver.module("np.numpy_support").from_dtype
-    arrays = (types.Array(from_dtype(dtype), len(shape), "C") for _, dtype, shape in source.arguments)
+    arrays = (
+        types.Array(from_dtype(driver.storage_dtype(dtype)), len(shape), "C")
+        for _, dtype, shape in source.arguments
+    )
     return (types.Array(types.int64, 1, "C"), types.int64, *arrays)
 
 
@@ -87,7 +90,9 @@ def _names() -> dict[str, Any]:
     """Return each dtype as a conversion, and as what an array is declared with."""
     types = driver.module("types")
     names = {"cuda": driver.module(), "__name__": __name__}
-    for dtype in DTYPES:
+    for function in (halves.bfloat16_bits, halves.bfloat16_value):
+        names[function.__name__] = scalars.scalar_function(function, FLOAT32)
+    for dtype in DTYPES - {BFLOAT16}:
         type = getattr(types, "boolean" if is_bool(dtype) else dtype.name)
         names[f"{dtype.name}_type"] = dtype if driver.simulated() else type
         if not is_bool(dtype):

@@ -30,6 +30,7 @@ from opweave.backend import (
     is_bool,
     is_float,
     is_region,
+    kind,
     pipeline,
     shared_memory,
     stretches,
@@ -116,7 +117,7 @@ def _arranged(node: Tensor) -> Tensor | None:
     """Do away with narrow atomic sums, and with contractions in which a tile would reuse nothing."""
     narrow = not is_bool(node.dtype) and node.dtype.itemsize < 4
     if narrow and (node.op is DOT or (node.op is SCATTER and node.attrs["mode"] == "add")):
-        wide = [as_tensor(x, f"{node.dtype.kind}4") for x in node.inputs[:2]]
+        wide = [as_tensor(x, f"{kind(node.dtype)}4") for x in node.inputs[:2]]
         return as_tensor(node.op.apply((*wide, *node.inputs[2:]), node.attrs), node.dtype)
     if node.op is not DOT:
         return None

@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from opweave.backend import SCATTER, Buffer, Nest, is_bool, is_complex, offset_along
-from opweave_cuda.source import Point, stored
+from opweave_cuda.halves import stored
+from opweave_cuda.source import Point
 
 Pass = Callable[[Point], None]
 

@@ -51,10 +51,12 @@ from opweave.backend import (
     dtypes_of,
     is_bool,
     is_complex,
+    is_half,
     is_inexact,
     is_integer,
 )
 from opweave_cuda import driver
+from opweave_cuda.halves import loaded, stored
 
 Names = list[str]  # of a value, or of the parts of a reduction's state
 
@@ -151,7 +153,7 @@ def quotient(value: str, divisor: int, bound: int) -> str:
 
 
 def cast(value: str, source: np.dtype | None, dtype: np.dtype) -> str:
-    """NumPy's `astype`, where a float16 is held as the float32 of equal value."""
+    """NumPy's `astype`, where a float of 16 bits is held as the float32 of equal value."""
     if source is not None and source == dtype:
         return value
     if is_bool(dtype):
@@ -160,7 +162,7 @@ def cast(value: str, source: np.dtype | None, dtype: np.dtype) -> str:
         value = f"{value}.real"
     if source is not None and is_inexact(source) and is_integer(dtype) and dtype != np.uint64:
         value = f"int64({value})"  # which then wraps, as on the CPU
-    return f"float32(float16({value}))" if dtype == np.float16 else f"{dtype.name}({value})"
+    return loaded(stored(value, dtype), dtype) if is_half(dtype) else f"{dtype.name}({value})"
 
 
 class Point:
@@ -263,7 +265,7 @@ class Point:
 
     def _load(self, step: Load) -> str:
         value, inside = self.place(step.buffer, step.offset), self.holds(step.guard)
-        value = f"float32({value})" if step.dtype == np.float16 else value
+        value = loaded(value, step.dtype)
         return self.source.let(
             f"{value} if {inside} else {self.source.number(0, step.dtype)}" if inside else value
         )
@@ -291,10 +293,6 @@ class Point:
         place, dtype = self.place(step.buffer, step.offset), step.dtype
         with self.source.block((inside := self.holds(step.guard)) and f"if {inside}"):
             if step.adds:
-                old = [f"float32({place})" if dtype == np.float16 else place]
+                old = [loaded(place, dtype)]
                 value = self.apply(addition(dtype), [old, value], [dtype, dtype], dtype)
             self.source.line(f"{place} = {stored(value[0], dtype)}")
-
-
-def stored(value: str, dtype: np.dtype) -> str:
-    return f"float16({value})" if dtype == np.float16 else value

@@ -31,20 +31,24 @@ def _double_from_bits(bits: Any) -> Any:
 
 def _bits_of(x: Tensor) -> Tensor:
     """Return the bits of a float, as a signed integer of its width."""
-    if x.dtype != np.float16:
+    if not ow.dtypes.is_half(x.dtype):
         return _to_bits(x)
-    single = ow.astype(x, np.float32)  # kernels see a float16 only as such
+    single = ow.astype(x, np.float32)  # kernels see a float of 16 bits only as such
     bits, size = _to_bits(single), ow.abs(single)
+    if x.dtype == ow.dtypes.BFLOAT16:
+        return ow.astype(bits >> 16, np.int16)
     normal = ow.minimum(((bits >> 23) & 0xFF) - 112, 31) << 10 | (bits >> 13) & 0x3FF
     subnormal = ow.astype(ow.where(size < 2.0**-14, size, 0) / _HALF_SPACING, np.int32)
     return ow.astype(ow.where(size < 2.0**-14, subnormal, normal) | (bits >> 16) & 0x8000, np.int16)
 
 
-def _float_of(bits: Tensor) -> Tensor:
+def _float_of(bits: Tensor, dtype: np.dtype) -> Tensor:
     """Return the float that has the bits and the width of an integer."""
     if bits.dtype.itemsize > 2:
         return _single_from_bits(bits) if bits.dtype.itemsize == 4 else _double_from_bits(bits)
     wide = ow.astype(bits, np.int32)
+    if dtype == ow.dtypes.BFLOAT16:
+        return ow.astype(_single_from_bits(wide << 16), dtype)
     exponent, mantissa = (wide >> 10) & 31, wide & 0x3FF
     normal = ow.where(exponent == 31, 0xFF, exponent + 112) << 23 | mantissa << 13
     subnormal = _to_bits(ow.astype(mantissa, np.float32) * _HALF_SPACING)
@@ -61,7 +65,7 @@ def bitcast(x: Any, dtype: Any) -> Tensor:
     if x.dtype == dtype:
         return ow.stop_gradient(x)
     bits = _bits_of(x) if ow.dtypes.is_float(x.dtype) else x
-    return _float_of(bits) if ow.dtypes.is_float(dtype) else ow.astype(bits, dtype)
+    return _float_of(bits, dtype) if ow.dtypes.is_float(dtype) else ow.astype(bits, dtype)
 
 
 @_to_bits.samples

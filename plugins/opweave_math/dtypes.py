@@ -20,7 +20,7 @@ def real_floating(dtype: np.dtype) -> Sequence[np.dtype]:
     """The type rule of a function that is defined on the real line only."""
     if ow.dtypes.is_complex(dtype):
         raise TypeError(f"is not defined for {dtype}")
-    return [np.promote_types(dtype, np.float16)] * 2
+    return [dtype if ow.dtypes.is_float(dtype) else np.promote_types(dtype, np.float16)] * 2
 
 
 def accumulated(dtype: np.dtype) -> Sequence[np.dtype]:

@@ -107,27 +107,33 @@ def _nextafter(x: Any, y: Any) -> Any:
     return np.nextafter(x, y)
 
 
-@ow.elementwise(name="nextafter_half", types=lambda *_: [np.float16] * 3)
-def _nextafter_half(x: Any, y: Any) -> Any:
-    """`nextafter` for float16, which is computed in float32: a step of just over half the spacing."""
+@ow.elementwise(name="nextafter_half", types=lambda *dtypes, **_: [np.result_type(*dtypes)] * 3)
+def _nextafter_half(
+    x: Any, y: Any, *, step: float = 2.0**-11 + 2.0**-21, least: float = 2.0**-24, most: float = 65504.0
+) -> Any:
+    """`nextafter` for 16 bits, which are computed in float32: a step of just over half the spacing."""
     if (x == y) | (x != x) | (y != y):
         return y if x == x else x
     if math.isinf(x):
-        return math.copysign(65504.0, x)
-    moved = x + math.copysign(max(abs(x) * (2.0**-11 + 2.0**-21), 2.0**-24), y - x)
+        return math.copysign(most, x)
+    moved = x + math.copysign(max(abs(x) * step, least), y - x)
     return math.copysign(0.0, x) if moved == 0 else moved
 
 
 @_nextafter.gradient
 @_nextafter_half.gradient
-def _(dy: Tensor, _y: Tensor, _a: Tensor, _b: Tensor) -> Any:
+def _(dy: Tensor, _y: Tensor, _a: Tensor, _b: Tensor, **_limits: float) -> Any:
     return dy, None
 
 
 def nextafter(x: Any, y: Any) -> Tensor:
     """The float next to `x` in the direction of `y`."""
     result = _nextafter(x, y)
-    return _nextafter_half(x, y) if result.dtype == np.float16 else result
+    if not ow.dtypes.is_half(result.dtype):
+        return result
+    limits = np.finfo(result.dtype)
+    eps, least, most = map(float, (limits.eps, limits.smallest_subnormal, limits.max))
+    return _nextafter_half(*result.inputs, step=(eps + eps**2) / 2, least=least, most=most)
 
 
 @_nextafter_half.samples

@@ -54,7 +54,7 @@ def reduce_scatter(x: Any) -> Tensor:
 
 def _summable(x: Tensor) -> Tensor:
     """MPI adds neither booleans nor halves."""
-    return ow.astype(x, {"bool": "int64", "float16": "float32"}.get(x.dtype.name, x.dtype))
+    return ow.astype(x, np.int64 if x.dtype == bool else ow.dtypes.computed_as(x.dtype))
 
 
 def _like(total: Tensor, x: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def _real_taps(x: Tensor, options: dict[str, Any]) -> Tensor:
 def _contenders(x: Tensor, options: dict[str, Any]) -> Tensor:
     """The windows, padded with the lowest value that there is."""
     refuse_complex(x.dtype)
-    kind = x.dtype.kind
+    kind = ow.dtypes.kind(x.dtype)
     lowest = -math.inf if kind == "f" else False if kind == "b" else np.iinfo(x.dtype).min
     return ow.array.extract_windows(x, **options, fill=lowest)
 

@@ -11,6 +11,7 @@ from opweave_onnx.library import onnx
 _NAMES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool",
     10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128",
+    16: "bfloat16",
 }  # fmt: skip
 _CODES = {name: code for code, name in _NAMES.items()}
 

@@ -28,7 +28,7 @@ def average(
     a = inexact(operand(a))
     weights = ow.ones_like(a) if weights is None else weights_along(a, operand(weights), axis)
     terms = a * weights
-    if terms.dtype == np.float16:  # whose sums would overflow
+    if ow.dtypes.is_half(terms.dtype):  # whose sums would overflow or lose digits
         terms = widened(a) * weights
     total = ow.sum(ow.broadcast_to(cast(weights, terms.dtype), a.shape), axis, keepdims)
     dtype = (a * weights).dtype

@@ -187,7 +187,9 @@ def _histogram(
         cell = cell * count + _bin_of(x, along, not isinstance(given, str) and _is_count(given))
     inside = every([(x >= along[0]) & (x <= along[-1]) for x, along in zip(columns, edges, strict=True)])
     terms = (
-        None if weights is None else ow.sum(widened(weights) if weights.dtype == np.float16 else weights, ())
+        None
+        if weights is None
+        else ow.sum(widened(weights) if ow.dtypes.is_half(weights.dtype) else weights, ())
     )
     totals = ow.reshape(_totals(ow.where(inside, cell, math.prod(shape)), math.prod(shape), terms), shape)
     if not density:

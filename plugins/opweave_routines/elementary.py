@@ -15,7 +15,7 @@ def real_float(x: Any, name: str) -> Tensor:
     """`x` in the float dtype that a ufunc would give it."""
     x = operand(x)
     require_real(x, f"{name}: x")
-    return cast(x, np.promote_types(x.dtype, np.float16))
+    return x if ow.dtypes.is_half(x.dtype) else cast(x, np.promote_types(x.dtype, np.float16))
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:

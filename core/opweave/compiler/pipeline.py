@@ -18,6 +18,7 @@ from opweave.compiler.checks import check_finite
 from opweave.compiler.fuse import fuse_nests, remove_dead_stores
 from opweave.compiler.layouts import move_transposes, transpose_products
 from opweave.compiler.lower import lower_to_nests
+from opweave.compiler.precision import round_operands
 from opweave.compiler.region_passes import hoist_from_loops, in_regions, prune_regions
 from opweave.compiler.region_rules import simplify_regions
 from opweave.compiler.rules import apply_rules
@@ -34,7 +35,9 @@ Observer = Callable[[str, Any], None]
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 
 
-def optimise(program: Program, *, checked: bool = False, unchecked: Collection[int] = ()) -> Program:
+def optimise(
+    program: Program, *, checked: bool = False, unchecked: Collection[int] = (), precision: str | None = None
+) -> Program:
     """Take a specialised program to the one that devices get. `checked` makes it fail on NaN and infinity.
 
     The outputs at the positions `unchecked` may hold those all the same.
@@ -48,6 +51,10 @@ def optimise(program: Program, *, checked: bool = False, unchecked: Collection[i
     program = after("apply rules", apply_rules(in_regions(program, apply_rules)))
     program = after("transpose products", transpose_products(in_regions(program, transpose_products)))
     program = after("stack sums", stack_sums(program))
+    if precision:
+        program = after(
+            "round operands", hoist_from_loops(round_operands(in_regions(program, round_operands)))
+        )
     if checked:
         program = after("check finite", check_finite(program, unchecked))
     return after("sum collisions first", sum_collisions_first(in_regions(program, sum_collisions_first)))

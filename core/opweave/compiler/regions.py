@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.compiler.rewriter import Rewriter
-from opweave.dtypes import wider
+from opweave.dtypes import is_half, wider
 from opweave.graph.bounds import largest
 from opweave.graph.dynamic import hint
 from opweave.graph.indices import INT64
@@ -131,7 +131,7 @@ class LoopParts:
         """
         model: Any = term if like is None else like
         long = (self.length is None or largest(self.length) > _LONG_SUM) and hint(model.size) <= _SMALL_SUM
-        widened = wider(model.dtype) if long or model.dtype == np.float16 else None
+        widened = wider(model.dtype) if long or is_half(model.dtype) else None
         dtype = model.dtype if widened is None else widened
         total = stand_in(Spec(model.shape, dtype))
         following = total if term is None else total + as_tensor(term, dtype)

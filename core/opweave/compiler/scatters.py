@@ -6,10 +6,8 @@ many values may meet.
 
 from __future__ import annotations
 
-import numpy as np
-
 from opweave.compiler.rewriter import Rewriter
-from opweave.dtypes import is_inexact, wider
+from opweave.dtypes import is_half, is_inexact, wider
 from opweave.graph.leaves import as_tensor
 from opweave.graph.tensor import Tensor
 from opweave.ir.collisions import Slots, is_sparse, most_meeting, summed
@@ -17,8 +15,8 @@ from opweave.ir.primitives import DOT, SCATTER, filled, onto, uniform_value
 from opweave.ir.program import Program
 from opweave.modes import threshold
 
-# Values that may meet before they are added in a wider dtype. Two of float16 round only once.
-_CHAIN, _FLOAT16_CHAIN = threshold(256, small=8), 2
+# Values that may meet before they are added in a wider dtype. Two of 16 bits round only once.
+_CHAIN, _HALF_CHAIN = threshold(256, small=8), 2
 
 
 def sum_collisions_first(program: Program) -> Program:
@@ -34,7 +32,7 @@ def _may_lose_digits(node: Tensor) -> bool:
 
 
 def _needs_wider(node: Tensor) -> bool:
-    most = _FLOAT16_CHAIN if node.dtype == np.float16 else _CHAIN
+    most = _HALF_CHAIN if is_half(node.dtype) else _CHAIN
     return wider(node.dtype) is not None and most_meeting(node, few=most) > most
 
 
@@ -45,7 +43,7 @@ def _summed_first(node: Tensor) -> Tensor | None:
     onto_zeros = uniform_value(base) == 0
     if is_sparse([node]):
         # Read only by the scatter, a product is computed in the result's memory, as for a tied embedding.
-        if onto_zeros or (base.op is DOT and node.dtype != np.float16):
+        if onto_zeros or (base.op is DOT and not is_half(node.dtype)):
             return onto(base, summed([node]))
         slots = Slots.of([node])
         return slots.scattered(base, slots.replayed(slots.gathered(base), [node]), "set")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave import registry
+from opweave.compiler.precision import checked_precision
 from opweave.errors import FeedError, NotFiniteError, ShapeError, UnknownSizeError
 from opweave.execution import calls, feeds
 from opweave.execution.device import Arrays
@@ -84,9 +85,10 @@ class Function:
         fuse: bool = True,
         draws: bool = True,
         check_numerics: bool = False,
+        precision: str | None = None,
     ) -> None:
         leaves, self.nesting = flatten(outputs)
-        self.name, self.device = name, device
+        self.name, self.device, self.precision = name, device, checked_precision(precision)
         self.outputs = list(map(_as_output, leaves))
         self.updates = {variable: _new_value(variable, value) for variable, value in updates.items()}
         graph = walk([*self.outputs, *self.updates.values()])
@@ -101,7 +103,9 @@ class Function:
             t.lock for t in (*graph, *self.updates, *reserved) if isinstance(t, Variable)
         )
         written = Program(tuple(self.inputs), tuple(self.outputs), tuple(self.updates.items()))
-        self._plans = Plans(written, device, fuse, checked=check_numerics, draws=draws and bool(reserved))
+        self._plans = Plans(
+            written, device, fuse, checked=check_numerics, draws=draws and bool(reserved), precision=precision
+        )
         self._check_numerics = check_numerics
         self.failure: NumericsError | None = None  # the first, if it is checked or watched
         self._plan: Plan | None = None
@@ -178,7 +182,9 @@ class Function:
         """The step has changed nothing. A function that is only watched goes on, unchecked from now on."""
         try:
             with self._plans.snapshot.active():
-                error = Replay(self._plans.written, self.device, self._plans.unchecked).explain(arrays)
+                error = Replay(
+                    self._plans.written, self.device, self._plans.unchecked, self.precision
+                ).explain(arrays)
         except MemoryError:
             error = None
         if error is None:
@@ -201,6 +207,7 @@ class Function:
                 draws=old.draws,
                 observed=observed,
                 unchecked=old.unchecked,
+                precision=self.precision,
             )
         self._repeat = None
         self._plans.compile_seconds = old.compile_seconds
@@ -251,8 +258,13 @@ class Function:
     def profile(self, /, *args: Any, **kwargs: Any) -> Timings:
         """Return the times with every op in a kernel of its own, on these feeds. No variable changes."""
         roots, arrays = [*self.outputs, *self.updates.values()], self._arrays(args, kwargs)
-        unfused = Function(self.inputs, roots, {}, self.device, self.name, fuse=False, draws=False)
-        return profile(unfused, arrays)
+        return profile(self._reading(self.inputs, roots, fuse=False), arrays)
+
+    def _reading(self, inputs: Sequence[Tensor], tensors: Sequence[Tensor], *, fuse: bool = True) -> Function:
+        """Return a function that computes these tensors as this one would, and changes nothing."""
+        return Function(
+            inputs, tensors, {}, self.device, self.name, fuse=fuse, draws=False, precision=self.precision
+        )
 
     def probe(self, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Return the value of any tensor, given itself or by name, on these feeds. No variable changes."""
@@ -262,7 +274,7 @@ class Function:
         key = (*map(id, tensors), None, *map(id, given))
         if (probe := self._probes.get(key)) is None:
             self._refuse_inner(tensors)
-            probe = Function(_fed_or_needed(tensors, given), tensors, {}, self.device, self.name, draws=False)
+            probe = self._reading(_fed_or_needed(tensors, given), tensors)
             self._probes = dict([*self._probes.items(), (key, probe)][-_PROBES_KEPT:])
         return tree.fill(probe._on_arrays(list(map(given.get, probe.inputs)), {}))
 
@@ -317,12 +329,14 @@ def compile(
     name: str | None = None,
     fuse: bool = True,
     check_numerics: bool = False,
+    precision: str | None = None,
 ) -> Function:
     """Return a function from arrays for `inputs` to arrays nested like `outputs`.
 
     Each call also gives every variable in `updates` its new value: all of them, computed from the old
     values, or none if the call fails. `fuse=False` runs every op in a loop of its own. With
     `check_numerics`, a result or update that is not finite raises `ow.NumericsError`, which names its source.
+    `precision="bfloat16"` rounds the operands of float32 products and convolutions, which add in float32.
     """
     registry.require_device(device)
     inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
@@ -336,6 +350,7 @@ def compile(
         name or str(here().source),
         fuse=fuse,
         check_numerics=check_numerics,
+        precision=precision,
     )
     for listener in list(listeners):
         listener(function)

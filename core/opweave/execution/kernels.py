@@ -105,7 +105,10 @@ def describe(
 
     first = items[0]
     tensors = tuple(dict.fromkeys([tensor for item in items for tensor in _written_tensors(item)]))
-    flops = 2 * first.points if isinstance(first, Nest) and first.contraction else 0
+    contraction = first.contraction if isinstance(first, Nest) else None
+    flops = (
+        (4 if contraction.in_pairs else 2) * first.points if isinstance(first, Nest) and contraction else 0
+    )
     device = HOST if isinstance(first, OpCall) and first.op.kind == HOST else device
     return Kernel(tensors, flops, phase, device, code, footprint)
 

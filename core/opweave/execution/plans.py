@@ -56,9 +56,10 @@ class Plans:
         draws: bool = False,
         observed: bool = False,
         unchecked: Collection[int] = (),
+        precision: str | None = None,
     ) -> None:
         """Plans that are `observed` are each for one set of sizes, and their last segment computes all."""
-        self.observed, self.unchecked = observed, unchecked
+        self.observed, self.unchecked, self.precision = observed, unchecked, precision
         self.written, self.fuse, self.checked = written, fuse, checked
         self.draws = draws  # whether a plan may find more streams to advance than `written` updates
         self.compile_seconds = 0.0
@@ -198,7 +199,9 @@ class Plans:
 
     def _build(self, program: Program, *, checked: bool = False) -> Executable:
         with no_fork(), self.snapshot.active():
-            program = pipeline.optimise(program, checked=checked, unchecked=self.unchecked)
+            program = pipeline.optimise(
+                program, checked=checked, unchecked=self.unchecked, precision=self.precision
+            )
             devices = with_needed_devices(program, self.devices)
             contexts = {device.name: self._context(device) for device in devices}
             if len(devices) > 1:
@@ -224,10 +227,12 @@ def _go_on(segment: Segment, progress: Progress) -> Specialiser:
 class Replay(Plans):
     """Runs a step again, without its updates, to find where it stopped being finite."""
 
-    def __init__(self, written: Program, device: str, unchecked: Collection[int] = ()) -> None:
+    def __init__(
+        self, written: Program, device: str, unchecked: Collection[int] = (), precision: str | None = None
+    ) -> None:
         outputs = tuple(y for n, y in enumerate(written.outputs) if n not in unchecked)
         written = Program(written.inputs, outputs, written.updates, written.effects)
-        super().__init__(written, device, fuse=False, observed=True)
+        super().__init__(written, device, fuse=False, observed=True, precision=precision)
 
     def explain(self, feeds: Arrays) -> NumericsError | None:
         _, arrays = self.find(tuple(map(np.asarray, feeds)))

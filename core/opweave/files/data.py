@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opweave.dtypes import BFLOAT16
 from opweave.errors import FileError
 from opweave.files.atomic import AnyPath, replacing
 from opweave.files.tensors import read_tensors, write_tensors
@@ -59,6 +60,8 @@ def write_arrays(path: AnyPath, arrays: Mapping[str, np.ndarray]) -> None:
     if suffix == ".safetensors":
         write_tensors(path, arrays)
         return
+    # NumPy's files would give bfloat16 back as raw bytes. A float32 holds each of its values.
+    arrays = {name: a.astype(np.float32) if a.dtype == BFLOAT16 else a for name, a in arrays.items()}
     with replacing(path) as draft, draft.open("wb") as file:
         if suffix == ".npy":
             np.save(file, next(iter(arrays.values())))

@@ -8,7 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from opweave import registry
 from opweave.errors import FileError, PluginError
@@ -99,8 +99,8 @@ def load(path: AnyPath, *, strict: bool = True, **options: Any) -> Any:
         if strict and reader.lacks:
             raise PluginError(f"{path} needs {'; and '.join(reader.lacks)}")
         parts = {checked(saved["key"], str | None): _parts(reader, saved) for saved in document["functions"]}
-        for inputs, outputs, updates, name, _ in parts.values():  # so that no option is blamed on the file
-            Function(inputs, outputs, updates, "cpu", name)
+        for part in parts.values():  # so that no option is blamed on the file
+            Function(part.inputs, part.outputs, part.updates, "cpu", part.name, precision=part.precision)
         if not parts:
             raise ValueError("it lists no function")
     except FileError:
@@ -109,17 +109,28 @@ def load(path: AnyPath, *, strict: bool = True, **options: Any) -> Any:
         cause = "a function lacks a result" if isinstance(error, StopIteration) else cause_of(error)
         raise FileError(f"{path} is damaged: {cause}") from error
     functions = {}
-    for key, (inputs, outputs, updates, name, extras) in parts.items():
-        functions[key] = compile(inputs, outputs, updates, **{"name": name, **options})
-        functions[key].extras.update(extras)
+    for key, part in parts.items():
+        chosen = {"name": part.name, "precision": part.precision, **options}
+        functions[key] = compile(part.inputs, part.outputs, part.updates, **chosen)
+        functions[key].extras.update(part.extras)
     return functions.get(None, functions)
 
 
-def _parts(reader: Reader, saved: Mapping[str, Any]) -> tuple[Any, ...]:
-    return (
+class _Parts(NamedTuple):
+    inputs: list[Any]
+    outputs: Any
+    updates: dict[Any, Any]
+    name: str
+    extras: dict[str, Any]
+    precision: str | None
+
+
+def _parts(reader: Reader, saved: Mapping[str, Any]) -> _Parts:
+    return _Parts(
         list(map(reader.tensor, saved["inputs"])),
         reader.nested(saved["nesting"], map(reader.tensor, saved.get("outputs", ()))),
         {reader.tensor(variable, Variable): reader.tensor(new) for variable, new in saved["updates"]},
         checked(saved["name"], str),
         {name: reader.tensor(number, Variable) for name, number in saved["extras"].items()},
+        saved.get("precision"),
     )

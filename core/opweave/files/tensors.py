@@ -69,7 +69,6 @@ class TensorFile:
         }
 
     def read(self, name: str) -> np.ndarray:
-        """bfloat16 comes as float32, which holds each of its values."""
         key = self.keys[name]
         dtype = self._entries[key].dtype
         if dtype not in _DTYPES.values():
@@ -77,8 +76,6 @@ class TensorFile:
                 f"{self.path}: the tensor {key!r} is {dtype}, a quantized type that may need a scale: "
                 "convert it to float32 first"
             )
-        if dtype == "bfloat16":
-            import ml_dtypes  # noqa: F401, PLC0415 (importing it gives NumPy the dtype)
         with _naming(self.path):
             try:
                 array = self._file.get_tensor(key)
@@ -86,9 +83,7 @@ class TensorFile:
                 raise FileError(f"{self.path}: NumPy cannot hold the tensor {key!r} ({error})") from None
         if self._checksums and checksums.of_array(array) != self._checksums[key]:
             raise self._changed(f"the tensor {name!r}")
-        if key != name:
-            return array.view(np.complex128)[..., 0]
-        return array.astype(np.float32) if dtype == "bfloat16" else array
+        return array if key == name else array.view(np.complex128)[..., 0]
 
     def _changed(self, part: str) -> FileError:
         return FileError(f"{self.path} is damaged, or was edited: {part} does not match its checksum")

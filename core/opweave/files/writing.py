@@ -84,6 +84,7 @@ class Writer:
             "nesting": self._tree(function.nesting),
             "updates": [[number(variable), number(new)] for variable, new in function.updates.items()],
             "extras": {name: number(variable) for name, variable in function.extras.items()},
+            **({"precision": function.precision} if function.precision else {}),
         }
 
     def _tree(self, tree: Tree) -> Any:

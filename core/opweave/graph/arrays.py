@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opweave.dtypes import is_bool, is_integer
+from opweave.dtypes import is_bool, is_integer, kind
+from opweave.graph import dlpack
 
 ALIGNMENT = 64  # a cache line, and the widest vector
-_CPU = 1  # among DLPack's kinds of device
 _CASTS_INTO = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
@@ -24,10 +24,10 @@ def as_array(value: Any) -> np.ndarray:
     if (
         hasattr(value, "__dlpack_device__")
         and not isinstance(value, np.ndarray)
-        and value.__dlpack_device__()[0] == _CPU
+        and value.__dlpack_device__()[0] == dlpack.CPU
     ):
-        try:  # PyTorch may keep a minus sign apart from the memory that it lends
-            return np.from_dlpack(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
+        try:
+            return dlpack.borrow(value)
         except RuntimeError as error:
             raise TypeError(f"NumPy cannot read this {getattr(value, 'dtype', 'array')}: {error}") from None
     array = np.asarray(value)
@@ -47,7 +47,7 @@ def cast_within_kind(value: Any, dtype: np.dtype) -> np.ndarray:
     """`value` as a contiguous array of `dtype`, refusing casts that would change what it means."""
     array = as_array(value)
     if array.dtype != dtype and array.size:
-        if array.dtype.kind not in _CASTS_INTO[dtype.kind]:
+        if kind(array.dtype) not in _CASTS_INTO[kind(dtype)]:
             if is_bool(dtype) or not _is_python_integers(value):
                 raise TypeError(f"{array.dtype} values cannot stand for {dtype}: convert them first")
             array = np.array(value, object)

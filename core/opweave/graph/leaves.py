@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.dtypes import FLOAT32, as_dtype, is_inexact, is_integer
+from opweave.dtypes import FLOAT32, as_dtype, is_inexact, is_integer, kind
 from opweave.graph.arrays import as_array, cast_within_kind
 from opweave.graph.dynamic import Dynamic, dynamic_in
 from opweave.graph.node_type import NodeType
@@ -116,11 +116,11 @@ def kind_of(value: Any) -> str:
     if isinstance(value, Symbolic | Dynamic):
         return "i" if isinstance(value, Size | int) else "f"
     if isinstance(value, Tensor):
-        return value.dtype.kind
+        return kind(value.dtype)
     if type(value) in WIDE:
         return WIDE[type(value)].kind
-    kind = np.asarray(value).dtype.kind
-    return kind if kind in "bfc" else "i"
+    found = kind(np.asarray(value).dtype)
+    return found if found in "bfc" else "i"
 
 
 def widest(value: Any) -> Tensor:

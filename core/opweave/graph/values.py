@@ -13,6 +13,7 @@ import numpy as np
 
 from opweave.dtypes import is_integer
 from opweave.errors import NoValueError
+from opweave.graph import dlpack
 from opweave.graph.source_info import is_ours
 
 _DLPACK_CPU = (1, 0)
@@ -108,7 +109,7 @@ class HasValue:
         array = self.compute(Use.ARRAY, False)
         options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
         given = {name: value for name, value in options.items() if value is not None}  # NumPy 2.0 lacks some
-        return (array if copy is False else array.copy()).__dlpack__(**given)
+        return dlpack.lend(array if copy is False else array.copy(), **given)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU

@@ -84,11 +84,16 @@ class _Positions(_Primitive):
 
 
 class _Dot(_Primitive):
-    """The sum over `summed` of `a.flat[offsets[0]] * b.flat[offsets[1]]`, over `axes_of(shape + summed)`."""
+    """The sum over `summed` of `a.flat[offsets[0]] * b.flat[offsets[1]]`, over `axes_of(shape + summed)`.
+
+    A device that arranges one may give it a `dtype`, and then operands in forms that only its tiles read.
+    """
 
     name = kind = "dot"
 
     def infer(self, inputs: Inputs, attrs: Attrs) -> Spec:
+        if "dtype" in attrs:
+            return Spec(attrs["shape"], attrs["dtype"])
         _require_dtype(inputs, inputs[0].dtype)
         return Spec(attrs["shape"], inputs[0].dtype)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opweave.dtypes import computed_as, is_bool
+from opweave.dtypes import computed_as, is_bool, is_integer
 from opweave.graph.indices import Axis, Index
 from opweave.ir.buffers import Access, Buffer
 from opweave.registry import core_ops
@@ -241,6 +241,11 @@ class Contract(_Step):
     @property
     def accesses(self) -> tuple[Access, ...]:
         return self.left, self.right
+
+    @property
+    def in_pairs(self) -> bool:
+        """Whether each element of the operands is a word that holds two terms in bfloat16."""
+        return is_integer(self.left.buffer.dtype) and not is_integer(self.dtype)
 
     def remapped(self, _step: Renumber, index: Reindex) -> Contract:
         left, right = (Access(operand.buffer, index(operand.offset)) for operand in self.accesses)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opweave.compiler.precision import checked_precision
 from opweave.execution.function import compile, expect_sizes
 from opweave.graph.arrays import as_array
 from opweave.graph.detached import Detached, leave_behind
@@ -62,14 +63,21 @@ class _Compiled(NamedTuple):
     read_out: dict[Variable, int]  # whose values are compiled in too, with their counts of changes
 
 
+class _Options(NamedTuple):
+    """What is passed on to `compile`."""
+
+    device: str = HOST_DEVICE
+    precision: str | None = None
+
+
 class Jitted:
     def __init__(
-        self, function: Callable[..., Any], numbers: Iterable[int], names: Iterable[str], device: str
+        self, function: Callable[..., Any], numbers: Iterable[int], names: Iterable[str], options: _Options
     ) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not {function!r}")
         functools.update_wrapper(self, function)
-        self._function, self._device = function, device
+        self._function, self._options = function, options
         self._numbers, self._names = set(numbers), set(names)
         if self._numbers or self._names:
             parameters = inspect.signature(function).parameters.values()
@@ -81,7 +89,7 @@ class Jitted:
         self._watcher, self._other_keys = Watcher(function), False
         self._owners = self._watcher.owners
         self._traces: OrderedDict[Any, _Compiled] = OrderedDict()
-        self._shares_traces = device == HOST_DEVICE  # among shapes
+        self._shares_traces = options.device == HOST_DEVICE  # among shapes
         self._shapes: dict[Any, Shapes] = {}  # by all else about the arguments, the last used last
         self._records = Records()
         self._input_names: list[str] = []  # for the leaves, if the function's parameters do not tell
@@ -97,7 +105,7 @@ class Jitted:
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        return _jitted, (self._function, self._numbers, self._names, self._device)
+        return _jitted, (self._function, self._numbers, self._names, self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -286,13 +294,13 @@ class Jitted:
             raise TypeError("an op may read a size that a plan cannot give it")
         name = getattr(self._function, "__name__", None)
         with self._snapshot.active():
-            function = compile(list(given), results.tensors, device=self._device, name=name)
+            function = compile(list(given), results.tensors, name=name, **self._options._asdict())
         if sizes and not sizes.trace.given:
             expect_sizes(function, sizes.earlier)
         graph = set(walk([*function.outputs, *function.updates.values()])) if checks else ()
         needed = [check for check in checks if check.result in graph]
         run = function if results.are_plain else lambda *feeds: results.restored(function(*feeds))
-        pure = len(function.inputs) == len(given) and not function.variables and self._device == HOST_DEVICE
+        pure = len(function.inputs) == len(given) and not function.variables and self._options == _Options()
         return run, Ranges(list(given), needed) if needed else None, pure, guard
 
 
@@ -304,8 +312,10 @@ class _OwnJit(NamedTuple):
 class _Delegating(Jitted):
     """Of a function that takes its arguments apart, and keeps its traces, by another framework's rules."""
 
-    def __init__(self, function: Any, numbers: Iterable[int], names: Iterable[str], device: str) -> None:
-        super().__init__(function, numbers, names, device)
+    def __init__(
+        self, function: Any, numbers: Iterable[int], names: Iterable[str], options: _Options
+    ) -> None:
+        super().__init__(function, numbers, names, options)
         self._own = getattr(function, _OWN_JIT).make(self._numbers, self._names)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -327,15 +337,15 @@ def compiled_for(
     function: Callable[..., Any], arrays: Iterable[np.ndarray], names: Iterable[str]
 ) -> Callable[..., Any]:
     """Return what `ow.jit(function)` runs for arrays like these, with no look-up before, and named inputs."""
-    jitted = Jitted(function, (), (), HOST_DEVICE)
+    jitted = Jitted(function, (), (), _Options())
     jitted._input_names = list(names)
     return jitted._traced(*flatten_all((list(arrays), {}))).run
 
 
-def _jitted(function: Any, numbers: Iterable[int], names: Iterable[str], device: str) -> Jitted:
+def _jitted(function: Any, numbers: Iterable[int], names: Iterable[str], options: _Options) -> Jitted:
     own = getattr(function, _OWN_JIT, None)
-    delegates = isinstance(own, _OwnJit) and own.function is function and device == HOST_DEVICE
-    return (_Delegating if delegates else Jitted)(function, numbers, names, device)
+    delegates = isinstance(own, _OwnJit) and own.function is function and options == _Options()
+    return (_Delegating if delegates else Jitted)(function, numbers, names, options)
 
 
 def _plain_key(items: Any, arrays: list[Any], depth: int = 0) -> Any:
@@ -447,6 +457,7 @@ def jit(
     donate_argnums: int | Iterable[int] = (),
     donate_argnames: str | Iterable[str] = (),
     device: str = "cpu",
+    precision: str | None = None,
 ) -> Any:
     """Compile a function of arrays, or of trees of them, for each set of shapes.
 
@@ -455,8 +466,11 @@ def jit(
     with one trace for each value. An object is traced again when an attribute that was read has changed.
     Globals and closures of the function are read when it is traced, variables aside.
     The `donate_*` arguments are JAX's. They change nothing: an argument is never overwritten.
+    `device` and `precision` are those of `compile`.
     """
     numbers = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
     names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
-    wrap = functools.partial(_jitted, numbers=numbers, names=names, device=device)
+    wrap = functools.partial(
+        _jitted, numbers=numbers, names=names, options=_Options(device, checked_precision(precision))
+    )
     return wrap if function is None else wrap(function)

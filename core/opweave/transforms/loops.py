@@ -13,7 +13,7 @@ import numpy as np
 
 from opweave.control.derived import slice_spec
 from opweave.control.loops import FORI_LOOP, SCAN, WHILE_LOOP, Loop
-from opweave.dtypes import is_integer
+from opweave.dtypes import is_integer, kind
 from opweave.errors import ShapeError
 from opweave.graph.effects import is_after_effects, keep, token_for, with_effects
 from opweave.graph.leaves import CONSTANT, as_tensor, constant
@@ -104,7 +104,7 @@ def _trace(op: Loop, run: Callable[..., tuple[Any, Any]], init: Any, xs: Sequenc
 
 
 def _holds(tensor: Tensor, number: Tensor) -> bool:
-    return _RANKS[number.dtype.kind] <= _RANKS[tensor.dtype.kind]
+    return _RANKS[kind(number.dtype)] <= _RANKS[kind(tensor.dtype)]
 
 
 def _promoted(number: Tensor, start: Tensor, y: Tensor) -> Tensor:

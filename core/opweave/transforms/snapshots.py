@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.execution.function import Function
+from opweave.graph import dlpack
 from opweave.graph.node_type import NodeType
 from opweave.graph.tensor import Tensor, next_serial
 
@@ -131,7 +132,7 @@ def _numbers_in(value: Any) -> np.ndarray | None:
         return None if value.dtype.hasobject else np.asarray(value)
     if hasattr(type(value), "__dlpack__"):
         with contextlib.suppress(BufferError, RuntimeError, TypeError):  # it is on a GPU, or needs a gradient
-            return np.from_dlpack(value)
+            return dlpack.borrow(value)
     return None
 
 

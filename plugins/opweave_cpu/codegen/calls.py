@@ -8,7 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from opweave.backend import Array, Axis, Bound, KernelError, OpCall, Raised, is_dynamic, is_float, regroup
+from opweave.backend import (
+    Array,
+    Axis,
+    Bound,
+    KernelError,
+    OpCall,
+    Raised,
+    is_dynamic,
+    is_float,
+    is_half,
+    regroup,
+)
 from opweave_cpu.codegen import numbers
 from opweave_cpu.codegen.kernel import KernelCode
 from opweave_cpu.llvm.code import Value
@@ -33,8 +44,8 @@ def write_call(code: KernelCode, call: OpCall, split: Axis | None, places: Seque
     """`places` says where the call's buffers lie, if they are not the tape's."""
     op, kernel = call.op, cpu_kernel(call)
     buffers = (*call.inputs, *call.outputs)
-    if any(buffer.dtype == np.float16 for buffer in buffers):
-        raise KernelError(f"{op.name}: Numba has no float16 on the CPU; cast the inputs to float32")
+    if halves := [buffer.dtype for buffer in buffers if is_half(buffer.dtype)]:
+        raise KernelError(f"{op.name}: Numba has no {halves[0]} on the CPU; cast the inputs to float32")
     tensors = {*call.inputs[: len(call.node.inputs)], *call.outputs[: len(call.node.specs or (call.node,))]}
     dtypes = [op.kernel_dtype(b.dtype) if b in tensors else b.dtype for b in buffers]
     real = next(filter(is_float, dtypes), np.dtype(np.float64))

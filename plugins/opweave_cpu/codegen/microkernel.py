@@ -24,7 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opweave.backend import threshold
-from opweave_cpu.codegen.numbers import memory_type
+from opweave_cpu.codegen.numbers import from_memory, memory_type
 from opweave_cpu.llvm import machine
 from opweave_cpu.llvm.code import Code, Local, Value, retyped, split_type, vector
 from opweave_cpu.target import target
@@ -108,6 +108,8 @@ class Microkernel(NamedTuple):
 
     tile: Tile
     dtype: np.dtype
+    left: np.dtype  # the same, or a float of 16 bits, or an integer that holds a pair of bfloat16
+    right: np.dtype
     depth: int  # the number of summed axes
     written_out: int  # the extent of the innermost, if it is short; else 0
     ragged: bool  # the last panel may lack some columns
@@ -168,27 +170,33 @@ def _multiply(code: Code, variant: Microkernel, height: int, form: _Form) -> Non
     elif terms == 1 and variant.ragged:  # a mask would take a register, so the last vector overlaps instead
         lefts[-1] = (columns - lanes).minimum(lefts[-1])
     runs = [code.pointer(code.word(rows, run)) for run in range(height // variant.run)]
-    starts = [code.element(run, element, row * variant.spacing) for run in runs for row in range(variant.run)]
+    starts = [
+        code.element(run, memory_type(variant.left), row * variant.spacing)
+        for run in runs
+        for row in range(variant.run)
+    ]
     sums = [[Local(code.constant(type, 0)) for _ in masks] for _ in starts]
     axes = [[code.word(loops, 3 * axis + field) for field in range(3)] for axis in range(variant.depth)]
     totals = _Totals(code, [cell for cells in sums for cell in cells]) if variant.deep else None
 
-    def vectors_at(line: Value) -> list[Value]:
+    def vectors_at(line: Value, dtype: np.dtype) -> list[Value]:
+        stored = memory_type(dtype)
         return [
-            code.load(type, code.element(line, element, at), m) for at, m in zip(lefts, masks, strict=True)
+            from_memory(code.load(vector(lanes, stored), code.element(line, stored, at), mask), dtype)
+            for at, mask in zip(lefts, masks, strict=True)
         ]
 
     def add_products(down: Value, across: Value, existing: Value | None = None) -> None:
-        found = vectors_at(code.element(panel, element, across))
+        found = vectors_at(code.element(panel, memory_type(variant.right), across), variant.right)
         for start, cells in zip(starts, sums, strict=True):
-            place = code.element(start, element, down)
+            place = code.element(start, memory_type(variant.left), down)
             factors = (
-                vectors_at(place)
+                vectors_at(place, variant.left)
                 if variant.columnwise
-                else [_broadcast(code, place, element, variant.tile, existing)] * form.vectors
+                else [_broadcast(code, place, variant.left, variant.tile, existing)] * form.vectors
             )
             for cell, factor, column in zip(cells, factors, found, strict=True):
-                cell.set(code.intrinsic("fmuladd", factor, column, cell.get()))
+                cell.set(_multiply_add(factor, column, cell.get()))
 
     def step(axis: int, down: Value, across: Value) -> None:
         if axis == variant.depth:
@@ -226,11 +234,11 @@ def _multiply(code: Code, variant: Microkernel, height: int, form: _Form) -> Non
             code.store(value, code.element(place, element, lefts[v]), masks[v])
 
 
-def _broadcast(code: Code, place: Value, element: str, tile: Tile, existing: Value | None) -> Value:
+def _broadcast(code: Code, place: Value, dtype: np.dtype, tile: Tile, existing: Value | None) -> Value:
     """Return a row's next terms for each column of a vector, with zeros for those outside `existing`."""
     if tile.terms == 1:
-        return code.load(element, place).splat(tile.lanes)
-    terms = code.load(vector(tile.terms, element), place, existing)
+        return from_memory(code.load(memory_type(dtype), place).splat(tile.lanes), dtype)
+    terms = from_memory(code.load(vector(tile.terms, memory_type(dtype)), place, existing), dtype)
     return terms.shuffle(terms, [lane % tile.terms for lane in range(tile.lanes)])
 
 
@@ -241,6 +249,15 @@ def _added_lanes(code: Code, vectors: list[Value], tile: Tile) -> list[Value]:
         halves = [[a.shuffle(b, range(odd, 2 * tile.lanes, 2)) for odd in (0, 1)] for a, b in pairs]
         vectors = [code.emit(even.type, f"fadd {even}, {odd.name}") for even, odd in halves]
     return vectors
+
+
+def _multiply_add(a: Value, b: Value, total: Value) -> Value:
+    code = total.code
+    if a.type == total.type:
+        return code.intrinsic("fmuladd", a, b, total)
+    halves = vector(2 * split_type(a.type)[0], "bfloat")
+    a, b = (code.emit(halves, f"bitcast {pairs} to {halves}") for pairs in (a, b))
+    return code.call(total.type, "llvm.x86.avx512bf16.dpbf16ps.512", total, a, b)
 
 
 class _Totals:

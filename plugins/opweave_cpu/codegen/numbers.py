@@ -1,6 +1,6 @@
 """Numbers of a dtype in vector registers: casts, loads and stores.
 
-A bool is an i1, a float16 is held as the float32 of equal value, and a complex number is two vectors.
+A bool is an i1, a float of 16 bits is held as the equal float32, and a complex number is two vectors.
 A number that is the same in all lanes has one lane, and is spread when it meets a wider one.
 """
 
@@ -12,9 +12,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opweave.backend import computed_as, dtypes_of, is_bool, is_inexact, is_integer, part_count
+from opweave.backend import (
+    BFLOAT16,
+    computed_as,
+    dtypes_of,
+    is_bool,
+    is_half,
+    is_inexact,
+    is_integer,
+    part_count,
+)
 from opweave_cpu.codegen.kernel import KernelCode
-from opweave_cpu.llvm.code import Code, Value, split_type, vector
+from opweave_cpu.llvm.code import Code, Value, retyped, split_type, vector
 from opweave_cpu.target import target
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
@@ -32,7 +41,7 @@ State: TypeAlias = Any  # a Number, or a list of them; its type is a dtype, or a
 def memory_type(dtype: np.dtype) -> str:
     """Return the LLVM type in which one part of a number lies in memory."""
     size = dtype.itemsize // part_count(dtype)
-    return _FLOATS[size] if is_inexact(dtype) else f"i{8 * size}"
+    return _FLOATS[size] if is_inexact(dtype) and dtype != BFLOAT16 else f"i{8 * size}"
 
 
 @functools.cache
@@ -96,10 +105,14 @@ def parameter(code: KernelCode, data: bytes, dtype: np.dtype) -> Number:
 
 
 def from_memory(part: Value, dtype: np.dtype) -> Value:
+    if dtype == BFLOAT16:  # the upper half of a float32
+        return (part.convert("zext", "i32") << 16).convert("bitcast", "float")
     return part.differs(0) if is_bool(dtype) else part.convert("fpext", register_type(dtype))
 
 
 def to_memory(part: Value, dtype: np.dtype) -> Value:
+    if dtype == BFLOAT16:
+        return (part.convert("bitcast", "i32") >> 16).convert("trunc", "i16")
     return part.convert("zext" if is_bool(dtype) else "fptrunc", memory_type(dtype))
 
 
@@ -135,15 +148,25 @@ def _cast_part(part: Value, source: np.dtype, dtype: np.dtype) -> Value:
             large = code.emit(vector(lanes_of(part), "i1"), f"fcmp ogt {part}, zeroinitializer")
             whole = large.select(part.convert("fptoui", "i64"), whole)
         return code.emit(whole.type, f"freeze {whole}").convert("trunc", wanted)  # out of range: any value
-    elif dtype == np.float16 and split_type(part.type)[1] == "double":
+    elif is_half(dtype) and split_type(part.type)[1] == "double":
         part = _rounded_to_odd(part)
     else:
         part = part.convert("fpext" if wanted == "double" else "fptrunc", wanted)
+    if dtype == BFLOAT16:
+        return _rounded_to_bfloat16(part)
     return from_memory(to_memory(part, dtype), dtype) if dtype == np.float16 else part
 
 
+def _rounded_to_bfloat16(single: Value) -> Value:
+    """To the nearest, and a tie to even. The processor's own instruction would flush subnormal numbers."""
+    bits = single.convert("bitcast", "i32")
+    is_nan = single.code.emit(retyped(single.type, "i1"), f"fcmp uno {single}, zeroinitializer")
+    rounded = is_nan.select(bits | 0x400000, bits + 0x7FFF + ((bits >> 16) & 1))
+    return (rounded & -0x10000).convert("bitcast", "float")
+
+
 def _rounded_to_odd(double: Value) -> Value:
-    """Return a float that rounds to the same float16 as `double`: dropped bits stick in its last one."""
+    """Return a float that rounds to the same 16 bits as `double`: dropped bits stick in its last one."""
     bits, dropped = double.convert("bitcast", "i64"), (1 << 29) - 1
     sticky = ((bits & dropped) + dropped) & (dropped + 1)
     single = ((bits & ~dropped) | sticky).convert("bitcast", "double").convert("fptrunc", "float")

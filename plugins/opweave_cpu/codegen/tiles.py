@@ -151,6 +151,8 @@ def _microkernel(nest: Nest, roles: Roles, step: Contract, split: Axis | None) -
     return Microkernel(
         tile._replace(rows=tallest(tile) // run * run) if run > 1 else tile,
         step.accumulator,
+        step.left.buffer.dtype,
+        step.right.buffer.dtype,
         depth=len(roles.summed),
         written_out=innermost.extent
         if large and is_short_axis(innermost, WRITTEN_OUT) and innermost != split and tile.terms == 1
@@ -173,6 +175,7 @@ class _Panels:
         self.microkernel = _microkernel(points.nest, roles, self.step, points.split)
         self.tile, self.run = self.microkernel.tile, self.microkernel.run
         self.type = vector(self.tile.lanes, memory_type(self.step.dtype))
+        self.right_type = vector(self.tile.lanes, memory_type(self.microkernel.right))
         self.tile_buffer = code.stack(self.type, max(2, self.tile.rows * self.tile.vectors))
         self.rows, self.results = (code.stack("i64", max(2, self.tile.rows)) for _ in range(2))
 
@@ -186,7 +189,7 @@ class _Panels:
         capacity = GATHERED_BYTES // self.step.dtype.itemsize // self.tile.width
         self.gathers = self.depth <= capacity if self.step.tiling.gathers else None
         self.gathered = (
-            code.stack(self.type, capacity * self.tile.vectors) if self.gathers else self.tile_buffer
+            code.stack(self.right_type, capacity * self.tile.vectors) if self.gathers else self.tile_buffer
         )
         self.loops = self._describe_loops()
 
@@ -268,10 +271,12 @@ class _Panels:
             line = self.points.pointer(self.step.right)
             for v, mask in enumerate(masks):
                 code.store(
-                    code.load(self.type, code.element(line, self.type, v), mask if ragged else None),
+                    code.load(
+                        self.right_type, code.element(line, self.right_type, v), mask if ragged else None
+                    ),
                     end.get(),
                 )
-                end.set(code.element(end.get(), self.type, 1))
+                end.set(code.element(end.get(), self.right_type, 1))
 
     def _height(self, remaining: Value) -> Value:
         """Return the height of a full tile, or of a short one where that leaves fewer idle rows."""

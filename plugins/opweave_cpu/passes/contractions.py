@@ -11,6 +11,7 @@ from typing import NamedTuple
 import opweave as ow
 from opweave.backend import (
     ALWAYS,
+    BFLOAT16,
     DOT,
     GATHER,
     Axis,
@@ -20,6 +21,7 @@ from opweave.backend import (
     Nest,
     Tensor,
     along,
+    as_half,
     as_sum,
     axes_of,
     barrier,
@@ -32,11 +34,13 @@ from opweave.backend import (
     leads,
     offset_along,
     reshaped,
+    seen_through,
     threshold,
     view_over,
 )
 from opweave_cpu.codegen.microkernel import Tile, best_interleaved, tile_for
 from opweave_cpu.codegen.tiles import GATHERED_BYTES, TILE_DEPTH, TILE_ROWS, Split, Tiling
+from opweave_cpu.passes.pairs import pairing_for
 from opweave_cpu.target import cache_bytes, machine_cpus, partial_tasks, target
 
 _FAR = threshold(2048, small=128)  # bytes between an operand's lines at which they crowd into few cache sets
@@ -46,6 +50,7 @@ _WIDE = threshold(32, small=8)  # columns that fill a tile well
 _SHARED_COLUMNS = threshold(8, small=2)  # with fewer, another axis fills the lanes better
 _STRIP, _STRIPS = threshold(64, small=8), threshold(8, small=2)  # bytes; as many as make it pay
 _TURNING = threshold(4, small=2)  # times fewer elements that a transposed contraction must copy
+_FEW = threshold(16, small=3)  # rows or columns, with which reading the other operand takes all the time
 _VERY_DEEP = threshold(8192, small=64)
 _REUSED = threshold(48, small=4)  # rows or columns over which a copy pays for itself
 _MANY_ROWS = threshold(768, small=4)  # that pay for packing an operand element by element
@@ -107,11 +112,13 @@ class _Matmul:
 
     @property
     def itemsize(self) -> int:
-        return self.left.tensor.dtype.itemsize
+        return computed_as(self.left.tensor.dtype).itemsize
 
     @property
     def panel_width(self) -> int:
-        return tile_for(hint(self.column.extent), self.left.tensor.dtype, single_row=self.rows == 1).width
+        return tile_for(
+            hint(self.column.extent), computed_as(self.left.tensor.dtype), single_row=self.rows == 1
+        ).width
 
     @property
     def has_a_panel_for_each_cpu(self) -> bool:
@@ -154,6 +161,7 @@ def arrange_contraction(
         return reshaped(_transposed(matmul), node.shape)
     if (turned := _with_wider_columns(matmul)) is not None:
         return reshaped(_transposed(turned), node.shape)
+    matmul = _in_16_bits(matmul, packed_often)
     split = _choose_split(matmul, packed_once)
     if fuse and matmul.sum_leads and _is_padded(matmul.left.tensor):
         matmul = _with_left_in_strips(matmul)
@@ -173,6 +181,8 @@ def arrange_contraction(
     extents, rank = tuple(axis.extent for axis in order), len(matmul.others) + 1
     offsets = tuple(view_over(order, operand.offset).offset for operand in (left, right))
     attrs = {"shape": extents[:rank], "summed": extents[rank:], "offsets": offsets, "tiling": tiling}
+    if {left.tensor.dtype, right.tensor.dtype} != {node.dtype}:
+        attrs["dtype"] = node.dtype
     return reshaped(DOT.apply((left.tensor, right.tensor), attrs), node.shape)
 
 
@@ -305,6 +315,39 @@ def _transposed(matmul: _Matmul) -> Tensor:
     }
     turned = DOT.apply((matmul.right.tensor, matmul.left.tensor), attrs)
     return gather(turned, view_over([*matmul.others, matmul.column], offset_along(parallel)))
+
+
+def _in_16_bits(matmul: _Matmul, packed_often: bool) -> _Matmul:
+    """Read operands that were widened from 16 bits in pairs, or else as they are, where memory is the limit."""
+    left, right = halves = [_half_of(matmul.left), _half_of(matmul.right)]
+    streams_left = hint(matmul.column.extent) < _FEW and matmul.left.nbytes > _LARGE
+    streams_right = matmul.rows < _FEW and matmul.right.nbytes > _LARGE
+    both = left and right and left.tensor.dtype == right.tensor.dtype == BFLOAT16
+    copies_pay = not (matmul.columnwise or streams_left or (streams_right and packed_often))
+    if target().pairs and left and right and both and copies_pay:
+        preferred = matmul.summed if matmul.sum_leads else matmul.summed[::-1]
+        if pairing := pairing_for(halves, preferred):
+            summed = [pairing.pairs if k == pairing.axis else k for k in matmul.summed]
+            left, right = (_Operand(*pairing.applied(*operand)) for operand in (left, right))
+            contiguous = right.runs_along([matmul.column]) if right.offset.affine else False
+            summed = [k for k in summed if k.extent != 1]
+            return replace(matmul, left=left, right=right, summed=summed, contiguous=contiguous)
+    return replace(
+        matmul,
+        left=left if left and (streams_left or matmul.columnwise) else matmul.left,
+        right=right if right and (streams_right or not packed_often) else matmul.right,
+    )
+
+
+def _half_of(operand: _Operand) -> _Operand | None:
+    if (half := as_half(operand.tensor)) is None:
+        return None
+    while half.op is GATHER and half.attrs["view"].plain:
+        offset, _ = seen_through(half.attrs["view"], operand.offset)
+        if not offset.affine:
+            break
+        half, operand = half.inputs[0], operand._replace(offset=offset)
+    return operand._replace(tensor=half)
 
 
 class _Sizes(NamedTuple):

@@ -13,7 +13,11 @@ from opweave_jax.table import primitive
 def _(equation: Any, a: Tensor, b: Tensor) -> Tensor:
     (a_summed, b_summed), (a_batch, b_batch) = equation.params["dimension_numbers"]
     dtype = result_spec(equation).dtype
-    if a.dtype != b.dtype or dtype.itemsize > a.dtype.itemsize or dtype.kind != a.dtype.kind:
+    if (
+        a.dtype != b.dtype
+        or (dtype != a.dtype and dtype.itemsize >= a.dtype.itemsize)
+        or ow.dtypes.kind(dtype) != ow.dtypes.kind(a.dtype)
+    ):
         a, b = converted(a, dtype), converted(b, dtype)
     if not a_batch and b.ndim in (1, 2) and (*a_summed, *b_summed) == (a.ndim - 1, 0):
         return a @ b

@@ -31,4 +31,4 @@ def per_axis(values: Any, rank: int) -> tuple[Any, ...]:
 
 def widened(x: Tensor) -> Tensor:
     """Return `x` in the dtype that PyTorch computes with: float32 for the narrower floats."""
-    return ow.astype(x, np.float32) if x.dtype == np.float16 else x
+    return ow.astype(x, np.float32) if ow.dtypes.is_half(x.dtype) else x
