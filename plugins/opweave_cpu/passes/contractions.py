@@ -318,7 +318,7 @@ def _transposed(matmul: _Matmul) -> Tensor:
 
 
 def _in_16_bits(matmul: _Matmul, packed_often: bool) -> _Matmul:
-    """Read operands that were widened from 16 bits in pairs, or else as they are, where memory is the limit."""
+    """Read operands that were widened from 16 bits in pairs, or as they are where memory is the limit."""
     left, right = halves = [_half_of(matmul.left), _half_of(matmul.right)]
     streams_left = hint(matmul.column.extent) < _FEW and matmul.left.nbytes > _LARGE
     streams_right = matmul.rows < _FEW and matmul.right.nbytes > _LARGE
