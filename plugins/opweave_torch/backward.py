@@ -73,7 +73,9 @@ class BackwardPasses:
         places = [n for n in range(len(self.results)) if self.gradients.get(n) not in absent]
         named = {n: tensors[n].named(self.names[n]) if n in self.names else tensors[n] for n in places}
         results = [Result(named[n], self.results[n].axes) for n in places]
-        compiled = compiled_pass(self.name, feeds, results, tensors[len(self.results) :])
+        compiled = compiled_pass(
+            self.name, feeds, results, tensors[len(self.results) :], self.handover.forward.precision
+        )
         compiled.function.handover, run = self.handover, compiled.run
         if not absent:
             return run

@@ -19,6 +19,7 @@ import numpy as np
 import torch
 
 import opweave as ow
+from opweave_torch.memory import from_numpy, to_numpy
 from opweave_torch.table import operator
 
 Traced = ow.bridging.Traced
@@ -89,7 +90,7 @@ def _dtype_for(dtype: Any) -> np.dtype:
 
 def _run(traced: Traced, tensors: Sequence[Any]) -> list[Any]:
     """Contiguous tensors are read in place, and the results are not copied either."""
-    return list(map(torch.from_numpy, traced.run(*[tensor.numpy(force=True) for tensor in tensors])))
+    return list(map(from_numpy, traced.run(*map(to_numpy, tensors))))
 
 
 @contextmanager

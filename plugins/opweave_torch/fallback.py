@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 import opweave as ow
 from opweave import Tensor
 from opweave_torch.errors import FallbackWarning
-from opweave_torch.memory import inverse, memory_order
+from opweave_torch.memory import from_numpy, inverse, memory_order, to_numpy
 from opweave_torch.origins import Origin
 
 
@@ -82,7 +82,7 @@ class HostCall:
         with torch.no_grad():
             found = pytree.tree_leaves(self.target(*args, **kwargs))
         read = (found[place] for place in self.places)
-        arrays = [y.numpy(force=True) if isinstance(y, torch.Tensor) else np.asarray(y) for y in read]
+        arrays = [to_numpy(y) if isinstance(y, torch.Tensor) else np.asarray(y) for y in read]
         return arrays or [np.ones((), bool)]
 
 
@@ -90,7 +90,7 @@ def _operand(array: np.ndarray, order: tuple[int, ...] | None) -> Any:
     """An operator may count on the layout that eager mode would give its argument."""
     if order is None:
         return array.item()
-    return torch.from_numpy(array).permute(order).contiguous().permute(inverse(order))
+    return from_numpy(array).permute(order).contiguous().permute(inverse(order))
 
 
 def _host_op(name: str, *, effectful: bool) -> Any:

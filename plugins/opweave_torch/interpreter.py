@@ -19,6 +19,7 @@ from opweave_torch.decomposing import Decompositions
 from opweave_torch.dtypes import require_supported
 from opweave_torch.errors import UnsupportedError, WholeGraphError
 from opweave_torch.fallback import Fallback, in_pytorch
+from opweave_torch.memory import to_numpy
 from opweave_torch.origins import origin_of
 from opweave_torch.sizes import SYMBOLIC, Sizes
 from opweave_torch.table import Call, converter_for
@@ -164,4 +165,4 @@ def _attribute(node: Any) -> Any:
         return found
     require_supported(found)
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        return ow.constant(found.numpy(force=True))
+        return ow.constant(to_numpy(found))

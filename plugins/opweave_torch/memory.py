@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+import opweave as ow
+
 Order = tuple[int, ...]
+_BFLOAT16 = ow.dtypes.BFLOAT16
 
 # `Tensor.numpy` would forbid the caller's tensor ever to grow, so an array is a window on the address space.
 _FIRST_ADDRESS = 64
@@ -53,11 +56,24 @@ def unless_plain(order: Order) -> Order | None:
     return None if order == tuple(range(len(order))) else order
 
 
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    """Return an array on the memory of a tensor. PyTorch's own conversions refuse bfloat16."""
+    if tensor.dtype != torch.bfloat16:
+        return tensor.numpy(force=True)
+    return tensor.detach().resolve_neg().view(torch.int16).numpy().view(_BFLOAT16)
+
+
+def from_numpy(array: np.ndarray) -> torch.Tensor:
+    if array.dtype != _BFLOAT16:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+
+
 def borrowed(tensor: torch.Tensor, dtype: np.dtype, order: Order | None) -> np.ndarray:
     """Return a contiguous array that is valid only as long as the caller holds `tensor`."""
     address = tensor.data_ptr()
     if address < _FIRST_ADDRESS or tensor.is_neg() or (dtype.kind == "c" and tensor.is_conj()):
-        array = tensor.numpy(force=True)
+        array = to_numpy(tensor)
     elif order is None and tensor.is_contiguous():
         return np.ndarray(tensor.shape, dtype, _MEMORY, address - _FIRST_ADDRESS)
     else:
@@ -68,4 +84,4 @@ def borrowed(tensor: torch.Tensor, dtype: np.dtype, order: Order | None) -> np.n
 
 def as_torch(array: Any, axes: Order | None) -> torch.Tensor:
     """Return a tensor on the memory of an array, transposed by `axes`. To autograd it is no view."""
-    return torch.from_numpy(array if axes is None else array.transpose(axes))
+    return from_numpy(array if axes is None else array.transpose(axes))

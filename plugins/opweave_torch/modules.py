@@ -18,6 +18,7 @@ from opweave import Tensor
 from opweave_torch.dtypes import numpy_dtype, require_supported
 from opweave_torch.errors import UnsupportedError
 from opweave_torch.interpreter import Interpreter
+from opweave_torch.memory import from_numpy, to_numpy
 from opweave_torch.sizes import Sizes
 from opweave_torch.tracing import Shape, Trace, traced
 
@@ -48,7 +49,9 @@ class _Examples:
         if isinstance(args, Mapping) and kwargs is None:
             args, kwargs = (), args
         args = args if isinstance(args, list | tuple) else (args,)
-        args, kwargs = pytree.tree_map_only(np.ndarray, torch.tensor, (tuple(args), dict(kwargs or {})))
+        args, kwargs = pytree.tree_map_only(
+            np.ndarray, lambda a: from_numpy(a.copy()), (tuple(args), dict(kwargs or {}))
+        )
         signature = inspect.signature(module.forward)
         names = [*signature.bind(*args, **kwargs).arguments]
         positional = [
@@ -138,7 +141,7 @@ class _Conversion:
         old, fed = self.placeholders[: len(state)], self.placeholders[len(state) :]
         changed = {name: y for name, x, y in zip(state, old, trace.state, strict=True) if y is not x}
         kept = {*module.state_dict(), *changed}
-        arrays = {name: x.numpy(force=True) for name, x in state.items()}
+        arrays = {name: to_numpy(x) for name, x in state.items()}
         self.state = {name: ow.Variable(x, name) for name, x in arrays.items() if name in kept}
         self.trained = [self.state[name] for name, x in state.items() if x.requires_grad and name in kept]
         self.inputs = [
@@ -249,4 +252,4 @@ def copy_weights(function: ow.Function, module: torch.nn.Module) -> None:
             )
     with torch.no_grad():
         for tensor, variable in pairs.values():
-            tensor.copy_(torch.from_numpy(variable.numpy()))
+            tensor.copy_(from_numpy(variable.numpy()))

@@ -28,13 +28,14 @@ class Options:
 
     fallback: bool = True
     eager_random: bool = False
+    precision: str | None = None
 
 
 class Partition:
     def __init__(self, module: torch.fx.GraphModule, name: str, options: Options, count: int | None) -> None:
         """`count` is the number of the forward pass's outputs. The gradients follow them."""
         without_tokens(graph := module.graph)
-        self.name, self.graph = name, graph
+        self.name, self.graph, self.precision = name, graph, options.precision
         placeholders = graph.find_nodes(op="placeholder")
         self.tangents = [node for node in placeholders if node.name.startswith("tangents")]
         self.primals = [node for node in placeholders if not node.name.startswith("tangents")]
@@ -175,7 +176,7 @@ class Partition:
         graph = set(ow.walk([*(y.tensor for y in results), *effects]))
         feeds = self.arguments.needed(self.primals, graph)
         keys = [Feed(self.key, convert=drawn_key)] if self.key in graph else []
-        compiled = compiled_pass(self.name, [*feeds.values(), *keys], results, effects)
+        compiled = compiled_pass(self.name, [*feeds.values(), *keys], results, effects, self.precision)
         self.forward.call(compiled.run, [*map(self.given.get, feeds), *[None] * len(keys)])
         self.forward.write(self.writes)
         for node, place in self.updates.items():

@@ -57,9 +57,15 @@ def drawn_key(_argument: None) -> np.ndarray:
 
 
 def compiled_pass(
-    name: str, feeds: Sequence[Feed], results: Sequence[Result], effects: Sequence[Tensor]
+    name: str,
+    feeds: Sequence[Feed],
+    results: Sequence[Result],
+    effects: Sequence[Tensor],
+    precision: str | None,
 ) -> Pass:
-    function = ow.compile([x.input for x in feeds], [*(y.tensor for y in results), *effects], name=name)
+    function = ow.compile(
+        [x.input for x in feeds], [*(y.tensor for y in results), *effects], name=name, precision=precision
+    )
     readers = [(x.convert, x.input.dtype, x.order) for x in feeds]
     all_axes = [y.axes for y in results]
 

@@ -12,10 +12,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 _LONGEST_CHAIN = 64  # roundings that a sum of any length may cost, relative to its terms' magnitudes
 _serials = itertools.count()
+
+
+def kind(dtype: np.dtype) -> str:
+    """NumPy's letter for a family of dtypes, with bfloat16 among the floats."""
+    return "f" if dtype == ml_dtypes.bfloat16 else dtype.kind
 
 
 class Link(NamedTuple):
@@ -28,7 +34,7 @@ class Link(NamedTuple):
 class Value:
     def __init__(self, array: Any, dtype: Any, error: Any = 0.0, links: Sequence[Link] = ()) -> None:
         self.dtype, self.serial = np.dtype(dtype), next(_serials)
-        self.inexact = self.dtype.kind in "fc"
+        self.inexact = kind(self.dtype) in "fc"
         self.array = np.asarray(array, np.promote_types(dtype, "f8") if self.inexact else dtype)
         self.shape, self.ndim, self.size = self.array.shape, self.array.ndim, self.array.size
         self.magnitude: Any = np.fmax(abs(self.array), 0) if self.inexact else 0.0  # a NaN counts as 0
@@ -40,15 +46,15 @@ class Value:
 
 def rounding(dtype: np.dtype, magnitude: Any) -> Any:
     """Twice the spacing of `dtype` at this magnitude: room for the oracle's own rounding too."""
-    if dtype.kind not in "fc":
+    if kind(dtype) not in "fc":
         return 0.0
     limits = np.finfo(dtype)
     spacing = float(limits.eps) * magnitude + float(limits.smallest_subnormal)
-    return (4 if dtype.kind == "c" else 2) * spacing
+    return (4 if kind(dtype) == "c" else 2) * spacing
 
 
 def rounded(array: Any, dtype: np.dtype, error: Any, links: Sequence[Link] = (), ulps: int = 1) -> Value:
-    own = ulps * rounding(dtype, np.fmax(abs(array), 0)) if dtype.kind in "fc" else 0.0
+    own = ulps * rounding(dtype, np.fmax(abs(array), 0)) if kind(dtype) in "fc" else 0.0
     return Value(array, dtype, error + own, links)
 
 
@@ -74,13 +80,13 @@ def cast(x: Value, dtype: Any) -> Value:
     dtype = np.dtype(dtype)
     if dtype == x.dtype:
         return x
-    array = x.array if dtype.kind in "bc" else x.array.real
-    if dtype.kind in "fc":
+    array = x.array if kind(dtype) in "bc" else x.array.real
+    if kind(dtype) in "fc":
         wide = array.astype(np.promote_types(dtype, "f8"))
         # The steps or examples of a region may share one cast, and then add their cotangents in its dtype.
         return rounded(wide, dtype, x.error, [Link(x, lambda dy: cast(_rounded_again(dy), x.dtype))])
     doubt = x.error
-    if x.inexact and dtype.kind == "b":
+    if x.inexact and kind(dtype) == "b":
         doubt = (x.magnitude <= x.error) & (x.error > 0)
     elif x.inexact:
         doubt = np.trunc(array - x.error) != np.trunc(array + x.error)

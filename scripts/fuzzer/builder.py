@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fuzzer.bounded import Value
+from fuzzer.bounded import Value, kind
 from fuzzer.graphs import Call, Graph, Leaf, Ref, looked_up
 from fuzzer.reference import FUNCTIONS
 
@@ -80,13 +80,13 @@ class Builder:
     def random(self, shape: Sequence[int], dtype: Any, role: str | None = None) -> Ref:
         dtype, rng = np.dtype(dtype), self.rng
         require(math.prod(shape) <= 4 * self.budget and len(shape) <= 5)
-        if dtype.kind == "b":
+        if kind(dtype) == "b":
             return self.leaf(rng.random(shape) < self.one_of([0.03, 0.5, 0.97]), role)
-        if dtype.kind in "iu":
+        if kind(dtype) in "iu":
             limits = np.iinfo(dtype)
             low, high = (limits.min, limits.max) if self.chance(0.3) else (max(limits.min, -9), 9)
             return self.leaf(rng.integers(low, high, shape, dtype, endpoint=True), role)
-        array = rng.normal(size=shape) + (1j * rng.normal(size=shape) if dtype.kind == "c" else 0)
+        array = rng.normal(size=shape) + (1j * rng.normal(size=shape) if kind(dtype) == "c" else 0)
         match self.below(8):
             case 0 | 1:  # sums without cancellation, which show one missing term best
                 array = 0.1 * array + 1

@@ -12,7 +12,7 @@ import numpy as np
 
 import opweave as ow
 from fuzzer import custom_ops, resizing
-from fuzzer.bounded import Value
+from fuzzer.bounded import Value, kind
 from fuzzer.graphs import Graph, Leaf, Ref, looked_up
 from fuzzer.reference import FUNCTIONS
 from fuzzer.regions import in_opweave as regions_in_opweave
@@ -157,7 +157,7 @@ def _check_on_demand(graph: Graph, leaves: dict[int, Leaf], tally: Tally) -> Non
 
 
 def _flipped(arrays: dict[int, np.ndarray], fed: list[int]) -> dict[int, np.ndarray]:
-    return {n: np.flip(arrays[n]).copy() for n in fed if arrays[n].dtype.kind in "fc"}
+    return {n: np.flip(arrays[n]).copy() for n in fed if kind(arrays[n].dtype) in "fc"}
 
 
 def _fail_once(

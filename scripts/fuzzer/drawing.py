@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fuzzer import families, steps
+from fuzzer.bounded import kind
 from fuzzer.builder import Builder
 from fuzzer.graphs import Graph, Leaf, Ref
 
@@ -16,7 +17,7 @@ def draw(seed: int, largest: int) -> Graph:
     rng = np.random.default_rng([seed, largest])
     order = int(rng.choice([0, 1, 2], p=[0.6, 0.3, 0.1]))
     b = Builder(rng, largest >> int(rng.integers(5)), nans=order == 0 and rng.random() < 0.1)
-    dtypes = [name for name in steps.DTYPES if order == 0 or np.dtype(name).kind in "fc"]
+    dtypes = [name for name in steps.DTYPES if order == 0 or kind(np.dtype(name)) in "fc"]
     chain = [steps.laid_out(b, b.shape(b.one_of([1, 2, 2, 3, 3, 3, 4, 4])), np.dtype(b.one_of(dtypes)))]
     for _ in range(b.one_of([1, 2, 2, 2, 3, 3, 4, 5, 6][: 9 - 2 * order])):
         # A chain goes on from its end, or branches where that has become too small to show anything.

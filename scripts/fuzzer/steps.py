@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fuzzer.bounded import Value
+from fuzzer.bounded import Value, kind
 from fuzzer.builder import Builder, require
 from fuzzer.graphs import Ref
 
@@ -20,7 +20,7 @@ STEPS: list[Step] = []  # each as many times as its weight
 DTYPES = (
     *["float32"] * 12,
     *["float64"] * 5,
-    *"float16 float16 complex64 complex64 complex128 bool".split(),
+    *"float16 float16 bfloat16 bfloat16 complex64 complex64 complex128 bool".split(),
     *"int8 int16 int32 int64 uint8 uint16 uint32 uint64".split(),
 )
 
@@ -45,7 +45,7 @@ def _axes(b: Builder, x: Ref) -> tuple[int, ...]:
 
 
 def _of_kind(b: Builder, x: Ref, kinds: str) -> None:
-    require(b[x].dtype.kind in kinds)
+    require(kind(b[x].dtype) in kinds)
 
 
 def _partner(b: Builder, x: Ref) -> Ref:
@@ -130,8 +130,8 @@ def complex_parts(b: Builder, x: Ref) -> Ref:
 @step(3)
 def conversion(b: Builder, x: Ref) -> Ref:
     dtype = np.dtype(b.one_of(DTYPES))
-    require(b[x].dtype.kind != "c" or dtype.kind in "bc")
-    if b[x].inexact and dtype.kind in "iu":  # only values in range have a defined result
+    require(kind(b[x].dtype) != "c" or kind(dtype) in "bc")
+    if b[x].inexact and kind(dtype) in "iu":  # only values in range have a defined result
         x = b.call("multiply", b.call("add", b.call("tanh", x), 1.5), 40)
     return b.call("astype", x, dtype.name)
 
@@ -139,7 +139,7 @@ def conversion(b: Builder, x: Ref) -> Ref:
 @step(1)
 def long_formula(b: Builder, x: Ref) -> Ref:
     """More steps than one loop takes."""
-    require(b[x].dtype.kind == "f" and b.chance(0.3) and b[x].size < 20_000)
+    require(kind(b[x].dtype) == "f" and b.chance(0.3) and b[x].size < 20_000)
     other = _partner(b, x)
     for _ in range(b.one_of([8, 25, 40])):
         x = b.call("add", b.call("multiply", x, 0.5), other)
@@ -359,7 +359,7 @@ def reducing(b: Builder, x: Ref) -> Ref:
         "c": "sum sum mean",
         "b": "sum any all max argmax",
     }
-    name = b.one_of(by_kind.get(b[x].dtype.kind, "sum sum max min argmax argmin prod any").split())
+    name = b.one_of(by_kind.get(kind(b[x].dtype), "sum sum max min argmax argmin prod any").split())
     axes = _axes(b, x)
     require(axes and (b[x].size or name in ("sum", "any", "all")))
     if name == "prod" and b[x].inexact:
@@ -370,7 +370,7 @@ def reducing(b: Builder, x: Ref) -> Ref:
 @step(4)
 def normalising(b: Builder, x: Ref) -> Ref:
     """Reductions whose results meet the elements again."""
-    require(b[x].dtype.kind == "f" and b[x].size)
+    require(kind(b[x].dtype) == "f" and b[x].size)
     if b.chance(0.4):
         return b.call("nn.softmax", x, axis=_axis(b, x))
     axes = _axes(b, x)
@@ -382,7 +382,7 @@ def normalising(b: Builder, x: Ref) -> Ref:
 @step(5)
 def scanning(b: Builder, x: Ref) -> Ref:
     axis, reverse = _axis(b, x), b.chance(0.4)
-    if b[x].dtype.kind == "f" and b.chance(0.25):
+    if kind(b[x].dtype) == "f" and b.chance(0.25):
         return b.call("cumprod", _near_one(b, x, b[x].shape[axis]), axis=axis, reverse=reverse)
     return b.call("cumsum", x, axis=axis, reverse=reverse)
 
@@ -410,7 +410,7 @@ def laid_out(b: Builder, shape: tuple[int, ...], dtype: np.dtype) -> Ref:
 @step(9)
 def matrix_product(b: Builder, x: Ref) -> Ref:
     shape, dtype = b[x].shape, b[x].dtype
-    require(shape and dtype.kind != "b")
+    require(shape and kind(dtype) != "b")
     if len(shape) > 1 and b.chance(0.15):
         require(b[x].size * shape[-1] <= 64 * b.budget)
         swapped = (*range(len(shape) - 2), len(shape) - 1, len(shape) - 2)
@@ -419,14 +419,18 @@ def matrix_product(b: Builder, x: Ref) -> Ref:
     on_the_left = len(shape) > 1 and b.chance(0.3)
     depth = shape[-2] if on_the_left else shape[-1]
     size = b.size(max(b[x].size // max(depth, 1), math.prod(batch) * depth) // 3)
-    if on_the_left:
-        return b.call("matmul", laid_out(b, (*batch, size, depth), dtype), x)
-    return b.call("matmul", x, laid_out(b, (depth,) if b.chance(0.1) else (*batch, depth, size), dtype))
+    shape = (*batch, size, depth) if on_the_left else (depth,) if b.chance(0.1) else (*batch, depth, size)
+    half = b.one_of(["bfloat16", "bfloat16", "float16"]) if dtype == np.float32 and b.chance(0.15) else None
+    other = laid_out(b, shape, np.dtype(half or dtype))
+    if half:  # a weight that is stored in 16 bits, and maybe both operands as `precision` rounds them
+        other = b.call("astype", other, "float32")
+        x = b.call("astype", b.call("astype", x, half), "float32") if b.chance(0.6) else x
+    return b.call("matmul", other, x) if on_the_left else b.call("matmul", x, other)
 
 
 @step(4)
 def einstein_sum(b: Builder, x: Ref) -> Ref:
-    require(b[x].ndim and b[x].dtype.kind != "b")
+    require(b[x].ndim and kind(b[x].dtype) != "b")
     sizes = dict(zip("abcde", b[x].shape, strict=False))
     left = list(sizes)
     shared = b.shuffled(left)[: 1 + b.below(len(left))]
@@ -443,7 +447,7 @@ def einstein_sum(b: Builder, x: Ref) -> Ref:
 @step(1)
 def recurrence(b: Builder, x: Ref) -> Ref:
     """One weight in every step of an unrolled loop."""
-    require(b[x].dtype.kind == "f" and b[x].ndim)
+    require(kind(b[x].dtype) == "f" and b[x].ndim)
     x = b.call("reshape", x, (-1, b[x].shape[-1])) if b[x].size else x
     x = b.call("getitem", x, slice(b.one_of([1, 3, 8])))
     require(b[x].ndim == 2)
@@ -481,7 +485,7 @@ def convolution(b: Builder, x: Ref) -> Ref:
 
 @step(3)
 def pooling(b: Builder, x: Ref) -> Ref:
-    require(b[x].dtype.kind == "f" and 0 < b[x].size <= b.budget)
+    require(kind(b[x].dtype) == "f" and 0 < b[x].size <= b.budget)
     x = _with_rank(b, x, 4)
     size = [b.one_of([1, 2, 2, 3]) for _ in range(2)]
     _window(b, x, size)

@@ -80,8 +80,8 @@ def test_what_a_bridge_refuses(torch):
         ow.to_torch(ow.nn.dropout)(x)
     with pytest.raises(ow.ShapeError, match="shapes follow from those of the arguments"):
         ow.to_torch(lambda x: x[x > 0])(x)
-    with pytest.raises(TypeError, match="no bfloat16"):
-        ow.to_torch(ow.nn.softsign)(x.bfloat16())
+    with pytest.raises(TypeError, match="no float8"):
+        ow.to_torch(ow.nn.softsign)(x.to(torch.float8_e5m2))
 
 
 @pytest.mark.parametrize("jit", [False, True])

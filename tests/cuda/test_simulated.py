@@ -252,7 +252,7 @@ def test_an_outgrown_arena_is_freed():
     assert function(np.ones(2)).tolist() == [-1, -1]
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "complex64"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "complex64"])
 def test_an_overflow_fails_the_check_and_the_next_step_passes(dtype):
     x = ow.input("x", (2,), dtype)
     function = ow.compile([x], x * x, device="cuda", check_numerics=True)

@@ -91,7 +91,7 @@ def every_dtype():
         found = [x @ x.T, x.max(0), ow.cumsum(x, 1), ow.segment_sum(x, places, 9), x * x + x, ow.sort(x)]
         found += [
             ow.nn.embedding.set_into(x, x, places),
-            *(ow.astype(x, to) for to in ("?", "u1", "f2", "f4", "c8")),
+            *(ow.astype(x, to) for to in ("?", "u1", "f2", "bfloat16", "f4", "c8")),
         ]
         ow.compile([x, places], found)(np.ones(x.shape, dtype), np.zeros(4, int))
 

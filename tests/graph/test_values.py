@@ -40,8 +40,11 @@ def test_no_value_is_made_up(way, value, dtype, message):
 def test_tensors_of_pytorch_that_dlpack_misses():
     torch = pytest.importorskip("torch")
     assert fed(torch.tensor([2j]).conj().imag, "float32") == -2
-    with pytest.raises(ow.FeedError, match=r"cannot read this torch\.bfloat16"):
-        fed(torch.ones(1, dtype=torch.bfloat16), "float32")
+    halves = torch.tensor([1.5, -(2.0**100)], dtype=torch.bfloat16)
+    assert fed(halves, "float32").tolist() == halves.tolist()
+    assert torch.equal(torch.from_dlpack(ow.asarray(halves) * 2), halves * 2)
+    with pytest.raises(ow.FeedError, match=r"cannot read this torch\.float8"):
+        fed(torch.ones(1).to(torch.float8_e5m2), "float32")
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])

@@ -57,7 +57,7 @@ def sharded(x):
 
 def by_platform(x):
     return lax.platform_dependent(
-        x, tpu=lambda v: v.astype("bfloat16").sum(dtype=v.dtype), cpu=lambda v: v @ v
+        x, tpu=lambda v: v.astype("float8_e5m2").sum(dtype=v.dtype), cpu=lambda v: v @ v
     )
 
 

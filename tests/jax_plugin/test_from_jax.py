@@ -202,7 +202,7 @@ def test_scopes_and_lines():
     assert found == {(("outer",), __file__, first), (("outer", "inner"), __file__, second)}
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "int4"])
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "int4"])
 def test_a_dtype_that_is_not_supported_is_named(dtype):
     def f(x):
         return lax.map(lambda v: v.astype(dtype), x)

@@ -12,11 +12,9 @@ comparing = pytest.importorskip("jax_plugin.primitive_cases")
 case, value_differences = comparing.case, comparing.value_differences
 SHARES, PER_PRIMITIVE, LARGEST = 4, 3, 20_000
 
-# bfloat16 and the narrower dtypes are refused, and so is XLA's own Threefry. The others have results that
+# Dtypes of 8 bits or fewer are refused, and so is XLA's own Threefry. The others have results that
 # JAX leaves open: the order of an unstable sort, a factor's other triangle, and the phases of vectors.
-LEFT_OUT = re.compile(
-    r"bfloat16|float8|float4|int4|THREE_FRY|multiple_arrays.*isstable_False|^(cholesky|svd|eig)"
-)
+LEFT_OUT = re.compile(r"float8|float4|int4|THREE_FRY|multiple_arrays.*isstable_False|^(cholesky|svd|eig)")
 
 
 @pytest.mark.parametrize("share", range(SHARES))

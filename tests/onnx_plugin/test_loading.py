@@ -190,7 +190,7 @@ def test_attributes_that_a_tool_left_are_passed_over():
     [
         (6, "Add (x, x)", "Add with opset 6"),
         (999, "Relu (x)", "Relu with opset 999"),
-        (18, "Cast <to = 16> (x)", "Cast with the type bfloat16"),
+        (19, "Cast <to = 19> (x)", "Cast with the type float8e5m2"),
         (18, "RandomNormalLike <seed = 1.0> (x)", "RandomNormalLike with a seed"),
     ],
 )

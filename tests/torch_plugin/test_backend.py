@@ -433,3 +433,20 @@ def test_a_gradient_rule_may_update_an_argument():
     assert not total.any()
     y.sum().backward()
     torch.testing.assert_close(total, (2 * x).cos())
+
+
+def test_autocast_and_bfloat16_weights():
+    def autocast(x, w):
+        with torch.autocast("cpu"):
+            return (x @ w).relu()
+
+    x, w = ((4 * random(*shape, grad=False)).round().requires_grad_() for shape in [(20, 9), (9, 30)])
+    assert_like_eager(autocast, (x, w))
+    assert_like_eager(lambda x, w: x @ w, tuple(each.detach().bfloat16().requires_grad_() for each in (x, w)))
+
+
+def test_precision_rounds_the_operands_of_both_passes():
+    x, w, dy = random(20, 9), random(9, 30), random(20, 30, grad=False)
+    y = torch.compile(lambda x, w: x @ w, backend="opweave", options={"precision": "bfloat16"})(x, w)
+    a, b, c = (each.bfloat16().float() for each in (x, w, dy))
+    torch.testing.assert_close([y, *torch.autograd.grad(y, (x, w), dy)], [a @ b, c @ b.T, a.T @ c])

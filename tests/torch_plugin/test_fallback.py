@@ -123,16 +123,10 @@ def test_effects_happen_in_order(capfd):
     assert capfd.readouterr().out.split() == ["one", "two"] * 2
 
 
-def autocast(x):
-    with torch.autocast("cpu"):
-        return (x @ x).float()
-
-
 @pytest.mark.parametrize(
     ("function", "x", "reason"),
     [
-        (autocast, random(3, 3), "no bfloat16"),
-        (lambda x: x * 2, random(3).bfloat16(), "no bfloat16"),
+        (lambda x: x.to(torch.float8_e5m2).float(), random(3, grad=False), "no float8"),
         (lambda x: x * 2, torch.ones(3, device="meta"), "not on meta"),
     ],
 )

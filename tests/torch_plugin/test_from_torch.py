@@ -231,7 +231,7 @@ def test_scopes_and_lines():
     [
         (lambda x, w: x if x.sum() > 0 else w, "Python branches on a tensor's value"),
         (lambda x, w: torch.geqrf(x)[0], "aten.geqrf.default"),
-        (lambda x, w: x.bfloat16().float(), "no bfloat16"),
+        (lambda x, w: x.to(torch.float8_e5m2).float(), "no float8"),
     ],
 )
 def test_what_cannot_be_converted_is_named_with_its_line(body, message):

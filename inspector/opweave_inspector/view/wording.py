@@ -35,7 +35,7 @@ def shapes_text(tensor: Tensor) -> str:
 
 def short_dtype(dtype: str) -> str:
     """Abbreviate a dtype, such as `float32` to `f32`."""
-    return re.sub(r"(?<=^[a-z])[a-z]+(?=\d)", "", dtype)
+    return "bf16" if dtype == "bfloat16" else re.sub(r"(?<=^[a-z])[a-z]+(?=\d)", "", dtype)
 
 
 def value_id(wire: Wire) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.fft
 
 from fuzzer import bounded
-from fuzzer.bounded import Link, Value, cast
+from fuzzer.bounded import Link, Value, cast, kind
 from fuzzer.builder import Builder, require
 from fuzzer.graphs import Ref
 from fuzzer.reference import FUNCTIONS, conj, moved, real
@@ -31,14 +31,14 @@ def _arguments(b: Builder, x: Ref) -> dict[str, Any]:
 
 @step(3)
 def fourier(b: Builder, x: Ref) -> Ref:
-    names = "fft ifft irfft hfft".split() + ["rfft", "rfft", "ihfft"] * (b[x].dtype.kind == "f")
+    names = "fft ifft irfft hfft".split() + ["rfft", "rfft", "ihfft"] * (kind(b[x].dtype) == "f")
     return b.call(f"fft.{b.one_of(names)}", x, **_arguments(b, x))
 
 
 @step(1)
 def cosine(b: Builder, x: Ref) -> Ref:
     arguments = _arguments(b, x)
-    require(b[x].dtype.kind == "f" and 1 < arguments["n"] <= _LONGEST_MATRIX)
+    require(kind(b[x].dtype) == "f" and 1 < arguments["n"] <= _LONGEST_MATRIX)
     return b.call(f"fft.{b.one_of('dct idct dst idst'.split())}", x, type=1 + b.below(4), **arguments)
 
 

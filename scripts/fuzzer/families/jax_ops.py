@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer import bounded, reference
-from fuzzer.bounded import Value, where
+from fuzzer.bounded import Value, kind, where
 from fuzzer.builder import Builder, require
 from fuzzer.graphs import Ref
 from fuzzer.reference import FUNCTIONS, known_as, moved
@@ -100,7 +100,7 @@ def threefry_word(*words: Value) -> Value:
 
 @step(1)
 def hashing(b: Builder, x: Ref) -> Ref:
-    require(b[x].dtype.kind in "iu" and not b[x].error.any())
+    require(kind(b[x].dtype) in "iu" and not b[x].error.any())
     words = [b.random((), "uint32") for _ in range(3)]
     hashed = b.call("jax.ops.sampling.threefry_word", *words, b.call("astype", x, "uint32"))
     return b.call("astype", hashed, b[x].dtype.name)

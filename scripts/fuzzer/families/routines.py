@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer import bounded, reference
-from fuzzer.bounded import Value, add, cast, divide, mapped, multiply, reshape, where
+from fuzzer.bounded import Value, add, cast, divide, kind, mapped, multiply, reshape, where
 from fuzzer.builder import Builder, require
 from fuzzer.graphs import Ref
 from fuzzer.reference import FUNCTIONS, known_as, moved, subtract
@@ -164,7 +164,7 @@ FUNCTIONS["gcd"] = lambda x, n: Value(np.gcd(x.array, n), x.dtype, x.error)
 
 @step(1)
 def small_function(b: Builder, x: Ref) -> Ref:
-    if b[x].dtype.kind in "iu":
+    if kind(b[x].dtype) in "iu":
         return b.call("gcd", x, 12)
     require(b[x].dtype.name in _WIDE)
     if b.chance(0.2):

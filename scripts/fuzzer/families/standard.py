@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fuzzer import bounded
-from fuzzer.bounded import Value, cast, divide, multiply, reshape, where
+from fuzzer.bounded import Value, cast, divide, kind, multiply, reshape, where
 from fuzzer.builder import Builder, require
 from fuzzer.graphs import Ref
 from fuzzer.reference import FUNCTIONS, conj, known_as, moved
@@ -36,7 +36,7 @@ def updating(b: Builder, x: Ref) -> Ref:
     require(shape[axis])
     indices = b.indices(count, shape[axis] + 2 * (mode != "raise"))
     values = b.random((*shape[:axis], *count, *shape[axis + 1 :]) if b.chance(0.9) else (), dtype)
-    return b.call("custom.at", x, b.one_of(_METHODS[dtype.kind]), axis, indices, values, mode)
+    return b.call("custom.at", x, b.one_of(_METHODS[kind(dtype)]), axis, indices, values, mode)
 
 
 @known_as("custom.at")
@@ -82,7 +82,7 @@ def vector_products(b: Builder, x: Ref) -> Ref:
 @known_as("vecdot")
 def _vecdot(a: Value, b: Value, axis: int) -> Value:
     wide = np.dtype("f4") if a.dtype == "f2" else a.dtype
-    left = conj(a) if a.dtype.kind == "c" else cast(a, wide)
+    left = conj(a) if kind(a.dtype) == "c" else cast(a, wide)
     total = bounded.total(multiply(left, cast(b, wide)), (axis % a.ndim,))
     return cast(reshape(total, np.delete(a.shape, axis).tolist()), a.dtype)
 
@@ -125,7 +125,7 @@ def _complex_from_parts(real: Value, imaginary: Value) -> Value:
 
 @step(1)
 def reading_bits(b: Builder, x: Ref) -> Ref:
-    require(b[x].dtype.kind == "f" and not b[x].error.any())
+    require(kind(b[x].dtype) == "f" and not b[x].error.any())
     return b.call("bitcast", b.call("abs", x), f"i{b[x].dtype.itemsize}")
 
 

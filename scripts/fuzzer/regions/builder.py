@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuzzer.bounded import Value
+from fuzzer.bounded import Value, kind
 from fuzzer.builder import Builder, require
 from fuzzer.graphs import Body, Call, Enclosed, Ref
 from fuzzer.regions.reference import example
@@ -96,7 +96,7 @@ class RegionBuilder(Builder):
         """Within a scan or a vmap, it may be a slice of a leaf that differs between steps or examples."""
         array = np.asarray(array)
         frames = [frame for frame in self.frames if frame.slices]
-        if not frames or not self.chance(0.7 if array.dtype.kind in "bi" else 0.35):
+        if not frames or not self.chance(0.7 if kind(array.dtype) in "bi" else 0.35):
             return super().leaf(array, role, indexes)
         frame = self.one_of(frames)
         require(frame.runs * array.size <= 4 * self.largest and array.ndim < 5)
@@ -106,9 +106,9 @@ class RegionBuilder(Builder):
 
     def _varied(self, array: np.ndarray) -> np.ndarray:
         """An integer only moves towards 0, so that an index stays in range and a loop gets no longer."""
-        if array.dtype.kind in "iu":
+        if kind(array.dtype) in "iu":
             return array // self.rng.choice(np.array([1, 1, 2, 3, 100], array.dtype), array.shape)
-        if array.dtype.kind == "b":
+        if kind(array.dtype) == "b":
             return array ^ (self.rng.random(array.shape) < 0.4)
         return (array * self.rng.uniform(-0.5, 1.5, array.shape)).astype(array.dtype)
 

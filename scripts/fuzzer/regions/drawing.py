@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from fuzzer.bounded import kind
 from fuzzer.drawing import completed
 from fuzzer.graphs import Graph
 from fuzzer.regions.builder import RegionBuilder
@@ -22,7 +23,7 @@ def draw(seed: int, largest: int) -> Graph:
     b = RegionBuilder(rng, budget, largest, nans=order == 0 and rng.random() < 0.1)
     if b.chance(0.35):
         b.steps = b.one_of(MODELS)
-    dtypes = [name for name in DTYPES if order == 0 or np.dtype(name).kind in "fc"]
+    dtypes = [name for name in DTYPES if order == 0 or kind(np.dtype(name)) in "fc"]
     x = laid_out(b, b.shape(b.one_of([0, 1, 1, 1, 2, 2, 2, 3])), np.dtype(b.one_of(dtypes)))
     outputs = []
     for _ in range(1 if order == 2 else b.one_of([1, 1, 1, 1, 2])):

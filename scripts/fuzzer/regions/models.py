@@ -6,13 +6,14 @@ The compiler has methods of its own for those, which one step of another sort is
 from __future__ import annotations
 
 from fuzzer import steps
+from fuzzer.bounded import kind
 from fuzzer.builder import Builder, require
 from fuzzer.graphs import Ref
 
 
 def stencil(b: Builder, x: Ref) -> Ref:
     """Each element meets its neighbours, around the edges or only in the interior."""
-    require(b[x].dtype.kind != "b")
+    require(kind(b[x].dtype) != "b")
     axis = b.one_of([axis for axis, size in enumerate(b[x].shape) if size > 2])
     if b.chance(0.3):
         return b.call("subtract", b.call("roll", x, 1, axis), b.call("roll", x, -b.below(3), axis))
@@ -34,7 +35,7 @@ def stencil(b: Builder, x: Ref) -> Ref:
 
 
 def dense_layer(b: Builder, x: Ref) -> Ref:
-    require(b[x].dtype.kind == "f" and b[x].ndim and b[x].size)
+    require(kind(b[x].dtype) == "f" and b[x].ndim and b[x].size)
     width = b[x].shape[-1]
     product = b.call("matmul", x, steps.laid_out(b, (width, width), b[x].dtype))
     return b.call("tanh", b.call("multiply", product, 1 / width))

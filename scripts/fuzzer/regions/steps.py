@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuzzer import steps
-from fuzzer.bounded import Value
+from fuzzer.bounded import Value, kind
 from fuzzer.builder import require
 from fuzzer.graphs import Body, Ref
 from fuzzer.regions.builder import Counter, RegionBuilder
@@ -68,9 +68,9 @@ def _fitted(b: RegionBuilder, x: Ref, shape: tuple[int, ...], dtype: np.dtype) -
             x = b.call("tile", x, (math.ceil(size / b[x].size),)) if b[x].size < size else x
             x = b.call("getitem", x, slice(size))
         x = b.call("reshape", x, shape)
-    if b[x].dtype.kind == "c" and dtype.kind != "c":
+    if kind(b[x].dtype) == "c" and kind(dtype) != "c":
         x = b.call("real", x)
-    if b[x].inexact and dtype.kind in "iu":  # only values in range have a defined result
+    if b[x].inexact and kind(dtype) in "iu":  # only values in range have a defined result
         x = b.call("multiply", b.call("add", b.call("tanh", x), 1.5), 40)
     return x if b[x].dtype == dtype else b.call("astype", x, dtype.name)
 
@@ -92,7 +92,7 @@ def _updated(b: RegionBuilder, x: Ref) -> Ref:
                 y = _written(b, x)
                 return _written(b, y) if b.chance(0.3) else y
         y = _fitted(b, _chain(b, x if _is_model(b) or b.chance(0.8) else b.one_of(b.visible())), shape, dtype)
-        if dtype.kind == "f" and b.chance(0.5):  # which keeps a long loop from overflowing
+        if kind(dtype) == "f" and b.chance(0.5):  # which keeps a long loop from overflowing
             y = b.call("tanh", y)
         return b.call("add", x, y) if b.chance(0.4) else y
 
@@ -148,7 +148,7 @@ def _integer(b: RegionBuilder, value: int) -> Ref:
 def _predicate(b: RegionBuilder, x: Ref) -> Ref:
     """A fed bool, or one that depends on the step or on `x`."""
     match b.below(3):
-        case 0 if b[x].size and b[x].dtype.kind in "iuf":
+        case 0 if b[x].size and kind(b[x].dtype) in "iuf":
             return b.call("greater", b.call("getitem", x, tuple(map(b.below, b[x].shape))), 0)
         case 1:
             return b.call("greater", _index(b, 3), 0)
