@@ -287,3 +287,12 @@ def test_many_sums_in_one_kernel_fit_a_real_gpus_shared_memory(monkeypatch):
     x = ow.input("x", (512, 1024), "complex128")
     ow.compile([x], [(x + k).sum(1) for k in range(16)], device="cuda")(np.ones(x.shape))
     assert 24 * 1024 < max(declared.values()) <= 48 * 1024
+
+
+def test_bfloat16_is_rounded_as_on_the_cpu(rng):
+    x = np.float32([*rng.normal(size=8) * 1e-39, 257, 259, np.nan, 3.4e38, *rng.normal(size=8)]).reshape(4, 5)
+    agree(lambda x, half: [ow.astype(x, "bfloat16"), half * 3], x, x[3].astype("bfloat16"))
+    assert (
+        ow.jit(ow.matmul, device="cuda", precision="bfloat16")(*np.full((2, 2, 2), 257, "f")).max()
+        == 2 * 256**2
+    )

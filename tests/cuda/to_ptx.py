@@ -32,9 +32,9 @@ done, faults = set(), []
 numba.cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=CAPABILITIES[0])
 
 
-def compile_all(program, *, checked=False):
+def compile_all(program, **options):
     """It stands in for the optimiser, and leaves the running to the CPU."""
-    program = optimise(program, checked=checked)
+    program = optimise(program, **options)
     for part in partition(program, list(map(device_named, ["cpu", "cuda"])), "cuda"):
         if part.device.name != "cuda":
             continue

@@ -103,7 +103,8 @@ def scalar_dtype(value: Any, beside: Sequence[np.dtype]) -> np.dtype:
     stand_in = _example(value)
     if isinstance(stand_in, float | complex) and not any(is_inexact(dtype) for dtype in beside):
         beside = [FLOAT32]
-    return np.result_type(*beside, stand_in)
+    # In two steps, or else NumPy makes float64 of a bool, a bfloat16 and a number.
+    return np.result_type(np.result_type(*beside), stand_in) if beside else np.result_type(stand_in)
 
 
 def _example(value: Any) -> Any:
