@@ -13,7 +13,9 @@ _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 def within_kind(updates: Tensor, x: Tensor) -> Tensor:
     """`updates`, unless the dtype of `x` would drop their fractions or imaginary parts."""
-    if _KINDS[ow.dtypes.kind(updates.dtype)] > _KINDS[ow.dtypes.kind(x.dtype)] and updates.shape != (0,):  # [] is float32
+    if _KINDS[ow.dtypes.kind(updates.dtype)] > _KINDS[ow.dtypes.kind(x.dtype)] and updates.shape != (
+        0,
+    ):  # [] is float32
         raise TypeError(f"{updates.dtype} updates cannot go into {x.dtype}: convert them first")
     return updates
 

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-_COMMANDS = ("sweep", "overheads", "epochs", "inspector", "onnx", "pytorch", "ranks", "varying")
+_COMMANDS = ("sweep", "overheads", "epochs", "inspector", "onnx", "precision", "pytorch", "ranks", "varying")
 _SUITES = ("loops", "science", "jax")  # one command, which takes the suite as its first argument
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-from benchmarks.engines import IMPORTED, OLD_JAX, OURS
+from benchmarks.engines import BFLOAT16, IMPORTED, OLD_JAX, OURS
 from benchmarks.engines.engine import DEVICE_VARIABLE
 from benchmarks.scores import Run
 from benchmarks.worker import Measurement
@@ -54,6 +54,7 @@ class Workers:
     def run(self, engine: str, module: str, *arguments: object) -> subprocess.CompletedProcess[str]:
         pythons = {
             OURS: sys.executable,
+            BFLOAT16: sys.executable,
             OLD_JAX: self.schedule.old_jax_python,
             IMPORTED: self.schedule.importing_python,
         }

@@ -14,7 +14,12 @@ def block(filters: int) -> ow.train.Layer:
     return ow.train.Sequential(convolution, ow.train.BatchNorm(), ow.nn.relu, ow.train.MaxPool2D(2))
 
 
-def main(data: Path | None = None, epochs: int = 4, picture: Path = Path("convnet.png")) -> float:
+def main(
+    data: Path | None = None,
+    epochs: int = 4,
+    precision: str | None = None,
+    picture: Path = Path("convnet.png"),
+) -> float:
     ow.seed(0)
     training, test = ow.train.load_mnist(data) if data else ow.train.load_digits()
     head = (
@@ -31,10 +36,11 @@ def main(data: Path | None = None, epochs: int = 4, picture: Path = Path("convne
     loss = ow.mean(ow.nn.softmax_cross_entropy(logits, labels))
     results = {"loss": loss, "accuracy": ow.mean(ow.argmax(logits, -1) == labels)}
     optimizer = ow.train.AdamW(ow.train.cosine_decay(2e-3, epochs * len(training.labels) // 64))
-    step = ow.compile([images, labels], results, optimizer.updates(loss, model.variables), name="train")
+    updates = optimizer.updates(loss, model.variables)
+    step = ow.compile([images, labels], results, updates, name="train", precision=precision)
     ow.train.fit(step, *training, epochs=epochs, batch_size=64)
 
-    classify = ow.compile([images], ow.argmax(model(images), -1), name="classify")
+    classify = ow.compile([images], ow.argmax(model(images), -1), name="classify", precision=precision)
     guesses = ow.train.predict(classify, test.images)
     captions = [
         f"{guess}" if guess == label else f"{guess}, not {label}"

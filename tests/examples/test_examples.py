@@ -41,7 +41,9 @@ def test_convnet(example):
 @pytest.mark.slow
 @pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
 def test_convnet_on_fashion_mnist(example):
-    assert example("convnet", data=FASHION, epochs=2) >= 0.9
+    accuracy = example("convnet", data=FASHION, epochs=2)
+    assert accuracy >= 0.9
+    assert example("convnet", data=FASHION, epochs=2, precision="bfloat16") > accuracy - 0.005
 
 
 def test_vae(example):

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 import opweave as ow
 from opweave.backend import (
     ALWAYS,
@@ -111,14 +113,17 @@ class _Matmul:
         return _count(self.summed)
 
     @property
+    def lane(self) -> np.dtype:
+        """What one lane of a vector holds of an operand."""
+        return computed_as(self.left.tensor.dtype)
+
+    @property
     def itemsize(self) -> int:
-        return computed_as(self.left.tensor.dtype).itemsize
+        return self.lane.itemsize
 
     @property
     def panel_width(self) -> int:
-        return tile_for(
-            hint(self.column.extent), computed_as(self.left.tensor.dtype), single_row=self.rows == 1
-        ).width
+        return tile_for(hint(self.column.extent), self.lane, single_row=self.rows == 1).width
 
     @property
     def has_a_panel_for_each_cpu(self) -> bool:
@@ -293,7 +298,7 @@ def _with_wider_columns(matmul: _Matmul) -> _Matmul | None:
         return None
 
     def cost(rows: int, columns: int) -> float:
-        tile = tile_for(columns, matmul.left.tensor.dtype)
+        tile = tile_for(columns, matmul.lane)
         return tile.cost(columns) * min(-(-rows // n) * n for n in (4, tile.rows))
 
     columns, repeats = hint(matmul.column.extent), matmul.rows // _count(run)
@@ -418,7 +423,7 @@ def _interleaving(matmul: _Matmul, split: Split) -> Tile | None:
         return None
     if any(is_dynamic(axis.extent) for axis in (matmul.column, *run)):
         return None
-    return best_interleaved(matmul.column.extent, _count(run), matmul.depth, matmul.left.tensor.dtype)
+    return best_interleaved(matmul.column.extent, _count(run), matmul.depth, matmul.lane)
 
 
 def _with_terms_merged(matmul: _Matmul) -> _Matmul:

@@ -43,7 +43,7 @@ def log_softmax(x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 
 def _softmax(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    if x.dtype != np.float16 or any(x.shape[axis] == 0 for axis in axes):
+    if not ow.dtypes.is_half(x.dtype) or any(x.shape[axis] == 0 for axis in axes):
         return ow.nn.softmax(x, axes)
     # ONNX defines it by these steps, and in float16 their roundings show.
     weights = ow.exp(x - ow.stop_gradient(ow.max(x, axes, True)))

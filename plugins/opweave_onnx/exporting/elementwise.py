@@ -31,7 +31,7 @@ _ON_INTEGERS: dict[str, Callable[..., Tensor]] = {
 @rule(*_NAMES)
 def _(y: Tensor, *inputs: Tensor) -> Tensor:
     op: Any = y.op
-    name, kind = op.name, inputs[-1].dtype.kind
+    name, kind = op.name, ow.dtypes.kind(inputs[-1].dtype)
     if name.startswith("logical_"):
         inputs = tuple(ow.astype(x, bool) for x in inputs)
     elif kind == "b" and name in _ON_BOOLS:
@@ -40,7 +40,7 @@ def _(y: Tensor, *inputs: Tensor) -> Tensor:
         return _ON_INTEGERS[name](*inputs)
     elif kind == "b" and name != "equal":
         return ow.astype(op(*(ow.astype(x, np.uint8) for x in inputs)), y.dtype)
-    elif name in ("isinf", "sign") and inputs[0].dtype == np.float16:  # whose Sign may give 0 for NaN
+    elif name in ("isinf", "sign") and ow.dtypes.is_half(inputs[0].dtype):  # whose Sign may give 0 for NaN
         return ow.astype(op(widened(inputs[0])), y.dtype)
     return native(_NAMES[name], y, *inputs)
 
@@ -77,7 +77,7 @@ def _(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 @rule("round")
 def _(y: Tensor, x: Tensor, *, decimals: int) -> Tensor | None:
     """A runtime keeps float16 intermediates in float32 unless it is told to round them."""
-    if x.dtype != np.float16 or not decimals:
+    if not ow.dtypes.is_half(x.dtype) or not decimals:
         return None
     scale = widened(ow.as_tensor(10.0 ** abs(decimals), x.dtype))
     there, back = (ow.multiply, ow.divide) if decimals > 0 else (ow.divide, ow.multiply)

@@ -156,7 +156,7 @@ def _(y: Tensor, base: Tensor, values: Tensor, *, key: tuple[Any, ...]) -> Tenso
 
 def _combined(x: Tensor, places: Tensor, values: Tensor, how: str) -> Tensor:
     """Combine `values` into the flattened `x` at `places`. One of -1 is passed over."""
-    if x.dtype in (bool, np.float16):
+    if x.dtype == bool or ow.dtypes.is_half(x.dtype):
         wider = np.int32 if x.dtype == bool else np.float32
         return ow.astype(_combined(ow.astype(x, wider), places, ow.astype(values, wider), how), x.dtype)
     flat = ow.concatenate([ow.ravel(x), ow.zeros(1, x.dtype)])

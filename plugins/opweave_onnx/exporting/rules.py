@@ -87,8 +87,8 @@ def native_results(name: str, specs: Sequence[ow.Spec], *inputs: Any, **attrs: A
 
 
 def widened(x: Tensor) -> Tensor:
-    """Cast float16 to float32, in which the engine computes too."""
-    return ow.astype(x, np.float32) if x.dtype == np.float16 else x
+    """Cast a float of 16 bits to float32, in which the engine computes too."""
+    return ow.astype(x, np.float32) if ow.dtypes.is_half(x.dtype) else x
 
 
 def select(condition: Tensor, a: Any, b: Any) -> Tensor:

@@ -122,7 +122,7 @@ def _written_beside(path: Path, arrays: Mapping[str, np.ndarray]) -> list[Any]:
     stored = [np.asarray(array, array.dtype.newbyteorder("<")) for array in arrays.values()]
     digest = hashlib.sha1(usedforsecurity=False)  # which is ONNX's checksum
     for array in stored:
-        digest.update(array.data)
+        digest.update(array.reshape(-1).view(np.uint8).data)
     location, tensors = f"{path.name}.{digest.hexdigest()[:12]}.data", []
     with ow.replacing(path.with_name(location)) as draft, draft.open("wb") as file:
         for name, array in zip(arrays, stored, strict=True):
@@ -131,6 +131,6 @@ def _written_beside(path: Path, arrays: Mapping[str, np.ndarray]) -> list[Any]:
             entries = {"location": location, "offset": file.tell(), "length": array.nbytes}
             for key, value in (entries | {"checksum": digest.hexdigest()}).items():
                 tensor.external_data.add(key=key, value=str(value))
-            file.write(array.data)
+            file.write(array.reshape(-1).view(np.uint8).data)
             tensors.append(tensor)
     return tensors

@@ -70,7 +70,7 @@ class _Emitter(ow.IndexAlgebra):
             return (
                 self.scatter(element, ow.astype(base, np.int64), ow.astype(values, np.int64), reduction) > 0
             )
-        if base.dtype == np.float16:
+        if ow.dtypes.is_half(base.dtype):
             return ow.astype(self.scatter(element, widened(base), widened(values), reduction), base.dtype)
         spare = max(len(element.guard), 1)
         flat = ow.concatenate([ow.reshape(base, (base.size,)), ow.zeros(spare, base.dtype)])

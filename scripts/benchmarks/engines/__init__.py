@@ -14,9 +14,20 @@ ENGINES = {
     "eager": ("on_torch", "Eager"),
     "compile": ("on_torch", "Compiled"),
 }
+BFLOAT16 = "bfloat16"
+IN_BFLOAT16 = {
+    BFLOAT16: ("on_opweave", "Bfloat16"),
+    "autocast": ("on_torch", "Autocast"),
+    "compiled-autocast": ("on_torch", "CompiledAutocast"),
+}
 
 
 def load(name: str, package: str = __name__) -> Engine:
     """`package` may be another one that extends these classes, under the same names."""
-    module, engine = {**ENGINES, OLD_JAX: ENGINES["jax"], IMPORTED: ("on_imported", "Imported")}[name]
+    module, engine = {
+        **ENGINES,
+        **IN_BFLOAT16,
+        OLD_JAX: ENGINES["jax"],
+        IMPORTED: ("on_imported", "Imported"),
+    }[name]
     return getattr(import_module(f"{package}.{module}"), engine)()

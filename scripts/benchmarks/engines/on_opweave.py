@@ -11,6 +11,7 @@ from benchmarks.models import Model
 
 class Opweave(Engine):
     version, xp, nn = f"opweave {version('opweave')}", ow, ow.nn
+    precision: str | None = None
 
     def training_step(self, model: Model) -> Step:
         step, batch = self.compiled_step(model, [array.shape for array in model.batch]), model.batch
@@ -22,7 +23,8 @@ class Opweave(Engine):
         inputs = [ow.input(f"x{i}", shape, model.batch[i].dtype) for i, shape in enumerate(shapes)]
         loss = model.loss(self, variables, *inputs)
         pairs = zip(variables, self.gradients(loss, variables), strict=True)
-        return ow.compile(inputs, loss, updates={w: w - LEARNING_RATE * dw for w, dw in pairs}, device=DEVICE)
+        updates = {w: w - LEARNING_RATE * dw for w, dw in pairs}
+        return ow.compile(inputs, loss, updates, device=DEVICE, precision=self.precision)
 
     def gradients(self, loss: Array, variables: list[ow.Variable]) -> list[Array]:
         return ow.gradients(loss, variables)
@@ -43,3 +45,7 @@ class Opweave(Engine):
         if DEVICE != "cpu":  # only the CPU runs loops
             return super().fold(advance, state, xs)
         return ow.scan(lambda state, x: (advance(state, x), None), state, xs)[0]
+
+
+class Bfloat16(Opweave):
+    precision = "bfloat16"

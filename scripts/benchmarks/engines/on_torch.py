@@ -99,6 +99,16 @@ class Compiled(_Torch):
         return torch.func.grad(lambda x: function(x).sum())(x)
 
 
+class Autocast(Eager):
+    def prepare(self, loss: Callable[..., Array]) -> Callable[..., Array]:
+        return torch.autocast(DEVICE, torch.bfloat16)(loss)
+
+
+class CompiledAutocast(Compiled):
+    def prepare(self, loss: Callable[..., Array]) -> Callable[..., Array]:
+        return torch.autocast(DEVICE, torch.bfloat16)(super().prepare(loss))
+
+
 class _ExactlyPadded(Eager):
     def conv(self, x: Array, filters: Array, stride: int) -> Array:
         return _padded_conv(x, filters, stride)
