@@ -33,7 +33,7 @@ def imported(function: Callable[..., Any], cases: Sequence[Case]) -> list[Outcom
     examples = tensors_in(arguments)
     eager_parts = module(*examples)[1]
     converted = ow.from_torch(module, examples, shapes={})
-    inputs = [ow.input(f"x{n}", x.shape, x.numpy(force=True).dtype) for n, x in enumerate(examples)]
+    inputs = [ow.input(f"x{n}", x.shape, str(x.dtype).removeprefix("torch.")) for n, x in enumerate(examples)]
     seen, parts = converted(*inputs) if inputs else converted.outputs
     # PyTorch's complex gradients are the conjugates of opweave's.
     terms = [

@@ -58,7 +58,7 @@ def test_every_bfloat16_is_converted_exactly(tmp_path, dtype):
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(w.numpy(), expected)
     assert (np.signbit(w.numpy()) == (bits >= 2**15)).all()
-    assert read_arrays(path)["w"].tobytes() == expected.tobytes()
+    assert read_arrays(path)["w"].tobytes() == bits.tobytes()
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import numpy as np
 
 import opweave as ow
 
-# Of each element's own size, and of the largest finite element's, where terms cancel.
-TOLERANCES = {"e": (4e-3, 2e-3), "f": (2e-5, 2e-6), "d": (1e-11, 1e-13)}
+# Of each element's own size, and of the largest finite element's, where terms cancel. By mantissa bits.
+TOLERANCES = {7: (3.2e-2, 1.6e-2), 10: (4e-3, 2e-3), 23: (2e-5, 2e-6), 52: (1e-11, 1e-13)}
 
 
 @dataclass
@@ -40,7 +40,7 @@ def difference(found, expected, exact=False):
         same = (found == expected) & (np.signbit(found.real) == np.signbit(expected.real))
         same |= np.isnan(found) & np.isnan(expected)
     else:
-        own, overall = TOLERANCES[expected.dtype.char.lower()]
+        own, overall = TOLERANCES[np.finfo(expected.dtype).nmant]
         largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         same = np.isclose(found, expected, own, overall * float(largest), equal_nan=True)
     if np.all(same):
