@@ -47,6 +47,7 @@ from opweave.backend import (
 )
 from opweave_cpu.passes.attention import choose_blocking
 from opweave_cpu.passes.contractions import arrange_contraction, packed_axes
+from opweave_cpu.passes.grouping import group_scatters
 from opweave_cpu.passes.loops import (
     choose_grouping,
     has_independent_steps,
@@ -149,6 +150,8 @@ class _Builder:
         self, program: Program, invariance: Invariance, shared: Mapping[int, int] | None = None
     ) -> Schedule:
         block = pipeline.lower(program, fuse=self.fuse, fixed_axes=packed_axes, shared=shared)
+        if self.fuse and SCATTER.kind in program.kinds:
+            block = pipeline.after("group scatters", group_scatters(block))
         jobs = [job for item in block.items for job in self._jobs(item)]
         pipeline.after("split reductions", block.with_items([job.item for job in jobs]))
         constant, jobs = split_off(jobs, invariance, Changes.NEVER)

@@ -15,6 +15,7 @@ from opweave.graph.indices import (
     unravel,
 )
 from opweave.graph.memo import memoised
+from opweave.graph.spec import normalize_axes
 from opweave.graph.tensor import Tensor
 from opweave.ir.axes import split_axes
 from opweave.ir.primitives import DOT, GATHER, POSITIONS, View, broadcast, dot, gather, reshaped
@@ -27,6 +28,8 @@ def simplify_views(node: Tensor) -> Tensor | None:
         return _merge_views(node)
     if node.op is DOT:
         return _read_through_views(node)
+    if node.op.kind == "reduction":
+        return _reduce_before_broadcast(node)
     return _broadcast_last(node) if node.op.kind == "elementwise" else None
 
 
@@ -101,6 +104,18 @@ def _broadcast_last(node: Tensor) -> Tensor | None:
     if all(map(operator.is_, inputs, node.inputs)):
         return None
     return broadcast(node.op.apply(inputs, node.attrs), node.shape)
+
+
+def _reduce_before_broadcast(node: Tensor) -> Tensor | None:
+    """sum(broadcast(a), axis) -> broadcast(sum(a, axis)), where other axes are the ones broadcast"""
+    x, *others = node.inputs
+    if others or (small := unbroadcast(x)) is x or not x.size:
+        return None
+    reduced = normalize_axes(node.attrs["axis"], x.ndim)
+    shape = tuple(x.shape[axis] if axis in reduced else n for axis, n in enumerate(small.shape))
+    if shape == x.shape:
+        return None
+    return broadcast(node.op.apply((broadcast(small, shape),), node.attrs), node.shape)
 
 
 def _read_through_views(node: Tensor) -> Tensor | None:

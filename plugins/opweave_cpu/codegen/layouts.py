@@ -13,6 +13,7 @@ from opweave.backend import (
     Load,
     Nest,
     Reduce,
+    Step,
     arithmetic_cost,
     at_most,
     hint,
@@ -20,12 +21,14 @@ from opweave.backend import (
     is_inexact,
     largest,
     part_count,
+    threshold,
 )
 from opweave_cpu.codegen.points import SPECIALISED
 from opweave_cpu.codegen.strides import is_short
 from opweave_cpu.target import target
 
 _DEAR = 6  # cycles of arithmetic
+_DEAR_EPILOGUE, _MANY_RESULTS = threshold(_DEAR, small=1), threshold(256, small=4)
 _SHORT = 24  # steps; longer bodies hide the latency of a reduction themselves
 
 
@@ -80,8 +83,22 @@ def is_long_formula(nest: Nest) -> bool:
     return _DEAR <= _arithmetic(nest) <= 8 * _DEAR
 
 
+def has_a_dear_scalar_epilogue(nest: Nest, layout: Layout) -> bool:
+    """With the lanes along a reduction, the steps after it take one result at a time."""
+    if layout.along not in nest.reduction_axes:
+        return False
+    results = math.prod(hint(axis.extent) for axis in nest.parallel_axes)
+    epilogue = sum(_cost(nest.steps[number]) for number in nest.epilogue)
+    body = hint(nest.points) / max(results, 1) / layout.lanes * (_arithmetic(nest) - epilogue)
+    return results >= _MANY_RESULTS and epilogue >= _DEAR_EPILOGUE and 4 * epilogue > body
+
+
 def _arithmetic(nest: Nest) -> float:
-    return sum(arithmetic_cost(s.function.function) if isinstance(s, Apply) else 1 for s in nest.steps) / 3
+    return sum(map(_cost, nest.steps))
+
+
+def _cost(step: Step) -> float:
+    return (arithmetic_cost(step.function.function) if isinstance(step, Apply) else 1) / 3
 
 
 def _may_lie_across_lanes(nest: Nest, axis: Axis) -> bool:

@@ -57,6 +57,7 @@ from opweave_cpu.codegen.numbers import (
 )
 from opweave_cpu.codegen.positions import Positions
 from opweave_cpu.llvm.code import Value, vector
+from opweave_cpu.passes.grouping import GroupedScatter
 from opweave_cpu.target import target
 
 # Points of a nest from which compiling sizes in is worth another kernel.
@@ -65,7 +66,7 @@ _SHORT_AXIS = 3  # elements
 _LONG_AXIS = threshold(8, small=2)  # vectors
 _COPY = 12  # steps
 _INFINITY = "0x7FF0000000000000"
-_FAR_BYTES = threshold(4 << 20, small=1 << 10)  # of a table that is past the near caches
+_FAR_BYTES = threshold(1 << 20, small=1 << 10)  # of a table that is past the near caches
 _AHEAD, _AHEAD_BYTES = 16, 512  # rows; of each row
 _STREAM_AHEAD = 4096  # bytes
 TASK = -1  # the number of the axis that counts a sweep's tasks
@@ -132,6 +133,10 @@ class Points(Positions):
                 self.columns[axis] = column
                 visit(code.integer(column))
             return
+        nest = self.nest
+        if isinstance(nest, GroupedScatter) and axis == nest.axes[1] and self.along not in nest.axes[:2]:
+            self._loop_over_group(nest, visit)
+            return
         start, stop = span or self.span(axis)
         code.spend(lambda: stop - start)
         if axis != self.along:
@@ -168,6 +173,16 @@ class Points(Positions):
             visit(index)
         with code.when(whole < stop):
             visit(whole, self.lanes_below(stop - whole))
+
+    def _loop_over_group(self, nest: GroupedScatter, visit: Callable[..., None]) -> None:
+        """Take only the values that go to the current row."""
+        axis, start, stop = nest.axes[1], self.first_lane(nest.start), self.first_lane(nest.stop)
+        self.code.spend(lambda: stop - start)
+        self.sure = [part for store in nest.stores.values() for part in conjuncts(store.guard)]
+        with self.code.loop(start, stop) as index:
+            self._fetch_ahead(axis, index, self.span(axis)[1])
+            visit(index)
+        self.sure = ()
 
     @functools.cached_property
     def _borders(self) -> dict[Index, Index]:
@@ -216,18 +231,20 @@ class Points(Positions):
 
     def _fetch_ahead(self, axis: Axis, index: Value, stop: Value) -> None:
         """Ask early for rows that an index tensor picks from a large table: no processor foresees them."""
+        direct = {access.buffer for step in self.nest.steps for access in step.accesses}
         for access in dict.fromkeys(access._replace(writes=False) for access in self.nest.accesses):
             picks = [call for call in access.offset.calls() if call.kind == "read"]
             picked = frozenset().union(*(call.arguments[0].axes for call in picks))
             if (
-                hint(access.buffer.nbytes) < _FAR_BYTES
+                hint(access.buffer.nbytes) < _FAR_BYTES // 2
                 or axis not in picked
                 or not picked <= {*self.bound, axis}
             ):
                 continue
             later = self.turned_to(None)
             inner = {other: self.code.integer(0) for other in access.offset.axes}
-            with later.at({**inner, **self.bound, axis: (index + _AHEAD).minimum(stop - 1)}):
+            ahead = _AHEAD if access.buffer in direct else 2 * _AHEAD  # an index, before the row it picks
+            with later.at({**inner, **self.bound, axis: (index + ahead).minimum(stop - 1)}):
                 row = self.along.extent if self.along and access.offset.stride(self.along) == 1 else 1
                 later.prefetch(access, min(hint(row), _AHEAD_BYTES // access.buffer.dtype.itemsize))
 
@@ -235,7 +252,8 @@ class Points(Positions):
         """Masked loads do not set off the processor's own prefetching, so ask early for a large buffer."""
         masked = self.mask is not None or load.guard != ALWAYS
         streams = self.along is not None and load.offset.stride(self.along) == 1
-        if masked and streams and hint(load.buffer.nbytes) >= _FAR_BYTES // 4:
+        picked = any(call.kind == "read" for call in load.offset.calls())
+        if masked and streams and not picked and hint(load.buffer.nbytes) >= _FAR_BYTES:
             later = load.offset + _STREAM_AHEAD // load.buffer.dtype.itemsize
             self.prefetch(Access(load.buffer, later), self.lanes)
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from opweave.backend import (
     SCATTER,
     Axis,
+    Index,
     Tensor,
     along,
     axes_of,
@@ -18,6 +21,8 @@ from opweave.backend import (
     threshold,
     view_over,
 )
+from opweave_cpu.passes.grouping import WIDE_ROW
+from opweave_cpu.target import cache_bytes
 
 _MANY = threshold(1 << 16, small=64)  # values
 _MAX_COPIES = 32  # partial results
@@ -38,6 +43,8 @@ def arrange_scatter(node: Tensor) -> Tensor | None:
     ):
         return None
     assert first is not None
+    if hint(node.size) * node.dtype.itemsize > cache_bytes() // 2 and _row_width(view.offset) >= WIDE_ROW:
+        return None  # sorting the rows by their target is faster
     most = min(_MAX_COPIES, hint(values.size) // (8 * hint(node.size)))
     count = next((n for n in range(most, 1, -1) if first.extent % n == 0), None)
     if count is None:
@@ -50,3 +57,7 @@ def arrange_scatter(node: Tensor) -> Tensor | None:
         filled((count, *node.shape), 0, node.dtype), reshaped(values, places.shape), places, tables
     )
     return base + core_ops.sum(parts, 0)
+
+
+def _row_width(offset: Index) -> int:
+    return math.prod(hint(axis.extent) for axis in offset.axes - offset.tangled)

@@ -23,10 +23,10 @@ from opweave.backend import (
     threshold,
 )
 from opweave_cpu.codegen.calls import takes_part
-from opweave_cpu.codegen.layouts import Layout, choose_layout
+from opweave_cpu.codegen.layouts import Layout, choose_layout, has_a_dear_scalar_epilogue
 from opweave_cpu.codegen.tiles import TILE_DEPTH, TILE_ROWS, Split, roles_of
 from opweave_cpu.regions.control import Region
-from opweave_cpu.schedule.partial_results import split_reduction
+from opweave_cpu.schedule.partial_results import split_epilogue, split_reduction
 from opweave_cpu.target import machine_cpus, partial_tasks, target
 
 _STAYS_CACHED = threshold(256 << 10, small=2 << 10)
@@ -114,6 +114,8 @@ def jobs_for(item: Item, functions: ScalarFunctions) -> Iterator[Job]:
         partial, final = split_reduction(item, tasks, functions)
         yield replace(_job(partial, partial.reduction_axes[0]), tasks=tasks)
         yield _job(final, _first(final.parallel_axes))
+    elif job.layout and has_a_dear_scalar_epilogue(item, job.layout):
+        yield from (_job(part, job.split) for part in split_epilogue(item, functions) or [item])
     else:
         yield job
 

@@ -14,6 +14,7 @@ from opweave_cpu.schedule.jobs import Job
 from opweave_cpu.schedule.sweeps import Cut, Sweep
 
 _MANY = threshold(16, small=2)  # writers of one buffer, beyond which not each is compared with each reader
+_LITTLE = threshold(64, small=4)  # times less work than all jobs have
 Phases = Sequence[Sequence[Sweep]]
 
 
@@ -74,6 +75,7 @@ class _Scheduler:
         self._writers: dict[Buffer, list[Job]] = defaultdict(list)
         self._readers: dict[Buffer, set[Job]] = defaultdict(set)
         self._last_effect = 0  # its phase
+        self._cycles = sum(job.cycles for job in jobs)
         for job in jobs:
             for access in job.item.accesses:
                 if not access.writes:
@@ -93,8 +95,9 @@ class _Scheduler:
         sweep = self._sweeps[job]
         needs = self._dependencies(sweep)
         top = max((self._sweeps[need.writer].phase for need in needs), default=-1)
-        # Phase 0 is for work on variables alone, so that it does not hold up the sweeps that need it.
+        # Phase 0 is for work on weights alone, so that it does not hold up the sweeps that need it.
         fed = any(isinstance(buffer.role, Input) for member in sweep.jobs for buffer in member.buffers)
+        fed = fed and not self._is_a_preliminary(sweep)
         sweep.phase = max(top + 1, int(fed))
         if isinstance(job.item, OpCall) and job.item.op.effectful:
             sweep.phase = self._last_effect = max(sweep.phase, self._last_effect + 1)
@@ -102,6 +105,13 @@ class _Scheduler:
             self._follow(sweep, [need for need in needs if self._sweeps[need.writer].phase == top], top)
         for buffer in {need.buffer for need in needs if job in self._readers[need.buffer]}:
             self._thin_out_writers(buffer)
+
+    def _is_a_preliminary(self, sweep: Sweep) -> bool:
+        """Say whether a sweep does little, and others need all of it at once, as with fed weights."""
+        if sweep.cut.cycles * _LITTLE > self._cycles:
+            return False
+        uses = [(b, user) for job in sweep.jobs for b in job.written for user in self._readers[b]]
+        return not any(user.aligned[buffer] for buffer, user in uses)
 
     def _dependencies(self, sweep: Sweep) -> list[_Dependency]:
         return [

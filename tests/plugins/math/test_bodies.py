@@ -88,6 +88,32 @@ def test_two_arguments_within_four_ulp(name, dtype, rng):
     assert worst_ulp(name, args, run(getattr(ow, name), *args)) <= (0.5 if name == "remainder" else 4)
 
 
+def test_a_float64_power_is_within_one_ulp_however_far_it_is_from_one(rng):
+    x = abs(spread(rng, "float64", 20_000))
+    with np.errstate(all="ignore"):
+        y = rng.uniform(-750, 715, x.size) / np.log(x)
+    assert worst_ulp("power", [x, y], run(ow.power, x, y)) < 1
+
+
+def test_float64_powers_that_can_be_exact_are():
+    pairs = [(b, n) for b in range(2, 3000) for n in range(1, 54) if b**n < 2**53]
+    bases, powers, wanted = np.array([(b, n, b**n) for b, n in pairs], float).T
+    np.testing.assert_array_equal(run(ow.power, bases, powers), wanted)
+    np.testing.assert_array_equal(run(ow.power, bases**2, powers / 2), wanted)
+    n = np.arange(-1080.0, 1024)
+    np.testing.assert_array_equal(run(ow.power, np.full_like(n, 2), n), np.ldexp(1.0, n.astype(int)))
+
+
+@both_dtypes
+def test_remainders_are_exact_next_to_whole_quotients(dtype, rng):
+    y = rng.permutation(spread(rng, dtype, 10_000))
+    with np.errstate(all="ignore"):
+        x = (np.rint(2 ** rng.uniform(0, 56, y.size)) * y).astype(dtype)
+        x = np.nextafter(x, x * rng.choice([0, 1, 2], y.size).astype(dtype))
+        np.testing.assert_array_equal(run(ow.fmod, x, y), np.fmod(x, y))
+        np.testing.assert_array_equal(run(ow.remainder, x, y), x % y)
+
+
 @both_dtypes
 def test_results_that_can_be_exact_are(dtype):
     n = np.arange(-10, 11).astype(dtype)
@@ -108,19 +134,19 @@ def test_bounded_functions_keep_their_bounds(dtype, rng):
 
 
 @both_dtypes
-@pytest.mark.parametrize("name", [*UNARY, "arctan2", "hypot", "power", "logaddexp", "sqrt", "rsqrt", "rint"])
+@pytest.mark.parametrize("name", [*UNARY, *BINARY, "logaddexp", "sqrt", "rsqrt", "rint"])
 def test_vectorises_in_its_own_dtype(name, dtype):
     op, dtype = getattr(ow, name), np.dtype(dtype)
     ow.evaluate(ow.constant(1.0) + 1)  # the first compile registers the bodies
     compiled = ScalarFunctions().get(name, op.function, dtype, (dtype,) * len(op.parameters.tensors))
     body = scalar_reader.read(compiled.source, compiled.name)
     library = {i.callee for i in body.instructions if isinstance(i, scalar_ir.LibraryCall)}
-    if name in ("sin", "cos", "tan"):  # for huge arguments, behind a branch
+    if name in ("sin", "cos", "tan", "remainder"):  # for huge arguments, behind a branch
         assert len(library) == 1
         assert all(i.guard for i in body.blocks[0].instructions if isinstance(i, scalar_ir.LibraryCall))
     else:
-        assert bool(library) == (name == "power" and dtype == np.float64)
-    if dtype == np.float32 and name != "power":
+        assert not library
+    if dtype == np.float32 and name not in ("power", "remainder"):
         assert "double" not in {i.result.type for i in body.instructions if hasattr(i, "result")}
 
 
