@@ -11,6 +11,7 @@ from opweave.compiler.invariance import Changes, Invariance
 from opweave.compiler.lanes import lanes_for
 from opweave.compiler.long_axis import long_axes_last
 from opweave.compiler.memory import Life, lay_out
+from opweave.compiler.narrow_rows import narrow_rows_in_lanes
 from opweave.compiler.outlining import outline_small_ops
 from opweave.compiler.overwriting import shared_memory
 from opweave.compiler.precision import as_half
@@ -248,6 +249,7 @@ __all__ = [
     "listing",
     "long_axes_last",
     "memoised",
+    "narrow_rows_in_lanes",
     "need_values",
     "nested_nodes",
     "new_machine",

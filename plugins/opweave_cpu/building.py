@@ -37,6 +37,7 @@ from opweave.backend import (
     inline_shifts,
     is_region,
     long_axes_last,
+    narrow_rows_in_lanes,
     need_values,
     nested_nodes,
     outline_small_ops,
@@ -71,7 +72,7 @@ from opweave_cpu.schedule.invariant import split_off
 from opweave_cpu.schedule.jobs import Job, jobs_for
 from opweave_cpu.schedule.phases import Schedule, schedule
 from opweave_cpu.schedule.placement import too_large
-from opweave_cpu.target import machine_cpus, region_tasks
+from opweave_cpu.target import machine_cpus, region_tasks, target
 
 _SCRATCH = 32 << 20  # bytes for each CPU, beyond which a loop has no spare tasks to even out their times
 
@@ -86,6 +87,10 @@ class Cpu(Device):
         builder = _Builder(context.fuse, context.functions, Tables())
         # With neither feeds nor updates, a function is as a rule called once, and caching would gain nothing.
         invariance = Invariance(program, caching=context.fuse and bool(program.inputs or program.updates))
+        if context.fuse:
+            program = pipeline.after(
+                "narrow rows in lanes", narrow_rows_in_lanes(program, target().vector_bytes)
+            )
         if program.has_regions or not program.kinds.isdisjoint([DOT.kind, SCATTER.kind]):
             program = builder.arranged(program, invariance)
         program = pipeline.after("arrange for the CPU", program)

@@ -11,7 +11,7 @@ import pytest
 from oracles import run
 
 import opweave as ow
-from opweave.dtypes import DTYPES
+from opweave.dtypes import DTYPES, computed_as
 from opweave.scalar.functions import Bound, ScalarFunctions
 from opweave_cpu.codegen import scalar_ir, scalar_reader, vectorize
 from opweave_cpu.codegen.scalar_ir import Cause, Reason
@@ -33,10 +33,8 @@ LANE_BY_LANE = [
     Exempt("sin", REAL, Cause.LIBRARY_CALL, "sin"),
     Exempt("cos", REAL, Cause.LIBRARY_CALL, "cos"),
     Exempt("tan", REAL, Cause.LIBRARY_CALL, "tan"),
-    # An exact remainder takes a loop over the difference of the exponents.
+    # So do lanes with a huge quotient, whose exact remainder takes a loop.
     Exempt("floor_divide fmod remainder", REAL, Cause.LIBRARY_CALL, "fmod"),
-    # float32 computes exp(y * log(x)) in float64, and float64 has no wider type.
-    Exempt("pow", "float64", Cause.LIBRARY_CALL, "pow"),
     # No vector body has been written for it.
     Exempt("nextafter", REAL, Cause.LIBRARY_CALL, "nextafter"),
     # Integer powers square in a loop over the exponent's bits, and a negative exponent is an error.
@@ -91,7 +89,7 @@ def operand_dtypes(op):
                 found.add(tuple(map(np.dtype, op.types(*given, **defaults)[:-1])))
     if op.name in REAL_ONLY:
         found = {dtypes for dtypes in found if all(dtype.kind != "c" for dtype in dtypes)}
-    return {tuple(np.dtype("f") if dtype == np.float16 else dtype for dtype in dtypes) for dtypes in found}
+    return {tuple(map(computed_as, dtypes)) for dtypes in found}
 
 
 def all_cases():

@@ -158,7 +158,7 @@ class _Group:
         return len(loads) == len(inner)
 
     def _fits_body(self, nest: Nest, frame: Nest) -> bool:
-        if frame.contraction or nest.points != frame.points:
+        if frame.contraction or nest.points != frame.points or (nest.reducers and _transposes(frame)):
             return False
         if nest.reducers and frame.reducers and _reduction_pattern(nest) != _reduction_pattern(frame):
             return False
@@ -210,6 +210,13 @@ def _only_store(nest: Nest) -> Store:
 def _is_copy(item: Item) -> bool:
     """Say whether an item only pads or packs. Such a copy belongs next to its reader."""
     return not item.tensors or item.tensors[0].op in (GATHER, BARRIER)
+
+
+def _transposes(nest: Nest) -> bool:
+    """Say whether a nest is a copy that turns a tensor over, which is fast only without a reduction."""
+    if not nest.tensors or nest.tensors[0].op is not BARRIER or not nest.axes:
+        return False
+    return any(hint(access.offset.stride(nest.axes[-1]) or 0) > 1 for access in nest.accesses)
 
 
 def _writes_each_element_once(nest: Nest) -> bool:

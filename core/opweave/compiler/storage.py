@@ -11,7 +11,7 @@ from typing import Any
 
 from opweave.compiler.views import seen_through
 from opweave.graph.dynamic import hint
-from opweave.graph.indices import ALWAYS
+from opweave.graph.indices import ALWAYS, axes_of
 from opweave.graph.leaves import CONSTANT
 from opweave.graph.tensor import Tensor
 from opweave.ir.primitives import BARRIER, GATHER, POSITIONS, SCATTER
@@ -65,6 +65,9 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
     sizes = {node: hint(node.size) for node in order}
     repeats, spread = _repeats(order, stored, sizes)
     copied = {node.inputs[0] for node in order if node.op is BARRIER}  # each barrier stores its own copy
+    moved = copied | {
+        node.inputs[1] for node in order if node.op is SCATTER and node.attrs.get("rest_unread")
+    }
     later = {x for node in order for x in node.inputs if node.info.order > x.info.order}  # read by a gradient
     # For each tensor, were it not stored: the large tensors that it would read, and the ops it would run.
     streams: dict[Tensor, Tensors] = {}
@@ -79,6 +82,9 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
         return len(ops) <= most and sum([arithmetic_cost(op.function) for op in ops]) <= most
 
     for node in order:
+        if node in moved and _transposes(node) and work.get(source := node.inputs[0]):
+            stored.add(source)  # or each tensor that it is computed from would be transposed
+            streams[source], work[source] = (source,), ()
         size, computes = sizes[node], node.op.kind == "elementwise"
         if node not in stored:
             read: Tensors = ()  # sets would take several times the memory
@@ -98,6 +104,12 @@ def _store_repeated(order: Sequence[Tensor], stored: set[Tensor]) -> None:
                 stored.add(node)
         if node in stored:
             streams[node], work[node] = (node,) if size > 1 else (), ()
+
+
+def _transposes(node: Tensor) -> bool:
+    if node.op is not GATHER or not node.ndim:
+        return False
+    return hint(node.attrs["view"].offset.stride(axes_of(node.shape)[-1]) or 0) > 1
 
 
 def _regroups(view: Tensor, stored: set[Tensor]) -> bool:

@@ -51,7 +51,10 @@ def choose_layout(nest: Nest) -> Layout:
     arithmetic = _arithmetic(nest)
     options = [Layout(None, 1, None, hint(nest.points) * (arithmetic + 1))]
     options += [
-        _layout(nest, axis, lanes, arithmetic) for axis in nest.axes if _may_lie_across_lanes(nest, axis)
+        _layout(nest, axis, lanes, arithmetic, shuffles=shuffles)
+        for axis in nest.axes
+        if _may_lie_across_lanes(nest, axis)
+        for shuffles in (False, True)[: 1 + (hint(nest.points) >= SPECIALISED // 2)]
     ]
     best = min(reversed(options), key=lambda layout: layout.cycles)
     if (
@@ -112,16 +115,14 @@ def _may_lie_across_lanes(nest: Nest, axis: Axis) -> bool:
     )
 
 
-def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float) -> Layout:
+def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float, *, shuffles: bool) -> Layout:
     strides = [(a, a.offset.stride(axis)) for a in nest.accesses]
     apart = [(a, stride and stride * part_count(a.buffer.dtype)) for a, stride in strides if stride != 0]
-    short = [
-        (a, stride or 0) for a, stride in apart if is_short(stride) and hint(nest.points) >= SPECIALISED // 2
-    ]
+    short = [(a, stride or 0) for a, stride in apart if shuffles and is_short(stride)]
     scattered = [a for a, stride in apart if stride != 1 and not (short and is_short(stride))]
     across = None if short else _transposable(nest, axis, scattered)
     each = 4 * max(1, lanes / hint(across.extent)) if across else 3 * lanes
-    moves = each * len(scattered) + sum(abs(stride) * (1.5 if a.writes else 0.75) for a, stride in short)
+    moves = each * len(scattered) + sum(abs(stride) * _shuffling(a, axis) for a, stride in short)
     rows = hint(nest.points) / max(hint(axis.extent), 1)
     cycles = rows * (
         math.ceil(hint(axis.extent) / lanes) * (arithmetic + 1 + moves) + (hint(axis.extent) > lanes)
@@ -130,6 +131,11 @@ def _layout(nest: Nest, axis: Axis, lanes: int, arithmetic: float) -> Layout:
         combining = sum(arithmetic_cost(s.combine.function) for s in nest.steps if isinstance(s, Reduce))
         cycles += (6 + min(2 * combining, 16)) * math.prod(hint(other.extent) for other in nest.parallel_axes)
     return Layout(axis, lanes, across, cycles, shuffles=bool(short))
+
+
+def _shuffling(access: Access, axis: Axis) -> float:
+    """Guess the cycles for each vector of memory that a strided access touches. A mask is shuffled too."""
+    return (1.5 if access.writes else 0.75) + 1.5 * (axis in access.guard.axes)
 
 
 def _transposable(nest: Nest, axis: Axis, scattered: Sequence[Access]) -> Axis | None:
