@@ -1,7 +1,7 @@
 """The QR decomposition, by Householder reflections."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -155,6 +155,11 @@ def _(a: Any, packed: Any, weights: Any, works: Any, *, part: Any) -> None:
             if m > 0 and n > 0:
                 _geqrf(m, n, packed[k], m, weights[k], works[space], works.shape[1])
     release_threads()
+
+
+@_reflections.gradient
+def _(_dys: Any, _ys: Any, _a: Tensor) -> NoReturn:
+    raise ow.GradientError('qr: the mode "raw" has no gradient; use "reduced"')
 
 
 @_reflections.samples

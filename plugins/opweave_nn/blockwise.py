@@ -235,7 +235,7 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 @attention_gradients.samples
 def _(rng: np.random.Generator) -> Iterator[Sample]:
     (query, key, value, mask, weights, log_totals), dy = _case(rng), rng.normal(size=(2, 2, 3, 3))
-    correction = (dy * (weights @ value)).sum(-1)
+    correction = (dy * (weights @ value)).sum(-1) - rng.normal(size=log_totals.shape)  # the totals' cotangent
     slopes = weights * (dy @ value.swapaxes(2, 3) - correction[..., None]) / 2
     shared = [(a.swapaxes(2, 3) @ b).sum(1, keepdims=True) for a, b in ((slopes, query), (weights, dy))]
     yield Sample(

@@ -86,3 +86,23 @@ def test_work_on_constants_is_done_when_the_plan_is_made():
     x = ow.input("x", (64, 8))
     table = ow.exp(ow.constant(np.ones((8, 8), "f")))
     assert "exp" not in printed("schedule", [x], x @ table)
+
+
+def test_a_dear_epilogue_of_short_sums_gets_a_kernel_of_its_own(rng):
+    x, w = ow.input("x", (3000, 32), "float64"), ow.input("w", (32,), "float64")
+    assert "rows: matmul + tanh | matmul + tanh" in printed("schedule", [x, w], ow.tanh(x @ w))
+    a, b = rng.uniform(size=x.shape), rng.uniform(size=w.shape) / 16
+    np.testing.assert_allclose(ow.compile([x, w], ow.tanh(x @ w))(a, b), np.tanh(a @ b), rtol=1e-13)
+
+
+def test_weights_that_are_fed_are_packed_before_the_sweep_that_needs_them():
+    x, first, second = ow.input("x", (8192, 64)), ow.input("v", (64, 64)), ow.input("w", (64, 64))
+    last = printed("schedule", [x, first, second], ow.tanh(x @ first) @ second.T).splitlines()[-1]
+    assert last.endswith("rows: matmul + tanh | matmul")
+
+
+def test_a_broadcast_is_reduced_before_it_is_spread():
+    x = ow.input("x", (300, 1))
+    y = ow.max(ow.broadcast_to(x, (300, 700)), axis=0)
+    assert "keepdims=False): float32[1]" in printed("apply rules", [x], y)
+    np.testing.assert_array_equal(ow.compile([x], y)(np.arange(300, dtype="f")[:, None]), np.full(700, 299))

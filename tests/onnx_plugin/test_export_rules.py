@@ -263,6 +263,17 @@ def searched(x, y):
     return [ow.searchsorted(part, y, side) for side in ("left", "right") for part in (table, table[:0])]
 
 
+def heads(dtype):
+    """Four heads of queries on two of keys and values."""
+    rng = np.random.default_rng(0)
+    return [rng.integers(0, 2, (2, count, 5, 4)).astype(dtype) for count in (4, 2, 2)]
+
+
+def attended(query, key, value):
+    mask = -ow.astype(key[:, :1, None, :, 0], query.dtype)
+    return [ow.nn.attention_with_totals(query, key, value, mask, causal=c) for c in (False, True)]
+
+
 def counted(x):
     bins = ow.astype(x > 0, "int64") + ow.astype(x > 1, "int64")
     return [ow.published_ops(ow.routines)["tally"](bins, count=count) for count in (0, 2, 5)]
@@ -285,6 +296,8 @@ CASES |= {
 CASES |= {
     "routines.logaddexp2": Case(ow.logaddexp2, pairs, lambda x, y: 1.0 * (abs(np.maximum(x, y) + 0.6) < 0.6)),
     "binary_search": Case(searched, pairs, open_size=True),
+    "flatnonzero": Case(ow.flatnonzero, singles, open_size=True),
+    "attention_with_totals": Case(attended, heads, lambda *_: 1.0, signed_zeros=False, open_size=True),
     "tally": Case(counted, short_rows),
     "checks": Case(checked, singles),
     "sort_order": Case(lambda x: [ow.sort(x, descending=d).body for d in (False, True)], rows),

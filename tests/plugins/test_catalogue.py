@@ -90,6 +90,7 @@ OWN_GRADIENT = {
     "jax.one_sided_cholesky": holds_along_symmetric_directions,
     "jax.one_sided_eigh": holds_along_symmetric_directions,
     "jax.reduce_precision": rounds_the_upstream,
+    "linalg.qr_reflections": refuses,
     "math.random_gamma_drift": follows_a_quantile,
     "tf.StopGradient": stops,
     "tf.PreventGradient": refuses,

@@ -183,7 +183,7 @@ OTHERS |= {
     "result_type",
     "bool_",
 }
-OTHERS |= {dtype.name for dtype in ow.dtypes.DTYPES}
+OTHERS |= {dtype.name for dtype in ow.dtypes.DTYPES if hasattr(np, dtype.name)}
 ELSEWHERE = {*ow.routines.__all__}  # in the tables of routines/, which have a guard of their own
 SHARED = sorted(name for name in {*dir(ow)} - ELSEWHERE if hasattr(np, name) and not name.startswith("_"))
 UFUNCS = [

@@ -15,13 +15,19 @@ def total_order(x: Tensor) -> Tensor:
     return ow.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
-@ow.reduction(start=0, types=ow.promoted)
+def _bits(dtype: np.dtype) -> list[np.dtype]:
+    if ow.dtypes.is_inexact(dtype):
+        raise TypeError(f"takes integers or booleans, not {dtype}")
+    return [dtype, dtype]
+
+
+@ow.reduction(start=0, types=_bits)
 def reduce_xor(a: Any, b: Any) -> Any:
     """The exclusive or of integers, bit by bit."""
     return a ^ b
 
 
-@ow.reduction(start=0, types=ow.promoted)
+@ow.reduction(start=0, types=_bits)
 def reduce_or(a: Any, b: Any) -> Any:
     """The or of integers, bit by bit."""
     return a | b

@@ -31,7 +31,7 @@ def _same_before(length: Tensor, span: Tensor, stride: Tensor) -> Tensor:
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "abs": ow.abs,
     "add": ow.add,
-    "broadcast": lambda a, b: ow.where(a == 1, b, a),
+    "broadcast": lambda *sizes: functools.reduce(lambda a, b: ow.where(a == 1, b, a), sizes),
     "covered": lambda places, span, stride, padding: ow.where(
         places == 0, 0, (places - 1) * stride + span - padding
     ),

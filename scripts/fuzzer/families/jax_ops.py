@@ -25,6 +25,8 @@ def _places(x: Value, starts: list[Value], shape: Any, layout: Any, drop: bool) 
         first[axis] = np.clip(start.array, 0, highest)
         fits = fits and first[axis] == start.array
     box = tuple(slice(at, at + size) for at, size in zip(first, shape, strict=True))
+    if any(part.stop > size for part, size in zip(box, x.shape, strict=True)):
+        raise ValueError("the block was drawn for a larger tensor")
     return bounded.places_of(x.shape)[box] * (fits or not drop)
 
 
