@@ -58,6 +58,8 @@ def attention_with_totals(
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`attention` with a mask that is added, and each query's log-sum-exp of scores, or 0 if it sees none."""
+    if not ow.dtypes.is_float(query.dtype):
+        raise TypeError(f"takes floats, not {query.dtype}")
     rows, factor = by_key_head(query, query, key), _scale(query, scale)
     if tiles := Tiles.of(query, key, value, mask, causal):
         y, log_totals = _attended_in_tiles(tiles, rows * factor, key, value)

@@ -4,7 +4,7 @@ import importlib
 import sys
 
 _COMMANDS = ("sweep", "overheads", "epochs", "inspector", "onnx", "precision", "pytorch", "ranks", "varying")
-_SUITES = ("loops", "science", "jax")  # one command, which takes the suite as its first argument
+_SUITES = ("loops", "science", "ops", "jax")  # one command, which takes the suite as its first argument
 
 if __name__ == "__main__":
     arguments = sys.argv[1:]

@@ -37,7 +37,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark",
         description="Time whole SGD training steps. Exits with 1 if an engine fails or losses differ.",
-        epilog="Others: %(prog)s loops, science, jax, pytorch, precision, varying, sweep, overheads, epochs, "
+        epilog="Others: %(prog)s loops, science, ops, jax, pytorch, precision, varying, sweep, overheads, "
+        "epochs, "
         "inspector, onnx and ranks.",
     )
     add = parser.add_argument

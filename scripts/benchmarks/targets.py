@@ -47,11 +47,12 @@ SUITE_SPEEDUPS: dict[str, dict[str, float]] = {
         "attention": 2,
         "mobile": 3,
     },
+    "ops": dict.fromkeys(["elementwise", "index_map", "reduction", "contraction", "general"], 1.5),
     "jax": dict.fromkeys(
         ["adaptive", "stiff", "regression", "volatility", "nuts", "equinox", "flax", "optax"], 1
     ),
 }
-SUITE_MEAN_SPEEDUPS = {"loops": 4, "science": 4, "jax": 3}
+SUITE_MEAN_SPEEDUPS = {"loops": 4, "science": 4, "ops": 1.5, "jax": 3}
 PYTORCH_MEAN_SPEEDUP = 1.5  # of unchanged PyTorch models, forward and backward
 EPOCH = 1.7  # of the cnn with layers and Adam, over PyTorch
 NEW_SIZES_OVER_EAGER, NEW_SIZES_OVER_REPEATED = 1.5, 1.3  # a speed, and a time

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from benchmarks.engines import IMPORTED, OLD_JAX, OURS
 from benchmarks.sizes import Sizes
-from benchmarks.suites import libraries, loops, science
+from benchmarks.suites import libraries, loops, ops, science
 from benchmarks.suites.workload import Workload
 
 
@@ -50,6 +50,16 @@ SUITES = {
             "graph": Workload(science.graph, {"nodes": 20_000, "edges": 200_000, "width": 64}),
             "attention": Workload(science.attention, {"heads": 8, "tokens": 2048, "width": 64}),
             "mobile": Workload(science.mobile, {"batch": 16, "side": 56, "channels": 24}),
+        },
+    ),
+    "ops": Suite(
+        [OURS, "jax", OLD_JAX, "eager", "compile"],
+        {
+            "elementwise": Workload(ops.elementwise, {"rows": 1000, "columns": 1000}),
+            "index_map": Workload(ops.index_map, {"batch": 8, "side": 32, "channels": 32}),
+            "reduction": Workload(ops.reduction, {"rows": 4000, "columns": 256}),
+            "contraction": Workload(ops.contraction, {"batch": 8, "time": 1000, "channels": 96, "taps": 9}),
+            "general": Workload(ops.general, {"batch": 8, "steps": 1000, "channels": 96}),
         },
     ),
     "jax": Suite(

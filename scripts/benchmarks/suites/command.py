@@ -1,4 +1,4 @@
-"""`scripts/benchmark SUITE [WORKLOAD...]`, for the suites `loops`, `science` and `jax`."""
+"""`scripts/benchmark SUITE [WORKLOAD...]`, for the suites `loops`, `science`, `ops` and `jax`."""
 
 import argparse
 import json

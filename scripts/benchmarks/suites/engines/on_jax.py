@@ -40,3 +40,14 @@ class Jax(on_jax.Jax, Transforming):
         return jax.lax.conv_general_dilated(
             images, filters, (1, 1), "SAME", dimension_numbers=layouts, feature_group_count=groups
         )
+
+    def mish(self, x: Array) -> Array:
+        return x * jnp.tanh(jnp.log1p(jnp.exp(x)))
+
+    def leaky_memory(self, x: Array, keep: Array) -> Array:
+        def advance(y: Array, inputs: Any) -> tuple[Array, Array]:
+            given, gate = inputs
+            return (y := gate * y + given), y
+
+        steps = jnp.swapaxes(x, 0, 1), jnp.swapaxes(keep, 0, 1)
+        return jnp.swapaxes(jax.lax.scan(advance, jnp.zeros_like(x[:, 0]), steps)[1], 0, 1)

@@ -35,6 +35,19 @@ class Eager(on_torch.Eager, Primitives):
     def causal_attention(self, queries: Array, keys: Array, values: Array) -> Array:
         return functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
 
+    def mish(self, x: Array) -> Array:
+        return functional.mish(x)
+
+    def filter_bank(self, signals: Array, taps: Array) -> Array:
+        x, weights = signals.mT[:, :, None], taps.T[:, None, None]  # as images with their channels last
+        return functional.conv2d(x, weights, groups=len(weights))[:, :, 0].mT
+
+    def leaky_memory(self, x: Array, keep: Array) -> Array:
+        ys = [torch.zeros_like(x[:, 0])]
+        for given, gate in zip(x.unbind(1), keep.unbind(1), strict=True):
+            ys.append(torch.addcmul(given, gate, ys[-1]))
+        return torch.stack(ys[1:], 1)
+
 
 class Compiled(on_torch.Compiled, Eager):
-    pass
+    filter_bank = Primitives.filter_bank  # which Inductor fuses

@@ -15,7 +15,7 @@ Call: TypeAlias = Callable[[], Any]
 
 
 class Primitives(Engine):
-    """Those of the science suite, which every engine has."""
+    """Those of the suites `science` and `ops`, which every engine has."""
 
     @abstractmethod
     def value_and_gradient(self, problem: Problem) -> Call:
@@ -46,6 +46,25 @@ class Primitives(Engine):
         tokens, width = queries.shape[-2:]
         scores = queries @ self.xp.swapaxes(keys, -1, -2) * width**-0.5
         return self.nn.softmax(self.xp.where(np.tri(tokens, dtype=bool), scores, -np.inf)) @ values
+
+    @abstractmethod
+    def mish(self, x: Array) -> Array:
+        """This and the next four are the ops of `benchmarks.third_party`."""
+
+    def pixel_shuffle(self, x: Array) -> Array:
+        batch, height, width, channels = x.shape
+        squares = self.xp.swapaxes(self.xp.reshape(x, (batch, height, width, 2, 2, channels // 4)), 2, 3)
+        return self.xp.reshape(squares, (batch, 2 * height, 2 * width, channels // 4))
+
+    def cubic_norm(self, x: Array) -> Array:
+        return self.xp.sum(abs(x) ** 3, axis=-1) ** (1 / 3)
+
+    def filter_bank(self, signals: Array, taps: Array) -> Array:
+        time = signals.shape[1] - len(taps) + 1
+        return sum(signals[:, k : k + time] * taps[k] for k in range(len(taps)))
+
+    @abstractmethod
+    def leaky_memory(self, x: Array, keep: Array) -> Array: ...
 
 
 class Transforming(Primitives):

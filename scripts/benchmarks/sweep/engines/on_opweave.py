@@ -1,26 +1,15 @@
 """opweave, from NumPy arrays to new NumPy arrays."""
 
-import math
 from functools import partial
 
 import numpy as np
 
 import opweave as ow
+from benchmarks import third_party
 from benchmarks.engines import OURS, on_opweave
 from benchmarks.engines.engine import EPSILON, Array
 from benchmarks.sweep.case import Case
 from benchmarks.sweep.engines.primitives import Arrays, Call, Primitives, Shape
-
-
-@ow.elementwise
-def _mish(x: float) -> float:
-    return x * math.tanh(math.log1p(math.exp(x)))
-
-
-@_mish.gradient
-def _(dy: Array, _y: Array, x: Array) -> Array:
-    t = ow.tanh(ow.nn.softplus(x))
-    return dy * (t + x * (1 - t * t) * ow.nn.sigmoid(x))
 
 
 class Opweave(on_opweave.Opweave, Primitives):
@@ -42,7 +31,7 @@ class Opweave(on_opweave.Opweave, Primitives):
         return case.function(self, *_tensors(case, arrays)).shape
 
     def mish(self, x: Array) -> Array:
-        return _mish(x)
+        return third_party.mish(x)
 
     def scaled_layer_norm(self, x: Array, scale: Array, offset: Array) -> Array:
         return ow.nn.layer_norm(x, scale, offset, epsilon=EPSILON)
