@@ -44,7 +44,7 @@ from opweave.registry import core_ops
 _VECTORS = threshold(4, small=1)  # in a block
 _MANY = threshold(256, small=17)  # rows
 _NARROW = 512  # elements of a row
-_WORTH_IT = threshold(110, small=50) / 100  # times faster
+_WORTH_IT = threshold(110, small=15) / 100  # times faster
 _SHUFFLED = 12  # elements of a row, up to which a device can pick columns out of vectors
 _CACHED = 2 << 20  # bytes; from further away, wide rows that are read across arrive late
 # Cycles for a vector: of one term, any op, leaving a tile, being transposed or shuffled, and a sum over rows.
