@@ -154,8 +154,14 @@ def merged(function: Callable[..., Any], values: list[Value]) -> Value:
     return functools.reduce(add, parts)
 
 
-for _name in "transpose reshape flip pad roll tile repeat diagonal tril take take_along_axis".split():
+def _take(x: np.ndarray, indices: np.ndarray, axis: int, mode: str = "raise") -> np.ndarray:
+    """NumPy wraps an index by subtracting the length again and again, which never ends if that is 0."""
+    return np.take(x, np.mod(indices, np.int64(x.shape[axis] or 1)) if mode == "wrap" else indices, axis)
+
+
+for _name in "transpose reshape flip pad roll tile repeat diagonal tril take_along_axis".split():
     FUNCTIONS[_name] = functools.partial(moved, getattr(np, _name))
+FUNCTIONS["take"] = functools.partial(moved, _take)
 FUNCTIONS["getitem"] = functools.partial(moved, operator.getitem)
 FUNCTIONS["concatenate"] = lambda values, axis: merged(lambda *p: np.concatenate(p, axis), values)
 FUNCTIONS["stack"] = lambda values, axis: merged(lambda *p: np.stack(p, axis), values)

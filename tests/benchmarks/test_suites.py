@@ -1,4 +1,4 @@
-"""The loops and science suites at tiny sizes, on opweave."""
+"""The suites of loops, science and third-party ops at tiny sizes, on opweave."""
 
 import json
 import math
@@ -13,7 +13,7 @@ from benchmarks.suites.catalogue import SUITES, WORKLOADS
 from benchmarks.suites.report import report
 from benchmarks.suites.worker import Measurement, measure
 
-# Sizes, then the value and the norm of its gradient in JAX 0.10. JAX 0.4.31 gives the same.
+# Sizes, then the value and the norm of its gradient in JAX 0.10.
 RECORDED = {
     "orbit": ([3, 20], 0.01491901, 2.678462e-06),
     "kalman": ([3, 2, 9], 1.754131, 0.8438773),
@@ -33,11 +33,18 @@ RECORDED = {
     "graph": ([7, 20, 5], 0.002078413, 0.006078748),
     "attention": ([2, 7, 4], 0.2888189, 0.163495),
     "mobile": ([2, 5, 3], 0.8534242, 0.1545519),
+    "elementwise": ([5, 7], 1.414151, 0.2481183),
+    "index_map": ([2, 3, 2], 2.458722, 0.2613386),
+    "reduction": ([5, 7], 2.991423, 1.371541),
+    "contraction": ([2, 6, 3, 4], 2.133276, 1.276105),
+    "general": ([2, 6, 3], 1.447694, 0.7661922),
 }
 RUN = Measurement("engine 1.0", 0.01, 0.5, 0, "float64", 2.0, [3.0, 4.0])
 
 
-@pytest.mark.parametrize("name", [*SUITES["loops"].workloads, *SUITES["science"].workloads])
+@pytest.mark.parametrize(
+    "name", [name for title in ("loops", "science", "ops") for name in SUITES[title].workloads]
+)
 def test_results_are_those_of_the_peers(name):
     tiny, *wanted = RECORDED[name]
     found = measure("opweave", name, tiny, seconds=0)

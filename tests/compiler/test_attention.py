@@ -1,6 +1,7 @@
 """Attention from plain ops goes a block of rows at a time, and gives what whole matrices of scores give."""
 
 import numpy as np
+import processes
 import pytest
 
 import opweave as ow
@@ -123,3 +124,26 @@ def test_memory_grows_in_proportion_to_the_length():
     terms = np.exp(q[-50:] @ k.T / 2)
     np.testing.assert_allclose(y[0, 0, -50:], terms @ v / terms.sum(1, keepdims=True), rtol=1e-4, atol=1e-6)
     assert function.timings().arena_bytes < 4 * 3000**2
+
+
+LONG = """
+def plain(q, k, v):
+    at = ow.arange(q.shape[-2])
+    return ow.nn.softmax(ow.where(at[:, None] >= at, q @ k.mT / 8, -np.inf)) @ v
+
+attend = {"plain": plain, "layer": lambda *qkv: ow.nn.attention(*qkv, causal=True)}[sys.argv[1]]
+q, k, v = np.random.default_rng(0).standard_normal((3, 1, 8, 16384, 64), "float32")
+slopes = ow.jit(ow.grad(lambda qkv: ow.sum(attend(*qkv) ** 2)))((q, k, v))
+
+weights = np.exp(k[0, -1].astype(float) @ q[0, -1, -1] / 8)  # only the last row sees the last value
+weights /= weights.sum()
+np.testing.assert_allclose(slopes[2][0, -1, -1], 2 * weights[-1] * weights @ v[0, -1], rtol=1e-3, atol=1e-10)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spelling", ["plain", "layer"])
+def test_16384_tokens_fit_in_a_gibibyte(spelling):
+    [kibibytes] = processes.output(LONG, spelling)
+    assert int(kibibytes) < 2**20
