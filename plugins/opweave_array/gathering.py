@@ -217,9 +217,18 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 @ow.composite
 def segment_sum(data: Tensor, segment_ids: Tensor, *, num_segments: Any) -> Tensor:
-    """Row `k` is the sum of the slices of `data` whose id is `k`. Slices with a negative id are left out."""
+    """Row `k` is the sum of the slices of `data` whose id is `k`.
+
+    Slices with a negative id are left out, and add no NaN to a gradient. Too large an id raises IndexError.
+    """
     sums = zeros((num_segments, *data.shape[segment_ids.ndim :]), data.dtype)
     return segment_rows.add_into(sums, data, segment_ids, shape=data.shape)
+
+
+@segment_sum.gradient
+def _(dy: Tensor, _y: Tensor, data: Tensor, segment_ids: Tensor, **_attrs: Any) -> Any:
+    kept = expand_dims(segment_ids, tuple(range(segment_ids.ndim, data.ndim))) >= 0
+    return ow.Masked(segment_rows(dy, segment_ids, shape=data.shape), ow.routing(kept)), None
 
 
 @segment_sum.samples

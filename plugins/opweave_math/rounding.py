@@ -80,7 +80,8 @@ def _(x: Any, y: Any) -> Any:
 def _(x: Any, y: Any) -> Any:
     # floor(x / y) is one too large where the division rounds up to a whole number, as in 1 // 0.1.
     rest = np.fmod(x, y)
-    whole = np.rint((x - rest) / y) - (1.0 if (rest != 0) & ((rest < 0) != (y < 0)) else 0.0)
+    near = (x - rest) / y - (1.0 if (rest != 0) & ((rest < 0) != (y < 0)) else 0.0)
+    whole = np.floor(near) + (1.0 if near - np.floor(near) > 0.5 else 0.0)  # a tie goes down, as in NumPy
     return x / y if y == 0 else math.copysign(whole, x / y)
 
 

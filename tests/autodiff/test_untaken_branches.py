@@ -166,6 +166,13 @@ def test_a_rule_may_move_a_gradient_to_elements_that_are_not_taken():
     assert ow.evaluate(gradient, {x: [1, 2, 4]}).tolist() == [0.5, 1, 3]
 
 
+@pytest.mark.parametrize("width", [(), (3,)])
+def test_rows_that_a_segment_sum_leaves_out(width):
+    rows, ids = np.multiply.outer([1, np.nan, 2], np.ones(width)), np.array([0, -1, 1])
+    slope = ow.grad(lambda scale: ow.segment_sum(scale * rows, ids, 2).sum())(2.0)
+    assert slope == np.nansum(rows)
+
+
 def test_a_nan_that_a_taken_result_reads_stays():
     x, w = ow.input("x", (2, 2)), ow.Variable(np.ones((2, 1), "float32"))
     gradient = ow.gradients(ow.where([[True], [False]], x @ w, 0), w)

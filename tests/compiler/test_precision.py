@@ -112,6 +112,11 @@ def test_it_is_saved_and_holds_for_probes(tmp_path):
     assert ow.load(tmp_path / "f.ow", precision=None)(feed).max() == 2 * 257**2
 
 
+def test_it_holds_for_constant_tensors():
+    x = np.full((2, 2), 257, "float32")
+    assert ow.jit(ow.matmul, precision="bfloat16")(ow.asarray(x), x).max() == 2 * 256**2
+
+
 def test_another_precision_is_refused():
     with pytest.raises(ValueError, match="None or \"bfloat16\", not 'float16'"):
         ow.jit(ow.sin, precision="float16")

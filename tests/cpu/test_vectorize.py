@@ -276,6 +276,13 @@ def test_integer_idioms_vectorize_and_give_pythons_results(function):
     assert function.__name__ not in vectorize.lane_by_lane_ops()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_quotients_whose_last_bit_is_a_half_round_as_in_numpy(rng, dtype):
+    y = rng.uniform(-9, 9, 5000).astype(dtype)
+    x = (y * 2 ** (np.finfo(dtype).nmant + rng.uniform(-3, 1, y.size))).astype(dtype)
+    np.testing.assert_array_equal(run(ow.floor_divide, x, y), x // y)
+
+
 @pytest.mark.parametrize("dtype", SIGNED.split())
 def test_integer_signs_and_quotients_are_exact(dtype):
     """LLVM makes a three-way comparison of the one and a switch of the other."""

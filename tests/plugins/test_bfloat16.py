@@ -50,6 +50,16 @@ def test_promotion_and_sums():
     assert not ow.isdtype(x.dtype, ow.float32)
 
 
+def test_weights_that_would_overflow_it_are_refused(tmp_path):
+    weights = {"v": ow.Variable(np.zeros(2, ow.bfloat16))}
+    ow.save_weights({"v": np.float32([1, -np.inf])}, tmp_path / "fits")
+    ow.save_weights({"v": np.float32([2, np.finfo("float32").min])}, tmp_path / "overflows")
+    ow.load_weights(weights, tmp_path / "fits")
+    with pytest.raises(ow.FileError, match="out of range for bfloat16"):
+        ow.load_weights(weights, tmp_path / "overflows")
+    assert weights["v"].numpy().tolist() == [1, -np.inf]
+
+
 def test_a_model_is_saved_in_16_bits(tmp_path):
     w = ow.Variable(np.arange(4000).astype(ow.bfloat16), "w")
     ow.save(ow.compile([], ow.maximum(w, 1.5)), tmp_path / "f.ow")

@@ -76,11 +76,11 @@ def _require_writable(arrays: Mapping[str, Any]) -> None:
 def _fitted(array: np.ndarray, variable: Variable) -> np.ndarray:
     if array.shape != variable.shape:
         raise ValueError(f"the file's shape is {array.shape}, but the variable's is {variable.shape}")
-    try:
-        with np.errstate(all="ignore", over="raise"):
-            return cast_within_kind(array, variable.dtype)
-    except FloatingPointError:
-        raise ValueError(f"the file has values that are out of range for {variable.dtype}") from None
+    with np.errstate(all="ignore"):  # a cast to bfloat16 would not report its overflow
+        fitted = cast_within_kind(array, variable.dtype)
+    if fitted.dtype != array.dtype and (np.isinf(fitted) & np.isfinite(array)).any():
+        raise ValueError(f"the file has values that are out of range for {variable.dtype}")
+    return fitted
 
 
 def _assign_all(

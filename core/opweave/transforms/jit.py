@@ -300,7 +300,9 @@ class Jitted:
         graph = set(walk([*function.outputs, *function.updates.values()])) if checks else ()
         needed = [check for check in checks if check.result in graph]
         run = function if results.are_plain else lambda *feeds: results.restored(function(*feeds))
-        pure = len(function.inputs) == len(given) and not function.variables and self._options == _Options()
+        pure = (
+            len(function.inputs) == len(given) and not function.variables and function.device == HOST_DEVICE
+        )
         return run, Ranges(list(given), needed) if needed else None, pure, guard
 
 

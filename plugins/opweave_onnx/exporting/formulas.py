@@ -103,7 +103,9 @@ def float_remainder(x: Tensor, y: Tensor) -> Tensor:
 
 def float_floor_divide(x: Tensor, y: Tensor) -> Tensor:
     rest, differs = _fmod(x, y)
-    return ow.copysign(select(y == 0, x / y, ow.rint((x - rest) / y) - ow.astype(differs, x.dtype)), x / y)
+    near = (x - rest) / y - ow.astype(differs, x.dtype)
+    whole = ow.floor(near) + ow.astype(near - ow.floor(near) > 0.5, x.dtype)
+    return ow.copysign(select(y == 0, x / y, whole), x / y)
 
 
 def _sigmoid(x: Tensor) -> Tensor:
