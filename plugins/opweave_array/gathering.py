@@ -217,9 +217,8 @@ def _(rng: np.random.Generator) -> Iterator[Sample]:
 
 @ow.composite
 def segment_sum(data: Tensor, segment_ids: Tensor, *, num_segments: Any) -> Tensor:
-    """Row `k` is the sum of the slices of `data` whose id is `k`.
-
-    Slices with a negative id are left out, and add no NaN to a gradient. Too large an id raises IndexError.
+    """Row `k` is the sum of the slices of `data` whose id is `k`. Slices with a negative id are left out,
+    and add no NaN to a gradient. Too large an id raises IndexError.
     """
     sums = zeros((num_segments, *data.shape[segment_ids.ndim :]), data.dtype)
     return segment_rows.add_into(sums, data, segment_ids, shape=data.shape)

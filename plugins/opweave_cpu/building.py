@@ -211,7 +211,7 @@ class _Builder:
 
     def _in_registers(self, body: Body, shared: Mapping[int, int]) -> InRegisters | None:
         block = self._small_block(body, shared)
-        return block and self._written_out(block, shared)
+        return None if block is None else self._written_out(block, shared)
 
     def _small_block(self, body: Body, shared: Mapping[int, int]) -> Block | None:
         """Return a body lowered for registers, if it fits them."""

@@ -24,7 +24,7 @@ def eager_semantics() -> Iterator[None]:
     key = torch._C.DispatchKey.Autograd
     decomposition = _OPERATOR.py_kernels.pop(key, None)
     _OPERATOR._dispatch_cache.clear()
-    unique, fake_impls._unique = fake_impls._unique, _unique  # type: ignore[assignment]
+    unique, fake_impls._unique = fake_impls._unique, _unique
     try:
         yield
     finally:

@@ -158,7 +158,7 @@ class _Turn:
 
     def _indexed(self, node: Tensor, inputs: Sequence[Tensor]) -> Tensor:
         view = View(node.shape, node.attrs["index"]) if node.op is POSITIONS else node.attrs["view"]
-        tables = node.inputs[{POSITIONS: 0, GATHER: 1, SCATTER: 2}[node.op] :]
+        tables = node.inputs[(POSITIONS, GATHER, SCATTER).index(node.op) :]  # after 0, 1 or 2 operands
 
         def reading(table: Table, offset: Index) -> Index:
             return read(table, self._place(offset, tables[table.source].shape))

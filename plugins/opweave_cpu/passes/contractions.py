@@ -186,9 +186,8 @@ def arrange_contraction(
     extents, rank = tuple(axis.extent for axis in order), len(matmul.others) + 1
     offsets = tuple(view_over(order, operand.offset).offset for operand in (left, right))
     attrs = {"shape": extents[:rank], "summed": extents[rank:], "offsets": offsets, "tiling": tiling}
-    if {left.tensor.dtype, right.tensor.dtype} != {node.dtype}:
-        attrs["dtype"] = node.dtype
-    return reshaped(DOT.apply((left.tensor, right.tensor), attrs), node.shape)
+    widens = {"dtype": node.dtype} if {left.tensor.dtype, right.tensor.dtype} != {node.dtype} else {}
+    return reshaped(DOT.apply((left.tensor, right.tensor), attrs | widens), node.shape)
 
 
 def packed_axes(nest: Nest) -> Sequence[Axis]:
@@ -493,7 +492,7 @@ def _packed(matmul: _Matmul, tiling: Tiling) -> _Operand:
     order = [*matmul.outer, panel, *summed, group, within, *term]
     sources = {axis: offset_along(halves) for axis, halves in cuts.items()}
     guard = functools.reduce(indices.minimum, [indices.inside(sources[axis], axis.extent) for axis in cuts])
-    place = {}
+    place: dict[Axis, Index] = {}
     for axis, (outer, inner) in cuts.items():
         place |= {outer: along(axis) // inner.extent, inner: along(axis) % inner.extent}
     copy = gather(tensor, view_over(order, offset.substitute(sources), guard))
