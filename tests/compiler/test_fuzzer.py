@@ -1,5 +1,7 @@
 """Random graphs give NumPy's values on every target. `scripts/fuzz` runs many more."""
 
+import statistics
+
 import numpy as np
 import processes
 import pytest
@@ -14,7 +16,8 @@ def assert_no_faults(seeds, setting, family="plain"):
     outcomes = list(batches.run(seeds, setting, family=family))
     faults = [f"Graph {outcome.seed}: {outcome.fault}" for outcome in outcomes if outcome.fault]
     assert not faults, "\n\n".join(faults)
-    assert sum(outcome.tight for outcome in outcomes) > 0.5 * sum(outcome.elements for outcome in outcomes)
+    # Each graph counts alike: three roundings to bfloat16 exceed 1%, and one graph may have most elements.
+    assert statistics.mean(outcome.tight / outcome.elements for outcome in outcomes if outcome.elements) > 0.5
 
 
 @pytest.mark.parametrize("first", range(0, 600, batches.BATCH))
