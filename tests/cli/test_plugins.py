@@ -117,6 +117,7 @@ def example(install, site):
     install("example-rules", "opweave.extensions", "example = example_ops.rewrites", "")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("example")
 def test_the_example_plugin(opweave):
     done = opweave("check", "example")

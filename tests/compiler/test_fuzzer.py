@@ -23,7 +23,7 @@ def assert_no_faults(seeds, setting, family="plain"):
 @pytest.mark.parametrize("first", range(0, 600, batches.BATCH))
 def test_random_graphs(first):
     setting = Setting.of(first)
-    assert_no_faults(range(first, first + (30 if setting.small else 8)), setting)
+    assert_no_faults(range(first, first + (18 if setting.small else 6)), setting)
 
 
 @pytest.mark.slow

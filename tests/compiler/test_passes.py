@@ -29,7 +29,7 @@ def test_the_passes_run_in_the_order_that_the_pipeline_lists(x):
     assert list(stages([x], x + 1, check_numerics=True)) == [
         *("specialise", "prune regions", "move transposes", "accumulate inside", "simplify regions"),
         *("hoist from loops", "apply rules", "transpose products", "stack sums", "check finite"),
-        "sum collisions first",
+        *("sum collisions first", "narrow rows in lanes"),
         *("arrange for the CPU", "lower to nests", "fuse nests", "remove dead stores", "simplify axes"),
         *("split reductions", "schedule", "link"),
     ]

@@ -131,7 +131,7 @@ def test_checkpoints_keep_few_carries():
         found.append((f(np.linspace(0, 3, 2048)), f.timings().arena_bytes))
     (plain, before), (checked, after) = found
     assert_allclose(checked, plain, rtol=1e-5)
-    assert after < before / 20
+    assert after < 210 * 2048 * 4 < before  # the checkpoints, and the carries between two of them
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,12 @@ LONG_TO_CHECK |= {name for name in OPS if name.startswith("special.")} - {"speci
 LONG_TO_CHECK |= {
     f"linalg.{name}"
     for name in """cholesky cofactors det eliminate eliminate_tridiagonal lower_cholesky lu_factor lu_solve
-        substitute tridiagonal_solve""".split()
+        substitute tridiagonal_solve eigh inv qr_reflections""".split()
+}
+LONG_TO_CHECK |= {"fft.cosine_transform"} | {
+    f"nn.{name}"
+    for name in """attention_gradients attention_with_totals conv2d_filter_gradient conv2d_input_gradient
+        gelu_exact_slope gelu_tanh_slope max_pool2d_gradient""".split()
 }
 
 
