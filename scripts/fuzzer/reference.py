@@ -120,7 +120,12 @@ def _chosen(a: Any, b: Any, *, larger: bool) -> Value:
 FUNCTIONS["maximum"] = functools.partial(_chosen, larger=True)
 FUNCTIONS["minimum"] = functools.partial(_chosen, larger=False)
 FUNCTIONS["nn.relu"] = lambda x: _chosen(x, 0, larger=True)
-FUNCTIONS["abs"] = lambda x: _chosen(x, negative(x), larger=True)
+
+
+@known_as("abs")
+def _absolute(x: Value) -> Value:
+    y = _chosen(x, negative(x), larger=True)
+    return Value(abs(y.array), y.dtype, y.error, y.links)  # at a tie it may have chosen -0
 
 
 def _exact(function: Callable[..., Any], *operands: Any) -> Value:
