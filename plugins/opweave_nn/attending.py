@@ -17,15 +17,21 @@ def _widened_together(*tensors: Tensor) -> tuple[np.dtype, list[Tensor]]:
     return dtype, [widened(ow.astype(x, dtype)) for x in tensors]
 
 
+def _heads_in_a_group(heads: int, groups: int) -> int:
+    return heads // groups if 1 < groups < heads and heads % groups == 0 else 1
+
+
 def grouped_matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, where `b` may have one matrix on its third axis from the end for each run of `a`'s."""
     heads, groups = (x.shape[-3] if len(x.shape or ()) > 2 else 1 for x in (a, b))
-    if not (
-        isinstance(heads, int) and isinstance(groups, int) and 1 < groups < heads and heads % groups == 0
-    ):
+    may_group = (
+        heads != groups and any(isinstance(n, int) for n in (heads, groups)) and 1 not in (heads, groups)
+    )
+    if not may_group or (run := ow.size_from(_heads_in_a_group, heads, groups)) == 1:
         return a @ b
     # The rows of a group's heads make one matrix.
-    y = ow.reshape(a, (*a.shape[:-3], groups, heads // groups * a.shape[-2], a.shape[-1])) @ b
+    y = ow.reshape(a, (*a.shape[:-3], heads // run, run * a.shape[-2], a.shape[-1])) @ b
+    heads = heads if isinstance(heads, int) else y.shape[-3] * run  # a symbolic one may be 1, and broadcast
     return ow.reshape(y, (*y.shape[:-3], heads, a.shape[-2], y.shape[-1]))
 
 

@@ -48,7 +48,7 @@ def test_every_kernel_compiles_to_ptx_without_stray_float64(names):
 @pytest.mark.slow
 def test_gpu_check_from_a_plain_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
-    packages = ["numba-cuda[cu13]", "numpy<2.5", "optree", "scipy"]
+    packages = ["numba-cuda[cu13]", "numpy<2.5", "ml-dtypes", "optree", "scipy"]
     subprocess.run([tmp_path / "bin" / "pip", "install", "--quiet", *packages], check=True)
     (sizes := tmp_path / "sizes.json").write_text(json.dumps({"mlp_small": [2, 3, 2]}))
     command = [

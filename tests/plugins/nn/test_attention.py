@@ -92,3 +92,19 @@ X = np.ones((2, 3, 4))
 def test_bad_arguments(arguments, error, message):
     with pytest.raises(error, match=f"attention: .*{message}"):
         nn.attention(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("declared", "counts"),
+    [(("heads", 2), [(6, 2), (2, 2), (1, 2), (4, 2)]), ((6, "heads"), [(6, 2), (6, 6), (6, 1), (6, 3)])],
+)
+def test_groups_of_a_symbolic_number_of_heads(rng, declared, counts):
+    query, key = (ow.input(name, (n, 5, 3), "float64") for name, n in zip("qk", declared, strict=True))
+    function = ow.compile([query, key], ow.nn.attention(query, key, key, scale=1.0))
+    for heads, groups in counts:
+        q, k = rng.normal(size=(heads, 5, 3)), rng.normal(size=(groups, 5, 3))
+        repeated = np.repeat(k, max(heads // groups, 1), 0)
+        terms = np.exp(q @ repeated.mT)
+        np.testing.assert_allclose(
+            function(q, k), terms / terms.sum(-1, keepdims=True) @ repeated, rtol=1e-10
+        )
