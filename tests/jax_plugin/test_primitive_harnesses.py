@@ -13,8 +13,11 @@ case, value_differences = comparing.case, comparing.value_differences
 SHARES, PER_PRIMITIVE, LARGEST = 4, 3, 20_000
 
 # Dtypes of 8 bits or fewer are refused, and so is XLA's own Threefry. The others have results that
-# JAX leaves open: the order of an unstable sort, a factor's other triangle, and the phases of vectors.
-LEFT_OUT = re.compile(r"float8|float4|int4|THREE_FRY|multiple_arrays.*isstable_False|^(cholesky|svd|eig)")
+# JAX leaves open: the order of an unstable sort and of the many ties among 16-bit floats in
+# `approx_top_k`, a factor's other triangle, and the phases of vectors.
+LEFT_OUT = re.compile(
+    r"float8|float4|int4|THREE_FRY|multiple_arrays.*isstable_False|^approx_top_k.*float16|^(cholesky|svd|eig)"
+)
 
 
 @pytest.mark.parametrize("share", range(SHARES))

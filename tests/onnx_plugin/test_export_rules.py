@@ -131,6 +131,12 @@ CASES |= {
         lambda c, x, y: [ow.where(c, x, y), ow.where(~c, x, x.dtype.type(1)), ow.where(c, x, -0.0)], choices
     ),
     "pow": Case(lambda x, y: [x**y, x**0, x**3], exponents),
+    "bitwise shifts": Case(
+        lambda x, y: [
+            shift(x, n) for shift in (ow.left_shift, ow.right_shift) for n in (y, y & 63, 5, 0, 70)
+        ],
+        pairs,
+    ),
     "truncated_divide": Case(lambda x, y: truncated_divide(x, y), pairs),
     "floor_divide by constants": Case(lambda x: [x // 10, x % 10, x // 0, x % 0], singles),
     "logaddexp": Case(ow.logaddexp, pairs, lambda x, y: 1.0 * (abs(np.maximum(x, y) + 0.4) < 0.4)),

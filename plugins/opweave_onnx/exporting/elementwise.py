@@ -74,6 +74,11 @@ def _(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return ow.astype(formula(widened(a), widened(b)), y.dtype)
 
 
+@rule("bitwise_left_shift", "bitwise_right_shift")
+def _(y: Tensor, x: Tensor, count: Tensor) -> Tensor:
+    return integers.shifted(x, count, left=y.op.name == "bitwise_left_shift")
+
+
 @rule("round")
 def _(y: Tensor, x: Tensor, *, decimals: int) -> Tensor | None:
     """A runtime keeps float16 intermediates in float32 unless it is told to round them."""

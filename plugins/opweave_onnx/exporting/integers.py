@@ -47,6 +47,18 @@ def power(x: Tensor, y: Tensor) -> Tensor:
     return result
 
 
+def shifted(x: Tensor, count: Tensor, *, left: bool) -> Tensor:
+    """Return `x << count` or `x >> count`, by 1, 2, 4 ... places. A runtime's BitShift lacks most dtypes."""
+    width = 8 * x.dtype.itemsize
+    known = count.attrs["value"] if count.op.kind == "constant" else np.array(width - 1)
+    emptied = ow.zeros(x.shape, x.dtype) - ow.astype((x < 0) & (not left), x.dtype)
+    for places in (1, 2, 4, 8, 16, 32):
+        if places < width and (known & places).any():
+            factor = ow.constant(2**places, x.dtype)
+            x = select((count & places) == 0, x, x * factor if left else floor_divide(x, factor))
+    return select((count >= 0) & (count < width), x, emptied)
+
+
 def as_int64(x: Tensor) -> Tensor:
     """Cast integers to int64, which runtimes can sum and multiply, and which has the same low bits."""
     return ow.astype(x, np.int64) if ow.dtypes.is_integer(x.dtype) else x
