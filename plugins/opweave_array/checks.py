@@ -40,8 +40,9 @@ def required(x: Tensor, condition: Tensor, message: str, *, runtime: bool = Fals
 
     With `runtime` the error is a RuntimeError.
     """
-    x = ow.as_tensor(x)
-    return ow.where(ow.routing(require(ow.all(condition), message, runtime)), x, np.zeros((), x.dtype))
+    x, holds = ow.as_tensor(x), require(ow.all(condition), message, runtime)
+    # A constant in the other branch might equal `x`, and then the compiler would drop the check.
+    return ow.where(ow.routing(holds), x, ow.astype(holds, x.dtype))
 
 
 @ow.op

@@ -108,7 +108,13 @@ def _nextafter(x: Any, y: Any) -> Any:
     return np.nextafter(x, y)
 
 
-@ow.elementwise(name="nextafter_half", types=lambda *dtypes, **_: [np.result_type(*dtypes)] * 3)
+def _real_types(*dtypes: np.dtype, **_limits: float) -> list[np.dtype]:
+    if ow.dtypes.is_complex(dtype := np.result_type(*dtypes)):
+        raise TypeError(f"{dtype} numbers have no order")
+    return [dtype] * 3
+
+
+@ow.elementwise(name="nextafter_half", types=_real_types)
 def _nextafter_half(
     x: Any, y: Any, *, step: float = 2.0**-11 + 2.0**-21, least: float = 2.0**-24, most: float = 65504.0
 ) -> Any:

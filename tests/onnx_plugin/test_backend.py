@@ -18,6 +18,7 @@ LIGHT_MODELS = (
 
 # These record NumPy's rounding error of 1.9e-7 where the true value, and ours, is 0.
 RECORDED_NOISE = {"test_dft_inverse": 2e-7, "test_dft_inverse_opset19": 2e-7}
+BFLOAT16_RTOL = 2**-6  # as in ONNX's own runner
 
 
 def as_array(value):
@@ -35,7 +36,11 @@ def passes(case):
         atol = RECORDED_NOISE.get(case.name, case.atol)
         for found, (_, expected) in zip(results, case.data_sets, strict=True):
             for a, b in zip(found, map(as_array, expected), strict=True):
-                np.testing.assert_allclose(a, b, case.rtol, atol, err_msg=case.name, strict=True)
+                assert a.dtype == b.dtype, case.name
+                rtol, dtype = (BFLOAT16_RTOL, "float32") if b.dtype == ow.bfloat16 else (case.rtol, b.dtype)
+                np.testing.assert_allclose(
+                    a.astype(dtype), b.astype(dtype), rtol, atol, err_msg=case.name, strict=True
+                )
         return True
     assert "the type " in reason or any(node.op_type in reason for node in case.model.graph.node)
     return False

@@ -244,3 +244,12 @@ def test_a_band_may_reach_to_the_ends_of_int64():
     x, (lowest, highest) = np.arange(1.0, 7).reshape(2, 3), (-(2**63), 2**63 - 1)
     found = ow.evaluate([ow.triu(x, lowest), ow.tril(x, highest), ow.tril(x, lowest), ow.triu(x, highest)])
     np.testing.assert_array_equal(found, [x, x, 0 * x, 0 * x])
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0, False, True])
+def test_a_requirement_on_a_constant_is_still_checked(value):
+    holds = ow.input("holds", (), "bool")
+    function = ow.compile([holds], ow.required(ow.constant(value), holds, "it does not hold"))
+    assert function(True) == value
+    with pytest.raises(ValueError, match="it does not hold"):
+        function(False)
