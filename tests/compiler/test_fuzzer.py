@@ -27,6 +27,7 @@ def test_random_graphs(first):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("first", range(600, 1800, batches.BATCH))
 def test_more_random_graphs(first):
     assert_no_faults(range(first, first + batches.BATCH), Setting.of(first, [*batches.LEVELS, "neon"]))
@@ -39,6 +40,7 @@ def test_random_graphs_with_regions(first):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("first", range(300, 700, batches.BATCH))
 def test_more_random_graphs_with_regions(first):
     setting = Setting.of(first, [*batches.LEVELS, "neon"])

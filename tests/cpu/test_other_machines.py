@@ -18,6 +18,7 @@ TESTS = [
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("level", "cpus"), [("avx512", 64), ("avx2", 6), ("sse4", 1)])
 def test_another_machine(level, cpus):
     environment = os.environ | {"OPWEAVE_CPU": level, "OPWEAVE_TEST_MODES": f"cpus={cpus}"}

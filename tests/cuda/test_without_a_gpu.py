@@ -34,6 +34,7 @@ def test_asking_without_a_gpu():
 
 @needs_extra
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "names",
     [NAMES[::2], NAMES[1::2], ["training_step", "every_dtype", "loops"]],

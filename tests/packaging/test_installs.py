@@ -66,6 +66,7 @@ def test_from_a_wheel(repository, tmp_path, monkeypatch):
             check_manual(page, tmp_path / page.stem)
 
 
+@pytest.mark.exhaustive
 def test_from_a_git_url(repository, tmp_path):
     check_install(f"git+{repository.as_uri()}", repository, tmp_path)
 

@@ -158,6 +158,7 @@ def test_memory_stays_flat(work, warm, count):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_chain_of_100_000_ops(tmp_path):
     script = """
 x = y = ow.input("x", (2,), "float64")

@@ -136,7 +136,7 @@ def mutants(name, seeds, folder):
         yield path
 
 
-@pytest.mark.parametrize("count", [24, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [24, pytest.param(400, marks=[pytest.mark.slow, pytest.mark.exhaustive])])
 @pytest.mark.parametrize("name", MODELS)
 def test_mutations(name, count, tmp_path):
     first, *others = output(TRY_EACH, *mutants(name, range(count), tmp_path))[1::2]

@@ -163,6 +163,7 @@ def test_every_seventh_float32(name):
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="sse4 is a level of x86")
+@pytest.mark.exhaustive
 def test_as_accurate_without_a_fused_multiply_add():
     tests = "ulp or exact or bounds or seventh"
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-m", "", "-k", tests]
