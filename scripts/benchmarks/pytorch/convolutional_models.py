@@ -38,7 +38,7 @@ def convnext(batch: int, side: int) -> Problem:
 
 
 WORKLOADS = {
-    "resnet18": Workload(resnet18, {"batch": 8, "side": 224}),
-    "mobilenet_v2": Workload(mobilenet_v2, {"batch": 8, "side": 224}),
+    "resnet18": Workload(resnet18, {"batch": 8, "side": 224}, has_relus=True),
+    "mobilenet_v2": Workload(mobilenet_v2, {"batch": 8, "side": 224}, has_relus=True),
     "convnext": Workload(convnext, {"batch": 4, "side": 224}),
 }

@@ -20,3 +20,4 @@ class Problem:
 class Workload:
     builder: Callable[..., Problem]  # of the sizes; it draws from PyTorch's seeded generator
     sizes: dict[str, int]  # the standard ones, in the builder's order
+    has_relus: bool = False
