@@ -78,7 +78,7 @@ def _fitted(array: np.ndarray, variable: Variable) -> np.ndarray:
         raise ValueError(f"the file's shape is {array.shape}, but the variable's is {variable.shape}")
     with np.errstate(all="ignore"):  # a cast to bfloat16 would not report its overflow
         fitted = cast_within_kind(array, variable.dtype)
-    if fitted.dtype != array.dtype and (np.isinf(fitted) & np.isfinite(array)).any():
+    if not np.can_cast(array.dtype, fitted.dtype) and np.isfinite(array[np.isinf(fitted)]).any():
         raise ValueError(f"the file has values that are out of range for {variable.dtype}")
     return fitted
 
